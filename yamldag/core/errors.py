@@ -1,0 +1,42 @@
+"""How a call fails, and how a request is refused before anything runs."""
+
+from typing import Literal
+
+Kind = Literal["transient", "timeout", "exit", "tool", "args", "reference", "output", "policy", "interrupted"]
+
+
+class CallError(Exception):
+    """One failure of a call. A tool states the facts; the call path decides on retries and doubt.
+
+    `maybe_done` says that the work may have taken effect, which `timeout`, `interrupted` and `output` imply.
+    `retryable` overrides the kind's rule: True lets an explicit `retry` cover it, False bars every retry.
+    """
+
+    def __init__(
+        self,
+        kind: Kind,
+        message: str,
+        *,
+        code: int | None = None,
+        maybe_done: bool | None = None,
+        retryable: bool | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.message = message
+        self.code = code
+        self.maybe_done = kind in ("timeout", "interrupted", "output") if maybe_done is None else maybe_done
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class TransientError(CallError):
+    """Raised by a tool to ask for a retry: nothing took effect, and a later attempt may work."""
+
+    def __init__(self, message: str = "a passing fault", *, retry_after: float | None = None) -> None:
+        super().__init__("transient", str(message), retry_after=retry_after)
+
+
+class Refused(Exception):
+    """A request that was turned down before anything ran. The message names the cause and the fix."""

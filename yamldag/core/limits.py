@@ -1,0 +1,12 @@
+"""The stated limits, in one place."""
+
+MIB = 1024 * 1024
+
+FILE_BYTES = 32 * MIB
+NODES = 200_000
+ITEMS = 200_000
+NESTING = 100
+WORKFLOW_DEPTH = 16
+OUTPUT_BYTES = 256 * MIB
+# A larger output is kept in a file, and reports show its path.
+INLINE_BYTES = MIB

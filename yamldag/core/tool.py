@@ -1,0 +1,92 @@
+"""The interface between the runner and a tool. Built-ins and plug-ins get the same one."""
+
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeVar
+
+T = TypeVar("T")
+Args = dict[str, Any]
+Stream = Literal["stdout", "stderr"]
+SyntaxName = Literal["text", "shell", "sql", "url", "path", "html", "template", "template_file", "condition", "literal"]
+NO_TIMEOUT = math.inf
+
+
+class Context(Protocol):
+    """What a tool may ask of the run, for one attempt."""
+
+    @property
+    def key(self) -> str:
+        """`this.key`: the same across retries and resumes."""
+
+    @property
+    def idempotent(self) -> bool: ...
+
+    @property
+    def folder(self) -> Path:
+        """Where relative paths and processes start."""
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """The whole environment for a process."""
+
+    def log(self, stream: Stream, text: str) -> None:
+        """Add text, cut anywhere, to the node's log. Call it on the event loop."""
+
+    def mask(self, text: str) -> str:
+        """Hide secrets. Needed only before text is cut short, since half a secret can't be recognised later."""
+
+    async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
+        """Run blocking work. When the attempt is cut off, the thread is abandoned and never delays the exit."""
+
+    async def shared(self, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
+        """The run's one instance of a resource: opened at first use, closed by another task at the run's end."""
+
+
+ToolFunction = Callable[[Args, Context], Awaitable[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Param:
+    """One argument of a tool. `schema` is JSON Schema, and holds the description and any default."""
+
+    schema: Mapping[str, Any]
+    required: bool = False
+    # How references are bound into the argument's text.
+    syntax: SyntaxName = "text"
+    # Whether a large value may arrive as a `Blob`, unread.
+    streams: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """A light description of a tool. `function` may be `module:name`, which is imported at the first call.
+
+    `settle` and a callable `idempotent` also run during validation, where an argument with a reference is `UNKNOWN`.
+    """
+
+    name: str
+    description: str
+    function: ToolFunction | str | None
+    params: Mapping[str, Param] = field(default_factory=dict)
+    idempotent: bool | Callable[[Args], bool] = False
+    # Fills in and checks what one argument's schema can't say alone. Raises CallError("args", ...).
+    settle: Callable[[Args], None] | None = None
+    # Whether it takes arguments beyond `params`.
+    open_ended: bool = False
+    returns: Mapping[str, Any] | None = None
+    # Set by the tool's author, these beat a workflow's `defaults`; `default_timeout` does not.
+    timeout: float | None = None
+    retry: int | Mapping[str, Any] | None = None
+    default_timeout: float = 6 * 3600
+    tags: tuple[str, ...] = ()
+    # Whether a call stays in this process and writes no file, so that a workflow test needs no mock for it.
+    contained: bool | Callable[[Args], bool] = False
+    # Whether the output only restates the arguments, and so is as sensitive as they are.
+    restates: bool = False
+    # Keys of the output that describe the exchange, and are no secret of a `sensitive` node until they are read.
+    envelope: tuple[str, ...] = ()
+    # Set where the runner itself carries out the call, holding no slot.
+    role: Literal["workflow", "approval"] | None = None

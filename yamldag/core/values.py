@@ -1,0 +1,196 @@
+"""The values that flow between nodes: JSON, bytes, and a few carriers."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
+
+from yamldag.core import limits
+from yamldag.core.errors import CallError
+
+# Names to values, as an expression sees them. Only `scope[name]` is used, so a scope may fill itself lazily.
+Scope = Mapping[str, Any]
+Binder = Callable[[Scope], Any]
+LONGEST_INTEGER_BITS = 14_000  # Python refuses to write much longer ones as text.
+
+
+class Spelled(float):
+    """A decimal from a file whose spelling, such as `3.10`, differs from Python's."""
+
+    __slots__ = ("text",)
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+    def __getnewargs__(self) -> tuple[Any]:
+        return (self.text,)
+
+
+class Bound(str):
+    """An argument whose code and values travel apart.
+
+    The text shows them together, for rules, records and people; it is never run. The tool runs `data`.
+    """
+
+    data: dict[str, Any]
+
+    def __new__(cls, text: str, data: dict[str, Any]) -> Self:
+        bound = super().__new__(cls, text)
+        bound.data = data
+        return bound
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return (str(self), self.data)
+
+
+class Blob:
+    """Text or bytes too large to hold in memory until something looks inside."""
+
+    __slots__ = ("_loaded", "chunks", "is_text", "size")
+
+    def __init__(self, chunks: Callable[[], Iterator[bytes]], size: int, is_text: bool) -> None:
+        self.chunks = chunks
+        self.size = size
+        self.is_text = is_text
+        self._loaded: str | bytes | None = None
+
+    def load(self) -> str | bytes:
+        if self._loaded is None:
+            data = b"".join(self.chunks())
+            self._loaded = data.decode() if self.is_text else data
+        return self._loaded
+
+
+class Absent:
+    """Stands where a node has no output. `why` completes the message of whoever reads it."""
+
+    __slots__ = ("skipped", "why")
+
+    def __init__(self, why: str, skipped: bool = False) -> None:
+        self.why = why
+        self.skipped = skipped
+
+
+class _Unknown:
+    def __repr__(self) -> str:
+        return "UNKNOWN"
+
+
+# During validation, stands for an argument that holds a reference.
+UNKNOWN: Any = _Unknown()
+
+
+def kind_of(value: object) -> str:
+    """What a value is, in the words that messages use."""
+    if value is None:
+        return "null"
+    kinds = ((bool, "a boolean"), (int | float, "a number"), (str, "text"), (bytes, "bytes"), (list, "a list"))
+    for python_type, words in (*kinds, (dict, "a mapping")):
+        if isinstance(value, python_type):
+            return words
+    return f"a {type(value).__name__}"
+
+
+def preview(value: object, width: int = 60) -> str:
+    """A value as a message quotes it. Long text is described, not cut: half a secret could not be masked."""
+    if isinstance(value, str):
+        return f"'{value}'" if len(value) <= width and value.isprintable() else f"text of {len(value)} characters"
+    if value is None or isinstance(value, int | float):
+        return value.text if isinstance(value, Spelled) else json.dumps(value)
+    return kind_of(value)
+
+
+def to_text(value: Any) -> str:
+    """A value as it is written into longer text: a string is itself and anything else JSON. Raises ValueError."""
+    if isinstance(value, str):
+        return value
+    if type(value) is int:
+        return str(value)
+    if isinstance(value, Spelled):
+        return value.text
+    if value is None:
+        raise ValueError("it is null, which can't be written into text; add | default('') or another value")
+    try:
+        return json.dumps(value, ensure_ascii=False)
+    except TypeError:
+        raise ValueError("it holds bytes, which can't be written into text; pass it as a whole value") from None
+
+
+def copy_value(value: Any) -> Any:
+    """A copy that shares no list or mapping with the original."""
+    if type(value) is dict:
+        return {key: copy_value(each) for key, each in value.items()}
+    if type(value) is list:
+        return [copy_value(each) for each in value]
+    return value
+
+
+def too_large() -> CallError:
+    return CallError(
+        "output",
+        f"the output is larger than {limits.OUTPUT_BYTES // limits.MIB} MiB; write it to a file and pass the path",
+    )
+
+
+def normalize(value: Any, depth: int = 0) -> Any:
+    """A fresh JSON value (or bytes) for what Python code gave. Raises ValueError where there is none."""
+    kind = type(value)
+    if value is None or kind is str or kind is bool or kind is bytes:
+        return value
+    if kind is int:
+        if value.bit_length() > LONGEST_INTEGER_BITS:
+            raise ValueError("it holds an integer of more than 4,000 digits")
+        return value
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise ValueError(f"it holds {value}, which is no JSON number")
+        return float(value)
+    if depth > limits.NESTING:
+        raise ValueError(f"it is nested more than {limits.NESTING} levels deep, or contains itself")
+    if kind is list or isinstance(value, list | tuple):
+        return [normalize(each, depth + 1) for each in value]
+    if kind is dict or isinstance(value, Mapping):
+        result = {key if type(key) is str else _key(key): normalize(each, depth + 1) for key, each in value.items()}
+        if len(result) != len(value):
+            raise ValueError("two keys of a mapping are the same once written as text")
+        return result
+    return normalize(_plain(value), depth + 1)
+
+
+def _key(key: object) -> str:
+    plain = normalize(key)
+    if isinstance(plain, list | dict | bytes):
+        raise ValueError(f"a mapping has {kind_of(plain)} as a key")
+    return plain if isinstance(plain, str) else json.dumps(plain)
+
+
+def _plain(value: Any) -> Any:
+    import dataclasses
+    import datetime
+    import decimal
+    import enum
+    import os
+    import uuid
+
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, str):
+        return "".join(value)
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, decimal.Decimal):
+        return str(value) if value.is_finite() else math.nan
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, uuid.UUID):
+        return str(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    raise ValueError(f"it holds {kind_of(value)}, which is no JSON value; give text, numbers, lists or mappings")
