@@ -1,0 +1,79 @@
+"""Blob files: named by their content, for their owner alone, and whole or absent after a crash."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from yamldag.core import limits
+from yamldag.secrets.packed import Lost
+
+CHUNK = limits.MIB
+Pointer = dict[str, Any]
+
+
+def write_blob(folder: Path, chunks: Iterable[bytes], suffix: str) -> Pointer:
+    import hashlib
+    import tempfile
+
+    digest, size = hashlib.sha256(), 0
+    descriptor, draft = tempfile.mkstemp(dir=folder, prefix=".draft-")
+    try:
+        with open(descriptor, "wb") as file:
+            for chunk in chunks:
+                digest.update(chunk)
+                size += file.write(chunk)
+            file.flush()
+            os.fsync(descriptor)
+        path = folder.absolute() / (digest.hexdigest() + suffix)
+        os.replace(draft, path)
+    except BaseException:
+        os.unlink(draft)
+        raise
+    _sync(folder)
+    return {"$blob": str(path), "bytes": size}
+
+
+def link_blob(folder: Path, pointer: Pointer) -> Pointer:
+    source = blob_path(pointer)
+    path = folder.absolute() / source.name
+    try:
+        os.link(source, path)
+    except FileExistsError:
+        pass
+    except OSError:  # Another file system, or one without links.
+        return write_blob(folder, read_chunks(source), source.suffix)
+    _sync(folder)
+    return {**pointer, "$blob": str(path)}
+
+
+def blob_path(pointer: Pointer) -> Path:
+    """The file's path, once it is known to be there and whole."""
+    path = Path(pointer["$blob"])
+    try:
+        size = path.stat().st_size
+    except OSError:
+        raise Lost(f"its file {path} is gone") from None
+    if size != pointer["bytes"]:
+        raise Lost(f"its file {path} was changed")
+    return path
+
+
+def read_chunks(path: Path, replacements: Iterable[tuple[int, int, bytes]] = ()) -> Iterator[bytes]:
+    """The file's content, with each (position, length, data) of `replacements` put in."""
+    with path.open("rb") as file:
+        for position, length, data in replacements:
+            while chunk := file.read(min(CHUNK, position - file.tell())):
+                yield chunk
+            file.seek(length, os.SEEK_CUR)
+            yield data
+        while chunk := file.read(CHUNK):
+            yield chunk
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
