@@ -56,7 +56,8 @@ def _replacement(mark: Mark, vault: Vault) -> tuple[int, int, bytes]:
 
 
 def _text(shown: str, marks: list[Mark], vault: Vault) -> str:
-    pieces, start = [], 0
+    pieces: list[str] = []
+    start = 0
     for mark in marks:
         pieces += (shown[start : mark[0]], _hidden(mark, vault))
         start = mark[0] + len(MASK)

@@ -1,0 +1,38 @@
+import pytest
+
+from yamldag.core.errors import Refused
+from yamldag.secrets import find_secrets
+
+
+def test_the_environment_beats_the_file_and_empty_values_are_none(tmp_path):
+    (tmp_path / ".env").write_text("A=file\nB=file\nC=file\nD=\nE\nOTHER=x\n")
+    assert find_secrets("ABCDEF", tmp_path, {"A": "set", "C": ""}) == {"A": "set", "B": "file", "C": "file"}
+
+
+def test_a_file_as_people_save_it(tmp_path):
+    text = '\ufeffA=one\r\n# note\r\nexport B="two\r\nlines"\r\nC=pa$$${A}$A\r\n'
+    (tmp_path / ".env").write_bytes(text.encode())
+    assert find_secrets("ABC", tmp_path, {}) == {"A": "one", "B": "two\nlines", "C": "pa$$${A}$A"}
+
+
+def test_no_file_or_a_virtual_environment_of_that_name(tmp_path):
+    assert find_secrets(["A"], tmp_path, {}) == {}
+    (tmp_path / ".env").mkdir()
+    assert find_secrets(["A"], tmp_path, {}) == {}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [("TOKEN=hunter2".encode("utf-16"), "save it as UTF-8"), (b'TOKEN="hunter2', "quotes")]
+)
+def test_a_broken_file_is_refused_only_when_it_is_needed(tmp_path, content, cause):
+    (tmp_path / ".env").write_bytes(content)
+    assert find_secrets(["TOKEN"], tmp_path, {"TOKEN": "x"}) == {"TOKEN": "x"}
+    with pytest.raises(Refused, match=cause) as caught:
+        find_secrets(["TOKEN"], tmp_path, {})
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_file_that_cannot_be_opened_is_refused(tmp_path):
+    (tmp_path / ".env").symlink_to(".env")
+    with pytest.raises(Refused, match="can't read"):
+        find_secrets(["A"], tmp_path, {})

@@ -1,0 +1,174 @@
+"""The `file.read` and `file.write` tools."""
+
+import fcntl
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from yamldag.core import limits
+from yamldag.core.errors import CallError
+from yamldag.core.spool import Spool
+from yamldag.core.tool import Args, Context
+from yamldag.core.values import Blob, to_text, too_large
+
+CHUNK = limits.MIB
+
+
+async def read(args: Args, context: Context) -> str | bytes | Blob:
+    given, encoding = args["path"], args["encoding"]
+    path = _locate(given, context)
+    try:
+        if encoding == "binary":
+            return await context.in_thread(_read_bytes, path)
+        return await context.in_thread(_read_text, path, encoding)
+    except LookupError:
+        raise CallError("args", f"'{encoding}' is no text encoding; use one such as utf-8 or cp1252") from None
+    except UnicodeError:
+        fix = "name the file's encoding, such as utf-16 or cp1252, or set encoding: binary"
+        raise CallError("tool", f"'{given}' is not {encoding} text; {fix}") from None
+    except OSError as error:
+        start = "" if path == Path(given) else f" (looked for {path})"
+        raise CallError("tool", f"can't read '{given}': {_cause(error)}{start}") from None
+
+
+async def write(args: Args, context: Context) -> str:
+    given: str = args["path"]
+    path = _locate(given, context)
+    if given.endswith("/"):
+        raise CallError("args", f"'{given}' names a folder; add the file's name")
+    try:
+        await context.in_thread(_write, path, args["content"], args["append"])
+    except OSError as error:
+        maybe_done = isinstance(error, _PartlyWritten)
+        raise CallError("tool", f"can't write '{given}': {_cause(error)}", maybe_done=maybe_done) from None
+    return given
+
+
+class _PartlyWritten(OSError):
+    """A failure after which the file may have changed."""
+
+
+def _locate(given: str, context: Context) -> Path:
+    if not given or "\0" in given:
+        raise CallError("args", "the path holds a NUL character" if given else "the path is empty")
+    return context.folder / (os.path.expanduser(given) if given.startswith("~/") else given)
+
+
+def _cause(error: OSError) -> str:
+    if isinstance(error, FileExistsError | NotADirectoryError):
+        return "a part of the path is a file, not a folder"
+    return (error.strerror or str(error)).lower()
+
+
+def _read_bytes(path: Path) -> str | bytes | Blob:
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size > limits.OUTPUT_BYTES:
+            raise too_large()
+        return _spooled(iter(lambda: file.read(CHUNK), b""), text=False)
+
+
+def _read_text(path: Path, encoding: str) -> str | bytes | Blob:
+    with path.open(encoding=encoding, newline="") as file:
+        first = file.read(1).removeprefix("\ufeff")
+        return _spooled(map(str.encode, chain([first], iter(lambda: file.read(CHUNK), ""))), text=True)
+
+
+def _spooled(chunks: Iterable[bytes], text: bool) -> str | bytes | Blob:
+    spool = Spool()
+    for chunk in chunks:
+        spool.write(chunk)
+    return spool.finish(text=text)
+
+
+def _write(path: Path, content: Any, append: bool) -> None:
+    chunks = _chunks(content, append)
+    if path.exists() and not path.is_file():  # A device or a pipe must be written to, never replaced.
+        _pour(path, chunks)
+        return
+    path = Path(os.path.realpath(path))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (_append if append else _replace)(path, chunks)
+    _sync_folder(path.parent)
+
+
+def _chunks(content: Any, append: bool) -> Iterable[bytes]:
+    if isinstance(content, Blob):
+        return content.chunks()
+    if isinstance(content, bytes):
+        return [content]
+    # Appended records make a file of JSON lines.
+    end = b"\n" if append and isinstance(content, list | dict) else b""
+    try:
+        return [("null" if content is None else to_text(content)).encode(errors="surrogateescape") + end]
+    except ValueError as error:
+        cause = "it is not valid Unicode" if isinstance(error, UnicodeError) else error
+        raise CallError("args", f"can't write the content: {cause}") from None
+
+
+def _replace(path: Path, chunks: Iterable[bytes]) -> None:
+    draft = path.with_name(f".yamldag-{os.urandom(8).hex()}")
+    try:
+        old = path.stat()
+    except FileNotFoundError:
+        old = None
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
+    try:
+        _write_all(descriptor, chunks)
+        if old:
+            with suppress(OSError):  # Only some users may give a file away.
+                os.fchown(descriptor, old.st_uid, old.st_gid)
+            os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+        os.fsync(descriptor)
+        draft.replace(path)
+    except BaseException:
+        draft.unlink()
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def _append(path: Path, chunks: Iterable[bytes]) -> None:
+    with path.open("ab", buffering=0) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        size = file.seek(0, os.SEEK_END)
+        try:
+            _write_all(file.fileno(), chunks)
+            os.fsync(file.fileno())
+        except OSError:
+            with _changing():
+                file.truncate(size)
+            raise
+
+
+def _pour(path: Path, chunks: Iterable[bytes]) -> None:
+    with path.open("ab", buffering=0) as file, _changing():
+        _write_all(file.fileno(), chunks)
+
+
+def _write_all(descriptor: int, chunks: Iterable[bytes]) -> None:
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+
+
+def _sync_folder(folder: Path) -> None:
+    # The file is in place by now, and some folders and file systems don't allow this last step.
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def _changing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _PartlyWritten(*error.args) from None
