@@ -1,0 +1,365 @@
+import asyncio
+import gc
+import os
+import resource
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import anyio
+import psutil
+import pytest
+
+from yamldag.core import limits
+from yamldag.core.errors import CallError, TransientError
+from yamldag.core.values import Blob, Bound
+from yamldag.tools import shell
+from yamldag.tools.processes import trees
+
+pytestmark = pytest.mark.filterwarnings("error")
+SECRET = "s3cr3t" + "-".join(map(str, range(100)))
+
+
+class Context:
+    def __init__(self, folder, stack):
+        self.folder = folder
+        self.env = dict(os.environ)
+        self.logged = {"stdout": "", "stderr": ""}
+        self._stack = stack
+        self._shared = {}
+
+    def log(self, stream, text):
+        self.logged[stream] = (self.logged[stream] + text)[-10_000:]
+
+    def mask(self, text):
+        return text.replace(SECRET, "***")
+
+    async def shared(self, opener):
+        if opener not in self._shared:
+            self._shared[opener] = await self._stack.enter_async_context(opener())
+        return self._shared[opener]
+
+    async def run(self, script, **args):
+        return await shell.call({"run": script, "expect": [0], **args}, self)
+
+
+@asynccontextmanager
+async def running(folder):
+    async with AsyncExitStack() as stack:
+        yield Context(folder, stack)
+
+
+@pytest.fixture
+def scenario(tmp_path):
+    async def main(steps):
+        async with running(tmp_path) as context:
+            return await steps(context)
+
+    return lambda steps: asyncio.run(main(steps))
+
+
+@pytest.fixture
+def run(scenario):
+    return lambda script, **args: scenario(lambda context: context.run(script, **args))
+
+
+@pytest.fixture
+def failure(run):
+    def failure(script, **args):
+        with pytest.raises(CallError) as caught:
+            run(script, **args)
+        return caught.value
+
+    return failure
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 20
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return condition()
+
+
+def pids_in(folder):
+    file = folder / "pids"
+    return [int(word) for word in file.read_text().split()] if file.exists() else []
+
+
+async def started(folder, count):
+    assert await asyncio.to_thread(eventually, lambda: len(pids_in(folder)) == count)
+
+
+def sleeper(move="pass"):
+    code = f"import os, time; {move}; print(os.getpid(), flush=True); time.sleep(60)"
+    return f"'{sys.executable}' -S -c '{code}' >> pids"
+
+
+FAMILY = f"""
+echo $$ >> pids
+{sleeper()} &
+{sleeper("os.setpgid(0, 0)")} &
+env -i {sleeper("os.setsid()")} &
+({sleeper("os.setsid()")} &)
+wait
+"""
+
+
+@pytest.mark.parametrize(
+    ("script", "output"),
+    [
+        ("printf ' a\\n\\nb \\n\\n'", " a\n\nb "),
+        ("printf 'a\\r\\n'", "a\r"),
+        ("printf '\\377\\n'", b"\xff\n"),
+        ("", ""),
+        ("# only a comment", ""),
+        ("cat", ""),
+        ("echo $# $?", "0 0"),
+        (["printf", "%s|", "a b", "$HOME", "*"], "a b|$HOME|*|"),
+    ],
+)
+def test_output(run, script, output):
+    assert run(script) == output
+
+
+@pytest.mark.parametrize("script", ["false; echo on", "false | cat", "echo $never_set"])
+def test_scripts_are_strict(failure, script):
+    assert failure(script).kind == "exit"
+
+
+def test_a_substitution_is_strict_where_bash_can(run):
+    script = "shopt -s | grep -c inherit_errexit || :; shopt | grep -c inherit_errexit || :"
+    switched_on, known = run(script).split()
+    assert switched_on == known
+
+
+@pytest.mark.parametrize(
+    ("stdin", "output"),
+    [("é\nb", "é\nb"), (b"\xff", b"\xff"), ({"a": [True]}, '{"a": [true]}'), (None, "null"), ("", "")],
+)
+def test_stdin(run, stdin, output):
+    assert run("cat", stdin=stdin) == output
+
+
+def test_unread_stdin_is_no_error(run):
+    assert run("echo done", stdin="x" * 1_000_000) == "done"
+
+
+def test_input_that_breaks_off_never_passes_for_the_whole(run, tmp_path):
+    def chunks():
+        yield b"half"
+        raise CallError("tool", "the file is gone")
+
+    with pytest.raises(CallError, match="the file is gone"):
+        run("cat; touch finished", stdin=Blob(chunks, 8, True))
+    assert not (tmp_path / "finished").exists()
+
+
+def test_large_output_streams_from_one_call_to_the_next(run):
+    blob = run("head -c 3000000 /dev/zero | tr '\\0' x | tee /dev/stderr; echo; echo")
+    assert (blob.size, blob.is_text) == (3_000_000, True)
+    assert run("cat", stdin=blob).load() == "x" * 3_000_000
+
+
+def test_large_bytes_are_not_trimmed(run):
+    blob = run("head -c 2000000 /dev/zero; printf '\\303\\n'")
+    assert blob.load() == bytes(2_000_000) + b"\xc3\n"
+
+
+def test_endless_output_ends_the_process(failure, monkeypatch, tmp_path):
+    monkeypatch.setattr(limits, "OUTPUT_BYTES", 2 * limits.MIB)
+    assert failure("echo $$ > pids; yes").kind == "output"
+    assert not is_alive(*pids_in(tmp_path))
+
+
+def test_a_character_split_between_reads_is_logged_whole(scenario):
+    async def steps(context):
+        await context.run("printf '\\303'; sleep 0.05; printf '\\251'; printf 'x\\303' >&2")
+        return context.logged
+
+    assert scenario(steps) == {"stdout": "é", "stderr": "x\ufffd"}
+
+
+def test_bad_exit(failure, run):
+    error = failure("echo oops >&2; exit 7")
+    assert (error.kind, error.message, error.code, error.maybe_done) == ("exit", "exit 7: oops", 7, False)
+    assert run("echo fine; exit 7", expect=[0, 7]) == "fine"
+    assert failure("true", expect=[1]).code == 0
+
+
+def test_death_by_a_signal(failure):
+    error = failure("kill -9 $$")
+    assert (error.code, error.maybe_done, error.message) == (137, True, "exit 137 (ended by SIGKILL)")
+
+
+@pytest.mark.parametrize("repeats", [10, 1000])
+def test_the_tail_holds_no_half_secret(failure, repeats):
+    message = failure("cat >&2; exit 1", stdin=SECRET * repeats + "the end").message
+    assert message.replace("*", "") == "exit 1: the end"
+
+
+def test_the_tail_is_short(failure):
+    message = failure("seq 100000 >&2; exit 1").message
+    assert message.endswith("99999\n100000")
+    assert len(message) < 2100
+
+
+def test_a_syntax_error_does_not_quote_the_prelude(failure):
+    assert "shopt" not in failure("echo (").message
+
+
+@pytest.mark.parametrize("padding", [0, 300_000])
+def test_line_numbers_hold_in_scripts_of_any_length(run, padding):
+    first, third, read = run(f"echo $LINENO\n# {'é' * padding}\necho $LINENO; cat", stdin="in").split()
+    assert (int(third) - int(first), read) == (2, "in")
+    assert int(first) <= 1
+
+
+def test_values_do_not_reach_children(run):
+    script = Bound("", {"code": 'echo "$value"; printenv value || echo hidden', "values": {"value": "a b"}})
+    assert run(script) == "a b\nhidden"
+
+
+def test_too_large_for_a_command_line(failure):
+    huge = "x" * 3_000_000
+    for script in (["echo", huge], Bound("", {"code": ":", "values": {"value": huge}})):
+        error = failure(script)
+        assert (error.kind, "stdin" in error.message) == ("args", True)
+
+
+@pytest.mark.parametrize(
+    ("script", "kind", "words"),
+    [
+        (["no-such-program"], "exit", "not found"),
+        (["ls -l"], "exit", "item of its own"),
+        (["/"], "exit", "executable"),
+        ([], "args", "no program"),
+        (["echo", "a\0"], "args", "null byte"),
+        (["echo", "\ud800"], "args", "Unicode"),
+    ],
+)
+def test_a_program_that_cannot_start(failure, script, kind, words):
+    error = failure(script)
+    assert (error.kind, error.maybe_done) == (kind, False)
+    assert words in error.message
+
+
+def test_cwd(run, failure, tmp_path):
+    error = failure("pwd", cwd="sub")
+    assert (error.kind, "sub" in error.message, (tmp_path / "sub").exists()) == ("args", True, False)
+    (tmp_path / "sub").mkdir()
+    assert Path(run("pwd", cwd="sub")).samefile(tmp_path / "sub")
+
+
+def test_bash_is_found_whatever_path_the_workflow_sets(scenario):
+    async def steps(context):
+        context.env = {"PATH": "/nowhere"}
+        return await context.run("echo $PATH")
+
+    assert scenario(steps) == "/nowhere"
+
+
+def test_running_out_of_descriptors_is_transient(scenario):
+    async def steps(context):
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, hard))
+        try:
+            with pytest.raises(TransientError):
+                await context.run("true")
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+        return await context.run("echo again")
+
+    assert scenario(steps) == "again"
+
+
+def test_a_background_child_neither_holds_up_the_call_nor_dies(scenario, tmp_path):
+    async def steps(context):
+        child = "until [ -e go ]; do sleep 0.01; done; head -c 500000 /dev/zero; echo $$ > pids"
+        output = await context.run(f"({child}) & echo started")
+        (tmp_path / "go").touch()
+        await started(tmp_path, 1)
+        return output
+
+    assert scenario(steps) == "started"
+
+
+def test_a_background_child_outlives_the_run(run):
+    pid = int(run("sleep 60 & echo $!"))
+    assert is_alive(pid)
+    os.kill(pid, signal.SIGKILL)
+
+
+def test_cancel_ends_the_whole_tree_and_no_other(scenario, tmp_path):
+    async def steps(context):
+        bystander = asyncio.create_task(context.run("until [ -e go ]; do sleep 0.01; done; echo unharmed"))
+        async with anyio.create_task_group() as group:
+            group.start_soon(context.run, "trap 'echo tidied' EXIT" + FAMILY)
+            await started(tmp_path, 5)
+            group.cancel_scope.cancel()
+        assert not any(map(is_alive, pids_in(tmp_path)))
+        assert context.logged["stdout"] == "tidied\n"
+        (tmp_path / "go").touch()
+        return await bystander
+
+    assert scenario(steps) == "unharmed"
+
+
+def test_kill_follows_term_however_often_the_task_is_canceled(scenario, tmp_path, monkeypatch):
+    monkeypatch.setattr(trees, "KILL_AFTER", 0.2)
+
+    async def steps(context):
+        task = asyncio.create_task(context.run("trap '' TERM" + FAMILY))
+        await started(tmp_path, 5)
+        while task.cancel():
+            await asyncio.sleep(0.01)
+        return task.cancelled()
+
+    assert scenario(steps)
+    assert not any(map(is_alive, pids_in(tmp_path)))
+
+
+@pytest.mark.parametrize("script", [FAMILY, ["bash", "-c", FAMILY]], ids=["script", "list"])
+def test_the_runners_death_ends_the_tree(tmp_path, script):
+    code = (
+        "import asyncio, pathlib, runpy\n"
+        "async def main():\n"
+        f"    async with runpy.run_path({__file__!r})['running'](pathlib.Path()) as context:\n"
+        f"        await context.run({script!r})\n"
+        "asyncio.run(main())"
+    )
+    with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) as runner:
+        assert eventually(lambda: len(pids_in(tmp_path)) == 5)
+        family = [process.pid for process in psutil.Process(runner.pid).children()] + pids_in(tmp_path)
+        runner.kill()
+    assert eventually(lambda: not any(map(is_alive, family)))
+
+
+@pytest.mark.parametrize("has_pidfd", [True, False])
+def test_a_run_leaves_nothing_behind(scenario, monkeypatch, has_pidfd):
+    if not has_pidfd:
+        monkeypatch.delattr(os, "pidfd_open", raising=False)
+
+    def holdings():
+        gc.collect()
+        return psutil.Process().num_fds(), set(psutil.Process().children()), threading.active_count()
+
+    async def steps(context):
+        scripts = ["echo a", "exit 1", ["no-such-program"], "sleep 0.5 &", "head -c 2000000 /dev/zero"]
+        await asyncio.gather(*(context.run(script, stdin="x") for script in scripts), return_exceptions=True)
+        with anyio.move_on_after(0.02):
+            await context.run("sleep 60")
+
+    before = holdings()
+    scenario(steps)
+    assert eventually(lambda: holdings() == before)
