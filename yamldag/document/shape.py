@@ -1,0 +1,110 @@
+"""A JSON Schema put to work on the values in a file and on those of a run."""
+
+import json
+import math
+from functools import cache, cached_property
+from typing import Any
+
+from yamldag.core.shipped import shipped
+from yamldag.document.convert import Converter, with_defaults
+from yamldag.document.document import Place
+from yamldag.document.explain import COLON_HINT, Defer, Explainer, Problem
+from yamldag.document.facet import Facet
+from yamldag.document.keywords import Mismatch, Schema, every_schema, resolve
+from yamldag.document.paths import KeyPath, path_text
+from yamldag.document.reader import parse_yaml
+from yamldag.document.scalars import plain_scalar
+
+
+class Shape:
+    def __init__(self, schema: Schema, root: Schema | None = None) -> None:
+        """`root` is what `$ref`s start from, when the schema is a part of a larger one."""
+        self.schema = schema
+        self._facet = Facet(schema, schema if root is None else root)
+
+    def conform(self, value: Any, place: Place, *, defer: Defer | None = None, what: str = "key") -> Any:
+        """Convert a value that is written at `place`, and report what still does not fit, which stays in it."""
+        converted = Converter(place, defer).convert(self._facet, value)
+        for problem in Explainer(defer, what).problems(self._facet, converted):
+            _report(problem, place)
+        return converted
+
+    def accept(self, value: Any) -> Any:
+        """Convert a value of a run, fill in nested defaults, and check it. Raises Mismatch."""
+        if type(value) in self._facet.free_types:
+            return value
+        if isinstance(value, float) and "number" in self._facet.free_kinds and math.isfinite(value):
+            return value
+        value = Converter().convert(self._facet, value)
+        if self._has_defaults:
+            value = with_defaults(self._facet, value)
+        self.check(value)
+        return value
+
+    def check(self, value: Any) -> None:
+        """Raise Mismatch unless the value fits as it is."""
+        if not self._facet.fits(value):
+            raise Mismatch(_sentence(next(Explainer().of_misfit(self._facet, value))))
+
+    def from_text(self, text: str) -> Any:
+        """Read text from the command line as the declared type, and accept it."""
+        return self.accept(_read(self._facet, text))
+
+    @cached_property
+    def _has_defaults(self) -> bool:
+        return any(at and "default" in each for at, each in every_schema(self._facet.root))
+
+
+@cache
+def format_shape(name: str) -> Shape:
+    """The shape of a shipped schema, such as `workflow`, or of a part, such as `workflow#/$defs/node`."""
+    file, _, fragment = name.partition("#")
+    if not fragment:
+        return Shape(json.loads((shipped("schemas") / f"{file}.schema.json").read_bytes()))
+    root = format_shape(file).schema
+    return Shape(resolve(root, f"#{fragment}"), root)
+
+
+def _read(facet: Facet, text: str) -> Any:
+    kinds = facet.kinds
+    if "string" in kinds:
+        return text
+    if "null" in kinds and plain_scalar(text) is None:
+        return None
+    if "array" in kinds and not text.strip():
+        return []
+    if "object" in kinds or ("array" in kinds and text.lstrip().startswith(("[", "{", "- ", "-\n"))):
+        return _read_collection(text)
+    if kinds == {"array"} or kinds == {"array", "null"}:
+        [item] = facet.for_step(0)
+        return [plain_scalar(text) if item.written is True else _read(item, text)]
+    return text
+
+
+def _read_collection(text: str) -> Any:
+    try:
+        value = parse_yaml(text)
+    except ValueError as error:
+        raise Mismatch(f"expected YAML or JSON: {error}") from None
+    return value if isinstance(value, list | dict) else text
+
+
+def _report(problem: Problem, place: Place) -> None:
+    at = place.at + problem.at
+    name = "" if problem.is_key else _own_name(at)
+    message = f"{name}: {problem.message}" if name else problem.message
+    points_at_key = problem.is_key or problem.code == "missing-key"
+    Place(place.document, at, place.found).error(problem.code, message, problem.hint, key=points_at_key)
+
+
+def _own_name(at: KeyPath) -> str:
+    """The last key of a path, with the indexes after it."""
+    last_key = max((index for index, step in enumerate(at) if isinstance(step, str)), default=0)
+    return path_text(at[last_key:])
+
+
+def _sentence(problem: Problem) -> str:
+    at = problem.at[:-1] if problem.is_key else problem.at
+    text = f"at {path_text(at)}: {problem.message}" if at else problem.message
+
+    return f"{text}; {problem.hint}" if problem.hint not in (None, COLON_HINT) else text
