@@ -1,0 +1,163 @@
+"""Filters on lists and mappings. Each gives a list at once, where Jinja's would give a generator."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from jinja2 import Environment, filters, pass_context, pass_environment
+from jinja2.runtime import Context
+
+from yamldag.core.values import kind_of
+from yamldag.expressions import hints
+from yamldag.expressions.errors import Fault
+from yamldag.expressions.jinja.budget import check_width, spend
+from yamldag.expressions.jinja.data import MISSING, Group, find, items_of, made, present
+from yamldag.expressions.jinja.filters.borrowing import Filter, borrow
+from yamldag.expressions.jinja.operations import calculate, looped
+from yamldag.expressions.jinja.trees import GUARDS
+
+
+def default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
+    return default_value if value is None or isinstance(value, MISSING) or (boolean and not value) else value
+
+
+def _items(value: Any) -> list[Any]:
+    return looped(value, 1)
+
+
+def _with_gaps(value: Any, attribute: Any, fallback: Any = None) -> list[Any]:
+    """Each item's `attribute`, which may be a path such as `user.name`."""
+    if attribute is None:
+        return _items(value)
+    parts = attribute.split(".") if isinstance(attribute, str) else [attribute]
+    keys = [
+        int(part) if isinstance(part, str) and part.isdecimal() and part == str(int(part)) else part for part in parts
+    ]
+    found = [find(item, "an item", *keys) for item in _items(value)]
+    return found if fallback is None else [default(each, fallback) for each in found]
+
+
+def plucked(value: Any, attribute: Any = None, fallback: Any = None) -> list[Any]:
+    return list(map(present, _with_gaps(value, attribute, fallback)))
+
+
+def _named(context: Context, what: str, name: Any, args: Iterable[Any], kwargs: dict[str, Any]) -> Callable[[Any], Any]:
+    """The filter or test that an argument names, as a function of one item."""
+    environment = context.environment
+    known: dict[str, Any] = environment.filters if what == "filter" else environment.tests
+    if not isinstance(name, str) or name not in known or name.startswith("$"):
+        mistake = hints.unknown(what, str(name), known)
+        raise Fault(f"{mistake}; {mistake.hint}")
+    call = environment.call_filter if what == "filter" else environment.call_test
+    return lambda item: call(
+        name, item if name in GUARDS else present(item), list(args), kwargs, context, context.eval_ctx
+    )
+
+
+@pass_context
+def map_with_gaps(context: Context, value: Any, /, *args: Any, **kwargs: Any) -> list[Any]:
+    if args:
+        return list(map(_named(context, "filter", args[0], args[1:], kwargs), looped(value, 2)))
+    if "attribute" not in kwargs or kwargs.keys() - {"attribute", "default"}:
+        raise Fault("map takes a filter's name, as in map('upper'), or a key, as in map(attribute='id')")
+    found = _with_gaps(value, kwargs["attribute"])
+    return [default(each, kwargs["default"]) for each in found] if "default" in kwargs else found
+
+
+@pass_context
+def map_items(context: Context, value: Any, /, *args: Any, **kwargs: Any) -> list[Any]:
+    return list(map(present, map_with_gaps(context, value, *args, **kwargs)))
+
+
+def _selector(keep: bool, by_attribute: bool) -> Filter:
+    @pass_context
+    def select(context: Context, value: Any, /, *args: Any, **kwargs: Any) -> list[Any]:
+        if by_attribute and not args:
+            raise Fault("name the key to look at, as in selectattr('ok')")
+        attribute, rest = (args[0], args[1:]) if by_attribute else (None, args)
+        test = _named(context, "test", rest[0], rest[1:], kwargs) if rest else present
+        pairs = zip(_with_gaps(value, attribute), items_of(value), strict=True)
+        return [present(item) for subject, item in pairs if bool(test(subject)) is keep]
+
+    return select
+
+
+@pass_environment
+def groupby(
+    environment: Environment, value: Any, attribute: Any, default: Any = None, case_sensitive: bool = False
+) -> Any:
+    pairs = [list(pair) for pair in zip(plucked(value, attribute, default), items_of(value), strict=True)]
+    groups = filters.sync_do_groupby(environment, pairs, 0, None, case_sensitive)
+    return made([Group([key, [item for _, item in members]]) for key, members in groups])
+
+
+def total(value: Any, attribute: Any = None, start: Any = 0) -> Any:
+    for each in plucked(value, attribute):
+        start = calculate(start, "+", each)
+    return start
+
+
+def _cut(cut: Filter, value: Any, count: int, fill_with: Any = None) -> Any:
+    check_width(count)
+    if not isinstance(count, int) or count < 1:
+        raise Fault("batch and slice take a whole number of 1 or more")
+    return made(list(cut(_items(value), count, fill_with)))
+
+
+def flatten(value: Any, levels: int | None = None) -> list[Any]:
+    flat: list[Any] = []
+    for item in _items(value):
+        if isinstance(item, list) and levels != 0:
+            flat += flatten(item, None if levels is None else levels - 1)
+        else:
+            flat.append(item)
+    return flat
+
+
+def zip_lists(*lists: Any) -> Any:
+    return made([list(row) for row in zip(*map(_items, lists), strict=False)])
+
+
+def reverse(value: Any) -> Any:
+    items = _items(value)
+    return value[::-1] if isinstance(value, str) else items[::-1]
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise Fault(f"a mapping is needed, but this is {kind_of(value)}")
+    spend(len(value))
+    return value
+
+
+def _pairs(pairs: Iterable[Any]) -> list[list[Any]]:
+    return list(map(list, pairs))
+
+
+def _sequence(value: Any) -> Any:
+    return value if isinstance(value, str | dict) else items_of(value)
+
+
+FILTERS: dict[str, Filter] = {
+    **{name: borrow(name, _items) for name in ("list", "max", "min", "sort")},
+    **{name: borrow(name, _sequence) for name in ("first", "last")},
+    **{name: borrow(name, _mapping, _pairs) for name in ("dictsort", "items")},
+    "$map_with_gaps": map_with_gaps,
+    "batch": partial(_cut, filters.do_batch),
+    "count": len,
+    "d": default,
+    "default": default,
+    "flatten": flatten,
+    "groupby": groupby,
+    "length": len,
+    "map": map_items,
+    "reject": _selector(keep=False, by_attribute=False),
+    "rejectattr": _selector(keep=False, by_attribute=True),
+    "reverse": reverse,
+    "select": _selector(keep=True, by_attribute=False),
+    "selectattr": _selector(keep=True, by_attribute=True),
+    "slice": partial(_cut, filters.sync_do_slice),
+    "sum": total,
+    "unique": borrow("unique", _items, list),
+    "zip": zip_lists,
+}

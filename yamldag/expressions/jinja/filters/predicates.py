@@ -1,0 +1,71 @@
+"""Tests, and `matches`, which is a filter too."""
+
+import math
+import re
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from jinja2.tests import TESTS as JINJA_TESTS
+
+from yamldag.core.values import kind_of
+from yamldag.expressions.errors import Fault
+from yamldag.expressions.jinja.budget import ITEMS_IN_A_STEP, spend
+from yamldag.expressions.jinja.data import MISSING, text_of
+from yamldag.expressions.jinja.filters.borrowing import Filter
+from yamldag.expressions.jinja.filters.numbers import as_number
+from yamldag.expressions.jinja.operations import searched
+
+KEPT = (
+    *("boolean", "false", "true", "none", "integer", "float", "number", "string", "mapping", "iterable", "sequence"),
+    *("lower", "upper", "sameas", "escaped", "==", "eq", "equalto", "!=", "ne"),
+    *(">", "gt", "greaterthan", ">=", "ge", "<", "lt", "lessthan", "<=", "le"),
+)
+MATCH_SECONDS = 1.0
+CHARACTERS_IN_A_SECOND = 10_000_000
+STEPS_IN_A_SECOND = 1_000_000
+LONGEST_PATTERN = 100_000
+REPEAT = re.compile(r"(\)\s*)?\{([0-9]{1,12})")
+
+
+@lru_cache(maxsize=64)
+def _compiled(pattern: str) -> Any:
+    """The `regex` package can be given a deadline, which `re` can't. It writes counted repeats out in full."""
+    import regex
+
+    repeats = [(bool(group), max(int(count), 1)) for group, count in REPEAT.findall(pattern)]
+    longest = max((count for group, count in repeats if not group), default=1)
+    if len(pattern) + longest * math.prod(count for group, count in repeats if group) > LONGEST_PATTERN:
+        raise Fault(f"the pattern is too large: with its repeats written out, the limit is {LONGEST_PATTERN:,}")
+    try:
+        return regex.compile(pattern, cache_pattern=False)
+    except regex.error as error:
+        raise Fault(f"the pattern is no regular expression: {error}") from None
+
+
+def matches(value: Any, pattern: Any) -> bool:
+    """Whether a regular expression is found anywhere in the text."""
+    if not isinstance(pattern, str):
+        raise Fault(f"matches needs its pattern as text, but got {kind_of(pattern)}")
+    text, compiled = text_of(value), _compiled(str(pattern))
+    began = time.thread_time()
+    try:
+        found = compiled.search(text, timeout=MATCH_SECONDS + len(text) / CHARACTERS_IN_A_SECOND)
+    except TimeoutError:
+        raise Fault("the pattern takes too long to match; avoid a repeat inside a repeat, such as (a+)+") from None
+    spend(len(text) // ITEMS_IN_A_STEP + int((time.thread_time() - began) * STEPS_IN_A_SECOND))
+    return found is not None
+
+
+TESTS: dict[str, Callable[..., Any]] = {
+    **{name: JINJA_TESTS[name] for name in KEPT},
+    "defined": lambda value: not isinstance(value, MISSING),
+    "divisibleby": lambda value, num: as_number(value) % as_number(num) == 0,
+    "even": lambda value: as_number(value) % 2 == 0,
+    "in": lambda value, seq: value in searched(seq),
+    "matches": matches,
+    "odd": lambda value: as_number(value) % 2 == 1,
+    "undefined": lambda value: isinstance(value, MISSING),
+}
+FILTERS: dict[str, Filter] = {"matches": matches}

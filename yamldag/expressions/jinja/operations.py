@@ -1,0 +1,163 @@
+"""Operators, and the other steps that `strict.py` writes into a tree."""
+
+import operator
+import re
+from collections.abc import Callable
+from typing import Any
+
+from jinja2 import pass_context
+from jinja2.runtime import Context
+from markupsafe import Markup, escape
+
+from yamldag.core.values import LONGEST_INTEGER_BITS, kind_of, preview
+from yamldag.expressions.errors import Fault
+from yamldag.expressions.jinja import data
+from yamldag.expressions.jinja.budget import ITEMS_IN_A_STEP, STEPS, check_width, make_room, spend, weigh
+
+NUMERIC: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "**": operator.pow,
+}
+PLACEHOLDER = re.compile(r"%(?:\(([^()]*)\))?([#0 +-]*+([0-9]*+)(?:\.([0-9]*+))?)(.?)", re.DOTALL)
+LONGEST_RANGE = 1_000_000
+TOO_MANY_DIGITS = "the number is too large: the limit is about 4,000 digits"
+
+
+def arithmetic(value: Any, *terms: Any) -> Any:
+    """Fold `a + b - c`, given as `a, "+", b, "-", c`."""
+    for at in range(0, len(terms), 2):
+        value = calculate(value, terms[at], terms[at + 1])
+    return value
+
+
+def calculate(left: Any, sign: str, right: Any) -> Any:
+    if isinstance(left, int | float) and isinstance(right, int | float):
+        return _numbers(left, sign, right)
+    if isinstance(left, str) and sign in ("%", "%()"):
+        return fill(left, right if sign == "%()" else [right], right if isinstance(right, dict) else {})
+    if sign == "+" and isinstance(left, str) and isinstance(right, str):
+        make_room(len(left) + len(right))
+        return left + right
+    if sign == "+" and isinstance(left, list) and isinstance(right, list):
+        # Appending stays cheap, and doubling does not.
+        spend((len(left) + len(right)) // ITEMS_IN_A_STEP + min(len(left), len(right)))
+        return left + right
+    if sign == "*" and {type(left), type(right)} == {list, int}:
+        items, copies = (left, right) if isinstance(left, list) else (right, left)
+        weigh(items, max(copies, 0))
+        return items * copies
+    raise _mismatch(left, sign.removesuffix("()"), right)
+
+
+def _numbers(left: float, sign: str, right: float) -> Any:
+    whole = isinstance(left, int) and isinstance(right, int)
+    if sign == "**" and whole and (int(left).bit_length() - 1) * right > LONGEST_INTEGER_BITS and left:
+        raise Fault(TOO_MANY_DIGITS)
+    result = NUMERIC[sign](left, right)
+    if isinstance(result, int) and result.bit_length() > LONGEST_INTEGER_BITS:
+        raise Fault(TOO_MANY_DIGITS)
+    return data.finite(result)
+
+
+def _mismatch(left: Any, sign: str, right: Any) -> Fault:
+    problem = f"can't work out {kind_of(left)} {sign} {kind_of(right)}"
+    if not isinstance(left, str) and not isinstance(right, str):
+        return Fault(problem)
+    if sign == "*":
+        return Fault(f"{problem}: text can't be multiplied; make it a number with | int or | float")
+    return Fault(f"{problem}; make the text a number with | int or | float, or join text with ~")
+
+
+def fill(pattern: str, values: list[Any], named: dict[str, Any]) -> str:
+    """Python's `%`, but with bounded widths, and with `%s` writing a value as any other text does."""
+    waiting = values[::-1]
+    length = len(pattern)
+
+    def replace(placeholder: re.Match[str]) -> str:
+        nonlocal length
+        name, flags, width, precision, conversion = placeholder.groups()
+        if conversion == "%":
+            return "%"
+        if name is None and not waiting:
+            raise Fault("the format has more % places than there are values; for a percent sign write %%")
+        check_width(max(float(width or 0), float(precision or 0)))
+        text = _convert(waiting.pop() if name is None else data.get(named, "the mapping", name), flags, conversion)
+        length += len(text)
+        make_room(length if length > STEPS else len(text))
+        return escape(text) if isinstance(pattern, Markup) else text
+
+    filled = PLACEHOLDER.sub(replace, pattern)
+    if waiting and not named:
+        raise Fault("the format has fewer % places than there are values; to divide, make the text a number with | int")
+    return Markup(filled) if isinstance(pattern, Markup) else filled
+
+
+def _convert(value: Any, flags: str, conversion: str) -> str:
+    if conversion == "s":
+        return f"%{flags}s" % data.text_of(value)
+    if not conversion or conversion not in "diouxXeEfFgG":
+        raise Fault(f"%{conversion} is no format; use %s, %d or %f, and %% for a percent sign")
+    if not isinstance(value, int | float):
+        raise Fault(f"%{conversion} needs a number, but got {preview(value)}; convert text with | int or | float")
+    return f"%{flags}{conversion}" % value
+
+
+def sliced(value: Any, start: int | None, stop: int | None, step: int | None) -> Any:
+    if not isinstance(value, str | list | bytes):
+        raise Fault(f"only text and lists can be sliced, and this is {kind_of(value)}")
+    part = value[start:stop:step]
+    spend(len(part) // ITEMS_IN_A_STEP)
+    return part
+
+
+def searched(value: Any) -> Any:
+    """The right side of `in`."""
+    if isinstance(value, list | str):
+        spend(len(value) // ITEMS_IN_A_STEP)
+    elif not isinstance(value, dict):
+        raise Fault(f"`in` needs a list, a mapping or text on its right, but got {kind_of(value)}")
+    return value
+
+
+def looped(value: Any, steps: int) -> list[Any]:
+    """Pay for a whole loop before it begins."""
+    if isinstance(value, list | dict | str):
+        spend(len(value) * steps)
+    return data.items_of(value)
+
+
+def bounded_range(*bounds: Any) -> list[int]:
+    if not 1 <= len(bounds) <= 3 or not all(isinstance(bound, int) for bound in bounds):
+        raise Fault("range takes one to three whole numbers; convert text with | int")
+    numbers = range(*bounds)
+    if numbers[LONGEST_RANGE:]:
+        raise Fault(f"the range is too large: the limit is {LONGEST_RANGE:,} numbers")
+    spend(len(numbers) * (1 + max(bound.bit_length() for bound in bounds) // 512))
+    return list(numbers)
+
+
+# Taking the context also keeps Jinja from working out constant output while it compiles, with no budget.
+@pass_context
+def write(context: Context, value: Any) -> str:
+    text = value if type(value) is str else data.text_of(value)
+    if len(text) > 256:
+        make_room(2 * len(text))
+    return escape(text) if context.eval_ctx.autoescape else text
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "$arithmetic": arithmetic,
+    "$find": data.find,
+    "$get": data.get,
+    "$looped": looped,
+    "$made": data.made,
+    "$present": data.present,
+    "$searched": searched,
+    "$slice": sliced,
+    "$write": write,
+}
