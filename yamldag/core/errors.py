@@ -1,5 +1,6 @@
 """How a call fails, and how a request is refused before anything runs."""
 
+import os
 from typing import Literal
 
 Kind = Literal["transient", "timeout", "exit", "tool", "args", "reference", "output", "policy", "interrupted"]
@@ -40,3 +41,12 @@ class TransientError(CallError):
 
 class Refused(Exception):
     """A request that was turned down before anything ran. The message names the cause and the fix."""
+
+
+def describe_exception(error: BaseException) -> str:
+    """An exception from a tool's code, with the line that raised it in place of a traceback."""
+    text = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    return f"{text} ({os.path.basename(last.tb_frame.f_code.co_filename)}:{last.tb_lineno})" if last else text

@@ -10,7 +10,10 @@ from typing import Any, Literal, Protocol, TypeVar
 T = TypeVar("T")
 Args = dict[str, Any]
 Stream = Literal["stdout", "stderr"]
-SyntaxName = Literal["text", "shell", "sql", "url", "path", "html", "template", "template_file", "condition", "literal"]
+# `stream` is text for an argument that takes a large value as a `Blob`, unread. `literal` takes no reference.
+SyntaxName = Literal[
+    "text", "stream", "literal", "shell", "sql", "url", "path", "html", "template", "template_file", "condition"
+]
 NO_TIMEOUT = math.inf
 
 
@@ -56,8 +59,6 @@ class Param:
     required: bool = False
     # How references are bound into the argument's text.
     syntax: SyntaxName = "text"
-    # Whether a large value may arrive as a `Blob`, unread.
-    streams: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +87,14 @@ class Tool:
     contained: bool | Callable[[Args], bool] = False
     # Whether the output only restates the arguments, and so is as sensitive as they are.
     restates: bool = False
-    # Keys of the output that describe the exchange, and are no secret of a `sensitive` node until they are read.
-    envelope: tuple[str, ...] = ()
+    # Where the output is an envelope, the key that holds the data: `parse` and `sensitive` act on that.
+    payload: str | None = None
     # Set where the runner itself carries out the call, holding no slot.
     role: Literal["workflow", "approval"] | None = None
+
+    @property
+    def foreign(self) -> bool:
+        """Whether it runs other code than yamldag's in this process."""
+        return self.name == "python" or not (
+            self.role or (isinstance(self.function, str) and self.function.startswith("yamldag."))
+        )

@@ -14,6 +14,18 @@ Binder = Callable[[Scope], Any]
 LONGEST_INTEGER_BITS = 14_000  # Python refuses to write much longer ones as text.
 
 
+class Constant:
+    """The binder of a value that holds no reference."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __call__(self, scope: Scope) -> Any:
+        return self.value
+
+
 class Spelled(float):
     """A decimal from a file whose spelling, such as `3.10`, differs from Python's."""
 

@@ -1,0 +1,113 @@
+"""A directed acyclic graph as adjacency and in-degree tables. No walk recurses, and every order is stable."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+Edges = Mapping[str, Sequence[str]]
+
+
+class Graph:
+    """`needs` maps each node to its distinct predecessors. With a cycle, `order` leaves out what can't be reached."""
+
+    __slots__ = ("in_degree", "needs", "order", "successors", "waves")
+
+    def __init__(self, needs: Edges) -> None:
+        self.needs = needs
+        self.in_degree = {node: len(before) for node, before in needs.items()}
+        self.successors: dict[str, list[str]] = {node: [] for node in needs}
+        for node, before in needs.items():
+            for predecessor in before:
+                self.successors[predecessor].append(node)
+        self.waves = self._kahn_waves()
+        self.order = [node for wave in self.waves for node in wave]
+
+    def _kahn_waves(self) -> list[list[str]]:
+        waiting_for = dict(self.in_degree)
+        waves = []
+        wave = [node for node, count in waiting_for.items() if not count]
+        while wave:
+            waves.append(wave)
+            wave = []
+            for node in waves[-1]:
+                for successor in self.successors[node]:
+                    waiting_for[successor] -= 1
+                    if not waiting_for[successor]:
+                        wave.append(successor)
+        return waves
+
+    def remaining(self, seconds: Callable[[str], float]) -> dict[str, float]:
+        """For each node, the longest path from its start to the end of the graph."""
+        longest: dict[str, float] = {}
+        for node in reversed(self.order):
+            after = self.successors[node]
+            longest[node] = seconds(node) + (max(map(longest.__getitem__, after)) if after else 0)
+        return longest
+
+    def critical_path(self, seconds: Callable[[str], float]) -> tuple[list[str], float]:
+        """The longest path and its length, which is the span."""
+        longest = self.remaining(seconds)
+        path: list[str] = []
+        choices = self.waves[0] if self.waves else []
+        while choices:
+            path.append(max(choices, key=longest.__getitem__))
+            choices = self.successors[path[-1]]
+        return path, longest[path[0]] if path else 0.0
+
+    def cycles(self) -> list[list[str]]:
+        """A shortest cycle through the first node of each knot, as `[a, b, a]`."""
+        if len(self.order) == len(self.needs):
+            return []
+        knot_of = self._knots()
+        first_of: dict[str, str] = {}
+        for node in self.needs:
+            first_of.setdefault(knot_of[node], node)
+        return [cycle for start in first_of.values() if (cycle := self._way_back(start, knot_of))]
+
+    def _knots(self) -> dict[str, str]:
+        """Kosaraju's strongly connected components: node to its component's name."""
+        finished: list[str] = []
+        seen: set[str] = set()
+        stack = [("", iter(self.needs))]
+        while stack:
+            following = next((each for each in stack[-1][1] if each not in seen), None)
+            if following is None:
+                finished.append(stack.pop()[0])
+            else:
+                seen.add(following)
+                stack.append((following, iter(self.successors[following])))
+        knot_of: dict[str, str] = {}
+        for root in reversed(finished[:-1]):
+            pending = [root]
+            while pending:
+                if (node := pending.pop()) not in knot_of:
+                    knot_of[node] = root
+                    pending.extend(self.needs[node])
+        return knot_of
+
+    def _way_back(self, start: str, knot_of: Mapping[str, str]) -> list[str]:
+        came_from: dict[str, str] = {}
+        queue = deque([start])
+        while queue and start not in came_from:
+            node = queue.popleft()
+            for successor in self.successors[node]:
+                if successor not in came_from and knot_of[successor] == knot_of[start]:
+                    came_from[successor] = node
+                    queue.append(successor)
+        if start not in came_from:
+            return []
+        backwards = [start, came_from[start]]
+        while backwards[-1] != start:
+            backwards.append(came_from[backwards[-1]])
+        return backwards[::-1]
+
+
+def reachable(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+    """The starts, and all that can be reached from them."""
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        for neighbour in neighbours(pending.pop()):
+            if neighbour not in found:
+                found.add(neighbour)
+                pending.append(neighbour)
+    return found

@@ -1,0 +1,10 @@
+"""The states of nodes and runs."""
+
+from typing import Literal
+
+State = Literal["pending", "ready", "running", "waiting", "success", "degraded", "failed", "skipped", "canceled"]
+RunStatus = Literal["running", "waiting", "succeeded", "partial_success", "failed", "canceled", "skipped"]
+
+GOOD = frozenset({"success", "degraded"})
+BAD = frozenset({"failed", "canceled"})
+ENDED = GOOD | BAD | {"skipped"}
