@@ -60,9 +60,19 @@ def format_shape(name: str) -> Shape:
     """The shape of a shipped schema, such as `workflow`, or of a part, such as `workflow#/$defs/node`."""
     file, _, fragment = name.partition("#")
     if not fragment:
-        return Shape(json.loads((shipped("schemas") / f"{file}.schema.json").read_bytes()))
+        return Shape(_format_schema(file))
     root = format_shape(file).schema
     return Shape(resolve(root, f"#{fragment}"), root)
+
+
+def _format_schema(name: str) -> Any:
+    """The other formats refer to the workflow's definitions, which are copied in so that every `$ref` is local."""
+    text = (shipped("schemas") / f"{name}.schema.json").read_text(encoding="utf-8")
+    local = text.replace('"workflow.schema.json#/', '"#/')
+    schema = json.loads(local)
+    if local != text:
+        schema["$defs"] = _format_schema("workflow")["$defs"] | schema.get("$defs", {})
+    return schema
 
 
 def _read(facet: Facet, text: str) -> Any:

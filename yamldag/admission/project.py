@@ -1,0 +1,52 @@
+"""A project: its root, and what its `yamldag.yaml` gives every workflow."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from yamldag.compiler import fields
+from yamldag.compiler.catalogue import callee_of, with_named_tools
+from yamldag.compiler.drafts import read_draft
+from yamldag.compiler.model import Callee, Catalogue
+from yamldag.compiler.site import Surroundings
+from yamldag.compiler.workflows import Inheritance
+from yamldag.core.tool import Tool
+from yamldag.document import Place
+
+CONFIG_NAME = "yamldag.yaml"
+
+
+class Toolbox:
+    """The tools that are written in Python: those at hand, and a search for those in installed packages."""
+
+    def __init__(self, at_hand: Iterable[Tool], search: Callable[[], Iterable[Tool]]) -> None:
+        @cache
+        def installed() -> dict[str, Callee]:
+            return {tool.name: callee_of(tool) for tool in search()}
+
+        self.catalogue = Catalogue({tool.name: callee_of(tool) for tool in at_hand}, installed)
+
+
+class Project(NamedTuple):
+    root: Path
+    settings: Mapping[str, Any]
+    # Of the settings; None without a yamldag.yaml.
+    place: Place | None
+    inheritance: Inheritance
+
+
+def find_root(folder: Path, is_file: Callable[[Path], bool] = Path.is_file) -> Path:
+    upward = (folder, *folder.parents)
+    with_config = next((each for each in upward if is_file(each / CONFIG_NAME)), None)
+    return with_config or next((each for each in upward if (each / ".git").exists()), folder)
+
+
+def load_project(root: Path, place: Place | None, toolbox: Toolbox, around: Surroundings) -> Project:
+    if place is None:
+        return Project(root, {}, None, Inheritance(root, toolbox.catalogue, {}, ()))
+    draft = read_draft(place, root / CONFIG_NAME, "config")
+    secrets = fields.as_list(draft.source.get("secrets"))
+    pools = fields.pools(draft.source.get("pools", {}), place / "pools")
+    catalogue = with_named_tools(toolbox.catalogue, draft.tools, around, secrets, in_project=True)
+    return Project(root, draft.source, place, Inheritance(root, catalogue, pools, secrets))

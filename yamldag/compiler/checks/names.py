@@ -1,0 +1,77 @@
+"""Every name in a reference means something where it stands."""
+
+from collections.abc import Collection, Mapping
+
+from yamldag.core.diagnostics import closest, suggest
+from yamldag.document import Place
+from yamldag.expressions import Read
+
+NODE_MEMBERS = ("output", "status", "error", "results")
+ONLY_IN = {
+    "item": "item exists in a node with foreach or matrix, though not in the list itself",
+    "this": "this exists inside a node or a named tool",
+    "inputs": "inputs belong to a workflow; a named tool takes params, and a rule sees target",
+    "params": "params exists inside a named tool; a workflow's are called inputs",
+    "target": "target exists inside a rule",
+    "this.index": "this.index exists in a node with foreach or matrix",
+    "this.output": "this.output exists in poll.until, a named tool's output and a rule's passes",
+    "this.previous": "this.previous exists in a node with poll",
+    "run.status": "run.status exists under finally",
+    "run.error": "run.error exists under finally",
+}
+FOREIGN_ROOTS = frozenset({"steps", "needs", "nodes", "jobs", "tasks"})
+UNKNOWN_MEMBER = {
+    "inputs": ("unknown-input", "input", "declare it under inputs"),
+    "secrets": ("unknown-secret", "secret", "list it under secrets"),
+    "params": ("unknown-param", "parameter", "declare it under params"),
+}
+
+
+def check_name(
+    read: Read, node_ids: Collection[str], names: Mapping[str, Collection[str] | None], place: Place
+) -> bool:
+    """Report a wrong name. Gives whether the first word, at least, is known."""
+    root = str(read.path[0])
+    if root not in node_ids and root not in names:
+        _report_root(read, node_ids, names, place)
+        return False
+    members = names.get(root, NODE_MEMBERS)
+    if len(read.path) > 1 and members is not None and read.path[1] not in members:
+        _report_member(read, members, root not in names, place)
+    return True
+
+
+def _report_root(
+    read: Read, node_ids: Collection[str], names: Mapping[str, Collection[str] | None], place: Place
+) -> None:
+    root = str(read.path[0])
+    code, message = "unknown-node", f"there is no node '{root}'"
+    if root in ONLY_IN:
+        code, message, hint = "misplaced-name", f"'{root}' has no meaning here", ONLY_IN[root]
+    elif root in FOREIGN_ROOTS and len(read.path) > 1:
+        hint = f"a node is read by its id alone: {read.path[1]}.output"
+    elif holder := next((name for name in UNKNOWN_MEMBER if root in (names.get(name) or ())), None):
+        hint = f"did you mean '{holder}.{root}'?"
+    elif match := closest(root, [*node_ids, *names]):
+        hint = f"did you mean '{match}'?"
+    elif len(read.path) == 1:
+        message, hint = f"unknown name '{root}'", f"text takes quotes, as in '{root}'; a variable is env.{root}"
+    else:
+        hint = suggest(root, node_ids, "nodes") if node_ids else f"the names here are: {', '.join(names)}"
+    place.error(code, message, hint, word=root, offset=read.offset)
+
+
+def _report_member(read: Read, members: Collection[str], is_node: bool, place: Place) -> None:
+    root, member = map(str, read.path[:2])
+    code, message = "unknown-member", f"{root} has no '{member}'"
+    if f"{root}.{member}" in ONLY_IN:
+        code, message, hint = "misplaced-name", f"'{root}.{member}' has no meaning here", ONLY_IN[f"{root}.{member}"]
+    elif is_node and not closest(member, members):
+        hint = f"did you mean '{root}.output.{member}'? A node has {', '.join(members)}"
+    elif root in UNKNOWN_MEMBER and not is_node:
+        code, noun, fix = UNKNOWN_MEMBER[root]
+        message, hint = f"unknown {noun} '{member}'", suggest(member, members, f"{noun}s")
+        hint = hint if hint.endswith("?") else f"{fix}; {hint}"
+    else:
+        hint = suggest(member, members, f"members of {root}")
+    place.error(code, message, hint, word=member, offset=read.offset + len(root) + 1)

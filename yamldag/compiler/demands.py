@@ -1,0 +1,51 @@
+"""What a run must provide before its first node starts."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from yamldag.compiler.model import Mention, Node, Workflow
+from yamldag.compiler.sections import tool_mentions
+
+
+class Demands(NamedTuple):
+    declared_secrets: list[str]
+    # Each with a place that reads it.
+    required_secrets: dict[str, Mention]
+    scratch_folder: bool
+    # Some node that has `once`.
+    once: Node | None
+    # Whether code that is not yamldag's runs in this process, and so may print.
+    foreign_code: bool
+
+
+def demands_of(workflow: Workflow, only: Collection[str] | None = None) -> Demands:
+    required: dict[str, Mention] = {}
+    declared: dict[str, None] = {}
+    scratch, once, foreign = False, None, False
+    members, seen = [workflow], {workflow}
+    for member in members:
+        declared.update(dict.fromkeys(member.secrets))
+        groups = [member.mentions, *(output.mentions for output in member.outputs.values())]
+        for node in _nodes_that_may_run(member, only if member is workflow else None):
+            once = once or (node if node.once else None)
+            foreign = foreign or node.base.callee.tool.foreign
+            groups.append([*node.mentions, *tool_mentions(node)] if node.use is not node.base else node.mentions)
+            if node.base.child and node.base.child not in seen:
+                seen.add(node.base.child)
+                members.append(node.base.child)
+        for mentions in filter(None, groups):
+            scratch = scratch or any(each.read.path[:2] in (("run",), ("run", "dir")) for each in mentions)
+            required = _required_secrets(mentions) | required
+    return Demands(list(declared), required, scratch, once, foreign)
+
+
+def _nodes_that_may_run(workflow: Workflow, only: Collection[str] | None) -> Iterator[Node]:
+    yield from (node for name, node in workflow.main.nodes.items() if only is None or name in only)
+    yield from workflow.final.nodes.values()
+
+
+def _required_secrets(mentions: Sequence[Mention]) -> dict[str, Mention]:
+    """A node that asks whether a secret is defined, or gives it a default, can do without."""
+    reading = [each for each in mentions if each.read.path[0] == "secrets" and len(each.read.path) > 1]
+    optional = {each.read.path[1] for each in reading if each.read.guarded}
+    return {str(each.read.path[1]): each for each in reading if each.read.path[1] not in optional}

@@ -1,0 +1,229 @@
+"""What the compiler makes. Nothing here changes once a workflow is admitted, so many runs may share it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from yamldag.core.graph import Graph
+from yamldag.core.tool import Tool
+from yamldag.core.values import Binder
+from yamldag.document import Place, Shape
+from yamldag.expressions import Expression, Read
+
+
+class Mention(NamedTuple):
+    """One name that is read, and where."""
+
+    read: Read
+    place: Place
+    expression: Expression | None
+
+
+class Entry(NamedTuple):
+    """A node as it is written, in a file or a patch."""
+
+    source: Mapping[str, Any]
+    place: Place
+    origin: str = "template"
+    # False when keys were dropped for their errors, so that what seems missing may not be.
+    whole: bool = True
+
+
+class Retry(NamedTuple):
+    times: int
+    delay: float = 0.5
+    max_delay: float = 60.0
+    # Whether someone asked for it, which also covers exit codes and exceptions.
+    asked: bool = True
+
+
+class Poll(NamedTuple):
+    until: Expression | None
+    every: float
+    limit: float
+    collect: bool
+
+
+class Loop(NamedTuple):
+    source: Binder
+    is_matrix: bool
+    concurrency: float
+    filter: Expression | None
+
+
+class Declared(NamedTuple):
+    """An input of a workflow, or a parameter of a named tool."""
+
+    schema: Mapping[str, Any]
+    shape: Shape
+    default: Binder | None
+    place: Place
+
+
+class Refinement(NamedTuple):
+    """What a node or a named tool does to a result, in this order."""
+
+    parse: str | None
+    output: Binder | None
+    returns: Mapping[str, Any] | None
+    shape: Shape | None
+
+
+@dataclass(slots=True, eq=False)
+class Callee:
+    """A tool in a catalogue. A named tool has a `body`."""
+
+    tool: Tool
+    shapes: Mapping[str, Shape]
+    # timeout, retry, idempotent, pool and estimate, as far as this tool or one beneath it sets them.
+    settings: Mapping[str, Any]
+    body: "Body | None" = None
+
+
+@dataclass(slots=True, eq=False)
+class Catalogue:
+    """The tools in reach of a file. Searching the installed packages is slow, so it waits for an unknown name."""
+
+    known: dict[str, Callee]
+    installed: Callable[[], Mapping[str, Callee]]
+
+    def get(self, name: str) -> Callee | None:
+        return self.known.get(name) or self.installed().get(name)
+
+    def everything(self) -> dict[str, Callee]:
+        return {**self.known, **self.installed(), **self.known}
+
+
+@dataclass(slots=True, eq=False)
+class Use:
+    """A tool with the arguments that one node or named tool gives it."""
+
+    callee: Callee
+    # Every argument after defaults and conversion, with UNKNOWN for those in `bound`.
+    static: dict[str, Any]
+    bound: Sequence[tuple[str, Binder, Shape | None]]
+    folder: Path
+    child: "Workflow | None" = None
+
+    def chain(self) -> list["Use"]:
+        """This use and those beneath it, down to the tool that does the work."""
+        uses = [self]
+        while body := uses[-1].callee.body:
+            uses.append(body.use)
+        return uses
+
+
+@dataclass(slots=True, eq=False)
+class Body:
+    """What a named tool calls."""
+
+    use: Use
+    source: Mapping[str, Any]
+    # The defaults that hold references, in an order in which they can be computed.
+    late_defaults: Mapping[str, Declared]
+    env: Binder | None
+    refinement: Refinement | None
+    in_project: bool
+    mentions: Sequence[Mention]
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    id: str
+    entry: Entry
+    use: Use
+    # The last of `use.chain()`.
+    base: Use
+    needs: Sequence[str]
+    mentions: Sequence[Mention]
+    join: str
+    timeout: float
+    on_failure: str
+    tags: Sequence[str] = ()
+    when: Expression | None = None
+    loop: Loop | None = None
+    poll: Poll | None = None
+    env: Binder | None = None
+    refinement: Refinement | None = None
+    retry: Retry | None = None
+    default_retry: Retry | None = None
+    # None when it depends on an argument that holds a reference.
+    idempotent: bool | None = None
+    fallback: Binder | None = None
+    pool: str | None = None
+    estimate: float | None = None
+    cache: float | None = None
+    once: Binder | None = None
+    locked: bool = False
+    # `secret` is as the author wrote it; `sensitive` also follows from what the node reads.
+    secret: bool = False
+    sensitive: bool = False
+    reads_this: bool = False
+    # Expressions that derive text from a secret or a sensitive output, which must be masked in its turn.
+    reveals: Sequence[Expression] = ()
+    # Added by rules: the policy package's guards, and edges that only order.
+    guards: Sequence[Any] = ()
+    waits: Mapping[str, str] | None = None
+
+    @property
+    def tool(self) -> str:
+        return self.use.callee.tool.name
+
+    @property
+    def child(self) -> "Workflow | None":
+        return self.base.child
+
+
+@dataclass(slots=True, eq=False)
+class Section:
+    """`nodes` or `finally`."""
+
+    nodes: Mapping[str, Node]
+    graph: Graph
+
+
+class Output(NamedTuple):
+    bind: Binder
+    mentions: Sequence[Mention]
+    sensitive: bool
+
+
+@dataclass(slots=True, eq=False)
+class Workflow:
+    name: str
+    # What `once` keys, overlap and history go by: the written name, else the file's path in its project.
+    identity: str
+    path: Path | None
+    folder: Path
+    source: Mapping[str, Any]
+    place: Place
+    inputs: Mapping[str, Declared]
+    secrets: Sequence[str]
+    env: Binder | None
+    concurrency: int
+    # Name to concurrency and seconds between starts.
+    pools: Mapping[str, tuple[float, float]]
+    timeout: float
+    catalogue: Catalogue
+    main: Section
+    final: Section
+    outputs: Mapping[str, Output]
+    # What inputs and env read.
+    mentions: Sequence[Mention]
+    # Its nodes, with those of its children.
+    size: int
+
+    @property
+    def nodes(self) -> dict[str, Node]:
+        return {**self.main.nodes, **self.final.nodes}
+
+    def family(self) -> list["Workflow"]:
+        """This workflow and, once each, all that it calls at any depth."""
+        members, seen = [self], {self}
+        for member in members:
+            for node in member.nodes.values():
+                if (child := node.base.child) and child not in seen:
+                    seen.add(child)
+                    members.append(child)
+        return members

@@ -1,0 +1,152 @@
+"""`tool`, `args` and `run`: which tool is called, and with what."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from yamldag.compiler.model import Callee, Catalogue, Use, Workflow
+from yamldag.compiler.site import Site, has_reference
+from yamldag.compiler.sources import absolute
+from yamldag.core.diagnostics import closest, suggest
+from yamldag.core.errors import CallError
+from yamldag.core.tool import Param, Tool
+from yamldag.core.values import UNKNOWN, Binder, Constant
+from yamldag.document import Place, Shape, format_shape
+
+# Stands for a tool that could not be found, so that the rest of its node is still checked.
+NO_TOOL = Callee(Tool("?", "", None, idempotent=True, open_ended=True), {}, {})
+ANY_PARAM = Param({})
+FOREIGN_TOOLS = {
+    "bash": "shell",
+    "sh": "shell",
+    "command": "shell",
+    "curl": "http",
+    "jinja": "template",
+    "wait": "sleep",
+}
+FOREIGN_ARGS = {
+    "command": "run",
+    "cmd": "run",
+    "script": "run",
+    "data": "body",
+    "params": "query",
+    "seconds": "for",
+    "duration": "for",
+    "dir": "cwd",
+    "file": "path",
+    "text": "content",
+    "kwargs": "with",
+    "body": "text",
+}
+
+
+def compile_use(source: Mapping[str, Any], place: Place, site: Site, catalogue: Catalogue, whole: bool) -> Use:
+    callee = _find_callee(source, place, catalogue, whole)
+    written = source.get("args", {})
+    places = {name: place / "args" / name for name in written}
+    if "run" in source and callee is not NO_TOOL:
+        if "run" in written:
+            places["run"].error("run-twice", "run is given both on the node and under args", "keep one", key=True)
+        written, places["run"] = {**written, "run": source["run"]}, place / "run"
+    use = Use(callee, {}, (), site.folder)
+    reported = len(place.found)
+    _compile_args(use, written, places, site)
+    if whole and not any(found.severity == "error" for found in place.found[reported:]):
+        _complete(use, place / "tool" if "tool" in source else place / "run")
+        if callee.tool.role == "workflow" and isinstance(use.static.get("file"), str):
+            use.child = site.around.load_child(absolute(site.folder / use.static["file"]), places["file"])
+            if use.child:
+                _check_child_inputs(use.child, written.get("inputs", {}), places.get("inputs"), places["file"])
+    return use
+
+
+def _find_callee(source: Mapping[str, Any], place: Place, catalogue: Catalogue, whole: bool) -> Callee:
+    name = source.get("tool", "shell" if "run" in source else None)
+    if name is None:
+        if whole:
+            place.error("no-tool", f"'{place.at[-1]}' calls nothing", "give it `run: COMMAND` or a `tool`", key=True)
+    elif "run" in source and name != "shell":
+        message = f"run is short for `tool: shell`, so it can't stand beside `tool: {name}`"
+        (place / "run").error("run-and-tool", message, "keep one of them, or make two nodes", key=True)
+    elif callee := catalogue.get(name):
+        return callee
+    else:
+        hint = suggest(FOREIGN_TOOLS.get(name, name), catalogue.everything(), "tools")
+        (place / "tool").error("unknown-tool", f"unknown tool '{name}'", hint)
+    return NO_TOOL
+
+
+def _compile_args(use: Use, written: Mapping[str, Any], places: Mapping[str, Place], site: Site) -> None:
+    tool = use.callee.tool
+    bound: list[tuple[str, Binder, Shape | None]] = []
+    for name, value in written.items():
+        place, param, shape = places[name], tool.params.get(name), use.callee.shapes.get(name)
+        if param is None and not tool.open_ended:
+            _report_unknown_argument(name, tool, place)
+        if param and shape:
+            if value is None and not param.required and "type" in param.schema and not _allows_null(param):
+                continue
+            value = shape.conform(value, place, defer=has_reference)
+        binder = site.value(value, place, (param or ANY_PARAM).syntax, written)
+        if type(binder) is Constant:
+            use.static[name] = binder.value
+        else:
+            use.static[name] = UNKNOWN
+            bound.append((name, binder, shape))
+    use.bound = bound
+
+
+def _allows_null(param: Param) -> bool:
+    return "null" in param.schema["type"]
+
+
+def _is_node_key(name: str) -> bool:
+    schema = format_shape("workflow#/$defs/node").schema
+    return not isinstance(schema, bool) and name in schema["properties"]
+
+
+def _report_unknown_argument(name: str, tool: Tool, place: Place) -> None:
+    ours = FOREIGN_ARGS.get(name)
+    if ours in tool.params:
+        hint = f"did you mean '{ours}'?"
+    elif not closest(name, tool.params) and _is_node_key(name):
+        hint = f"{name} belongs to the node: indent it as far as `args`"
+    else:
+        hint = suggest(name, tool.params, "arguments")
+    place.error("unknown-argument", f"{tool.name} has no argument '{name}'", hint, key=True)
+
+
+def _complete(use: Use, place: Place) -> None:
+    """Fill in the defaults, and report what is missing or does not go together."""
+    tool, body = use.callee.tool, use.callee.body
+    missing = []
+    for name, param in tool.params.items():
+        if name not in use.static:
+            if param.required:
+                missing.append(name)
+            elif "default" in param.schema and not (body and name in body.late_defaults):
+                use.static[name] = param.schema["default"]
+    if missing:
+        hint = f"add under args: {', '.join(missing)}"
+        place.error("missing-argument", f"{tool.name} needs {' and '.join(missing)}", hint)
+    elif tool.settle:
+        try:
+            tool.settle(use.static)
+        except CallError as problem:
+            place.error("bad-arguments", problem.message)
+
+
+def _check_child_inputs(child: Workflow, given: Any, place: Place | None, file_place: Place) -> None:
+    if not isinstance(given, dict):
+        return
+    unknown = [name for name in given if name not in child.inputs]
+    for name, value in given.items():
+        assert place
+        if name in unknown:
+            hint = suggest(name, child.inputs, "inputs")
+            (place / name).error("unknown-input", f"{child.name} has no input '{name}'", hint, key=True)
+        elif value is not None:
+            child.inputs[name].shape.conform(value, place / name, defer=has_reference)
+    missing = [name for name, declared in child.inputs.items() if declared.default is None and name not in given]
+    if missing and not unknown:
+        hint = f"add under args.inputs: {', '.join(missing)}"
+        file_place.error("missing-input", f"{child.name} needs the input {' and '.join(missing)}", hint)

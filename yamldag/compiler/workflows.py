@@ -1,0 +1,124 @@
+"""A whole workflow, from its draft."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from yamldag.compiler import fields
+from yamldag.compiler.catalogue import with_named_tools
+from yamldag.compiler.checks import check_workflow
+from yamldag.compiler.declarations import compile_declarations
+from yamldag.compiler.drafts import Draft
+from yamldag.compiler.model import Catalogue, Node, Output, Section, Workflow
+from yamldag.compiler.nodes import NodeContext
+from yamldag.compiler.sections import RESERVED, compile_section, reads_hidden, spread_sensitivity
+from yamldag.compiler.site import RUN_FACTS, Names, Site, Surroundings
+from yamldag.core.diagnostics import suggest
+from yamldag.core.tool import NO_TIMEOUT
+from yamldag.document import Place
+
+DEFAULT_CONCURRENCY = 16
+
+
+class Inheritance(NamedTuple):
+    """What a workflow gets from its project."""
+
+    root: Path
+    catalogue: Catalogue
+    pools: Mapping[str, tuple[float, float]]
+    secrets: Collection[str]
+
+
+def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings) -> Workflow:
+    """Problems go to the draft's list of diagnostics. With any error there, the result must not run."""
+    source, place = draft.source, draft.place
+    if not draft.nodes and draft.whole and draft.path:
+        place.error("no-nodes", "this workflow has no nodes", "add `nodes:`, with each node under its id")
+    secrets = list(dict.fromkeys([*fields.as_list(source.get("secrets")), *inherited.secrets]))
+    # After an error at the top, a section may have been dropped, and its names would all seem unknown.
+    inputs = source.get("inputs", {} if draft.whole or "inputs" not in place.document.value else None)
+    names: Names = {"inputs": inputs, "secrets": secrets, "env": None, "run": RUN_FACTS}
+    pools = _pools(source, place, inherited)
+    context = NodeContext(
+        around,
+        with_named_tools(inherited.catalogue, draft.tools, around, secrets, in_project=False),
+        {**names, "this": ("key",)},
+        readable=_readable(draft.nodes),
+        section=draft.nodes,
+        defaults=_defaults(source, place, pools),
+        pools=pools,
+    )
+    main = compile_section(draft.nodes, context)
+    final = _compile_finally(draft, context)
+    spread_sensitivity((main, final), {**main.nodes, **final.nodes})
+    top = Site(around, names)
+    workflow = Workflow(
+        name=source.get("name") or (draft.path.stem if draft.path else "workflow"),
+        identity=source.get("name") or _identity(draft.path, inherited.root),
+        path=draft.path,
+        folder=around.folder,
+        source=source,
+        place=place,
+        inputs=compile_declarations(inputs or {}, place / "inputs", top, "inputs"),
+        secrets=secrets,
+        env=fields.env(source, place, top),
+        concurrency=int(source.get("concurrency", DEFAULT_CONCURRENCY)),
+        pools=pools,
+        timeout=fields.timeout(source["timeout"], place / "timeout") if "timeout" in source else NO_TIMEOUT,
+        catalogue=context.catalogue,
+        main=main,
+        final=final,
+        outputs=_outputs(source, place, Site(around, names, context.readable), main.nodes),
+        mentions=top.mentions,
+        size=len(main.nodes) + len(final.nodes),
+    )
+    check_workflow(workflow)
+    return workflow
+
+
+def _readable(ids: Collection[str]) -> Collection[str]:
+    return ids if RESERVED.isdisjoint(ids) else {name: None for name in ids if name not in RESERVED}
+
+
+def _identity(path: Path | None, root: Path) -> str:
+    return os.path.splitext(os.path.relpath(path, root))[0] if path else "workflow"
+
+
+def _pools(source: Mapping[str, Any], place: Place, inherited: Inheritance) -> dict[str, tuple[float, float]]:
+    own = fields.pools(source.get("pools", {}), place / "pools")
+    for name, limits in own.items():
+        if inherited.pools.get(name, limits) != limits:
+            message = f"the project already has a pool '{name}', with other limits"
+            (place / "pools" / name).error("pool-redefined", message, "give yours another name", key=True)
+    return {**own, **inherited.pools}
+
+
+def _defaults(source: Mapping[str, Any], place: Place, pools: Collection[str]) -> dict[str, Any]:
+    defaults = fields.settings(source.get("defaults", {}), place / "defaults")
+    if "pool" in defaults and (pool := defaults["pool"]) not in pools:
+        (place / "defaults" / "pool").error("unknown-pool", f"unknown pool '{pool}'", suggest(pool, pools, "pools"))
+    return defaults
+
+
+def _compile_finally(draft: Draft, context: NodeContext) -> Section:
+    for node_id, entry in draft.final.items():
+        if node_id in draft.nodes:
+            entry.place.error("duplicate-id", f"'{node_id}' is already an id under nodes", "rename one", key=True)
+    if draft.final:
+        names = {**context.names, "run": (*RUN_FACTS, "status", "error")}
+        context = replace(context, names=names, readable=_readable({**draft.nodes, **draft.final}), section=draft.final)
+    return compile_section(draft.final, context)
+
+
+def _outputs(source: Mapping[str, Any], place: Place, site: Site, nodes: Mapping[str, Node]) -> dict[str, Output]:
+    outputs = {}
+    for name, value in source.get("outputs", {}).items():
+        site.mentions = []
+        bind = site.value(value, place / "outputs" / name)
+        # A plain secret is masked inside the text around it; anything derived from one is hidden whole.
+        hidden = [mention for mention in site.mentions if reads_hidden(mention, nodes)]
+        plain = all(each.read.path[0] == "secrets" and each.expression and each.expression.is_path for each in hidden)
+        outputs[name] = Output(bind, site.mentions, not plain)
+    return outputs

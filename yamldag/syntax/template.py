@@ -1,0 +1,117 @@
+"""Jinja templates as arguments: their names make edges, and a call carries just the values that they read."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from yamldag.core.diagnostics import InvalidWorkflow
+from yamldag.core.errors import CallError
+from yamldag.core.values import Binder, Bound, Scope
+from yamldag.document import Place, read_text
+from yamldag.expressions import YAML_READER, ExpressionError, Read, Template, parse_template
+from yamldag.syntax.path import compile_path
+from yamldag.syntax.site import Site
+
+INSIDE_REFERENCE = re.compile(r"(?<!\$)\$<[^>\n]*$")
+
+
+def compile_template(text: str, place: Place, site: Site, siblings: Mapping[str, Any]) -> Binder:
+    template = parse_template(text, site.node_ids)
+    return _binder(text, [text], template, _outside_reads(text, template, place, site, siblings))
+
+
+def compile_template_file(name: str, place: Place, site: Site, siblings: Mapping[str, Any]) -> Binder:
+    parts = site.parse(name, place)
+    if not all(isinstance(part, str) for part in parts):
+        return _chosen_at_run_time(compile_path(parts, place), place, site)
+    try:
+        texts, template = _load(site.folder / "".join(map(str, parts)), site, site.read_file)
+    except ValueError as problem:
+        place.error("template-file", f"the template {name} can't be used: {problem}")
+        return site.broken
+    return _binder(name, texts, template, _outside_reads(texts[0], template, place, site, siblings))
+
+
+def _load(path: Path, site: Site, read: Callable[[Path], str]) -> tuple[list[str], Template]:
+    """The texts of a template file and of all that it includes, and the template. Raises ValueError."""
+    texts: list[str] = []
+
+    def load(name: str) -> str:
+        included = Path(os.path.normpath(path.parent / name))
+        try:
+            texts.append(read(included))
+        except InvalidWorkflow as problem:
+            raise ValueError(problem.diagnostics[0].message) from None
+        return texts[-1]
+
+    text = load(path.name)
+    try:
+        return texts, parse_template(text, site.node_ids, load=load)
+    except ExpressionError as problem:
+        line = text.count("\n", 0, problem.offset) + 1
+        raise ValueError("; ".join(filter(None, [f"line {line}: {problem.message}", problem.hint]))) from None
+
+
+def _outside_reads(text: str, template: Template, place: Place, site: Site, siblings: Mapping[str, Any]) -> list[Read]:
+    """The reads that `vars` does not answer."""
+    variables = siblings.get("vars", {})
+    if isinstance(variables, dict):
+        reads = [read for read in template.reads if read.path[0] not in variables]
+        reads = [read for read in reads if site.means(str(read.path[0])) or not (read.guarded and len(read.path) == 1)]
+    else:
+        reads = [read for read in template.reads if site.means(str(read.path[0]))]
+    for read in reads:
+        if read.path[0] == "secrets" and not INSIDE_REFERENCE.search(text, max(0, read.offset - 200), read.offset):
+            hint = "hand it over under vars, as in `token: $<secrets.TOKEN>`"
+            place.error("misplaced-name", "a template does not see secrets", hint, word="secrets", offset=read.offset)
+    site.mention(reads, place)
+    return reads
+
+
+def _binder(shown: str, texts: list[str], template: Template, reads: list[Read]) -> Binder:
+    return lambda scope: _bind(shown, texts, template, reads, scope)
+
+
+def _bind(shown: str, texts: list[str], template: Template, reads: Iterable[Read], scope: Scope) -> Bound:
+    names = _capture(reads, scope)
+
+    def render(variables: Mapping[str, Any], html: bool) -> str:
+        return template.render({YAML_READER: scope[YAML_READER], **names, **variables}, html=html)
+
+    return Bound(shown, {"texts": texts, "names": names, "render": render})
+
+
+def _capture(reads: Iterable[Read], scope: Scope) -> dict[str, Any]:
+    """Only the members that are read, so that `run.date` does not put `run.id` into a cache key."""
+    members: dict[str, list[Any] | None] = {}
+    for read in reads:
+        root = str(read.path[0])
+        so_far = members.setdefault(root, [])
+        if len(read.path) == 1:
+            members[root] = None
+        elif so_far is not None:
+            so_far.append(read.path[1])
+    names = {}
+    for root, keys in members.items():
+        value = scope[root]
+        partial = keys is not None and isinstance(value, dict) and all(key in value for key in keys)
+        names[root] = {key: value[key] for key in keys or ()} if partial else value
+    return names
+
+
+def _chosen_at_run_time(bind_path: Binder, place: Place, site: Site) -> Binder:
+    """Nobody knows yet what such a template names, so it sees only the nodes under `needs`."""
+    reads = site.settled_names()
+    site.mention(reads, place)
+
+    def bind(scope: Scope) -> Bound:
+        name = bind_path(scope)
+        try:
+            texts, template = _load(site.folder / name, site, read_text)
+        except ValueError as problem:
+            raise CallError("args", f"the template {name} can't be used: {problem}") from None
+        return _bind(name, texts, template, reads, scope)
+
+    return bind

@@ -1,0 +1,1 @@
+"""The tools that come with yamldag, and the ways to add more."""

@@ -1,0 +1,33 @@
+"""The tools that only compute or wait."""
+
+import re
+from typing import Any
+
+import anyio
+
+from yamldag.core.durations import parse_duration
+from yamldag.core.errors import CallError
+from yamldag.core.tool import Args, Context
+
+HTML_FILE = re.compile(r"\.x?html?(\.(j2|jinja2?))?$", re.IGNORECASE)
+
+
+async def value(args: Args, context: Context) -> Any:
+    return args["value"]
+
+
+async def sleep(args: Args, context: Context) -> None:
+    await anyio.sleep(parse_duration(args["for"]))
+
+
+async def check(args: Args, context: Context) -> bool:
+    if not args["that"].data["holds"]:
+        message = args.get("message") or f"not true: {args['that']}"
+        raise CallError("tool", message, retryable=False)
+    return True
+
+
+async def template(args: Args, context: Context) -> Any:
+    html = args["escape"] == "html" if "escape" in args else bool(HTML_FILE.search(args.get("file", "")))
+    source = args["text"] if "text" in args else args["file"]
+    return source.data["render"](args.get("vars", {}), html)
