@@ -1,1 +1,50 @@
+"""A declarative YAML workflow runner. Start with `load`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from yamldag.api.workflow import Workflow, load
+    from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
+    from yamldag.core.errors import CallError, Refused, TransientError
+    from yamldag.core.events import Event
+    from yamldag.core.tool import Context, Param, Tool
+    from yamldag.report.report import NodeReport, Report
+    from yamldag.tools.functions import tool
+
+__all__ = [
+    "CallError",
+    "Context",
+    "Diagnostic",
+    "Event",
+    "InvalidWorkflow",
+    "NodeReport",
+    "Param",
+    "Refused",
+    "Report",
+    "Tool",
+    "TransientError",
+    "Workflow",
+    "load",
+    "tool",
+]
+_HOMES = {
+    "api.workflow": ("Workflow", "load"),
+    "core.diagnostics": ("Diagnostic", "InvalidWorkflow"),
+    "core.errors": ("CallError", "Refused", "TransientError"),
+    "core.events": ("Event",),
+    "core.tool": ("Context", "Param", "Tool"),
+    "report.report": ("NodeReport", "Report"),
+    "tools.functions": ("tool",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on demand, so that the command line and plug-ins pay only for what they use."""
+    for module, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f"yamldag.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'yamldag' has no attribute '{name}'")

@@ -1,0 +1,54 @@
+"""What the benchmarks share. Each one checks its result, so that a fast wrong answer counts for nothing."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+YAMLDAG = str(Path(sys.executable).with_name("yamldag"))
+
+
+class Usage(NamedTuple):
+    seconds: float
+    peak_mib: float
+    out: str
+
+
+@contextmanager
+def scratch_folder():
+    with tempfile.TemporaryDirectory() as name, chdir(name):
+        yield Path(name)
+
+
+def median_seconds(work, repeats=5):
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def command(*words, code=0):
+    """Run a whole process, and give its wall time and peak memory."""
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        began = time.perf_counter()
+        process = subprocess.Popen(list(map(str, words)), stdin=subprocess.DEVNULL, stdout=out, stderr=err)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+        process.returncode = os.waitstatus_to_exitcode(status)
+        out.seek(0)
+        err.seek(0)
+        assert process.returncode == code, err.read()[-2000:].decode()
+        return Usage(
+            seconds, usage.ru_maxrss / (1024 * 1024 if sys.platform == "darwin" else 1024), out.read().decode()
+        )
+
+
+def row(label, *figures):
+    print(f"  {label:<52}" + "  ".join(f"{figure:>16}" for figure in figures), flush=True)

@@ -1,0 +1,3 @@
+from yamldag.cli import main
+
+main()

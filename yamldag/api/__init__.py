@@ -1,0 +1,1 @@
+"""The Python API. It only wires the packages below it together."""

@@ -1,0 +1,54 @@
+"""From what a caller names to an admitted workflow."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from yamldag.admission import Admitted, Request, Toolbox, admit, find_root
+from yamldag.compiler.sources import absolute
+from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, closest
+from yamldag.core.errors import Refused
+from yamldag.core.tool import Tool
+from yamldag.tools.builtin import BUILT_IN
+
+StrPath = str | os.PathLike[str]
+
+
+def _installed_tools() -> Iterable[Tool]:
+    from yamldag.tools.plugins import installed_tools
+
+    return installed_tools()
+
+
+def toolbox(own: Sequence[Tool] = ()) -> Toolbox:
+    taken = {tool.name for tool in BUILT_IN}
+    for tool in own:
+        if tool.name in taken:
+            raise Refused(f"there already is a tool '{tool.name}'; give yours another name, as with tool(name=...)")
+        taken.add(tool.name)
+    return Toolbox([*BUILT_IN, *own], _installed_tools)
+
+
+def find_workflow(name: StrPath) -> Path:
+    """A file as given, else in the project's `templates/`."""
+    path = absolute(name)
+    if path.is_file() or path.is_fifo():
+        return path
+    templates = find_root(Path.cwd()) / "templates"
+    if (templates / name).is_file():
+        return absolute(templates / name)
+    nearby = [each.name for folder in (path.parent, templates) for each in folder.glob("*.y*ml")]
+    near = closest(path.name, nearby) or closest(f"{path.name}.yaml", nearby)
+    message = (
+        "this is a folder, not a workflow file" if path.is_dir() else "there is no such file, here or in templates/"
+    )
+    hint = f"did you mean '{near}'?" if near else "`yamldag init` makes a project with examples"
+    raise InvalidWorkflow([Diagnostic(os.fspath(name), 1, 1, "error", "missing-file", message, hint)])
+
+
+def admit_source(source: StrPath | Mapping[str, Any], tools: Toolbox) -> Admitted:
+    if isinstance(source, Mapping):
+        return admit(Request(Path.cwd(), mapping=source), tools)
+    path = find_workflow(source)
+    return admit(Request(path.parent, path), tools)

@@ -1,0 +1,110 @@
+"""`load`, and the workflow that it gives."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypedDict, Unpack
+
+from yamldag.admission import Admitted
+from yamldag.api.loading import StrPath, admit_source, toolbox
+from yamldag.core.diagnostics import Diagnostic
+from yamldag.core.errors import describe_exception
+from yamldag.core.events import Event, Listener
+from yamldag.core.tool import Tool
+from yamldag.core.values import Spelled, normalize
+from yamldag.report.report import Report
+from yamldag.runner.session import Session
+from yamldag.runner.setup import Options
+from yamldag.tools.functions import as_tool
+
+
+class RunSettings(TypedDict, total=False):
+    concurrency: int | None
+    journal: bool
+    # Called on the event loop with each event, so it must be quick.
+    on_event: Listener | None
+
+
+class Workflow:
+    """A checked and compiled workflow. It never changes, so it may be run many times at once."""
+
+    def __init__(self, admitted: Admitted) -> None:
+        self._admitted = admitted
+        self.name: str = admitted.workflow.name
+        self.warnings: list[Diagnostic] = admitted.warnings
+
+    async def arun(self, inputs: Mapping[str, Any] | None = None, **settings: Unpack[RunSettings]) -> Report:
+        """Run it on the current event loop, and give a report for any outcome. Cancelling this cancels the run.
+
+        Raises InvalidWorkflow, with nothing run, if an input or a secret is wrong or missing.
+        """
+        return await self._session(inputs, **settings).run()
+
+    def run(self, inputs: Mapping[str, Any] | None = None, **settings: Unpack[RunSettings]) -> Report:
+        """The same as `arun`, for code that is not asynchronous. KeyboardInterrupt cancels the run, and is raised."""
+        return run_in_thread(self._session(inputs, **settings))
+
+    def _session(
+        self,
+        inputs: Mapping[str, Any] | None,
+        *,
+        concurrency: int | None = None,
+        journal: bool = True,
+        on_event: Listener | None = None,
+    ) -> Session:
+        given = {name: _plain(value) for name, value in (inputs or {}).items()}
+        return Session(self._admitted, Options(given, concurrency, listeners=[_guarded(on_event)] if on_event else []))
+
+    def __repr__(self) -> str:
+        return f"<Workflow {self.name}>"
+
+
+def load(source: StrPath | Mapping[str, Any], *, tools: Iterable[Tool | Callable[..., Any]] = ()) -> Workflow:
+    """Check and compile a workflow file, or a mapping of the same form. Raises InvalidWorkflow."""
+    return Workflow(admit_source(source, toolbox([as_tool(each) for each in tools])))
+
+
+def _plain(value: Any) -> Any:
+    with suppress(ValueError):  # The input's own check refuses it, and names the place.
+        return value if isinstance(value, Spelled) else normalize(value)
+    return value
+
+
+def _guarded(listener: Listener) -> Listener:
+    """A fault in an observer must not strand a run in the middle of its side effects."""
+
+    def tell(event: Event) -> None:
+        try:
+            listener(event)
+        except Exception as problem:
+            message = f"on_event raised {describe_exception(problem)}"
+            asyncio.get_running_loop().call_exception_handler({"message": message, "exception": problem})
+
+    return tell
+
+
+def run_in_thread(session: Session) -> Report:
+    """The loop gets a thread of its own: no signal handler is needed, and an interrupt can't land inside the run."""
+    result: Future[Report] = Future()
+    loop = asyncio.new_event_loop()
+
+    def conduct() -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                report = runner.run(session.run())
+            result.set_result(report)
+        except BaseException as problem:
+            result.set_exception(problem)
+
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(conduct,), name="yamldag-run")
+    thread.start()
+    try:
+        return result.result()
+    finally:
+        if not result.done():
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(session.cancel, "the run was interrupted")
+        thread.join()

@@ -1,0 +1,119 @@
+"""One attempt of a call: the ticket for a slot, and the `Context` that its tool gets."""
+
+import asyncio
+import math
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+from yamldag.calls.logs import AttemptLog
+from yamldag.calls.prepare import Call
+from yamldag.calls.results import plain, refine
+from yamldag.core.durations import format_duration
+from yamldag.core.errors import CallError
+from yamldag.core.tool import Stream, ToolFunction
+from yamldag.secrets import clip
+
+T = TypeVar("T")
+
+
+class Attempt:
+    """The strand that yields it is sent the output, or a CallError."""
+
+    __slots__ = ("_left_a_thread", "_log", "call", "cancel", "cut", "deadline", "marks", "me", "started")
+
+    def __init__(self, call: Call, marks: Mapping[str, Any] | None = None) -> None:
+        self.call = call
+        self.me = call.me
+        # Added to the `started` event.
+        self.marks = marks
+        self.started: float | None = None
+        self.deadline = math.inf
+        # Why it was cut off, and the way to do that once it runs.
+        self.cut: CallError | None = None
+        self.cancel: Callable[[], None] | None = None
+        self._log: AttemptLog | None = None
+        self._left_a_thread = False
+
+    def announce(self) -> None:
+        me = self.me
+        me.attempts += 1
+        data: dict[str, Any] = {"attempt": me.attempts}
+        if me.run.keeps_args:
+            data["args"] = clip(self.call.layers[0].args, me.run.vault)
+        if self.marks:
+            data.update(self.marks)
+        me.run.emit("started", me.id, data)
+
+    async def carry_out(self) -> Any:
+        call = self.call
+        if call.stand_in:
+            return plain(await call.stand_in(call.args, self))
+        function = call.tool.function
+        assert function is not None
+        value = plain(await (_imported(function) if isinstance(function, str) else function)(call.args, self))
+        node = self.me.node
+        return refine(call, value) if node.refinement or node.secret or len(call.layers) > 1 else value
+
+    def time_out(self) -> CallError:
+        return CallError("timeout", f"no result within the timeout of {format_duration(self.call.timeout)}")
+
+    def finish(self, result: Any, now: float) -> Any:
+        """Close the attempt. A success stands even if it was told to end, since it is the truth."""
+        if self._log:
+            self._log.close()
+        if self.started is not None:
+            self.me.busy += now - self.started
+        if self.cut is None or not isinstance(result, CallError):
+            return result
+        tail = "\n".join(self._log.tail) if self._log else ""
+        return CallError(
+            self.cut.kind,
+            f"{self.cut.message}: {tail}" if tail else self.cut.message,
+            maybe_done=self.started is not None,
+            retryable=False if self._left_a_thread else None,
+        )
+
+    @property
+    def key(self) -> str:
+        return self.call.key
+
+    @property
+    def idempotent(self) -> bool:
+        return self.call.idempotent
+
+    @property
+    def folder(self) -> Path:
+        return self.call.folder
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        environment: Mapping[str, str] = self.me.run.names["env"]
+        return {**environment, **self.call.variables} if self.call.variables else environment
+
+    def log(self, stream: Stream, text: str) -> None:
+        self._log = self._log or AttemptLog(self.me)
+        self._log.write(stream, text)
+
+    def mask(self, text: str) -> str:
+        return self.me.run.vault.mask(text)
+
+    async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
+        try:
+            return await self.me.run.threads.run(function, *args)
+        except asyncio.CancelledError:
+            self._left_a_thread = True
+            raise
+
+    async def shared(self, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
+        return await self.me.run.resources.get(opener)
+
+
+@cache
+def _imported(name: str) -> ToolFunction:
+    module, _, attribute = name.partition(":")
+    function: ToolFunction = getattr(import_module(module), attribute)
+    return function

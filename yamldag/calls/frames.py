@@ -1,0 +1,89 @@
+"""The strands of a run: a frame is one pass over one graph, and a node run is a node, an item or a check in it."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from yamldag.calls.outcome import Failure, Outcome
+from yamldag.calls.run import Run
+from yamldag.calls.steps import Strand
+from yamldag.compiler.model import Node, Section, Workflow
+from yamldag.core.errors import CallError
+from yamldag.core.ids import child_prefix
+from yamldag.core.values import Scope
+
+
+class Inner(dict[str, Any]):
+    """A scope that adds a few names to another, at no cost for that one's size."""
+
+    __slots__ = ("outer",)
+
+    def __init__(self, outer: Scope, **names: Any) -> None:
+        super().__init__(names)
+        self.outer = outer
+
+    def __missing__(self, name: str) -> Any:
+        return self.outer[name]
+
+
+class Frame(Strand):
+    __slots__ = ("caller", "outcomes", "prefix", "run", "scope", "section", "stopped", "variables", "workflow")
+
+    def __init__(
+        self,
+        parent: Strand,
+        run: Run,
+        workflow: Workflow,
+        section: Section,
+        scope: dict[str, Any],
+        variables: Mapping[str, str],
+    ) -> None:
+        self.caller = parent if isinstance(parent, NodeRun) else None
+        super().__init__(parent, self.caller.tail if self.caller else 0.0, parent.pool)
+        self.prefix = child_prefix(self.caller.id) if self.caller else ""
+        self.run = run
+        self.workflow = workflow
+        self.section = section
+        self.scope = scope
+        # What the `env` of this workflow and of its callers add to the environment.
+        self.variables = variables
+        self.outcomes: dict[str, Outcome] = {}
+        # Why no further node or item starts.
+        self.stopped: str | None = None
+
+    def strike(self, mode: str, cause: str) -> None:
+        """Apply `stop` or `fail_fast`."""
+        self.stopped = self.stopped or cause
+        if mode == "fail_fast":
+            self.run.scheduler.halt(self, self.stopped)
+
+
+class NodeRun(Strand):
+    __slots__ = ("attempts", "busy", "frame", "id", "index", "node", "run", "scope", "tail")
+    result: Outcome
+
+    def __init__(self, parent: Strand, frame: Frame, node: Node, node_id: str, rank: float, tail: float) -> None:
+        super().__init__(parent, rank, node.pool or frame.pool)
+        self.frame = frame
+        self.run: Run = frame.run
+        self.node = node
+        self.id: str = node_id
+        # The longest path after it.
+        self.tail: float = tail
+        self.scope: Scope = frame.scope
+        self.index: int | None = None
+        self.attempts = 0
+        # Seconds spent in attempts.
+        self.busy = 0.0
+
+    @property
+    def key(self) -> str:
+        return digest(self.run.id, self.id)
+
+    def failure(self, error: CallError, in_doubt: bool = False) -> Failure:
+        message = self.run.vault.mask(error.message)
+        return {"kind": error.kind, "message": message, "code": error.code, "in_doubt": in_doubt}
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).hexdigest()[:32]

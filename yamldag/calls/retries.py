@@ -1,0 +1,79 @@
+"""The one place that decides whether a failed call is in doubt, and whether it is tried again."""
+
+import random
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from yamldag.calls.attempt import Attempt
+from yamldag.calls.outcome import Failure, Outcome, passed_on
+from yamldag.calls.prepare import Call
+from yamldag.calls.results import keep
+from yamldag.calls.steps import Delay, Steps
+from yamldag.compiler.model import Retry
+from yamldag.core.durations import format_duration
+from yamldag.core.errors import CallError
+
+IDEMPOTENT_RETRY = Retry(2, asked=False)
+NO_RETRY = Retry(0, asked=False)
+PASSING_KINDS = ("transient", "timeout")
+# Its own generator, so that the library neither uses nor disturbs a seed of the program around it.
+JITTER = random.Random()
+
+
+def attempt_until_settled(call: Call, marks: Mapping[str, Any] | None = None) -> Steps[Outcome]:
+    me, failures = call.me, 0
+    while True:
+        result = yield Attempt(call, marks)
+        if not isinstance(result, CallError):
+            try:
+                return (yield from keep(me, result))
+            except CallError as refusal:
+                result = refusal
+        delay = _delay_before_retry(call, result, failures)
+        if delay is None:
+            return failed(call, result)
+        failures += 1
+        me.run.emit("retrying", me.id, {"error": me.failure(result), "delay": delay})
+        yield Delay(delay)
+
+
+def failed(call: Call, error: CallError) -> Outcome:
+    me = call.me
+    failure = doubt(call, error) if error.maybe_done and not call.idempotent else me.failure(error)
+    if me.halted and error.kind == "interrupted":
+        return passed_on("canceled", me.halted, failure)
+    return Outcome("failed", error=failure)
+
+
+def doubt(call: Call, error: CallError) -> Failure:
+    failure = call.me.failure(error, in_doubt=True)
+    failure["message"] = doubt_message(call.me.run.id, call.me.id, failure["message"])
+    return failure
+
+
+def doubt_message(run_id: str, node_id: str, cause: str) -> str:
+    return (
+        f"in doubt: the call may have taken effect, so nothing repeats it. Check, then use `yamldag resume {run_id}` "
+        f"with `--done {shlex.quote(node_id)}` or `--rerun {shlex.quote(node_id)}`; `idempotent: true` on the node "
+        f"lifts this. Cause: {cause}"
+    )
+
+
+def _delay_before_retry(call: Call, error: CallError, failures: int) -> float | None:
+    node = call.me.node
+    retry = node.retry or ((node.default_retry or IDEMPOTENT_RETRY) if call.idempotent else NO_RETRY)
+    if call.me.halted or failures >= retry.times or not _is_covered(call, error, retry):
+        return None
+    if error.retry_after is not None and error.retry_after > retry.max_delay:
+        wanted, limit = format_duration(error.retry_after), format_duration(retry.max_delay)
+        error.message = f"Retry-After asks for {wanted}, more than the retry's max_delay of {limit}: {error.message}"
+        return None
+    backoff = min(retry.max_delay, retry.delay * 2.0 ** min(failures, 60) * JITTER.uniform(1, 1.25))
+    return max(backoff, error.retry_after or 0)
+
+
+def _is_covered(call: Call, error: CallError, retry: Retry) -> bool:
+    if error.retryable is False or (error.maybe_done and not call.idempotent):
+        return False
+    return error.kind in PASSING_KINDS or (retry.asked and (error.kind == "exit" or error.retryable is True))

@@ -1,0 +1,45 @@
+"""What all the nodes of one run share."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from yamldag.calls.resources import Resources, Threads
+from yamldag.calls.steps import Scheduler
+from yamldag.core.clock import Clock
+from yamldag.core.events import Event, EventKind, Listener
+from yamldag.core.tool import ToolFunction
+from yamldag.secrets import Store, Vault
+
+if TYPE_CHECKING:
+    from yamldag.calls.prepare import Call
+
+# Gives a function to use in place of a call's tool, whose result is the node's final output; or None.
+StandIn = Callable[["Call"], ToolFunction | None]
+
+
+@dataclass(slots=True)
+class Run:
+    id: str
+    clock: Clock
+    scheduler: Scheduler
+    vault: Vault
+    store: Store
+    # `run`, `secrets` and the caller's `env`: the names that tools and rules see.
+    names: Mapping[str, Any]
+    listeners: list[Listener]
+    # Whether anyone keeps each call's arguments.
+    keeps_args: bool = False
+    only: Collection[str] | None = None
+    stand_in: StandIn | None = None
+    # Node id to its usual duration in earlier runs.
+    history: Mapping[str, float] = field(default_factory=dict)
+    # Writes the events so far; with True, down to the disk.
+    commit: Callable[[bool], Awaitable[None]] | None = None
+    threads: Threads = field(default_factory=Threads)
+    resources: Resources = field(default_factory=Resources)
+
+    def emit(self, kind: EventKind, node: str | None, data: dict[str, Any]) -> None:
+        event = Event(kind, node, self.clock.now(), data)
+        for listener in self.listeners:
+            listener(event)

@@ -1,0 +1,78 @@
+"""The command line. Each command is a file in `commands`, imported only when it is used."""
+
+import gc
+import io
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from yamldag import __version__
+
+COMMANDS = ("init", "validate", "graph", "run")
+REFUSED, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
+# A large workflow makes millions of objects that live until the end, and the default threshold rescans them often.
+GC_THRESHOLD = 200_000
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"yamldag.cli.commands.{cmd_name}").command
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            from yamldag.core.diagnostics import suggest
+
+            is_file = args[0].endswith((".yaml", ".yml"))
+            hint = f"did you mean 'run {args[0]}'?" if is_file else suggest(args[0], COMMANDS, "commands")
+            ctx.fail(f"there is no command '{args[0]}'; {hint}")
+        return super().resolve_command(ctx, args)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, message="yamldag %(version)s")
+def cli() -> None:
+    """Run, check and inspect YAML workflows. Start with `yamldag init`."""
+
+
+def main() -> NoReturn:
+    gc.set_threshold(GC_THRESHOLD)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        code = _dispatch()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = CLOSED_PIPE
+    # Nothing is left to collect, and tearing a large run's objects down one by one takes seconds.
+    gc.freeze()
+    sys.exit(code)
+
+
+def _dispatch() -> int:
+    from yamldag.core.errors import Refused
+
+    try:
+        return int(cli.main(prog_name="yamldag", standalone_mode=False) or 0)
+    except click.ClickException as problem:
+        problem.show()
+        return REFUSED
+    except (click.Abort, KeyboardInterrupt):
+        return INTERRUPTED
+    except Refused as refusal:
+        from yamldag.cli.display.problems import show_refusal
+
+        show_refusal(refusal)
+        return REFUSED

@@ -1,0 +1,57 @@
+import sys
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from yamldag.admission import Admitted
+from yamldag.api.loading import admit_source, toolbox
+from yamldag.cli.conduct import conduct
+from yamldag.cli.display.problems import show_diagnostics
+from yamldag.cli.display.terminal import print_json
+from yamldag.cli.inputs import gather_inputs
+from yamldag.runner.session import Session
+from yamldag.runner.setup import Options, set_up
+
+
+@click.command("run")
+@click.argument("file", type=click.Path())
+@click.option("-i", "--input", "pairs", multiple=True, metavar="NAME=VALUE", help="Give an input. May be repeated.")
+@click.option(
+    "--inputs", "inputs_file", type=click.Path(path_type=Path), metavar="FILE", help="Inputs as YAML or JSON."
+)
+@click.option("-j", "--concurrency", type=click.IntRange(min=1), metavar="N", help="Calls in flight at once.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report in place of the outputs.")
+@click.option("--dry-run", is_flag=True, help="Show the plan and call no tool.")
+@click.option("--only", multiple=True, metavar="ID", help="Run just this node and what it needs. May be repeated.")
+def command(
+    file: str,
+    pairs: tuple[str, ...],
+    inputs_file: Path | None,
+    concurrency: int | None,
+    as_json: bool,
+    dry_run: bool,
+    only: tuple[str, ...],
+) -> int:
+    """Run a workflow and print its outputs."""
+    admitted = admit_source(file, toolbox())
+    show_diagnostics(admitted.warnings, sys.stderr)
+    options = Options(gather_inputs(admitted.workflow, pairs, inputs_file), concurrency, only)
+    if dry_run:
+        return _show_plan(admitted, options, as_json)
+    return conduct(Session(admitted, options), as_json)
+
+
+def _show_plan(admitted: Admitted, options: Options, as_json: bool) -> int:
+    from yamldag.report.drawing import as_text
+    from yamldag.report.plan import Plan
+
+    setup = set_up(admitted, options, "dry-run", datetime.now().astimezone(), need_secrets=False)
+    plan = Plan(admitted.workflow, setup.only)
+    plan.concurrency = options.concurrency or plan.concurrency
+    if as_json:
+        print_json(plan.to_dict())
+    else:
+        sys.stdout.write(f"{as_text(plan)}\n")
+    sys.stderr.write("dry run: no tool was called\n")
+    return 0

@@ -1,0 +1,38 @@
+import sys
+from pathlib import Path
+
+import click
+
+from yamldag.api.validation import Findings, validate
+from yamldag.cli.display.problems import show_diagnostics
+from yamldag.cli.display.terminal import print_json
+
+
+@click.command("validate")
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(path_type=Path))
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+def command(paths: tuple[Path, ...], form: str, strict: bool) -> int:
+    """Check files, or all in a folder, without running anything."""
+    findings = validate(paths or [Path()])
+    if form == "json":
+        print_json([each.to_dict() for each in findings.diagnostics])
+    else:
+        show_diagnostics(findings.diagnostics, sys.stdout)
+    sys.stdout.flush()
+    sys.stderr.write(f"{_tally(findings)}\n")
+    failed = any(strict or each.severity == "error" for each in findings.diagnostics)
+    return 2 if failed or not findings.checked else 0
+
+
+def _tally(findings: Findings) -> str:
+    def counted(count: int, noun: str) -> str:
+        return f"{count} {noun}{'' if count == 1 else 's'}"
+
+    others = f"; passed over {counted(findings.passed_over, 'other YAML file')}" if findings.passed_over else ""
+    if not findings.checked:
+        return f"error: found nothing to check{others}; `yamldag init` makes a project"
+    errors = sum(each.severity == "error" for each in findings.diagnostics)
+    checked = ", ".join(counted(count, kind) for kind, count in findings.checked.items())
+    warnings = len(findings.diagnostics) - errors
+    return f"checked {checked}: {counted(errors, 'error')}, {counted(warnings, 'warning')}{others}"

@@ -1,0 +1,81 @@
+"""A run in the foreground: its display, its signals, and what it prints at the end."""
+
+import asyncio
+import json
+import signal
+import sys
+from contextlib import suppress
+from typing import Any
+
+from yamldag.cli.capture import captured_output
+from yamldag.cli.display.plain import PlainDisplay
+from yamldag.cli.display.summary import summary_lines
+from yamldag.cli.display.terminal import Paint, is_terminal, print_json
+from yamldag.report.report import Report
+from yamldag.runner.session import Session
+
+SIGNAL_NAMES = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGHUP: "SIGHUP"}
+
+
+def conduct(session: Session, as_json: bool) -> int:
+    report = asyncio.run(_watch(session))
+    with suppress(OSError):
+        sys.stderr.write("".join(f"{line}\n" for line in summary_lines(report, Paint(sys.stderr))))
+    if as_json:
+        print_json(report.to_dict())
+    else:
+        _print_outputs(report, len(session.admitted.workflow.outputs))
+    return report.exit_code
+
+
+async def _watch(session: Session) -> Report:
+    with captured_output(session) as screen:
+        if is_terminal(screen):
+            from yamldag.cli.display.live import LiveDisplay
+
+            display: PlainDisplay = LiveDisplay(session.record, screen)
+        else:
+            display = PlainDisplay(session.record, screen)
+        session.listeners.append(display)
+        _handle_signals(session, display)
+        try:
+            return await session.run()
+        finally:
+            display.close()
+
+
+def _handle_signals(session: Session, display: PlainDisplay) -> None:
+    """The first signal cancels and lets `finally` run. A second Ctrl-C ends that too."""
+    loop = asyncio.get_running_loop()
+    first_at: list[float] = []
+
+    def on_signal(number: signal.Signals) -> None:
+        # A wrapper such as `timeout` or `make` passes on a signal that the terminal has already sent.
+        insists = bool(first_at) and number == signal.SIGINT and loop.time() - first_at[0] > 0.2
+        if not first_at:
+            first_at.append(loop.time())
+            display.say("canceling" + ("; Ctrl-C again skips finally" if session.admitted.workflow.final.nodes else ""))
+        session.cancel(f"the run was canceled by {SIGNAL_NAMES[number]}", force=insists)
+
+    for number in SIGNAL_NAMES:
+        # Under nohup a hang-up is meant to be ignored.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            loop.add_signal_handler(number, on_signal, number)
+
+
+def _print_outputs(report: Report, declared: int) -> None:
+    outputs = report.outputs
+    lone = next(iter(outputs.values()), None) if declared == 1 else None
+    if isinstance(lone, str):
+        sys.stdout.write(lone if lone.endswith("\n") else f"{lone}\n")
+    elif outputs or (not declared and not sys.stdout.isatty()):
+        print_json({name: _without_bytes(value, report.record.outputs[name][0]) for name, value in outputs.items()})
+
+
+def _without_bytes(value: Any, shown: Any) -> Any:
+    """Large values are printed whole, but JSON can't hold bytes: those stay as the path of their file."""
+    try:
+        json.dumps(value)
+    except TypeError:
+        return shown
+    return value

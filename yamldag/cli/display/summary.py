@@ -1,0 +1,47 @@
+"""The closing lines of a run: what went wrong, and where the time went."""
+
+from collections import Counter
+from collections.abc import Iterator
+from textwrap import indent
+
+from yamldag.cli.display.terminal import LOOKS, Paint, printable
+from yamldag.core.durations import format_duration
+from yamldag.report.drawing import path_text
+from yamldag.report.record import NodeRecord, RunRecord
+from yamldag.report.report import Report
+
+LISTED_FAILURES = 20
+
+
+def summary_lines(report: Report, paint: Paint) -> Iterator[str]:
+    record = report.record
+    causes = _causes(record)
+    for node in causes[:LISTED_FAILURES]:
+        assert node.error
+        yield paint.state(node.status, f"{node.id} {node.status} ({node.error['kind']})")
+        yield indent(printable(node.error["message"]), "    ")
+        if node.reason and node.status == "failed":
+            yield indent(printable(node.reason), "    ")
+    if len(causes) > LISTED_FAILURES:
+        yield f"and {len(causes) - LISTED_FAILURES:,} more"
+    if record.error and not any(node.error and node.error["message"] in record.error for node in causes):
+        yield paint.state("failed" if record.status == "failed" else "canceled", printable(record.error))
+    counts: Counter[str] = Counter(node.status for node in record.nodes.values())
+    tally = ", ".join(f"{counts[state]:,} {state}" for state in LOOKS if state in counts)
+    yield paint.state(report.status, f"{report.workflow}: {report.status}") + (f" ({tally})" if tally else "")
+    wall, work, span, path = report.timing
+    if path:
+        gain = f", {work / wall:.1f}x" if work > wall > 0 else ""
+        yield paint(f"  {format_duration(wall)} wall for {format_duration(work)} of serial work{gain}", dim=True)
+        yield paint(f"  critical path, {format_duration(span)}: {path_text(path)}", dim=True)
+
+
+def _causes(record: RunRecord) -> list[NodeRecord]:
+    """Nodes with an error of their own. A loop or a workflow only repeats that of a node inside it."""
+    troubled = [
+        node
+        for node in record.nodes.values()
+        if node.error and (node.status != "canceled" or node.in_doubt or node.error["kind"] == "policy")
+    ]
+    repeating = {node.parent for node in troubled}
+    return sorted((node for node in troubled if node.id not in repeating), key=lambda node: not node.in_doubt)

@@ -1,0 +1,60 @@
+"""Colour, and text that is safe to show."""
+
+import json
+import os
+import re
+import sys
+from typing import Any, TextIO
+
+import click
+
+ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Each state has a sign too, so that colour is never the only cue.
+LOOKS = {
+    "success": ("✓", "green"),
+    "succeeded": ("✓", "green"),
+    "degraded": ("~", "yellow"),
+    "partial_success": ("~", "yellow"),
+    "failed": ("✗", "red"),
+    "canceled": ("⊘", "magenta"),
+    "skipped": ("-", "bright_black"),
+    "waiting": ("?", "cyan"),
+    "running": ("▸", "blue"),
+    "pending": ("·", "bright_black"),
+}
+
+
+def is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+class Paint:
+    """Styles text if the stream is a terminal that wants colour."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.on = is_terminal(stream) and not os.environ.get("NO_COLOR")
+
+    def __call__(self, text: str, colour: str | None = None, **style: Any) -> str:
+        return click.style(text, fg=colour, **style) if self.on else text
+
+    def state(self, state: str, text: str | None = None) -> str:
+        sign, colour = LOOKS[state]
+        return self(f"{sign} {state if text is None else text}", colour)
+
+
+def printable(text: str) -> str:
+    """Text from a tool must not move the cursor or rewrite what a person is about to approve."""
+    if text.isprintable():
+        return text
+    return CONTROL.sub(lambda match: repr(match[0])[1:-1], ESCAPE_SEQUENCE.sub("", text))
+
+
+def print_json(value: Any) -> None:
+    # The indenting encoder is pure Python, and several times slower on a large report.
+    sys.stdout.write(json.dumps(value, ensure_ascii=False, indent=2 if _is_small(value) else None) + "\n")
+
+
+def _is_small(value: Any) -> bool:
+    nodes = value.get("nodes") if isinstance(value, dict) else value
+    return sys.stdout.isatty() or not isinstance(nodes, dict | list) or len(nodes) < 1000

@@ -1,0 +1,56 @@
+"""A run's inputs, from `-i` and `--inputs`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from yamldag.calls.prepare import anchor_paths
+from yamldag.compiler.model import Workflow
+from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
+from yamldag.core.errors import Refused
+from yamldag.document import Place, parse_document, read_text
+
+
+def gather_inputs(workflow: Workflow, pairs: Sequence[str], file: Path | None) -> dict[str, Any]:
+    schemas = {name: declared.schema for name, declared in workflow.inputs.items()}
+    from_file = _read_file(workflow, file) if file else {}
+    anchor_paths(from_file, schemas, file.absolute().parent if file else Path.cwd())
+    typed: dict[str, Any] = {}
+    for pair in pairs:
+        name, value = _read_pair(workflow, pair)
+        if typed.setdefault(name, value) != value:
+            raise Refused(f"-i {name} is given twice; for a list, write -i '{name}=[a, b]'")
+    anchor_paths(typed, schemas, Path.cwd())
+    return {**from_file, **typed}
+
+
+def _read_pair(workflow: Workflow, pair: str) -> tuple[str, Any]:
+    name, equals, text = pair.partition("=")
+    if not equals:
+        raise Refused(f"-i takes NAME=VALUE, as in -i {name if name in workflow.inputs else 'day'}=VALUE")
+    if name not in workflow.inputs:
+        raise Refused(f"-i: unknown input '{name}'; {suggest(name, workflow.inputs, 'inputs')}")
+    try:
+        return name, workflow.inputs[name].shape.from_text(text)
+    except ValueError as problem:
+        raise Refused(f"-i {name}: {problem}") from None
+
+
+def _read_file(workflow: Workflow, file: Path) -> dict[str, Any]:
+    found: list[Diagnostic] = []
+    place = Place(parse_document(read_text(file), str(file), found), (), found)
+    written = {} if place.document.value is None else place.document.value
+    inputs = {}
+    if not isinstance(written, dict):
+        place.error("not-a-mapping", "a file of inputs is a mapping", "write one `NAME: VALUE` a line")
+        raise InvalidWorkflow(found)
+    for name, value in written.items():
+        if name not in workflow.inputs:
+            (place / name).error(
+                "unknown-input", f"unknown input '{name}'", suggest(name, workflow.inputs, "inputs"), key=True
+            )
+        else:
+            inputs[name] = None if value is None else workflow.inputs[name].shape.conform(value, place / name)
+    if found:
+        raise InvalidWorkflow(found)
+    return inputs

@@ -1,0 +1,147 @@
+"""A whole workflow, at the top of a run or as a child: `nodes`, its outputs and status, then `finally`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from yamldag.calls.frames import Frame
+from yamldag.calls.outcome import Outcome
+from yamldag.calls.prepare import bind_variables, conceal_derived
+from yamldag.calls.results import plain
+from yamldag.calls.run import Run
+from yamldag.calls.steps import NEXT_CHILD, Steps, Strand
+from yamldag.compiler.model import Workflow
+from yamldag.composites.graph import GraphPass
+from yamldag.composites.views import describe
+from yamldag.core.durations import format_duration
+from yamldag.core.errors import CallError, Kind
+from yamldag.core.states import BAD, GOOD, RunStatus
+from yamldag.core.tool import NO_TIMEOUT
+from yamldag.core.values import Scope
+from yamldag.engine import PoolLimits
+from yamldag.expressions import MissingOutput
+from yamldag.secrets import Vault
+
+GRACE_FOR_FINALLY = 60.0
+
+
+@dataclass(slots=True)
+class Ending:
+    status: RunStatus = "succeeded"
+    outputs: dict[str, Any] = field(default_factory=dict)
+    # The first cause, masked.
+    error: str | None = None
+    # Set when that cause is no node's: the timeout, or an output.
+    own_kind: Kind | None = None
+    # By full id, in the order of their ends.
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+
+
+def open_scope(
+    workflow: Workflow, names: Scope, vault: Vault, inputs: Mapping[str, Any], inherited: Mapping[str, str]
+) -> tuple[dict[str, Any], Mapping[str, str]]:
+    """The names that a workflow's nodes see, and what it adds to the environment. Raises CallError."""
+    scope = {**names, "inputs": inputs}
+    if inherited:
+        scope["env"] = {**scope["env"], **inherited}
+    derived = [each for read, _, each in workflow.mentions if read.path[0] == "secrets" and each and not each.is_path]
+    conceal_derived(derived, scope, vault)
+    if not workflow.env:
+        return scope, inherited
+    own = bind_variables(workflow.env, scope)
+    scope["env"] = {**scope["env"], **own}
+    return scope, {**inherited, **own}
+
+
+def run_workflow(
+    owner: Strand, run: Run, workflow: Workflow, scope: dict[str, Any], variables: Mapping[str, str], limit: float
+) -> Steps[Ending]:
+    run.scheduler.add_pools({name: PoolLimits(*limits) for name, limits in workflow.pools.items()})
+    frame = Frame(owner, run, workflow, workflow.main, scope, variables)
+    main, ending = GraphPass(frame), Ending()
+    main.announce()
+    disarm = run.scheduler.alarm(limit, lambda: _time_out(frame, limit, ending)) if limit != NO_TIMEOUT else None
+    run.scheduler.spawn(frame, main.steps())
+    yield NEXT_CHILD
+    if disarm:
+        disarm()
+    _judge(frame, ending, canceled_for=owner.halted)
+    if frame.workflow.final.nodes:
+        yield from _run_finally(owner, main, ending)
+    return ending
+
+
+def _time_out(frame: Frame, limit: float, ending: Ending) -> None:
+    if not frame.halted:
+        whose = frame.caller.id if frame.caller else "the run"
+        ending.own_kind, ending.error = "timeout", f"{whose} passed its timeout of {format_duration(limit)}"
+        frame.strike("fail_fast", ending.error)
+
+
+def _judge(frame: Frame, ending: Ending, canceled_for: str | None) -> None:
+    outcomes, successors = frame.outcomes, frame.section.graph.successors
+    ending.outcomes = {frame.prefix + name: outcome for name, outcome in outcomes.items()} if frame.prefix else outcomes
+    troubled = [(name, outcome) for name, outcome in ending.outcomes.items() if outcome.status in BAD or outcome.error]
+    bad = [(name, outcome) for name, outcome in troubled if outcome.status in BAD]
+    if first := next((part for part in bad if part[1].status == "failed" or part[1].refused), None):
+        ending.error = describe(*first) if not (ending.own_kind and frame.stopped == ending.error) else ending.error
+    output_problem = _compute_outputs(frame, ending)
+    if output_problem and not (ending.error or canceled_for):
+        ending.own_kind, ending.error = "reference", output_problem
+    nothing_delivered = bad and not any(
+        outcomes[name].status in GOOD for name, after in successors.items() if not after
+    )
+    if canceled_for:
+        ending.status, ending.error = "canceled", ending.error or canceled_for
+    elif frame.stopped or output_problem or nothing_delivered:
+        ending.status = "failed"
+    elif troubled:
+        ending.status, ending.error = "partial_success", ending.error or describe(*troubled[0])
+
+
+def _compute_outputs(frame: Frame, ending: Ending) -> str | None:
+    """Fill in the outputs that can be computed, and say why the first of the others can't."""
+    problem = None
+    for name, output in frame.workflow.outputs.items():
+        try:
+            if output.sensitive:
+                conceal_derived([each for _, _, each in output.mentions if each], frame.scope, frame.run.vault)
+            ending.outputs[name] = _output_value(output.bind, frame.scope)
+        except CallError as error:
+            problem = problem or frame.run.vault.mask(f"the output '{name}' can't be computed: {error}")
+    return problem
+
+
+def _output_value(bind: Callable[[Scope], Any], scope: Scope) -> Any:
+    try:
+        return plain(bind(scope))
+    except MissingOutput as missing:
+        if missing.absent.skipped:
+            return None
+        raise
+
+
+def _run_finally(owner: Strand, main: GraphPass, ending: Ending) -> Steps[None]:
+    run, workflow = main.frame.run, main.frame.workflow
+    scope = {**main.frame.scope, "run": {**run.names["run"], "status": ending.status, "error": ending.error}}
+    frame = Frame(owner, run, workflow, workflow.final, scope, main.frame.variables)
+    disarms: list[Callable[[], None]] = []
+
+    def allow_grace(reason: str) -> None:
+        cause = f"{reason}, and finally took more than {format_duration(GRACE_FOR_FINALLY)}"
+        disarms.append(run.scheduler.alarm(GRACE_FOR_FINALLY, lambda: run.scheduler.halt(frame, cause)))
+
+    frame.on_halt = allow_grace
+    final = GraphPass(frame, main)
+    final.announce()
+    run.scheduler.spawn(frame, final.steps())
+    yield NEXT_CHILD
+    for disarm in disarms:
+        disarm()
+    outcomes = {frame.prefix + name: outcome for name, outcome in frame.outcomes.items()}
+    ending.outcomes = {**ending.outcomes, **outcomes}
+    troubled = next((part for part in outcomes.items() if part[1].status in BAD or part[1].error), None)
+    if owner.halted:
+        ending.status, ending.error = "canceled", ending.error or owner.halted
+    elif troubled and ending.status == "succeeded":
+        ending.status, ending.error = "partial_success", describe(*troubled)

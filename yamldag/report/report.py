@@ -1,0 +1,112 @@
+"""The report of a run."""
+
+from functools import cached_property
+from typing import Any
+
+from yamldag.core.states import BAD, RunStatus, State
+from yamldag.report.record import NodeRecord, RunRecord
+from yamldag.report.timing import Timing, timing_of
+from yamldag.secrets import Packed, peek
+
+EXIT_CODES = {
+    "succeeded": 0,
+    "running": 0,
+    "failed": 1,
+    "partial_success": 3,
+    "waiting": 4,
+    "skipped": 5,
+    "canceled": 130,
+}
+DIGITS = 6
+
+
+class NodeReport:
+    """One node, item or check. Secrets are masked; `output` loads bytes and large values from their files."""
+
+    __slots__ = ("_record", "attempts", "end", "error", "id", "origin", "reason", "start", "status")
+
+    def __init__(self, record: NodeRecord) -> None:
+        self._record = record
+        self.id: str = record.id
+        self.status: State = record.status
+        self.error: dict[str, Any] | None = record.error
+        self.reason: str | None = record.reason
+        self.attempts: int = record.attempts
+        self.start: float | None = None if record.start is None else round(record.start, DIGITS)
+        self.end: float | None = None if record.end is None else round(record.end, DIGITS)
+        self.origin: str = record.origin
+
+    @property
+    def output(self) -> Any:
+        return peek(Packed(self._record.output, self._record.recipe))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "status": self.status,
+            "output": self._record.output,
+            "error": self.error,
+            "reason": self.reason,
+            "attempts": self.attempts,
+            "start": self.start,
+            "end": self.end,
+            "origin": self.origin,
+        }
+
+    def __repr__(self) -> str:
+        return f"<NodeReport {self.id}: {self.status}>"
+
+
+class Report:
+    def __init__(self, record: RunRecord) -> None:
+        self.record = record
+        self.run_id: str = record.head["run_id"]
+        self.workflow: str = record.head["workflow"]
+        self.status: RunStatus = record.status
+        # The first cause, when the run did not succeed.
+        self.error: str | None = record.error
+
+    @cached_property
+    def outputs(self) -> dict[str, Any]:
+        return {name: peek(Packed(*packed)) for name, packed in self.record.outputs.items()}
+
+    @cached_property
+    def nodes(self) -> dict[str, NodeReport]:
+        return {node_id: NodeReport(node) for node_id, node in self.record.nodes.items()}
+
+    @cached_property
+    def timing(self) -> Timing:
+        return timing_of(self.record)
+
+    @property
+    def exit_code(self) -> int:
+        if self.status == "partial_success" and not any(
+            n.status in BAD or n.in_doubt for n in self.record.nodes.values()
+        ):
+            return 0
+        return EXIT_CODES[self.status]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as JSON values, as `--json` prints it."""
+        wall, work, span, path = self.timing
+        seconds = {"wall": round(wall, DIGITS), "work": round(work, DIGITS), "span": round(span, DIGITS)}
+        return {
+            "run_id": self.run_id,
+            "workflow": self.workflow,
+            "status": self.status,
+            "error": self.error,
+            "outputs": {name: shown for name, (shown, _) in self.record.outputs.items()},
+            "nodes": {node_id: node.to_dict() for node_id, node in self.nodes.items()},
+            "patches": [],
+            "answer": None,
+            "notices": self.record.notices,
+            "timing": {**seconds, "critical_path": path},
+        }
+
+    def brief(self) -> str:
+        """A compact account for a model: under 8,000 characters, failures first."""
+        from yamldag.report.brief import brief_of
+
+        return brief_of(self.record)
+
+    def __repr__(self) -> str:
+        return f"<Report {self.workflow} {self.run_id}: {self.status}>"

@@ -1,0 +1,1 @@
+"""Carries out what the strands of a run wait for, in one anyio task group."""

@@ -1,0 +1,224 @@
+"""Steps the strands of a run, and serves what each one waits for."""
+
+import asyncio
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from yamldag.calls.attempt import Attempt
+from yamldag.calls.steps import NEXT_CHILD, Aside, Delay, Halted, Park, Steps, Strand
+from yamldag.core.errors import CallError
+from yamldag.engine import PoolLimits, Slots
+from yamldag.runner.alarms import Alarms
+from yamldag.runner.workers import Workers
+
+# What a queued strand waits for before it begins.
+TURN = object()
+
+
+class TaskScheduler:
+    """Timers and other tasks only make a strand runnable; `advance` alone steps them, and never re-enters."""
+
+    def __init__(self, tasks: TaskGroup, concurrency: int) -> None:
+        self._tasks = tasks
+        self._loop = asyncio.get_running_loop()
+        self._slots: Slots[Strand] = Slots(concurrency, {})
+        self._workers = Workers(tasks, self._on_result)
+        self._numbers = itertools.count()
+        self._runnable: deque[tuple[Strand, Any, BaseException | None]] = deque()
+        # How to call off the timer or task that a strand waits for.
+        self._pending: dict[Strand, Callable[[], None] | None] = {}
+        self._rate_timer: asyncio.TimerHandle | None = None
+        self._attention: asyncio.Future[None] | None = None
+        self.alarms = Alarms(self._loop)
+        self.parked: dict[Strand, Any] = {}
+        self.finished = False
+
+    @property
+    def only_people_can_help(self) -> bool:
+        busy = self._runnable or self._workers.in_flight or self._slots.queued
+        return not busy and len(self._pending) == len(self.parked)
+
+    def spawn(self, strand: Strand, steps: Steps[Any], *, queued: bool = False) -> None:
+        strand.steps, strand.number = steps, next(self._numbers)
+        if parent := strand.parent:
+            if parent.children is None:
+                parent.children, parent.ended = {}, deque()
+            parent.children[strand] = None
+            if parent.halted:
+                self._pass_halt_down(strand, parent.halted)
+        if queued and not strand.halted:
+            strand.wait = TURN
+            self._slots.request(strand, strand.pool, strand.rank, strand.number)
+        else:
+            self._runnable.append((strand, None, None))
+
+    def halt(self, strand: Strand, reason: str, *, force: bool = False) -> None:
+        """End a strand and all below it early. Only `force` gets past `finally`."""
+        first_time = not strand.halted
+        strand.halted = strand.halted or reason
+        for child in list(strand.children or ()):
+            if force:
+                self.halt(child, reason, force=True)
+            elif first_time:
+                self._pass_halt_down(child, reason)
+        if first_time:
+            self._interrupt(strand, reason)
+
+    def wake(self, strand: Strand, answer: Any, error: BaseException | None = None) -> None:
+        call_off = self._pending.pop(strand, None)
+        if call_off:
+            call_off()
+        self.parked.pop(strand, None)
+        strand.wait = None
+        self._runnable.append((strand, answer, error))
+        self.call_attention()
+
+    def alarm(self, seconds: float, ring: Callable[[], None]) -> Callable[[], None]:
+        return self.alarms.set(seconds, ring)
+
+    def add_pools(self, pools: Mapping[str, PoolLimits]) -> None:
+        self._slots.add_pools(pools)
+
+    def advance(self) -> None:
+        """Go on until everything waits. Ends are dealt with before any start, so that `stop` strikes in time."""
+        runnable, slots = self._runnable, self._slots
+        while True:
+            while runnable:
+                self._step(*runnable.popleft())
+            now = self._loop.time()
+            strand = slots.serve(now)
+            if strand is None:
+                break
+            if strand.wait is TURN:
+                self._step(strand, None, None, served=True)
+            else:
+                self._launch(strand, now)
+        if slots.queued and (opening := slots.next_opening()) is not None:
+            self._wait_for_rate(opening)
+
+    async def attention(self) -> None:
+        """Wait until there may be something for `advance` to do, or nothing is in flight."""
+        self._attention = self._loop.create_future()
+        await self._attention
+
+    def call_attention(self) -> None:
+        if self._attention and not self._attention.done():
+            self._attention.set_result(None)
+
+    def close(self) -> None:
+        self._workers.close()
+        self.alarms.pause()
+        for call_off in (*self._pending.values(), self._rate_timer and self._rate_timer.cancel):
+            if call_off:
+                call_off()
+
+    def _step(self, strand: Strand, answer: Any, error: BaseException | None, served: bool = False) -> None:
+        strand.wait = None
+        while True:
+            try:
+                wait = strand.steps.throw(error) if error else strand.steps.send(answer)
+            except StopIteration as stop:
+                self._end(strand, stop.value)
+                return
+            if wait is NEXT_CHILD:
+                if not strand.ended:
+                    strand.wait = wait
+                    return
+                answer, error = strand.ended.popleft(), None
+            elif strand.halted and (type(wait) is not Aside or wait.interruptible):
+                error = Halted()
+            else:
+                strand.wait = wait
+                self._serve(strand, wait, served)
+                return
+
+    def _serve(self, strand: Strand, wait: Any, served: bool) -> None:
+        if type(wait) is Attempt:
+            if served:
+                self._launch(strand, self._loop.time())
+            else:
+                self._slots.request(strand, strand.pool, strand.rank, strand.number)
+        elif type(wait) is Aside:
+            self._pending[strand] = None
+            self._tasks.start_soon(self._do_aside, strand, wait)
+        else:
+            assert isinstance(wait, Delay | Park)
+            timer = self._loop.call_later(wait.seconds, self.wake, strand, None) if wait.seconds != math.inf else None
+            self._pending[strand] = timer.cancel if timer else None
+            if isinstance(wait, Park):
+                self.parked[strand] = wait.request
+                self.call_attention()
+
+    def _end(self, strand: Strand, result: Any) -> None:
+        strand.result, strand.wait = result, None
+        del strand.steps
+        parent = strand.parent
+        if parent is None:
+            self.finished = True
+            return
+        assert parent.children is not None and parent.ended is not None
+        del parent.children[strand]
+        if parent.wait is NEXT_CHILD:
+            parent.wait = None
+            self._runnable.append((parent, strand, None))
+        else:
+            parent.ended.append(strand)
+
+    def _launch(self, strand: Strand, now: float) -> None:
+        self._slots.take(strand.pool, now)
+        self._workers.launch(strand.wait)
+
+    def _on_result(self, attempt: Attempt, result: Any) -> None:
+        strand = attempt.me
+        self._slots.release(strand.pool)
+        strand.wait = None
+        self._runnable.append((strand, result, None))
+        self.advance()
+        if not self._workers.in_flight:
+            self.call_attention()
+
+    async def _do_aside(self, strand: Strand, aside: Aside) -> None:
+        with anyio.CancelScope() as scope:
+            if strand.wait is not aside:
+                return
+            self._pending[strand] = scope.cancel if aside.interruptible else None
+            answer, error = None, None
+            try:
+                answer = await aside.work()
+            except Exception as raised:
+                error = raised
+            if strand.wait is aside:
+                self.wake(strand, answer, error)
+
+    def _pass_halt_down(self, child: Strand, reason: str) -> None:
+        if child.on_halt:
+            child.on_halt(reason)
+        else:
+            self.halt(child, reason)
+
+    def _interrupt(self, strand: Strand, reason: str) -> None:
+        wait = strand.wait
+        if type(wait) is Attempt and wait in self._workers.in_flight:
+            self._workers.cut(wait, CallError("interrupted", f"the call was cut off: {reason}"))
+        elif wait is TURN or type(wait) is Attempt:
+            self._slots.withdraw(strand)
+            self.wake(strand, None, None if wait is TURN else Halted())
+        elif isinstance(wait, Delay | Park) or (type(wait) is Aside and wait.interruptible):
+            self.wake(strand, None, Halted())
+
+    def _wait_for_rate(self, opening: float) -> None:
+        if self._rate_timer and self._rate_timer.when() == opening:
+            return
+        if self._rate_timer:
+            self._rate_timer.cancel()
+        self._rate_timer = self._loop.call_at(opening, self._on_opening)
+
+    def _on_opening(self) -> None:
+        self._rate_timer = None
+        self.call_attention()

@@ -1,0 +1,110 @@
+"""All that is settled before a run starts. Whatever is wrong here is refused, and nothing has run."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from yamldag.admission import Admitted
+from yamldag.calls.inputs import BadInputs, resolve_inputs
+from yamldag.calls.run import StandIn
+from yamldag.compiler.demands import Demands, demands_of
+from yamldag.compiler.model import Workflow
+from yamldag.composites.workflow import open_scope
+from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
+from yamldag.core.errors import CallError, Refused
+from yamldag.core.events import Listener
+from yamldag.core.graph import reachable
+from yamldag.document import Place, parse_yaml
+from yamldag.expressions import YAML_READER
+from yamldag.journal.folder import StateFolder
+from yamldag.secrets import Vault, find_secrets
+
+PROVIDER_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
+# A local model server takes any key, and masking one such as "x" would garble every log.
+SHORTEST_PROVIDER_KEY = 8
+
+
+@dataclass(slots=True)
+class Options:
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    concurrency: int | None = None
+    only: Sequence[str] = ()
+    listeners: Sequence[Listener] = ()
+    # The caller's environment; the process's if not given.
+    environ: Mapping[str, str] | None = None
+    # `run.time`; the start if not given.
+    time: datetime | None = None
+    # For workflow tests: what replaces a call's tool, and the value of every secret.
+    stand_in: StandIn | None = None
+    secrets: Mapping[str, str] | None = None
+
+
+class Setup(NamedTuple):
+    run_id: str
+    state: StateFolder
+    demands: Demands
+    only: Collection[str] | None
+    vault: Vault
+    # What tools and rules see, what the workflow's nodes see, and what its `env` adds.
+    names: dict[str, Any]
+    scope: dict[str, Any]
+    variables: Mapping[str, str]
+
+
+def set_up(admitted: Admitted, options: Options, run_id: str, time: datetime, need_secrets: bool = True) -> Setup:
+    workflow, environ = admitted.workflow, dict(os.environ if options.environ is None else options.environ)
+    if options.concurrency is not None and options.concurrency < 1:
+        raise Refused(f"concurrency must be at least 1, not {options.concurrency}")
+    only = selection(workflow, options.only)
+    demands = demands_of(workflow, only) if only else admitted.demands
+    secrets = (
+        find_secrets(demands.declared_secrets, admitted.project.root, environ)
+        if options.secrets is None
+        else options.secrets
+    )
+    keys = {name: environ[name] for name in PROVIDER_KEYS if len(environ.get(name, "")) >= SHORTEST_PROVIDER_KEY}
+    vault = Vault({**keys, **secrets})
+    found = _missing_secrets(demands, secrets, admitted)
+    if not need_secrets:
+        secrets, found = {**dict.fromkeys(demands.required_secrets, "***"), **secrets}, []
+    state = StateFolder(admitted.project.root, environ)
+    facts = {
+        "id": run_id,
+        "name": workflow.name,
+        "dir": str(state.path / "runs" / run_id / "scratch"),
+        "time": time.isoformat(timespec="seconds"),
+        "date": time.date().isoformat(),
+    }
+    names = {"run": facts, "secrets": dict(secrets), "env": environ, YAML_READER: parse_yaml}
+    try:
+        inputs = resolve_inputs(workflow, options.inputs, names)
+        if not found:
+            return Setup(run_id, state, demands, only, vault, names, *open_scope(workflow, names, vault, inputs, {}))
+    except BadInputs as bad:
+        for name, code, message, hint in bad.problems:
+            Place(workflow.place.document, ("inputs", name), found).error(code, vault.mask(message), hint, key=True)
+    except CallError as problem:
+        if not found:
+            raise Refused(f"{workflow.place.document.name}: {vault.mask(problem.message)}") from None
+    raise InvalidWorkflow(found)
+
+
+def selection(workflow: Workflow, only: Sequence[str]) -> set[str] | None:
+    """The named nodes and what they need."""
+    for name in only:
+        if name not in workflow.main.nodes:
+            raise Refused(f"--only: there is no node '{name}'; {suggest(name, workflow.main.nodes, 'nodes')}")
+    return reachable(only, workflow.main.graph.needs.__getitem__) if only else None
+
+
+def _missing_secrets(demands: Demands, secrets: Mapping[str, str], admitted: Admitted) -> list[Diagnostic]:
+    found: list[Diagnostic] = []
+    for name, (read, place, _) in demands.required_secrets.items():
+        if name not in secrets:
+            hint = f"set it in the environment, or in {admitted.project.root / '.env'}"
+            Place(place.document, place.at, found).error(
+                "missing-secret", f"the secret {name} is not set", hint, word=name, offset=read.offset
+            )
+    return found
