@@ -100,7 +100,7 @@ class Builder:
         if event.tag:
             self.flaws.append(traps.tag(self.source.text, event.start_mark.index))
         if event.anchor:
-            self.anchors[event.anchor] = Anchored(self.scalar(event), weight, 0, event)
+            self._note_anchor(event, Anchored(self.scalar(event), weight, 0, event))
         if self.top.key is None:
             self.take_key(event)
         else:
@@ -114,7 +114,7 @@ class Builder:
         if event.tag:
             self.flaws.append(traps.tag(self.source.text, event.start_mark.index))
         if event.anchor:
-            self.anchors[event.anchor] = None
+            self._note_anchor(event, None)
         self.outer.append(self.top)
         self.top = Frame(self.collection(event), event, self.weight)
         self.weight += VALUE_WEIGHT
@@ -149,6 +149,8 @@ class Builder:
         top, key = self.top, event.value
         if key == "<<" and not event.style:
             key = MERGE
+        if top.opening.flow_style and self.source.text[event.start_mark.index - 1] == "?":
+            raise _at(event, "yaml-syntax", "inside { } or [ ], YAML drops the '?' before this", traps.QUOTE_IT)
         if key in top.key_events:
             self.flaws.append(self._duplicate(top.key_events[key], event))
             key = REPEATED
@@ -184,6 +186,12 @@ class Builder:
                 self.flaws.append(_at(frame.key_events[MERGE], "bad-merge", "'<<' can only merge mappings", hint))
         result.update(frame.value)
         return result
+
+    def _note_anchor(self, event: Any, anchored: Anchored | None) -> None:
+        """libyaml ends a name at a colon and reads the rest as the value, where YAML itself goes on."""
+        if self.source.text.startswith(f"&{event.anchor}:", event.start_mark.index):
+            raise _at(event, "yaml-syntax", "an anchor's name can't hold a colon", "use letters, digits, - and _")
+        self.anchors[event.anchor] = anchored
 
     def _anchored(self, alias: Any) -> Anchored:
         if anchored := self.anchors.get(alias.anchor):
@@ -243,9 +251,9 @@ class WaryBuilder(Builder):
         return all(frame.key != "args" for frame in self.outer[:-1])
 
     def _broken_reference(self, event: Any) -> Flaw | None:
-        """A value that was cut off can be mended, but after any other cut the structure is wrong too."""
+        """A value that was cut off in block style can be mended. Any other cut spoils the structure too."""
         flaw = traps.broken_reference(self.source.text, event.start_mark.index, event.end_mark.index)
-        if flaw and flaw.code != "reference-cut-off":
+        if flaw and (flaw.code != "reference-cut-off" or (self.outer and self.top.opening.flow_style)):
             raise flaw
         return flaw
 

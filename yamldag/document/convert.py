@@ -10,6 +10,8 @@ from yamldag.document.facet import Facet, kind
 from yamldag.document.paths import KeyPath
 from yamldag.document.scalars import boolean_from, integer_from, number_from
 
+READERS: dict[str, Callable[[str], Any]] = {"boolean": boolean_from, "number": number_from, "integer": integer_from}
+
 
 class Converter:
     """With a `place`, the value was written there, and its scalars become text as they were typed."""
@@ -19,8 +21,8 @@ class Converter:
         self.explainer = Explainer(defer)
 
     def convert(self, facet: Facet, value: Any, at: KeyPath = ()) -> Any:
-        if isinstance(value, float) and value.is_integer() and "integer" in facet.kinds and "number" not in facet.kinds:
-            value = int(value) if "string" not in facet.kinds else value
+        if isinstance(value, float) and "number" not in facet.kinds and facet.admits(value):
+            value = int(value)  # JSON Schema calls 5.0 an integer, but Python's `range` does not.
         return value if facet.fits(value) else self._mend(facet, value, at)
 
     def _mend(self, facet: Facet, value: Any, at: KeyPath) -> Any:
@@ -45,8 +47,7 @@ class Converter:
 
     def _readings(self, kinds: frozenset[str], value: Any, at: KeyPath) -> Iterator[Any]:
         if type(value) is str:
-            readers: dict[str, Callable[[str], Any]] = {"boolean": boolean_from, "number": number_from}
-            for name, read in (*readers.items(), ("integer", integer_from)):
+            for name, read in READERS.items():
                 if name in kinds and (reading := read(value)) is not None:
                     yield reading
         elif value is None:

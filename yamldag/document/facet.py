@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from yamldag.core.values import Blob, Bound, Spelled
+from yamldag.document import keywords
 from yamldag.document.keywords import FOR_ANY_KIND, FOR_KIND, REFERENCES, Schema, compile_validator, plain, resolve
 
 KIND_OF_TYPE: dict[type, str] = {
@@ -54,7 +55,7 @@ class Facet:
     def _fits_as_plain(self, value: Any) -> bool:
         is_valid = self._is_valid
         try:
-            return is_valid(plain(value))
+            return is_valid(plain(value, self._reads_blobs))
         except ValueError:
             return False
 
@@ -72,6 +73,10 @@ class Facet:
     @cached_property
     def _is_valid(self) -> Callable[[Any], bool]:
         return compile_validator(self.schema, self.root)
+
+    @cached_property
+    def _reads_blobs(self) -> bool:
+        return any(keywords.looks_inside_text(each) for _, each in keywords.every_schema(self.root))
 
     @cached_property
     def own_kinds(self) -> frozenset[str]:
@@ -94,10 +99,10 @@ class Facet:
     @cached_property
     def free_kinds(self) -> frozenset[str]:
         """The kinds of which every value fits, so that no validator is needed."""
-        keywords = self.schema.keys() - ({"format"} if self.schema.get("format") == "path" else set())
-        if not FOR_ANY_KIND.isdisjoint(keywords):
+        used = self.schema.keys() - ({"format"} if self.schema.get("format") == "path" else set())
+        if not FOR_ANY_KIND.isdisjoint(used):
             return frozenset()
-        return frozenset(each for each in self.own_kinds & ALL_KINDS if FOR_KIND[each].isdisjoint(keywords))
+        return frozenset(each for each in self.own_kinds & ALL_KINDS if FOR_KIND[each].isdisjoint(used))
 
     @cached_property
     def free_types(self) -> frozenset[type]:

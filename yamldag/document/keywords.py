@@ -53,12 +53,17 @@ def map_subschemas(schema: Mapping[str, Any], change: Callable[[Any, KeyPath], A
 def every_schema(schema: Any) -> Iterator[tuple[KeyPath, Mapping[str, Any]]]:
     """The schema and all that lie inside it, with their paths."""
     waiting: list[tuple[KeyPath, Any]] = [((), schema)]
-    at: KeyPath = ()
     while waiting:
         at, each = waiting.pop()
         if isinstance(each, Mapping):
             yield at, each
-            map_subschemas(each, lambda inner, steps: waiting.append((at + steps, inner)))  # noqa: B023
+            waiting += [(at + steps, inner) for steps, inner in _subschemas(each)]
+
+
+def _subschemas(schema: Mapping[str, Any]) -> list[tuple[KeyPath, Any]]:
+    found: list[tuple[KeyPath, Any]] = []
+    map_subschemas(schema, lambda inner, steps: found.append((steps, inner)))
+    return found
 
 
 def resolve(root: Any, reference: str) -> Schema:
@@ -121,19 +126,24 @@ def _standalone(schema: Schema, root: Schema) -> Any:
     return {"$defs": {str(number): translate(part) for number, part in enumerate(reached)}, "$ref": "#/$defs/0"}
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, read_blobs: bool = False) -> Any:
     """A stand-in made of the exact built-in types, which are all that the validator takes."""
     if isinstance(value, str):
         return value.encode(errors="replace").decode()
     if isinstance(value, Mapping):
-        return {plain(str(key)): plain(each) for key, each in value.items()}
+        return {plain(str(key)): plain(each, read_blobs) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(each) for each in value]
+        return [plain(each, read_blobs) for each in value]
     if isinstance(value, Blob):
-        return plain(value.load())
+        return plain(value.load()) if read_blobs else ""
     if isinstance(value, bytes):
         return value.decode("latin-1")
     return float(value) if isinstance(value, float) else value
+
+
+def looks_inside_text(schema: Mapping[str, Any]) -> bool:
+    keywords = ("enum", "const", "minLength", "maxLength", "pattern", "uniqueItems")
+    return schema.get("format", "path") != "path" or any(keyword in schema for keyword in keywords)
 
 
 def _is_duration(text: str) -> bool:

@@ -30,13 +30,7 @@ class Span(NamedTuple):
 
 class SpanList(list[Any]):
     __slots__ = ("span",)
-    span: Span
-
-
-class SpanMapping(dict[str, Any]):
-    __slots__ = ("key_spans", "span")
-    key_spans: dict[str, Span]
-    span: Span
+    span: tuple[int, int]
 
 
 class Located(NamedTuple):
@@ -48,23 +42,29 @@ class Located(NamedTuple):
 
 
 class SpanBuilder(Builder):
-    """Builds a tree of the values' shape, with spans for scalars."""
+    """Builds a tree of the values' shape, with spans for scalars.
 
-    def scalar(self, event: Any) -> Span:
-        return Span(event.start_mark.index, event.end_mark.index, event.value, event.style)
+    A mapping holds its own span under None and that of each key under `(key,)`, so merges carry them along.
+    Spans are bare tuples here, which the garbage collector stops visiting: a large file has millions.
+    """
+
+    def scalar(self, event: Any) -> Any:
+        return event.start_mark.index, event.end_mark.index, event.value, event.style
 
     def collection(self, event: Any) -> Any:
-        return SpanMapping() if type(event) is yaml.MappingStartEvent else SpanList()
+        return {} if type(event) is yaml.MappingStartEvent else SpanList()
+
+    def take_key(self, event: Any) -> None:
+        self.top.value.setdefault((event.value,), self.scalar(event))
+        Builder.take_key(self, event)
 
     def finished(self, frame: Frame, closing: Any) -> Any:
-        tree = super().finished(frame, closing)
-        tree.span = Span(frame.opening.start_mark.index, closing.end_mark.index)
-        if isinstance(tree, SpanMapping):
-            tree.key_spans = {}
-            for merged in reversed(frame.merged or ()):
-                tree.key_spans.update(getattr(merged, "key_spans", {}))
-            for key, event in frame.key_events.items():
-                tree.key_spans[key] = self.scalar(event)
+        tree = Builder.finished(self, frame, closing)
+        span = frame.opening.start_mark.index, closing.end_mark.index
+        if isinstance(tree, dict):
+            tree[None] = span
+        else:
+            tree.span = span
         return tree
 
 
@@ -106,13 +106,17 @@ class Spans:
 def _follow(tree: Any, at: KeyPath) -> Located:
     key = None
     for step in at:
-        if isinstance(tree, SpanMapping) and isinstance(step, str) and step in tree:
-            tree, key = tree[step], tree.key_spans[step]
-        elif isinstance(tree, SpanList) and isinstance(step, int) and 0 <= step < len(tree):
+        if isinstance(tree, dict) and step in tree:
+            tree, key = tree[step], Span(*tree[step,])
+        elif isinstance(tree, list) and isinstance(step, int) and 0 <= step < len(tree):
             tree, key = tree[step], None
-        elif step != 0 or isinstance(tree, SpanList):  # A lone value is the first item of the list that it became.
-            return Located(getattr(tree, "span", tree), key, exact=False)
-    return Located(getattr(tree, "span", tree), key, exact=True)
+        elif step != 0 or isinstance(tree, list):  # A lone value is the first item of the list that it became.
+            return Located(_span_of(tree), key, exact=False)
+    return Located(_span_of(tree), key, exact=True)
+
+
+def _span_of(tree: Any) -> Span:
+    return Span(*(tree[None] if isinstance(tree, dict) else getattr(tree, "span", tree)))
 
 
 def _word_extent(text: str, span: Span, value: str, word: str, offset: int) -> tuple[int, int] | None:

@@ -13,6 +13,7 @@ from yamldag.document.json_text import parse_json
 from yamldag.document.keywords import Schema
 from yamldag.document.scalars import number_from
 from yamldag.document.source import tidy
+from yamldag.document.wording import counted
 
 __all__ = ["convert_columns", "parse_csv", "parse_json"]
 
@@ -23,6 +24,8 @@ DECLARED_DELIMITER = re.compile(r'"?sep=([^"\n])"?[,;\t]*(?=\n)', re.IGNORECASE)
 QUOTED_CELL = re.compile(r' *"((?:[^"]++|"")*+)" *')
 GROUPED_NUMBER = re.compile(r"[-+]?[0-9]*(?:[,.'\u2019 \u00a0\u202f][0-9]+)+")
 FIGURE = re.compile(r"[-+$€£]?[0-9][-0-9.,:/ %]*")
+# How well a delimiter explains the first rows, from worst to best.
+ONE_COLUMN, TABLE_BELOW_TITLE, RAGGED_TABLE, EVEN_TABLE = range(4)
 
 
 class Row(NamedTuple):
@@ -89,11 +92,11 @@ def _claim(text: str, delimiter: str) -> tuple[int, int]:
         widths.append(0)
     header = widths[0] if widths else 0
     if header > 1 and set(widths) == {header}:
-        return 4, header
+        return EVEN_TABLE, header
     table = widths[1:] if header > 1 else widths[widths.count(1) :]
     if len(table) > 1 and len(set(table)) == 1 and table[0] > 1:
-        return 2, table[0]  # A table below a title.
-    return (3, header) if header > 1 else (0, delimiter == ",")
+        return TABLE_BELOW_TITLE, table[0]
+    return (RAGGED_TABLE, header) if header > 1 else (ONE_COLUMN, delimiter == ",")
 
 
 def _without_title(rows: list[Row]) -> list[Row]:
@@ -128,8 +131,9 @@ def _column_names(header: Row, body: list[Row]) -> list[str]:
 
 
 def _ragged(header: Row, row: Row) -> ValueError:
+    cells = counted(len(row.cells), "cell")
     return ValueError(
-        f"line {row.line} has {len(row.cells)} cells, but the header on line {header.line} has {len(header.cells)}: "
+        f"line {row.line} has {cells}, but the header on line {header.line} has {len(header.cells)}: "
         "give each row one cell a column, put a cell that holds the delimiter in quotes, and remove any title line"
     )
 

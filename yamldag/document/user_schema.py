@@ -57,6 +57,7 @@ LEVEL = Shape(
         },
     }
 )
+REF_HINT = "put the schema under $defs here, and write $ref: '#/$defs/NAME', with the quotes"
 REQUIRED_HINT = "remove it: an input is required unless it has a default, and a mapping lists its required keys"
 
 
@@ -98,6 +99,8 @@ def _mend_habits(schema: dict[str, Any], place: Place) -> dict[str, Any]:
     if isinstance(schema.get("required"), bool):
         del schema["required"]
         (place / "required").error("bad-schema", "'required' takes a list of keys, not a boolean", REQUIRED_HINT)
+    if schema.get("$ref", "") is None:
+        (place / "$ref").error("bad-schema", "this $ref is empty: YAML reads an unquoted # as a comment", REF_HINT)
     return schema
 
 
@@ -128,8 +131,7 @@ def _check_references(root: Any, place: Place) -> None:
             try:
                 _check_reference(root, schema, schema[keyword])
             except Mismatch as error:
-                hint = "put the schema under $defs here, and write $ref: '#/$defs/NAME', with the quotes"
-                _inside(place, (*at, keyword)).error("bad-schema", str(error), hint)
+                _inside(place, (*at, keyword)).error("bad-schema", str(error), REF_HINT)
 
 
 def _check_reference(root: Any, schema: Mapping[str, Any], reference: str) -> None:

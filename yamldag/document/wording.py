@@ -59,7 +59,7 @@ def wanted_by(keyword: str, setting: Any) -> str:
         return BOUND_WORDS[keyword].format(preview(setting))
     if keyword in SIZE_WORDS:
         words, unit = SIZE_WORDS[keyword]
-        return f"{words} {_count(setting, unit)}"
+        return f"{words} {counted(setting, unit)}"
     if keyword == "enum":
         return f"one of {listing(map(preview, setting))}" if len(setting) > 1 else preview(setting[0])
     if keyword == "format":
@@ -80,11 +80,11 @@ def hint_for(keyword: str, setting: Any, value: Any) -> str | None:
 
 def described(value: Any) -> str:
     if isinstance(value, list | dict):
-        return f"{kind_of(value)} of {_count(len(value), 'item' if isinstance(value, list) else 'key')}"
+        return f"{kind_of(value)} of {counted(len(value), 'item' if isinstance(value, list) else 'key')}"
     if isinstance(value, Blob):
         return "long text" if value.is_text else "bytes"
     return preview(value)
 
 
-def _count(number: int, unit: str) -> str:
+def counted(number: int, unit: str) -> str:
     return f"{number} {unit}" if number == 1 else f"{number} {unit}s"
