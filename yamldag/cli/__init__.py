@@ -11,7 +11,7 @@ import click
 
 from yamldag import __version__
 
-COMMANDS = ("init", "validate", "graph", "run")
+COMMANDS = ("init", "validate", "graph", "test", "run")
 REFUSED, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
 # A large workflow makes millions of objects that live until the end, and the default threshold rescans them often.
 GC_THRESHOLD = 200_000

@@ -1,0 +1,41 @@
+"""Finding the test files under some paths, and reading them all before any case runs."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from yamldag.api.loading import find_workflow, toolbox
+from yamldag.api.validation import NOT_SEARCHED
+from yamldag.compiler.sources import Sources, absolute
+from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
+from yamldag.core.errors import Refused
+from yamldag.testing.model import Suite
+from yamldag.testing.reading import read_suite
+
+TEST_SUFFIXES = (".test.yaml", ".test.yml")
+
+
+def load_suites(paths: Sequence[Path]) -> list[Suite]:
+    """Raises Refused if there is no test, or if a test or its workflow has errors."""
+    files = dict.fromkeys(file for path in paths for file in (_search(path) if path.is_dir() else [_named(path)]))
+    if not files:
+        where = ", ".join(map(str, paths))
+        raise Refused(f"found no *.test.yaml file in {where}; `yamldag init` makes a project with examples")
+    tools, sources = toolbox(), Sources()
+    found: list[Diagnostic] = []
+    suites = [read_suite(file, tools, sources, found) for file in files]
+    if any(each.severity == "error" for each in found):
+        raise InvalidWorkflow(found)
+    return [suite for suite in suites if suite]
+
+
+def _search(top: Path) -> Iterator[Path]:
+    for folder, folders, names in os.walk(absolute(top)):
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in NOT_SEARCHED)
+        yield from (Path(folder, name) for name in sorted(names) if name.endswith(TEST_SUFFIXES))
+
+
+def _named(name: Path) -> Path:
+    """A workflow stands for the test beside it."""
+    path = find_workflow(name)
+    return next(filter(Path.is_file, map(path.with_suffix, TEST_SUFFIXES)), path)

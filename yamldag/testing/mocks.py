@@ -1,0 +1,88 @@
+"""Stands between a run and its tools: answers for the mocked ones, bars the others, and notes every attempt."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import anyio
+
+from yamldag.calls.prepare import Call
+from yamldag.core.errors import CallError
+from yamldag.core.events import Event
+from yamldag.core.tool import Args, Context, ToolFunction
+from yamldag.testing.model import Answer
+from yamldag.testing.names import ids_for
+
+OUTPUT_SKETCHES = {
+    "http": "{status: 200, headers: {}, body: ...}",
+    "approval": "{approved: true, by: tester, comment: null}",
+}
+
+
+class Mocks:
+    def __init__(self, answers: Mapping[str, Sequence[Answer]]) -> None:
+        self._answers = answers
+        self._turns: Counter[str] = Counter()
+        # The latest call of each node, whether or not it was then made.
+        self.prepared: dict[str, Call] = {}
+        # One entry an attempt, in the order of their starts.
+        self.made: list[Call] = []
+        # What to tell the author about the calls that were barred: one line for all the items of a loop.
+        self.barred: dict[str, str] = {}
+
+    def stand_in(self, call: Call) -> ToolFunction | None:
+        self.prepared[call.me.id] = call
+        keys = [*ids_for(call.me.id), *(layer.use.callee.tool.name for layer in call.layers)]
+        if key := next(filter(self._answers.__contains__, keys), None):
+            return partial(self._answer, key, call)
+        contained = call.tool.contained
+        return None if (contained(call.args) if callable(contained) else contained) else partial(self._bar, call)
+
+    def listen(self, event: Event) -> None:
+        if event.kind == "started" and event.node in self.prepared:
+            self.made.append(self.prepared[event.node])
+
+    def threads_are_busy(self) -> bool:
+        return any(call.me.run.threads.busy for call in self.made[-1:])
+
+    def arguments_for(self, key: str) -> list[Args]:
+        """The arguments of each attempt that a tool's name or a node's id covers."""
+        return [args for call in self.made if (args := _arguments(call, key)) is not None]
+
+    async def _answer(self, key: str, call: Call, args: Args, context: Context) -> Any:
+        answers = self._answers[key]
+        answer = answers[min(self._turns[key], len(answers) - 1)]
+        self._turns[key] += 1
+        if answer.after:
+            await anyio.sleep(answer.after)
+        if answer.error:
+            raise _error(answer.error, call)
+        return answer.output
+
+    async def _bar(self, call: Call, args: Args, context: Context) -> Any:
+        key, tool = ids_for(call.me.id)[-1], call.layers[0].use.callee.tool.name
+        why = "would wait for a person" if call.tool.role == "approval" else "would leave the process or write a file"
+        mock = f"{json.dumps(key, ensure_ascii=False)}: {{output: {OUTPUT_SKETCHES.get(tool, '...')}}}"
+        self.barred.setdefault(key, f"{call.me.id} has no mock, and {tool} {why}\n  add under mocks: {mock}")
+        # No retry, poll or fallback gets round this kind.
+        raise CallError("policy", "the call has no mock, so it was not made")
+
+
+def _arguments(call: Call, key: str) -> Args | None:
+    of_tool = next((layer.args for layer in call.layers if layer.use.callee.tool.name == key), None)
+    return call.layers[0].args if of_tool is None and key in ids_for(call.me.id) else of_tool
+
+
+def _error(written: Mapping[str, Any], call: Call) -> CallError:
+    kind = written["kind"]
+    # From Python code this kind is an exception, which `retry` covers.
+    is_exception = kind == "tool" and call.tool.foreign
+    return CallError(
+        kind,
+        written.get("message", f"a mocked {kind} error"),
+        code=written.get("code"),
+        maybe_done=written.get("in_doubt"),
+        retryable=is_exception or None,
+    )

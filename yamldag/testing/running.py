@@ -1,0 +1,77 @@
+"""One case, from its settings to its verdict."""
+
+import asyncio
+import os
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+
+from yamldag.admission import Admitted
+from yamldag.core.errors import Refused
+from yamldag.core.events import Event
+from yamldag.runner.session import Session
+from yamldag.runner.setup import PROVIDER_KEYS, Options
+from yamldag.testing.judging import failures, run_errors
+from yamldag.testing.mocks import Mocks
+from yamldag.testing.model import Case, Verdict
+from yamldag.testing.observing import observe
+from yamldag.testing.virtual_time import VirtualTimeLoop
+
+ROUNDS_IN_NO_TIME = 5000
+
+
+def run_case(admitted: Admitted, case: Case) -> Verdict:
+    began = time.perf_counter()
+    # Each case has a state folder of its own, so no `cache` or `once` reaches it from a real run or another case.
+    with tempfile.TemporaryDirectory(prefix="yamldag-test-") as home:
+        try:
+            found, errors = _run_and_judge(admitted, case, home)
+        except Refused as refusal:
+            found, errors = [f"the run was refused: {refusal}"], []
+    return Verdict(case, found, errors if found else [], time.perf_counter() - began)
+
+
+def _run_and_judge(admitted: Admitted, case: Case, home: str) -> tuple[list[str], list[str]]:
+    mocks = Mocks(case.mocks)
+    endless = _EndlessPolls(lambda reason: session.cancel(reason, force=True))
+    secrets = {name: f"dummy-{name}" for name in admitted.demands.declared_secrets} | dict(case.secrets)
+    environ = {**os.environ, **dict.fromkeys(PROVIDER_KEYS), **secrets, **case.env, "YAMLDAG_HOME": home}
+    options = Options(
+        inputs=case.inputs,
+        listeners=[mocks.listen, endless.listen],
+        environ=_without_unset(environ),
+        time=case.now,
+        stand_in=mocks.stand_in,
+        secrets=_without_unset(secrets),
+    )
+    session: Session = Session(admitted, options)
+    with asyncio.Runner(loop_factory=lambda: VirtualTimeLoop(mocks.threads_are_busy)) as runner:
+        seen = observe(runner.run(session.run()), session.setup, mocks)
+    return [*endless.found, *failures(case.expected, seen)], run_errors(seen)
+
+
+def _without_unset(values: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+class _EndlessPolls:
+    """A poll with `every: 0` never moves the virtual clock, so its `for` can't end it."""
+
+    def __init__(self, cancel: Callable[[str], None]) -> None:
+        self._cancel = cancel
+        # For each node, when its latest attempt began, and how many began at that instant.
+        self._rounds: dict[str | None, tuple[float, int]] = {}
+        self.found: list[str] = []
+
+    def listen(self, event: Event) -> None:
+        if event.kind != "started":
+            return
+        instant, count = self._rounds.get(event.node, (event.time, 0))
+        count = count + 1 if instant == event.time else 1
+        self._rounds[event.node] = event.time, count
+        if count == ROUNDS_IN_NO_TIME:
+            reason = f"{event.node} was called {count:,} times while no time passed"
+            self.found.append(
+                f"{reason}\n  end its mock with an answer that ends the poll, or give that one an `after`"
+            )
+            asyncio.get_running_loop().call_soon(self._cancel, reason)
