@@ -42,7 +42,7 @@ def read_suite(path: Path, toolbox: Toolbox, sources: Sources, found: list[Diagn
     except InvalidWorkflow as problem:
         found += problem.diagnostics
         return None
-    reader = _CaseReader(admitted, path.parent)
+    reader = _CaseReader(admitted, path.parent, sources)
     written = source["cases"] if isinstance(source.get("cases"), dict) else {}
     cases = [reader.case(name, each, place / "cases" / name) for name, each in written.items()]
     return Suite(shown_path(path), admitted, cases)
@@ -73,19 +73,21 @@ def _find_workflow(name: Any, folder: Path, place: Place, sources: Sources) -> P
 
 
 class _CaseReader:
-    def __init__(self, admitted: Admitted, folder: Path) -> None:
+    def __init__(self, admitted: Admitted, folder: Path, sources: Sources) -> None:
         self._workflow = admitted.workflow
         self._secrets = admitted.demands.declared_secrets
         self._names = Names(admitted.workflow)
-        self._around = Surroundings(folder, admitted.sources, lambda path, place: None)
+        self._around = Surroundings(folder, sources, lambda path, place: None)
 
     def case(self, name: str, written: Any, place: Place) -> Case:
         source = fields.fitting_keys(format_shape("test#/$defs/case"), written)
         _check_keys(source.get("secrets", {}), self._secrets, "secret", place / "secrets")
+        # Where a key was dropped for its error, the inputs that seem missing may be in it.
+        inputs_are_known = "inputs" in source or source == written
         return Case(
             name,
             place,
-            self._inputs(source.get("inputs", {}), place / "inputs"),
+            self._inputs(source.get("inputs", {}), place / "inputs") if inputs_are_known else {},
             _moment(source["now"], place / "now") if "now" in source else None,
             _variables(source.get("env", {})),
             _variables(source.get("secrets", {})),

@@ -18,6 +18,7 @@ from yamldag.testing.observing import observe
 from yamldag.testing.virtual_time import VirtualTimeLoop
 
 ROUNDS_IN_NO_TIME = 5000
+ROUNDS_IN_ALL = 200_000
 
 
 def run_case(admitted: Admitted, case: Case) -> Verdict:
@@ -55,7 +56,7 @@ def _without_unset(values: Mapping[str, str | None]) -> dict[str, str]:
 
 
 class _EndlessPolls:
-    """A poll with `every: 0` never moves the virtual clock, so its `for` can't end it."""
+    """Ends a poll that its `for` never will: it has none, or with `every: 0` the virtual clock never moves."""
 
     def __init__(self, cancel: Callable[[str], None]) -> None:
         self._cancel = cancel
@@ -70,8 +71,10 @@ class _EndlessPolls:
         count = count + 1 if instant == event.time else 1
         self._rounds[event.node] = event.time, count
         if count == ROUNDS_IN_NO_TIME:
-            reason = f"{event.node} was called {count:,} times while no time passed"
-            self.found.append(
-                f"{reason}\n  end its mock with an answer that ends the poll, or give that one an `after`"
-            )
-            asyncio.get_running_loop().call_soon(self._cancel, reason)
+            self._end(f"{event.node} was called {count:,} times while no time passed", "give its mock an `after`")
+        elif event.data.get("attempt") == ROUNDS_IN_ALL:
+            self._end(f"{event.node} was called {ROUNDS_IN_ALL:,} times", "give the poll a shorter `for`")
+
+    def _end(self, reason: str, fix: str) -> None:
+        self.found.append(f"{reason}\n  mock an answer that ends the poll, or {fix}")
+        asyncio.get_running_loop().call_soon(self._cancel, reason)

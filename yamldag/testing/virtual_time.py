@@ -4,7 +4,10 @@ import asyncio
 import math
 import selectors
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, TypeVarTuple
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 
 class _Selector(selectors.DefaultSelector):
@@ -35,7 +38,7 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
     def time(self) -> float:
         return self._now
 
-    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
+    def run_in_executor(self, executor: Any, func: Callable[[*Arguments], T], *args: *Arguments) -> asyncio.Future[T]:
         future = super().run_in_executor(executor, func, *args)
         self._in_executor.add(future)
         future.add_done_callback(self._in_executor.discard)
