@@ -45,7 +45,8 @@ class Mocks:
             self.made.append(self.prepared[event.node])
 
     def threads_are_busy(self) -> bool:
-        return any(call.me.run.threads.busy for call in self.made[-1:])
+        any_call = next(iter(self.prepared.values()), None)
+        return bool(any_call and any_call.me.run.threads.busy)
 
     def arguments_for(self, key: str) -> list[Args]:
         """The arguments of each attempt that a tool's name or a node's id covers."""
