@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from yamldag.compiler import fields
+from yamldag.compiler.checks.names import report_final_node
 from yamldag.compiler.model import Catalogue, Entry, Loop, Node, Poll, Use
 from yamldag.compiler.site import Names, Site, Surroundings, has_reference
 from yamldag.compiler.uses import NO_TOOL, compile_use
@@ -44,8 +45,9 @@ def compile_node(node_id: str, entry: Entry, context: NodeContext) -> Node:
     if not is_plain:
         _compile_options(node, outer, site)
     named = [str(mention.read.path[0]) for mention in outer.mentions]
-    node.mentions = outer.mentions
-    node.needs = [name for name in dict.fromkeys([*outer.needs, *named]) if name in context.section]
+    node.mentions, node.texts = outer.mentions, outer.texts or ()
+    linked = dict.fromkeys([*outer.needs, *named])
+    node.needs = [name for name in linked if name in context.section and name in context.readable]
     node.reads_this = "this" in named or use.callee.body is not None
     check_options(node, context.pools)
     return node
@@ -54,8 +56,10 @@ def compile_node(node_id: str, entry: Entry, context: NodeContext) -> Node:
 def _explicit_needs(source: Mapping[str, Any], place: Place, context: NodeContext) -> list[str]:
     needs = []
     for name, at in fields.names_in(source, "needs", place):
-        if name in context.readable:
+        if name in context.readable or name in context.section:
             needs.append(name)
+        elif name in context.around.final_ids:
+            report_final_node(name, at)
         elif "," in name or " " in name:
             at.error("unknown-node", f"there is no node '{name}'", f"a list takes brackets: [{name}]")
         else:
@@ -188,12 +192,15 @@ def _poll(source: Mapping[str, Any], place: Place, site: Site) -> Poll:
     )
 
 
+def report_unknown_pool(name: str, pools: Collection[str], place: Place) -> None:
+    place.error("unknown-pool", f"unknown pool '{name}'", suggest(name, pools, "pools"))
+
+
 def check_options(node: Node, pools: Collection[str]) -> None:
     """Keys that don't go together, or with this tool."""
     source, place, role = node.entry.source, node.entry.place, node.base.callee.tool.role
     if node.pool is not None and node.pool not in pools and ("pool" in source or "pool" in node.use.callee.settings):
-        at = place / ("pool" if "pool" in source else "tool")
-        at.error("unknown-pool", f"unknown pool '{node.pool}'", suggest(node.pool, pools, "pools"))
+        report_unknown_pool(node.pool, pools, place / ("pool" if "pool" in source else "tool"))
     if node.base.callee is NO_TOOL or not node.entry.whole:
         return
     for key in ("retry", "poll", "cache", "once") if role else ():

@@ -80,6 +80,9 @@ def reads_hidden(mention: Mention, nodes: Mapping[str, Node]) -> bool:
     if path[0] == "secrets":
         return not _only_asks(mention)
     node = nodes.get(str(path[0]))
+    if node and node.child and not node.sensitive and path[1:2] == ("output",):
+        keys = path[3:4] if node.loop else path[2:3]
+        return any(output.sensitive for name, output in node.child.outputs.items() if name in keys)
     return bool(node and node.sensitive and path[1:2] not in (("status",), ("error",)))
 
 

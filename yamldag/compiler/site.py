@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from yamldag.compiler.checks.names import check_name
+from yamldag.compiler.checks.names import check_name, report_final_node
 from yamldag.compiler.checks.spelling import check_spelling
 from yamldag.compiler.model import Mention, Workflow
 from yamldag.compiler.sources import Sources
@@ -30,6 +30,8 @@ class Surroundings:
     folder: Path
     sources: Sources
     load_child: Callable[[Path, Place], Workflow | None]
+    # The nodes under `finally`, which only they themselves may name.
+    final_ids: Collection[str] = ()
 
 
 def has_reference(value: object) -> bool:
@@ -41,7 +43,7 @@ def _never_bound(scope: Scope) -> Any:
 
 
 class Site:
-    __slots__ = ("around", "mentions", "names", "needs", "node_ids")
+    __slots__ = ("around", "mentions", "names", "needs", "node_ids", "texts")
 
     def __init__(self, around: Surroundings, names: Names, node_ids: Collection[str] = ()) -> None:
         self.around = around
@@ -49,11 +51,12 @@ class Site:
         self.node_ids = node_ids
         self.needs: Sequence[str] = ()
         self.mentions: list[Mention] = []
+        self.texts: list[str] = []
 
     def widened(self, **names: Collection[str] | None) -> "Site":
         """The same site, with more names for some of its values."""
         site = Site(self.around, {**self.names, **names}, self.node_ids)
-        site.mentions, site.needs = self.mentions, self.needs
+        site.mentions, site.needs, site.texts = self.mentions, self.needs, self.texts
         return site
 
     def value(
@@ -94,7 +97,10 @@ class Site:
 
     def mention(self, reads: Iterable[Read], place: Place, expression: Expression | None = None) -> None:
         for read in reads:
-            if check_name(read, self.node_ids, self.names, place):
+            root = str(read.path[0])
+            if root in self.around.final_ids and not self.means(root):
+                report_final_node(root, place, read.offset)
+            elif check_name(read, self.node_ids, self.names, place):
                 self.mentions.append(Mention(read, place, expression))
 
     def means(self, name: str) -> bool:
@@ -104,7 +110,8 @@ class Site:
         return [Read((name,), True, 0) for name in (*self.needs, *self.names) if name != "secrets"]
 
     def read_file(self, path: Path) -> str:
-        return self.around.sources.read(path)
+        self.texts.append(self.around.sources.read(path))
+        return self.texts[-1]
 
 
 def _folded(parts: Iterable[Binder], whole: Binder) -> Binder:

@@ -53,10 +53,17 @@ def compile_use(source: Mapping[str, Any], place: Place, site: Site, catalogue: 
     if whole and not any(found.severity == "error" for found in place.found[reported:]):
         _complete(use, place / "tool" if "tool" in source else place / "run")
         if callee.tool.role == "workflow" and isinstance(use.static.get("file"), str):
-            use.child = site.around.load_child(absolute(site.folder / use.static["file"]), places["file"])
+            use.child = _load_child(use.static["file"], places["file"], site)
             if use.child:
                 _check_child_inputs(use.child, written.get("inputs", {}), places.get("inputs"), places["file"])
     return use
+
+
+def _load_child(file: str, place: Place, site: Site) -> Workflow | None:
+    if "\0" in file:
+        place.error("missing-file", "a file's name can't hold a NUL character", "remove it")
+        return None
+    return site.around.load_child(absolute(site.folder / file), place)
 
 
 def _find_callee(source: Mapping[str, Any], place: Place, catalogue: Catalogue, whole: bool) -> Callee:

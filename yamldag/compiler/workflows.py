@@ -1,7 +1,7 @@
 """A whole workflow, from its draft."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,11 +11,11 @@ from yamldag.compiler.catalogue import with_named_tools
 from yamldag.compiler.checks import check_workflow
 from yamldag.compiler.declarations import compile_declarations
 from yamldag.compiler.drafts import Draft
+from yamldag.compiler.echoes import drop_echoes
 from yamldag.compiler.model import Catalogue, Node, Output, Section, Workflow
-from yamldag.compiler.nodes import NodeContext
+from yamldag.compiler.nodes import NodeContext, report_unknown_pool
 from yamldag.compiler.sections import RESERVED, compile_section, reads_hidden, spread_sensitivity
 from yamldag.compiler.site import RUN_FACTS, Names, Site, Surroundings
-from yamldag.core.diagnostics import suggest
 from yamldag.core.tool import NO_TIMEOUT
 from yamldag.document import Place
 
@@ -37,8 +37,8 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings)
     if not draft.nodes and draft.whole and draft.path:
         place.error("no-nodes", "this workflow has no nodes", "add `nodes:`, with each node under its id")
     secrets = list(dict.fromkeys([*fields.as_list(source.get("secrets")), *inherited.secrets]))
-    # After an error at the top, a section may have been dropped, and its names would all seem unknown.
-    inputs = source.get("inputs", {} if draft.whole or "inputs" not in place.document.value else None)
+    around = replace(around, final_ids=draft.final)
+    inputs = source.get("inputs", {})
     names: Names = {"inputs": inputs, "secrets": secrets, "env": None, "run": RUN_FACTS}
     pools = _pools(source, place, inherited)
     context = NodeContext(
@@ -47,8 +47,8 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings)
         {**names, "this": ("key",)},
         readable=_readable(draft.nodes),
         section=draft.nodes,
-        defaults=_defaults(source, place, pools),
-        pools=pools,
+        defaults=fields.settings(source.get("defaults", {}), place / "defaults"),
+        pools=[*pools, *_report_unknown_pools(draft, pools)],
     )
     main = compile_section(draft.nodes, context)
     final = _compile_finally(draft, context)
@@ -61,12 +61,13 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings)
         folder=around.folder,
         source=source,
         place=place,
-        inputs=compile_declarations(inputs or {}, place / "inputs", top, "inputs"),
+        inputs=compile_declarations(inputs, place / "inputs", top, "inputs"),
         secrets=secrets,
         env=fields.env(source, place, top),
         concurrency=int(source.get("concurrency", DEFAULT_CONCURRENCY)),
         pools=pools,
         timeout=fields.timeout(source["timeout"], place / "timeout") if "timeout" in source else NO_TIMEOUT,
+        overlap=source.get("overlap", "allow"),
         catalogue=context.catalogue,
         main=main,
         final=final,
@@ -75,6 +76,7 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings)
         size=len(main.nodes) + len(final.nodes),
     )
     check_workflow(workflow)
+    drop_echoes(draft)
     return workflow
 
 
@@ -95,11 +97,13 @@ def _pools(source: Mapping[str, Any], place: Place, inherited: Inheritance) -> d
     return {**own, **inherited.pools}
 
 
-def _defaults(source: Mapping[str, Any], place: Place, pools: Collection[str]) -> dict[str, Any]:
-    defaults = fields.settings(source.get("defaults", {}), place / "defaults")
-    if "pool" in defaults and (pool := defaults["pool"]) not in pools:
-        (place / "defaults" / "pool").error("unknown-pool", f"unknown pool '{pool}'", suggest(pool, pools, "pools"))
-    return defaults
+def _report_unknown_pools(draft: Draft, pools: Collection[str]) -> Iterator[str]:
+    """Those that `defaults` and named tools ask for. The nodes that inherit one need not report it again."""
+    askers = [(entry.source, entry.place) for entry in draft.tools.values()]
+    for source, place in [(draft.source.get("defaults", {}), draft.place / "defaults"), *askers]:
+        if "pool" in source and source["pool"] not in pools:
+            report_unknown_pool(source["pool"], pools, place / "pool")
+            yield source["pool"]
 
 
 def _compile_finally(draft: Draft, context: NodeContext) -> Section:

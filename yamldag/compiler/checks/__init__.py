@@ -7,8 +7,8 @@ from yamldag.compiler.model import Workflow
 
 def check_workflow(workflow: Workflow) -> None:
     """The checks that need the whole workflow. The rest run while it is compiled."""
-    from yamldag.compiler.checks import default_retry, unreached_failure
+    from yamldag.compiler.checks import default_retry, loop_results, unreached_failure
 
-    checks: tuple[Callable[[Workflow], None], ...] = (default_retry.check, unreached_failure.check)
+    checks: tuple[Callable[[Workflow], None], ...] = (default_retry.check, loop_results.check, unreached_failure.check)
     for check in checks:
         check(workflow)

@@ -41,6 +41,11 @@ def check_name(
     return True
 
 
+def report_final_node(name: str, place: Place, offset: int | None = None) -> None:
+    message = f"'{name}' is under finally, which starts only after the nodes and outputs are settled"
+    place.error("misplaced-name", message, f"move {name} to nodes, with `join: always`", word=name, offset=offset)
+
+
 def _report_root(
     read: Read, node_ids: Collection[str], names: Mapping[str, Collection[str] | None], place: Place
 ) -> None:
