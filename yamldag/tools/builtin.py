@@ -146,11 +146,11 @@ BUILT_IN = (
     ),
     Tool(
         "sql",
-        "Run one SQL statement. The output is its rows, as mappings.",
+        "Run SQL and commit it. The output is its rows, as mappings.",
         "yamldag.tools.sql:call",
         {
             "url": required("`sqlite:///FILE` or `postgresql://...`.", TEXT, "url"),
-            "query": required("The statement. References become bound parameters.", TEXT, "sql"),
+            "query": required("One statement, with references as parameters; or several with none.", TEXT, "sql"),
         },
         returns={"type": "array", "items": MAPPING},
     ),
@@ -161,7 +161,7 @@ BUILT_IN = (
         {
             "smtp": required("The server: `smtp://USER:PASSWORD@HOST:587`, or `smtps://...`.", TEXT, "url"),
             "from": required("The sender.", TEXT),
-            "to": required("The recipients.", {**TEXTS, "minItems": 1}),
+            "to": required("The recipients, as a list or with commas between them.", {**TEXTS, "minItems": 1}),
             "subject": optional("The subject line.", TEXT, default=""),
             "text": optional("The body as plain text.", TEXT),
             "html": optional("The body as HTML. References inside longer text are escaped.", TEXT, "html"),

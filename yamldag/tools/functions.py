@@ -1,15 +1,17 @@
 """`@yamldag.tool`: a Python function as a tool, with its parameters taken from its type hints."""
 
 import inspect
-import typing
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from functools import partial
+from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
+from yamldag.core.diagnostics import suggest
 from yamldag.core.durations import parse_duration
+from yamldag.core.errors import CallError
 from yamldag.core.tool import NO_TIMEOUT, Args, Context, Param, Tool, ToolFunction
 from yamldag.core.values import copy_value, normalize
-from yamldag.tools.hints import Hint, read_hint
-from yamldag.tools.invoking import invoke
+from yamldag.tools.hints import Converter, Hint, converted, read_hint, resolved
+from yamldag.tools.invoking import by_keyword, invoke
 
 F = TypeVar("F", bound=Callable[..., Any])
 ATTRIBUTE = "__yamldag_tool__"
@@ -29,27 +31,32 @@ def tool(function: F, /, **settings: Unpack[ToolSettings]) -> F: ...
 @overload
 def tool(**settings: Unpack[ToolSettings]) -> Callable[[F], F]: ...
 def tool(function: F | None = None, /, **settings: Unpack[ToolSettings]) -> F | Callable[[F], F]:
-    """Mark a plain or async function as a tool, for `load(tools=[...])` or a plug-in. It stays callable as it was.
+    """Mark a function, a method or any callable as a tool, for `load(tools=[...])` or a plug-in. It stays callable.
 
     A parameter annotated `yamldag.Context` is given the call's context, not an argument.
     """
+    for name in settings.keys() - ToolSettings.__annotations__.keys():
+        raise TypeError(f"tool() has no setting '{name}'; {suggest(name, ToolSettings.__annotations__, 'settings')}")
 
     def mark(marked: F) -> F:
-        setattr(marked, ATTRIBUTE, _describe(marked, **settings))
-        return marked
+        if not callable(marked):
+            raise TypeError(f"tool() marks a function, not {marked!r}; to give a name, write tool(name=...)")
+        # A bound method takes no attribute, and a second mark must not undo the first.
+        is_free = isinstance(getattr(marked, "__dict__", None), dict) and not inspect.ismethod(marked)
+        carrier = marked if is_free and not hasattr(marked, ATTRIBUTE) else cast(F, partial(marked))
+        setattr(carrier, ATTRIBUTE, settings)
+        return carrier
 
     return mark if function is None else mark(function)
 
 
 def as_tool(offered: Tool | Callable[..., Any]) -> Tool:
+    """Hints are read only now, when a method has its object and every name in them is defined."""
     if isinstance(offered, Tool):
         return offered
     if not callable(offered):
         raise TypeError(f"{offered!r} is not a function or a yamldag.Tool")
-    described: Tool | None = getattr(offered, ATTRIBUTE, None)
-    if described and inspect.ismethod(offered):
-        raise TypeError(f"{described.name} is a method; wrap it in a function, and mark that")
-    return described or _describe(offered)
+    return _describe(offered, **getattr(offered, ATTRIBUTE, {}))
 
 
 def _describe(
@@ -62,16 +69,20 @@ def _describe(
     retry: int | Mapping[str, Any] | None = None,
     tags: str | Iterable[str] = (),
 ) -> Tool:
-    annotations = _annotations(function)
-    parameters = inspect.signature(function).parameters.values()
-    named = [each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
-    context_name = next((each.name for each in named if annotations.get(each.name) is Context), None)
-    hints = {each.name: read_hint(annotations.get(each.name, Any)) for each in named if each.name != context_name}
+    origin, fixed = _origin(function)
+    signature = inspect.signature(function)
+    parameters = [each for each in signature.parameters.values() if each.name not in fixed]
+    named = {each.name: each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+    annotations = {key: resolved(each.annotation, origin) for key, each in named.items()}
+    context_name = next((key for key, each in annotations.items() if each in (Context, Context | None)), None)
+    hints = {key: read_hint(each) for key, each in annotations.items() if key != context_name}
+    params = {key: _param(named[key], hint) for key, hint in hints.items()}
+    converters = {key: way for key, hint in hints.items() if (way := _converter(named[key], params[key], hint))}
     return Tool(
-        name or function.__name__,
-        (inspect.getdoc(function) or "") if description is None else description,
-        _adapt(function, hints, context_name),
-        {each.name: _param(each, hints[each.name]) for each in named if each.name in hints},
+        name or _name_of(origin),
+        (inspect.getdoc(origin) or "") if description is None else description,
+        _adapt(function, signature, converters, context_name),
+        params,
         idempotent=idempotent,
         open_ended=any(each.kind is each.VAR_KEYWORD for each in parameters),
         timeout=None if timeout is None else NO_TIMEOUT if timeout == "none" else parse_duration(timeout),
@@ -80,11 +91,20 @@ def _describe(
     )
 
 
-def _annotations(function: Callable[..., Any]) -> dict[str, Any]:
-    try:
-        return typing.get_type_hints(function, include_extras=True)
-    except NameError:  # A name that exists only for type checkers says nothing at run time.
-        return {name: hint for name, hint in inspect.get_annotations(function).items() if not isinstance(hint, str)}
+def _origin(function: Callable[..., Any]) -> tuple[Callable[..., Any], set[str]]:
+    """What is beneath any partials, and the keywords that they fix, which are no longer a workflow's to see or set."""
+    fixed: set[str] = set()
+    while isinstance(function, partial):
+        fixed.update(function.keywords)
+        function = function.func
+    return function, fixed
+
+
+def _name_of(origin: Callable[..., Any]) -> str:
+    name: str = getattr(origin, "__name__", type(origin).__name__)
+    if name == "<lambda>":
+        raise TypeError("a lambda has no name; give it one with tool(function, name=...)")
+    return name
 
 
 def _param(parameter: inspect.Parameter, hint: Hint) -> Param:
@@ -97,17 +117,33 @@ def _param(parameter: inspect.Parameter, hint: Hint) -> Param:
         return Param(hint.schema)
 
 
-def _adapt(function: Callable[..., Any], hints: Mapping[str, Hint], context_name: str | None) -> ToolFunction:
-    converters = {name: hint.convert for name, hint in hints.items() if hint.convert}
-    is_async = inspect.iscoroutinefunction(function)
+def _converter(parameter: inspect.Parameter, param: Param, hint: Hint) -> Converter | None:
+    """A default that JSON changes, such as a tuple or a date, reaches the function as it was written."""
+    stated, written = param.schema.get("default"), parameter.default
+    if stated is None or (type(stated) is type(written) and stated == written):
+        return hint.convert
+    return lambda value: written if value == stated else converted(hint, value)
+
+
+def _adapt(
+    function: Callable[..., Any],
+    signature: inspect.Signature,
+    converters: Mapping[str, Converter],
+    context_name: str | None,
+) -> ToolFunction:
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(_origin(function)[0]).__call__)
+    target = by_keyword(function, signature)
 
     async def call(args: Args, context: Context) -> Any:
         arguments = copy_value(args) if args else {}
         for name, convert in converters.items():
             if arguments.get(name) is not None:
-                arguments[name] = convert(arguments[name])
+                try:
+                    arguments[name] = convert(arguments[name])
+                except (ValueError, TypeError) as problem:
+                    raise CallError("args", f"argument '{name}' does not fit its type: {problem}") from None
         if context_name:
             arguments[context_name] = context
-        return await invoke(function, arguments, context, is_async)
+        return await invoke(target, arguments, context, is_async)
 
     return call

@@ -5,25 +5,28 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import inspect
 import pathlib
+import sys
 import types
 import typing
+import uuid
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from yamldag.core.errors import CallError
+Converter = Callable[[Any], Any]
 
 
 class Hint(NamedTuple):
     schema: dict[str, Any]
-    convert: Callable[[Any], Any] | None = None
+    convert: Converter | None = None
 
 
 def _decimal(value: Any) -> decimal.Decimal:
     try:
         return decimal.Decimal(str(value))
     except decimal.InvalidOperation:
-        raise CallError("args", "an argument is no decimal number") from None
+        raise ValueError("it is no decimal number") from None
 
 
 ANYTHING = Hint({})
@@ -38,42 +41,85 @@ SIMPLE = {
     datetime.datetime: Hint({"type": "string", "format": "date-time"}, datetime.datetime.fromisoformat),
     decimal.Decimal: Hint({"type": ["number", "string"]}, _decimal),
     pathlib.Path: Hint({"type": "string"}, pathlib.Path),
+    uuid.UUID: Hint({"type": "string", "format": "uuid"}, uuid.UUID),
 }
 SEQUENCES = (list, tuple, set, frozenset, collections.abc.Sequence, collections.abc.Iterable)
+
+
+def resolved(annotation: Any, owner: object) -> Any:
+    """An annotation with its text evaluated where `owner` was written."""
+    function = inspect.unwrap(owner) if callable(owner) else owner
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    names = getattr(function, "__globals__", vars(module) if module else {})
+    holder = types.SimpleNamespace(__annotations__={"hint": annotation})
+    try:
+        return typing.get_type_hints(holder, names, include_extras=True)["hint"]
+    except (NameError, AttributeError, SyntaxError, TypeError):  # It means something only to type checkers or people.
+        return Any
 
 
 def read_hint(hint: Any, enclosing: tuple[Any, ...] = ()) -> Hint:
     """A type that JSON Schema can't state takes any value."""
     origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
-    if origin is typing.Annotated:
+    if origin in (typing.Annotated, typing.Required, typing.NotRequired):
         inner = read_hint(parts[0], enclosing)
         notes = [part for part in parts[1:] if isinstance(part, str)]
         return Hint({**inner.schema, "description": notes[0]}, inner.convert) if notes else inner
+    if isinstance(hint, typing.NewType):
+        return read_hint(hint.__supertype__, enclosing)
     if origin is typing.Literal:
-        return _choice(list(parts))
+        return _choice(parts)
     if origin in (typing.Union, types.UnionType):
         return _union([read_hint(part, enclosing) for part in parts])
+    if origin is tuple and parts and parts[-1] is not ...:
+        return _fixed_tuple([read_hint(part, enclosing) for part in parts])
     if origin in SEQUENCES:
-        alike = len(parts) == 1 or parts[1:] == (...,)
-        return _sequence(origin, read_hint(parts[0], enclosing) if alike else ANYTHING)
-    if origin in (dict, collections.abc.Mapping) or typing.is_typeddict(hint):
-        values = read_hint(parts[1], enclosing) if parts else ANYTHING
-        return Hint({"type": "object", **({"additionalProperties": values.schema} if values.schema else {})})
-    if not isinstance(hint, type) or hint in enclosing:
-        return ANYTHING
-    if issubclass(hint, enum.Enum):
-        return Hint(_choice([member.value for member in hint]).schema, hint)
-    return _record(hint, enclosing) if dataclasses.is_dataclass(hint) else SIMPLE.get(hint, ANYTHING)
+        return _sequence(origin, read_hint(parts[0], enclosing) if parts else ANYTHING)
+    if origin in (dict, collections.abc.Mapping):
+        return _mapping(read_hint(parts[1], enclosing) if parts else ANYTHING)
+    return _class(hint, enclosing) if isinstance(hint, type) and hint not in enclosing else ANYTHING
 
 
-def _choice(values: list[Any]) -> Hint:
+def converted(hint: Hint, value: Any) -> Any:
+    return hint.convert(value) if hint.convert and value is not None else value
+
+
+def _class(cls: Any, enclosing: tuple[Any, ...]) -> Hint:
+    if issubclass(cls, enum.Enum):
+        return _choice(list(cls))
+    if typing.is_typeddict(cls):
+        required = [name for name in cls.__annotations__ if name in cls.__required_keys__]
+        return _record(cls, cls.__annotations__, required, enclosing)
+    if dataclasses.is_dataclass(cls):
+        fields = [field for field in dataclasses.fields(cls) if field.init]
+        required = [field.name for field in fields if field.default is field.default_factory is dataclasses.MISSING]
+        return _record(cls, {field.name: field.type for field in fields}, required, enclosing)
+    return SIMPLE.get(cls, ANYTHING)
+
+
+def _choice(choices: collections.abc.Sequence[Any]) -> Hint:
+    values = [choice.value if isinstance(choice, enum.Enum) else choice for choice in choices]
     kinds = {type(value) for value in values}
-    return Hint({**(SIMPLE.get(kinds.pop(), ANYTHING).schema if len(kinds) == 1 else {}), "enum": values})
+    schema = {**(SIMPLE.get(kinds.pop(), ANYTHING).schema if len(kinds) == 1 else {}), "enum": values}
+    return Hint(schema, lambda value: choices[values.index(value)])
 
 
 def _union(members: list[Hint]) -> Hint:
-    real = [member for member in members if member.schema != {"type": "null"}]
-    return Hint({"anyOf": [member.schema for member in members]}, real[0].convert if len(real) == 1 else None)
+    schema = {"anyOf": [member.schema for member in members]}
+    if not any(member.convert for member in members):
+        return Hint(schema)
+
+    def convert(value: Any) -> Any:
+        return converted(next((member for member in members if _fits(member, value)), ANYTHING), value)
+
+    return Hint(schema, convert)
+
+
+def _fits(hint: Hint, value: Any) -> bool:
+    from yamldag.compiler.fields import fits
+    from yamldag.document import Shape
+
+    return fits(Shape(hint.schema), value)
 
 
 def _sequence(origin: Any, item: Hint) -> Hint:
@@ -81,21 +127,24 @@ def _sequence(origin: Any, item: Hint) -> Hint:
     build = origin if origin in (tuple, set, frozenset) else list
     if build is list and not item.convert:
         return Hint(schema)
-    return Hint(schema, lambda values: build(_converted(item, value) for value in values))
+    return Hint(schema, lambda values: build(converted(item, value) for value in values))
 
 
-def _record(cls: Any, enclosing: tuple[Any, ...]) -> Hint:
-    annotations = typing.get_type_hints(cls)
-    fields = [field for field in dataclasses.fields(cls) if field.init]
-    hints = {field.name: read_hint(annotations[field.name], (*enclosing, cls)) for field in fields}
-    schema = {
-        "type": "object",
-        "properties": {name: hint.schema for name, hint in hints.items()},
-        "required": [f.name for f in fields if f.default is f.default_factory is dataclasses.MISSING],
-        "additionalProperties": False,
-    }
-    return Hint(schema, lambda values: cls(**{name: _converted(hints[name], each) for name, each in values.items()}))
+def _fixed_tuple(items: list[Hint]) -> Hint:
+    size = {"minItems": len(items), "maxItems": len(items)}
+    schema = {"type": "array", "prefixItems": [item.schema for item in items], **size}
+    return Hint(schema, lambda values: tuple(map(converted, items, values)))
 
 
-def _converted(hint: Hint, value: Any) -> Any:
-    return hint.convert(value) if hint.convert and value is not None else value
+def _mapping(entry: Hint) -> Hint:
+    schema = {"type": "object", **({"additionalProperties": entry.schema} if entry.schema else {})}
+    if not entry.convert:
+        return Hint(schema)
+    return Hint(schema, lambda values: {key: converted(entry, value) for key, value in values.items()})
+
+
+def _record(cls: Any, annotations: dict[str, Any], required: list[str], enclosing: tuple[Any, ...]) -> Hint:
+    hints = {name: read_hint(resolved(each, cls), (*enclosing, cls)) for name, each in annotations.items()}
+    properties = {name: hint.schema for name, hint in hints.items()}
+    schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    return Hint(schema, lambda values: cls(**{name: converted(hints[name], each) for name, each in values.items()}))

@@ -1,15 +1,21 @@
 """Calling a user's Python function: an async one on the loop, a plain one in a thread."""
 
 import inspect
+import os
+import sysconfig
+import traceback
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from yamldag.core.errors import CallError
 from yamldag.core.tool import Args, Context
 
 # The call that the current code belongs to, so that the command line can put what it prints into that node's log.
 CURRENT_CALL: ContextVar[Context | None] = ContextVar("yamldag_call", default=None)
+OWN_CODE = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen ")
+Log = Callable[[str], object]
 
 
 async def invoke(function: Callable[..., Any], arguments: Args, context: Context, is_async: bool) -> Any:
@@ -20,5 +26,41 @@ async def invoke(function: Callable[..., Any], arguments: Args, context: Context
         result = await context.in_thread(partial(function, **arguments))
         # A plain wrapper around an async function gives its coroutine.
         return await result if inspect.isawaitable(result) else result
+    except CallError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise failure(error, partial(context.log, "stderr")) from None
     finally:
         CURRENT_CALL.reset(token)
+
+
+def failure(error: BaseException, log: Log) -> CallError:
+    """The error for what a function raised. Its traceback goes to the log."""
+    summary = traceback.TracebackException.from_exception(error)
+    summary.stack[:] = _frames(error)
+    log("".join(line for line in summary.format() if not line.startswith("Traceback (")))
+    return CallError("tool", describe(error), retryable=True)
+
+
+def describe(error: BaseException) -> str:
+    """An exception with the user's last line on its way, which says more than a line deep in a library."""
+    text = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+    libraries = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
+    frames = _frames(error)
+    frames = [frame for frame in frames if not frame.filename.startswith((*libraries, "<"))] or frames
+    return f"{text} ({os.path.basename(frames[-1].filename)}:{frames[-1].lineno})" if frames else text
+
+
+def _frames(error: BaseException) -> list[traceback.FrameSummary]:
+    return [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(OWN_CODE)]
+
+
+def by_keyword(function: Callable[..., Any], signature: inspect.Signature) -> Callable[..., Any]:
+    """The function, taking even its positional-only parameters by name."""
+    leading = [each for each in signature.parameters.values() if each.kind is each.POSITIONAL_ONLY]
+
+    def call(**arguments: Any) -> Any:
+        values = [arguments.pop(each.name, each.default) for each in leading]
+        return function(*values, **arguments)
+
+    return call if leading else function

@@ -1,0 +1,43 @@
+"""The `sql` tool: a query on SQLite or PostgreSQL, committed if it succeeds."""
+
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from yamldag.core.errors import CallError
+from yamldag.core.tool import Args, Context
+from yamldag.core.values import Bound
+from yamldag.syntax.sql import tokens
+from yamldag.tools.blocking import Brake, in_stoppable_thread
+from yamldag.tools.sql.query import Query
+
+DIALECTS = {"sqlite": "sqlite", "postgresql": "postgresql", "postgres": "postgresql"}
+
+
+async def call(args: Args, context: Context) -> list[dict[str, Any]]:
+    scheme, colon, address = args["url"].strip().partition(":")
+    dialect = DIALECTS.get(scheme.lower())
+    if not (dialect and colon):
+        raise CallError("args", "url names no known database; write sqlite:///FILE or postgresql://USER@HOST/DATABASE")
+    given = args["query"]
+    text, values = (given.data[dialect], given.data["values"]) if isinstance(given, Bound) else (given, [])
+    if "\0" in text:
+        raise CallError("args", "a query can't hold a NUL character; remove it")
+    if all(token.text == ";" for token in tokens(text)):
+        raise CallError("args", "the query is empty; write a statement")
+    return await in_stoppable_thread(partial(_run, dialect, Query(address, context.folder, text, values)), context)
+
+
+def _run(dialect: str, query: Query, brake: Brake) -> list[dict[str, Any]]:
+    try:
+        driver = import_module(f"{__name__}.{dialect}")
+    except ImportError as problem:
+        if dialect == "sqlite":
+            raise
+        fix = "install the postgres extra: in a clone of yamldag, run pip install '.[postgres]'"
+        raise CallError("tool", f"PostgreSQL needs psycopg ({problem}); {fix}", retryable=False) from None
+    try:
+        rows: list[dict[str, Any]] = driver.run(query, brake).mappings()
+    except UnicodeEncodeError:
+        raise CallError("args", "the query or one of its values is not valid Unicode") from None
+    return rows
