@@ -1,7 +1,26 @@
 import os
 
 import pytest
+from support.bank import Bank
 from support.project import Project
+
+
+def _fail_if_skipped(report):
+    """CI provides all that the tests need, so a skip there hides a gap."""
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"a skip is a failure in CI: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))
 
 
 @pytest.fixture(autouse=True)
@@ -19,3 +38,8 @@ def project(tmp_path, monkeypatch):
     made = Project(tmp_path)
     yield made
     made.close()
+
+
+@pytest.fixture
+def bank():
+    return Bank()

@@ -1,4 +1,5 @@
 import sys
+from collections import UserDict
 from collections.abc import Iterator, Mapping
 from contextlib import redirect_stdout
 from json import dumps
@@ -16,6 +17,7 @@ from yamldag.compiler.sources import Sources
 from yamldag.core.diagnostics import InvalidWorkflow, in_reading_order, suggest
 from yamldag.core.errors import Refused
 from yamldag.core.tool import Param
+from yamldag.core.values import UNKNOWN
 from yamldag.tools.builtin import BUILT_IN
 
 Entry = dict[str, Any]
@@ -66,11 +68,18 @@ def _idempotence(callee: Callee) -> bool | None:
         return bool(rule)
     if callee.body is None:
         return None
-    base = callee.body.use.chain()[-1]
-    if rule(base.static):
-        return True
-    # No reference can make a written POST idempotent, but a method that is a reference may be GET.
-    return None if any(name in ("method", "append") for name, _, _ in base.bound) else False
+    args = _WatchedArgs(callee.body.use.chain()[-1].static)
+    verdict = bool(rule(args))
+    return None if args.read_a_reference else verdict
+
+
+class _WatchedArgs(UserDict[str, Any]):
+    read_a_reference = False
+
+    def __getitem__(self, name: str) -> Any:
+        value = super().__getitem__(name)
+        self.read_a_reference |= value is UNKNOWN
+        return value
 
 
 def _argument(param: Param) -> Entry:
