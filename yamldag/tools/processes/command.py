@@ -3,7 +3,7 @@
 import errno
 import os
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -42,7 +42,7 @@ class Command:
 def start(command: Command, streams: tuple[int, int, int], watchdog: Watchdog, mark: str) -> Process:
     """Start a process in a session of its own, known to the watchdog."""
     stdin, stdout, stderr = streams
-    popen = partial(
+    popen: Callable[..., Process] = partial(
         subprocess.Popen, stdin=stdin, stdout=stdout, stderr=stderr, cwd=command.folder, start_new_session=True
     )
     program, env = command.program, {**command.env, MARK_VARIABLE: mark}

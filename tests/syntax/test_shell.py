@@ -1,0 +1,317 @@
+import os
+import random
+import subprocess
+
+import pytest
+
+from yamldag.core.errors import CallError
+from yamldag.document import Place, parse_document
+from yamldag.expressions import parse_text
+from yamldag.syntax.shell import compile_script
+
+X = "$<inputs.x>"
+ATTACK = "a[$(touch ran)]"
+
+
+def compiled(script):
+    """§ stands for the reference under test."""
+    found = []
+    place = Place(parse_document("run: script", "flow.yaml", found), ("run",), found)
+    return compile_script(parse_text(script.replace("§", X), ()), place), found
+
+
+def bound(script, value):
+    bind, found = compiled(script)
+    assert [each for each in found if each.severity == "error"] == []
+    return bind({"inputs": {"x": value}})
+
+
+def bash(code, values, folder):
+    command = ["bash", "-euo", "pipefail", "-c", code]
+    env = {"PATH": os.environ["PATH"], "LC_ALL": "C", **values}
+    done = subprocess.run(command, env=env, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0, (done.stderr, code, values)
+    return done.stdout.decode()
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(script, value):
+        return bash(**bound(script, value).data, folder=tmp_path)
+
+    return run
+
+
+P = "printf '<%s>' "
+# Here a value that holds the delimiter's line arrives exactly, but the text that shows it could not be run.
+EXPANSIONS_IN_DOCUMENTS = {"cat <<E\n$(" + P + "§) ${u:-§}\nE": "<§> §\n", "v=z§; cat <<E\n${v%§}\nE": "z\n"}
+# Each script, and what it prints.
+CONTEXTS = [
+    (P + "§", "<§>"),
+    (P + "a§§b §", "<a§§b><§>"),
+    (P + '"a § b"', "<a § b>"),
+    (P + "'a § $b\\§'", "<a § $b\\§>"),
+    (P + "$'\\t\\'§\\n'", "<\t'§\n>"),
+    (P + '$"a§"', "<a§>"),
+    ("v=1; " + P + '$v§ "$v§"', "<1§><1§>"),
+    (P + "\\\\§ a#§ \\\n §", "<\\§><a#§><§>"),
+    ("# it's §\n" + P + '§ # "§', "<§>"),
+    (P + '"$(' + P + '§)"', "<<§>>"),
+    (P + '"$(' + P + '"$(' + P + "'§')\")\"", "<<<§>>>"),
+    (P + '"$(case a in (b|c) ;; (a) ' + P + '§;; esac) §"', "<<§> §>"),
+    ("case § in §) " + P + "§;; *) echo no; esac", "<§>"),
+    ("case zz in §) echo no;; *) " + P + "§\nesac", "<§>"),
+    (P + '"`' + P + '§`"', "<<§>>"),
+    ("cat <(" + P + "§)", "<§>"),
+    ("cat <<< §", "§\n"),
+    ("cat <<E\n'§' \"§\" \\$\n§\nE", "'§' \"§\" $\n§\n"),
+    ("cat <<-E\n\t§\n\tE\n" + P + "§", "§\n<§>"),
+    ("cat <<'E'\n$a `b` \\§\\\n§\nE\n", "$a `b` \\§\\\n§\n"),
+    ('cat <<-"the end"\n\t$a §\n\tthe end\n' + P + "§", "$a §\n<§>"),
+    ("cat <<A; cat <<\\B; " + P + "§\n§\nA\n$ §x\nB", "§\n$ §x\n<§>"),
+    ("cat <<'E'\nit's $(\nE\n" + P + "§", "it's $(\n<§>"),
+    ("cat <<E\na\\\nE\n§\nE", "aE\n§\n"),
+    (P + '"$(cat <<E\n§.\nE\n)"', "<§.>"),
+    (P + '${u:-§} "${u:-§}" "${u:-"§"}" ${u:-\'§\'}', "<§><§><§><§>"),
+    ("v=§z; " + P + '"${v#§}" "${v#"§"}" "${v#${u:-§}}"', "<z><z><z>"),
+    *EXPANSIONS_IN_DOCUMENTS.items(),
+    ("v=azb; w=${v/z/§}; " + P + '"$w" "${v/z/§}"', "<a§b><a§b>"),
+    ("v=§; [[ $v == § && z$v =~ ^(#|z)§$ && zz != § ]] && " + P + "§", "<§>"),
+    ("a=(§ # it's\n [3]=§); a[1 + 4]=§; " + P + '"${a[@]}"', "<§><§><§>"),
+    ("f() { local v=§; " + P + '"$v" "$1"; }; f §', "<§><§>"),
+    ("for v in § §; do " + P + '"$v"; done', "<§><§>"),
+    ("echo $((1 << 2)) >/dev/null\n" + P + "§", "<§>"),
+    ("shopt -s extglob\ncase z§ in @(y|z§)) " + P + "§;; esac", "<§>"),
+]
+NASTY = [*"'\"\\`$&*?[]{}()<>|;#!~=%/- \t\n\ré😀", "$(touch ran)", "`touch ran`", "${HOME}", "\nE\n", "\\n", X, "a"]
+
+
+def nasty(generator):
+    return "".join(generator.choices(NASTY, k=generator.randrange(7)))
+
+
+@pytest.mark.parametrize(("script", "printed"), CONTEXTS)
+def test_a_value_arrives_exactly_and_is_shown_truly(script, printed, tmp_path):
+    generator = random.Random(script)
+    (tmp_path / "file").touch()
+    for value in ["", "*", "a  b", "E", "".join(NASTY), *(nasty(generator) for _ in range(6))]:
+        result = bound(script, value)
+        assert bash(**result.data, folder=tmp_path) == printed.replace("§", value)
+        if script not in EXPANSIONS_IN_DOCUMENTS or "\nE\n" not in value:
+            assert bash(str(result), {}, tmp_path) == printed.replace("§", value)
+    assert os.listdir(tmp_path) == ["file"]
+
+
+def test_a_case_pattern_needs_no_opening_parenthesis():
+    assert bound('echo "$(case a in a) echo §;; esac) §"', "b c") == "echo \"$(case a in a) echo 'b c';; esac) b c\""
+
+
+@pytest.mark.parametrize(
+    ("script", "value", "shown"),
+    [
+        ("echo §", "hello", "echo hello"),
+        ("echo §", "a b", "echo 'a b'"),
+        ('echo "§"', "$a", 'echo "\\$a"'),
+        ("echo §>f", 2, "echo '2'>f"),
+        ("echo §", [True], "echo '[true]'"),
+        ("true # §", None, "true # $<...>"),
+    ],
+)
+def test_shown(script, value, shown):
+    assert bound(script, value) == shown
+
+
+EVALUATED = [
+    "echo $(( § + 1 ))",
+    'echo "$(( "§" + 1 ))"',
+    "echo $[ § + 1 ]",
+    "(( n = § + 1 )); echo $n",
+    "for ((i = §; i < 4; i++)); do :; done; echo $i",
+    "let n=§+1; echo $n",
+    "declare -i n=§+1; echo $n",
+    "declare -i n; n=§; n+=1; echo $n",
+    "[[ § -gt 2 ]] && echo 4",
+    "[[ ( 2 -lt '§' ) ]] && echo 4",
+    "s=1234; echo ${s:§}",
+    "s=1234; echo ${s:3:§}",
+    "a=(1 2 3 4); echo ${a[§]}",
+    "a[§]=4; echo ${a[3]}",
+    "a=([§]=4); echo ${a[3]}",
+    "a=(4 4 4 9); unset 'a[§]'; echo $(( ${#a[@]} + 1 ))",
+    "n=§; echo $((n + 1))",
+    'f() { local n="§"; m=$n; echo $(($m + 1)); }; f',
+    "for n in §; do echo $((n + 1)); done",
+    "read -r n <<< §; echo $((n + 1))",
+    "read n <<E\n§\nE\necho $((n + 1))",
+    "while read n; do echo $((n + 1)); done <<< §",
+    "echo § | while read n; do echo $((n + 1)); done",
+    "n=$(echo §); echo $((n + 1))",
+    "printf -v n %s §; echo $((n + 1))",
+    "f() { echo $(($1 + 1)); }; f §",
+    "set -- §; echo $(($1 + 1))",
+    "a=(§); echo $((a[0] + 1))",
+    "n=§; echo $((${n%.*} + 1))",
+    "echo $((${u:-§} + 1))",
+    "cat <<E\n$((§ + 1))\nE",
+    "n=§; echo `echo $((n + 1))`",
+]
+
+
+@pytest.mark.parametrize("script", EVALUATED)
+def test_what_bash_evaluates_must_be_a_number(run, script):
+    assert run(script, 3) == run(script, "3") == "4\n"
+    with pytest.raises(CallError, match="number") as caught:
+        bound(script, ATTACK)
+    assert caught.value.kind == "args"
+
+
+@pytest.mark.parametrize("value", ["", "n", "1+1", 1.5, True, "٣", 2**63, "1\n2"])
+def test_what_is_no_whole_number(value):
+    with pytest.raises(CallError, match="whole number"):
+        bound("echo $((§))", value)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "printf -v § %s 1",
+        "read -r § <<< 1",
+        "builtin declare §=1",
+        "export §",
+        "unset §",
+        "[[ -v § ]]",
+        "[ -v § ]",
+        "n=§; echo ${!n}",
+        "declare -n r=§",
+        'n=§; read "$n"',
+    ],
+)
+def test_what_bash_takes_as_a_name_must_be_one(script):
+    assert "name_1" in bound(script, "name_1")
+    with pytest.raises(CallError, match="plain name"):
+        bound(script, ATTACK)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "[ § -gt 1 ]",
+        "n=$(echo § | wc -c); echo $((n + 1))",
+        "s=§; echo $((${#s} + 1)) ${s:1:2}",
+        "declare -A m=([§]=1); m[§]=2; echo ${m[§]}",
+        "read -p § answer",
+        "export A=§",
+        "echo let § unset §",
+        "f() { echo $(($1)); }; g() { echo $1; }; f 1; g §",
+    ],
+)
+def test_text_is_free_where_nothing_evaluates_it(script):
+    assert list(bound(script, ATTACK).data["values"].values()) == [ATTACK]
+
+
+def test_a_part_of_a_value_may_be_the_number(run):
+    assert run("v=§; IFS=. read a b <<< §; echo $((${v%.*} + b))", "3.11") == "14\n"
+
+
+def test_declare_never_reads_a_value_as_a_list():
+    with pytest.raises(CallError):
+        bound("declare -a a=§", "($(touch ran))")
+
+
+def test_an_exported_function_keeps_its_values():
+    assert bound("f() { echo §; }; export -f f; bash -c f", "a").data["code"].startswith("export __yamldag_1; ")
+
+
+def test_nul_is_refused():
+    with pytest.raises(CallError, match="stdin"):
+        bound("echo §", "a\0b")
+
+
+def test_line_numbers_are_kept(run):
+    script = "a=$LINENO; : §\n: <<'E'\n§\nE\necho $((LINENO - a))"
+    assert run(script, "1\n2\n3") == "4\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "fix"),
+    [
+        ("echo \\§", "\\\\"),
+        ('echo "\\§"', "\\\\"),
+        ("echo $'\\§'", "\\\\"),
+        ("cat <<§\na\n", "fixed word"),
+        ("echo `echo \\`echo §\\``", "$(...)"),
+        ("echo ${§}", "${!name}"),
+        ("echo \"${u:-'§'}\"", "single quotes"),
+        ("echo {1..§}", "seq"),
+        ("echo 'a §", "missing '"),
+        ("echo $(echo §", "missing )"),
+        ("echo $((echo §) | cat)", "( ("),
+        ("v=$(cat <<E\n§\nE)", "line of its own"),
+        ("f() { echo §; }; declare -f f | bash", "argument"),
+        ("echo \0 §", "printf"),
+        ("$(" * 1000 + "§", "function"),
+        ('"${u:-' * 1000 + "§", "function"),
+    ],
+    ids=lambda text: repr(text[:30]),
+)
+def test_refused_with_the_fix(script, fix):
+    bind, (found,) = compiled(script)
+    assert found.severity == "error"
+    assert fix in found.hint
+    with pytest.raises(CallError):
+        bind({"inputs": {"x": "a"}})
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "eval echo §",
+        'c="echo §"; eval "$c"',
+        'sh -c "echo §"',
+        "sudo -u me /bin/bash -o pipefail -ec 'echo §'",
+        "find . -exec sh -c 'echo §' \\;",
+        "ssh -p 22 host ls §",
+        "if ! timeout 5 ssh host 'ls §'; then :; fi",
+        "trap 'rm §' EXIT",
+        "bash <<E\necho §\nE",
+        "ssh host <<'E'\necho §\nE",
+        "cat <<E | ssh host bash -s\necho §\nE",
+        "echo ls § | sh",
+    ],
+)
+def test_a_second_shell_gets_a_warning_unless_quoted(script):
+    (found,) = compiled(script)[1]
+    assert (found.severity, "$<inputs.x | quote>" in found.hint) == ("warning", True)
+    assert compiled(script.replace("§", "$<inputs.x | quote>"))[1] == []
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "sh -c 'echo \"$1\"' _ §",
+        "ssh -i § -p § me@§ uptime",
+        "ssh host 'cat > f' <<< §",
+        "bash script.sh § <<< §",
+        "grep ssh § §",
+        'eval "$(ssh-agent -t §)"',
+    ],
+)
+def test_no_warning_where_a_value_stays_data(script):
+    assert compiled(script)[1] == []
+
+
+TOKENS = [
+    *"'\"\\`(){}[]<>|&;#=! \n\t§§§",
+    *("$(", "$((", "))", "${", "${a", "$'", "$[", "$a", "<<", "<<-", "<<<", "<<E\n", "<<'E'\n", "\nE\n", "[[ ", " ]]"),
+    *("case a in ", "esac", ";;", "for a in ", "do ", "done", "function ", "a=", "a=(", "a[", ":-", "/", " =~ ", "a"),
+    *("read ", "declare -", "printf -v", "ssh ", "sh -c ", "eval ", " -gt ", "echo "),
+]
+
+
+def test_any_text_gives_a_binder_or_a_diagnostic():
+    generator = random.Random(1)
+    for _ in range(3000):
+        script = "".join(generator.choices(TOKENS, k=generator.randrange(12))) + " §"
+        bind, found = compiled(script)
+        if all(each.severity == "warning" for each in found):
+            assert "\0" not in bind({"inputs": {"x": 1}}).data["code"]
