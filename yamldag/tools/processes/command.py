@@ -3,11 +3,11 @@
 import errno
 import os
 import subprocess
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 from yamldag.core.errors import CallError, TransientError
 from yamldag.tools.processes.trees import MARK_VARIABLE
@@ -42,12 +42,11 @@ class Command:
 def start(command: Command, streams: tuple[int, int, int], watchdog: Watchdog, mark: str) -> Process:
     """Start a process in a session of its own, known to the watchdog."""
     stdin, stdout, stderr = streams
-    popen: Callable[..., Process] = partial(
-        subprocess.Popen, stdin=stdin, stdout=stdout, stderr=stderr, cwd=command.folder, start_new_session=True
-    )
+    setting: dict[str, Any] = {"stdin": stdin, "stdout": stdout, "stderr": stderr, "cwd": command.folder}
+    setting["start_new_session"] = True
     program, env = command.program, {**command.env, MARK_VARIABLE: mark}
     if not isinstance(program, Script):
-        process = popen(program, env=env)
+        process = Process(program, env=env, **setting)
         watchdog.watch(process.pid, mark)
         return process
     with ExitStack() as files:
@@ -57,7 +56,7 @@ def start(command: Command, streams: tuple[int, int, int], watchdog: Watchdog, m
             code = _code_that_runs_file(passed[-1])
         # The prelude shares the script's first line, so that bash's line numbers stay right.
         argv = [*BASH, _prelude(program, watchdog) + code]
-        return popen(argv, executable=watchdog.bash, env={**env, **program.variables}, pass_fds=passed)
+        return Process(argv, executable=watchdog.bash, env={**env, **program.variables}, pass_fds=passed, **setting)
 
 
 def _prelude(script: Script, watchdog: Watchdog) -> str:
