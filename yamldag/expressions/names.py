@@ -55,7 +55,8 @@ class Renamer:
         if not word.isascii() and (quote := CURLY_QUOTE.search(word)):
             raise Mistake("bad-expression", f"{quote[0]} is a curly quote", "use ' or \"", quote[0])
         if lead and lead != ".":
-            return lead + CONSTANTS.get(word, word)
+            name, *subtracted = word.split("-", MOST_HYPHENS)
+            return "-".join([lead + CONSTANTS.get(name, name), *self._operands(subtracted)])
         if "-" in word:
             return self._hyphenated(match)
         if lead or (CALL_OR_ASSIGNMENT.match(match.string, match.end()) and not self.variables):

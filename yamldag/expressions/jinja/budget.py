@@ -72,6 +72,13 @@ def make_room(characters: int) -> None:
         spend(characters // CHARACTERS_IN_A_STEP)
 
 
+def keep(value: Any) -> Any:
+    """Text that piles up, in a list or in the output, costs more than text that is made and dropped."""
+    if isinstance(value, str) and len(value) >= ITEMS_IN_A_STEP:
+        spend(len(value) // ITEMS_IN_A_STEP)
+    return value
+
+
 def check_width(width: Any) -> None:
     if isinstance(width, int | float) and abs(width) > WIDEST_PADDING:
         raise Fault(f"a width or count is past the limit of {WIDEST_PADDING:,}")
@@ -99,6 +106,7 @@ def weigh(value: Any, copies: int = 1) -> int:
         count += len(level)
         if not below:
             make_room(characters * copies)
+            spend(characters // ITEMS_IN_A_STEP)
             return count
         level = below
     raise Fault(f"it makes a value that is nested more than {limits.NESTING} levels deep")

@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 from yamldag.core.values import LONGEST_INTEGER_BITS, kind_of, preview
 from yamldag.expressions.errors import Fault
 from yamldag.expressions.jinja import data
-from yamldag.expressions.jinja.budget import ITEMS_IN_A_STEP, STEPS, check_width, make_room, spend, weigh
+from yamldag.expressions.jinja.budget import ITEMS_IN_A_STEP, check_width, keep, make_room, spend, weigh
 
 NUMERIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -76,10 +76,8 @@ def _mismatch(left: Any, sign: str, right: Any) -> Fault:
 def fill(pattern: str, values: list[Any], named: dict[str, Any]) -> str:
     """Python's `%`, but with bounded widths, and with `%s` writing a value as any other text does."""
     waiting = values[::-1]
-    length = len(pattern)
 
     def replace(placeholder: re.Match[str]) -> str:
-        nonlocal length
         name, flags, width, precision, conversion = placeholder.groups()
         if conversion == "%":
             return "%"
@@ -87,8 +85,7 @@ def fill(pattern: str, values: list[Any], named: dict[str, Any]) -> str:
             raise Fault("the format has more % places than there are values; for a percent sign write %%")
         check_width(max(float(width or 0), float(precision or 0)))
         text = _convert(waiting.pop() if name is None else data.get(named, "the mapping", name), flags, conversion)
-        length += len(text)
-        make_room(length if length > STEPS else len(text))
+        keep(text)
         return escape(text) if isinstance(pattern, Markup) else text
 
     filled = PLACEHOLDER.sub(replace, pattern)
@@ -144,9 +141,7 @@ def bounded_range(*bounds: Any) -> list[int]:
 # Taking the context also keeps Jinja from working out constant output while it compiles, with no budget.
 @pass_context
 def write(context: Context, value: Any) -> str:
-    text = value if type(value) is str else data.text_of(value)
-    if len(text) > 256:
-        make_room(2 * len(text))
+    text: str = keep(data.text_of(value))
     return escape(text) if context.eval_ctx.autoescape else text
 
 

@@ -25,7 +25,10 @@ KINDS = {
     **dict.fromkeys(("str", "Markup"), "text"),
     **dict.fromkeys(("int", "float", "Spelled"), "a number"),
     **dict.fromkeys(("list", "Group"), "a list"),
-    "dict": "a mapping", "bool": "a boolean", "NoneType": "null", "bytes": "bytes",
+    "dict": "a mapping",
+    "bool": "a boolean",
+    "NoneType": "null",
+    "bytes": "bytes",
 }
 TYPE_NAME = re.compile(rf"(?:object of type )?'({'|'.join(KINDS)})'(?: object)?")
 COMPARISON = re.compile(r"'[<>]=?' not supported between instances of (.*) and (.*)")

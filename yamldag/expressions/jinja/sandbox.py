@@ -44,11 +44,11 @@ class Sandbox(SandboxedEnvironment):
     def __init__(self, html: bool) -> None:
         super().__init__(autoescape=html, undefined=StrictUndefined, keep_trailing_newline=True, optimized=False)
         self.filters = FILTERS | OPERATIONS
-        self.tests = TESTS
+        self.tests = {**TESTS}
         self.globals = {}
 
     @staticmethod
-    def concat(pieces: Iterable[str]) -> str:  # type: ignore[override]
+    def concat(pieces: Iterable[str]) -> str:
         every = list(pieces)
         make_room(sum(map(len, every)))
         return "".join(every)
@@ -57,7 +57,7 @@ class Sandbox(SandboxedEnvironment):
         """Jinja's filters come here for `attribute=`."""
         return data.get(obj, "an item", argument)
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         spend(STEPS_IN_A_CALL)
         if not callable(data.present(function)):
             raise Fault("data can't be called; use a filter, as in x | upper")

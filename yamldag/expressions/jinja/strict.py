@@ -3,7 +3,7 @@
 The filters whose names start with `$` are in `operations.py`.
 """
 
-from typing import Any
+from typing import Any, cast
 
 from jinja2 import nodes
 from jinja2.visitor import NodeTransformer
@@ -125,7 +125,7 @@ class Strict(NodeTransformer):
     def visit_For(self, node: nodes.For) -> nodes.For:
         steps = 1 + sum(1 for _ in node.find_all(nodes.Expr)) // NODES_IN_A_STEP
         self.generic_visit(node)
-        node.iter = _apply("$looped", node.iter, steps)
+        node.iter = _apply("$looped", cast(nodes.Expr, node.iter), steps)
         return node
 
     def _include(self, node: nodes.Include | nodes.Import | nodes.FromImport) -> nodes.Node:

@@ -29,22 +29,16 @@ def _document(name: str, value: Any) -> str:
     return (value.decode() if isinstance(value, bytes) else str(value)).removeprefix("\ufeff")
 
 
-def _parsed(value: Any) -> Any:
-    """What was parsed is data that the evaluation has read, and so adds to what it may spend."""
-    CURRENT.get().uncounted.append(value)
-    return value
-
-
 def from_json(value: Any) -> Any:
     try:
-        return _parsed(normalize(json.loads(_document("from_json", value))))
+        return normalize(json.loads(_document("from_json", value)))
     except ValueError as error:
         raise Fault(f"from_json can't read the text as JSON: {error}") from None
 
 
 def from_yaml(value: Any) -> Any:
     try:
-        return _parsed(CURRENT.get().scope[YAML_READER](_document("from_yaml", value)))
+        return CURRENT.get().scope[YAML_READER](_document("from_yaml", value))
     except ValueError as error:
         raise Fault(f"from_yaml can't read the text as YAML: {error}") from None
 

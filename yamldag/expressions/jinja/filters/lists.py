@@ -10,7 +10,7 @@ from jinja2.runtime import Context
 from yamldag.core.values import kind_of
 from yamldag.expressions import hints
 from yamldag.expressions.errors import Fault
-from yamldag.expressions.jinja.budget import check_width, spend
+from yamldag.expressions.jinja.budget import check_width, keep, spend
 from yamldag.expressions.jinja.data import MISSING, Group, find, items_of, made, present
 from yamldag.expressions.jinja.filters.borrowing import Filter, borrow
 from yamldag.expressions.jinja.operations import calculate, looped
@@ -57,7 +57,8 @@ def _named(context: Context, what: str, name: Any, args: Iterable[Any], kwargs: 
 @pass_context
 def map_with_gaps(context: Context, value: Any, /, *args: Any, **kwargs: Any) -> list[Any]:
     if args:
-        return list(map(_named(context, "filter", args[0], args[1:], kwargs), looped(value, 2)))
+        apply = _named(context, "filter", args[0], args[1:], kwargs)
+        return [keep(apply(item)) for item in looped(value, 2)]
     if "attribute" not in kwargs or kwargs.keys() - {"attribute", "default"}:
         raise Fault("map takes a filter's name, as in map('upper'), or a key, as in map(attribute='id')")
     found = _with_gaps(value, kwargs["attribute"])
@@ -69,7 +70,7 @@ def map_items(context: Context, value: Any, /, *args: Any, **kwargs: Any) -> lis
     return list(map(present, map_with_gaps(context, value, *args, **kwargs)))
 
 
-def _selector(keep: bool, by_attribute: bool) -> Filter:
+def _selector(wanted: bool, by_attribute: bool) -> Filter:
     @pass_context
     def select(context: Context, value: Any, /, *args: Any, **kwargs: Any) -> list[Any]:
         if by_attribute and not args:
@@ -77,7 +78,7 @@ def _selector(keep: bool, by_attribute: bool) -> Filter:
         attribute, rest = (args[0], args[1:]) if by_attribute else (None, args)
         test = _named(context, "test", rest[0], rest[1:], kwargs) if rest else present
         pairs = zip(_with_gaps(value, attribute), items_of(value), strict=True)
-        return [present(item) for subject, item in pairs if bool(test(subject)) is keep]
+        return [present(item) for subject, item in pairs if bool(test(subject)) is wanted]
 
     return select
 
@@ -151,11 +152,11 @@ FILTERS: dict[str, Filter] = {
     "groupby": groupby,
     "length": len,
     "map": map_items,
-    "reject": _selector(keep=False, by_attribute=False),
-    "rejectattr": _selector(keep=False, by_attribute=True),
+    "reject": _selector(wanted=False, by_attribute=False),
+    "rejectattr": _selector(wanted=False, by_attribute=True),
     "reverse": reverse,
-    "select": _selector(keep=True, by_attribute=False),
-    "selectattr": _selector(keep=True, by_attribute=True),
+    "select": _selector(wanted=True, by_attribute=False),
+    "selectattr": _selector(wanted=True, by_attribute=True),
     "slice": partial(_cut, filters.sync_do_slice),
     "sum": total,
     "unique": borrow("unique", _items, list),

@@ -3,9 +3,8 @@
 import math
 import re
 import time
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from jinja2.tests import TESTS as JINJA_TESTS
 
@@ -58,8 +57,8 @@ def matches(value: Any, pattern: Any) -> bool:
     return found is not None
 
 
-TESTS: dict[str, Callable[..., Any]] = {
-    **{name: JINJA_TESTS[name] for name in KEPT},
+TESTS: dict[str, Filter] = {
+    **{name: cast(Filter, JINJA_TESTS[name]) for name in KEPT},
     "defined": lambda value: not isinstance(value, MISSING),
     "divisibleby": lambda value, num: as_number(value) % as_number(num) == 0,
     "even": lambda value: as_number(value) % 2 == 0,
