@@ -101,7 +101,8 @@ async def started(folder, count):
 
 
 def sleeper(move="pass"):
-    code = f"import os, time; {move}; print(os.getpid(), flush=True); time.sleep(60)"
+    # One write, so that two sleepers' ids can't run together.
+    code = f'import os, time; {move}; os.write(1, b"%d " % os.getpid()); time.sleep(60)'
     return f"'{sys.executable}' -S -c '{code}' >> pids"
 
 
@@ -363,3 +364,16 @@ def test_a_run_leaves_nothing_behind(scenario, monkeypatch, has_pidfd):
     before = holdings()
     scenario(steps)
     assert eventually(lambda: holdings() == before)
+
+
+def test_a_call_can_be_canceled_after_its_run_has_closed(tmp_path):
+    async def main():
+        async with running(tmp_path) as context:
+            task = asyncio.create_task(context.run(sleeper()))
+            await started(tmp_path, 1)
+        task.cancel()
+        await asyncio.wait([task])
+        return task.cancelled()
+
+    assert asyncio.run(main())
+    assert not is_alive(*pids_in(tmp_path))

@@ -42,12 +42,15 @@ class Watchdog:
         os.write(self.descriptor, f"{pid} {mark}\n".encode())
 
     def forget(self, pid: int) -> None:
-        os.write(self.descriptor, b"%d\n" % pid)
+        # Once closed, the descriptor's number may belong to some other file.
+        if self._process is not None:
+            os.write(self.descriptor, b"%d\n" % pid)
 
     def close(self) -> None:
         if self._process is not None:
             self._process.kill()
             self._process.wait()
+            self._process = None
         os.close(self._reading)
         os.close(self.descriptor)
 
