@@ -1,6 +1,6 @@
 """The benchmarks: `make bench`, or `make bench ARGS='startup scale'` for some of them."""
 
-import importlib
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,6 +9,6 @@ NAMES = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).paren
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:
         sys.exit(f"there is no benchmark '{name}'; the benchmarks are: {', '.join(NAMES)}")
-    module = importlib.import_module(f"bench_{name}")
-    print(f"\n{name}: {module.__doc__}", flush=True)
-    module.main()
+    # A process for each, since a child's peak memory counts what its parent held.
+    script = f"import bench_{name} as bench; print('\\n{name}:', bench.__doc__, flush=True); bench.main()"
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True)

@@ -8,7 +8,8 @@ import pytest
 
 import yamldag
 from yamldag.core.graph import Graph
-from yamldag.engine import PoolLimits, Slots
+from yamldag.core.pools import Pool
+from yamldag.engine import Slots
 
 JOINS = ["all_succeeded"] * 4 + ["none_failed", "any_succeeded", "any_failed", "always"]
 GOOD, BAD = {"success", "degraded"}, {"failed", "canceled"}
@@ -120,10 +121,10 @@ def test_a_long_cycle_needs_no_recursion():
 
 
 def test_slots_serve_the_longest_path_first_and_space_a_rate_evenly():
-    slots = Slots(2, {"slow": PoolLimits(interval=10)})
-    for number, (ticket, pool, rank) in enumerate([("short", None, 1), ("a", "slow", 5), ("b", "slow", 5)]):
+    slots, slow = Slots(2), Pool("slow", interval=10)
+    for number, (ticket, pool, rank) in enumerate([("short", None, 1), ("a", slow, 5), ("b", slow, 5)]):
         slots.request(ticket, pool, rank, number)
     assert slots.serve(0) == "a"
-    slots.take("slow", 0)
+    slots.take(slow, 0)
     assert slots.serve(0) == "short"
     assert (slots.serve(9.9), slots.next_opening(), slots.serve(10)) == (None, 10, "b")

@@ -140,7 +140,7 @@ def test_a_value_past_the_limit_fails_and_leaves_no_file(value, tmp_path, monkey
 def test_an_echo_of_a_sensitive_value_is_lost(tmp_path):
     vault = Vault(SECRETS)
     vault.conceal("one-time-code")
-    vault.conceal("pin 471108")
+    vault.conceal("pin 471108", derived=True)
     store = store_in(tmp_path, vault=vault)
     assert store.unpack(store.pack("the pin 471108")) == "the pin 471108"
     echo = store.pack(["got one-time-code", b"one-time-code"])

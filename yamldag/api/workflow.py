@@ -2,8 +2,9 @@
 
 import asyncio
 import contextvars
+import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypedDict, Unpack
@@ -11,10 +12,12 @@ from typing import Any, TypedDict, Unpack
 from yamldag.admission import Admitted
 from yamldag.api.loading import StrPath, admit_source, toolbox
 from yamldag.core.diagnostics import Diagnostic
-from yamldag.core.errors import describe_exception
+from yamldag.core.errors import Refused, describe_exception
 from yamldag.core.events import Event, Listener
 from yamldag.core.tool import Tool
 from yamldag.core.values import Spelled, normalize
+from yamldag.journal.folder import StateFolder
+from yamldag.journal.reader import Reader
 from yamldag.report.report import Report
 from yamldag.runner.session import Session
 from yamldag.runner.setup import Options
@@ -25,6 +28,16 @@ class RunSettings(TypedDict, total=False):
     concurrency: int | None
     journal: bool
     # Called on the event loop with each event, so it must be quick.
+    on_event: Listener | None
+
+
+class ResumeSettings(TypedDict, total=False):
+    rerun: Sequence[str]
+    # Id to the output of a call in doubt that did take effect.
+    done: Mapping[str, Any]
+    # Take this workflow in place of the one that is stored with the run.
+    reload: bool
+    concurrency: int | None
     on_event: Listener | None
 
 
@@ -47,6 +60,38 @@ class Workflow:
         """The same as `arun`, for code that is not asynchronous. KeyboardInterrupt cancels the run, and is raised."""
         return run_in_thread(self._session(inputs, **settings))
 
+    async def aresume(self, run_id: str, **settings: Unpack[ResumeSettings]) -> Report:
+        """Go on with a stored run, as `yamldag resume` does, with this workflow's Python tools. Raises Refused."""
+        return await (await asyncio.to_thread(self._resumed_session, run_id, **settings)).run()
+
+    def resume(self, run_id: str, **settings: Unpack[ResumeSettings]) -> Report:
+        """The same as `aresume`, for code that is not asynchronous."""
+        return run_in_thread(self._resumed_session(run_id, **settings))
+
+    def _resumed_session(
+        self,
+        run_id: str,
+        *,
+        rerun: Sequence[str] = (),
+        done: Mapping[str, Any] | None = None,
+        reload: bool = False,
+        concurrency: int | None = None,
+        on_event: Listener | None = None,
+    ) -> Session:
+        from yamldag.resume.seeding import Word
+        from yamldag.runner.resumption import resume_session
+
+        admitted = self._admitted
+        word = Word([rerun] if isinstance(rerun, str) else rerun, normalize(done or {}))
+        options = Options(concurrency=concurrency, listeners=[_guarded(on_event)] if on_event else [])
+        with Reader(StateFolder(admitted.project.root, os.environ)) as reader:
+            run = reader.find(run_id)
+            if run.workflow != self.name:
+                raise Refused(f"run {run.id} is one of {run.workflow}, not of {self.name}")
+            return resume_session(
+                reader, run, admitted.toolbox, options, word, (lambda _: admitted) if reload else None
+            )
+
     def _session(
         self,
         inputs: Mapping[str, Any] | None,
@@ -56,7 +101,8 @@ class Workflow:
         on_event: Listener | None = None,
     ) -> Session:
         given = {name: _plain(value) for name, value in (inputs or {}).items()}
-        return Session(self._admitted, Options(given, concurrency, listeners=[_guarded(on_event)] if on_event else []))
+        listeners = [_guarded(on_event)] if on_event else []
+        return Session(self._admitted, Options(given, concurrency, listeners=listeners, journal=journal))
 
     def __repr__(self) -> str:
         return f"<Workflow {self.name}>"

@@ -49,14 +49,13 @@ class Attempt:
         me.run.emit("started", me.id, data)
 
     async def carry_out(self) -> Any:
-        call = self.call
+        call, me = self.call, self.me
         if call.stand_in:
             return plain(await call.stand_in(call.args, self))
         function = call.tool.function
         assert function is not None
         value = plain(await (_imported(function) if isinstance(function, str) else function)(call.args, self))
-        node = self.me.node
-        return refine(call, value) if node.refinement or node.secret or len(call.layers) > 1 else value
+        return refine(call, value) if me.node.refinement or me.is_secret or len(call.layers) > 1 else value
 
     def time_out(self) -> CallError:
         return CallError("timeout", f"no result within the timeout of {format_duration(self.call.timeout)}")

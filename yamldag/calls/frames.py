@@ -1,7 +1,7 @@
 """The strands of a run: a frame is one pass over one graph, and a node run is a node, an item or a check in it."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from yamldag.calls.outcome import Failure, Outcome
@@ -27,7 +27,18 @@ class Inner(dict[str, Any]):
 
 
 class Frame(Strand):
-    __slots__ = ("caller", "outcomes", "prefix", "run", "scope", "section", "stopped", "variables", "workflow")
+    __slots__ = (
+        "caller",
+        "family",
+        "outcomes",
+        "prefix",
+        "run",
+        "scope",
+        "section",
+        "stopped",
+        "variables",
+        "workflow",
+    )
 
     def __init__(
         self,
@@ -41,6 +52,8 @@ class Frame(Strand):
         self.caller = parent if isinstance(parent, NodeRun) else None
         super().__init__(parent, self.caller.tail if self.caller else 0.0, parent.pool)
         self.prefix = child_prefix(self.caller.id) if self.caller else ""
+        # The prefix without the positions of items, which is how durations are remembered.
+        self.family: str = child_prefix(self.caller.frame.family + self.caller.node.id) if self.caller else ""
         self.run = run
         self.workflow = workflow
         self.section = section
@@ -59,26 +72,73 @@ class Frame(Strand):
 
 
 class NodeRun(Strand):
-    __slots__ = ("attempts", "busy", "frame", "id", "index", "node", "run", "scope", "tail")
+    __slots__ = (
+        "attempts",
+        "busy",
+        "cache_key",
+        "frame",
+        "id",
+        "index",
+        "is_check",
+        "is_secret",
+        "marks",
+        "node",
+        "run",
+        "scope",
+        "tail",
+    )
     result: Outcome
 
     def __init__(self, parent: Strand, frame: Frame, node: Node, node_id: str, rank: float, tail: float) -> None:
         super().__init__(parent, rank, node.pool or frame.pool)
         self.frame = frame
         self.run: Run = frame.run
-        self.node = node
+        self.node: Node = node
         self.id: str = node_id
         # The longest path after it.
         self.tail: float = tail
         self.scope: Scope = frame.scope
         self.index: int | None = None
-        self.attempts = 0
+        self.is_check = False
+        # All that happens inside a sensitive workflow node is sensitive.
+        self.is_secret: bool = node.secret or bool(frame.caller and frame.caller.is_secret)
+        self.attempts = self.run.past.attempts.get(node_id, 0) if self.run.past else 0
+        self.cache_key: str | None = None
+        # Added to its `ended` event.
+        self.marks: Mapping[str, Any] | None = None
         # Seconds spent in attempts.
         self.busy = 0.0
 
     @property
     def key(self) -> str:
         return digest(self.run.id, self.id)
+
+    @property
+    def is_call(self) -> bool:
+        """Whether it stands for one call, not for a whole loop."""
+        return self.index is not None or not self.node.loop
+
+    @property
+    def is_sensitive(self) -> bool:
+        return self.is_secret or self.node.sensitive
+
+    @property
+    def is_named(self) -> bool:
+        """Whether a person has asked, with `--rerun`, that it runs again."""
+        return bool(self.run.past and self.id in self.run.past.named)
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether it goes on from children that were recorded before a resume."""
+        return bool(self.run.past and self.id in self.run.past.begun)
+
+    def lineage(self) -> Iterator["NodeRun"]:
+        """It, and the loops and workflow nodes around it."""
+        strand: Strand | None = self
+        while strand:
+            if isinstance(strand, NodeRun):
+                yield strand
+            strand = strand.parent
 
     def failure(self, error: CallError, in_doubt: bool = False) -> Failure:
         message = self.run.vault.mask(error.message)

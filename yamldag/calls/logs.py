@@ -19,11 +19,11 @@ class AttemptLog:
         self._streams: dict[Stream, MaskedStream] = {}
         self._room = dict(LOGGED_CHARACTERS)
         # A sensitive node may print its output on standard error too, which can be masked only once it is known.
-        self._held: list[str] | None = [] if me.node.secret else None
+        self._held: list[str] | None = [] if me.is_secret else None
         self.tail: deque[str] = deque(maxlen=TAIL_LINES)
 
     def write(self, stream: Stream, text: str) -> None:
-        if self._room[stream] <= 0 or (self._me.node.secret and stream == "stdout"):
+        if self._room[stream] <= 0 or (self._me.is_secret and stream == "stdout"):
             return
         self._room[stream] -= len(text)
         if self._held is None:

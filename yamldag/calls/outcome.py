@@ -3,8 +3,9 @@
 from typing import Any, TypedDict
 
 from yamldag.core.errors import Kind
-from yamldag.core.states import State
-from yamldag.secrets import Packed
+from yamldag.core.states import GOOD, State
+from yamldag.core.values import Absent, Blob
+from yamldag.secrets import Lost, Packed, Store
 
 
 class Failure(TypedDict):
@@ -37,7 +38,7 @@ class Outcome:
         # What its dependants give as their reason; None when that is this node's own end.
         self.cause: str | None = None
         self.results: list[dict[str, Any]] | None = None
-        # Where the output came from when no call was made: `cache`, `once` or `record`.
+        # Where the output came from when no call was made: the cache, `once` or the record.
         self.reused: str | None = None
 
     @property
@@ -54,3 +55,21 @@ def passed_on(status: State, cause: str, error: Failure | None = None) -> Outcom
     outcome = Outcome(status, error=error, reason=cause)
     outcome.cause = cause
     return outcome
+
+
+def restored(status: State, packed: Packed, store: Store) -> Outcome:
+    """An outcome from a stored output."""
+    try:
+        return Outcome(status, store.unpack(packed), packed)
+    except Lost as problem:
+        return Outcome(status, Absent(str(problem), lost=True), packed)
+
+
+def loaded(value: Any) -> Any:
+    return value.load() if type(value) is Blob else value
+
+
+def result_of(item: Any, outcome: Outcome) -> dict[str, Any]:
+    """One entry of a loop's `results`."""
+    output = loaded(outcome.output) if outcome.status in GOOD and type(outcome.output) is not Absent else None
+    return {"item": item, "status": outcome.status, "output": output, "error": outcome.error}

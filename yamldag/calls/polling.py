@@ -5,9 +5,9 @@ from typing import Any
 
 from yamldag.calls.attempt import Attempt
 from yamldag.calls.frames import Inner, NodeRun
-from yamldag.calls.outcome import Outcome
+from yamldag.calls.outcome import Outcome, loaded
 from yamldag.calls.prepare import Call, node_scope
-from yamldag.calls.results import fit, keep, loaded
+from yamldag.calls.results import fit, keep
 from yamldag.calls.retries import failed
 from yamldag.calls.steps import Delay, Steps
 from yamldag.compiler.model import Poll

@@ -2,8 +2,8 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from yamldag.secrets import Vault
 NO_VARIABLES: Mapping[str, str] = {}
 # Shorter text that is derived from a secret says little, and masking it would garble every log.
 SHORTEST_MASKED = 4
+QUOTED = re.compile(r"(?<!\w)'(.+?)'(?!\w)")
 
 
 class Layer(NamedTuple):
@@ -187,10 +188,13 @@ def bind_variables(bind: Binder, scope: Scope) -> dict[str, str]:
 
 def conceal_derived(expressions: Iterable[Expression], scope: Scope, vault: Vault) -> None:
     for expression in expressions:
-        with suppress(CallError):  # Reported where the value is really used.
+        try:
             value = expression.evaluate(scope)
-            if isinstance(value, list | dict) or len(str(value)) >= SHORTEST_MASKED:
-                vault.conceal(value)
+        except CallError as problem:
+            # It is reported where the value is really used, and may quote a step on the way from the secret.
+            value = [text for text in QUOTED.findall(problem.message) if text not in expression.source]
+        if isinstance(value, list | dict) or len(str(value)) >= SHORTEST_MASKED:
+            vault.conceal(value, derived=True)
 
 
 def _once_key(me: NodeRun, bind: Binder, scope: Scope) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from yamldag.calls.frames import Inner, NodeRun
-from yamldag.calls.outcome import Outcome
+from yamldag.calls.outcome import Outcome, loaded
 from yamldag.calls.prepare import Call
+from yamldag.calls.run import Run
 from yamldag.calls.steps import Aside, Steps
 from yamldag.compiler.model import Refinement
 from yamldag.core.errors import CallError
@@ -20,10 +21,6 @@ def plain(value: Any) -> Any:
         return value if type(value) is Blob else normalize(value)
     except ValueError as problem:
         raise CallError("output", f"the output can't be kept: {problem}") from None
-
-
-def loaded(value: Any) -> Any:
-    return value.load() if type(value) is Blob else value
 
 
 def refine(call: Call, value: Any) -> Any:
@@ -64,7 +61,7 @@ def fit(refinement: Refinement | None, value: Any) -> None:
 
 
 def _conceal(me: NodeRun, value: Any, payload: str | None) -> None:
-    if me.node.secret:
+    if me.is_secret:
         me.run.vault.conceal(loaded(value[payload] if payload and isinstance(value, dict) else value))
 
 
@@ -100,17 +97,19 @@ def _lines(text: str) -> list[str]:
 
 
 def pack(me: NodeRun, value: Any) -> Packed:
-    if me.node.sensitive:
-        return SENSITIVE
+    return SENSITIVE if me.is_sensitive else seal(me.run, value)
+
+
+def seal(run: Run, value: Any) -> Packed:
     try:
-        return me.run.store.pack(value)
+        return run.store.pack(value)
     except OSError as problem:
         raise CallError("output", f"the output can't be stored: {problem}") from None
 
 
 def keep(me: NodeRun, value: Any, status: State = "success") -> Steps[Outcome]:
     """The outcome of a node that has its output. Raises CallError if the output is too large to keep."""
-    if type(value) is not Blob or me.node.sensitive:
+    if type(value) is not Blob or me.is_sensitive:
         return Outcome(status, value, pack(me, value))
     packed = yield Aside(lambda: me.run.threads.run(pack, me, value))
     # Reading from the store frees the temporary file, and its descriptor.

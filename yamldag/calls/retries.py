@@ -1,7 +1,6 @@
 """The one place that decides whether a failed call is in doubt, and whether it is tried again."""
 
 import random
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from yamldag.calls.results import keep
 from yamldag.calls.steps import Delay, Steps
 from yamldag.compiler.model import Retry
 from yamldag.core.durations import format_duration
-from yamldag.core.errors import CallError
+from yamldag.core.errors import CallError, doubt_message
 
 IDEMPOTENT_RETRY = Retry(2, asked=False)
 NO_RETRY = Retry(0, asked=False)
@@ -50,14 +49,6 @@ def doubt(call: Call, error: CallError) -> Failure:
     failure = call.me.failure(error, in_doubt=True)
     failure["message"] = doubt_message(call.me.run.id, call.me.id, failure["message"])
     return failure
-
-
-def doubt_message(run_id: str, node_id: str, cause: str) -> str:
-    return (
-        f"in doubt: the call may have taken effect, so nothing repeats it. Check, then use `yamldag resume {run_id}` "
-        f"with `--done {shlex.quote(node_id)}` or `--rerun {shlex.quote(node_id)}`; `idempotent: true` on the node "
-        f"lifts this. Cause: {cause}"
-    )
 
 
 def _delay_before_retry(call: Call, error: CallError, failures: int) -> float | None:

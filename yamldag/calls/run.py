@@ -1,13 +1,15 @@
 """What all the nodes of one run share."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from yamldag.calls.past import Past
 from yamldag.calls.resources import Resources, Threads
 from yamldag.calls.steps import Scheduler
 from yamldag.core.clock import Clock
 from yamldag.core.events import Event, EventKind, Listener
+from yamldag.core.keeping import Memory
 from yamldag.core.tool import ToolFunction
 from yamldag.secrets import Store, Vault
 
@@ -34,8 +36,11 @@ class Run:
     stand_in: StandIn | None = None
     # Node id to its usual duration in earlier runs.
     history: Mapping[str, float] = field(default_factory=dict)
-    # Writes the events so far; with True, down to the disk.
-    commit: Callable[[bool], Awaitable[None]] | None = None
+    # None without a journal.
+    memory: Memory | None = None
+    past: Past | None = None
+    # Why nothing more may start, in any frame: the journal can't be written.
+    broken: str | None = None
     threads: Threads = field(default_factory=Threads)
     resources: Resources = field(default_factory=Resources)
 

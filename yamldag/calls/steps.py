@@ -1,10 +1,10 @@
 """What the work of a run may wait for, and the scheduler that carries it out."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Generator, Mapping
+from collections.abc import Awaitable, Callable, Generator
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from yamldag.engine import PoolLimits
+from yamldag.core.pools import Pool
 
 T = TypeVar("T")
 # Yields an Attempt, a Delay, an Aside, a Park or NEXT_CHILD, and is sent the answer.
@@ -57,7 +57,7 @@ class Strand:
     number: int
     result: Any
 
-    def __init__(self, parent: "Strand | None", rank: float = 0.0, pool: str | None = None) -> None:
+    def __init__(self, parent: "Strand | None", rank: float = 0.0, pool: Pool | None = None) -> None:
         self.parent = parent
         self.rank = rank
         self.pool = pool
@@ -80,5 +80,3 @@ class Scheduler(Protocol):
 
     def alarm(self, seconds: float, ring: Callable[[], None]) -> Callable[[], None]:
         """Call `ring` after that much time, not counting waits for approval. Gives the way to cancel it."""
-
-    def add_pools(self, pools: Mapping[str, PoolLimits]) -> None: ...

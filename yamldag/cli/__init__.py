@@ -11,7 +11,22 @@ import click
 
 from yamldag import __version__
 
-COMMANDS = ("init", "validate", "graph", "test", "run")
+COMMANDS = (
+    "init",
+    "validate",
+    "graph",
+    "test",
+    "tools",
+    "run",
+    "runs",
+    "show",
+    "logs",
+    "resume",
+    "approve",
+    "reject",
+    "cancel",
+    "prune",
+)
 REFUSED, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
 # A large workflow makes millions of objects that live until the end, and the default threshold rescans them often.
 GC_THRESHOLD = 200_000
@@ -26,6 +41,15 @@ class Commands(click.Group):
             return None
         command: click.Command = import_module(f"yamldag.cli.commands.{cmd_name}").command
         return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            code = super().invoke(ctx)
+            sys.stdout.flush()
+        except BrokenPipeError:  # Left to click, it would exit with 1, which means a failed run.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return CLOSED_PIPE
+        return code
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -50,12 +74,7 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    try:
-        code = _dispatch()
-        sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = CLOSED_PIPE
+    code = _dispatch()
     # Nothing is left to collect, and tearing a large run's objects down one by one takes seconds.
     gc.freeze()
     sys.exit(code)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from yamldag.cli.capture import captured_output
+from yamldag.cli.display.next_steps import next_steps
 from yamldag.cli.display.plain import PlainDisplay
 from yamldag.cli.display.summary import summary_lines
 from yamldag.cli.display.terminal import Paint, is_terminal, print_json
@@ -18,14 +19,23 @@ SIGNAL_NAMES = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGHU
 
 
 def conduct(session: Session, as_json: bool) -> int:
-    report = asyncio.run(_watch(session))
+    report, paint = watch(session), Paint(sys.stderr)
+    lines = list(summary_lines(report, paint))
+    if report.record.nodes and session.options.journal:
+        lines += next_steps(report, session.setup.state, {}, paint)
+    elif report.status == "waiting":
+        lines.append("An approval waits, and with --no-journal there is no way to answer it later.")
     with suppress(OSError):
-        sys.stderr.write("".join(f"{line}\n" for line in summary_lines(report, Paint(sys.stderr))))
+        sys.stderr.write("".join(f"{line}\n" for line in lines))
     if as_json:
         print_json(report.to_dict())
     else:
         _print_outputs(report, len(session.admitted.workflow.outputs))
     return report.exit_code
+
+
+def watch(session: Session) -> Report:
+    return asyncio.run(_watch(session))
 
 
 async def _watch(session: Session) -> Report:
@@ -37,11 +47,19 @@ async def _watch(session: Session) -> Report:
         else:
             display = PlainDisplay(session.record, screen)
         session.listeners.append(display)
+        if screen.isatty():
+            from yamldag.cli.prompt import is_attended, terminal_asker
+
+            session.options.asker = terminal_asker(display, screen) if is_attended(screen) else None
         _handle_signals(session, display)
         try:
             return await session.run()
         finally:
             display.close()
+            # The run is over, and one more Ctrl-C must not cost its report.
+            for number in SIGNAL_NAMES:
+                asyncio.get_running_loop().remove_signal_handler(number)
+                signal.signal(number, signal.SIG_IGN)
 
 
 def _handle_signals(session: Session, display: PlainDisplay) -> None:
@@ -68,7 +86,7 @@ def _print_outputs(report: Report, declared: int) -> None:
     lone = next(iter(outputs.values()), None) if declared == 1 else None
     if isinstance(lone, str):
         sys.stdout.write(lone if lone.endswith("\n") else f"{lone}\n")
-    elif outputs or (not declared and not sys.stdout.isatty()):
+    elif outputs or (not declared and report.record.nodes and not sys.stdout.isatty()):
         print_json({name: _without_bytes(value, report.record.outputs[name][0]) for name, value in outputs.items()})
 
 

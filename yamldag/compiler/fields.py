@@ -7,6 +7,7 @@ from typing import Any
 from yamldag.compiler.model import Refinement, Retry
 from yamldag.compiler.site import Site
 from yamldag.core.durations import DURATION_HINT, parse_duration
+from yamldag.core.pools import Pool
 from yamldag.core.tool import NO_TIMEOUT
 from yamldag.core.values import Binder, preview
 from yamldag.document import Mismatch, Place, Shape, check_schema
@@ -89,13 +90,13 @@ def settings(source: Mapping[str, Any], place: Place) -> dict[str, Any]:
     }
 
 
-def pools(source: Mapping[str, Any], place: Place) -> dict[str, tuple[float, float]]:
+def pools(source: Mapping[str, Any], place: Place) -> dict[str, Pool]:
     limits = {}
     for name, pool in source.items():
         if not pool:
             (place / name).error("empty-pool", f"pool '{name}' limits nothing", "give it concurrency or rate", key=True)
         interval = _interval(pool["rate"], place / name / "rate") if "rate" in pool else 0.0
-        limits[name] = (pool.get("concurrency", math.inf), interval)
+        limits[name] = Pool(name, pool.get("concurrency", math.inf), interval)
     return limits
 
 

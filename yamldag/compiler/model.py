@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from yamldag.core.graph import Graph
+from yamldag.core.pools import Pool
 from yamldag.core.tool import Tool
 from yamldag.core.values import Binder
 from yamldag.document import Place, Shape
@@ -151,7 +152,7 @@ class Node:
     # None when it depends on an argument that holds a reference.
     idempotent: bool | None = None
     fallback: Binder | None = None
-    pool: str | None = None
+    pool: Pool | None = None
     estimate: float | None = None
     cache: float | None = None
     once: Binder | None = None
@@ -162,6 +163,8 @@ class Node:
     reads_this: bool = False
     # Expressions that derive text from a secret or a sensitive output, which must be masked in its turn.
     reveals: Sequence[Expression] = ()
+    # Of the template files that it reads.
+    texts: Sequence[str] = ()
     # Added by rules: the policy package's guards, and edges that only order.
     guards: Sequence[Any] = ()
     waits: Mapping[str, str] | None = None
@@ -202,9 +205,9 @@ class Workflow:
     secrets: Sequence[str]
     env: Binder | None
     concurrency: int
-    # Name to concurrency and seconds between starts.
-    pools: Mapping[str, tuple[float, float]]
+    pools: Mapping[str, Pool]
     timeout: float
+    overlap: str
     catalogue: Catalogue
     main: Section
     final: Section

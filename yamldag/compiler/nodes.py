@@ -11,6 +11,7 @@ from yamldag.compiler.model import Catalogue, Entry, Loop, Node, Poll, Use
 from yamldag.compiler.site import Names, Site, Surroundings, has_reference
 from yamldag.compiler.uses import NO_TOOL, compile_use
 from yamldag.core.diagnostics import suggest
+from yamldag.core.pools import Pool
 from yamldag.core.values import UNKNOWN, kind_of
 from yamldag.document import Place
 from yamldag.expressions import Expression
@@ -31,7 +32,7 @@ class NodeContext:
     readable: Collection[str]
     section: Collection[str]
     defaults: Mapping[str, Any]
-    pools: Collection[str]
+    pools: Mapping[str, Pool]
 
 
 def compile_node(node_id: str, entry: Entry, context: NodeContext) -> Node:
@@ -97,15 +98,15 @@ def _settled_node(node_id: str, entry: Entry, use: Use, context: NodeContext) ->
         tags=use.callee.tool.tags,
         retry=settings.get("retry"),
         default_retry=defaults.get("retry"),
-        idempotent=settings["idempotent"] if "idempotent" in settings else _known_idempotence(base),
-        pool=settings.get("pool") or defaults.get("pool"),
+        idempotent=settings["idempotent"] if "idempotent" in settings else known_idempotence(base),
+        pool=context.pools.get(settings.get("pool") or defaults.get("pool", "")),
         estimate=settings.get("estimate"),
         secret=settings.get("sensitive", False),
         sensitive=settings.get("sensitive", False),
     )
 
 
-def _known_idempotence(base: Use) -> bool | None:
+def known_idempotence(base: Use) -> bool | None:
     rule = base.callee.tool.idempotent
     if isinstance(rule, bool):
         return rule
@@ -199,8 +200,8 @@ def report_unknown_pool(name: str, pools: Collection[str], place: Place) -> None
 def check_options(node: Node, pools: Collection[str]) -> None:
     """Keys that don't go together, or with this tool."""
     source, place, role = node.entry.source, node.entry.place, node.base.callee.tool.role
-    if node.pool is not None and node.pool not in pools and ("pool" in source or "pool" in node.use.callee.settings):
-        report_unknown_pool(node.pool, pools, place / ("pool" if "pool" in source else "tool"))
+    if node.pool is None and (name := source.get("pool", node.use.callee.settings.get("pool"))) is not None:
+        report_unknown_pool(name, pools, place / ("pool" if "pool" in source else "tool"))
     if node.base.callee is NO_TOOL or not node.entry.whole:
         return
     for key in ("retry", "poll", "cache", "once") if role else ():

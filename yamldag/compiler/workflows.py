@@ -16,6 +16,7 @@ from yamldag.compiler.model import Catalogue, Node, Output, Section, Workflow
 from yamldag.compiler.nodes import NodeContext, report_unknown_pool
 from yamldag.compiler.sections import RESERVED, compile_section, reads_hidden, spread_sensitivity
 from yamldag.compiler.site import RUN_FACTS, Names, Site, Surroundings
+from yamldag.core.pools import Pool
 from yamldag.core.tool import NO_TIMEOUT
 from yamldag.document import Place
 
@@ -27,7 +28,7 @@ class Inheritance(NamedTuple):
 
     root: Path
     catalogue: Catalogue
-    pools: Mapping[str, tuple[float, float]]
+    pools: Mapping[str, Pool]
     secrets: Collection[str]
 
 
@@ -48,7 +49,7 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings)
         readable=_readable(draft.nodes),
         section=draft.nodes,
         defaults=fields.settings(source.get("defaults", {}), place / "defaults"),
-        pools=[*pools, *_report_unknown_pools(draft, pools)],
+        pools=pools | {name: Pool(name) for name in _report_unknown_pools(draft, pools)},
     )
     main = compile_section(draft.nodes, context)
     final = _compile_finally(draft, context)
@@ -88,7 +89,7 @@ def _identity(path: Path | None, root: Path) -> str:
     return os.path.splitext(os.path.relpath(path, root))[0] if path else "workflow"
 
 
-def _pools(source: Mapping[str, Any], place: Place, inherited: Inheritance) -> dict[str, tuple[float, float]]:
+def _pools(source: Mapping[str, Any], place: Place, inherited: Inheritance) -> dict[str, Pool]:
     own = fields.pools(source.get("pools", {}), place / "pools")
     for name, limits in own.items():
         if inherited.pools.get(name, limits) != limits:

@@ -6,7 +6,7 @@ from yamldag.calls.frames import Frame, NodeRun
 from yamldag.calls.outcome import Outcome, passed_on
 from yamldag.calls.steps import NEXT_CHILD, Steps
 from yamldag.compiler.model import Node
-from yamldag.composites.node import conclude, spawn_node
+from yamldag.composites.node import conclude, end_as_before, spawn_node
 from yamldag.composites.views import cause_of, view_of
 from yamldag.core.states import GOOD
 from yamldag.engine import Decision, Flow, judge
@@ -52,7 +52,7 @@ class GraphPass:
 
     def _seconds(self, name: str) -> float:
         estimate = self.frame.section.nodes[name].estimate
-        return self.frame.run.history.get(self.frame.prefix + name, DEFAULT_SECONDS) if estimate is None else estimate
+        return self.frame.run.history.get(self.frame.family + name, DEFAULT_SECONDS) if estimate is None else estimate
 
     def _start(self, name: str) -> None:
         frame = self.frame
@@ -60,7 +60,9 @@ class GraphPass:
         rank = frame.rank + self._ranks[name]
         tail = rank - self._seconds(name) if node.base.child else rank
         me = NodeRun(frame, frame, node, frame.prefix + name, rank, tail)
-        if outcome := self._reason_not_to_run(node):
+        if frame.run.past and (outcome := frame.run.past.outcomes.get(me.id)):
+            self._finish(me, end_as_before(me, outcome))
+        elif not me.has_begun and (outcome := self._reason_not_to_run(node)):
             self._finish(me, conclude(me, outcome))
         else:
             self._running += 1

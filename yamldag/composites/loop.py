@@ -2,29 +2,27 @@
 
 import itertools
 import math
-from collections.abc import Callable
 from typing import Any
 
 from yamldag.calls.frames import Inner, NodeRun
-from yamldag.calls.outcome import Outcome, passed_on
+from yamldag.calls.outcome import Outcome, loaded, passed_on, result_of
 from yamldag.calls.prepare import node_scope
-from yamldag.calls.results import keep, loaded
+from yamldag.calls.results import keep, seal
 from yamldag.calls.steps import NEXT_CHILD, Steps
 from yamldag.compiler.model import Loop
+from yamldag.composites.node import end_as_before, live
 from yamldag.composites.views import combined_failure
 from yamldag.core import limits
 from yamldag.core.errors import CallError
 from yamldag.core.ids import item_id
-from yamldag.core.states import BAD, GOOD
-from yamldag.core.values import Blob, kind_of, too_large
+from yamldag.core.states import BAD
+from yamldag.core.values import Absent, Blob, kind_of, too_large
+from yamldag.secrets import SENSITIVE
 
-Life = Callable[[NodeRun], Steps[Outcome]]
 
-
-def run_loop(me: NodeRun, loop: Loop, live: Life) -> Steps[Outcome]:
-    items = _items(loop, loop.source(node_scope(me)))
-    me.run.emit("expanded", me.id, {"count": len(items)})
-    feed = _Feed(me, loop, items, live)
+def run_loop(me: NodeRun, loop: Loop) -> Steps[Outcome]:
+    items = _expand(me, loop)
+    feed = _Feed(me, loop, items)
     outcomes: dict[int, Outcome] = {}
     while len(outcomes) < len(items):
         feed.offer()
@@ -34,14 +32,25 @@ def run_loop(me: NodeRun, loop: Loop, live: Life) -> Steps[Outcome]:
     return (yield from _gather(me, items, outcomes))
 
 
+def _expand(me: NodeRun, loop: Loop) -> list[Any]:
+    """A resumed loop goes on with the very items that it had."""
+    run = me.run
+    items = run.past.items.get(me.id) if run.past else None
+    data = {}
+    if items is None:
+        items = _items(loop, loop.source(node_scope(me)))
+        data = {"items": seal(run, items)} if run.memory else {}
+    run.emit("expanded", me.id, {"count": len(items), **data})
+    return items
+
+
 class _Feed:
     """Keeps just one item in the queue. As that one begins, it offers the next."""
 
-    def __init__(self, me: NodeRun, loop: Loop, items: list[Any], live: Life) -> None:
+    def __init__(self, me: NodeRun, loop: Loop, items: list[Any]) -> None:
         self._me = me
         self._limit = loop.concurrency
         self._items = items
-        self._live = live
         self._next = 0
         self._one_is_queued = False
         self.open = 0
@@ -62,7 +71,9 @@ class _Feed:
     def _begin(self, item: NodeRun) -> Steps[Outcome]:
         self._one_is_queued = False
         self.offer()
-        return (yield from self._live(item))
+        if item.run.past and (outcome := item.run.past.outcomes.get(item.id)):
+            return end_as_before(item, outcome)
+        return (yield from live(item))
 
 
 def _items(loop: Loop, source: Any) -> list[Any]:
@@ -101,6 +112,10 @@ def _gather(me: NodeRun, items: list[Any], by_index: dict[int, Outcome]) -> Step
             kept = []
             raise too_large()
         outcome = _unless_delivered(me, troubled, len(kept))
+        if outcome is None and (lost := next((each for _, each in kept if type(each.output) is Absent), None)):
+            outcome = Outcome(
+                "degraded" if troubled else "success", lost.output, SENSITIVE, error=combined_failure(troubled)
+            )
         if outcome is None:
             outcome = yield from keep(
                 me, [loaded(each.output) for _, each in kept], "degraded" if troubled else "success"
@@ -110,11 +125,6 @@ def _gather(me: NodeRun, items: list[Any], by_index: dict[int, Outcome]) -> Step
         outcome = Outcome("failed", error=me.failure(problem))
     outcome.results = [result_of(item, each) for item, each in kept]
     return outcome
-
-
-def result_of(item: Any, outcome: Outcome) -> dict[str, Any]:
-    output = loaded(outcome.output) if outcome.status in GOOD else None
-    return {"item": item, "status": outcome.status, "output": output, "error": outcome.error}
 
 
 def _unless_delivered(me: NodeRun, troubled: list[tuple[str, Outcome]], count: int) -> Outcome | None:

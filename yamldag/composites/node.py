@@ -1,16 +1,19 @@
 """The life of one node, item or check: its condition, its work, and what its failure does."""
 
+import math
 from typing import Any
 
 from yamldag.calls.frames import NodeRun
 from yamldag.calls.outcome import Outcome, passed_on
-from yamldag.calls.polling import poll
-from yamldag.calls.prepare import Call, node_scope, prepare
+from yamldag.calls.perform import perform
+from yamldag.calls.prepare import Call, node_scope
 from yamldag.calls.results import keep, plain
-from yamldag.calls.retries import attempt_until_settled
+from yamldag.calls.reuse import from_cache
 from yamldag.calls.steps import Halted, Steps
 from yamldag.core.errors import CallError
 from yamldag.core.states import BAD
+
+STRIKING = ("stop", "fail_fast")
 
 
 def spawn_node(me: NodeRun) -> None:
@@ -21,17 +24,17 @@ def spawn_node(me: NodeRun) -> None:
 def live(me: NodeRun) -> Steps[Outcome]:
     node = me.node
     try:
-        if cause := me.halted or me.frame.stopped:
+        if (cause := me.halted or me.frame.stopped or me.run.broken) and not me.has_begun:
             return conclude(me, passed_on("canceled", cause))
         condition = node.when if me.index is None or not node.loop else node.loop.filter
-        if condition and not condition.holds(node_scope(me)):
+        if condition and not me.has_begun and not condition.holds(node_scope(me)):
             return conclude(me, Outcome("skipped", reason=f"its when is false: {condition.source}"))
         if node.loop and me.index is None:
             from yamldag.composites.loop import run_loop
 
-            outcome = yield from run_loop(me, node.loop, live)
+            outcome = yield from run_loop(me, node.loop)
         else:
-            outcome = yield from _perform((yield from _next_call(me)))
+            outcome = yield from perform(me, _run_child)
     except Halted:
         outcome = passed_on("canceled", me.halted or "")
     except CallError as error:
@@ -41,20 +44,17 @@ def live(me: NodeRun) -> Steps[Outcome]:
     return conclude(me, outcome)
 
 
-def _next_call(me: NodeRun, previous: Any = None) -> Steps[Call]:
-    return prepare(me, node_scope(me, previous))
-    yield
+def _run_child(call: Call) -> Steps[Outcome]:
+    from yamldag.composites.child import run_child
+
+    return run_child(call)
 
 
-def _perform(call: Call) -> Steps[Outcome]:
-    me = call.me
-    if call.tool.role == "workflow" and not call.stand_in:
-        from yamldag.composites.child import run_child
-
-        return run_child(call)
-    if me.node.poll:
-        return poll(call, me.node.poll, lambda previous: _next_call(me, previous))
-    return attempt_until_settled(call)
+def end_as_before(me: NodeRun, outcome: Outcome) -> Outcome:
+    """For a node whose end is in the record already."""
+    if outcome.status == "failed" and me.node.on_failure in STRIKING:
+        me.frame.strike(me.node.on_failure, f"{me.id} failed")
+    return outcome
 
 
 def take_failure_course(me: NodeRun, outcome: Outcome) -> Steps[Outcome]:
@@ -62,7 +62,7 @@ def take_failure_course(me: NodeRun, outcome: Outcome) -> Steps[Outcome]:
     mode = me.node.on_failure
     if outcome.status == "canceled" and not outcome.refused:
         return outcome
-    if mode in ("stop", "fail_fast"):
+    if mode in STRIKING:
         me.frame.strike(mode, outcome.cause or f"{me.id} failed")
     # The items of a loop have each had their turn to degrade.
     elif mode == "degrade" and not outcome.refused and outcome.results is None:
@@ -72,6 +72,10 @@ def take_failure_course(me: NodeRun, outcome: Outcome) -> Steps[Outcome]:
 
 def _degrade(me: NodeRun, failed: Outcome) -> Steps[Outcome]:
     assert failed.error
+    if me.node.cache is not None and not me.node.fallback:
+        if stale := from_cache(me, math.inf):
+            stale.status, stale.error = "degraded", failed.error
+        return stale or failed
     try:
         fallback = me.node.fallback(node_scope(me)) if me.node.fallback else None
         outcome = yield from keep(me, plain(fallback), "degraded")
@@ -96,5 +100,7 @@ def conclude(me: NodeRun, outcome: Outcome) -> Outcome:
         data["reused"] = outcome.reused
     if me.busy:
         data["busy"] = me.busy
+    if me.marks:
+        data.update(me.marks)
     me.run.emit("ended", me.id, data)
     return outcome

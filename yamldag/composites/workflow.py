@@ -18,9 +18,8 @@ from yamldag.core.errors import CallError, Kind
 from yamldag.core.states import BAD, GOOD, RunStatus
 from yamldag.core.tool import NO_TIMEOUT
 from yamldag.core.values import Scope
-from yamldag.engine import PoolLimits
 from yamldag.expressions import MissingOutput
-from yamldag.secrets import Vault
+from yamldag.secrets import SENSITIVE, Vault
 
 GRACE_FOR_FINALLY = 60.0
 
@@ -54,13 +53,18 @@ def open_scope(
 
 
 def run_workflow(
-    owner: Strand, run: Run, workflow: Workflow, scope: dict[str, Any], variables: Mapping[str, str], limit: float
+    owner: Strand,
+    run: Run,
+    workflow: Workflow,
+    scope: dict[str, Any],
+    variables: Mapping[str, str],
+    limit: float,
+    used: float = 0.0,
 ) -> Steps[Ending]:
-    run.scheduler.add_pools({name: PoolLimits(*limits) for name, limits in workflow.pools.items()})
     frame = Frame(owner, run, workflow, workflow.main, scope, variables)
     main, ending = GraphPass(frame), Ending()
     main.announce()
-    disarm = run.scheduler.alarm(limit, lambda: _time_out(frame, limit, ending)) if limit != NO_TIMEOUT else None
+    disarm = run.scheduler.alarm(limit - used, lambda: _time_out(frame, limit, ending)) if limit != NO_TIMEOUT else None
     run.scheduler.spawn(frame, main.steps())
     yield NEXT_CHILD
     if disarm:
@@ -106,18 +110,21 @@ def _compute_outputs(frame: Frame, ending: Ending) -> str | None:
         try:
             if output.sensitive:
                 conceal_derived([each for _, _, each in output.mentions if each], frame.scope, frame.run.vault)
-            ending.outputs[name] = _output_value(output.bind, frame.scope)
+            ending.outputs[name] = _output_value(output.bind, frame)
         except CallError as error:
             problem = problem or frame.run.vault.mask(f"the output '{name}' can't be computed: {error}")
     return problem
 
 
-def _output_value(bind: Callable[[Scope], Any], scope: Scope) -> Any:
+def _output_value(bind: Callable[[Scope], Any], frame: Frame) -> Any:
     try:
-        return plain(bind(scope))
+        return plain(bind(frame.scope))
     except MissingOutput as missing:
         if missing.absent.skipped:
             return None
+        # The run's own outputs are only shown, and this one would be masked.
+        if missing.absent.lost and not frame.caller:
+            return SENSITIVE.shown
         raise
 
 

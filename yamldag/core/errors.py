@@ -1,9 +1,12 @@
 """How a call fails, and how a request is refused before anything runs."""
 
 import os
+import re
+import shlex
 from typing import Literal
 
 Kind = Literal["transient", "timeout", "exit", "tool", "args", "reference", "output", "policy", "interrupted"]
+DIED = "the run's process died"
 
 
 class CallError(Exception):
@@ -41,6 +44,20 @@ class TransientError(CallError):
 
 class Refused(Exception):
     """A request that was turned down before anything ran. The message names the cause and the fix."""
+
+
+def doubt_message(run_id: str, node_id: str, cause: str) -> str:
+    """The cause comes last, so that the message ends with the tail of standard error or of the answer."""
+    node = shlex.quote(node_id)
+    return (
+        f"in doubt: the call may have taken effect, so nothing repeats it. Check, then use `yamldag resume {run_id}` "
+        f"with `--done {node}` or `--rerun {node}`; `idempotent: true` on the node lifts this. Cause: {cause}"
+    )
+
+
+def plain_cause(message: str) -> str:
+    """A message without the advice on doubt, for a screen that gives the advice once for all."""
+    return re.sub(r"in doubt: the call may have taken effect.*?lifts this\. Cause: ", "", message)
 
 
 def describe_exception(error: BaseException) -> str:

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 EventKind = Literal[
-    "run_started",  # run_id, workflow, file, started, inputs
-    "run_resumed",  # forget, settled, released
-    "run_ended",  # status, outputs, recipes, error, active
+    "run_started",  # run_id, workflow, started
+    "run_resumed",  # what is settled, released, reset and dropped
+    "run_ended",  # status, error, outputs, active
+    "run_abandoned",  # error: a waiting run was canceled where its workflow could not be loaded
     "planned",  # part, nodes as [id, tool, origin, needs]; `node` is their parent
-    "expanded",  # count, items, recipe: the items of a loop
-    "started",  # attempt, args, and `effect` and `counted` for a call that resume must know of
+    "expanded",  # count, items: of a loop
+    "started",  # attempt, args; effect, site and once for a call that is not idempotent
     "retrying",  # error, delay
-    "waiting",  # message, args, digest
+    "waiting",  # message, about, ticket, digest, asked_at
     "verdict",  # rule, passed, args
     "ended",  # status, and any of output, recipe, error, reason, busy, reused
     "log",  # attempt, stream, lines

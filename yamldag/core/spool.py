@@ -38,9 +38,10 @@ class Spool:
             except UnicodeDecodeError:
                 return bytes(self._held)
         self._spill()
-        is_text = text and _is_utf8(self._file.chunks(text_size))
+        file, self._file = self._file, None  # From here on only the Blob keeps it open.
+        is_text = text and _is_utf8(file.chunks(text_size))
         size = text_size if is_text else self._size
-        return Blob(partial(self._file.chunks, size), size, is_text)
+        return Blob(partial(file.chunks, size), size, is_text)
 
     def _spill(self) -> None:
         try:

@@ -79,11 +79,13 @@ class Blob:
 class Absent:
     """Stands where a node has no output. `why` completes the message of whoever reads it."""
 
-    __slots__ = ("skipped", "why")
+    __slots__ = ("lost", "skipped", "why")
 
-    def __init__(self, why: str, skipped: bool = False) -> None:
+    def __init__(self, why: str, skipped: bool = False, lost: bool = False) -> None:
         self.why = why
         self.skipped = skipped
+        # The node succeeded, in an earlier process, and its output was not stored.
+        self.lost = lost
 
 
 class _Unknown:

@@ -1,25 +1,21 @@
 """Who gets a slot next: the ready heaps, the run's limit, and the pools."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from heapq import heappop, heappush
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
+
+from yamldag.core.pools import Pool
 
 T = TypeVar("T", bound=Hashable)
 # A start that is this late, as a share of the interval, keeps the beat, so that timer delays don't add up.
 TOLERATED_LATENESS = 0.1
 
 
-class PoolLimits(NamedTuple):
-    concurrency: float = math.inf
-    # Seconds between starts.
-    interval: float = 0.0
-
-
-class _Pool(Generic[T]):
+class _Lane(Generic[T]):
     __slots__ = ("free", "interval", "opens_at", "queue")
 
-    def __init__(self, limits: PoolLimits) -> None:
+    def __init__(self, limits: Pool) -> None:
         self.free = limits.concurrency
         self.interval = limits.interval
         self.opens_at = -math.inf
@@ -29,19 +25,16 @@ class _Pool(Generic[T]):
 class Slots(Generic[T]):
     """Tickets are served by highest rank, then lowest number. Serving a ticket takes nothing; `take` does."""
 
-    def __init__(self, concurrency: int, pools: Mapping[str, PoolLimits]) -> None:
+    def __init__(self, concurrency: int) -> None:
         self.free = concurrency
-        self._pools: dict[str | None, _Pool[T]] = {None: _Pool(PoolLimits())}
-        self._pools.update((name, _Pool(limits)) for name, limits in pools.items())
+        self._pools: dict[Pool | None, _Lane[T]] = {None: _Lane(Pool(""))}
         self._withdrawn: set[T] = set()
         self.queued = 0
 
-    def add_pools(self, pools: Mapping[str, PoolLimits]) -> None:
-        for name, limits in pools.items():
-            self._pools.setdefault(name, _Pool(limits))
-
-    def request(self, ticket: T, pool: str | None, rank: float, number: int) -> None:
+    def request(self, ticket: T, pool: Pool | None, rank: float, number: int) -> None:
         self.queued += 1
+        if pool not in self._pools and pool:
+            self._pools[pool] = _Lane(pool)
         heappush(self._pools[pool].queue, (-rank, number, ticket))
 
     def withdraw(self, ticket: T) -> None:
@@ -65,18 +58,18 @@ class Slots(Generic[T]):
             self._withdrawn.remove(ticket)
         return None
 
-    def take(self, name: str | None, now: float) -> None:
+    def take(self, limits: Pool | None, now: float) -> None:
         self.free -= 1
-        if name is not None:
-            pool = self._pools[name]
+        if limits:
+            pool = self._pools[limits]
             pool.free -= 1
             on_the_beat = now - pool.opens_at <= pool.interval * TOLERATED_LATENESS
             pool.opens_at = (pool.opens_at if on_the_beat else now) + pool.interval
 
-    def release(self, name: str | None) -> None:
+    def release(self, limits: Pool | None) -> None:
         self.free += 1
-        if name is not None:
-            self._pools[name].free += 1
+        if limits:
+            self._pools[limits].free += 1
 
     def next_opening(self) -> float | None:
         """When `serve` has nothing: the time at which a rate next lets a ticket through, if only a rate holds one."""

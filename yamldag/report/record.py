@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from yamldag.core.errors import DIED, doubt_message
 from yamldag.core.events import Event
 from yamldag.core.ids import item_id
 from yamldag.core.states import ENDED, RunStatus, State
+from yamldag.report.effects import Effect
 
 Data = dict[str, Any]
 
@@ -23,10 +25,18 @@ class NodeRecord:
     attempts = 0
     start: float | None = None
     end: float | None = None
-    # Seconds in attempts and in the delays between them.
+    # In attempts and in the delays between them.
     seconds = 0.0
-    retries = 0
+    # The error kind behind each retry.
+    retried: Sequence[str] = ()
     args: Any = None
+    # Of a loop: how many items it has, and their [shown, recipe].
+    item_count: int | None = None
+    items: Any = None
+    # Of an approval: what was asked.
+    question: Data | None = None
+    effect: Effect | None = None
+    once: str | None = None
 
     def __init__(
         self, node_id: str, tool: str, origin: str, needs: Sequence[str], parent: str | None, part: str
@@ -43,6 +53,12 @@ class NodeRecord:
     def in_doubt(self) -> bool:
         return bool(self.error and self.error["in_doubt"])
 
+    def reopened(self) -> "NodeRecord":
+        """Pending again. It keeps what a resume that dies in its turn must still know."""
+        fresh = NodeRecord(self.id, self.tool, self.origin, self.needs, self.parent, self.part)
+        fresh.attempts, fresh.retried = self.attempts, self.retried
+        return fresh
+
 
 class RunRecord:
     def __init__(self, events: Iterable[Event] = ()) -> None:
@@ -52,23 +68,86 @@ class RunRecord:
         # Name to [shown, recipe].
         self.outputs: Data = {}
         self.nodes: dict[str, NodeRecord] = {}
+        self.effects: dict[int, Effect] = {}
+        # Nodes that ran again only because their output was not stored.
+        self.refreshed: set[str] = set()
         self.notices: list[str] = []
         self.wall = 0.0
+        # What counts toward the run's timeout.
+        self.active = 0.0
         self.ended_count = 0
-        self._folds = {name.removeprefix("_on_"): getattr(self, name) for name in vars(RunRecord) if name[:4] == "_on_"}
+        self._calls_with_effect = 0
         for event in events:
             self.apply(event)
 
     def apply(self, event: Event) -> None:
-        kind, node, self.wall, data = event
-        if fold := self._folds.get(kind):
-            fold(node, data)
+        kind, node, time, data = event
+        if kind == "run_resumed":
+            self.note_death()
+        self.wall = time
+        if fold := FOLDS.get(kind):
+            fold(self, node, data)
+
+    @property
+    def has_doubt(self) -> bool:
+        return any(effect.state == "doubt" for effect in self.effects.values())
+
+    def note_death(self) -> None:
+        """A run that has no owner and no end has failed, and so has whatever it was in the middle of."""
+        if self.status != "running":
+            return
+        self.status, self.error = "failed", DIED
+        for node in reversed(self.nodes.values()):
+            if node.status == "running":
+                in_doubt = node.effect is not None or node.in_doubt
+                message = doubt_message(self.head["run_id"], node.id, DIED) if node.effect else DIED
+                error = {"kind": "interrupted", "message": message, "code": None, "in_doubt": in_doubt}
+                self._on_ended(node.id, {"status": "failed", "error": error})
+            # Its parent comes later in this order, and is in doubt with it.
+            if node.in_doubt and node.parent and self.nodes[node.parent].status == "running":
+                self.nodes[node.parent].error = node.error
 
     def _on_run_started(self, _: None, data: Data) -> None:
         self.head = data
 
+    def _on_run_resumed(self, _: None, data: Data) -> None:
+        self.status, self.error, self.outputs = "running", None, {}
+        for node_id, (output, recipe) in data["settled"].items():
+            self._on_ended(node_id, {"status": "success", "output": output, "recipe": recipe, "reused": "--done"})
+        for serial in data["released"]:
+            del self.effects[serial]
+        for serial in data["holding_site"]:
+            self.effects[serial].holds_site = True
+        for node_id in data["dropped"]:
+            del self.nodes[node_id]
+        for node_id in data["reset"]:
+            self._reopen(self.nodes[node_id], data)
+        for node in self.nodes.values():
+            if node.status == "canceled" and node.effect:
+                node.status = "failed"
+        self.refreshed = set(data["refreshed"])
+        self.ended_count = sum(node.status in ENDED for node in self.nodes.values())
+
+    def _reopen(self, node: NodeRecord, data: Data) -> None:
+        fresh = self.nodes[node.id] = node.reopened()
+        if node.id in data["begun"]:
+            fresh.start, fresh.item_count, fresh.items = node.start, node.item_count, node.items
+        if node.id in data["asked"]:
+            fresh.question = node.question
+
     def _on_run_ended(self, _: None, data: Data) -> None:
-        self.status, self.error, self.outputs = data["status"], data["error"], data["outputs"]
+        self.status, self.error, self.outputs, self.active = (
+            data["status"],
+            data["error"],
+            data["outputs"],
+            data["active"],
+        )
+
+    def _on_run_abandoned(self, _: None, data: Data) -> None:
+        self.status, self.error = "canceled", data["error"]
+        for node in self.nodes.values():
+            if node.status not in ENDED:
+                self._on_ended(node.id, {"status": "canceled", "reason": self.error})
 
     def _on_notice(self, _: str | None, data: Data) -> None:
         self.notices.append(data["message"])
@@ -76,13 +155,17 @@ class RunRecord:
     def _on_planned(self, parent: str | None, data: Data) -> None:
         nodes, part = self.nodes, data["part"]
         for node_id, tool, origin, needs in data["nodes"]:
-            nodes[node_id] = NodeRecord(node_id, tool, origin, needs, parent, part)
+            if known := nodes.get(node_id):
+                known.tool, known.origin, known.needs, known.part = tool, origin, needs, part
+            else:
+                nodes[node_id] = NodeRecord(node_id, tool, origin, needs, parent, part)
 
     def _on_expanded(self, node_id: str, data: Data) -> None:
         loop = self._on_started(node_id, data)
+        loop.item_count, loop.items = data["count"], data.get("items", loop.items)
         for index in range(data["count"]):
-            name = item_id(node_id, index)
-            self.nodes[name] = NodeRecord(name, loop.tool, loop.origin, (), node_id, "items")
+            if (name := item_id(node_id, index)) not in self.nodes:
+                self.nodes[name] = NodeRecord(name, loop.tool, loop.origin, (), node_id, "items")
 
     def _on_started(self, node_id: str, data: Data) -> NodeRecord:
         node = self.nodes[node_id]
@@ -92,20 +175,49 @@ class RunRecord:
         node.attempts = data.get("attempt", 1)
         if "args" in data:
             node.args = data["args"]
+        if "effect" in data:
+            self._calls_with_effect += 1
+            node.effect = Effect(self._calls_with_effect, node_id, data["effect"], data["site"])
+            node.once = data.get("once")
+            self.effects[node.effect.serial] = node.effect
         return node
+
+    def _on_waiting(self, node_id: str, data: Data) -> None:
+        node = self._on_started(node_id, data)
+        node.status, node.question, node.start = "waiting", data, data["asked_at"]
 
     def _on_retrying(self, node_id: str, data: Data) -> None:
         node = self.nodes[node_id]
         node.seconds += data["delay"]
-        node.retries += "poll" not in data
+        if "poll" not in data:
+            node.retried = [*node.retried, data["error"]["kind"]]
+        self._forget_effect(node)
 
     def _on_ended(self, node_id: str, data: Data) -> None:
         node = self.nodes[node_id]
         self.ended_count += node.status not in ENDED
         node.status = data["status"]
-        node.output = data.get("output")
+        node.output, node.recipe, node.error = data.get("output"), data.get("recipe"), data.get("error")
+        node.reason, node.reused = data.get("reason"), data.get("reused")
         node.seconds += data.get("busy", 0)
         if node.start is not None:
             node.end = self.wall
-        node.recipe, node.error = data.get("recipe"), data.get("error")
-        node.reason, node.reused = data.get("reason"), data.get("reused")
+        if "once" in data:
+            node.once = data["once"]
+        if "serial" in data:
+            node.effect = self.effects[data["serial"]]
+        elif node.effect and node.status == "success":
+            node.effect.state, node.effect.output = "done", [node.output, node.recipe]
+        elif node.effect and node.in_doubt:
+            node.effect.state = "doubt"
+        elif node.effect:
+            self._forget_effect(node)
+
+    def _forget_effect(self, node: NodeRecord) -> None:
+        """The call is known to have had none."""
+        if node.effect:
+            del self.effects[node.effect.serial]
+            node.effect = None
+
+
+FOLDS = {name.removeprefix("_on_"): fold for name, fold in vars(RunRecord).items() if name.startswith("_on_")}

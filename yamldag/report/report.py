@@ -50,7 +50,12 @@ class NodeReport:
             "start": self.start,
             "end": self.end,
             "origin": self.origin,
+            **self._question(),
         }
+
+    def _question(self) -> dict[str, Any]:
+        question = self._record.question if self.status == "waiting" else None
+        return {"waiting": {"message": question["message"], **question["about"]}} if question else {}
 
     def __repr__(self) -> str:
         return f"<NodeReport {self.id}: {self.status}>"
@@ -79,11 +84,14 @@ class Report:
 
     @property
     def exit_code(self) -> int:
-        if self.status == "partial_success" and not any(
-            n.status in BAD or n.in_doubt for n in self.record.nodes.values()
-        ):
-            return 0
-        return EXIT_CODES[self.status]
+        return 0 if self.only_degraded else EXIT_CODES[self.status]
+
+    @property
+    def only_degraded(self) -> bool:
+        """Whether every failure was made up for. One inside a loop or a child counts through the node around it."""
+        nodes = self.record.nodes.values()
+        unsettled = (node.in_doubt or (node.status in BAD and node.parent is None) for node in nodes)
+        return self.status == "partial_success" and not any(unsettled)
 
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON values, as `--json` prints it."""

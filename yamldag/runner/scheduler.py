@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import anyio
@@ -13,7 +13,7 @@ from anyio.abc import TaskGroup
 from yamldag.calls.attempt import Attempt
 from yamldag.calls.steps import NEXT_CHILD, Aside, Delay, Halted, Park, Steps, Strand
 from yamldag.core.errors import CallError
-from yamldag.engine import PoolLimits, Slots
+from yamldag.engine import Slots
 from yamldag.runner.alarms import Alarms
 from yamldag.runner.workers import Workers
 
@@ -27,7 +27,7 @@ class TaskScheduler:
     def __init__(self, tasks: TaskGroup, concurrency: int) -> None:
         self._tasks = tasks
         self._loop = asyncio.get_running_loop()
-        self._slots: Slots[Strand] = Slots(concurrency, {})
+        self._slots: Slots[Strand] = Slots(concurrency)
         self._workers = Workers(tasks, self._on_result)
         self._numbers = itertools.count()
         self._runnable: deque[tuple[Strand, Any, BaseException | None]] = deque()
@@ -36,7 +36,8 @@ class TaskScheduler:
         self._rate_timer: asyncio.TimerHandle | None = None
         self._attention: asyncio.Future[None] | None = None
         self.alarms = Alarms(self._loop)
-        self.parked: dict[Strand, Any] = {}
+        self.parked: dict[Strand, None] = {}
+        self.on_park: Callable[[Strand, Any], None] = lambda strand, request: None
         self.finished = False
 
     @property
@@ -81,9 +82,6 @@ class TaskScheduler:
 
     def alarm(self, seconds: float, ring: Callable[[], None]) -> Callable[[], None]:
         return self.alarms.set(seconds, ring)
-
-    def add_pools(self, pools: Mapping[str, PoolLimits]) -> None:
-        self._slots.add_pools(pools)
 
     def advance(self) -> None:
         """Go on until everything waits. Ends are dealt with before any start, so that `stop` strikes in time."""
@@ -152,7 +150,8 @@ class TaskScheduler:
             timer = self._loop.call_later(wait.seconds, self.wake, strand, None) if wait.seconds != math.inf else None
             self._pending[strand] = timer.cancel if timer else None
             if isinstance(wait, Park):
-                self.parked[strand] = wait.request
+                self.parked[strand] = None
+                self.on_park(strand, wait.request)
                 self.call_attention()
 
     def _end(self, strand: Strand, result: Any) -> None:

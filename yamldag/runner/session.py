@@ -1,10 +1,10 @@
-"""One run in one process, from its first event to its report."""
+"""One run in one process, from its first event to its report. A resume is another session of the same run."""
 
 import asyncio
 import os
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio
 
@@ -13,24 +13,42 @@ from yamldag.calls.run import Run
 from yamldag.calls.steps import Strand
 from yamldag.composites.workflow import Ending, run_workflow
 from yamldag.core.clock import Clock
-from yamldag.core.errors import CallError, Refused
+from yamldag.core.errors import CallError
+from yamldag.core.events import Event
+from yamldag.journal.locks import Lock
 from yamldag.report.record import RunRecord
 from yamldag.report.report import Report
+from yamldag.runner.desk import Desk
+from yamldag.runner.keeper import Keeper
 from yamldag.runner.scheduler import TaskScheduler
-from yamldag.runner.setup import Options, set_up
-from yamldag.secrets import SENSITIVE, Store
+from yamldag.runner.setup import Options, Setup, set_up
+from yamldag.secrets import SENSITIVE
+
+if TYPE_CHECKING:
+    from yamldag.resume.seeding import Seed
+
+LOOK_FOR_REQUESTS_EVERY = 0.2
+
+
+class Resumed(NamedTuple):
+    setup: Setup
+    record: RunRecord
+    seed: "Seed"
+    # Already taken.
+    lock: Lock
+    given_inputs: list[str]
 
 
 class Session:
-    """Making one raises Refused if the run can't start."""
+    """Making one raises Refused if the run can't start, and so does `run` if the journal can't be opened."""
 
-    def __init__(self, admitted: Admitted, options: Options) -> None:
+    def __init__(self, admitted: Admitted, options: Options, resumed: Resumed | None = None) -> None:
         self.admitted = admitted
         self.options = options
-        self.started = datetime.now().astimezone()
-        self.setup = set_up(admitted, options, os.urandom(6).hex(), options.time or self.started)
-        self.record = RunRecord()
-        self.listeners = [self.record.apply, *options.listeners]
+        self.setup = resumed.setup if resumed else set_up(admitted, options, os.urandom(6).hex())
+        self.record = resumed.record if resumed else RunRecord()
+        self.listeners = list(options.listeners)
+        self._resumed = resumed
         self._root = Strand(None)
         self._scheduler: TaskScheduler | None = None
         self._canceled: str | None = None
@@ -56,59 +74,87 @@ class Session:
             raise
 
     async def _conduct(self) -> Report:
-        self._make_scratch_folder()
-        workflow, setup = self.admitted.workflow, self.setup
-        async with anyio.create_task_group() as tasks:
-            scheduler = TaskScheduler(tasks, self.options.concurrency or workflow.concurrency)
-            run = self._open(scheduler)
-            try:
-                steps = run_workflow(self._root, run, workflow, setup.scope, setup.variables, workflow.timeout)
-                scheduler.spawn(self._root, steps)
-                self._scheduler = scheduler
-                if self._canceled:
-                    self.cancel(self._canceled)
-                await self._drive(scheduler)
-                self._end(run, self._root.result)
-            finally:
-                self._scheduler = None
-                scheduler.close()
-                run.threads.close()
-                with anyio.CancelScope(shield=True):
-                    await run.resources.close()
+        resumed = self._resumed
+        keeper = Keeper(self.admitted, self.options, self.setup, resumed and resumed.lock)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(keeper.close)
+            if not await keeper.wait_for_turn(lambda: self._canceled is not None, self._tell_listeners):
+                return self._report_not_started()
+            head = self.record.head if resumed else self._new_head()
+            await keeper.open(head, resumed.given_inputs if resumed else list(self.options.inputs))
+            async with anyio.create_task_group() as tasks:
+                scheduler = TaskScheduler(tasks, self.options.concurrency or self.admitted.workflow.concurrency)
+                run = self._make_run(scheduler, keeper, datetime.fromisoformat(head["started"]))
+                stack.push_async_callback(run.resources.close)
+                ending, active = await self._drive(run, scheduler, keeper, head)
+            self._end(run, ending, active)
+            await keeper.end(run, self.record)
         return Report(self.record)
 
-    def _make_scratch_folder(self) -> None:
-        if self.setup.demands.scratch_folder:
-            try:
-                self.setup.state.make("runs", self.setup.run_id, "scratch")
-            except OSError as problem:
-                raise Refused(f"run.dir can't be made: {problem}; set YAMLDAG_HOME to a writable folder") from None
+    def _new_head(self) -> dict[str, Any]:
+        started = datetime.now().astimezone().isoformat()
+        return {"run_id": self.setup.run_id, "workflow": self.admitted.workflow.name, "started": started}
 
-    def _open(self, scheduler: TaskScheduler) -> Run:
-        setup, workflow = self.setup, self.admitted.workflow
+    def _tell_listeners(self, message: str) -> None:
+        for listener in self.listeners:
+            listener(Event("notice", None, 0.0, {"message": message}))
+
+    def _report_not_started(self) -> Report:
+        record = RunRecord()
+        record.head = self._new_head()
+        record.status = "canceled" if self._canceled else "skipped"
+        record.error = (
+            self._canceled or f"another run of {self.admitted.workflow.name} is live, and its overlap is skip"
+        )
+        return Report(record)
+
+    def _make_run(self, scheduler: TaskScheduler, keeper: Keeper, started: datetime) -> Run:
+        setup, resumed = self.setup, self._resumed
+        elapsed = max(self.record.wall, (datetime.now().astimezone() - started).total_seconds()) if resumed else 0.0
         run = Run(
             setup.run_id,
-            Clock(asyncio.get_running_loop().time, self.started),
+            Clock(asyncio.get_running_loop().time, started, elapsed),
             scheduler,
             setup.vault,
-            Store(setup.vault, lambda: setup.state.make("runs", setup.run_id, "blobs")),
+            setup.store,
             setup.names,
-            self.listeners,
+            [self.record.apply, *self.listeners],
+            keeps_args=bool(self.options.listeners),
             only=setup.only,
             stand_in=self.options.stand_in,
+            past=resumed and resumed.seed.past,
+            threads=keeper.threads,
         )
-        head = {"run_id": run.id, "workflow": workflow.name, "started": self.started.isoformat()}
-        run.emit("run_started", None, head)
+        keeper.attach(run, resumed and resumed.seed)
         return run
 
-    async def _drive(self, scheduler: TaskScheduler) -> None:
-        while True:
-            scheduler.advance()
-            if scheduler.finished:
-                return
-            await scheduler.attention()
+    async def _drive(
+        self, run: Run, scheduler: TaskScheduler, keeper: Keeper, head: dict[str, Any]
+    ) -> tuple[Ending, float]:
+        """Gives how the run ended, and the seconds that count toward its timeout."""
+        workflow, setup = self.admitted.workflow, self.setup
+        used = self.record.active if self.record.status == "waiting" else 0.0
+        if self._resumed:
+            run.emit("run_resumed", None, self._resumed.seed.changes)
+        else:
+            run.emit("run_started", None, head)
+        desk = Desk(scheduler, keeper.journal, self.options.asker, self.cancel)
+        try:
+            steps = run_workflow(self._root, run, workflow, setup.scope, setup.variables, workflow.timeout, used)
+            scheduler.spawn(self._root, steps)
+            self._scheduler = scheduler
+            if self._canceled:
+                self.cancel(self._canceled)
+            # Under a test's virtual time, nobody else can know of the run, and a day's wait would be all looking.
+            desk.watch(None if self.options.stand_in else LOOK_FOR_REQUESTS_EVERY)
+            ending = self._root.result if await _until_ended_or_waiting(scheduler, desk) else Ending("waiting")
+            return ending, used + scheduler.alarms.active_seconds
+        finally:
+            self._scheduler = None
+            desk.close()
+            scheduler.close()
 
-    def _end(self, run: Run, ending: Ending) -> None:
+    def _end(self, run: Run, ending: Ending, active: float) -> None:
         outputs: dict[str, Any] = {}
         for name, value in ending.outputs.items():
             try:
@@ -116,4 +162,21 @@ class Session:
                 outputs[name] = SENSITIVE if hidden else run.store.pack(value)
             except (CallError, OSError) as problem:
                 ending.status, ending.error = "failed", ending.error or f"the output '{name}' can't be kept: {problem}"
-        run.emit("run_ended", None, {"status": ending.status, "error": ending.error, "outputs": outputs})
+        status, error = ("failed", run.broken) if run.broken else (ending.status, ending.error)
+        run.emit("run_ended", None, {"status": status, "error": error, "outputs": outputs, "active": active})
+
+
+async def _until_ended_or_waiting(scheduler: TaskScheduler, desk: Desk) -> bool:
+    while True:
+        scheduler.alarms.go_on()
+        scheduler.advance()
+        if scheduler.finished:
+            return True
+        desk.tidy()
+        if scheduler.only_people_can_help:
+            if not desk.can_go_on():
+                return False
+            if not scheduler.only_people_can_help:
+                continue
+            scheduler.alarms.pause()
+        await scheduler.attention()

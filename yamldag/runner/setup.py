@@ -4,7 +4,8 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from yamldag.admission import Admitted
 from yamldag.calls.inputs import BadInputs, resolve_inputs
@@ -19,7 +20,10 @@ from yamldag.core.graph import reachable
 from yamldag.document import Place, parse_yaml
 from yamldag.expressions import YAML_READER
 from yamldag.journal.folder import StateFolder
-from yamldag.secrets import Vault, find_secrets
+from yamldag.secrets import Store, Vault, find_secrets
+
+if TYPE_CHECKING:
+    from yamldag.runner.desk import Asker
 
 PROVIDER_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 # A local model server takes any key, and masking one such as "x" would garble every log.
@@ -32,6 +36,9 @@ class Options:
     concurrency: int | None = None
     only: Sequence[str] = ()
     listeners: Sequence[Listener] = ()
+    journal: bool = True
+    # Puts approvals to someone at hand.
+    asker: "Asker | None" = None
     # The caller's environment; the process's if not given.
     environ: Mapping[str, str] | None = None
     # `run.time`; the start if not given.
@@ -43,45 +50,77 @@ class Options:
 
 class Setup(NamedTuple):
     run_id: str
+    time: datetime
     state: StateFolder
     demands: Demands
     only: Collection[str] | None
     vault: Vault
+    store: Store
     # What tools and rules see, what the workflow's nodes see, and what its `env` adds.
     names: dict[str, Any]
     scope: dict[str, Any]
     variables: Mapping[str, str]
 
+    def require_secrets(self, admitted: Admitted, skipping: Collection[str]) -> None:
+        """For a resumed run, which needs none for the nodes that have finished."""
+        left = [name for name in self.only or admitted.workflow.main.nodes if name not in skipping]
+        if found := _missing_secrets(demands_of(admitted.workflow, set(left)), self.names["secrets"], admitted):
+            raise InvalidWorkflow(found)
 
-def set_up(admitted: Admitted, options: Options, run_id: str, time: datetime, need_secrets: bool = True) -> Setup:
-    workflow, environ = admitted.workflow, dict(os.environ if options.environ is None else options.environ)
-    if options.concurrency is not None and options.concurrency < 1:
-        raise Refused(f"concurrency must be at least 1, not {options.concurrency}")
+
+def open_vault(
+    names: Sequence[str], root: Path, environ: Mapping[str, str], given: Mapping[str, str] | None = None
+) -> tuple[dict[str, str], Vault]:
+    secrets = find_secrets(names, root, environ) if given is None else dict(given)
+    keys = {name: environ[name] for name in PROVIDER_KEYS if len(environ.get(name, "")) >= SHORTEST_PROVIDER_KEY}
+    return secrets, Vault({**keys, **secrets})
+
+
+def set_up(
+    admitted: Admitted,
+    options: Options,
+    run_id: str,
+    state: StateFolder | None = None,
+    *,
+    more_secrets: Sequence[str] = (),
+    need_secrets: bool = True,
+) -> Setup:
+    workflow, root = admitted.workflow, admitted.project.root
+    environ = dict(os.environ if options.environ is None else options.environ)
     only = selection(workflow, options.only)
     demands = demands_of(workflow, only) if only else admitted.demands
-    secrets = (
-        find_secrets(demands.declared_secrets, admitted.project.root, environ)
-        if options.secrets is None
-        else options.secrets
-    )
-    keys = {name: environ[name] for name in PROVIDER_KEYS if len(environ.get(name, "")) >= SHORTEST_PROVIDER_KEY}
-    vault = Vault({**keys, **secrets})
-    found = _missing_secrets(demands, secrets, admitted)
-    if not need_secrets:
-        secrets, found = {**dict.fromkeys(demands.required_secrets, "***"), **secrets}, []
-    state = StateFolder(admitted.project.root, environ)
+    _check_options(options, demands)
+    secrets, vault = open_vault([*admitted.demands.declared_secrets, *more_secrets], root, environ, options.secrets)
+    found = _missing_secrets(demands, secrets, admitted) if need_secrets else []
+    folder, time = state or StateFolder(root, environ), options.time or datetime.now().astimezone()
     facts = {
         "id": run_id,
         "name": workflow.name,
-        "dir": str(state.path / "runs" / run_id / "scratch"),
+        "dir": str(folder.path / "runs" / run_id / "scratch"),
         "time": time.isoformat(timespec="seconds"),
         "date": time.date().isoformat(),
     }
-    names = {"run": facts, "secrets": dict(secrets), "env": environ, YAML_READER: parse_yaml}
+    names = {"run": facts, "secrets": secrets, "env": environ, YAML_READER: parse_yaml}
+    scope, variables = _open_scope(workflow, options.inputs, names, vault, found)
+    store = Store(vault, lambda: folder.make("runs", run_id, "blobs"))
+    return Setup(run_id, time, folder, demands, only, vault, store, names, scope, variables)
+
+
+def _check_options(options: Options, demands: Demands) -> None:
+    if options.concurrency is not None and options.concurrency < 1:
+        raise Refused(f"concurrency must be at least 1, not {options.concurrency}")
+    if demands.once and not options.journal:
+        raise Refused(f"{demands.once.id} has `once`, whose keys live in the journal; run it with the journal on")
+
+
+def _open_scope(
+    workflow: Workflow, given: Mapping[str, Any], names: dict[str, Any], vault: Vault, found: list[Diagnostic]
+) -> tuple[dict[str, Any], Mapping[str, str]]:
+    """Raises InvalidWorkflow with what was `found` before, and all that is wrong with the inputs."""
     try:
-        inputs = resolve_inputs(workflow, options.inputs, names)
+        inputs = resolve_inputs(workflow, given, names)
         if not found:
-            return Setup(run_id, state, demands, only, vault, names, *open_scope(workflow, names, vault, inputs, {}))
+            return open_scope(workflow, names, vault, inputs, {})
     except BadInputs as bad:
         for name, code, message, hint in bad.problems:
             Place(workflow.place.document, ("inputs", name), found).error(code, vault.mask(message), hint, key=True)

@@ -82,8 +82,8 @@ class Workers:
         try:
             if attempt.cut is None:
                 attempt.announce()
-                if commit := attempt.me.run.commit:
-                    await commit(not attempt.call.idempotent)
+                if memory := attempt.me.run.memory:
+                    await memory.commit(durable=not attempt.call.idempotent)
             if attempt.cut:
                 return attempt.cut
             attempt.cancel = scope.cancel
@@ -98,7 +98,7 @@ class Workers:
             if self._tasks.cancel_scope.cancel_called or (attempt.cut is None and _is_being_cancelled()):
                 raise
             return attempt.cut or CallError("tool", describe_exception(error), retryable=True)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:  # Whatever a tool raises is its own failure, not the run's.
             return CallError("tool", describe_exception(error), retryable=True)
         finally:
             attempt.cancel = None

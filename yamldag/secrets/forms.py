@@ -100,6 +100,7 @@ def _markup_forms(text: str) -> Forms:
 
 
 def _quoted_forms(text: str) -> Forms:
+    yield "shell here-document", re.sub(r"[$`\\]", r"\\\g<0>", text)
     yield "shell single", text.replace("'", "'\\''")
     yield "shell shlex", text.replace("'", "'\"'\"'")
     yield "shell double", re.sub(r'[$`"\\]', r"\\\g<0>", text)

@@ -33,11 +33,16 @@ class Vault:
     def __bool__(self) -> bool:
         return self._matcher.reach > 0
 
-    def conceal(self, value: Any) -> None:
-        """From now on, hide a sensitive value too."""
+    def conceal(self, value: Any, *, derived: bool = False) -> None:
+        """From now on, hide a sensitive value too. Text that was `derived` around a named secret needs nothing more."""
         shortest = SHORTEST_PART if isinstance(value, list | dict) else 1
         for text in _texts(value):
-            if len(text) < shortest or text.isspace() or text in self._concealed or self._named.hits(text):
+            if (
+                len(text) < shortest
+                or text.isspace()
+                or text in self._concealed
+                or (derived and self._named.hits(text))
+            ):
                 continue
             self._concealed.add(text)
             for form in _sensitive_forms(text):

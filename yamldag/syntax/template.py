@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,23 +18,30 @@ INSIDE_REFERENCE = re.compile(r"(?<!\$)\$<[^>\n]*$")
 
 
 def compile_template(text: str, place: Place, site: Site, siblings: Mapping[str, Any]) -> Binder:
-    template = parse_template(text, site.node_ids)
+    template = parse_template(text, site.node_ids, variables=_variables(siblings))
     return _binder(text, [text], template, _outside_reads(text, template, place, site, siblings))
 
 
 def compile_template_file(name: str, place: Place, site: Site, siblings: Mapping[str, Any]) -> Binder:
     parts = site.parse(name, place)
     if not all(isinstance(part, str) for part in parts):
-        return _chosen_at_run_time(compile_path(parts, place), place, site)
+        return _chosen_at_run_time(compile_path(parts, place), place, site, _variables(siblings))
     try:
-        texts, template = _load(site.folder / "".join(map(str, parts)), site, site.read_file)
+        texts, template = _load(site.folder / "".join(map(str, parts)), site, site.read_file, _variables(siblings))
     except ValueError as problem:
         place.error("template-file", f"the template {name} can't be used: {problem}")
         return site.broken
     return _binder(name, texts, template, _outside_reads(texts[0], template, place, site, siblings))
 
 
-def _load(path: Path, site: Site, read: Callable[[Path], str]) -> tuple[list[str], Template]:
+def _variables(siblings: Mapping[str, Any]) -> Collection[str]:
+    written = siblings.get("vars")
+    return written if isinstance(written, dict) else ()
+
+
+def _load(
+    path: Path, site: Site, read: Callable[[Path], str], variables: Collection[str]
+) -> tuple[list[str], Template]:
     """The texts of a template file and of all that it includes, and the template. Raises ValueError."""
     texts: list[str] = []
 
@@ -48,7 +55,7 @@ def _load(path: Path, site: Site, read: Callable[[Path], str]) -> tuple[list[str
 
     text = load(path.name)
     try:
-        return texts, parse_template(text, site.node_ids, load=load)
+        return texts, parse_template(text, site.node_ids, load=load, variables=variables)
     except ExpressionError as problem:
         line = text.count("\n", 0, problem.offset) + 1
         raise ValueError("; ".join(filter(None, [f"line {line}: {problem.message}", problem.hint]))) from None
@@ -101,7 +108,7 @@ def _capture(reads: Iterable[Read], scope: Scope) -> dict[str, Any]:
     return names
 
 
-def _chosen_at_run_time(bind_path: Binder, place: Place, site: Site) -> Binder:
+def _chosen_at_run_time(bind_path: Binder, place: Place, site: Site, variables: Collection[str]) -> Binder:
     """Nobody knows yet what such a template names, so it sees only the nodes under `needs`."""
     reads = site.settled_names()
     site.mention(reads, place)
@@ -109,7 +116,7 @@ def _chosen_at_run_time(bind_path: Binder, place: Place, site: Site) -> Binder:
     def bind(scope: Scope) -> Bound:
         name = bind_path(scope)
         try:
-            texts, template = _load(site.folder / name, site, read_text)
+            texts, template = _load(site.folder / name, site, read_text, variables)
         except ValueError as problem:
             raise CallError("args", f"the template {name} can't be used: {problem}") from None
         return _bind(name, texts, template, reads, scope)

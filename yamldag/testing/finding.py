@@ -1,18 +1,15 @@
 """Finding the test files under some paths, and reading them all before any case runs."""
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from yamldag.api.loading import find_workflow, toolbox
-from yamldag.api.validation import NOT_SEARCHED
-from yamldag.compiler.sources import Sources, absolute
+from yamldag.api.validation import TEST_SUFFIXES, yaml_files
+from yamldag.compiler.sources import Sources
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import Refused
 from yamldag.testing.model import Suite
 from yamldag.testing.reading import read_suite
-
-TEST_SUFFIXES = (".test.yaml", ".test.yml")
 
 
 def load_suites(paths: Sequence[Path]) -> list[Suite]:
@@ -30,9 +27,7 @@ def load_suites(paths: Sequence[Path]) -> list[Suite]:
 
 
 def _search(top: Path) -> Iterator[Path]:
-    for folder, folders, names in os.walk(absolute(top)):
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in NOT_SEARCHED)
-        yield from (Path(folder, name) for name in sorted(names) if name.endswith(TEST_SUFFIXES))
+    return (path for path in yaml_files(top) if path.name.endswith(TEST_SUFFIXES))
 
 
 def _named(name: Path) -> Path:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from yamldag.calls.results import loaded
+from yamldag.calls.outcome import loaded
 from yamldag.core.errors import CallError
 from yamldag.core.tool import Args
 from yamldag.core.values import Absent, Blob

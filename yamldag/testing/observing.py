@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from yamldag.calls.frames import NodeRun
-from yamldag.calls.outcome import Outcome
-from yamldag.calls.results import loaded
+from yamldag.calls.outcome import Outcome, loaded
 from yamldag.calls.steps import Strand
 from yamldag.composites.views import view_of
 from yamldag.composites.workflow import Ending

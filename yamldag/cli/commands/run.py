@@ -1,5 +1,4 @@
 import sys
-from datetime import datetime
 from pathlib import Path
 
 import click
@@ -24,6 +23,7 @@ from yamldag.runner.setup import Options, set_up
 @click.option("--json", "as_json", is_flag=True, help="Print the report in place of the outputs.")
 @click.option("--dry-run", is_flag=True, help="Show the plan and call no tool.")
 @click.option("--only", multiple=True, metavar="ID", help="Run just this node and what it needs. May be repeated.")
+@click.option("--no-journal", is_flag=True, help="Keep no record, so that the run can't be resumed.")
 def command(
     file: str,
     pairs: tuple[str, ...],
@@ -32,11 +32,12 @@ def command(
     as_json: bool,
     dry_run: bool,
     only: tuple[str, ...],
+    no_journal: bool,
 ) -> int:
     """Run a workflow and print its outputs."""
     admitted = admit_source(file, toolbox())
     show_diagnostics(admitted.warnings, sys.stderr)
-    options = Options(gather_inputs(admitted.workflow, pairs, inputs_file), concurrency, only)
+    options = Options(gather_inputs(admitted.workflow, pairs, inputs_file), concurrency, only, journal=not no_journal)
     if dry_run:
         return _show_plan(admitted, options, as_json)
     return conduct(Session(admitted, options), as_json)
@@ -46,7 +47,7 @@ def _show_plan(admitted: Admitted, options: Options, as_json: bool) -> int:
     from yamldag.report.drawing import as_text
     from yamldag.report.plan import Plan
 
-    setup = set_up(admitted, options, "dry-run", datetime.now().astimezone(), need_secrets=False)
+    setup = set_up(admitted, options, "dry-run", need_secrets=False)
     plan = Plan(admitted.workflow, setup.only)
     plan.concurrency = options.concurrency or plan.concurrency
     if as_json:

@@ -1,5 +1,4 @@
 import sys
-from collections import UserDict
 from collections.abc import Iterator, Mapping
 from contextlib import redirect_stdout
 from json import dumps
@@ -13,11 +12,11 @@ from yamldag.admission.loader import Loader
 from yamldag.api.loading import toolbox
 from yamldag.cli.display.terminal import Paint, print_json, printable
 from yamldag.compiler.model import Callee
+from yamldag.compiler.nodes import known_idempotence
 from yamldag.compiler.sources import Sources
 from yamldag.core.diagnostics import InvalidWorkflow, in_reading_order, suggest
 from yamldag.core.errors import Refused
 from yamldag.core.tool import Param
-from yamldag.core.values import UNKNOWN
 from yamldag.tools.builtin import BUILT_IN
 
 Entry = dict[str, Any]
@@ -66,20 +65,7 @@ def _idempotence(callee: Callee) -> bool | None:
     rule: Any = callee.settings.get("idempotent", callee.tool.idempotent)
     if not callable(rule):
         return bool(rule)
-    if callee.body is None:
-        return None
-    args = _WatchedArgs(callee.body.use.chain()[-1].static)
-    verdict = bool(rule(args))
-    return None if args.read_a_reference else verdict
-
-
-class _WatchedArgs(UserDict[str, Any]):
-    read_a_reference = False
-
-    def __getitem__(self, name: str) -> Any:
-        value = super().__getitem__(name)
-        self.read_a_reference |= value is UNKNOWN
-        return value
+    return known_idempotence(callee.body.use.chain()[-1]) if callee.body else None
 
 
 def _argument(param: Param) -> Entry:

@@ -3,9 +3,12 @@ from pathlib import Path
 
 import click
 
+from yamldag.admission import Toolbox
 from yamldag.api.validation import Findings, validate
 from yamldag.cli.display.problems import show_diagnostics
 from yamldag.cli.display.terminal import print_json
+from yamldag.compiler.sources import Sources
+from yamldag.core.diagnostics import Diagnostic
 
 
 @click.command("validate")
@@ -14,7 +17,7 @@ from yamldag.cli.display.terminal import print_json
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 def command(paths: tuple[Path, ...], form: str, strict: bool) -> int:
     """Check files, or all in a folder, without running anything."""
-    findings = validate(paths or [Path()])
+    findings = validate(paths or [Path()], {"test": _check_test})
     if form == "json":
         print_json([each.to_dict() for each in findings.diagnostics])
     else:
@@ -23,6 +26,12 @@ def command(paths: tuple[Path, ...], form: str, strict: bool) -> int:
     sys.stderr.write(f"{_tally(findings)}\n")
     failed = any(strict or each.severity == "error" for each in findings.diagnostics)
     return 2 if failed or not findings.checked else 0
+
+
+def _check_test(path: Path, tools: Toolbox, sources: Sources) -> list[Diagnostic]:
+    from yamldag.testing import check_test_file
+
+    return check_test_file(path, tools, sources)
 
 
 def _tally(findings: Findings) -> str:

@@ -60,12 +60,13 @@ class LiveDisplay(PlainDisplay):
             self.say(f"{node} {words}")
 
     def show(self) -> None:
-        if not self._timer:
+        self.flush()
+        if not self._timer and self.record.status == "running":
             self._live.start()
             self._refresh()
 
     def close(self) -> None:
-        self.flush()
+        super().close()
         if self._timer:
             self._timer.cancel()
             self._timer = None

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
 from yamldag.cli.display.terminal import printable
 from yamldag.core.durations import format_duration
+from yamldag.core.errors import plain_cause
 from yamldag.core.events import Event
 from yamldag.report.record import NodeRecord, RunRecord
 
@@ -21,6 +23,7 @@ class PlainDisplay:
         self.record = record
         self._stream = stream
         self._lines: list[str] = []
+        self._is_held = False
         self._stdout_shown: Counter[str] = Counter()
 
     def __call__(self, event: Event) -> None:
@@ -38,6 +41,20 @@ class PlainDisplay:
             lines = [shortened(line) for line in lines[: max(room, 0)]] + ["..."] * (0 <= room < len(lines))
         return [printable(line.rpartition("\r")[2]) for line in lines]
 
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep the screen still while a person is asked something."""
+        self.close()
+        self._is_held = True
+        try:
+            yield
+        finally:
+            self._is_held = False
+            self.show()
+
+    def show(self) -> None:
+        self.flush()
+
     def say(self, line: str) -> None:
         self._add([line])
 
@@ -47,8 +64,8 @@ class PlainDisplay:
         self._lines += lines
 
     def flush(self) -> None:
-        lines, self._lines = self._lines, []
-        if lines:
+        if self._lines and not self._is_held:
+            lines, self._lines = self._lines, []
             self.write("\n".join(lines))
 
     def write(self, text: str) -> None:
@@ -57,6 +74,7 @@ class PlainDisplay:
             self._stream.flush()
 
     def close(self) -> None:
+        self._is_held = False
         self.flush()
 
 
@@ -77,6 +95,10 @@ def describe_event(event: Event, record: RunRecord) -> str | None:
         return f"started, {data['count']} items"
     if kind == "run_started":
         return f"run {data['run_id']} of {data['workflow']} started"
+    if kind == "run_resumed":
+        return f"run {record.head['run_id']} of {record.head['workflow']} resumed"
+    if kind == "waiting":
+        return f"waits for approval: {one_line(data['message'])}"
     if kind == "notice":
         return f"note: {printable(data['message'])}"
     return None
@@ -85,8 +107,9 @@ def describe_event(event: Event, record: RunRecord) -> str | None:
 def describe_end(node: NodeRecord) -> str:
     took = f" in {format_duration(node.end - node.start)}" if node.end is not None and node.start is not None else ""
     why = node.error["message"] if node.error and node.status != "canceled" else node.reason
+    took += ", in doubt" * node.in_doubt
     return f"{took}{f' (from {node.reused})' if node.reused else ''}{f': {one_line(why)}' if why else ''}"
 
 
 def one_line(message: str) -> str:
-    return shortened(printable(" ".join(message.split())))
+    return shortened(printable(" ".join(plain_cause(message).split())))

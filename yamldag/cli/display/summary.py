@@ -2,10 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from textwrap import indent
 
 from yamldag.cli.display.terminal import LOOKS, Paint, printable
+from yamldag.core.diagnostics import listing
 from yamldag.core.durations import format_duration
+from yamldag.core.errors import plain_cause
 from yamldag.report.drawing import path_text
 from yamldag.report.record import NodeRecord, RunRecord
 from yamldag.report.report import Report
@@ -16,14 +19,19 @@ LISTED_FAILURES = 20
 def summary_lines(report: Report, paint: Paint) -> Iterator[str]:
     record = report.record
     causes = _causes(record)
-    for node in causes[:LISTED_FAILURES]:
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for node in causes:
         assert node.error
-        yield paint.state(node.status, f"{node.id} {node.status} ({node.error['kind']})")
-        yield indent(printable(node.error["message"]), "    ")
-        if node.reason and node.status == "failed":
-            yield indent(printable(node.reason), "    ")
-    if len(causes) > LISTED_FAILURES:
-        yield f"and {len(causes) - LISTED_FAILURES:,} more"
+        kind = f"{node.error['kind']}{', in doubt' * node.in_doubt}"
+        cause = plain_cause(node.error["message"]) + (
+            f"\n{node.reason}" if node.reason and node.status == "failed" else ""
+        )
+        groups.setdefault((node.status, kind, cause), []).append(node.id)
+    for (status, kind, cause), ids in islice(groups.items(), LISTED_FAILURES):
+        yield paint.state(status, f"{listing(ids)} {status} ({kind})")
+        yield indent(printable(cause), "    ")
+    if len(groups) > LISTED_FAILURES:
+        yield f"and {len(groups) - LISTED_FAILURES:,} more causes"
     if record.error and not any(node.error and node.error["message"] in record.error for node in causes):
         yield paint.state("failed" if record.status == "failed" else "canceled", printable(record.error))
     counts: Counter[str] = Counter(node.status for node in record.nodes.values())

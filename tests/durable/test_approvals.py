@@ -1,0 +1,120 @@
+import getpass
+import os
+import pty
+import subprocess
+
+import pytest
+from support.bank import answer
+from support.project import COMMAND, finish, states, wait_until
+
+import yamldag
+
+GATED = """
+nodes:
+  ok: {tool: approval, args: {message: Ship it}}
+  ship: {run: echo shipped >> done, needs: ok}
+finally:
+  tidy: {run: echo $<run.status> >> done}
+"""
+
+
+def test_a_run_waits_and_goes_on_with_the_recorded_answer(project):
+    project.write("w.yaml", GATED)
+    waiting = project.cli("run", "w.yaml", "--json")
+    run_id = waiting.json["run_id"]
+    assert (waiting.code, waiting.json["nodes"]["ok"]["status"], project.lines("done")) == (4, "waiting", [])
+    assert f"yamldag approve {run_id} ok" in waiting.err and f"yamldag resume {run_id}" in waiting.err
+    assert "Ship it" in project.cli("show", "last").out
+    assert project.cli("approve", "last", "o?", "--comment", "fine").code == 0
+    assert project.cli("reject", "last", "ok").code == 2
+    output = project.cli("resume", "last", "--json").json["nodes"]["ok"]["output"]
+    assert output == {"approved": True, "by": getpass.getuser(), "comment": "fine"}
+    assert project.lines("done") == ["shipped", "succeeded"]
+
+
+def test_a_rejection_is_a_policy_failure_that_never_degrades_and_is_asked_anew(project):
+    workflow = project.load("nodes:\n  ok: {tool: approval, on_failure: degrade, fallback: 1}")
+    run_id = workflow.run().run_id
+    answer(run_id, approved=False)
+    rejected = workflow.resume(run_id).nodes["ok"]
+    assert (rejected.status, rejected.error["kind"]) == ("failed", "policy")
+    assert workflow.resume(run_id).status == "waiting"
+
+
+def test_an_answer_reaches_only_its_own_item(project):
+    workflow = project.load("nodes:\n  ok: {tool: approval, foreach: [a, b, c]}")
+    run_id = workflow.run().run_id
+    assert answer(run_id, "ok[1]") == ["ok[1]"]
+    assert states(workflow.resume(run_id)) == {
+        "ok": "running",
+        "ok[0]": "waiting",
+        "ok[1]": "success",
+        "ok[2]": "waiting",
+    }
+
+
+def test_an_answer_does_not_hold_for_other_arguments(project):
+    run_id = project.run("nodes:\n  ok: {tool: approval, args: {message: Pay 5}}").run_id
+    answer(run_id)
+    edited = project.load("nodes:\n  ok: {tool: approval, args: {message: Pay 5000}}")
+    assert edited.resume(run_id, reload=True).status == "waiting"
+
+
+def test_a_live_run_acts_on_an_answer(project):
+    project.write(
+        "w.yaml",
+        """
+        nodes:
+          ok: {tool: approval}
+          ship: {run: touch shipped, needs: ok}
+          busy: {run: "touch busy; until [ -e shipped ]; do sleep 0.02; done"}
+        """,
+    )
+    process = project.start("run", "w.yaml")
+    wait_until((project.root / "busy").exists)
+    assert project.cli("approve", "last", "ok").code == 0
+    assert finish(process).code == 0
+
+
+def test_canceling_a_waiting_run_runs_finally(project):
+    project.write("w.yaml", GATED)
+    project.cli("run", "w.yaml")
+    assert project.cli("cancel", "last").code == 0
+    assert (project.cli("show", "last", "--json").json["status"], project.lines("done")) == ("canceled", ["canceled"])
+    assert project.cli("approve", "last", "ok").code == 2
+
+
+def test_a_waiting_run_of_python_tools_can_be_canceled_from_the_command_line(project, bank):
+    project.run("nodes:\n  ok: {tool: approval}\n  go: {tool: pay, args: {name: x}, needs: ok}", tools=bank.tools)
+    assert project.cli("cancel", "last").code == 0
+    assert project.cli("show", "last", "--json").json["nodes"]["ok"]["status"] == "canceled"
+
+
+def test_a_stopped_run_does_not_wait(project):
+    report = project.run("nodes:\n  ok: {tool: approval}\n  bad: {tool: assert, args: {that: false}, on_failure: stop}")
+    assert (report.status, states(report)["ok"]) == ("failed", "canceled")
+
+
+def test_an_answer_after_the_timeout_does_not_count(project):
+    workflow = project.load("nodes:\n  ok: {tool: approval, timeout: 200ms}")
+    run_id = workflow.run().run_id
+    yamldag.load({"nodes": {"pass_time": {"tool": "sleep", "args": {"for": 0.2}}}}).run(journal=False)
+    answer(run_id)
+    assert workflow.resume(run_id).nodes["ok"].error["kind"] == "timeout"
+
+
+@pytest.mark.parametrize(("typed", "code"), [("maybe\ny looks fine\n", 0), ("n\n", 1), ("later\n", 4)])
+def test_a_terminal_is_asked(project, typed, code):
+    project.write("w.yaml", GATED)
+    ours, theirs = pty.openpty()
+    # The shell opens the terminal by name, which makes it the controlling one of the new session.
+    launch = ["bash", "-c", f'exec "$@" <>{os.ttyname(theirs)} >&0 2>&0', "-", *COMMAND, "run", "w.yaml"]
+    with subprocess.Popen(launch, start_new_session=True) as process:
+        screen = b""
+        while b"Approve?" not in screen:
+            screen += os.read(ours, 4096)
+        os.write(ours, typed.encode())
+        assert process.wait(60) == code
+    os.close(ours)
+    os.close(theirs)
+    assert b"Ship it" in screen and ("shipped" in project.lines("done")) == (code == 0)

@@ -1,0 +1,143 @@
+import asyncio
+
+import pytest
+from support.project import finish, wait_until
+
+import yamldag
+
+ONCE = """
+inputs:
+  orders: {type: array}
+nodes:
+  refund: {foreach: $<inputs.orders>, once: $<item>, tool: pay, args: {name: order $<item>}}
+"""
+
+
+def test_a_key_is_paid_once_however_it_is_spelled(project, bank):
+    workflow = project.load(ONCE, tools=bank.tools)
+    workflow.run({"orders": [1, 2]})
+    report = workflow.run({"orders": ["2", 1.0, 3]})
+    assert report.nodes["refund"].output == ["receipt order 2", "receipt order 1", "receipt order 3"]
+    assert bank.paid == ["order 1", "order 2", "order 3"]
+
+
+def test_a_plain_failure_frees_the_key(project, bank):
+    workflow = project.load(ONCE, tools=bank.tools)
+    bank.fail("order 1", "tool")
+    assert [workflow.run({"orders": [1]}).status for _ in range(2)] == ["failed", "succeeded"]
+
+
+@pytest.mark.parametrize(("word", "payments"), [({"done": {"refund[0]": "seen"}}, 1), ({"rerun": ["refund[0]"]}, 2)])
+@pytest.mark.parametrize("settled_in", [0, 1])
+def test_a_doubt_holds_the_key_until_either_run_settles_it(project, bank, word, payments, settled_in):
+    workflow = project.load(ONCE, tools=bank.tools)
+    bank.fail("order 1", "timeout")
+    runs = [workflow.run({"orders": [1]}) for _ in range(2)]
+    assert runs[1].nodes["refund[0]"].error["in_doubt"] and len(bank.paid) == 1
+    assert workflow.resume(runs[settled_in].run_id, **word).status == "succeeded"
+    assert (workflow.run({"orders": [1]}).status, len(bank.paid)) == ("succeeded", payments)
+
+
+def test_runs_at_once_never_share_a_key(project, bank):
+    workflow = project.load(ONCE, tools=bank.tools)
+
+    async def race():
+        return await asyncio.gather(*(workflow.arun({"orders": [*range(20), 0]}) for _ in range(6)))
+
+    asyncio.run(race())
+    assert sorted(bank.paid) == sorted(f"order {number}" for number in range(20))
+
+
+def test_this_key_follows_the_once_key(project):
+    keys = []
+
+    @yamldag.tool
+    async def note(key: str):
+        keys.append(key)
+        raise RuntimeError
+
+    workflow = project.load(
+        "inputs: {k: a}\nnodes:\n  n: {tool: note, once: $<inputs.k>, args: {key: $<this.key>}}", tools=[note]
+    )
+    for name in "aab":
+        workflow.run({"k": name})
+    assert keys[0] == keys[1] != keys[2]
+
+
+def test_once_is_refused_without_a_journal(project, bank):
+    with pytest.raises(yamldag.Refused, match="journal"):
+        project.run(ONCE, tools=bank.tools, inputs={"orders": [1]}, journal=False)
+    assert bank.paid == []
+
+
+def test_a_success_is_reused_for_the_same_values_and_a_failure_never(project, bank):
+    workflow = project.load(
+        "inputs: {n: a}\nnodes:\n  r: {tool: read, cache: 1h, args: {name: $<inputs.n>}}", tools=bank.tools
+    )
+    bank.fail("a", "tool")
+    assert [workflow.run({"n": name}).nodes["r"].output for name in "aaab"] == [None, "a", "a", "b"]
+    assert dict(bank.reads) == {"a": 2, "b": 1}
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        '{tool: template, args: {text: "{{ env.REGION }}"}',
+        "{run: echo $REGION, idempotent: true",
+        "{run: printenv R, env: {R: $<env.REGION>}, idempotent: true",
+    ],
+)
+def test_the_cache_key_covers_what_a_call_reads(project, monkeypatch, node):
+    workflow = project.load(f"nodes:\n  r: {node}, cache: 1h}}")
+    for region, attempts in [("north", 1), ("south", 1), ("north", 0)]:
+        monkeypatch.setenv("REGION", region)
+        result = workflow.run().nodes["r"]
+        assert (result.output, result.attempts) == (region, attempts)
+
+
+def test_degrading_takes_the_last_success_however_old_and_else_fails(project, bank):
+    workflow = project.load(
+        "nodes:\n  r: {tool: read, cache: 0s, on_failure: degrade, args: {name: r}}", tools=bank.tools
+    )
+    results = []
+    for fails in (True, False, True):
+        bank.fail("r", *["tool"] * fails)
+        results.append(workflow.run().nodes["r"])
+    assert [(node.status, node.output) for node in results] == [("failed", None), ("success", "r"), ("degraded", "r")]
+
+
+def test_cached_bytes_outlive_the_run_that_made_them(project):
+    project.write("data.bin", b"\xff\x00")
+    workflow = project.load("nodes:\n  r: {tool: file.read, cache: 1h, args: {path: data.bin, encoding: binary}}")
+    workflow.run()
+    assert "deleted 1 run" in project.cli("prune", "--older-than", "0s").out
+    (project.root / "data.bin").unlink()
+    assert workflow.run().nodes["r"].output == b"\xff\x00"
+
+
+HOLDING = """
+overlap: OVERLAP
+nodes:
+  hold: {run: "echo in >> trail; until [ -e go ]; do sleep 0.02; done; echo out >> trail"}
+"""
+
+
+def test_overlap_skips_while_a_run_is_live_and_not_once_it_is_dead(project):
+    project.write("w.yaml", HOLDING.replace("OVERLAP", "skip"))
+    first = project.start("run", "w.yaml", "--no-journal")
+    wait_until(lambda: project.lines("trail"))
+    assert project.cli("run", "w.yaml").code == 5
+    first.kill()
+    first.wait()
+    project.write("go", "")
+    assert project.cli("run", "w.yaml").code == 0
+
+
+def test_overlap_queues(project):
+    project.write("w.yaml", HOLDING.replace("OVERLAP", "queue"))
+    first = project.start("run", "w.yaml")
+    wait_until(lambda: project.lines("trail"))
+    second = project.start("run", "w.yaml")
+    assert "waiting for the live run" in second.stderr.readline()
+    project.write("go", "")
+    assert (finish(first).code, finish(second).code, project.lines("trail")) == (0, 0, ["in", "out", "in", "out"])

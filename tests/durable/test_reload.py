@@ -1,0 +1,96 @@
+import pytest
+
+import yamldag
+
+BEFORE = """
+nodes:
+  first: {tool: read, args: {name: first}}
+  charge: {tool: pay, args: {name: charge}, needs: first}
+  last: {tool: read, args: {name: last}, needs: charge}
+"""
+LOOP = "nodes:\n  refund: {foreach: [a, b, c], tool: pay, args: {name: $<item>}}\n"
+
+
+def reload(project, bank, before, after, **word):
+    run_id = project.run(before, tools=bank.tools).run_id
+    return project.load(after, tools=bank.tools).resume(run_id, reload=True, **word)
+
+
+def test_unchanged_nodes_keep_their_results(project, bank):
+    bank.fail("last", "tool")
+    after = BEFORE.replace("name: last", "name: mended").replace("needs: first", "needs: [first], timeout: 9s")
+    report = reload(project, bank, BEFORE, after)
+    assert (report.nodes["last"].output, bank.paid, bank.reads["first"]) == ("mended", ["charge"], 1)
+
+
+def test_an_edit_above_a_payment_is_refused_until_the_payment_is_named(project, bank):
+    with pytest.raises(yamldag.Refused, match="--rerun charge"):
+        reload(project, bank, BEFORE, BEFORE.replace("name: first", "name: other"))
+    assert bank.paid == ["charge"]
+
+
+def test_a_renamed_payment_is_not_made_again(project, bank):
+    after = BEFORE.replace("  charge:", "  bill:").replace("needs: charge", "needs: bill")
+    report = reload(project, bank, BEFORE, after)
+    assert (report.nodes["bill"].output, bank.paid, "charge" in report.nodes) == ("receipt charge", ["charge"], False)
+
+
+def test_a_copy_of_a_payment_is_not_made_again(project, bank):
+    report = reload(project, bank, BEFORE, BEFORE + "  again: {tool: pay, args: {name: charge}}\n")
+    assert (report.status, bank.paid) == ("succeeded", ["charge"])
+
+
+def test_a_doubt_follows_its_call_to_a_new_id(project, bank):
+    bank.fail("charge", "timeout")
+    after = BEFORE.replace("  charge:", "  bill:").replace("needs: charge", "needs: bill")
+    report = reload(project, bank, BEFORE, after)
+    assert report.nodes["bill"].error["in_doubt"]
+    assert project.load(after, tools=bank.tools).resume(report.run_id, done={"bill": None}).status == "succeeded"
+    assert bank.paid == ["charge"]
+
+
+def test_an_edit_does_not_settle_a_doubt(project, bank):
+    bank.fail("charge", "timeout")
+    report = reload(project, bank, BEFORE, BEFORE.replace("name: charge", "name: charge, amount: 2"))
+    assert report.nodes["charge"].error["in_doubt"] and bank.paid == ["charge"]
+
+
+def test_items_that_move_are_known_by_their_calls(project, bank):
+    bank.fail("b", "timeout")
+    report = reload(project, bank, LOOP, LOOP.replace("[a, b, c]", "[new, c, a, b]"))
+    assert [report.nodes[f"refund[{index}]"].status for index in range(4)] == ["success"] * 3 + ["failed"]
+    assert bank.paid == ["a", "b", "c", "new"]
+
+
+def test_mending_a_loop_does_not_pay_its_finished_items_again(project, bank):
+    bank.fail("b", "tool")
+    report = reload(project, bank, LOOP, LOOP.replace("name: $<item>", "name: $<item>, amount: 2"))
+    assert (report.status, bank.paid) == ("succeeded", ["a", "c", "b"])
+
+
+def test_edits_in_children_templates_and_defaults_count(project, bank):
+    def write(version):
+        project.write("page.j2", f"page {version}")
+        project.write(
+            "child.yaml",
+            f"""
+            nodes:
+              same: {{tool: pay, args: {{name: same}}}}
+              edited: {{tool: value, args: {{value: {version}}}}}
+            outputs: {{it: $<edited.output>}}
+            """,
+        )
+        return f"""
+            inputs: {{size: {version}}}
+            nodes:
+              child: {{tool: workflow, args: {{file: child.yaml}}}}
+              page: {{tool: template, args: {{file: page.j2}}}}
+              size: {{tool: value, args: {{value: $<inputs.size>}}}}
+            outputs: {{all: [$<child.output.it>, $<page.output>, $<size.output>]}}
+            """
+
+    run_id = project.run(write(1), tools=bank.tools).run_id
+    edited = project.load(write(2), tools=bank.tools)
+    assert edited.resume(run_id).outputs == {"all": [1, "page 1", 1]}
+    assert edited.resume(run_id, reload=True).outputs == {"all": [2, "page 2", 2]}
+    assert (edited.resume(run_id).outputs, bank.paid) == ({"all": [2, "page 2", 2]}, ["same"])

@@ -1,0 +1,191 @@
+import pytest
+from support.project import states
+
+import yamldag
+
+CHAIN = """
+nodes:
+  first: {tool: read, args: {name: first}}
+  charge: {tool: pay, args: {name: charge $<first.output>}}
+  last: {tool: read, args: {name: last, gives: $<charge.output>}}
+outputs:
+  last: $<last.output>
+"""
+LOOP = """
+nodes:
+  refund:
+    foreach: [a, b, c]
+    tool: pay
+    args: {name: $<item>}
+"""
+
+
+def test_failed_and_canceled_nodes_run_again_and_finished_ones_do_not(project, bank):
+    workflow = project.load(CHAIN, tools=bank.tools)
+    bank.fail("charge first", "tool")
+    failed = workflow.run()
+    report = workflow.resume(failed.run_id)
+    assert (failed.status, report.status, report.outputs) == ("failed", "succeeded", {"last": "receipt charge first"})
+    assert (bank.reads["first"], bank.paid, report.nodes["charge"].attempts) == (1, ["charge first"], 2)
+
+
+def test_the_stored_workflow_runs_even_if_the_file_is_gone(project, bank):
+    workflow = project.load(CHAIN, tools=bank.tools)
+    bank.fail("last", "tool")
+    failed = workflow.run()
+    (project.root / "w.yaml").unlink()
+    assert workflow.resume(failed.run_id).status == "succeeded"
+
+
+def test_a_call_in_doubt_stays_failed_until_a_person_settles_it(project, bank):
+    workflow = project.load(CHAIN, tools=bank.tools)
+    bank.fail("charge first", "timeout")
+    run_id = workflow.run().run_id
+    for _ in range(2):
+        report = workflow.resume(run_id)
+        assert report.nodes["charge"].error["in_doubt"] and states(report)["last"] == "canceled"
+    assert workflow.resume(run_id, done={"charge": "by hand"}).outputs == {"last": "by hand"}
+    assert bank.paid == ["charge first"]
+
+
+def test_rerun_repeats_a_call_in_doubt(project, bank):
+    workflow = project.load(CHAIN, tools=bank.tools)
+    bank.fail("charge first", "timeout")
+    assert workflow.resume(workflow.run().run_id, rerun=["charge"]).status == "succeeded"
+    assert len(bank.paid) == 2
+
+
+@pytest.mark.parametrize(
+    ("word", "said"),
+    [
+        ({"done": {"last": 1}}, "only a call in doubt"),
+        ({"rerun": ["frist"]}, "did you mean 'first'"),
+        ({"rerun": ["first"]}, "--rerun first --rerun charge"),
+    ],
+)
+def test_a_refused_resume_changes_nothing(project, bank, word, said):
+    workflow = project.load(CHAIN, tools=bank.tools)
+    bank.fail("last", "tool")
+    run_id = workflow.run().run_id
+    with pytest.raises(yamldag.Refused, match=said):
+        workflow.resume(run_id, **word)
+    assert workflow.resume(run_id).status == "succeeded"
+    assert (bank.paid, bank.reads["first"]) == (["charge first"], 1)
+
+
+def test_a_rerun_takes_its_dependants_with_it(project, bank):
+    workflow = project.load(CHAIN, tools=bank.tools)
+    workflow.resume(workflow.run().run_id, rerun=["first", "charge"])
+    assert (len(bank.paid), dict(bank.reads)) == (2, {"first": 2, "last": 2})
+
+
+def test_a_handler_of_a_lasting_doubt_is_no_obstacle(project, bank):
+    workflow = project.load(
+        """
+        nodes:
+          charge: {tool: pay, args: {name: charge}}
+          ship: {tool: read, args: {name: ship}, needs: charge}
+          alert: {tool: pay, args: {name: alert}, needs: ship, join: any_failed}
+        """,
+        tools=bank.tools,
+    )
+    bank.fail("charge", "timeout")
+    assert states(workflow.resume(workflow.run().run_id)) == {
+        "charge": "failed",
+        "ship": "canceled",
+        "alert": "success",
+    }
+    assert bank.paid == ["charge", "alert"]
+
+
+def test_a_loop_keeps_its_place_and_its_items(project, bank, monkeypatch):
+    monkeypatch.setenv("ORDERS", "a,b,c")
+    workflow = project.load(LOOP.replace("[a, b, c]", "$<env.ORDERS | split(',')>"), tools=bank.tools)
+    bank.fail("b", "tool")
+    run_id = workflow.run().run_id
+    monkeypatch.setenv("ORDERS", "z")
+    assert workflow.resume(run_id).nodes["refund"].output == ["receipt a", "receipt b", "receipt c"]
+    assert bank.paid == ["a", "c", "b"]
+
+
+def test_naming_a_failed_loop_repeats_only_its_calls_in_doubt(project, bank):
+    workflow = project.load(LOOP, tools=bank.tools)
+    bank.fail("b", "timeout")
+    assert workflow.resume(workflow.run().run_id, rerun=["refund"]).status == "succeeded"
+    assert bank.paid == ["a", "b", "c", "b"]
+
+
+def test_equal_items_are_each_paid(project, bank):
+    workflow = project.load(LOOP.replace("[a, b, c]", "[a, a]"), tools=bank.tools)
+    bank.fail("a", "tool")
+    workflow.resume(workflow.run().run_id)
+    assert bank.paid == ["a", "a"]
+
+
+def test_results_and_spellings_of_a_finished_loop_survive(project, bank):
+    workflow = project.load(
+        """
+        nodes:
+          test: {foreach: [3.10], tool: value, args: {value: python$<item>}}
+          gate: {tool: read, args: {name: gate}}
+          sum:
+            needs: gate
+            tool: value
+            args:
+              value: $<test.results[0].item> $<test.results[0].output>
+        """,
+        tools=bank.tools,
+    )
+    bank.fail("gate", "tool")
+    assert workflow.resume(workflow.run().run_id).nodes["sum"].output == "3.10 python3.10"
+
+
+def test_finally_runs_at_each_end_of_nodes(project, bank):
+    workflow = project.load(CHAIN + "finally:\n  tell: {tool: pay, args: {name: $<run.status>}}\n", tools=bank.tools)
+    bank.fail("first", "tool")
+    run_id = workflow.run().run_id
+    for _ in range(2):
+        workflow.resume(run_id)
+    assert bank.paid == ["failed", "charge first", "succeeded"]
+
+
+def test_run_time_and_keys_are_unchanged(project):
+    seen = []
+
+    @yamldag.tool
+    async def note(facts: list):
+        seen.append(facts)
+        assert len(seen) > 1
+
+    workflow = project.load(
+        "nodes:\n  a: {tool: note, args: {facts: [$<run.time>, $<run.dir>, $<this.key>]}}", tools=[note]
+    )
+    workflow.resume(workflow.run().run_id)
+    assert seen[0] == seen[1]
+
+
+SENSITIVE = """
+nodes:
+  token: {tool: TOOL, args: {name: t0ken-of-the-day}, sensitive: true}
+  charge: {tool: pay, args: {name: charge $<token.output | length>}}
+  use: {tool: read, args: {name: use, gives: $<token.output | length>}}
+"""
+
+
+def test_a_sensitive_output_is_fetched_again_without_disturbing_those_who_used_it(project, bank):
+    workflow = project.load(SENSITIVE.replace("TOOL", "read"), tools=bank.tools)
+    bank.fail("use", "tool")
+    report = workflow.resume(workflow.run().run_id)
+    assert (report.nodes["use"].output, bank.reads["t0ken-of-the-day"], len(bank.paid)) == (16, 2, 1)
+    workflow.resume(report.run_id)
+    assert bank.reads["t0ken-of-the-day"] == 2
+
+
+def test_a_sensitive_call_with_an_effect_needs_a_word_to_be_made_again(project, bank):
+    workflow = project.load(SENSITIVE.replace("TOOL", "pay"), tools=bank.tools)
+    bank.fail("use", "tool")
+    run_id = workflow.run().run_id
+    with pytest.raises(yamldag.Refused, match="--rerun token"):
+        workflow.resume(run_id)
+    assert workflow.resume(run_id, rerun=["token"]).status == "succeeded"
+    assert bank.paid.count("charge 24") == 1

@@ -1,0 +1,77 @@
+"""Stored runs: finding their journal, and giving them a person's word."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from yamldag.admission import find_root
+from yamldag.core.diagnostics import listing
+from yamldag.core.errors import Refused
+from yamldag.core.globs import glob_matcher
+from yamldag.journal.database import CANCEL
+from yamldag.journal.folder import NAME, StateFolder
+from yamldag.journal.reader import Reader, RunRow
+from yamldag.report.record import NodeRecord, RunRecord
+from yamldag.runner.desk import answer_of
+from yamldag.runner.resumption import read_record
+
+# `finally` gets 60s, and its processes a few more.
+CANCEL_PATIENCE = 70
+LOOK_EVERY = 0.05
+
+
+def state_at(folder: Path) -> StateFolder:
+    """The project's. With no yamldag.yaml or .git, a workflow's own folder is its root, so look around too."""
+    root = find_root(folder)
+    state = StateFolder(root, os.environ)
+    if state.database.exists() or not state.is_in_project or (root / "yamldag.yaml").exists():
+        return state
+    nearby = [*folder.glob(f"*/{NAME}/journal.db")]
+    return StateFolder(nearby[0].parent.parent, os.environ) if len(nearby) == 1 else state
+
+
+@contextmanager
+def stored_run(name: str) -> Iterator[tuple[Reader, RunRow]]:
+    with Reader(state_at(Path.cwd())) as reader:
+        yield reader, reader.find(name)
+
+
+def unanswered(record: RunRecord, answers: Mapping[str, object]) -> list[NodeRecord]:
+    waiting = [node for node in record.nodes.values() if node.status == "waiting"]
+    return [node for node in waiting if node.question and node.question["ticket"] not in answers]
+
+
+def decide(reader: Reader, run: RunRow, pattern: str, approved: bool, comment: str | None) -> list[NodeRecord]:
+    """Answer the approvals that wait now, and no later ones. A loop's or a guarded node's id names those inside it."""
+    record = read_record(reader, run)
+    waiting, matches = unanswered(record, reader.answers(run)), glob_matcher([pattern])
+    chosen = [
+        node for node in waiting if matches(node.id) or (node.part in ("items", "checks") and node.parent == pattern)
+    ]
+    if not chosen:
+        what = (
+            f"these wait: {listing(node.id for node in waiting)}"
+            if waiting
+            else f"none waits, and it is {record.status}"
+        )
+        raise Refused(f"no unanswered approval of run {run.id} matches '{pattern}'; {what}")
+    answer = answer_of(approved, comment)
+    tickets = [node.question["ticket"] for node in chosen if node.question]
+    reader.record_answers(run, dict.fromkeys(tickets, answer))
+    standing = reader.answers(run)
+    if any(standing[ticket]["approved"] != approved for ticket in tickets):
+        raise Refused(f"someone else answered first; see `yamldag show {run.id}`")
+    return chosen
+
+
+def cancel_live(reader: Reader, run: RunRow) -> bool:
+    """Tell a live run to end, and wait for that. Gives whether it has."""
+    reader.record_answers(run, {CANCEL: answer_of(False)})
+    deadline = time.monotonic() + CANCEL_PATIENCE
+    while reader.is_live(run):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(LOOK_EVERY)
+    return True

@@ -1,0 +1,43 @@
+"""What a resumed run brings along. The resume package works it out, and a new run has none."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from yamldag.calls.outcome import Outcome
+
+
+class EarlierCall(NamedTuple):
+    """A call that is not idempotent, and that succeeded or is in doubt."""
+
+    serial: int
+    node: str
+    outcome: Outcome
+
+
+class Question(NamedTuple):
+    """An approval that was asked for. Its answer is filed under the ticket, and holds for the same digest only."""
+
+    ticket: str
+    digest: str
+    asked_at: float
+
+
+@dataclass(slots=True)
+class Past:
+    # Nodes that do not run again.
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    # Loops and child workflows that go on from their recorded children, and those loops' items.
+    begun: Collection[str] = ()
+    items: dict[str, list[Any]] = field(default_factory=dict)
+    attempts: dict[str, int] = field(default_factory=dict)
+    # Named with `--rerun`.
+    named: Collection[str] = ()
+    # New or edited since the calls below were made.
+    edited: Collection[str] = ()
+    # By fingerprint or by site: earlier calls that no kept node accounts for. Each stands for one call.
+    unclaimed: dict[str, list[EarlierCall]] = field(default_factory=dict)
+    claimed: set[int] = field(default_factory=set)
+    # By fingerprint: every earlier call.
+    made: dict[str, EarlierCall] = field(default_factory=dict)
+    questions: dict[str, Question] = field(default_factory=dict)

@@ -1,0 +1,39 @@
+import sys
+
+import click
+
+from yamldag.api.history import cancel_live, stored_run
+from yamldag.api.loading import toolbox
+from yamldag.cli.conduct import watch
+from yamldag.core.errors import Refused
+from yamldag.journal.reader import Reader, RunRow
+from yamldag.resume.seeding import Word
+from yamldag.runner.resumption import abandon, resume_session
+from yamldag.runner.setup import Options
+
+
+@click.command("cancel")
+@click.argument("run")
+def command(run: str) -> int:
+    """Cancel a live or waiting run. Its `finally` nodes still run."""
+    with stored_run(run) as (reader, row):
+        if row.status not in ("running", "waiting"):
+            raise Refused(f"run {row.id} has already ended as {row.status}")
+        if row.status == "running" and not cancel_live(reader, row):
+            sys.stderr.write(f"run {row.id} was told to end, and has not yet\n")
+            return 0
+        # It may have come to wait just before it was told.
+        if reader.find(row.id).status == "waiting":
+            _cancel_waiting(reader, row)
+        sys.stdout.write(f"run {row.id}: {reader.find(row.id).status}\n")
+    return 0
+
+
+def _cancel_waiting(reader: Reader, row: RunRow) -> None:
+    try:
+        session = resume_session(reader, row, toolbox(), Options(), Word(cancel=True), reload=None)
+    except Refused as refusal:
+        abandon(reader, row)
+        sys.stderr.write(f"its finally nodes did not run, since the workflow can't be run from here: {refusal}\n")
+    else:
+        watch(session)

@@ -1,0 +1,3 @@
+from yamldag.cli.commands.approve import answering
+
+command = answering("reject", approved=False)

@@ -1,0 +1,55 @@
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from yamldag.admission import Admitted, Request, admit
+from yamldag.api.history import stored_run
+from yamldag.api.loading import toolbox
+from yamldag.cli.conduct import conduct
+from yamldag.cli.display.problems import show_diagnostics
+from yamldag.core.errors import Refused
+from yamldag.document import parse_json
+from yamldag.resume.seeding import Word
+from yamldag.runner.resumption import resume_session
+from yamldag.runner.setup import Options
+
+
+@click.command("resume")
+@click.argument("run")
+@click.option("--rerun", multiple=True, metavar="ID", help="Run this node again, even if it has acted or is in doubt.")
+@click.option("--done", multiple=True, metavar="ID[=JSON]", help="This call in doubt took effect, with this output.")
+@click.option("--reload", is_flag=True, help="Take the edited file, and keep the results that it leaves good.")
+@click.option("-j", "--concurrency", type=click.IntRange(min=1), metavar="N", help="Calls in flight at once.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report in place of the outputs.")
+def command(
+    run: str, rerun: tuple[str, ...], done: tuple[str, ...], reload: bool, concurrency: int | None, as_json: bool
+) -> int:
+    """Go on with a run that crashed, failed, was canceled or is waiting."""
+    word = Word(rerun, _outputs(done))
+    with stored_run(run) as (reader, row):
+        session = resume_session(
+            reader, row, toolbox(), Options(concurrency=concurrency), word, _reread if reload else None
+        )
+    show_diagnostics(session.admitted.warnings if reload else (), sys.stderr)
+    return conduct(session, as_json)
+
+
+def _reread(request: Request) -> Admitted:
+    if not request.path:
+        raise Refused("this run came from a mapping in a program, so there is no file to reload")
+    return admit(request, toolbox())
+
+
+def _outputs(settlements: Sequence[str]) -> dict[str, Any]:
+    outputs = {}
+    for settlement in settlements:
+        node, equals, text = settlement.partition("=")
+        try:
+            outputs[node] = parse_json(text) if equals else None
+        except ValueError as problem:
+            raise Refused(
+                f"--done {node}: {problem}; text takes JSON's quotes, as in --done '{node}=\"text\"'"
+            ) from None
+    return outputs

@@ -1,0 +1,65 @@
+"""Putting an approval to the person at the terminal, while the rest of the run goes on."""
+
+import asyncio
+import os
+import sys
+from contextlib import suppress
+from typing import TextIO
+
+from yamldag.calls.approval import Request
+from yamldag.cli.display.approvals import question_lines
+from yamldag.cli.display.plain import PlainDisplay
+from yamldag.cli.display.terminal import Paint
+from yamldag.runner.desk import Answer, Asker, answer_of
+
+REPLIES = {"y": True, "yes": True, "n": False, "no": False}
+LATER = ("l", "later")
+
+
+def is_attended(screen: TextIO) -> bool:
+    """A job in the background can't read the terminal; trying would stop it."""
+    with suppress(OSError, ValueError, AttributeError):
+        return screen.isatty() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    return False
+
+
+def terminal_asker(display: PlainDisplay, screen: TextIO) -> Asker:
+    async def ask(request: Request) -> Answer | None:
+        with display.held():
+            screen.write(
+                "".join(
+                    f"{line}\n" for line in question_lines(request.node, request.message, request.about, Paint(screen))
+                )
+            )
+            try:
+                return await _read_answer(screen)
+            except asyncio.CancelledError:
+                screen.write("\n")
+                raise
+
+    return ask
+
+
+async def _read_answer(screen: TextIO) -> Answer | None:
+    while True:
+        screen.write("  Approve? y(es), n(o) or l(ater), then any comment: ")
+        screen.flush()
+        line = await _read_line()
+        word, _, comment = line.strip().partition(" ")
+        if not line or word.lower() in LATER:
+            return None
+        if word.lower() in REPLIES:
+            return answer_of(REPLIES[word.lower()], comment.strip() or None)
+
+
+async def _read_line() -> str:
+    loop, descriptor = asyncio.get_running_loop(), sys.stdin.fileno()
+    typed = asyncio.Event()
+    loop.add_reader(descriptor, typed.set)
+    try:
+        await typed.wait()
+        return os.read(descriptor, 4096).decode(errors="replace")
+    except OSError:
+        return ""
+    finally:
+        loop.remove_reader(descriptor)

@@ -1,0 +1,37 @@
+"""The journal's formats. Format N is what the first N migrations make; a released one is never edited."""
+
+# An event's or log's id is its run's number shifted left by 32 bits, plus a count: one run's rows lie together, and a
+# commit touches one B-tree.
+FORMAT_1 = (
+    """CREATE TABLE runs (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        id TEXT NOT NULL UNIQUE,
+        workflow TEXT NOT NULL,
+        identity TEXT NOT NULL,
+        home TEXT NOT NULL,
+        status TEXT NOT NULL,
+        started TEXT NOT NULL,
+        touched REAL NOT NULL,
+        wall REAL,
+        error TEXT,
+        in_doubt INTEGER NOT NULL DEFAULT 0
+    )""",
+    "CREATE INDEX runs_by_identity ON runs (identity, number)",
+    "CREATE TABLE origins (run INTEGER PRIMARY KEY, origin TEXT NOT NULL)",
+    "CREATE TABLE summaries (run INTEGER PRIMARY KEY, nodes TEXT NOT NULL)",
+    "CREATE TABLE events (id INTEGER PRIMARY KEY, batch TEXT NOT NULL)",
+    "CREATE TABLE logs (id INTEGER PRIMARY KEY, batch TEXT NOT NULL)",
+    """CREATE TABLE requests (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        run INTEGER NOT NULL,
+        ticket TEXT NOT NULL,
+        answer TEXT NOT NULL,
+        UNIQUE (run, ticket)
+    )""",
+    """CREATE TABLE once (
+        key TEXT PRIMARY KEY, state TEXT NOT NULL, run_id TEXT NOT NULL, node TEXT NOT NULL, output TEXT
+    )""",
+    "CREATE TABLE cache (key TEXT PRIMARY KEY, stored REAL NOT NULL, expires REAL NOT NULL, output TEXT NOT NULL)",
+)
+
+MIGRATIONS = (FORMAT_1,)

@@ -1,0 +1,65 @@
+"""Each node's durations, retries and error kinds: for one run, and summed over many."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from statistics import median
+from typing import Any
+
+from yamldag.report.record import NodeRecord, RunRecord
+
+# Node to [successful calls, their seconds, the longest, retries, {error kind: count}]. Items count under their loop.
+Summary = dict[str, list[Any]]
+
+
+def summarize(record: RunRecord) -> Summary:
+    summary: Summary = {}
+    families: dict[str | None, str] = {None: ""}
+    for node in record.nodes.values():
+        family = families[node.id] = _family(node, families[node.parent])
+        if node.item_count is None and (node.start is not None or node.error):
+            entry = summary.setdefault(family, [0, 0.0, 0.0, 0, {}])
+            if node.status == "success" and node.start is not None and node.end is not None:
+                seconds = round(node.seconds or node.end - node.start, 6)
+                entry[:3] = entry[0] + 1, entry[1] + seconds, max(entry[2], seconds)
+            entry[3] += len(node.retried)
+            for kind in (*node.retried, node.error["kind"]) if node.error else node.retried:
+                entry[4][kind] = entry[4].get(kind, 0) + 1
+    return summary
+
+
+def _family(node: NodeRecord, parents: str) -> str:
+    """Its id without the items' positions."""
+    return parents if node.part == "items" else parents + node.id.removeprefix(node.parent or "")
+
+
+def usual_durations(summaries: list[Summary]) -> dict[str, float]:
+    means = defaultdict(list)
+    for summary in summaries:
+        for node, (calls, seconds, *_) in summary.items():
+            if calls:
+                means[node].append(seconds / calls)
+    return {node: sum(each) / len(each) for node, each in means.items()}
+
+
+def statistics_of(summaries: Iterable[tuple[str, Summary]]) -> list[dict[str, Any]]:
+    entries = defaultdict(list)
+    for workflow, summary in summaries:
+        for node, entry in summary.items():
+            entries[workflow, node].append(entry)
+    return [{"workflow": workflow, "node": node, **_over_runs(each)} for (workflow, node), each in entries.items()]
+
+
+def _over_runs(entries: list[list[Any]]) -> dict[str, Any]:
+    means = [seconds / calls for calls, seconds, *_ in entries if calls]
+    errors: Counter[str] = Counter()
+    for entry in entries:
+        if entry[4]:
+            errors.update(entry[4])
+    return {
+        "runs": len(entries),
+        "successes": sum(entry[0] for entry in entries),
+        "median_seconds": round(median(means), 6) if means else None,
+        "max_seconds": max(entry[2] for entry in entries) if means else None,
+        "retries": sum(entry[3] for entry in entries),
+        "errors": dict(errors.most_common()),
+    }

@@ -1,0 +1,114 @@
+"""A session's hold on the state folder: its locks, its scratch folder and its journal."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from yamldag.admission import Admitted
+from yamldag.calls.frames import digest
+from yamldag.calls.resources import Threads
+from yamldag.calls.run import Run
+from yamldag.core.errors import CallError
+from yamldag.journal.database import JournalError, explained
+from yamldag.journal.locks import Lock
+from yamldag.journal.writer import Writer
+from yamldag.report.record import RunRecord
+from yamldag.report.statistics import summarize, usual_durations
+from yamldag.resume.origin import Origin, stored_form
+from yamldag.runner.setup import Options, Setup
+
+if TYPE_CHECKING:
+    from yamldag.resume.seeding import Seed
+
+QUEUE_POLL_SECONDS = 0.05
+
+
+class Keeper:
+    def __init__(self, admitted: Admitted, options: Options, setup: Setup, owner_lock: Lock | None) -> None:
+        self._admitted = admitted
+        self._options = options
+        self._setup = setup
+        self._is_resume = owner_lock is not None
+        self._owner_lock = owner_lock or Lock(setup.state, setup.run_id)
+        self._overlap_lock = Lock(setup.state, f"workflow-{digest(admitted.workflow.identity)}")
+        self._origin: dict[str, Any] = {}
+        self._history: dict[str, float] = {}
+        self.threads = Threads()
+        self.journal: Writer | None = None
+
+    async def wait_for_turn(self, gave_up: Callable[[], bool], say: Callable[[str], None]) -> bool:
+        """Apply `overlap`. Gives whether the run may start."""
+        overlap = self._admitted.workflow.overlap
+        with explained(self._setup.state):
+            # Ending a waiting run adds no work that could overlap.
+            if overlap == "allow" or (self._is_resume and gave_up()) or self._overlap_lock.take():
+                return True
+            if overlap == "skip":
+                return False
+            say(f"waiting for the live run of {self._admitted.workflow.name} to end")
+            while not gave_up():
+                await asyncio.sleep(QUEUE_POLL_SECONDS)
+                if self._overlap_lock.take():
+                    return True
+        return False
+
+    async def open(self, head: Mapping[str, str], given_inputs: list[str]) -> None:
+        if self._options.journal or self._setup.demands.scratch_folder:
+            await self.threads.run(self._open, head, given_inputs)
+
+    def _open(self, head: Mapping[str, str], given_inputs: list[str]) -> None:
+        admitted, options, setup = self._admitted, self._options, self._setup
+        with explained(setup.state):
+            if not self._is_resume:
+                self._owner_lock.take(patience=1)
+            if setup.demands.scratch_folder:
+                setup.state.make("runs", setup.run_id, "scratch")
+            if not options.journal:
+                return
+            inputs, time = setup.scope["inputs"], setup.time.isoformat()
+            only = list(options.only)
+            origin = Origin(
+                admitted.request, admitted.sources.texts, inputs, given_inputs, only, options.concurrency, time
+            )
+            try:
+                self._origin = stored_form(origin, admitted, setup.state, setup.store)
+            except CallError:
+                raise JournalError(
+                    "the inputs are too large to store; put the data in a file, and pass its path"
+                ) from None
+        workflow = admitted.workflow
+        self.journal = Writer(setup.state, {**head, "identity": workflow.identity}, self._origin, self.threads.run)
+        if workflow.size > (options.concurrency or workflow.concurrency) or workflow.pools:
+            self._history = usual_durations(self.journal.recent_summaries())
+
+    def attach(self, run: Run, seed: "Seed | None") -> None:
+        if not (journal := self.journal):
+            return
+
+        def stop_starting(failure: JournalError) -> None:
+            run.broken = run.broken or str(failure)
+
+        journal.commits.on_failure = stop_starting
+        run.listeners.insert(0, journal.add)
+        run.memory, run.history, run.keeps_args = journal, self._history, True
+        if seed:
+            journal.replace_origin(self._origin)
+            for key, (node, output) in seed.settled_keys.items():
+                journal.settle(key, node, output)
+
+    async def end(self, run: Run, record: RunRecord) -> None:
+        if self.journal:
+            try:
+                await self.journal.end(record.status, record.wall, record.error, record.has_doubt, summarize(record))
+            except JournalError as failure:
+                record.status, record.error = "failed", run.broken or str(failure)
+
+    async def close(self) -> None:
+        try:
+            if self.journal:
+                await self.journal.commits.settle_down()
+                await self.threads.run(self.journal.close)
+        finally:
+            self.threads.close()
+            self._overlap_lock.release()
+            self._owner_lock.release()

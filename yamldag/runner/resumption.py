@@ -1,0 +1,111 @@
+"""From a stored run to a session that goes on with it."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+from itertools import chain
+from pathlib import Path
+
+from yamldag.admission import Admitted, Request, Toolbox, admit
+from yamldag.compiler.sources import Sources
+from yamldag.core.errors import Refused
+from yamldag.core.events import Event
+from yamldag.journal.database import explained
+from yamldag.journal.locks import Lock
+from yamldag.journal.reader import Reader, RunRow
+from yamldag.report.record import RunRecord
+from yamldag.resume.origin import Origin, read_origin
+from yamldag.resume.seeding import Word, seed
+from yamldag.runner.session import Resumed, Session
+from yamldag.runner.setup import Options, open_vault, set_up
+from yamldag.secrets import Store
+
+# Gives the edited workflow that takes the place of the one that was asked for.
+Reload = Callable[[Request], Admitted]
+LOOKER_PATIENCE = 0.3
+CANCELED_WAITING = "the run was canceled while it waited"
+
+
+def read_record(reader: Reader, run: RunRow) -> RunRecord:
+    """The record as it stands, whether the run is live, ended or dead."""
+    was_live = reader.is_live(run)
+    record = _fold(reader, run)
+    if not (was_live or reader.is_live(run)):
+        record.note_death()
+    return record
+
+
+def _fold(reader: Reader, run: RunRow) -> RunRecord:
+    # From the run's row, since it may have died before its first commit.
+    head = {"run_id": run.id, "workflow": run.workflow, "started": run.started}
+    return RunRecord(chain([Event("run_started", None, 0.0, head)], reader.events(run)))
+
+
+def resume_session(
+    reader: Reader, run: RunRow, toolbox: Toolbox, options: Options, word: Word, reload: Reload | None
+) -> Session:
+    """Raises Refused, with the stored run unchanged."""
+    lock = _own(reader, run)
+    try:
+        return _open(reader, reader.find(run.id), lock, toolbox, options, word, reload)
+    except BaseException:
+        lock.release()
+        raise
+
+
+def abandon(reader: Reader, run: RunRow) -> None:
+    """Cancel a waiting run without loading its workflow."""
+    lock = _own(reader, run)
+    try:
+        reader.close_run(run, Event("run_abandoned", None, run.wall or 0, {"error": CANCELED_WAITING}), "canceled")
+    finally:
+        lock.release()
+
+
+def _own(reader: Reader, run: RunRow) -> Lock:
+    lock = Lock(reader.state, run.id)
+    with explained(reader.state):
+        if not lock.take(LOOKER_PATIENCE):
+            raise Refused(f"run {run.id} is live in another process; wait for it, or use `yamldag cancel {run.id}`")
+    return lock
+
+
+def _open(
+    reader: Reader, run: RunRow, lock: Lock, toolbox: Toolbox, options: Options, word: Word, reload: Reload | None
+) -> Session:
+    def store_for(names: list[str], root: Path) -> Store:
+        vault = open_vault(names, root, os.environ if options.environ is None else options.environ)[1]
+        return Store(vault, lambda: reader.state.make("runs", run.id, "blobs"))
+
+    record = _fold(reader, run)
+    record.note_death()
+    stored_origin = reader.origin(run)
+    origin = read_origin(stored_origin, reader.state, store_for)
+    stored = admit(origin.request, toolbox, Sources(origin.texts))
+    admitted = reload(origin.request) if reload else stored
+    options = replace(
+        options,
+        inputs=_inputs(origin, stored, admitted),
+        only=origin.only,
+        concurrency=options.concurrency or origin.concurrency,
+        time=datetime.fromisoformat(origin.time),
+    )
+    setup = set_up(admitted, options, run.id, reader.state, more_secrets=stored_origin["secrets"], need_secrets=False)
+    planted = seed(record, admitted.workflow, stored.workflow if reload else None, word, setup.store)
+    setup.require_secrets(admitted, skipping=planted.past.outcomes)
+    session = Session(admitted, options, Resumed(setup, record, planted, lock, origin.given))
+    if word.cancel:
+        session.cancel(CANCELED_WAITING)
+    return session
+
+
+def _inputs(origin: Origin, stored: Admitted, admitted: Admitted) -> dict[str, object]:
+    """Defaults keep the values that they had, unless a reload has edited them."""
+    before, now = stored.workflow.inputs, admitted.workflow.inputs
+    return {
+        name: value
+        for name, value in origin.inputs.items()
+        if name in now
+        and (name in origin.given or before[name].schema.get("default") == now[name].schema.get("default"))
+    }
