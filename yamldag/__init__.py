@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from yamldag.core.errors import CallError, Refused, TransientError
     from yamldag.core.events import Event
     from yamldag.core.tool import Context, Param, Tool
+    from yamldag.planner.request import PlanRequest
     from yamldag.report.report import NodeReport, Report
     from yamldag.tools.functions import tool
 
@@ -22,6 +23,7 @@ __all__ = [
     "InvalidWorkflow",
     "NodeReport",
     "Param",
+    "PlanRequest",
     "Refused",
     "Report",
     "Tool",
@@ -36,6 +38,7 @@ _HOMES = {
     "core.errors": ("CallError", "Refused", "TransientError"),
     "core.events": ("Event",),
     "core.tool": ("Context", "Param", "Tool"),
+    "planner.request": ("PlanRequest",),
     "report.report": ("NodeReport", "Report"),
     "tools.functions": ("tool",),
 }

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from yamldag.admission import Shelf
 from yamldag.api.loading import toolbox
-from yamldag.compiler.sources import Sources
 from yamldag.core.shipped import shipped
 from yamldag.testing import check_test_file
 
@@ -23,7 +23,7 @@ def child(project):
 
 
 def check(path):
-    return check_test_file(path, toolbox(), Sources())
+    return check_test_file(path, Shelf(toolbox()))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ Admission only reads files. It runs no node, imports none of the project's code 
 """
 
 from yamldag.admission.admit import Admitted, Request, admit
-from yamldag.admission.project import CONFIG_NAME, Project, Toolbox, find_root, load_project
+from yamldag.admission.patches import Patch
+from yamldag.admission.project import CONFIG_NAME, Project, Toolbox, find_root
+from yamldag.admission.shelf import Shelf
 
-__all__ = ["CONFIG_NAME", "Admitted", "Project", "Request", "Toolbox", "admit", "find_root", "load_project"]
+__all__ = ["CONFIG_NAME", "Admitted", "Patch", "Project", "Request", "Shelf", "Toolbox", "admit", "find_root"]

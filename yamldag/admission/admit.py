@@ -1,18 +1,23 @@
 """The admission itself."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from yamldag.admission.loader import Loader
-from yamldag.admission.project import Project, Toolbox, find_root
+from yamldag.admission.loader import Loader, RulesOf
+from yamldag.admission.patches import Patch, apply_patch
+from yamldag.admission.project import Project
+from yamldag.admission.rulebook import together
+from yamldag.admission.shelf import Shelf
 from yamldag.compiler.demands import Demands, demands_of
 from yamldag.compiler.drafts import read_draft
 from yamldag.compiler.model import Workflow
-from yamldag.compiler.sources import Sources
 from yamldag.core import limits
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, in_reading_order
 from yamldag.document import Document, Place
+from yamldag.policy.enforce import report_unmet
+from yamldag.policy.rules import Rule
 
 
 class Request(NamedTuple):
@@ -21,32 +26,82 @@ class Request(NamedTuple):
     folder: Path
     path: Path | None = None
     mapping: Mapping[str, Any] | None = None
+    # Beyond those that the project has.
+    rule_paths: tuple[Path, ...] = ()
+    patches: tuple[Patch, ...] = ()
 
 
 class Admitted(NamedTuple):
     workflow: Workflow
     project: Project
     request: Request
-    toolbox: Toolbox
-    sources: Sources
+    shelf: Shelf
+    rule_shelves: Sequence[Shelf]
     warnings: list[Diagnostic]
     demands: Demands
+    # Each patch as it was read: `{origin, trigger, reason, ops}`.
+    patches: list[dict[str, Any]]
+
+    def patched(self, patch: Patch) -> "Admitted":
+        """Raises InvalidWorkflow, and changes nothing."""
+        return admit(self.request._replace(patches=(*self.request.patches, patch)), self.shelf, self.rule_shelves)
 
 
-def admit(request: Request, toolbox: Toolbox, sources: Sources | None = None) -> Admitted:
-    """Raises InvalidWorkflow with every problem that one pass can find."""
-    loader = Loader(toolbox, sources or Sources())
-    project = loader.project_at(find_root(request.folder, loader.sources.has))
+def admit(request: Request, shelf: Shelf, rule_shelves: Sequence[Shelf] = ()) -> Admitted:
+    """Raises InvalidWorkflow with every problem that one pass can find.
+
+    A resumed run is under the rules of several shelves: the disk's first, then those stored with it.
+    """
+    found: list[Diagnostic] = []
+    project = shelf.project_of(request.folder)
+    try:
+        workflow, patches = _compile(request, shelf, project, rule_shelves, found)
+    except InvalidWorkflow as problem:
+        raise InvalidWorkflow([*shelf.found, *problem.diagnostics]) from None
+    found += [each for source in {shelf, *rule_shelves} for each in source.found]
+    if any(each.severity == "error" for each in found):
+        raise InvalidWorkflow(found)
+    if not request.path:
+        # The caller may go on to change its own mapping.
+        request = request._replace(mapping=workflow.place.document.value)
+    return Admitted(
+        workflow, project, request, shelf, rule_shelves, in_reading_order(found), demands_of(workflow), patches
+    )
+
+
+def _rules_of(request: Request, shelves: Sequence[Shelf], is_new: bool) -> RulesOf:
+    @cache
+    def of_folders(*folders: Path) -> tuple[Rule, ...]:
+        # At a resume, a path that is gone costs nothing: its rules are stored with the run.
+        return together([each.rules_of(folders, request.rule_paths, is_new) for each in shelves])
+
+    return lambda folders: of_folders(*dict.fromkeys(folders))
+
+
+def _compile(
+    request: Request, shelf: Shelf, project: Project, rule_shelves: Sequence[Shelf], found: list[Diagnostic]
+) -> tuple[Workflow, list[dict[str, Any]]]:
     if request.path:
-        place = loader.place_of(request.path)
+        place = shelf.place_of(request.path, found)
     else:
-        place = Place(Document.from_value(request.mapping, "<workflow>"), (), loader.found)
-    workflow = loader.compile(read_draft(place, request.path), request.folder, project)
+        place = Place(Document.from_value(request.mapping, "<workflow>"), (), found)
+    template = draft = read_draft(place, request.path)
+    patches = []
+    for patch in request.patches:
+        at = (
+            shelf.place_of(patch.path, found)
+            if patch.path
+            else Place(Document.from_value(patch.value, "<patch>"), (), found)
+        )
+        draft, as_read = apply_patch(draft, patch, at, template)
+        patches.append(as_read)
+    # A rule that came after a run began must not refuse it for calls that are past; the gate refuses those to come.
+    is_new = not (rule_shelves or shelf.sources.are_stored)
+    loader = Loader(shelf, _rules_of(request, rule_shelves or [shelf], is_new), found, refuses_early=is_new)
+    workflow = loader.compile(draft, request.folder, project)
+    if is_new:
+        report_unmet(workflow.awaited)
     if workflow.size > limits.NODES:
         message = f"with its sub-workflows, this workflow has more than {limits.NODES:,} nodes"
         (place / "nodes").error("limit", message, "split it into several runs", key=True)
-    if any(found.severity == "error" for found in loader.found):
-        raise InvalidWorkflow(loader.found)
-    return Admitted(
-        workflow, project, request, toolbox, loader.sources, in_reading_order(loader.found), demands_of(workflow)
-    )
+    return workflow, patches

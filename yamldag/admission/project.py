@@ -1,5 +1,6 @@
 """A project: its root, and what its `yamldag.yaml` gives every workflow."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,7 @@ from yamldag.compiler.catalogue import callee_of, with_named_tools
 from yamldag.compiler.drafts import read_draft
 from yamldag.compiler.model import Callee, Catalogue
 from yamldag.compiler.site import Surroundings
+from yamldag.compiler.sources import absolute
 from yamldag.compiler.workflows import Inheritance
 from yamldag.core.tool import Tool
 from yamldag.document import Place
@@ -26,6 +28,10 @@ class Toolbox:
             return {tool.name: callee_of(tool) for tool in search()}
 
         self.catalogue = Catalogue({tool.name: callee_of(tool) for tool in at_hand}, installed)
+
+
+def rule_paths_in(environ: Mapping[str, str]) -> tuple[Path, ...]:
+    return tuple(absolute(path) for path in environ.get("YAMLDAG_RULES", "").split(os.pathsep) if path)
 
 
 class Project(NamedTuple):

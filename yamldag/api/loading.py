@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from yamldag.admission import Admitted, Request, Toolbox, admit, find_root
+from yamldag.admission import Admitted, Patch, Request, Shelf, Toolbox, admit, find_root
+from yamldag.admission.project import rule_paths_in
 from yamldag.compiler.sources import absolute
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, closest
 from yamldag.core.errors import Refused
 from yamldag.core.tool import Tool
+from yamldag.document import Document
 from yamldag.tools.builtin import BUILT_IN
 
 StrPath = str | os.PathLike[str]
@@ -47,8 +49,25 @@ def find_workflow(name: StrPath) -> Path:
     raise InvalidWorkflow([Diagnostic(os.fspath(name), 1, 1, "error", "missing-file", message, hint)])
 
 
-def admit_source(source: StrPath | Mapping[str, Any], tools: Toolbox) -> Admitted:
+def admit_source(
+    source: StrPath | Mapping[str, Any],
+    shelf: Shelf,
+    rule_paths: Iterable[StrPath] = (),
+    patches: Iterable[StrPath] = (),
+) -> Admitted:
     if isinstance(source, Mapping):
-        return admit(Request(Path.cwd(), mapping=source), tools)
-    path = find_workflow(source)
-    return admit(Request(path.parent, path), tools)
+        request = Request(Path.cwd(), mapping=source)
+    else:
+        path = find_workflow(source)
+        request = Request(path.parent, path)
+    more_rules = (*map(absolute, rule_paths), *rule_paths_in(os.environ))
+    return admit(request._replace(rule_paths=more_rules, patches=tuple(map(patch_from, patches))), shelf)
+
+
+def patch_from(source: StrPath | Mapping[str, Any]) -> Patch:
+    """A person's patch."""
+    return (
+        Patch(None, Document.from_value(source, "<patch>").value)
+        if isinstance(source, Mapping)
+        else Patch(absolute(source))
+    )

@@ -7,10 +7,10 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from yamldag.admission import Admitted
-from yamldag.api.loading import StrPath, admit_source, toolbox
+from yamldag.admission import Admitted, Request, Shelf
+from yamldag.api.loading import StrPath, admit_source, patch_from, toolbox
 from yamldag.core.diagnostics import Diagnostic
 from yamldag.core.errors import Refused, describe_exception
 from yamldag.core.events import Event, Listener
@@ -23,10 +23,18 @@ from yamldag.runner.session import Session
 from yamldag.runner.setup import Options
 from yamldag.tools.functions import as_tool
 
+if TYPE_CHECKING:
+    from yamldag.planner.request import Planner
+
 
 class RunSettings(TypedDict, total=False):
     concurrency: int | None
     journal: bool
+    # A person's patch, as a file or a mapping.
+    patch: StrPath | Mapping[str, Any] | None
+    # An order for the planner, which stands in for a model.
+    ask: str | None
+    planner: "Planner | None"
     # Called on the event loop with each event, so it must be quick.
     on_event: Listener | None
 
@@ -37,6 +45,7 @@ class ResumeSettings(TypedDict, total=False):
     done: Mapping[str, Any]
     # Take this workflow in place of the one that is stored with the run.
     reload: bool
+    planner: "Planner | None"
     concurrency: int | None
     on_event: Listener | None
 
@@ -75,6 +84,7 @@ class Workflow:
         rerun: Sequence[str] = (),
         done: Mapping[str, Any] | None = None,
         reload: bool = False,
+        planner: "Planner | None" = None,
         concurrency: int | None = None,
         on_event: Listener | None = None,
     ) -> Session:
@@ -83,14 +93,16 @@ class Workflow:
 
         admitted = self._admitted
         word = Word([rerun] if isinstance(rerun, str) else rerun, normalize(done or {}))
-        options = Options(concurrency=concurrency, listeners=[_guarded(on_event)] if on_event else [])
+        options = Options(concurrency=concurrency, planner=planner, listeners=[_guarded(on_event)] if on_event else [])
+
+        def as_loaded(stored: Request) -> tuple[Request, Shelf]:
+            return admitted.request._replace(rule_paths=stored.rule_paths, patches=stored.patches), admitted.shelf
+
         with Reader(StateFolder(admitted.project.root, os.environ)) as reader:
             run = reader.find(run_id)
             if run.workflow != self.name:
                 raise Refused(f"run {run.id} is one of {run.workflow}, not of {self.name}")
-            return resume_session(
-                reader, run, admitted.toolbox, options, word, (lambda _: admitted) if reload else None
-            )
+            return resume_session(reader, run, admitted.shelf.toolbox, options, word, as_loaded if reload else None)
 
     def _session(
         self,
@@ -98,19 +110,34 @@ class Workflow:
         *,
         concurrency: int | None = None,
         journal: bool = True,
+        patch: StrPath | Mapping[str, Any] | None = None,
+        ask: str | None = None,
+        planner: "Planner | None" = None,
         on_event: Listener | None = None,
     ) -> Session:
         given = {name: _plain(value) for name, value in (inputs or {}).items()}
         listeners = [_guarded(on_event)] if on_event else []
-        return Session(self._admitted, Options(given, concurrency, listeners=listeners, journal=journal))
+        admitted = self._admitted if patch is None else self._admitted.patched(patch_from(patch))
+        return Session(
+            admitted, Options(given, concurrency, listeners=listeners, journal=journal, ask=ask, planner=planner)
+        )
 
     def __repr__(self) -> str:
         return f"<Workflow {self.name}>"
 
 
-def load(source: StrPath | Mapping[str, Any], *, tools: Iterable[Tool | Callable[..., Any]] = ()) -> Workflow:
-    """Check and compile a workflow file, or a mapping of the same form. Raises InvalidWorkflow."""
-    return Workflow(admit_source(source, toolbox([as_tool(each) for each in tools])))
+def load(
+    source: StrPath | Mapping[str, Any],
+    *,
+    tools: Iterable[Tool | Callable[..., Any]] = (),
+    rules: StrPath | Iterable[StrPath] = (),
+) -> Workflow:
+    """Check and compile a workflow file, or a mapping of the same form. Raises InvalidWorkflow.
+
+    `rules` names files or folders of rules, which add to the project's.
+    """
+    shelf = Shelf(toolbox([as_tool(each) for each in tools]))
+    return Workflow(admit_source(source, shelf, [rules] if isinstance(rules, str | os.PathLike) else rules))
 
 
 def _plain(value: Any) -> Any:

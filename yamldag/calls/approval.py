@@ -44,5 +44,8 @@ def await_approval(call: Call) -> Steps[Outcome]:
 
 def _subject(call: Call) -> dict[str, Any]:
     me = call.me
+    if me.is_check:
+        target = me.scope["target"]
+        return {"call": target["id"], "tool": target["tool"], "args": target["args"]}
     about = {"args": call.layers[0].args} if len(call.layers) > 1 else {}
     return about | ({"item": me.scope["item"]} if me.index is not None else {})

@@ -4,25 +4,45 @@ import hashlib
 import json
 import re
 from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from typing import Any
 
 from yamldag.calls.frames import NodeRun
 from yamldag.calls.prepare import Call
+from yamldag.calls.run import Run
 from yamldag.core.values import Absent, Blob, Bound
+from yamldag.secrets import Vault
+from yamldag.secrets.vault import spelling
 
 SHELL_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 
 
 def fingerprint(call: Call) -> str:
-    """The tool that the node names, and its arguments. Secrets are masked first, so a rotated one changes nothing."""
+    """The tool that the node names, and its arguments."""
     layer = call.layers[0]
-    return digest_of([layer.use.callee.tool.name, layer.args, call.own_variables], call.me.run.vault.mask)
+    return _digest_in(call.me.run, [layer.use.callee.tool.name, layer.args, call.own_variables])
 
 
 def site_of(me: NodeRun) -> str:
     """A node's place by the values of its items, not by their positions, which an edit may shift."""
     path = [[each.node.id, None if each.index is None else each.scope["item"]] for each in me.lineage() if each.is_call]
-    return digest_of(path, me.run.vault.mask)
+    return _digest_in(me.run, path)
+
+
+def _digest_in(run: Run, value: Any) -> str:
+    """Sensitive values count in full: masked, the calls for two customers would pass for one."""
+    return digest_of([run.id, value], partial(_with_secrets_named, run.vault))
+
+
+def _with_secrets_named(vault: Vault, text: str) -> str:
+    """A rotated secret changes nothing, while another secret makes another call."""
+    pieces, position = [], 0
+    for hit in chain.from_iterable(vault.find(text)):
+        if origin := vault.origin(hit.form):
+            pieces += [text[position : hit.start], f"\0{origin}"]
+            position = hit.end
+    return "".join([*pieces, text[position:]])
 
 
 def cache_key(call: Call) -> str:
@@ -30,13 +50,25 @@ def cache_key(call: Call) -> str:
     source, environment = call.me.node.entry.source, call.me.run.names["env"]
     script = str(call.args.get("run", "")) if call.tool.name == "shell" else ""
     definitions = [layer.use.callee.body.source for layer in call.layers if layer.use.callee.body]
+    arguments = [{name: _as_written(value) for name, value in layer.args.items()} for layer in call.layers]
     return digest_of(
         [
-            [call.tool.name, str(call.folder), call.variables, [layer.args for layer in call.layers], definitions],
+            [call.tool.name, str(call.folder), call.variables, arguments, definitions],
             {name: environment.get(name) for name in SHELL_VARIABLE.findall(script)},
             [source.get(key) for key in ("parse", "returns", "poll")],
         ]
     )
+
+
+def _as_written(value: Any) -> Any:
+    """The order of keys and a decimal's spelling can show in a result, so for the cache they count."""
+    if isinstance(value, Bound):
+        return [str(value), _as_written(value.data)]
+    if isinstance(value, dict):
+        return {"pairs": [[key, _as_written(each)] for key, each in value.items() if not callable(each)]}
+    if isinstance(value, list | tuple):
+        return [_as_written(each) for each in value]
+    return {"decimal": spelling(value)} if isinstance(value, float) else value
 
 
 def digest_of(value: Any, mask: Callable[[str], str] = str) -> str:

@@ -1,7 +1,7 @@
 """The strands of a run: a frame is one pass over one graph, and a node run is a node, an item or a check in it."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 from yamldag.calls.outcome import Failure, Outcome
@@ -27,18 +27,10 @@ class Inner(dict[str, Any]):
 
 
 class Frame(Strand):
-    __slots__ = (
-        "caller",
-        "family",
-        "outcomes",
-        "prefix",
-        "run",
-        "scope",
-        "section",
-        "stopped",
-        "variables",
-        "workflow",
-    )
+    # Of `finally`: how the nodes before it ended.
+    earlier: Mapping[str, Outcome] = {}
+    # At the top of a run that may be replanned: holds a failed node while a patch is asked for.
+    mend: Callable[["NodeRun"], Awaitable[None]] | None = None
 
     def __init__(
         self,
@@ -72,21 +64,18 @@ class Frame(Strand):
 
 
 class NodeRun(Strand):
-    __slots__ = (
-        "attempts",
-        "busy",
-        "cache_key",
-        "frame",
-        "id",
-        "index",
-        "is_check",
-        "is_secret",
-        "marks",
-        "node",
-        "run",
-        "scope",
-        "tail",
-    )
+    # Class attributes, since most node runs never set them.
+    index: int | None = None
+    has_had_its_turn = False
+    is_check = False
+    # Whether its checks are in the record.
+    is_checked = False
+    # Its failure, while a planner considers it; and whether a patch has put another in its place.
+    held: Outcome | None = None
+    is_replaced = False
+    cache_key: str | None = None
+    # Added to its `ended` event.
+    marks: Mapping[str, Any] | None = None
     result: Outcome
 
     def __init__(self, parent: Strand, frame: Frame, node: Node, node_id: str, rank: float, tail: float) -> None:
@@ -98,16 +87,19 @@ class NodeRun(Strand):
         # The longest path after it.
         self.tail: float = tail
         self.scope: Scope = frame.scope
-        self.index: int | None = None
-        self.is_check = False
         # All that happens inside a sensitive workflow node is sensitive.
         self.is_secret: bool = node.secret or bool(frame.caller and frame.caller.is_secret)
         self.attempts = self.run.past.attempts.get(node_id, 0) if self.run.past else 0
-        self.cache_key: str | None = None
-        # Added to its `ended` event.
-        self.marks: Mapping[str, Any] | None = None
         # Seconds spent in attempts.
         self.busy = 0.0
+
+    def become_check(self, scope: Scope) -> None:
+        """Nothing of the guarded workflow reaches a check: not its names, its env or its pool."""
+        self.is_check, self.scope, self.pool = True, scope, self.node.pool
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        return {} if self.is_check else self.frame.variables
 
     @property
     def key(self) -> str:

@@ -18,7 +18,16 @@ class Failure(TypedDict):
 
 
 class Outcome:
-    __slots__ = ("cause", "error", "output", "packed", "reason", "results", "reused", "status")
+    # Class attributes, since most outcomes never set them.
+    # What its dependants give as their reason; None when that is this node's own end.
+    cause: str | None = None
+    # Where the output came from when no call was made: the cache, `once` or the record.
+    reused: str | None = None
+    # Of a loop: `ID.results`, and every item with its outcome.
+    results: list[dict[str, Any]] | None = None
+    items: list[tuple[Any, "Outcome"]] | None = None
+    # Of a failure, which a patch may have run again.
+    attempts = 0
 
     def __init__(
         self,
@@ -35,15 +44,15 @@ class Outcome:
         self.packed = packed
         self.error = error
         self.reason = reason
-        # What its dependants give as their reason; None when that is this node's own end.
-        self.cause: str | None = None
-        self.results: list[dict[str, Any]] | None = None
-        # Where the output came from when no call was made: the cache, `once` or the record.
-        self.reused: str | None = None
 
     @property
     def in_doubt(self) -> bool:
         return bool(self.error and self.error["in_doubt"])
+
+    @property
+    def made_its_calls(self) -> bool:
+        """Whether this run did the work, rather than an earlier one."""
+        return self.reused not in ("once", "the cache") and all(each.made_its_calls for _, each in self.items or ())
 
     @property
     def refused(self) -> bool:

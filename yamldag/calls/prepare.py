@@ -86,7 +86,7 @@ def prepare(me: NodeRun, scope: Scope) -> Call:
     call = Call(me, [Layer(node.use, bind_args(node.use, scope), scope)], once) if node.use is node.base else None
     if call:
         call.own_variables = own
-        call.variables = {**me.frame.variables, **own} if own else me.frame.variables
+        call.variables = {**me.variables, **own} if own else me.variables
     else:
         call = _lower(me, scope, once, own)
     if me.run.stand_in:
@@ -95,7 +95,7 @@ def prepare(me: NodeRun, scope: Scope) -> Call:
 
 
 def _lower(me: NodeRun, scope: Scope, once: str | None, own: Mapping[str, str]) -> Call:
-    use, run, inherited = me.node.use, me.run, me.frame.variables
+    use, run, inherited = me.node.use, me.run, me.variables
     layers = []
     while body := use.callee.body:
         args = bind_args(use, scope)

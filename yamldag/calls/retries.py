@@ -39,7 +39,7 @@ def attempt_until_settled(call: Call, marks: Mapping[str, Any] | None = None) ->
 
 def failed(call: Call, error: CallError) -> Outcome:
     me = call.me
-    failure = doubt(call, error) if error.maybe_done and not call.idempotent else me.failure(error)
+    failure = doubt(call, error) if error.maybe_done and not (call.idempotent or me.is_check) else me.failure(error)
     if me.halted and error.kind == "interrupted":
         return passed_on("canceled", me.halted, failure)
     return Outcome("failed", error=failure)

@@ -28,7 +28,7 @@ def marks_of(call: Call) -> Marks | None:
 def already_made(call: Call, marks: Marks | None) -> Outcome | None:
     """Asked before a call's checks, since nobody should have to approve what will not be done again."""
     me, run = call.me, call.me.run
-    if marks and run.past and not me.is_named and (earlier := _earlier_call(me, run.past, marks)):
+    if marks and run.past and (earlier := _earlier_call(me, run.past, marks)):
         return _reuse_earlier(me, earlier)
     if call.once and run.memory and (holder := run.memory.holder(call.once)) and holder.state == "done":
         return _stored(me, holder.output, "once")
@@ -36,13 +36,21 @@ def already_made(call: Call, marks: Marks | None) -> Outcome | None:
 
 
 def _earlier_call(me: NodeRun, past: Past, marks: Marks) -> EarlierCall | None:
-    for key in (marks["site"] + marks["effect"], marks["effect"], marks["site"]):
+    exact = marks["site"] + marks["effect"]
+    if me.is_named and not _has_moved_here(me, past.unclaimed.get(exact, [])):
+        return None
+    for key in (exact, marks["effect"], marks["site"]):
         candidates = past.unclaimed.get(key, [])
         while candidates:
             if (earlier := candidates.pop()).serial not in past.claimed:
                 past.claimed.add(earlier.serial)
                 return earlier
     return past.made.get(marks["effect"]) if any(each.id in past.edited for each in me.lineage()) else None
+
+
+def _has_moved_here(me: NodeRun, same_calls: list[EarlierCall]) -> bool:
+    """`--rerun pay[1]` means the item that was there, not one that an edit has since moved to that position."""
+    return bool(same_calls) and all(earlier.node != me.id for earlier in same_calls)
 
 
 def _reuse_earlier(me: NodeRun, earlier: EarlierCall) -> Outcome:

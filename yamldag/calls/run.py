@@ -1,6 +1,7 @@
 """What all the nodes of one run share."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,12 @@ from yamldag.core.tool import ToolFunction
 from yamldag.secrets import Store, Vault
 
 if TYPE_CHECKING:
+    from yamldag.calls.frames import NodeRun
     from yamldag.calls.prepare import Call
+    from yamldag.compiler.model import Workflow
+
+    # Given the failed node, a test of whether a node has started, and the way to hand over a patched workflow.
+    Mend = Callable[[NodeRun, Callable[[str], bool], Callable[[Workflow], None]], Awaitable[None]]
 
 # Gives a function to use in place of a call's tool, whose result is the node's final output; or None.
 StandIn = Callable[["Call"], ToolFunction | None]
@@ -41,6 +47,13 @@ class Run:
     past: Past | None = None
     # Why nothing more may start, in any frame: the journal can't be written.
     broken: str | None = None
+    # Rule id to the calls counted for its `max_calls`.
+    call_counts: Counter[str] = field(default_factory=Counter)
+    # Where models may add calls: the digest of each call that is not idempotent, and whether a model chose it.
+    made: dict[str, bool] | None = None
+    model_nodes: int = 0
+    # Asks for a patch after a failure at the top of the run.
+    mend: "Mend | None" = None
     threads: Threads = field(default_factory=Threads)
     resources: Resources = field(default_factory=Resources)
 

@@ -76,6 +76,9 @@ class Scheduler(Protocol):
 
     def halt(self, strand: Strand, reason: str) -> None: ...
 
+    def call_attention(self) -> None:
+        """Say that strands were spawned or halted from outside a strand."""
+
     def wake(self, strand: Strand, answer: Any) -> None: ...
 
     def alarm(self, seconds: float, ring: Callable[[], None]) -> Callable[[], None]:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import termios
 from contextlib import suppress
 from typing import TextIO
 
@@ -25,19 +26,25 @@ def is_attended(screen: TextIO) -> bool:
 
 def terminal_asker(display: PlainDisplay, screen: TextIO) -> Asker:
     async def ask(request: Request) -> Answer | None:
-        with display.held():
-            screen.write(
-                "".join(
-                    f"{line}\n" for line in question_lines(request.node, request.message, request.about, Paint(screen))
-                )
-            )
+        lines = question_lines(request.node, request.message, request.about, Paint(screen))
+        # A terminal that has hung up has nobody at it.
+        with suppress(OSError), display.held():
+            screen.writelines(f"{line}\n" for line in lines)
             try:
                 return await _read_answer(screen)
             except asyncio.CancelledError:
-                screen.write("\n")
+                _withdraw(request, screen)
                 raise
+        return None
 
     return ask
+
+
+def _withdraw(request: Request, screen: TextIO) -> None:
+    """What was being typed for this question must not answer the next."""
+    with suppress(OSError, termios.error):
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        screen.write(f"\n  {request.node} no longer needs your answer\n")
 
 
 async def _read_answer(screen: TextIO) -> Answer | None:
@@ -59,7 +66,5 @@ async def _read_line() -> str:
     try:
         await typed.wait()
         return os.read(descriptor, 4096).decode(errors="replace")
-    except OSError:
-        return ""
     finally:
         loop.remove_reader(descriptor)

@@ -1,10 +1,13 @@
 """What a run must provide before its first node starts."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from yamldag.compiler.model import Mention, Node, Workflow
 from yamldag.compiler.sections import tool_mentions
+
+if TYPE_CHECKING:
+    from yamldag.policy.rules import Rule
 
 
 class Demands(NamedTuple):
@@ -21,21 +24,30 @@ class Demands(NamedTuple):
 def demands_of(workflow: Workflow, only: Collection[str] | None = None) -> Demands:
     required: dict[str, Mention] = {}
     declared: dict[str, None] = {}
-    scratch, once, foreign = False, None, False
+    # A planner is code too, and may add a call of any Python tool.
+    scratch, once, foreign = False, None, bool(workflow.planner.replan or workflow.planner.prompt)
     members, seen = [workflow], {workflow}
     for member in members:
         declared.update(dict.fromkeys(member.secrets))
+        rules: dict[Rule, None] = {}
         groups = [member.mentions, *(output.mentions for output in member.outputs.values())]
         for node in _nodes_that_may_run(member, only if member is workflow else None):
             once = once or (node if node.once else None)
             foreign = foreign or node.base.callee.tool.foreign
             groups.append([*node.mentions, *tool_mentions(node)] if node.use is not node.base else node.mentions)
-            if node.base.child and node.base.child not in seen:
-                seen.add(node.base.child)
-                members.append(node.base.child)
+            for guard in node.guards:
+                rules[guard.rule] = None
+            if node.child and node.child not in seen:
+                seen.add(node.child)
+                members.append(node.child)
+        groups += [rule.mentions for rule in rules]
         for mentions in filter(None, groups):
             scratch = scratch or any(each.read.path[:2] in (("run",), ("run", "dir")) for each in mentions)
             required = _required_secrets(mentions) | required
+        # A rule needs no list of its secrets.
+        reads = [each.read.path for rule in rules for each in rule.mentions]
+        declared.update({str(path[1]): None for path in reads if path[0] == "secrets" and path[1:]})
+        foreign = foreign or any(rule.check.base.callee.tool.foreign for rule in rules if rule.check)
     return Demands(list(declared), required, scratch, once, foreign)
 
 

@@ -23,6 +23,8 @@ class Draft(NamedTuple):
     final: Mapping[str, Entry]
     tools: Mapping[str, Entry]
     whole: bool
+    # The failed nodes that patches have removed, with their errors.
+    retired: Mapping[str, Any] = {}
 
 
 def read_draft(place: Place, path: Path | None, form: str = "workflow") -> Draft:

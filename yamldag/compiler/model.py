@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from yamldag.core.graph import Graph
 from yamldag.core.pools import Pool
@@ -11,6 +11,9 @@ from yamldag.core.tool import Tool
 from yamldag.core.values import Binder
 from yamldag.document import Place, Shape
 from yamldag.expressions import Expression, Read
+
+if TYPE_CHECKING:
+    from yamldag.policy.rules import Guard, Rule
 
 
 class Mention(NamedTuple):
@@ -29,6 +32,23 @@ class Entry(NamedTuple):
     origin: str = "template"
     # False when keys were dropped for their errors, so that what seems missing may not be.
     whole: bool = True
+    # How many patch operations have touched it, and whether one added it.
+    revision: int = 0
+    added: bool = False
+    # The keys that a model gave, as `("when",)` or `("args", NAME)`.
+    model_wrote: frozenset[tuple[str, ...]] = frozenset()
+    # The error of the failed node whose tool it has replaced.
+    replaced_failure: Any = None
+
+    @property
+    def has_open_loop(self) -> bool:
+        """Whether a model gave it items that can't be counted before it runs."""
+        return ("foreach",) in self.model_wrote and not isinstance(self.source["foreach"], list)
+
+    @property
+    def makes_own_call(self) -> bool:
+        """Whether a model chose its tool, arguments or items, and not only its place in the graph."""
+        return any(key[0] in ("tool", "args", "foreach") for key in self.model_wrote)
 
 
 class Retry(NamedTuple):
@@ -105,7 +125,8 @@ class Use:
     static: dict[str, Any]
     bound: Sequence[tuple[str, Binder, Shape | None]]
     folder: Path
-    child: "Workflow | None" = None
+    # Of a `workflow` call: where its `file` and `inputs` are written, and those inputs.
+    child_request: tuple[Place, Place | None, Any] | None = None
 
     def chain(self) -> list["Use"]:
         """This use and those beneath it, down to the tool that does the work."""
@@ -165,17 +186,22 @@ class Node:
     reveals: Sequence[Expression] = ()
     # Of the template files that it reads.
     texts: Sequence[str] = ()
-    # Added by rules: the policy package's guards, and edges that only order.
-    guards: Sequence[Any] = ()
-    waits: Mapping[str, str] | None = None
+    child: "Workflow | None" = None
+    # Added by rules. The nodes that a rule's `after` makes it wait for only order it, and count for no join.
+    guards: Sequence["Guard"] = ()
+    waits: Mapping["Rule", Sequence[str]] | None = None
 
     @property
     def tool(self) -> str:
         return self.use.callee.tool.name
 
-    @property
-    def child(self) -> "Workflow | None":
-        return self.base.child
+    def key_path(self, mention: Mention) -> tuple[object, ...]:
+        """Where in the node a name is read: `("args", NAME)`, or a key such as `("when",)`."""
+        path = mention.place.at[len(self.entry.place.at) :]
+        return ("args", "run") if path[:1] == ("run",) else path[:2] if path[:1] == ("args",) else path[:1]
+
+    def model_mentions(self) -> list[Mention]:
+        return [mention for mention in self.mentions if self.key_path(mention) in self.entry.model_wrote]
 
 
 @dataclass(slots=True, eq=False)
@@ -184,6 +210,14 @@ class Section:
 
     nodes: Mapping[str, Node]
     graph: Graph
+
+
+class PlannerSettings(NamedTuple):
+    # Globs; None for the default.
+    tools: Sequence[str] | None = None
+    prompt: Binder | None = None
+    replan: int = 0
+    max_nodes: int = 20
 
 
 class Output(NamedTuple):
@@ -216,6 +250,11 @@ class Workflow:
     mentions: Sequence[Mention]
     # Its nodes, with those of its children.
     size: int
+    planner: PlannerSettings
+    # Each rule with `after` that applies here or in a child, with a node for which it is not met yet.
+    awaited: Mapping["Rule", Node | None]
+    # The failed nodes that patches have removed, with their errors.
+    retired: Mapping[str, Any]
 
     @property
     def nodes(self) -> dict[str, Node]:
@@ -226,7 +265,7 @@ class Workflow:
         members, seen = [self], {self}
         for member in members:
             for node in member.nodes.values():
-                if (child := node.base.child) and child not in seen:
+                if (child := node.child) and child not in seen:
                     seen.add(child)
                     members.append(child)
         return members

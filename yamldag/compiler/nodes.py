@@ -9,7 +9,7 @@ from yamldag.compiler import fields
 from yamldag.compiler.checks.names import report_final_node
 from yamldag.compiler.model import Catalogue, Entry, Loop, Node, Poll, Use
 from yamldag.compiler.site import Names, Site, Surroundings, has_reference
-from yamldag.compiler.uses import NO_TOOL, compile_use
+from yamldag.compiler.uses import NO_TOOL, compile_use, load_child
 from yamldag.core.diagnostics import suggest
 from yamldag.core.pools import Pool
 from yamldag.core.values import UNKNOWN, kind_of
@@ -43,6 +43,8 @@ def compile_node(node_id: str, entry: Entry, context: NodeContext) -> Node:
     site = outer if is_plain and entry.whole else _inner_site(entry, outer)
     use = compile_use(source, place, site, context.catalogue, entry.whole)
     node = _settled_node(node_id, entry, use, context)
+    if node.base.child_request:
+        node.child = load_child(node.base, context.around, place.found)
     if not is_plain:
         _compile_options(node, outer, site)
     named = [str(mention.read.path[0]) for mention in outer.mentions]

@@ -14,10 +14,10 @@ RESERVED = KEYWORDS | {"inputs", "secrets", "env", "run", "item", "this", "self"
 SHOWN_STEPS = 40
 
 
-def compile_section(entries: Mapping[str, Entry], context: NodeContext) -> Section:
+def compile_nodes(entries: Mapping[str, Entry], context: NodeContext) -> dict[str, Node]:
     for node_id, entry in entries.items():
         check_id(node_id, entry.place)
-    return connect({node_id: compile_node(node_id, entry, context) for node_id, entry in entries.items()})
+    return {node_id: compile_node(node_id, entry, context) for node_id, entry in entries.items()}
 
 
 def check_id(node_id: str, place: Place) -> None:
@@ -33,15 +33,19 @@ def check_id(node_id: str, place: Place) -> None:
 
 def connect(nodes: Mapping[str, Node]) -> Section:
     """Build the graph and report its cycles."""
-    graph = Graph(
-        {
-            node_id: list(dict.fromkeys([*node.needs, *node.waits])) if node.waits else node.needs
-            for node_id, node in nodes.items()
-        }
-    )
+    graph = Graph({node_id: _all_edges(node, nodes) if node.waits else node.needs for node_id, node in nodes.items()})
     for cycle in graph.cycles():
         _report_cycle(cycle, nodes)
     return Section(nodes, graph)
+
+
+def _all_edges(node: Node, section: Mapping[str, Node]) -> list[str]:
+    return list(dict.fromkeys([*node.needs, *(name for name in awaited_by(node) if name in section)]))
+
+
+def awaited_by(node: Node) -> list[str]:
+    """The nodes that rules make it wait for."""
+    return [name for names in (node.waits or {}).values() for name in names]
 
 
 def _report_cycle(cycle: list[str], nodes: Mapping[str, Node]) -> None:
@@ -49,7 +53,7 @@ def _report_cycle(cycle: list[str], nodes: Mapping[str, Node]) -> None:
     message = f"these nodes wait for each other: {' -> '.join(shown)}"
     for before, after in pairwise(cycle):
         if before not in nodes[after].needs:
-            rule = (nodes[after].waits or {})[before]
+            rule = next(rule.label for rule, names in (nodes[after].waits or {}).items() if before in names)
             hint = f"the rule {rule} makes {after} wait for {before}, so {before} can't depend on {after}"
             nodes[after].entry.place.error("rule-cycle", f"{message}, through the rule {rule}", hint, key=True)
             return
@@ -69,10 +73,14 @@ def spread_sensitivity(sections: Iterable[Section], nodes: Mapping[str, Node]) -
         for node_id in section.graph.order:
             node = nodes[node_id]
             if node.mentions or node.use.callee.body:
-                hidden = [mention for mention in node.mentions if reads_hidden(mention, nodes)]
-                node.reveals = [each.expression for each in hidden if each.expression and _derives(each)]
-                if node.base.callee.tool.restates and (hidden or _tool_reads_secret(node)):
-                    node.sensitive = True
+                spread_sensitivity_to(node, nodes)
+
+
+def spread_sensitivity_to(node: Node, nodes: Mapping[str, Node]) -> None:
+    hidden = [mention for mention in node.mentions if reads_hidden(mention, nodes)]
+    node.reveals = [each.expression for each in hidden if each.expression and _derives(each)]
+    if node.base.callee.tool.restates and (hidden or _tool_reads_secret(node)):
+        node.sensitive = True
 
 
 def reads_hidden(mention: Mention, nodes: Mapping[str, Node]) -> bool:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from yamldag.compiler.model import Callee, Catalogue, Use, Workflow
-from yamldag.compiler.site import Site, has_reference
+from yamldag.compiler.site import Site, Surroundings, has_reference
 from yamldag.compiler.sources import absolute
-from yamldag.core.diagnostics import closest, suggest
+from yamldag.core.diagnostics import Diagnostic, closest, suggest
 from yamldag.core.errors import CallError
 from yamldag.core.tool import Param, Tool
 from yamldag.core.values import UNKNOWN, Binder, Constant
@@ -53,17 +53,21 @@ def compile_use(source: Mapping[str, Any], place: Place, site: Site, catalogue: 
     if whole and not any(found.severity == "error" for found in place.found[reported:]):
         _complete(use, place / "tool" if "tool" in source else place / "run")
         if callee.tool.role == "workflow" and isinstance(use.static.get("file"), str):
-            use.child = _load_child(use.static["file"], places["file"], site)
-            if use.child:
-                _check_child_inputs(use.child, written.get("inputs", {}), places.get("inputs"), places["file"])
+            use.child_request = places["file"], places.get("inputs"), written.get("inputs", {})
     return use
 
 
-def _load_child(file: str, place: Place, site: Site) -> Workflow | None:
+def load_child(use: Use, around: Surroundings, found: list[Diagnostic]) -> Workflow | None:
+    """For a node, not for the named tool that it calls, since a child is under its caller's rules."""
+    assert use.child_request
+    file, (file_at, inputs_at, inputs) = use.static["file"], use.child_request
+    file_place, inputs_place = file_at.reporting_to(found), inputs_at.reporting_to(found) if inputs_at else None
     if "\0" in file:
-        place.error("missing-file", "a file's name can't hold a NUL character", "remove it")
+        file_place.error("missing-file", "a file's name can't hold a NUL character", "remove it")
         return None
-    return site.around.load_child(absolute(site.folder / file), place)
+    if child := around.load_child(absolute(use.folder / file), file_place):
+        _check_child_inputs(child, inputs, inputs_place, file_place)
+    return child
 
 
 def _find_callee(source: Mapping[str, Any], place: Place, catalogue: Catalogue, whole: bool) -> Callee:

@@ -1,10 +1,10 @@
 """A whole workflow, from its draft."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from yamldag.compiler import fields
 from yamldag.compiler.catalogue import with_named_tools
@@ -12,15 +12,22 @@ from yamldag.compiler.checks import check_workflow
 from yamldag.compiler.declarations import compile_declarations
 from yamldag.compiler.drafts import Draft
 from yamldag.compiler.echoes import drop_echoes
-from yamldag.compiler.model import Catalogue, Node, Output, Section, Workflow
+from yamldag.compiler.model import Catalogue, Node, Output, PlannerSettings, Workflow
 from yamldag.compiler.nodes import NodeContext, report_unknown_pool
-from yamldag.compiler.sections import RESERVED, compile_section, reads_hidden, spread_sensitivity
+from yamldag.compiler.sections import RESERVED, compile_nodes, connect, reads_hidden, spread_sensitivity
 from yamldag.compiler.site import RUN_FACTS, Names, Site, Surroundings
+from yamldag.core.diagnostics import suggest
+from yamldag.core.globs import has_wildcard
 from yamldag.core.pools import Pool
 from yamldag.core.tool import NO_TIMEOUT
 from yamldag.document import Place
 
+if TYPE_CHECKING:
+    from yamldag.policy.rules import Rule
+
 DEFAULT_CONCURRENCY = 16
+# Lays the rules over `nodes` and `finally`, and gives `Workflow.awaited`.
+Enforce = Callable[[Mapping[str, Node], Mapping[str, Node]], Mapping["Rule", Node | None]]
 
 
 class Inheritance(NamedTuple):
@@ -32,10 +39,10 @@ class Inheritance(NamedTuple):
     secrets: Collection[str]
 
 
-def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings) -> Workflow:
+def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings, enforce: Enforce) -> Workflow:
     """Problems go to the draft's list of diagnostics. With any error there, the result must not run."""
     source, place = draft.source, draft.place
-    if not draft.nodes and draft.whole and draft.path:
+    if not source.get("nodes") and draft.whole and draft.path:
         place.error("no-nodes", "this workflow has no nodes", "add `nodes:`, with each node under its id")
     secrets = list(dict.fromkeys([*fields.as_list(source.get("secrets")), *inherited.secrets]))
     around = replace(around, final_ids=draft.final)
@@ -51,8 +58,9 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings)
         defaults=fields.settings(source.get("defaults", {}), place / "defaults"),
         pools=pools | {name: Pool(name) for name in _report_unknown_pools(draft, pools)},
     )
-    main = compile_section(draft.nodes, context)
-    final = _compile_finally(draft, context)
+    main_nodes, final_nodes = compile_nodes(draft.nodes, context), _compile_finally(draft, context)
+    awaited = enforce(main_nodes, final_nodes)
+    main, final = connect(main_nodes), connect(final_nodes)
     spread_sensitivity((main, final), {**main.nodes, **final.nodes})
     top = Site(around, names)
     workflow = Workflow(
@@ -75,6 +83,14 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings)
         outputs=_outputs(source, place, Site(around, names, context.readable), main.nodes),
         mentions=top.mentions,
         size=len(main.nodes) + len(final.nodes),
+        planner=_planner(
+            source.get("planner", {}),
+            place / "planner",
+            Site(around, {"inputs": inputs, "run": RUN_FACTS}),
+            context.catalogue,
+        ),
+        awaited=awaited,
+        retired=draft.retired,
     )
     check_workflow(workflow)
     drop_echoes(draft)
@@ -107,14 +123,25 @@ def _report_unknown_pools(draft: Draft, pools: Collection[str]) -> Iterator[str]
             yield source["pool"]
 
 
-def _compile_finally(draft: Draft, context: NodeContext) -> Section:
+def _compile_finally(draft: Draft, context: NodeContext) -> dict[str, Node]:
     for node_id, entry in draft.final.items():
         if node_id in draft.nodes:
             entry.place.error("duplicate-id", f"'{node_id}' is already an id under nodes", "rename one", key=True)
     if draft.final:
         names = {**context.names, "run": (*RUN_FACTS, "status", "error")}
         context = replace(context, names=names, readable=_readable({**draft.nodes, **draft.final}), section=draft.final)
-    return compile_section(draft.final, context)
+    return compile_nodes(draft.final, context)
+
+
+def _planner(source: Mapping[str, Any], place: Place, site: Site, catalogue: Catalogue) -> PlannerSettings:
+    for name, at in fields.names_in(source, "tools", place):
+        if not has_wildcard(name) and not catalogue.get(name):
+            at.error("unknown-tool", f"unknown tool '{name}'", suggest(name, catalogue.everything(), "tools"))
+    return PlannerSettings(
+        tools=fields.as_list(source["tools"]) if "tools" in source else None,
+        prompt=site.value(source["prompt"], place / "prompt") if "prompt" in source else None,
+        **{key: int(source[key]) for key in ("replan", "max_nodes") if key in source},
+    )
 
 
 def _outputs(source: Mapping[str, Any], place: Place, site: Site, nodes: Mapping[str, Node]) -> dict[str, Output]:

@@ -2,11 +2,12 @@
 
 from collections import deque
 
+from yamldag.calls.ending import conclude
 from yamldag.calls.frames import Frame, NodeRun
 from yamldag.calls.outcome import Outcome, passed_on
 from yamldag.calls.steps import NEXT_CHILD, Steps
 from yamldag.compiler.model import Node
-from yamldag.composites.node import conclude, end_as_before, spawn_node
+from yamldag.composites.node import end_as_before, spawn_node
 from yamldag.composites.views import cause_of, view_of
 from yamldag.core.states import GOOD
 from yamldag.engine import Decision, Flow, judge
@@ -18,15 +19,24 @@ class GraphPass:
     def __init__(self, frame: Frame, main: "GraphPass | None" = None) -> None:
         """`main` is the pass over `nodes` when this is the one over `finally`."""
         self.frame = frame
-        self.flow = Flow(frame.section.graph, frame.section.nodes)
         self._main = main
-        self._ranks = frame.section.graph.remaining(self._seconds)
-        self._freed = deque(self.flow.roots())
-        self._running = 0
+        # The nodes that are queued or at work.
+        self.live: dict[str, NodeRun] = {}
+        # The nodes that ended on their predecessors' account, with no turn of their own.
+        self.passed_over: set[str] = set()
+        self._freed: deque[str] = deque()
+        self.take_graph()
 
-    def announce(self) -> None:
-        frame, prefix = self.frame, self.frame.prefix
-        needs = frame.section.graph.needs
+    def take_graph(self) -> None:
+        """Begin on the frame's graph, or go on with it after a patch."""
+        frame, graph = self.frame, self.frame.section.graph
+        self.flow = Flow(graph, frame.section.nodes)
+        self._ranks = graph.remaining(self._seconds)
+        self._freed.extend(self.flow.roots())
+        for name, outcome in frame.outcomes.items():
+            if name in graph.needs:
+                self._tell_flow(name, frame.prefix + name, outcome)
+        prefix, needs = frame.prefix, graph.needs
         nodes = [
             [
                 prefix + name,
@@ -40,15 +50,22 @@ class GraphPass:
         frame.run.emit("planned", frame.caller.id if frame.caller else None, {"part": part, "nodes": nodes})
 
     def steps(self) -> Steps[None]:
-        freed = self._freed
         while True:
-            while freed:
-                self._start(freed.popleft())
-            if not self._running:
+            self.start_freed()
+            if not (self.frame.children or self.frame.ended):
                 return
-            ended = yield NEXT_CHILD
-            self._running -= 1
-            self._finish(ended, ended.result)
+            ended: NodeRun = yield NEXT_CHILD
+            # One that a patch has replaced ends unheard.
+            if self.live.get(ended.node.id) is ended:
+                del self.live[ended.node.id]
+                self._finish(ended, ended.result)
+
+    def start_freed(self) -> None:
+        freed, outcomes, live = self._freed, self.frame.outcomes, self.live
+        while freed:
+            name = freed.popleft()
+            if name not in outcomes and name not in live:
+                self._start(name)
 
     def _seconds(self, name: str) -> float:
         estimate = self.frame.section.nodes[name].estimate
@@ -58,24 +75,27 @@ class GraphPass:
         frame = self.frame
         node = frame.section.nodes[name]
         rank = frame.rank + self._ranks[name]
-        tail = rank - self._seconds(name) if node.base.child else rank
+        tail = rank - self._seconds(name) if node.child else rank
         me = NodeRun(frame, frame, node, frame.prefix + name, rank, tail)
-        if frame.run.past and (outcome := frame.run.past.outcomes.get(me.id)):
+        if frame.run.past and (outcome := frame.run.past.outcomes.pop(me.id, None)):
             self._finish(me, end_as_before(me, outcome))
         elif not me.has_begun and (outcome := self._reason_not_to_run(node)):
+            self.passed_over.add(name)
             self._finish(me, conclude(me, outcome))
         else:
-            self._running += 1
+            self.live[name] = me
             spawn_node(me)
 
     def _reason_not_to_run(self, node: Node) -> Outcome | None:
         frame, only = self.frame, self.frame.run.only
-        if only is not None and not (node.id in only or frame.caller or self._main):
+        if only is not None and not (node.id in only or frame.caller or self._main or node.entry.origin == "model"):
             return Outcome("skipped", reason="--only left it out")
         if cause := frame.halted or frame.stopped:
             return passed_on("canceled", cause)
-        decision = self._decide_first_of_finally(node, self._main) if self._main and not node.needs else None
-        decision = decision or (self.flow.decide(node.id) if node.needs or not self._main else None)
+        if self._main and not node.needs:
+            decision = self._decide_first_of_finally(node, self._main)
+        else:
+            decision = self.flow.decide(node.id)
         return passed_on(*decision) if decision else None
 
     @staticmethod
@@ -87,5 +107,8 @@ class GraphPass:
         name = me.node.id
         self.frame.outcomes[name] = outcome
         self.frame.scope[name] = view_of(outcome, me.node.loop is not None)
-        cause = "" if outcome.status in GOOD else cause_of(me.id, outcome)
+        self._tell_flow(name, me.id, outcome)
+
+    def _tell_flow(self, name: str, node_id: str, outcome: Outcome) -> None:
+        cause = "" if outcome.status in GOOD else cause_of(node_id, outcome)
         self._freed.extend(self.flow.finish(name, outcome.status, cause))

@@ -4,6 +4,7 @@ import itertools
 import math
 from typing import Any
 
+from yamldag.calls.distrust import count_items
 from yamldag.calls.frames import Inner, NodeRun
 from yamldag.calls.outcome import Outcome, loaded, passed_on, result_of
 from yamldag.calls.prepare import node_scope
@@ -22,6 +23,7 @@ from yamldag.secrets import SENSITIVE
 
 def run_loop(me: NodeRun, loop: Loop) -> Steps[Outcome]:
     items = _expand(me, loop)
+    me.is_checked = True  # Each item has its own checks.
     feed = _Feed(me, loop, items)
     outcomes: dict[int, Outcome] = {}
     while len(outcomes) < len(items):
@@ -39,6 +41,8 @@ def _expand(me: NodeRun, loop: Loop) -> list[Any]:
     data = {}
     if items is None:
         items = _items(loop, loop.source(node_scope(me)))
+        if me.node.entry.model_wrote:
+            count_items(me, len(items))
         data = {"items": seal(run, items)} if run.memory else {}
     run.emit("expanded", me.id, {"count": len(items), **data})
     return items
@@ -71,7 +75,7 @@ class _Feed:
     def _begin(self, item: NodeRun) -> Steps[Outcome]:
         self._one_is_queued = False
         self.offer()
-        if item.run.past and (outcome := item.run.past.outcomes.get(item.id)):
+        if item.run.past and (outcome := item.run.past.outcomes.pop(item.id, None)):
             return end_as_before(item, outcome)
         return (yield from live(item))
 
@@ -123,6 +127,7 @@ def _gather(me: NodeRun, items: list[Any], by_index: dict[int, Outcome]) -> Step
             outcome.error = combined_failure(troubled, f"{len(troubled)} of {len(kept)} items degraded; ")
     except CallError as problem:
         outcome = Outcome("failed", error=me.failure(problem))
+    outcome.items = [(item, by_index[index]) for index, item in enumerate(items)]
     outcome.results = [result_of(item, each) for item, each in kept]
     return outcome
 

@@ -1,16 +1,18 @@
 """The life of one node, item or check: its condition, its work, and what its failure does."""
 
 import math
-from typing import Any
+from contextlib import suppress
 
+from yamldag.calls.distrust import refuse_echoed_secrets
+from yamldag.calls.ending import conclude
 from yamldag.calls.frames import NodeRun
 from yamldag.calls.outcome import Outcome, passed_on
 from yamldag.calls.perform import perform
 from yamldag.calls.prepare import Call, node_scope
 from yamldag.calls.results import keep, plain
 from yamldag.calls.reuse import from_cache
-from yamldag.calls.steps import Halted, Steps
-from yamldag.core.errors import CallError
+from yamldag.calls.steps import Aside, Halted, Steps
+from yamldag.core.errors import CallError, Withheld
 from yamldag.core.states import BAD
 
 STRIKING = ("stop", "fail_fast")
@@ -22,10 +24,13 @@ def spawn_node(me: NodeRun) -> None:
 
 
 def live(me: NodeRun) -> Steps[Outcome]:
-    node = me.node
+    node, me.has_had_its_turn = me.node, True
     try:
         if (cause := me.halted or me.frame.stopped or me.run.broken) and not me.has_begun:
-            return conclude(me, passed_on("canceled", cause))
+            outcome = passed_on("canceled", cause)
+            return outcome if me.is_replaced else conclude(me, outcome)
+        if node.entry.model_wrote and me.index is None:
+            refuse_echoed_secrets(me)
         condition = node.when if me.index is None or not node.loop else node.loop.filter
         if condition and not me.has_begun and not condition.holds(node_scope(me)):
             return conclude(me, Outcome("skipped", reason=f"its when is false: {condition.source}"))
@@ -37,11 +42,37 @@ def live(me: NodeRun) -> Steps[Outcome]:
             outcome = yield from perform(me, _run_child)
     except Halted:
         outcome = passed_on("canceled", me.halted or "")
+    except Withheld as refusal:
+        outcome = passed_on("canceled", refusal.cause, me.failure(refusal))
     except CallError as error:
         outcome = Outcome("failed", error=me.failure(error))
     if outcome.status in BAD:
-        outcome = yield from take_failure_course(me, outcome)
+        return (yield from _end_badly(me, outcome))
+    if node.entry.replaced_failure and me.index is None and outcome.status == "success":
+        outcome.status, outcome.error = "degraded", node.entry.replaced_failure
+        me.marks = {**(me.marks or {}), "delivered": True}
     return conclude(me, outcome)
+
+
+def _end_badly(me: NodeRun, outcome: Outcome) -> Steps[Outcome]:
+    outcome.attempts = me.attempts
+    mend = me.frame.mend
+    if not (mend and _may_be_mended(me, outcome)):
+        return conclude(me, (yield from _take_failure_course(me, outcome)))
+    # The failure goes on record first, so that the planner reads it. Its dependants hold until this strand ends.
+    me.held = conclude(me, outcome)
+    me.busy = 0.0
+    with suppress(Halted):
+        yield Aside(lambda: mend(me), interruptible=True)
+    course = outcome if me.is_replaced else (yield from _take_failure_course(me, outcome))
+    return outcome if course is outcome else conclude(me, course)
+
+
+def _may_be_mended(me: NodeRun, outcome: Outcome) -> bool:
+    ordinary = outcome.status == "failed" and not (outcome.refused or outcome.in_doubt)
+    return (
+        ordinary and me.index is None and me.node.on_failure not in STRIKING and not (me.frame.stopped or me.run.broken)
+    )
 
 
 def _run_child(call: Call) -> Steps[Outcome]:
@@ -57,7 +88,7 @@ def end_as_before(me: NodeRun, outcome: Outcome) -> Outcome:
     return outcome
 
 
-def take_failure_course(me: NodeRun, outcome: Outcome) -> Steps[Outcome]:
+def _take_failure_course(me: NodeRun, outcome: Outcome) -> Steps[Outcome]:
     """Apply `on_failure` to a node that failed, or that a rule's check refused."""
     mode = me.node.on_failure
     if outcome.status == "canceled" and not outcome.refused:
@@ -83,24 +114,4 @@ def _degrade(me: NodeRun, failed: Outcome) -> Steps[Outcome]:
         failed.reason = me.run.vault.mask(f"its fallback can't be used: {problem}")
         return failed
     outcome.error = failed.error
-    return outcome
-
-
-def conclude(me: NodeRun, outcome: Outcome) -> Outcome:
-    data: dict[str, Any] = {"status": outcome.status}
-    if outcome.packed:
-        data["output"], recipe = outcome.packed
-        if recipe is not None:
-            data["recipe"] = recipe
-    if outcome.error:
-        data["error"] = outcome.error
-    if outcome.reason:
-        data["reason"] = outcome.reason
-    if outcome.reused:
-        data["reused"] = outcome.reused
-    if me.busy:
-        data["busy"] = me.busy
-    if me.marks:
-        data.update(me.marks)
-    me.run.emit("ended", me.id, data)
     return outcome

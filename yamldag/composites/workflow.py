@@ -11,6 +11,7 @@ from yamldag.calls.results import plain
 from yamldag.calls.run import Run
 from yamldag.calls.steps import NEXT_CHILD, Steps, Strand
 from yamldag.compiler.model import Workflow
+from yamldag.composites.adoption import Adoption, retired_outcome
 from yamldag.composites.graph import GraphPass
 from yamldag.composites.views import describe
 from yamldag.core.durations import format_duration
@@ -63,7 +64,10 @@ def run_workflow(
 ) -> Steps[Ending]:
     frame = Frame(owner, run, workflow, workflow.main, scope, variables)
     main, ending = GraphPass(frame), Ending()
-    main.announce()
+    frame.outcomes.update({name: retired_outcome(workflow, name) for name in workflow.retired})
+    if run.mend and not frame.caller:
+        adoption, mend = Adoption(main), run.mend
+        frame.mend = lambda me: mend(me, adoption.has_started, adoption.adopt)
     disarm = run.scheduler.alarm(limit - used, lambda: _time_out(frame, limit, ending)) if limit != NO_TIMEOUT else None
     run.scheduler.spawn(frame, main.steps())
     yield NEXT_CHILD
@@ -138,9 +142,8 @@ def _run_finally(owner: Strand, main: GraphPass, ending: Ending) -> Steps[None]:
         cause = f"{reason}, and finally took more than {format_duration(GRACE_FOR_FINALLY)}"
         disarms.append(run.scheduler.alarm(GRACE_FOR_FINALLY, lambda: run.scheduler.halt(frame, cause)))
 
-    frame.on_halt = allow_grace
+    frame.on_halt, frame.earlier = allow_grace, main.frame.outcomes
     final = GraphPass(frame, main)
-    final.announce()
     run.scheduler.spawn(frame, final.steps())
     yield NEXT_CHILD
     for disarm in disarms:

@@ -13,11 +13,14 @@ EventKind = Literal[
     "started",  # attempt, args; effect, site and once for a call that is not idempotent
     "retrying",  # error, delay
     "waiting",  # message, about, ticket, digest, asked_at
-    "verdict",  # rule, passed, args
+    "verdict",  # rule, passed, why, tool, args
+    "counted",  # rules: those whose max_calls the call counts for
     "ended",  # status, and any of output, recipe, error, reason, busy, reused
     "log",  # attempt, stream, lines
-    "proposal",  # trigger, patch, problems, tokens
+    "replanning",
+    "proposal",  # trigger, try, patch, problems
     "patched",  # origin, trigger, reason, ops
+    "reopened",  # reset, begun, removed: what a patch does to a running graph
     "notice",  # message
 ]
 

@@ -91,6 +91,9 @@ class Place:
         self.at = at
         self.found = found
 
+    def reporting_to(self, found: list[Diagnostic]) -> "Place":
+        return Place(self.document, self.at, found)
+
     def __truediv__(self, key: str | int) -> "Place":
         return Place(self.document, (*self.at, key), self.found)
 

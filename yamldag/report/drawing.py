@@ -1,6 +1,7 @@
 """A plan as text, DOT or Mermaid."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -32,14 +33,26 @@ def as_text(plan: Plan) -> str:
     return "\n".join([
         *lines,
         "",
+        *guard_lines(plan.guards),
         f"critical path: {path_text(plan.critical_path)}",
         f"work {format_duration(plan.work)}, span {format_duration(plan.span)} (by estimate; 1s where there is none)",
         f"run time at concurrency {plan.concurrency}: {low if low == high else f'{low} to {high}'}",
     ])  # fmt: skip
 
 
+def guard_lines(guards: dict[str, list[str]]) -> Iterator[str]:
+    by_rules = defaultdict(list)
+    for node, rules in guards.items():
+        by_rules[", ".join(rules)].append(node)
+    for names, nodes in by_rules.items():
+        yield f"{listing(nodes)} {'is' if len(nodes) == 1 else 'are'} guarded by {names}"
+
+
 def _details(node: PlannedNode) -> str:
-    after = [f"after {listing(node.needs)}"] if node.needs else []
+    named = [
+        f"{each} (rule {node.ruled[each]})" if each in node.ruled and "@" not in each else each for each in node.needs
+    ]
+    after = [f"after {listing(named)}"] if named else []
     origin = [] if node.origin == "template" else [node.origin]
     return "  ".join([*after, *(f"[{' '.join(note.split())}]" for note in (*origin, *node.notes))])
 
@@ -48,11 +61,12 @@ def _label(node: PlannedNode) -> list[str]:
     return [node.id, node.tool, *([] if node.origin == "template" else [node.origin]), *(["finally"] * node.in_finally)]
 
 
-def _edges(plan: Plan) -> Iterator[tuple[str, str, bool]]:
+def _edges(plan: Plan) -> Iterator[tuple[str, str, bool, str | None]]:
+    """Each edge, whether it is on the critical path, and the rule that added it."""
     critical = set(pairwise(plan.critical_path))
     for node in plan.nodes.values():
         for before in node.needs:
-            yield before, node.id, (before, node.id) in critical
+            yield before, node.id, (before, node.id) in critical, node.ruled.get(before)
 
 
 def as_dot(plan: Plan) -> str:
@@ -65,9 +79,9 @@ def as_dot(plan: Plan) -> str:
         lines.append(
             f"  {quoted(node.id)} [label={label}{', shape=hexagon' if node.origin.startswith('rule:') else ''}];"
         )
-    lines += [
-        f"  {quoted(a)} -> {quoted(b)}{' [penwidth=2.5]' if critical else ''};" for a, b, critical in _edges(plan)
-    ]
+    for before, after, critical, rule in _edges(plan):
+        looks = ["penwidth=2.5"] * critical + ([f"style=dashed, label={quoted(rule)}"] if rule else [])
+        lines.append(f"  {quoted(before)} -> {quoted(after)}" + (f" [{', '.join(looks)}];" if looks else ";"))
     return "\n".join([*lines, "}"])
 
 
@@ -76,11 +90,17 @@ def as_mermaid(plan: Plan) -> str:
     names = {node_id: f"n{number}" for number, node_id in enumerate(plan.nodes)}
     lines = ["flowchart LR"]
     for node in plan.nodes.values():
-        label = "<br/>".join("".join(f"#{ord(c)};" if c in '"<>#&`' else c for c in line) for line in _label(node))
+        label = "<br/>".join(map(_for_mermaid, _label(node)))
         lines.append(
             f'  {names[node.id]}{{{{"{label}"}}}}'
             if node.origin.startswith("rule:")
             else f'  {names[node.id]}["{label}"]'
         )
-    lines += [f"  {names[a]} {'==>' if critical else '-->'} {names[b]}" for a, b, critical in _edges(plan)]
+    for before, after, critical, rule in _edges(plan):
+        arrow = f'-.->|"{_for_mermaid(rule)}"|' if rule else "==>" if critical else "-->"
+        lines.append(f"  {names[before]} {arrow} {names[after]}")
     return "\n".join(lines)
+
+
+def _for_mermaid(text: str) -> str:
+    return "".join(f"#{ord(character)};" if character in '"<>#&`|' else character for character in text)

@@ -7,6 +7,8 @@ class Effect:
     state: Literal["open", "done", "doubt"] = "open"
     # [shown, recipe] of a call that is done.
     output: Any = None
+    # Where models may add calls: its digest by tool and arguments alone, and whether a model chose it.
+    call: Any = None
 
     def __init__(self, serial: int, node: str, fingerprint: str, site: str) -> None:
         # Calls are numbered in the order of their starts.

@@ -1,5 +1,6 @@
 """Events fold into a record. The display, reports and resume all read this one account of a run."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -37,6 +38,9 @@ class NodeRecord:
     question: Data | None = None
     effect: Effect | None = None
     once: str | None = None
+    verdicts: Sequence[Data] = ()
+    # The rules whose `max_calls` its calls count for.
+    counted: Sequence[str] = ()
 
     def __init__(
         self, node_id: str, tool: str, origin: str, needs: Sequence[str], parent: str | None, part: str
@@ -56,7 +60,7 @@ class NodeRecord:
     def reopened(self) -> "NodeRecord":
         """Pending again. It keeps what a resume that dies in its turn must still know."""
         fresh = NodeRecord(self.id, self.tool, self.origin, self.needs, self.parent, self.part)
-        fresh.attempts, fresh.retried = self.attempts, self.retried
+        fresh.attempts, fresh.retried, fresh.verdicts = self.attempts, self.retried, self.verdicts
         return fresh
 
 
@@ -72,6 +76,10 @@ class RunRecord:
         # Nodes that ran again only because their output was not stored.
         self.refreshed: set[str] = set()
         self.notices: list[str] = []
+        self.patches: list[Data] = []
+        self.proposals: list[Data] = []
+        self.replans = 0
+        self.call_counts: Counter[str] = Counter()
         self.wall = 0.0
         # What counts toward the run's timeout.
         self.active = 0.0
@@ -126,12 +134,18 @@ class RunRecord:
             if node.status == "canceled" and node.effect:
                 node.status = "failed"
         self.refreshed = set(data["refreshed"])
-        self.ended_count = sum(node.status in ENDED for node in self.nodes.values())
+        self.call_counts.update(data["counts"])
+        self._recount()
 
     def _reopen(self, node: NodeRecord, data: Data) -> None:
         fresh = self.nodes[node.id] = node.reopened()
         if node.id in data["begun"]:
-            fresh.start, fresh.item_count, fresh.items = node.start, node.item_count, node.items
+            fresh.start, fresh.item_count, fresh.items, fresh.counted = (
+                node.start,
+                node.item_count,
+                node.items,
+                node.counted,
+            )
         if node.id in data["asked"]:
             fresh.question = node.question
 
@@ -148,6 +162,37 @@ class RunRecord:
         for node in self.nodes.values():
             if node.status not in ENDED:
                 self._on_ended(node.id, {"status": "canceled", "reason": self.error})
+
+    def _on_verdict(self, node_id: str, data: Data) -> None:
+        self.nodes[node_id].verdicts = [*self.nodes[node_id].verdicts, data]
+
+    def _on_counted(self, node_id: str, data: Data) -> None:
+        self.call_counts.update(data["rules"])
+        self.nodes[node_id].counted = data["rules"]
+
+    def _on_replanning(self, _: str, data: Data) -> None:
+        self.replans += 1
+
+    def _on_proposal(self, _: None, data: Data) -> None:
+        self.proposals.append(data)
+
+    def _on_patched(self, _: None, data: Data) -> None:
+        self.patches.append(data)
+
+    def _on_reopened(self, _: None, data: Data) -> None:
+        reset, begun, removed = (set(data[key]) for key in ("reset", "begun", "removed"))
+        gone = removed - reset
+        for node in list(self.nodes.values()):
+            if node.parent in begun and node.status not in ("success", "degraded", "skipped"):
+                reset.add(node.id)
+            if node.id in gone or node.parent in gone or (node.part == "checks" and node.parent in reset):
+                gone.add(self.nodes.pop(node.id).id)
+            elif node.id in reset and node.id not in removed:
+                self._reopen(node, {"begun": begun, "asked": ()})
+        self._recount()
+
+    def _recount(self) -> None:
+        self.ended_count = sum(node.status in ENDED for node in self.nodes.values())
 
     def _on_notice(self, _: str | None, data: Data) -> None:
         self.notices.append(data["message"])
@@ -169,6 +214,8 @@ class RunRecord:
 
     def _on_started(self, node_id: str, data: Data) -> NodeRecord:
         node = self.nodes[node_id]
+        # A poll's check runs again in each round.
+        self.ended_count -= node.status in ENDED
         node.status = "running"
         if node.start is None:
             node.start = self.wall
@@ -178,7 +225,7 @@ class RunRecord:
         if "effect" in data:
             self._calls_with_effect += 1
             node.effect = Effect(self._calls_with_effect, node_id, data["effect"], data["site"])
-            node.once = data.get("once")
+            node.once, node.effect.call = data.get("once"), data.get("call")
             self.effects[node.effect.serial] = node.effect
         return node
 
@@ -206,7 +253,7 @@ class RunRecord:
             node.once = data["once"]
         if "serial" in data:
             node.effect = self.effects[data["serial"]]
-        elif node.effect and node.status == "success":
+        elif node.effect and (node.status == "success" or "delivered" in data):
             node.effect.state, node.effect.output = "done", [node.output, node.recipe]
         elif node.effect and node.in_doubt:
             node.effect.state = "doubt"

@@ -37,6 +37,11 @@ class NodeReport:
         self.origin: str = record.origin
 
     @property
+    def verdicts(self) -> list[dict[str, Any]]:
+        """What rules said of its calls: `{rule, passed, why, tool, args}`."""
+        return list(self._record.verdicts)
+
+    @property
     def output(self) -> Any:
         return peek(Packed(self._record.output, self._record.recipe))
 
@@ -51,6 +56,7 @@ class NodeReport:
             "end": self.end,
             "origin": self.origin,
             **self._question(),
+            **({"verdicts": self.verdicts} if self.verdicts else {}),
         }
 
     def _question(self) -> dict[str, Any]:
@@ -67,6 +73,7 @@ class Report:
         self.run_id: str = record.head["run_id"]
         self.workflow: str = record.head["workflow"]
         self.status: RunStatus = record.status
+        self.patches: list[dict[str, Any]] = record.patches
         # The first cause, when the run did not succeed.
         self.error: str | None = record.error
 
@@ -104,7 +111,8 @@ class Report:
             "error": self.error,
             "outputs": {name: shown for name, (shown, _) in self.record.outputs.items()},
             "nodes": {node_id: node.to_dict() for node_id, node in self.nodes.items()},
-            "patches": [],
+            "patches": self.patches,
+            "proposals": self.record.proposals,
             "answer": None,
             "notices": self.record.notices,
             "timing": {**seconds, "critical_path": path},

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from yamldag.admission import Admitted, Request
+from yamldag.admission import Admitted, Patch, Request
+from yamldag.compiler.sources import Sources
 from yamldag.core.errors import Refused
 from yamldag.journal.folder import StateFolder
 from yamldag.secrets import Lost, Packed, Store
@@ -13,8 +14,9 @@ from yamldag.secrets import Lost, Packed, Store
 
 class Origin(NamedTuple):
     request: Request
-    # Path to text, for every file that was read.
-    texts: Mapping[str, str]
+    sources: Sources
+    # After a reload, the files that the run began with, whose rules still hold.
+    first_sources: Sources | None
     # After defaults; `given` names those that the caller gave.
     inputs: Mapping[str, Any]
     given: list[str]
@@ -27,16 +29,15 @@ def stored_form(origin: Origin, admitted: Admitted, state: StateFolder, store: S
     """Paths start from the project's root, which may move with its state folder. Secrets become placeholders."""
     root, request = admitted.project.root, origin.request
 
-    def relative(path: str | Path) -> str:
+    def relative(path: Path) -> str:
         return os.path.relpath(path, root)
 
     sealed = origin._asdict() | {
-        "request": {
-            "folder": relative(request.folder),
-            "path": request.path and relative(request.path),
-            "mapping": None if request.path else admitted.workflow.place.document.value,
-        },
-        "texts": {relative(path): text for path, text in origin.texts.items()},
+        "request": _moved_request(
+            request._asdict() | {"patches": [each._asdict() for each in request.patches]}, relative
+        ),
+        "sources": _moved_sources(vars(origin.sources), relative),
+        "first_sources": origin.first_sources and _moved_sources(vars(origin.first_sources), relative),
     }
     where = ".." if state.is_in_project else str(root)
     return {"root": where, "secrets": admitted.demands.declared_secrets, "sealed": store.pack(sealed)}
@@ -48,12 +49,42 @@ def read_origin(stored: Mapping[str, Any], state: StateFolder, store_for: Callab
     def full(path: str) -> Path:
         return Path(os.path.normpath(root / path))
 
+    def sources(fields: Mapping[str, Any]) -> Sources:
+        restored = Sources(are_stored=True)
+        vars(restored).update(_moved_sources(fields, full))
+        return restored
+
     try:
         fields = store_for(stored["secrets"], root).unpack(Packed(*stored["sealed"]))
     except Lost as problem:
         raise Refused(f"the run's stored workflow and inputs can't be read: {problem}") from None
-    request = fields["request"]
+    request = _moved_request(fields["request"], full)
+    request |= {
+        "rule_paths": tuple(request["rule_paths"]),
+        "patches": tuple(Patch(**each) for each in request["patches"]),
+    }
     return Origin(**fields)._replace(
-        request=Request(full(request["folder"]), request["path"] and full(request["path"]), request["mapping"]),
-        texts={str(full(path)): text for path, text in fields["texts"].items()},
+        request=Request(**request),
+        sources=sources(fields["sources"]),
+        first_sources=fields["first_sources"] and sources(fields["first_sources"]),
     )
+
+
+def _moved_request(fields: Mapping[str, Any], move: Callable[[Any], Any]) -> dict[str, Any]:
+    return {
+        "folder": move(fields["folder"]),
+        "path": fields["path"] and move(fields["path"]),
+        "mapping": fields["mapping"],
+        "rule_paths": [move(path) for path in fields["rule_paths"]],
+        "patches": [{**patch, "path": patch["path"] and move(patch["path"])} for patch in fields["patches"]],
+    }
+
+
+def _moved_sources(fields: Mapping[str, Any], move: Callable[[Any], Any]) -> dict[str, Any]:
+    return {
+        "texts": {move(path): text for path, text in fields["texts"].items()},
+        "listings": {
+            move(path): files and [move(each) for each in files] for path, files in fields["listings"].items()
+        },
+        "roots": {move(folder): move(root) for folder, root in fields["roots"].items()},
+    }

@@ -1,6 +1,6 @@
 """Sorts the nodes of a stored run into those that stand and those that run again."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from enum import IntEnum
 
@@ -43,6 +43,8 @@ class Plan:
         self.disturbed: set[str] = set()
         self.released: set[int] = set()
         self.holding_site: set[int] = set()
+        # The calls that were made before a rule's `max_calls` came into force.
+        self.uncounted: Counter[str] = Counter()
         # Nodes that have acted and would have to run again, each with the reason.
         self.obstacles: dict[str, str] = {}
 
@@ -55,6 +57,9 @@ class Plan:
 
     def sort_workflow(self, new: Workflow, old: Workflow | None, caller: str | None, named: bool = False) -> Move:
         """`old` is the stored workflow, when it is being replaced by an edited one."""
+        if not caller:
+            for name in new.retired.keys() & self.record.nodes.keys():
+                self._keep(self.record.nodes[name], Move.STANDS)
         move = self._sort_section(new.main, new, old, caller, named)
         if move < Move.BEGINS:
             move = max(move, self._sort_section(new.final, new, old, caller, named))
@@ -99,8 +104,12 @@ class Plan:
                     moves[name] = Move.BEGINS
         return max(moves.values(), default=Move.STANDS)
 
+    def _has_parts(self, record: NodeRecord) -> bool:
+        """Whether it has begun as a loop or a child workflow."""
+        return any(child.part != "checks" for child in self.below.get(record.id, ()))
+
     def _would_be_canceled_again(self, node: Node, record: NodeRecord) -> bool:
-        untouched = record.status == "canceled" and record.start is None and not self.below.get(record.id)
+        untouched = record.status == "canceled" and record.start is None and not self._has_parts(record)
         return untouched and node.join in ("all_succeeded", "none_failed")
 
     def _only_refreshes(self, record: NodeRecord, successors: list[str], prefix: str) -> bool:
@@ -113,12 +122,15 @@ class Plan:
 
     def _sort(self, node: Node, old: Node | None, record: NodeRecord, pull: Move, named_above: bool) -> Move:
         self.seen.add(record.id)
+        if (record.status == "success" or record.effect) and record.attempts and record.item_count is None:
+            limited = {guard.rule.id for guard in node.guards if guard.rule.max_calls is not None}
+            self.uncounted.update(limited - self.record.call_counts.keys())
         named = record.id in self.rerun or (named_above and (record.in_doubt or record.status == "degraded"))
         if named:
             self.named.add(record.id)
         if pull > Move.BEGINS or record.id in self.edited or record.id in self.rerun:
             self.disturbed.add(record.id)
-        if any(child.part != "checks" for child in self.below.get(record.id, ())):
+        if self._has_parts(record):
             return self._sort_composite(node, old, record, pull, named)
         return self._sort_call(record, pull, named)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from yamldag.compiler.model import Mention, Node, Workflow
+from yamldag.compiler.sections import awaited_by
 from yamldag.core.ids import child_prefix
 from yamldag.report.record import NodeRecord
 from yamldag.resume.plan import Plan
@@ -29,7 +30,7 @@ class Refresh:
                 if record:
                     self._visit(node, record, name in needed)
                 if prefix + name not in self._plan.kept:
-                    needed.update(_outputs_read(node.mentions), node.waits or ())
+                    needed.update(_outputs_read(node.mentions), awaited_by(node))
 
     def _visit(self, node: Node, record: NodeRecord, needed: bool) -> None:
         plan = self._plan

@@ -97,6 +97,7 @@ def _outcome(node: NodeRecord, store: Store) -> Outcome:
     else:
         outcome = Outcome("failed" if node.effect else node.status)
     outcome.error, outcome.reason = cast(Failure | None, node.error), node.reason
+    outcome.reused = node.reused
     return outcome
 
 
@@ -114,7 +115,7 @@ def _restore_loops(plan: Plan, past: Past, store: Store) -> None:
             if node.id in plan.kept:
                 values = [SENSITIVE.shown] * (node.item_count or 0) if isinstance(items, Absent) else items
                 outcomes = [past.outcomes[each.id] for each in plan.below.get(node.id, ()) if each.part == "items"]
-                pairs = zip(values, outcomes, strict=True)
+                pairs = past.outcomes[node.id].items = list(zip(values, outcomes, strict=True))
                 past.outcomes[node.id].results = [
                     result_of(item, each) for item, each in pairs if each.status != "skipped"
                 ]
@@ -141,11 +142,33 @@ def _fill_ledger(plan: Plan, past: Past, settled: Mapping[str, Outcome], store: 
 
 
 def _standing_questions(plan: Plan) -> dict[str, Question]:
+    # Every resume tries failed nodes again. If that alone withdrew a question, their handler could never be approved.
+    withdrawn = plan.disturbed if plan.rerun or plan.done or plan.edited else ()
     return {
         node.id: Question(*(node.question[field] for field in Question._fields))
         for node in plan.record.nodes.values()
-        if node.question and node.status in ("waiting", "canceled", "pending") and node.id not in plan.disturbed
+        if node.question and _still_stands(node, plan, node.id in withdrawn)
     }
+
+
+def _still_stands(approval: NodeRecord, plan: Plan, withdrawn: bool) -> bool:
+    is_open = approval.status in ("waiting", "canceled", "pending")
+    if approval.part != "checks" or approval.parent is None:
+        return is_open and not withdrawn
+    # A check's yes holds for the same arguments until a call has used it.
+    target = plan.record.nodes[approval.parent]
+    is_unused = target.id not in plan.kept and (target.start is None or target.id in plan.begun)
+    return is_unused and (is_open or approval.status == "success")
+
+
+def _recount(plan: Plan) -> dict[str, int]:
+    """Trying a failed call again is a retry, which `max_calls` does not count twice."""
+    counts = plan.uncounted.copy()
+    for node in plan.record.nodes.values():
+        stands = node.id in plan.kept or node.id in plan.begun or node.status == "success"
+        if not stands and (node.effect is None or node.effect.serial in plan.released):
+            counts.subtract(node.counted)
+    return counts
 
 
 def _changes(plan: Plan, past: Past, settled: Mapping[str, Packed], refreshed: set[str]) -> dict[str, Any]:
@@ -162,6 +185,7 @@ def _changes(plan: Plan, past: Past, settled: Mapping[str, Packed], refreshed: s
         "settled": settled,
         "released": sorted(plan.released),
         "holding_site": sorted(plan.holding_site),
+        "counts": _recount(plan),
         "dropped": dropped,
         "reset": list(reset),
         "begun": dict.fromkeys(sorted(plan.begun)),

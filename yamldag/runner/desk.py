@@ -21,12 +21,18 @@ Asker = Callable[[Request], Awaitable[Answer | None]]
 
 class Desk:
     def __init__(
-        self, scheduler: TaskScheduler, journal: Writer | None, asker: Asker | None, cancel: Callable[[str], None]
+        self,
+        scheduler: TaskScheduler,
+        journal: Writer | None,
+        asker: Asker | None,
+        cancel: Callable[[str], None],
+        why_canceled: Callable[[], str | None],
     ) -> None:
         self._scheduler = scheduler
         self._journal = journal
         self._asker = asker
         self._cancel = cancel
+        self._why_canceled = why_canceled
         self._answers: dict[str, Answer] = {}
         self._waiting: dict[str, tuple[Strand, Request]] = {}
         self._asking: tuple[str, asyncio.Future[Answer | None]] | None = None
@@ -42,8 +48,10 @@ class Desk:
     def can_go_on(self) -> bool:
         """Asked when only approvals hold the run up."""
         self._look()
+        # A canceled run must end too, so its `finally` is approved by someone at hand or not at all.
+        canceled = None if self._asking else self._why_canceled()
         for strand in list(self._scheduler.parked):
-            if isinstance(strand, NodeRun) and (cause := _stop_above(strand)):
+            if isinstance(strand, NodeRun) and (cause := _stop_above(strand) or canceled):
                 self._scheduler.halt(strand, cause)
         return self._asking is not None or not self._scheduler.only_people_can_help
 

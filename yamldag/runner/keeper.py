@@ -24,6 +24,8 @@ QUEUE_POLL_SECONDS = 0.05
 
 
 class Keeper:
+    _origin: Origin
+
     def __init__(self, admitted: Admitted, options: Options, setup: Setup, owner_lock: Lock | None) -> None:
         self._admitted = admitted
         self._options = options
@@ -31,7 +33,6 @@ class Keeper:
         self._is_resume = owner_lock is not None
         self._owner_lock = owner_lock or Lock(setup.state, setup.run_id)
         self._overlap_lock = Lock(setup.state, f"workflow-{digest(admitted.workflow.identity)}")
-        self._origin: dict[str, Any] = {}
         self._history: dict[str, float] = {}
         self.threads = Threads()
         self.journal: Writer | None = None
@@ -52,32 +53,38 @@ class Keeper:
                     return True
         return False
 
-    async def open(self, head: Mapping[str, str], given_inputs: list[str]) -> None:
-        if self._options.journal or self._setup.demands.scratch_folder:
-            await self.threads.run(self._open, head, given_inputs)
+    async def open(self, head: Mapping[str, str], admitted: Admitted, origin: Origin) -> None:
+        self._admitted, self._origin = admitted, origin
+        if self._options.journal or self._needs_scratch_folder():
+            await self.threads.run(self._open, head)
 
-    def _open(self, head: Mapping[str, str], given_inputs: list[str]) -> None:
-        admitted, options, setup = self._admitted, self._options, self._setup
+    def store_patched(self, admitted: Admitted) -> None:
+        """A resume runs the patches as they were stored, and asks nobody again."""
+        self._admitted = admitted
+        if self.journal:
+            self.journal.replace_origin(self._stored_origin())
+
+    def _needs_scratch_folder(self) -> bool:
+        return self._admitted.demands.scratch_folder or bool(self._admitted.workflow.planner.replan)
+
+    def _stored_origin(self) -> dict[str, Any]:
+        admitted, setup = self._admitted, self._setup
+        try:
+            return stored_form(self._origin._replace(request=admitted.request), admitted, setup.state, setup.store)
+        except CallError:
+            raise JournalError("the inputs are too large to store; put the data in a file, and pass its path") from None
+
+    def _open(self, head: Mapping[str, str]) -> None:
+        workflow, options, setup = self._admitted.workflow, self._options, self._setup
         with explained(setup.state):
             if not self._is_resume:
                 self._owner_lock.take(patience=1)
-            if setup.demands.scratch_folder:
+            if self._needs_scratch_folder():
                 setup.state.make("runs", setup.run_id, "scratch")
             if not options.journal:
                 return
-            inputs, time = setup.scope["inputs"], setup.time.isoformat()
-            only = list(options.only)
-            origin = Origin(
-                admitted.request, admitted.sources.texts, inputs, given_inputs, only, options.concurrency, time
-            )
-            try:
-                self._origin = stored_form(origin, admitted, setup.state, setup.store)
-            except CallError:
-                raise JournalError(
-                    "the inputs are too large to store; put the data in a file, and pass its path"
-                ) from None
-        workflow = admitted.workflow
-        self.journal = Writer(setup.state, {**head, "identity": workflow.identity}, self._origin, self.threads.run)
+            origin = self._stored_origin()
+        self.journal = Writer(setup.state, {**head, "identity": workflow.identity}, origin, self.threads.run)
         if workflow.size > (options.concurrency or workflow.concurrency) or workflow.pools:
             self._history = usual_durations(self.journal.recent_summaries())
 
@@ -92,7 +99,7 @@ class Keeper:
         run.listeners.insert(0, journal.add)
         run.memory, run.history, run.keeps_args = journal, self._history, True
         if seed:
-            journal.replace_origin(self._origin)
+            self.store_patched(self._admitted)
             for key, (node, output) in seed.settled_keys.items():
                 journal.settle(key, node, output)
 

@@ -7,8 +7,8 @@ from datetime import datetime
 from itertools import chain
 from pathlib import Path
 
-from yamldag.admission import Admitted, Request, Toolbox, admit
-from yamldag.compiler.sources import Sources
+from yamldag.admission import Admitted, Request, Shelf, Toolbox, admit
+from yamldag.admission.project import rule_paths_in
 from yamldag.core.errors import Refused
 from yamldag.core.events import Event
 from yamldag.journal.database import explained
@@ -22,7 +22,7 @@ from yamldag.runner.setup import Options, open_vault, set_up
 from yamldag.secrets import Store
 
 # Gives the edited workflow that takes the place of the one that was asked for.
-Reload = Callable[[Request], Admitted]
+Reload = Callable[[Request], tuple[Request, Shelf]]
 LOOKER_PATIENCE = 0.3
 CANCELED_WAITING = "the run was canceled while it waited"
 
@@ -82,22 +82,38 @@ def _open(
     record.note_death()
     stored_origin = reader.origin(run)
     origin = read_origin(stored_origin, reader.state, store_for)
-    stored = admit(origin.request, toolbox, Sources(origin.texts))
-    admitted = reload(origin.request) if reload else stored
+    stored, admitted = _admit_again(origin, toolbox, reload)
     options = replace(
         options,
         inputs=_inputs(origin, stored, admitted),
-        only=origin.only,
+        only=[name for name in origin.only if name in admitted.workflow.main.nodes] or origin.only,
         concurrency=options.concurrency or origin.concurrency,
         time=datetime.fromisoformat(origin.time),
     )
     setup = set_up(admitted, options, run.id, reader.state, more_secrets=stored_origin["secrets"], need_secrets=False)
     planted = seed(record, admitted.workflow, stored.workflow if reload else None, word, setup.store)
     setup.require_secrets(admitted, skipping=planted.past.outcomes)
-    session = Session(admitted, options, Resumed(setup, record, planted, lock, origin.given))
+    first_sources = origin.first_sources or (origin.sources if reload else None)
+    origin = origin._replace(sources=admitted.shelf.sources, first_sources=first_sources, inputs=setup.scope["inputs"])
+    session = Session(admitted, options, Resumed(setup, record, planted, lock, origin))
     if word.cancel:
         session.cancel(CANCELED_WAITING)
     return session
+
+
+def _admit_again(origin: Origin, toolbox: Toolbox, reload: Reload | None) -> tuple[Admitted, Admitted]:
+    """The workflow as it was stored, and the one to run, which is under the rules of then and of now."""
+    more_rules = rule_paths_in(os.environ)
+    if missing := next((path for path in more_rules if not path.exists()), None):
+        raise Refused(f"YAMLDAG_RULES names {missing}, where there are no rules")
+    request = origin.request._replace(rule_paths=tuple(dict.fromkeys([*origin.request.rule_paths, *more_rules])))
+    then = [Shelf(toolbox, sources) for sources in (origin.sources, origin.first_sources) if sources]
+    if not reload:
+        admitted = admit(request, then[0], [Shelf(toolbox), *then])
+        return admitted, admitted
+    edited, shelf = reload(request)
+    # A program's shelf is as old as its `load`, so the disk is read again for the rules in force now.
+    return admit(request, then[0]), admit(edited, shelf, [Shelf(toolbox), shelf, *then])
 
 
 def _inputs(origin: Origin, stored: Admitted, admitted: Admitted) -> dict[str, object]:

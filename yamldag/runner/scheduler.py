@@ -117,7 +117,7 @@ class TaskScheduler:
                 call_off()
 
     def _step(self, strand: Strand, answer: Any, error: BaseException | None, served: bool = False) -> None:
-        strand.wait = None
+        strand.wait, pool = None, strand.pool
         while True:
             try:
                 wait = strand.steps.throw(error) if error else strand.steps.send(answer)
@@ -133,7 +133,7 @@ class TaskScheduler:
                 error = Halted()
             else:
                 strand.wait = wait
-                self._serve(strand, wait, served)
+                self._serve(strand, wait, served and strand.pool is pool)
                 return
 
     def _serve(self, strand: Strand, wait: Any, served: bool) -> None:

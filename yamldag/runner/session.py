@@ -14,10 +14,11 @@ from yamldag.calls.steps import Strand
 from yamldag.composites.workflow import Ending, run_workflow
 from yamldag.core.clock import Clock
 from yamldag.core.errors import CallError
-from yamldag.core.events import Event
+from yamldag.core.events import Event, EventKind
 from yamldag.journal.locks import Lock
 from yamldag.report.record import RunRecord
 from yamldag.report.report import Report
+from yamldag.resume.origin import Origin
 from yamldag.runner.desk import Desk
 from yamldag.runner.keeper import Keeper
 from yamldag.runner.scheduler import TaskScheduler
@@ -36,7 +37,7 @@ class Resumed(NamedTuple):
     seed: "Seed"
     # Already taken.
     lock: Lock
-    given_inputs: list[str]
+    origin: Origin
 
 
 class Session:
@@ -52,10 +53,14 @@ class Session:
         self._root = Strand(None)
         self._scheduler: TaskScheduler | None = None
         self._canceled: str | None = None
+        self._consulting: anyio.CancelScope | None = None
+        self._early_events: list[tuple[EventKind, str | None, dict[str, Any]]] = []
 
     def cancel(self, reason: str, *, force: bool = False) -> None:
         """End the run early. `finally` still runs, unless forced. Call it on the run's event loop."""
         self._canceled = self._canceled or reason
+        if self._consulting:
+            self._consulting.cancel()
         if self._scheduler:
             self._scheduler.halt(self._root, self._canceled, force=force)
             self._scheduler.call_attention()
@@ -80,8 +85,10 @@ class Session:
             stack.push_async_callback(keeper.close)
             if not await keeper.wait_for_turn(lambda: self._canceled is not None, self._tell_listeners):
                 return self._report_not_started()
+            if not (resumed or await self._consult_planner()):
+                return self._report_not_started()
             head = self.record.head if resumed else self._new_head()
-            await keeper.open(head, resumed.given_inputs if resumed else list(self.options.inputs))
+            await keeper.open(head, self.admitted, resumed.origin if resumed else self._new_origin())
             async with anyio.create_task_group() as tasks:
                 scheduler = TaskScheduler(tasks, self.options.concurrency or self.admitted.workflow.concurrency)
                 run = self._make_run(scheduler, keeper, datetime.fromisoformat(head["started"]))
@@ -90,6 +97,45 @@ class Session:
             self._end(run, ending, active)
             await keeper.end(run, self.record)
         return Report(self.record)
+
+    async def _consult_planner(self) -> bool:
+        """Gives False if the run was canceled meanwhile."""
+        if self.options.ask is None and not self.admitted.workflow.planner.prompt:
+            return True
+        from yamldag.runner.planning import patch_before_run
+
+        with anyio.CancelScope() as self._consulting:
+            self.admitted = await patch_before_run(self.admitted, self.options, self.setup, self._early_events)
+        return not self._canceled
+
+    def _new_origin(self) -> Origin:
+        admitted, options, setup = self.admitted, self.options, self.setup
+        given, only, time = list(options.inputs), list(options.only), setup.time.isoformat()
+        return Origin(
+            admitted.request,
+            admitted.shelf.sources,
+            None,
+            setup.scope["inputs"],
+            given,
+            only,
+            options.concurrency,
+            time,
+        )
+
+    def _announce(self, run: Run, keeper: Keeper, head: dict[str, Any]) -> None:
+        if self._resumed:
+            run.emit("run_resumed", None, self._resumed.seed.changes)
+            run.call_counts.update(self.record.call_counts)
+        else:
+            run.emit("run_started", None, head)
+            for event in self._early_events:
+                run.emit(*event)
+        for patch in self.admitted.patches[len(self.record.patches) :]:
+            run.emit("patched", None, run.vault.mask_value(patch))
+        if self.admitted.workflow.planner.replan or any(patch["origin"] == "model" for patch in self.admitted.patches):
+            from yamldag.runner.planning import watch_models
+
+            watch_models(run, self.admitted, self.options, self.setup, self.record, keeper.store_patched)
 
     def _new_head(self) -> dict[str, Any]:
         started = datetime.now().astimezone().isoformat()
@@ -134,11 +180,8 @@ class Session:
         """Gives how the run ended, and the seconds that count toward its timeout."""
         workflow, setup = self.admitted.workflow, self.setup
         used = self.record.active if self.record.status == "waiting" else 0.0
-        if self._resumed:
-            run.emit("run_resumed", None, self._resumed.seed.changes)
-        else:
-            run.emit("run_started", None, head)
-        desk = Desk(scheduler, keeper.journal, self.options.asker, self.cancel)
+        self._announce(run, keeper, head)
+        desk = Desk(scheduler, keeper.journal, self.options.asker, self.cancel, lambda: self._canceled)
         try:
             steps = run_workflow(self._root, run, workflow, setup.scope, setup.variables, workflow.timeout, used)
             scheduler.spawn(self._root, steps)

@@ -23,6 +23,7 @@ from yamldag.journal.folder import StateFolder
 from yamldag.secrets import Store, Vault, find_secrets
 
 if TYPE_CHECKING:
+    from yamldag.planner.request import Planner
     from yamldag.runner.desk import Asker
 
 PROVIDER_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
@@ -37,6 +38,8 @@ class Options:
     only: Sequence[str] = ()
     listeners: Sequence[Listener] = ()
     journal: bool = True
+    ask: str | None = None
+    planner: "Planner | None" = None
     # Puts approvals to someone at hand.
     asker: "Asker | None" = None
     # The caller's environment; the process's if not given.
@@ -61,9 +64,10 @@ class Setup(NamedTuple):
     scope: dict[str, Any]
     variables: Mapping[str, str]
 
-    def require_secrets(self, admitted: Admitted, skipping: Collection[str]) -> None:
-        """For a resumed run, which needs none for the nodes that have finished."""
-        left = [name for name in self.only or admitted.workflow.main.nodes if name not in skipping]
+    def require_secrets(self, admitted: Admitted, skipping: Collection[str] = ()) -> None:
+        """For a patched or resumed run, which needs none for the nodes that have finished."""
+        finished = set(skipping)
+        left = [name for name in self.only or admitted.workflow.main.nodes if name not in finished]
         if found := _missing_secrets(demands_of(admitted.workflow, set(left)), self.names["secrets"], admitted):
             raise InvalidWorkflow(found)
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from yamldag.admission import Shelf
 from yamldag.api.loading import find_workflow, toolbox
 from yamldag.api.validation import TEST_SUFFIXES, yaml_files
-from yamldag.compiler.sources import Sources
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import Refused
 from yamldag.testing.model import Suite
@@ -18,9 +18,9 @@ def load_suites(paths: Sequence[Path]) -> list[Suite]:
     if not files:
         where = ", ".join(map(str, paths))
         raise Refused(f"found no *.test.yaml file in {where}; `yamldag init` makes a project with examples")
-    tools, sources = toolbox(), Sources()
+    shelf = Shelf(toolbox())
     found: list[Diagnostic] = []
-    suites = [read_suite(file, tools, sources, found) for file in files]
+    suites = [read_suite(file, shelf, found) for file in files]
     if any(each.severity == "error" for each in found):
         raise InvalidWorkflow(found)
     return [suite for suite in suites if suite]

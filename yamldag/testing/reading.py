@@ -6,7 +6,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from yamldag.admission import Admitted, Request, Toolbox, admit, find_root
+from yamldag.admission import Admitted, Shelf, find_root
+from yamldag.api.loading import admit_source
 from yamldag.calls.inputs import BadInputs, resolve_inputs
 from yamldag.calls.prepare import anchor_paths
 from yamldag.compiler import fields
@@ -15,7 +16,7 @@ from yamldag.compiler.sources import Sources, absolute, shown_path
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, closest, in_reading_order, suggest
 from yamldag.core.errors import CallError
 from yamldag.core.values import kind_of, preview, to_text
-from yamldag.document import Place, format_shape, parse_document, parse_yaml
+from yamldag.document import Place, format_shape, parse_yaml
 from yamldag.expressions import YAML_READER, Expression
 from yamldag.testing.model import Answer, Case, Expected, Suite
 from yamldag.testing.names import Names
@@ -23,26 +24,26 @@ from yamldag.testing.names import Names
 Written = Mapping[str, Any]
 
 
-def check_test_file(path: Path, toolbox: Toolbox, sources: Sources) -> list[Diagnostic]:
+def check_test_file(path: Path, shelf: Shelf) -> list[Diagnostic]:
     """What is wrong with a test file. If its workflow has errors, those are given too."""
     found: list[Diagnostic] = []
-    read_suite(path, toolbox, sources, found)
+    read_suite(path, shelf, found)
     return in_reading_order(found)
 
 
-def read_suite(path: Path, toolbox: Toolbox, sources: Sources, found: list[Diagnostic]) -> Suite | None:
+def read_suite(path: Path, shelf: Shelf, found: list[Diagnostic]) -> Suite | None:
     """Adds what is wrong to `found`; the suite is fit to run only if none of that is an error."""
     try:
-        place = Place(parse_document(sources.read(path), shown_path(path), found), (), found)
+        place = shelf.place_of(path, found)
         source = _conform(place)
-        workflow_path = _find_workflow(source.get("workflow"), path.parent, place / "workflow", sources)
+        workflow_path = _find_workflow(source.get("workflow"), path.parent, place / "workflow", shelf.sources)
         if workflow_path is None:
             return None
-        admitted = admit(Request(workflow_path.parent, workflow_path), toolbox, sources)
+        admitted = admit_source(workflow_path, shelf)
     except InvalidWorkflow as problem:
         found += problem.diagnostics
         return None
-    reader = _CaseReader(admitted, path.parent, sources)
+    reader = _CaseReader(admitted, path.parent, shelf.sources)
     written = source["cases"] if isinstance(source.get("cases"), dict) else {}
     cases = [reader.case(name, each, place / "cases" / name) for name, each in written.items()]
     return Suite(shown_path(path), admitted, cases)

@@ -1,10 +1,13 @@
 import sys
+from pathlib import Path
 
 import click
 
+from yamldag.admission import Shelf
 from yamldag.api.loading import admit_source, toolbox
 from yamldag.cli.display.problems import show_diagnostics
 from yamldag.cli.display.terminal import print_json
+from yamldag.cli.options import patch_option, rules_option
 from yamldag.report.drawing import as_dot, as_mermaid, as_text
 from yamldag.report.plan import Plan
 
@@ -14,9 +17,11 @@ DRAWINGS = {"text": as_text, "dot": as_dot, "mermaid": as_mermaid}
 @click.command("graph")
 @click.argument("file", type=click.Path())
 @click.option("--format", "form", type=click.Choice([*DRAWINGS, "json"]), default="text", show_default=True)
-def command(file: str, form: str) -> int:
+@rules_option
+@patch_option
+def command(file: str, form: str, rule_paths: tuple[Path, ...], patches: tuple[Path, ...]) -> int:
     """Show a workflow's graph: its waves, critical path, work and span."""
-    admitted = admit_source(file, toolbox())
+    admitted = admit_source(file, Shelf(toolbox()), rule_paths, patches)
     show_diagnostics(admitted.warnings, sys.stderr)
     plan = Plan(admitted.workflow)
     if form == "json":

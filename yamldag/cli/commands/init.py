@@ -36,7 +36,7 @@ def command(folder: Path) -> int:
 
 
 def _files() -> Iterator[tuple[Path, bytes]]:
-    yield Path("yamldag.yaml"), Path(__file__).with_name("new_project.yaml").read_bytes()
+    yield Path("yamldag.yaml"), Path(__file__).with_name("new_project.txt").read_bytes()
     yield Path(".gitignore"), IGNORED_BY_GIT
     for kind in ("templates", "rules", "schemas"):
         source = shipped(kind)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from yamldag.admission import Admitted, Request, admit
+from yamldag.admission import Request, Shelf
 from yamldag.api.history import stored_run
 from yamldag.api.loading import toolbox
 from yamldag.cli.conduct import conduct
@@ -36,10 +36,10 @@ def command(
     return conduct(session, as_json)
 
 
-def _reread(request: Request) -> Admitted:
+def _reread(request: Request) -> tuple[Request, Shelf]:
     if not request.path:
         raise Refused("this run came from a mapping in a program, so there is no file to reload")
-    return admit(request, toolbox())
+    return request, Shelf(toolbox())
 
 
 def _outputs(settlements: Sequence[str]) -> dict[str, Any]:

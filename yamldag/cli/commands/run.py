@@ -3,12 +3,13 @@ from pathlib import Path
 
 import click
 
-from yamldag.admission import Admitted
+from yamldag.admission import Admitted, Shelf
 from yamldag.api.loading import admit_source, toolbox
 from yamldag.cli.conduct import conduct
 from yamldag.cli.display.problems import show_diagnostics
 from yamldag.cli.display.terminal import print_json
 from yamldag.cli.inputs import gather_inputs
+from yamldag.cli.options import patch_option, rules_option
 from yamldag.runner.session import Session
 from yamldag.runner.setup import Options, set_up
 
@@ -24,6 +25,8 @@ from yamldag.runner.setup import Options, set_up
 @click.option("--dry-run", is_flag=True, help="Show the plan and call no tool.")
 @click.option("--only", multiple=True, metavar="ID", help="Run just this node and what it needs. May be repeated.")
 @click.option("--no-journal", is_flag=True, help="Keep no record, so that the run can't be resumed.")
+@rules_option
+@patch_option
 def command(
     file: str,
     pairs: tuple[str, ...],
@@ -33,9 +36,11 @@ def command(
     dry_run: bool,
     only: tuple[str, ...],
     no_journal: bool,
+    rule_paths: tuple[Path, ...],
+    patches: tuple[Path, ...],
 ) -> int:
     """Run a workflow and print its outputs."""
-    admitted = admit_source(file, toolbox())
+    admitted = admit_source(file, Shelf(toolbox()), rule_paths, patches)
     show_diagnostics(admitted.warnings, sys.stderr)
     options = Options(gather_inputs(admitted.workflow, pairs, inputs_file), concurrency, only, journal=not no_journal)
     if dry_run:

@@ -1,19 +1,16 @@
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import redirect_stdout
 from json import dumps
 from pathlib import Path
 from typing import Any
 
 import click
 
-from yamldag.admission import find_root
-from yamldag.admission.loader import Loader
+from yamldag.admission import Shelf
 from yamldag.api.loading import toolbox
 from yamldag.cli.display.terminal import Paint, print_json, printable
 from yamldag.compiler.model import Callee
 from yamldag.compiler.nodes import known_idempotence
-from yamldag.compiler.sources import Sources
 from yamldag.core.diagnostics import InvalidWorkflow, in_reading_order, suggest
 from yamldag.core.errors import Refused
 from yamldag.core.tool import Param
@@ -40,11 +37,10 @@ def command(name: str | None, as_json: bool) -> int:
 
 
 def _catalogue() -> dict[str, Callee]:
-    loader = Loader(toolbox(), Sources())
-    with redirect_stdout(sys.stderr):  # A plug-in may print when it is imported.
-        callees = loader.project_at(find_root(Path.cwd())).inheritance.catalogue.everything()
-    if any(found.severity == "error" for found in loader.found):
-        raise InvalidWorkflow(in_reading_order(loader.found))
+    shelf = Shelf(toolbox())
+    callees = shelf.project_of(Path.cwd()).inheritance.catalogue.everything()
+    if any(found.severity == "error" for found in shelf.found):
+        raise InvalidWorkflow(in_reading_order(shelf.found))
     return callees
 
 

@@ -3,24 +3,29 @@ from pathlib import Path
 
 import click
 
-from yamldag.admission import Toolbox
-from yamldag.api.validation import Findings, validate
+from yamldag.admission import Shelf
+from yamldag.api.validation import Validation
 from yamldag.cli.display.problems import show_diagnostics
 from yamldag.cli.display.terminal import print_json
-from yamldag.compiler.sources import Sources
+from yamldag.cli.options import rules_option
 from yamldag.core.diagnostics import Diagnostic
+from yamldag.report.drawing import guard_lines
 
 
 @click.command("validate")
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(path_type=Path))
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
-def command(paths: tuple[Path, ...], form: str, strict: bool) -> int:
+@rules_option
+def command(paths: tuple[Path, ...], form: str, strict: bool, rule_paths: tuple[Path, ...]) -> int:
     """Check files, or all in a folder, without running anything."""
-    findings = validate(paths or [Path()], {"test": _check_test})
+    findings = Validation(rule_paths, {"test": _check_test})
+    findings.check(paths or [Path()])
     if form == "json":
         print_json([each.to_dict() for each in findings.diagnostics])
     else:
+        for file, guards in findings.guards.items():
+            sys.stdout.writelines(f"{file}: {line}\n" for line in guard_lines(guards))
         show_diagnostics(findings.diagnostics, sys.stdout)
     sys.stdout.flush()
     sys.stderr.write(f"{_tally(findings)}\n")
@@ -28,13 +33,13 @@ def command(paths: tuple[Path, ...], form: str, strict: bool) -> int:
     return 2 if failed or not findings.checked else 0
 
 
-def _check_test(path: Path, tools: Toolbox, sources: Sources) -> list[Diagnostic]:
+def _check_test(path: Path, shelf: Shelf) -> list[Diagnostic]:
     from yamldag.testing import check_test_file
 
-    return check_test_file(path, tools, sources)
+    return check_test_file(path, shelf)
 
 
-def _tally(findings: Findings) -> str:
+def _tally(findings: Validation) -> str:
     def counted(count: int, noun: str) -> str:
         return f"{count} {noun}{'' if count == 1 else 's'}"
 

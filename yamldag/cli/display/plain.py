@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
 from yamldag.cli.display.terminal import printable
+from yamldag.core.diagnostics import listing
 from yamldag.core.durations import format_duration
 from yamldag.core.errors import plain_cause
 from yamldag.core.events import Event
@@ -99,6 +100,15 @@ def describe_event(event: Event, record: RunRecord) -> str | None:
         return f"run {record.head['run_id']} of {record.head['workflow']} resumed"
     if kind == "waiting":
         return f"waits for approval: {one_line(data['message'])}"
+    if kind == "replanning":
+        return "is put to the planner"
+    if kind == "proposal" and data["problems"]:
+        return f"proposal {data['try']} was refused: {one_line('; '.join(data['problems']))}"
+    if kind == "patched":
+        ops = listing(f"{op['op']} {op['id']}" for op in data["ops"]) or "no change"
+        return one_line(
+            f"patched by {'a model' if data['origin'] == 'model' else 'hand'} ({ops}): {data['reason'] or ''}"
+        )
     if kind == "notice":
         return f"note: {printable(data['message'])}"
     return None

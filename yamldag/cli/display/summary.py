@@ -45,11 +45,13 @@ def summary_lines(report: Report, paint: Paint) -> Iterator[str]:
 
 
 def _causes(record: RunRecord) -> list[NodeRecord]:
-    """Nodes with an error of their own. A loop or a workflow only repeats that of a node inside it."""
+    """Nodes with an error of their own. A loop or a workflow only repeats that of a node inside it, and a refused
+    node holds that of its check.
+    """
     troubled = [
         node
         for node in record.nodes.values()
         if node.error and (node.status != "canceled" or node.in_doubt or node.error["kind"] == "policy")
     ]
-    repeating = {node.parent for node in troubled}
+    repeating = {node.id if node.part == "checks" else node.parent for node in troubled}
     return sorted((node for node in troubled if node.id not in repeating), key=lambda node: not node.in_doubt)

@@ -1,0 +1,88 @@
+# yaml-language-server: $schema=../schemas/workflow.schema.json
+name: payment
+description: Charge one customer for one invoice, and write a receipt.
+
+# Nothing below calls a risk check or an approval: the rules inject them, because of the tools' tags.
+# Listing the rules makes a copy of this file refuse to run without them.
+rules: [risk-check-before-payment, approval-above-amount, payment-cap, authorization-before-personal-data]
+
+inputs:
+  invoice: {type: string, default: INV-1001, description: No invoice is charged twice.}
+  customer: {type: string, default: C-0001}
+  amount: {type: number, exclusiveMinimum: 0, default: 49.90}
+  role: {type: string, default: billing, description: The role of whoever starts the run.}
+
+# These work offline. Once they call real services, move them to yamldag.yaml, where no workflow can change their tags.
+tools:
+  authorize:
+    description: Say whether a role may see customers' data.
+    tags: [authorization]
+    params:
+      role: {type: string}
+    tool: value
+    args:
+      value:
+        allowed: $<params.role in ['billing', 'support']>
+
+  look_up_customer:
+    description: Find where a customer's receipts go.
+    tags: [personal-data]
+    params:
+      customer: {type: string}
+    tool: value
+    args:
+      value:
+        email: $<params.customer | lower>@example.com
+
+  charge:
+    description: Charge a customer's card.
+    tags: [payment]
+    params:
+      customer: {type: string}
+      amount: {type: number, exclusiveMinimum: 0}
+    # For a real service, which also gets an Idempotency-Key header:
+    #
+    #   tool: http
+    #   args:
+    #     url: https://pay.example.com/charges
+    #     json:
+    #       customer: $<params.customer>
+    #       amount: $<params.amount>
+    #   output: $<this.output.body>
+    tool: file.write
+    args:
+      path: ../out/payments.jsonl
+      append: true
+      content:
+        id: $<this.key>
+        customer: $<params.customer>
+        amount: $<params.amount>
+    output:
+      id: $<this.key>
+
+nodes:
+  permission:
+    tool: authorize
+    args:
+      role: $<inputs.role>
+
+  contact:
+    tool: look_up_customer
+    args:
+      customer: $<inputs.customer>
+
+  pay:
+    needs: contact
+    tool: charge
+    once: $<inputs.invoice>
+    args:
+      customer: $<inputs.customer>
+      amount: $<inputs.amount>
+
+  receipt:
+    tool: template
+    args:
+      text: Invoice {{ inputs.invoice }} is paid as {{ pay.output.id }}; the receipt goes to {{ contact.output.email }}.
+
+outputs:
+  receipt: $<receipt.output>

@@ -1,0 +1,167 @@
+"""The further limits on a patch that comes from a model."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from yamldag.admission.admit import Admitted
+from yamldag.admission.patches import Patch, read_patch, tool_of
+from yamldag.admission.protection import Allowance, locked_nodes, steering_args
+from yamldag.compiler.fields import as_list
+from yamldag.compiler.model import Mention, Node, Workflow
+from yamldag.compiler.sections import reads_hidden
+from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, listing
+from yamldag.core.graph import reachable
+from yamldag.document import Document, Place
+
+MODEL_KEYS = ("tool", "args", "description", "needs", "when", "join", "foreach")
+BARRED_ARGS = {"llm": ("model",), "agent": ("model", "tools"), "template": ("file",)}
+# From the joins that stop at any setback, to all of them.
+STRICTNESS = (("all_succeeded",), ("all_succeeded", "none_failed"), None)
+# A message and a hint.
+Objection = tuple[str, str | None]
+
+
+class Progress(NamedTuple):
+    """A run as it stands when a patch arrives."""
+
+    # Why a node can no longer be changed or removed, or None if it can.
+    why_fixed: Callable[[str, Mapping[str, Any]], str | None]
+    # Whether a call with these arguments, all literal, has been made.
+    was_made: Callable[[Node], bool]
+
+
+def admit_from_model(admitted: Admitted, patch: Patch, progress: Progress | None) -> Admitted:
+    """`progress` is None before the run starts. Raises InvalidWorkflow."""
+    found: list[Diagnostic] = []
+    place = Place(Document.from_value(patch.value, "<patch>"), (), found)
+    ops = read_patch(place)["ops"]
+    review = _Review(admitted.workflow, progress)
+    _refuse(place, ops, review.of_op)
+    patched = admitted.patched(patch)
+    _refuse(place, ops, lambda op: review.of_result(op, patched.workflow))
+    if (count := nodes_by_models(patched.workflow)) > (most := admitted.workflow.planner.max_nodes):
+        (place / "ops").error(
+            "model-limit", f"models may add {most} nodes and items in a run, not {count}", "add fewer"
+        )
+        raise InvalidWorkflow(found)
+    return patched
+
+
+def nodes_by_models(workflow: Workflow) -> int:
+    """As far as it is known before their loops run."""
+
+    def count(node: Node) -> int:
+        items = node.entry.source.get("foreach") if ("foreach",) in node.entry.model_wrote else None
+        return max(len(items) if isinstance(items, list) else 0, node.entry.added)
+
+    return sum(count(node) for node in workflow.main.nodes.values() if node.entry.origin == "model")
+
+
+def _refuse(place: Place, ops: list[Any], objections: Callable[[Mapping[str, Any]], Iterator[Objection]]) -> None:
+    for index, op in enumerate(ops):
+        for message, hint in objections(op):
+            (place / "ops" / index).error("model-limit", message, hint)
+    if place.found:
+        raise InvalidWorkflow(place.found)
+
+
+class _Review:
+    def __init__(self, before: Workflow, progress: Progress | None) -> None:
+        self._before = before
+        self._nodes = before.nodes
+        self._progress = progress
+        self._allowance = Allowance(before)
+        self._locked = locked_nodes(before, self._allowance)
+        self._tools = {name: node.tool for name, node in self._nodes.items()}
+
+    def of_op(self, op: Mapping[str, Any]) -> Iterator[Objection]:
+        name, given = op["id"], op.get("node", {})
+        old = self._nodes.get(name)
+        if old and op["op"] == "add":
+            yield f"the id {name} is taken", "use op: update, or a new id"
+        elif name in self._locked:
+            yield f"{name} is locked: {self._locked[name]}", "leave it as it is"
+        elif old and self._progress and (why := self._progress.why_fixed(name, op)):
+            yield f"{name} {why}", "leave it as it is, and add a new node if more is needed"
+        elif barred := [key for key in given if key not in MODEL_KEYS]:
+            yield f"a model can't set {listing(barred)}", f"it may set: {', '.join(MODEL_KEYS)}"
+        elif old and not self._allowance.covers(old):
+            yield from self._of_unlisted(op, old)
+        elif op["op"] != "remove":
+            yield from self._of_call(name, given)
+
+    def _of_unlisted(self, op: Mapping[str, Any], old: Node) -> Iterator[Objection]:
+        lead = f"{old.id} calls {old.tool}, which is not in planner.tools,"
+        if op["op"] == "remove":
+            if self._progress:
+                yield f"{lead} so it can't be removed once the run has started", None
+        elif set(op.get("node", {})) - {"needs"}:
+            yield f"{lead} so only its needs may be added to", None
+        elif lost := set(as_list(old.entry.source.get("needs"))) - set(as_list(op.get("node", {}).get("needs"))):
+            yield f"{lead} so it keeps all its needs", f"include {listing(sorted(lost))}"
+
+    def _of_call(self, name: str, given: Mapping[str, Any]) -> Iterator[Objection]:
+        tool = self._tools[name] = tool_of(given) or self._tools.get(name, "")
+        if tool and not self._allowance.allows(tool):
+            yield (
+                f"{tool} is not in planner.tools",
+                f"a model may call: {listing(self._allowance.callees()) or 'nothing'}",
+            )
+        elif barred := [each for each in BARRED_ARGS.get(tool, ()) if each in given.get("args", {})]:
+            yield f"a model can't set {listing(barred)} of {tool}", None
+
+    def of_result(self, op: Mapping[str, Any], after: Workflow) -> Iterator[Objection]:
+        node, old = after.main.nodes.get(op["id"]), self._nodes.get(op["id"])
+        if node is None:
+            return
+        hidden = [each for each in node.mentions if _reaches_secret(each, after)]
+        if written := [each for each in node.model_mentions() if each in hidden]:
+            yield f"{node.id} reads {_dotted(written[0])}, which a model's text can't reach", None
+        elif hidden and _could_divert(node, op.get("node", {}), old):
+            yield f"{node.id} holds {_dotted(hidden[0])}, so a model can't change where it goes", None
+        if old and (freed := self._freed(old, node, after)):
+            yield f"{node.id} must go on waiting for the locked {listing(sorted(freed))}", "keep its needs and its join"
+        if self._progress and node.entry.makes_own_call and self._progress.was_made(node):
+            yield f"the call of {node.id} is not idempotent, and has already been made in this run", None
+
+    def _freed(self, old: Node, new: Node, after: Workflow) -> Collection[str]:
+        """The locked nodes that held it back, in any degree, and no longer would."""
+        freed: set[str] = set()
+        for joins in STRICTNESS:
+            holding = self._locked.keys() & _waited_for(old.id, self._before, joins)
+            freed |= holding - _waited_for(new.id, after, joins)
+        # Under an `any` join, one more predecessor is a way round the others.
+        if old.join.startswith("any") and (old.join, set(old.needs)) != (new.join, set(new.needs)):
+            freed |= holding
+        return freed
+
+
+def _waited_for(name: str, workflow: Workflow, joins: Collection[str] | None) -> set[str]:
+    nodes = workflow.main.nodes
+    return reachable([name], lambda each: nodes[each].needs if joins is None or nodes[each].join in joins else ()) - {
+        name
+    }
+
+
+def _reaches_secret(mention: Mention, workflow: Workflow) -> bool:
+    root, *keys = mention.read.path
+    if root == "inputs":
+        tainted = {
+            each.place.at[1]
+            for each in workflow.mentions
+            if each.place.at[0] == "inputs" and each.read.path[0] != "run"
+        }
+        return bool(tainted.intersection(keys[:1]) if keys else tainted)
+    return root in ("secrets", "env") or reads_hidden(mention, workflow.main.nodes)
+
+
+def _could_divert(node: Node, given: Mapping[str, Any], old: Node | None) -> bool:
+    """Whether the secret that the template gave this node could now go elsewhere."""
+    args = given.get("args", {})
+    if old is None or old.tool != node.tool or (args and node.base.callee.tool.restates):
+        return True
+    return any(name in steering_args(node.use, node.child) for name in args)
+
+
+def _dotted(mention: Mention) -> str:
+    return ".".join(map(str, mention.read.path[:2]))

@@ -1,0 +1,198 @@
+"""The one gate. Every call of a guarded node passes here with its final arguments, and only a yes lets it on."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from yamldag.calls.ending import announce_checks, conclude, skip_checks
+from yamldag.calls.frames import Inner, NodeRun
+from yamldag.calls.outcome import Outcome, passed_on
+from yamldag.calls.prepare import Call
+from yamldag.calls.results import seal
+from yamldag.calls.steps import NEXT_CHILD, Halted, Steps
+from yamldag.core.errors import CallError, Withheld
+from yamldag.core.ids import check_id
+from yamldag.core.values import Scope
+from yamldag.expressions import Expression
+from yamldag.policy.forcing import force
+from yamldag.policy.rules import Guard, Rule
+from yamldag.policy.targets import target_of
+from yamldag.secrets import clip
+
+Perform = Callable[[NodeRun], Steps[Outcome]]
+QUOTED_ARGUMENTS = 600
+
+
+class Case(NamedTuple):
+    """A rule that applies to a call, and what the rule's expressions see."""
+
+    rule: Rule
+    scope: Scope
+
+
+def pass_gate(call: Call, perform: Perform) -> Steps[list[Case]]:
+    """Raises CallError of kind `policy`, or `Withheld` where a check or `after` said no."""
+    me = call.me
+    unasked = dict.fromkeys(guard.rule for guard in me.node.guards if guard.rule.check)
+    announce_checks(me, list(unasked))
+    try:
+        cases = [case for guard in me.node.guards if (case := _case_of(call, guard, unasked))]
+        _force(call, cases)
+        for case in cases:
+            _judge_without_calls(me, case)
+        # A person may take days, so the other checks come last and their verdicts are fresh.
+        for by_person in (True, False):
+            if checking := [case for case in cases if case.rule.check and case.rule.asks_a_person == by_person]:
+                yield from _run_checks(me, checking, perform, unasked)
+    except (CallError, Halted):
+        skip_checks(me, unasked, f"{me.id} makes no call")
+        raise
+    return cases
+
+
+def count_call(me: NodeRun, cases: list[Case]) -> list[str]:
+    """Count a call that is about to be made against `max_calls`, and give the rules that it counts for."""
+    limited = [case for case in cases if case.rule.max_calls is not None]
+    for case in limited:
+        _refuse_past_limit(me, case)
+    counted = list(dict.fromkeys(case.rule.id for case in limited))
+    me.run.call_counts.update(counted)
+    return counted
+
+
+def _case_of(call: Call, guard: Guard, unasked: dict[Rule, None]) -> Case | None:
+    me, rule, layer = call.me, guard.rule, call.layers[guard.layer]
+    case = Case(rule, Inner(me.run.names, target=target_of(me.id, me.node, layer.use, layer.args)))
+    ids = (me.node.id, me.id, me.frame.family + me.node.id)
+    applies = rule.match.names(*ids) and not (guard.may_be_excepted and rule.exception and rule.exception.names(*ids))
+    try:
+        if applies and (rule.when is None or rule.when.holds(case.scope)):
+            return case
+    except CallError as problem:
+        why = f"its when can't be judged: {problem}"
+        if rule.check:
+            del unasked[rule]
+            failure = me.failure(CallError("policy", why))
+            me.run.emit("ended", check_id(me.id, rule.label), {"status": "failed", "error": failure})
+        raise _refusal(me, case, why, withheld=bool(rule.check)) from None
+    if rule.check:
+        del unasked[rule]
+        skip_checks(me, [rule], f"the rule does not apply{f': {rule.when.source}' if applies and rule.when else ''}")
+    return None
+
+
+def _force(call: Call, cases: list[Case]) -> None:
+    """Most settings were forced at admission, but some depend on a rule's `when`."""
+    me = call.me
+    if setting := [case for case in cases if case.rule.settings]:
+        node = replace(me.node)
+        try:
+            force(node, [case.rule for case in setting])
+        except ValueError as problem:
+            raise _refusal(me, setting[0], str(problem)) from None
+        me.node, me.pool, me.is_secret = node, node.pool or me.pool, me.is_secret or node.secret
+        call.timeout = node.timeout
+        call.idempotent = call.idempotent if node.idempotent is None else node.idempotent
+
+
+def _judge_without_calls(me: NodeRun, case: Case) -> None:
+    if case.rule.deny:
+        raise _refusal(me, case, case.rule.deny)
+    if case.rule.after:
+        if why := next(_unmet_after(me, case), None):
+            raise _refusal(me, case, why, withheld=True)
+        _record_verdict(me, case, None)
+    # Early, so that nobody is asked to approve a call that can't be made. It is counted when it is made.
+    _refuse_past_limit(me, case)
+
+
+def _refuse_past_limit(me: NodeRun, case: Case) -> None:
+    most = case.rule.max_calls
+    if most is not None and me.run.call_counts[case.rule.id] >= most:
+        raise _refusal(me, case, f"it allows {most} such call{'' if most == 1 else 's'} a run")
+
+
+def _unmet_after(me: NodeRun, case: Case) -> Iterator[str]:
+    awaited = {
+        each.frame.prefix + name: each.frame.outcomes.get(name) or each.frame.earlier[name]
+        for each in me.lineage()
+        for name in (each.node.waits or {}).get(case.rule, ())
+    }
+    if not awaited:
+        yield "no node that it must come after has run"
+    for name, outcome in awaited.items():
+        outputs = [outcome.output] if outcome.results is None else [each["output"] for each in outcome.results]
+        if outcome.status != "success":
+            yield f"{name} must succeed first, but ended as {outcome.status}"
+        elif not outputs or not outcome.made_its_calls:
+            yield f"{name} made no call"
+        elif why := next(filter(None, (_objection(case.rule.after_passes, case, each) for each in outputs)), None):
+            yield f"for {name}, {why}"
+
+
+def _objection(passes: Expression | None, case: Case, output: Any) -> str | None:
+    try:
+        if passes is None or passes.holds(Inner(case.scope, this={"output": output})):
+            return None
+    except CallError as problem:
+        return f"its passes can't be judged: {problem}"
+    return f"`{passes.source}` is false"
+
+
+def _run_checks(me: NodeRun, cases: list[Case], perform: Perform, unasked: dict[Rule, None]) -> Steps[None]:
+    running: dict[NodeRun, Case] = {}
+    for case in cases:
+        assert case.rule.check
+        del unasked[case.rule]
+        check = NodeRun(me, me.frame, case.rule.check, check_id(me.id, case.rule.label), me.rank, me.tail)
+        check.become_check(case.scope)
+        running[check] = case
+        me.run.scheduler.spawn(check, _live_check(check, case, perform))
+    refusal = None
+    while running:
+        check = yield NEXT_CHILD
+        case, outcome = running.pop(check), check.result
+        if outcome.status == "success":
+            _record_verdict(me, case, None)
+        elif outcome.status == "failed":
+            failure = _refusal(me, case, outcome.error["message"], withheld=True)
+            refusal = refusal or failure
+            for other in running:
+                if running[other].rule.asks_a_person:
+                    me.run.scheduler.halt(other, f"{check.id} said no")
+        elif not refusal:
+            refusal = Withheld(f"{check.id} did not finish")
+    if me.halted:
+        raise Halted
+    if refusal:
+        raise refusal
+
+
+def _live_check(check: NodeRun, case: Case, perform: Perform) -> Steps[Outcome]:
+    try:
+        outcome = yield from perform(check)
+        if outcome.status == "success" and (why := _objection(case.rule.check_passes, case, outcome.output)):
+            outcome.status, outcome.error = "failed", check.failure(CallError("policy", why))
+    except Halted:
+        outcome = passed_on("canceled", check.halted or "")
+    except CallError as error:
+        outcome = Outcome("failed", error=check.failure(error))
+    return conclude(check, outcome)
+
+
+def _record_verdict(me: NodeRun, case: Case, why: str | None) -> None:
+    target = case.scope["target"]
+    verdict = {"rule": case.rule.label, "passed": why is None, "why": why and me.run.vault.mask(why)}
+    me.run.emit("verdict", me.id, {**verdict, "tool": target["tool"], "args": seal(me.run, target["args"]).shown})
+
+
+def _refusal(me: NodeRun, case: Case, why: str, withheld: bool = False) -> CallError:
+    _record_verdict(me, case, why)
+    args = json.dumps(clip(case.scope["target"]["args"], me.run.vault, QUOTED_ARGUMENTS), ensure_ascii=False)
+    message = f"refused by {case.rule}: {why}. Arguments judged: {args}"
+    return (
+        Withheld(message, f"{me.id} was refused by the rule {case.rule.label}")
+        if withheld
+        else CallError("policy", message)
+    )

@@ -1,0 +1,81 @@
+"""A running graph takes a patch: changed nodes start afresh, and those that their failure canceled are judged again."""
+
+from yamldag.calls.outcome import Outcome
+from yamldag.calls.past import Past
+from yamldag.compiler.model import Workflow
+from yamldag.composites.graph import GraphPass
+from yamldag.core.graph import reachable
+from yamldag.core.ids import item_id
+from yamldag.core.states import GOOD
+from yamldag.secrets import Packed
+
+
+class Adoption:
+    def __init__(self, graph: GraphPass) -> None:
+        self._graph = graph
+        self._frame = graph.frame
+
+    def has_started(self, name: str) -> bool:
+        if running := self._graph.live.get(name):
+            return running.has_had_its_turn
+        outcome = self._frame.outcomes.get(name)
+        return bool(outcome and name not in self._graph.passed_over and outcome.status != "skipped")
+
+    def adopt(self, workflow: Workflow) -> None:
+        frame, run = self._frame, self._frame.run
+        old, new = frame.section.nodes, workflow.main.nodes
+        changed = [
+            name for name, node in old.items() if name not in new or new[name].entry.revision != node.entry.revision
+        ]
+        successors, passed_over = frame.section.graph.successors, self._graph.passed_over
+        reopened = reachable(changed, lambda name: [each for each in successors[name] if each in passed_over])
+        begun = []
+        for name in (name for name in old if name in reopened):
+            if self._forget(name) and name in new:
+                begun.append(name)
+        for name, running in self._graph.live.items():
+            # A node in the queue has not been prepared yet, so it must not miss a rule's new edge or guard.
+            if not running.has_had_its_turn:
+                running.node = new[name]
+        reset = [name for name in old if name in reopened and (name in new or name in workflow.retired)]
+        run.emit(
+            "reopened", None, {"reset": reset, "begun": begun, "removed": [name for name in old if name not in new]}
+        )
+        for name in (name for name in workflow.retired if name in old):
+            frame.outcomes[name] = retired_outcome(workflow, name)
+            run.emit(
+                "ended", name, {"status": "degraded", "error": workflow.retired[name], "reason": "a patch removed it"}
+            )
+        frame.workflow, frame.section = workflow, workflow.main
+        self._graph.take_graph()
+        self._graph.start_freed()
+        run.scheduler.call_attention()
+
+    def _forget(self, name: str) -> bool:
+        """Gives whether it is a loop that goes on from its finished items."""
+        running = self._graph.live.pop(name, None)
+        outcome = self._frame.outcomes.pop(name, None) or (running.held if running else None)
+        self._graph.passed_over.discard(name)
+        if running:
+            running.is_replaced = True
+            self._frame.run.scheduler.halt(running, "a patch replaced it")
+        if outcome is None:
+            return False
+        run = self._frame.run
+        run.past = run.past or Past()
+        run.past.attempts[name] = outcome.attempts
+        if outcome.items is None:
+            return False
+        run.past.begun = {*run.past.begun, name}
+        run.past.items[name] = [item for item, _ in outcome.items]
+        for index, (_, each) in enumerate(outcome.items):
+            if each.status in GOOD or each.status == "skipped":
+                run.past.outcomes[item_id(name, index)] = each
+            else:
+                run.past.attempts[item_id(name, index)] = each.attempts
+        return True
+
+
+def retired_outcome(workflow: Workflow, name: str) -> Outcome:
+    """A failed node that a patch removed counts as degraded, so that the run does not pass for a clean one."""
+    return Outcome("degraded", None, Packed(None), error=workflow.retired[name])

@@ -1,0 +1,20 @@
+"""What the rest of yamldag asks of a language model."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+Turn = tuple[Literal["user", "assistant"], str]
+
+
+class Prompt(NamedTuple):
+    system: str
+    turns: Sequence[Turn]
+    # JSON Schema that the answer should fit. A provider may enforce less of it, or none, so check the answer.
+    schema: Mapping[str, Any] | None = None
+    # The node's or the planner's `model`.
+    model: str | None = None
+
+
+# One attempt, with no retry: gives the answer's text, or raises CallError. Secrets in the prompt are masked, and the
+# tokens are recorded and counted against the run's `max_tokens`.
+AskModel = Callable[[Prompt], Awaitable[str]]

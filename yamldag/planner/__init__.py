@@ -1,0 +1,1 @@
+"""Asking a planner for patches: before a run, and after a failure. Its answers go through admission like any other."""

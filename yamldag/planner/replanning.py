@@ -1,0 +1,101 @@
+"""A repair after a failure. The failed node's dependants hold while the planner thinks; other branches go on."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from yamldag.admission import Admitted, Patch
+from yamldag.admission.model_patch import Progress, admit_from_model, nodes_by_models
+from yamldag.admission.protection import Allowance
+from yamldag.calls.distrust import call_digest
+from yamldag.calls.frames import NodeRun
+from yamldag.calls.run import Run
+from yamldag.compiler.model import Node, Workflow
+from yamldag.planner.before_run import NO_PLANNER
+from yamldag.planner.proposals import Verdict, consult
+from yamldag.planner.request import Planner, PlanRequest, describe_nodes, describe_tools
+from yamldag.report.brief import brief_of
+from yamldag.report.record import RunRecord
+from yamldag.secrets import clip
+
+
+class Replanner:
+    """`require` raises InvalidWorkflow if the run lacks what a patch needs; `store` keeps an accepted one."""
+
+    def __init__(
+        self,
+        admitted: Admitted,
+        planner: Planner | None,
+        run: Run,
+        record: RunRecord,
+        require: Callable[[Admitted], None],
+        store: Callable[[Admitted], None],
+    ) -> None:
+        self._admitted = admitted
+        self._planner = planner
+        self._run = run
+        self._record = record
+        self._require = require
+        self._store = store
+        self._one_at_a_time = asyncio.Lock()
+        self._left = admitted.workflow.planner.replan - record.replans
+
+    async def mend(self, me: NodeRun, has_started: Callable[[str], bool], adopt: Callable[[Workflow], None]) -> None:
+        """If another node's patch deals with this one meanwhile, its strand is halted, and this with it."""
+        async with self._one_at_a_time:
+            if self._left <= 0:
+                return
+            verdict = await self._consult(me, has_started) if self._planner else Verdict(None, NO_PLANNER)
+            if not verdict.admitted:
+                self._run.emit("notice", None, {"message": f"no replan for {me.id}: {verdict.why}"})
+                return
+            self._run.model_nodes += nodes_by_models(verdict.admitted.workflow) - nodes_by_models(
+                self._admitted.workflow
+            )
+            self._admitted = verdict.admitted
+            self._store(verdict.admitted)
+            self._run.emit("patched", None, self._run.vault.mask_value(verdict.admitted.patches[-1]))
+            adopt(verdict.admitted.workflow)
+
+    async def _consult(self, me: NodeRun, has_started: Callable[[str], bool]) -> Verdict:
+        assert self._planner
+        self._left -= 1
+        self._run.emit("replanning", me.id, {})
+        workflow, vault = self._admitted.workflow, self._run.vault
+        request = PlanRequest(
+            "failure",
+            vault.mask(workflow.source.get("description", workflow.name)),
+            describe_nodes(workflow, self._record, vault),
+            describe_tools(Allowance(workflow).callees(), vault),
+            brief_of(self._record),
+            [],
+            clip(me.frame.scope["inputs"], vault),
+        )
+        progress = Progress(lambda name, op: self._why_fixed(name, op) if has_started(name) else None, self._was_made)
+
+        def admit(proposal: object) -> Admitted:
+            nodes = [self._record.nodes[name] for name in workflow.main.nodes]
+            failures = {node.id: node.error for node in nodes if node.status == "failed"}
+            patched = admit_from_model(self._admitted, Patch(None, proposal, "model", "failure", failures), progress)
+            self._require(patched)
+            return patched
+
+        return await consult(self._planner, request, admit, self._run.emit, vault)
+
+    def _why_fixed(self, name: str, op: Mapping[str, Any]) -> str | None:
+        record, node = self._record.nodes[name], self._admitted.workflow.main.nodes[name]
+        if record.status != "failed" or not record.error:
+            return "has already started"
+        if record.in_doubt:
+            return "is in doubt, which only a person can settle"
+        if record.error["kind"] == "policy":
+            return "was refused by a rule or a person"
+        if op["op"] == "update" and node.child and record.start is not None:
+            return "is a workflow that has begun, whose finished work must not be redone"
+        if record.item_count is not None and "foreach" in op.get("node", {}):
+            return "has begun its items, so its foreach is fixed"
+        return None
+
+    def _was_made(self, node: Node) -> bool:
+        known = node.idempotent is False and not node.use.bound
+        return known and call_digest(self._run, node.tool, node.use.static) in (self._run.made or ())
