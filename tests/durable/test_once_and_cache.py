@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from support.bank import answer
 from support.project import finish, wait_until
 
 import yamldag
@@ -141,3 +142,32 @@ def test_overlap_queues(project):
     assert "waiting for the live run" in second.stderr.readline()
     project.write("go", "")
     assert (finish(first).code, finish(second).code, project.lines("trail")) == (0, 0, ["in", "out", "in", "out"])
+
+
+@pytest.mark.parametrize("items", [("3.1", "3.10"), ("1", "1.0"), ("{a: 1, b: 2}", "{b: 2, a: 1}")])
+def test_equal_values_that_read_differently_have_their_own_cache_entries(project, items):
+    text = "nodes:\n  t: {tool: template, cache: 1h, foreach: [ITEM], args: {text: 'is {{ item }}'}}"
+    first, second = (project.run(text.replace("ITEM", item)).nodes["t"].output for item in items)
+    assert first != second
+
+
+def test_blobs_of_runs_and_keys_follow_a_project_that_moves_twice(project, monkeypatch):
+    text = """
+        nodes:
+          kept: {tool: file.read, once: k, args: {path: data, encoding: binary}}
+          first: {tool: approval}
+          own: {tool: file.read, needs: first, args: {path: data, encoding: binary}}
+          second: {tool: approval, needs: own}
+          copy: {tool: file.write, needs: second, args: {path: copy, content: $<own.output>}}
+        """
+    project.write("w.yaml", text)
+    project.write("data", b"\xff")
+    run_id, folder = yamldag.load("w.yaml").run().run_id, project.root
+    for move in ("moved", "moved-again"):
+        folder = folder.rename(f"{project.root}-{move}")
+        monkeypatch.chdir(folder)
+        answer(run_id)
+        yamldag.load("w.yaml").resume(run_id)
+        (folder / "data").write_bytes(b"changed")
+    assert (folder / "copy").read_bytes() == b"\xff"
+    assert yamldag.load("w.yaml").run().nodes["kept"].output == b"\xff"

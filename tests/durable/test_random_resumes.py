@@ -2,13 +2,13 @@
 
 import asyncio
 import json
-import os
 import random
-import re
+import shlex
 import shutil
 import sqlite3
 from collections import Counter
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -21,6 +21,7 @@ from yamldag.runner.resumption import read_record
 
 JOINS = ["all_succeeded"] * 4 + ["none_failed", "any_succeeded", "any_failed", "always"]
 MODES = ["fail_safe"] * 4 + ["stop", "fail_fast", "degrade", "degrade"]
+SETTLED = ("success", "degraded", "skipped")
 STATE, CRASHED = Path(".yamldag"), Path("crashed")
 
 
@@ -29,7 +30,9 @@ class World:
 
     def __init__(self, rng):
         self.rng, self.trouble = rng, 0.25
-        self.paid, self.paid_at_crash, self.crashed = [], None, False
+        self.paid, self.paid_at_crash = [], None
+        # A call's fingerprint to its name.
+        self.names = {}
 
         @yamldag.tool
         async def pay(name: str):
@@ -38,14 +41,18 @@ class World:
             if kind not in ("tool", "transient"):
                 self.paid.append(name)
             await self._pass_time(kind)
-            return name
+            return "receipt"
 
         @yamldag.tool(idempotent=True)
         async def read(name: str):
             await self._pass_time(self._fault())
-            return name
+            return "receipt"
 
         self.tools = [pay, read]
+
+    def watch(self, event):
+        if "effect" in event.data:
+            self.names[event.data["effect"]] = event.data["args"]["name"]
 
     def _fault(self):
         return self.rng.choice(["tool", "transient", "timeout"]) if self.rng.random() < self.trouble else None
@@ -130,49 +137,68 @@ class Author:
         return yamldag.load("w.yaml", tools=world.tools)
 
 
-def last_record():
-    with stored_run("last") as (reader, run):
-        return read_record(reader, run)
+class Operator:
+    """Resumes a run, settles its doubts from the tools' books, and follows the advice of a refusal."""
+
+    def __init__(self, world, run_id):
+        self.world, self.run_id = world, run_id
+        # How often each name may be paid. A person's word holds until it is used, maybe several resumes later.
+        self.allowed = {}
+
+    def record(self):
+        with stored_run(self.run_id) as (reader, run):
+            return read_record(reader, run)
+
+    def resume(self, workflow, *, settles=lambda: True, approved=True, rerun=(), reload=False):
+        world, record = self.world, self.record()
+        with suppress(yamldag.Refused):
+            answer(self.run_id, approved=approved)
+        names = {node.id: world.names[node.effect.fingerprint] for node in record.nodes.values() if node.effect}
+        doubts = [each for each in names if record.nodes[each].in_doubt and each not in rerun and settles()]
+        done = {each: "receipt" for each in doubts if names[each] in world.paid}
+        # Held back by a once key whose call was found not to have been made.
+        doubts += [node.id for node in record.nodes.values() if node.in_doubt and node.once and not node.effect]
+        go_on = partial(workflow.resume, self.run_id, done=done, reload=reload, on_event=world.watch)
+        rerun, before = [*rerun, *(each for each in doubts if each not in done)], Counter(world.paid)
+        while True:
+            try:
+                go_on(rerun=rerun)
+                break
+            except yamldag.Refused as refusal:
+                advice = shlex.split(str(refusal).partition("resume with:")[2])[1::2]
+                assert set(advice) > set(rerun), f"{refusal} does not help after --rerun {rerun} --done {done}"
+                rerun = advice
+        self.allowed |= {name: before[name] + 1 for at, name in names.items() if any(is_within(at, n) for n in rerun)}
+        # `finally` starts anew each time that `nodes` has ended.
+        paid = Counter(name for name in world.paid if "finally" not in name)
+        assert [name for name, count in paid.items() if count > self.allowed.get(name, 1)] == []
+        world.go_back_to_the_crash()
 
 
-def calls_named(record, named):
-    """The names of the calls that a person has allowed again, by their nodes or by a loop or child around them."""
-    inside = [node for node in record.nodes.values() if any(is_within(node.id, top) for top in named)]
-    return {record_name(node) for node in inside}
-
-
-def record_name(node):
-    return node.args["name"] if node.args else node.output
-
-
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 25))))
-def test_no_call_with_an_effect_is_repeated_unless_named(project, seed):
+@pytest.mark.parametrize("seed", [*range(25), 45, 171])
+def test_no_call_with_an_effect_is_repeated_unless_named_and_every_run_can_end(project, seed):
     rng = random.Random(seed)
     world, author = World(random.Random(seed)), Author(rng)
     workflow = author.load(project, world)
-    run_id = workflow.run(concurrency=rng.choice([1, 2, 16])).run_id
+    operator = Operator(world, workflow.run(concurrency=rng.choice([1, 2, 16]), on_event=world.watch).run_id)
     world.go_back_to_the_crash()
-    for _ in range(7):
-        record, before, allowed = last_record(), Counter(world.paid), set()
-        with suppress(yamldag.Refused):
-            answer(run_id, approved=rng.random() < 0.85)
-        doubts = [node for node in record.nodes.values() if node.in_doubt and node.effect and rng.random() < 0.6]
-        done = {node.id: record_name(node) for node in doubts if record_name(node) in world.paid}
-        rerun = [node.id for node in doubts if node.id not in done and record_name(node)]
-        if record.nodes and rng.random() < 0.2:
-            rerun.append(rng.choice(list(record.nodes)))
-        reload = rng.random() < 0.4
-        if reload:
+    for _ in range(6):
+        if reload := rng.random() < 0.4:
             author.edit()
             workflow = author.load(project, world)
-        for _ in range(2):
-            try:
-                print(done, rerun, reload, author.files, {n.id:(n.status,n.in_doubt) for n in record.nodes.values()}, world.paid, sep="\n  ")
-                workflow.resume(run_id, done=done, rerun=rerun, reload=reload)
-                break
-            except yamldag.Refused as refusal:
-                rerun = re.findall(r"--rerun '?([^' ]+)", str(refusal).rpartition("resume with:")[2]) if "resume with:" in str(refusal) else []
-        allowed = calls_named(record, rerun)
-        repeated = {name for name, count in Counter(world.paid).items() if count > max(1, before[name])}
-        assert {name for name in repeated if "finally" not in name} <= allowed
-        world.go_back_to_the_crash()
+        ids = list(operator.record().nodes)
+        rerun = rng.sample(ids, 1) if ids and rng.random() < 0.2 else []
+        operator.resume(
+            workflow, settles=lambda: rng.random() < 0.6, approved=rng.random() < 0.85, rerun=rerun, reload=reload
+        )
+    world.trouble = 0
+    for _ in range(12):
+        operator.resume(workflow)
+        left = {
+            node.id: (node.status, node.error)
+            for node in operator.record().nodes.values()
+            if node.in_doubt or node.status not in SETTLED
+        }
+        if not left:
+            break
+    assert left == {}

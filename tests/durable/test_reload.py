@@ -94,3 +94,23 @@ def test_edits_in_children_templates_and_defaults_count(project, bank):
     assert edited.resume(run_id).outputs == {"all": [1, "page 1", 1]}
     assert edited.resume(run_id, reload=True).outputs == {"all": [2, "page 2", 2]}
     assert (edited.resume(run_id).outputs, bank.paid) == ({"all": [2, "page 2", 2]}, ["same"])
+
+
+def test_a_call_with_another_secret_is_another_call_and_a_rotated_one_is_not(project, bank, monkeypatch):
+    def paying(**secrets):
+        nodes = "".join(f"\n  {node}: {{tool: pay, args: {{name: $<secrets.{s}>}}}}" for node, s in secrets.items())
+        return project.load(f"secrets: [A, B]\nnodes:{nodes}", tools=bank.tools)
+
+    monkeypatch.setenv("A", "first-hook")
+    monkeypatch.setenv("B", "second-hook")
+    run_id = paying(one="A").run().run_id
+    monkeypatch.setenv("A", "rotated-hook")
+    paying(other="B", renamed="A").resume(run_id, reload=True)
+    assert bank.paid == ["first-hook", "second-hook"]
+
+
+def test_naming_an_item_does_not_free_the_one_that_an_edit_moves_to_its_place(project, bank):
+    text = "nodes:\n  each: {tool: pay, foreach: [ITEMS], args: {name: $<item>}}"
+    run_id = project.run(text.replace("ITEMS", "a, b"), tools=bank.tools).run_id
+    project.load(text.replace("ITEMS", "b, a"), tools=bank.tools).resume(run_id, reload=True, rerun=["each[0]"])
+    assert sorted(bank.paid) == ["a", "a", "b"]

@@ -189,3 +189,25 @@ def test_a_sensitive_call_with_an_effect_needs_a_word_to_be_made_again(project, 
         workflow.resume(run_id)
     assert workflow.resume(run_id, rerun=["token"]).status == "succeeded"
     assert bank.paid.count("charge 24") == 1
+
+
+@pytest.mark.parametrize("listed_later", [["alice", "bobby"], ["bobby", "alice"], ["alice"]])
+def test_sensitive_items_are_told_apart(project, bank, listed_later):
+    due = ["alice", "bobby"]
+
+    @yamldag.tool(idempotent=True)
+    async def customers():
+        return due
+
+    workflow = project.load(
+        """
+        nodes:
+          list: {tool: customers, sensitive: true}
+          refund: {tool: pay, foreach: $<list.output>, args: {name: $<item>}}
+        """,
+        tools=[*bank.tools, customers],
+    )
+    bank.fail("alice", "tool")
+    run_id = workflow.run().run_id
+    due[:] = listed_later
+    assert (workflow.resume(run_id).status, bank.paid) == ("succeeded", ["bobby", "alice"])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -34,6 +35,14 @@ def rows_of(run_number: int) -> tuple[int, int]:
 def storable(text: str | None) -> str | None:
     """SQLite refuses lone surrogates, which file names and process output may hold."""
     return text and text.encode(errors="backslashreplace").decode()
+
+
+def from_json(text: str, state: StateFolder, blob_folder: str) -> Any:
+    """Blobs are named by their full paths, and the state folder may have moved since these were written."""
+    if '"$blob"' in text:
+        here = f'"$blob":{to_json(str(state.path))[:-1]}'
+        text = re.sub(rf'"\$blob":"(?:[^"\\]|\\.)*(?=/{blob_folder}/)', lambda _: here, text)
+    return json.loads(text)
 
 
 @contextmanager

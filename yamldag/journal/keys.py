@@ -1,6 +1,5 @@
 """`once` keys and the cache. Their blobs have a folder for each key, so that they outlive the run that made them."""
 
-import json
 import shutil
 import sqlite3
 import time
@@ -9,20 +8,26 @@ from contextlib import suppress
 from typing import Any
 
 from yamldag.core.keeping import Holder
-from yamldag.journal.database import one, to_json
+from yamldag.journal.database import from_json, one, to_json
 from yamldag.journal.folder import StateFolder
 from yamldag.secrets import SENSITIVE, Lost, Packed, Store, Vault
 
 
-def holder_of(connection: sqlite3.Connection, key: str) -> Holder | None:
+def holder_of(connection: sqlite3.Connection, state: StateFolder, key: str) -> Holder | None:
     row = one(connection, "SELECT state, run_id, node, output FROM once WHERE key = ?", key)
-    return row and Holder(row[0], row[1], row[2], row[3] and json.loads(row[3]))
+    return row and Holder(row[0], row[1], row[2], row[3] and from_json(row[3], state, f"kept/{key}"))
 
 
 def claim(
-    connection: sqlite3.Connection, key: str, run_id: str, node: str, overrule: bool, is_live: Callable[[Holder], bool]
+    connection: sqlite3.Connection,
+    state: StateFolder,
+    key: str,
+    run_id: str,
+    node: str,
+    overrule: bool,
+    is_live: Callable[[Holder], bool],
 ) -> Holder | None:
-    if holder := holder_of(connection, key):
+    if holder := holder_of(connection, state, key):
         holder = holder._replace(is_live=holder.state != "done" and is_live(holder))
         if holder.is_live or holder.state == "done" or (holder.state == "open" and not overrule):
             return holder
@@ -41,15 +46,15 @@ def move(connection: sqlite3.Connection, key: str, state: str | None) -> None:
 def finish(
     connection: sqlite3.Connection, state: StateFolder, key: str, run_id: str, node: str, output: Packed
 ) -> None:
-    holder = holder_of(connection, key)
+    holder = holder_of(connection, state, key)
     if not holder or holder.state != "done":
         kept = to_json(_kept(state, key, output) or SENSITIVE)
         connection.execute("REPLACE INTO once VALUES (?, 'done', ?, ?, ?)", (key, run_id, node, kept))
 
 
-def recall(connection: sqlite3.Connection, key: str) -> tuple[float, Any] | None:
+def recall(connection: sqlite3.Connection, state: StateFolder, key: str) -> tuple[float, Any] | None:
     row = one(connection, "SELECT stored, output FROM cache WHERE key = ?", key)
-    return row and (time.time() - row[0], json.loads(row[1]))
+    return row and (time.time() - row[0], from_json(row[1], state, f"kept/{key}"))
 
 
 def remember(connection: sqlite3.Connection, state: StateFolder, key: str, output: Packed, seconds: float) -> None:

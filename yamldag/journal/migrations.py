@@ -8,7 +8,6 @@ FORMAT_1 = (
         id TEXT NOT NULL UNIQUE,
         workflow TEXT NOT NULL,
         identity TEXT NOT NULL,
-        home TEXT NOT NULL,
         status TEXT NOT NULL,
         started TEXT NOT NULL,
         touched REAL NOT NULL,

@@ -10,19 +10,17 @@ from typing import Any, NamedTuple, Self
 from yamldag.core.diagnostics import listing
 from yamldag.core.errors import DIED, Refused
 from yamldag.core.events import Event
-from yamldag.journal.database import connect, explained, one, rows_of, storable, to_json, transaction
+from yamldag.journal.database import connect, explained, from_json, one, rows_of, storable, to_json, transaction
 from yamldag.journal.folder import StateFolder
 from yamldag.journal.locks import Lock
 
-COLUMNS = "number, id, workflow, home, status, started, touched, wall, error, in_doubt"
+COLUMNS = "number, id, workflow, status, started, touched, wall, error, in_doubt"
 
 
 class RunRow(NamedTuple):
     number: int
     id: str
     workflow: str
-    # Where the state folder was when the run started, as JSON.
-    home: str
     status: str
     started: str
     touched: float
@@ -84,12 +82,12 @@ class Reader:
         query = f"SELECT id, batch FROM {table} WHERE id BETWEEN ? AND ? ORDER BY id"
         with explained(self.state):
             for row_id, text in self.connection.execute(query, (max(first, after + 1), last)):
-                yield row_id, list(map(Event._make, json.loads(self._rebased(text, run))))
+                yield row_id, list(map(Event._make, self._decoded(text, run)))
 
     def origin(self, run: RunRow) -> Any:
         with explained(self.state):
             text = one(self.connection, "SELECT origin FROM origins WHERE run = ?", run.number)[0]
-            return json.loads(self._rebased(text, run))
+            return self._decoded(text, run)
 
     def summaries(self) -> Iterator[tuple[str, Any]]:
         """Each ended run's workflow and summary."""
@@ -132,7 +130,5 @@ class Reader:
         run = RunRow(*one(self.connection, f"SELECT {COLUMNS} FROM runs WHERE number = ?", run.number) or run)
         return run._replace(status="failed", error=DIED) if run.status == "running" else run
 
-    def _rebased(self, text: str, run: RunRow) -> str:
-        """Blobs are named by their full paths, and a project may have been moved."""
-        old, new = run.home[:-1], to_json(str(self.state.path))[:-1]
-        return text if old == new else text.replace(f'"$blob":{old}/runs/{run.id}/', f'"$blob":{new}/runs/{run.id}/')
+    def _decoded(self, text: str, run: RunRow) -> Any:
+        return from_json(text, self.state, f"runs/{run.id}")

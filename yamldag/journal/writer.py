@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from yamldag.core.errors import CallError
@@ -50,18 +51,13 @@ class Writer:
 
     def _register(self, connection: sqlite3.Connection, head: Mapping[str, str], origin: Any) -> int:
         connection.execute("PRAGMA synchronous = NORMAL")
-        facts = (
-            self._run_id,
-            storable(head["workflow"]),
-            self._identity,
-            to_json(str(self._state.path)),
-            head["started"],
-        )
+        facts = (self._run_id, storable(head["workflow"]), self._identity, head["started"])
         with transaction(connection):
             connection.execute(
-                "INSERT INTO runs (id, workflow, identity, home, started, status, touched) "
-                "VALUES (?, ?, ?, ?, ?, 'running', ?) "
-                "ON CONFLICT (id) DO UPDATE SET status = 'running', touched = excluded.touched, error = NULL",
+                "INSERT INTO runs (id, workflow, identity, started, status, touched) "
+                "VALUES (?, ?, ?, ?, 'running', ?) "
+                "ON CONFLICT (id) DO UPDATE "
+                "SET status = 'running', touched = excluded.touched, error = NULL, wall = NULL",
                 (*facts, time.time()),
             )
             number: int = one(connection, "SELECT number FROM runs WHERE id = ?", self._run_id)[0]
@@ -119,7 +115,7 @@ class Writer:
 
     def holder(self, key: str) -> Holder | None:
         with suppress(sqlite3.Error):  # The claim that follows decides.
-            return keys.holder_of(self._reading, key)
+            return keys.holder_of(self._reading, self._state, key)
         return None
 
     async def claim(self, key: str, node: str, overrule: bool) -> Holder | None:
@@ -127,9 +123,8 @@ class Writer:
 
         def change(connection: sqlite3.Connection) -> None:
             self._claims.pop(node, None)
-            answers.append(
-                keys.claim(connection, key, self._run_id, node, overrule, lambda each: self._is_live(each, key))
-            )
+            is_live = partial(self._is_live, key)
+            answers.append(keys.claim(connection, self._state, key, self._run_id, node, overrule, is_live))
             if answers[-1] is None:
                 self._claims[node] = key
 
@@ -144,13 +139,13 @@ class Writer:
 
     def recall(self, key: str) -> tuple[float, Any] | None:
         with suppress(sqlite3.Error):
-            return keys.recall(self._reading, key)
+            return keys.recall(self._reading, self._state, key)
         return None
 
     def remember(self, key: str, packed: Any, seconds: float) -> None:
         self.commits.add_change(lambda connection: keys.remember(connection, self._state, key, packed, seconds))
 
-    def _is_live(self, holder: Holder, key: str) -> bool:
+    def _is_live(self, key: str, holder: Holder) -> bool:
         if holder.run_id == self._run_id:
             return self._claims.get(holder.node) == key
         return Lock(self._state, holder.run_id).is_held()
@@ -163,7 +158,7 @@ class Writer:
         elif event.kind == "retrying":
             self._move(key, "claimed")
         elif event.kind == "ended":
-            if data["status"] == "success":
+            if data["status"] == "success" or "delivered" in data:
                 self.settle(key, node, Packed(data["output"], data.get("recipe")))
             elif not data.get("error", {}).get("in_doubt"):
                 self._move(key, None)
