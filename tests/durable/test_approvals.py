@@ -2,6 +2,7 @@ import getpass
 import os
 import pty
 import subprocess
+from contextlib import contextmanager
 
 import pytest
 from support.bank import answer
@@ -16,6 +17,27 @@ nodes:
 finally:
   tidy: {run: echo $<run.status> >> done}
 """
+
+
+@contextmanager
+def on_a_terminal(*words):
+    ours, theirs = pty.openpty()
+    # The shell opens the terminal by name, which makes it the controlling one of the new session.
+    launch = ["bash", "-c", f'exec "$@" <>{os.ttyname(theirs)} >&0 2>&0', "-", *COMMAND, *words]
+    with subprocess.Popen(launch, start_new_session=True) as process:
+        try:
+            yield process, ours
+        finally:
+            process.kill()
+            os.close(ours)
+            os.close(theirs)
+
+
+def read_until(terminal, text):
+    screen = b""
+    while text not in screen:
+        screen += os.read(terminal, 4096)
+    return screen
 
 
 def test_a_run_waits_and_goes_on_with_the_recorded_answer(project):
@@ -106,15 +128,54 @@ def test_an_answer_after_the_timeout_does_not_count(project):
 @pytest.mark.parametrize(("typed", "code"), [("maybe\ny looks fine\n", 0), ("n\n", 1), ("later\n", 4)])
 def test_a_terminal_is_asked(project, typed, code):
     project.write("w.yaml", GATED)
-    ours, theirs = pty.openpty()
-    # The shell opens the terminal by name, which makes it the controlling one of the new session.
-    launch = ["bash", "-c", f'exec "$@" <>{os.ttyname(theirs)} >&0 2>&0', "-", *COMMAND, "run", "w.yaml"]
-    with subprocess.Popen(launch, start_new_session=True) as process:
-        screen = b""
-        while b"Approve?" not in screen:
-            screen += os.read(ours, 4096)
-        os.write(ours, typed.encode())
+    with on_a_terminal("run", "w.yaml") as (process, terminal):
+        screen = read_until(terminal, b"Approve?")
+        os.write(terminal, typed.encode())
         assert process.wait(60) == code
-    os.close(ours)
-    os.close(theirs)
     assert b"Ship it" in screen and ("shipped" in project.lines("done")) == (code == 0)
+
+
+def test_a_run_that_waits_in_finally_can_be_canceled(project):
+    project.write("w.yaml", "nodes:\n  work: {run: 'true'}\nfinally:\n  ok: {tool: approval}")
+    assert project.cli("run", "w.yaml").code == 4
+    assert project.cli("cancel", "last").code == 0
+    report = project.cli("show", "last", "--json").json
+    assert (report["status"], report["nodes"]["ok"]["status"]) == ("canceled", "canceled")
+
+
+@pytest.mark.parametrize("section", ["", "finally:"])
+def test_an_approval_that_handles_a_lasting_failure_can_be_given(project, bank, section):
+    workflow = project.load(
+        f"""
+        nodes:
+          deploy: {{tool: assert, args: {{that: false}}}}
+        {section}
+          ok: {{tool: approval, join: any_failed{"" if section else ", needs: deploy"}}}
+          undo: {{tool: pay, needs: ok, args: {{name: undo}}}}
+        """,
+        tools=bank.tools,
+    )
+    run_id = workflow.run().run_id
+    answer(run_id)
+    assert (workflow.resume(run_id).nodes["undo"].status, bank.paid) == ("success", ["undo"])
+
+
+def test_an_answer_lapses_when_what_it_followed_is_run_again(project, bank):
+    workflow = project.load(
+        "nodes:\n  build: {tool: read, args: {name: b}}\n  ok: {tool: approval, needs: build}", tools=bank.tools
+    )
+    run_id = workflow.run().run_id
+    answer(run_id)
+    assert workflow.resume(run_id, rerun=["build"]).status == "waiting"
+
+
+def test_what_was_typed_for_a_withdrawn_question_does_not_answer_the_next(project):
+    project.write("w.yaml", "nodes:\n  ok: {tool: approval, foreach: [a, b]}")
+    with on_a_terminal("run", "w.yaml") as (process, terminal):
+        read_until(terminal, b"Approve?")
+        os.write(terminal, b"y")
+        wait_until(lambda: "ok[1]" in project.cli("show", "last").out)
+        answer("last", "ok[0]")
+        read_until(terminal, b"Approve?")
+        os.write(terminal, b"\nlater\n")
+        assert process.wait(60) == 4
