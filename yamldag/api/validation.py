@@ -1,41 +1,48 @@
 """Checking files and folders. Nothing here runs a node, imports the project's code or opens a connection."""
 
-import os
-import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from yamldag.admission import CONFIG_NAME, Shelf
 from yamldag.admission.patches import read_patch
-from yamldag.admission.rulebook import RULES_FOLDER
 from yamldag.api.loading import admit_source, find_workflow, toolbox
+from yamldag.api.searching import kind_of_file, yaml_files
 from yamldag.compiler.sources import absolute, shown_path
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, in_reading_order
+from yamldag.document import Place
 from yamldag.report.plan import guards_of
 
 Check = Callable[[Path, Shelf], list[Diagnostic]]
-NOT_SEARCHED = {"node_modules", "__pycache__", "site-packages"}
-TEST_SUFFIXES = (".test.yaml", ".test.yml")
-SNIFFED_BYTES = 1 << 20
-# Judged on the text, in this order, so that a file that is too broken to parse is still known for what it is.
-SIGNS = {
-    None: r"^apiVersion:",
-    "workflow": r"""^["']?nodes["']?\s*:|\A\s*nodes *:|^\s*\{\s*["']?nodes""",
-    "patch": r"""^["']?ops["']?\s*:[\s\S]*?\bop["']?:""",
-    "rule": r"^match:[\s\S]*?^(?:check|after|deny|set|max_calls):|\$<target\.",
-}
-FAINT_WORKFLOW_SIGNS = r"\$<[^\W\d]|^ *[Nn]odes? *:(?:.*\n){0,9}?.*\b(?:run|tool):"
+
+
+class _Checked(NamedTuple):
+    found: list[Diagnostic]
+    # The workflows that were checked as a part of this one.
+    children: set[Path]
+
+
+class _WatchedShelf(Shelf):
+    """Notes the files that it opens, which shows a workflow's children even when it is refused."""
+
+    def __init__(self) -> None:
+        super().__init__(toolbox())
+        self.opened: set[Path] = set()
+
+    def place_of(self, path: Path, found: list[Diagnostic]) -> Place:
+        if path.name != CONFIG_NAME:
+            self.opened.add(path)
+        return super().place_of(path, found)
 
 
 class Validation:
     def __init__(self, rule_paths: Sequence[Path], more_checks: Mapping[str, Check]) -> None:
         """`more_checks` are for the kinds of file that packages above this one read."""
-        self._shelf = Shelf(toolbox())
+        self._shelf = _WatchedShelf()
         self._rule_paths = rule_paths
         self._checks = {"workflow": self._workflow, "config": _config, "rule": _rule, "patch": _patch, **more_checks}
-        self._children: set[Path | None] = set()
         self.diagnostics: list[Diagnostic] = []
         # How many files of each kind.
         self.checked: Counter[str] = Counter()
@@ -43,59 +50,66 @@ class Validation:
         # File to node to the rules that guard it.
         self.guards: dict[str, dict[str, list[str]]] = {}
 
-    def check(self, paths: Iterable[Path]) -> None:
-        files = {file: not path.is_dir() for path in paths for file in (yaml_files(path) if path.is_dir() else [path])}
-        kinds = {path: _kind_of(path, named) for path, named in files.items()}
-        # Workflows come first, since they show which of the other files are rules in force.
-        results = {
-            path: self._file(path, kind) for path, kind in sorted(kinds.items(), key=lambda each: each[1] != "workflow")
-        }
-        for path, found in results.items():
-            # What a rule wants a child to come after may stand in its caller, which has been checked with it.
-            is_child = absolute(path) in self._children
-            self.diagnostics += [each for each in found if not (is_child and each.code == "rule-unmet")]
+    def check(self, paths: Sequence[Path]) -> None:
+        kinds = {file: kind_of_file(file) for path in paths if path.is_dir() for file in yaml_files(path)}
+        kinds |= {file: kind_of_file(file, named=True) for file in self._named(paths)}
+        for path, kind in kinds.items():
+            if kind in ("workflow", "config"):
+                self._read_rules_of(path.parent)
+        kinds |= {path: "rule" for path in kinds if self._shelf.rulebook.has_read(path)}
+        reached = self._check_workflows([path for path, kind in kinds.items() if kind == "workflow"])
+        for path, kind in kinds.items():
+            if path in reached:
+                self.checked["workflow"] += 1
+            elif kind:
+                self.checked[kind] += 1
+                self.diagnostics += self._file(path, kind).found
+            else:
+                self.passed_over += 1
         self.diagnostics = in_reading_order([*self.diagnostics, *self._shelf.found])
 
-    def _file(self, path: Path, kind: str | None) -> list[Diagnostic]:
-        kind = "rule" if self._shelf.rulebook.has_read(absolute(path)) else kind
-        if kind is None:
-            self.passed_over += 1
-            return []
-        self.checked[kind] += 1
+    def _named(self, paths: Sequence[Path]) -> Iterable[Path]:
+        for path in paths:
+            try:
+                if not path.is_dir():
+                    yield find_workflow(path)
+            except InvalidWorkflow as problem:
+                self.diagnostics += problem.diagnostics
+
+    def _read_rules_of(self, folder: Path) -> None:
+        """A file that is in force as a rule is one, whatever it holds."""
+        with suppress(InvalidWorkflow):  # The file's own check meets the same problem, and reports it.
+            self._shelf.rules_of([folder], tuple(map(absolute, self._rule_paths)), paths_must_exist=False)
+
+    def _check_workflows(self, paths: Sequence[Path]) -> set[Path]:
+        """Gives them and their children. A child is judged under its callers, whose tools and rules it may need."""
+        results = {path: self._file(path, "workflow") for path in paths}
+        called = {child for result in results.values() for child in result.children}
+        reached: set[Path] = set()
+        for path in sorted(paths, key=called.__contains__):
+            if path not in reached:
+                self.diagnostics += results[path].found
+                reached |= {path, *results[path].children}
+        return reached
+
+    def _file(self, path: Path, kind: str) -> _Checked:
+        self._shelf.opened = set()
         try:
-            return self._checks[kind](find_workflow(path), self._shelf)
+            found = self._checks[kind](path, self._shelf)
         except InvalidWorkflow as problem:
-            return problem.diagnostics
+            found = problem.diagnostics
+        return _Checked(found, self._shelf.opened - {path})
 
     def _workflow(self, path: Path, shelf: Shelf) -> list[Diagnostic]:
+        shelf.sources.read(path)  # Says why a file or a folder that the search came upon can't be read.
         admitted = admit_source(path, shelf, self._rule_paths)
-        self._children.update(member.path for member in admitted.workflow.family()[1:])
         if guards := guards_of(admitted.workflow):
             self.guards[shown_path(path)] = guards
         return admitted.warnings
 
 
-def yaml_files(top: Path) -> Iterator[Path]:
-    for folder, folders, names in os.walk(absolute(top)):
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in NOT_SEARCHED)
-        yield from (Path(folder, name) for name in sorted(names) if name.endswith((".yaml", ".yml")))
-
-
-def _kind_of(path: Path, named: bool) -> str | None:
-    if path.name == CONFIG_NAME:
-        return "config"
-    if path.name.endswith(TEST_SUFFIXES):
-        return "test"
-    with suppress(OSError), path.open("rb") as file:
-        # The signs are ASCII, so dropping all else finds them in any encoding, even a wrong one.
-        text = file.read(SNIFFED_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
-        for kind, signs in SIGNS.items():
-            if re.search(signs, text, re.MULTILINE) and (kind or not named):
-                return kind
-        if absolute(path).parent.name == RULES_FOLDER and (named or re.search(r"^match\b", text, re.MULTILINE)):
-            return "rule"
-        return "workflow" if named or re.search(FAINT_WORKFLOW_SIGNS, text, re.MULTILINE) else None
-    return "workflow"
+def workflow_files(top: Path) -> list[Path]:
+    return [path for path in yaml_files(top) if kind_of_file(path) == "workflow"]
 
 
 def _config(path: Path, shelf: Shelf) -> list[Diagnostic]:

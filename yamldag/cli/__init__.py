@@ -16,7 +16,10 @@ COMMANDS = (
     "validate",
     "graph",
     "test",
+    "diff",
     "tools",
+    "schema",
+    "completion",
     "run",
     "runs",
     "show",
@@ -26,6 +29,7 @@ COMMANDS = (
     "reject",
     "cancel",
     "prune",
+    "mcp",
 )
 REFUSED, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
 # A large workflow makes millions of objects that live until the end, and the default threshold rescans them often.

@@ -4,6 +4,13 @@ from pathlib import Path
 
 import click
 
+from yamldag.cli.completing import run_ids, yaml_names
+
+file_argument = click.argument("file", type=click.Path(), shell_complete=yaml_names)
+paths_argument = click.argument(
+    "paths", metavar="[PATH]...", nargs=-1, type=click.Path(path_type=Path), shell_complete=yaml_names
+)
+run_argument = click.argument("run", shell_complete=run_ids)
 rules_option = click.option(
     "--rules",
     "rule_paths",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from yamldag.admission import Shelf
 from yamldag.api.loading import find_workflow, toolbox
-from yamldag.api.validation import TEST_SUFFIXES, yaml_files
+from yamldag.api.searching import TEST_SUFFIXES, kind_of_file, yaml_files
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import Refused
 from yamldag.testing.model import Suite
@@ -27,7 +27,7 @@ def load_suites(paths: Sequence[Path]) -> list[Suite]:
 
 
 def _search(top: Path) -> Iterator[Path]:
-    return (path for path in yaml_files(top) if path.name.endswith(TEST_SUFFIXES))
+    return (path for path in yaml_files(top) if path.name.endswith(TEST_SUFFIXES) and kind_of_file(path))
 
 
 def _named(name: Path) -> Path:

@@ -3,13 +3,14 @@ import sys
 import click
 
 from yamldag.api.history import decide, stored_run
+from yamldag.cli.options import run_argument
 
 
 def answering(name: str, approved: bool) -> click.Command:
     done = "approved" if approved else "rejected"
 
     @click.command(name, help=f"{name.capitalize()} what waits in a run. ID may be a glob, with * and ?.")
-    @click.argument("run")
+    @run_argument
     @click.argument("pattern", metavar="ID")
     @click.option("--comment", metavar="TEXT", help="Kept with the answer.")
     def answer(run: str, pattern: str, comment: str | None) -> int:

@@ -5,6 +5,7 @@ import click
 from yamldag.api.history import cancel_live, stored_run
 from yamldag.api.loading import toolbox
 from yamldag.cli.conduct import watch
+from yamldag.cli.options import run_argument
 from yamldag.core.errors import Refused
 from yamldag.journal.reader import Reader, RunRow
 from yamldag.resume.seeding import Word
@@ -13,7 +14,7 @@ from yamldag.runner.setup import Options
 
 
 @click.command("cancel")
-@click.argument("run")
+@run_argument
 def command(run: str) -> int:
     """Cancel a live or waiting run. Its `finally` nodes still run."""
     with stored_run(run) as (reader, row):

@@ -7,7 +7,7 @@ from yamldag.admission import Shelf
 from yamldag.api.loading import admit_source, toolbox
 from yamldag.cli.display.problems import show_diagnostics
 from yamldag.cli.display.terminal import print_json
-from yamldag.cli.options import patch_option, rules_option
+from yamldag.cli.options import file_argument, patch_option, rules_option
 from yamldag.report.drawing import as_dot, as_mermaid, as_text
 from yamldag.report.plan import Plan
 
@@ -15,7 +15,7 @@ DRAWINGS = {"text": as_text, "dot": as_dot, "mermaid": as_mermaid}
 
 
 @click.command("graph")
-@click.argument("file", type=click.Path())
+@file_argument
 @click.option("--format", "form", type=click.Choice([*DRAWINGS, "json"]), default="text", show_default=True)
 @rules_option
 @patch_option

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from yamldag.api.schemas import FORMS, schema_text
 from yamldag.core.errors import Refused
 from yamldag.core.shipped import shipped
 
@@ -38,7 +39,9 @@ def command(folder: Path) -> int:
 def _files() -> Iterator[tuple[Path, bytes]]:
     yield Path("yamldag.yaml"), Path(__file__).with_name("new_project.txt").read_bytes()
     yield Path(".gitignore"), IGNORED_BY_GIT
-    for kind in ("templates", "rules", "schemas"):
+    for form in FORMS:
+        yield Path("schemas", f"{form}.schema.json"), schema_text(form).encode()
+    for kind in ("templates", "rules"):
         source = shipped(kind)
         for path in sorted(source.rglob("*")):
             name = path.relative_to(source)

@@ -5,6 +5,7 @@ import click
 
 from yamldag.api.history import stored_run
 from yamldag.cli.display.terminal import printable
+from yamldag.cli.options import run_argument
 from yamldag.core.diagnostics import suggest
 from yamldag.core.errors import Refused
 from yamldag.core.events import Event
@@ -15,7 +16,7 @@ FOLLOW_EVERY = 0.1
 
 
 @click.command("logs")
-@click.argument("run")
+@run_argument
 @click.argument("node", metavar="[ID]", required=False)
 @click.option("-f", "--follow", is_flag=True, help="Go on printing until the run ends.")
 def command(run: str, node: str | None, follow: bool) -> int:

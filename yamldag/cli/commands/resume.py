@@ -9,6 +9,7 @@ from yamldag.api.history import stored_run
 from yamldag.api.loading import toolbox
 from yamldag.cli.conduct import conduct
 from yamldag.cli.display.problems import show_diagnostics
+from yamldag.cli.options import run_argument
 from yamldag.core.errors import Refused
 from yamldag.document import parse_json
 from yamldag.resume.seeding import Word
@@ -17,7 +18,7 @@ from yamldag.runner.setup import Options
 
 
 @click.command("resume")
-@click.argument("run")
+@run_argument
 @click.option("--rerun", multiple=True, metavar="ID", help="Run this node again, even if it has acted or is in doubt.")
 @click.option("--done", multiple=True, metavar="ID[=JSON]", help="This call in doubt took effect, with this output.")
 @click.option("--reload", is_flag=True, help="Take the edited file, and keep the results that it leaves good.")

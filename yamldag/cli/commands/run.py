@@ -9,13 +9,13 @@ from yamldag.cli.conduct import conduct
 from yamldag.cli.display.problems import show_diagnostics
 from yamldag.cli.display.terminal import print_json
 from yamldag.cli.inputs import gather_inputs
-from yamldag.cli.options import patch_option, rules_option
+from yamldag.cli.options import file_argument, patch_option, rules_option
 from yamldag.runner.session import Session
 from yamldag.runner.setup import Options, set_up
 
 
 @click.command("run")
-@click.argument("file", type=click.Path())
+@file_argument
 @click.option("-i", "--input", "pairs", multiple=True, metavar="NAME=VALUE", help="Give an input. May be repeated.")
 @click.option(
     "--inputs", "inputs_file", type=click.Path(path_type=Path), metavar="FILE", help="Inputs as YAML or JSON."

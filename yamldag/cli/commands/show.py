@@ -11,6 +11,7 @@ from yamldag.cli.display.plain import one_line, shortened
 from yamldag.cli.display.summary import summary_lines
 from yamldag.cli.display.tables import table
 from yamldag.cli.display.terminal import Paint, print_json
+from yamldag.cli.options import run_argument
 from yamldag.core.durations import format_duration
 from yamldag.report.record import NodeRecord, RunRecord
 from yamldag.report.report import Report
@@ -21,7 +22,7 @@ DETAIL_CHARACTERS = 70
 
 
 @click.command("show")
-@click.argument("run")
+@run_argument
 @click.option("--json", "as_json", is_flag=True, help="Print the report.")
 @click.option("--brief", is_flag=True, help="Print the compact report that is made for a model.")
 def command(run: str, as_json: bool, brief: bool) -> int:

@@ -5,12 +5,13 @@ from pathlib import Path
 import click
 
 from yamldag.cli.display.terminal import Paint, printable
+from yamldag.cli.options import paths_argument
 from yamldag.core.errors import Refused
 from yamldag.testing import Suite, Verdict, junit_xml, load_suites, run_case
 
 
 @click.command("test")
-@click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(path_type=Path))
+@paths_argument
 @click.option("--junit", metavar="F", type=click.Path(path_type=Path), help="Also write the results as JUnit XML.")
 def command(paths: tuple[Path, ...], junit: Path | None) -> int:
     """Run *.test.yaml files on mocks and virtual time."""

@@ -5,32 +5,43 @@ import click
 
 from yamldag.admission import Shelf
 from yamldag.api.validation import Validation
+from yamldag.cli.display.annotations import github_commands, sarif_log
 from yamldag.cli.display.problems import show_diagnostics
 from yamldag.cli.display.terminal import print_json
-from yamldag.cli.options import rules_option
+from yamldag.cli.options import paths_argument, rules_option
 from yamldag.core.diagnostics import Diagnostic
 from yamldag.report.drawing import guard_lines
 
+FORMATS = ("text", "json", "github", "sarif")
+
 
 @click.command("validate")
-@click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(path_type=Path))
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@paths_argument
+@click.option("--format", "form", type=click.Choice(FORMATS), default="text", show_default=True)
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @rules_option
 def command(paths: tuple[Path, ...], form: str, strict: bool, rule_paths: tuple[Path, ...]) -> int:
     """Check files, or all in a folder, without running anything."""
     findings = Validation(rule_paths, {"test": _check_test})
     findings.check(paths or [Path()])
-    if form == "json":
-        print_json([each.to_dict() for each in findings.diagnostics])
-    else:
-        for file, guards in findings.guards.items():
-            sys.stdout.writelines(f"{file}: {line}\n" for line in guard_lines(guards))
-        show_diagnostics(findings.diagnostics, sys.stdout)
+    _show(findings, form)
     sys.stdout.flush()
     sys.stderr.write(f"{_tally(findings)}\n")
     failed = any(strict or each.severity == "error" for each in findings.diagnostics)
     return 2 if failed or not findings.checked else 0
+
+
+def _show(findings: Validation, form: str) -> None:
+    if form == "json":
+        print_json([each.to_dict() for each in findings.diagnostics])
+    elif form == "sarif":
+        print_json(sarif_log(findings.diagnostics))
+    elif form == "github":
+        sys.stdout.writelines(github_commands(findings.diagnostics))
+    else:
+        for file, guards in findings.guards.items():
+            sys.stdout.writelines(f"{file}: {line}\n" for line in guard_lines(guards))
+        show_diagnostics(findings.diagnostics, sys.stdout)
 
 
 def _check_test(path: Path, shelf: Shelf) -> list[Diagnostic]:

@@ -1,0 +1,75 @@
+"""Diagnostics as CI services read them: GitHub's workflow commands, and SARIF 2.1.0."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from yamldag import __version__
+from yamldag.compiler.sources import absolute
+from yamldag.core.diagnostics import Diagnostic
+
+SARIF_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+SOURCE_ROOT = "%SRCROOT%"
+IN_A_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
+IN_A_PROPERTY = IN_A_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
+# A single brace would open a placeholder.
+IN_SARIF_TEXT = str.maketrans({"{": "{{", "}": "}}"})
+
+
+def github_commands(diagnostics: Sequence[Diagnostic]) -> Iterator[str]:
+    for found in diagnostics:
+        properties = {
+            "file": _in_checkout(found.file),
+            "line": found.line,
+            "col": found.column,
+            "endColumn": found.column + found.width - 1,
+            "title": found.code,
+        }
+        listed = ",".join(f"{name}={str(value).translate(IN_A_PROPERTY)}" for name, value in properties.items())
+        yield f"::{found.severity} {listed}::{_text(found).translate(IN_A_MESSAGE)}\n"
+
+
+def sarif_log(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
+    """It holds no source lines: one may be a password, and the log is uploaded."""
+    codes = sorted({found.code for found in diagnostics})
+    rules = [{"id": code, "shortDescription": {"text": code.replace("-", " ")}} for code in codes]
+    run = {
+        "tool": {"driver": {"name": "yamldag", "version": __version__, "rules": rules}},
+        "originalUriBaseIds": {SOURCE_ROOT: {"uri": _checkout().as_uri().removesuffix("/") + "/"}},
+        "columnKind": "unicodeCodePoints",
+        "results": [_result(found, codes.index(found.code)) for found in diagnostics],
+    }
+    return {"$schema": SARIF_SCHEMA, "version": "2.1.0", "runs": [run]}
+
+
+def _result(found: Diagnostic, rule_index: int) -> dict[str, Any]:
+    region = {"startLine": found.line, "startColumn": found.column, "endColumn": found.column + found.width}
+    return {
+        "ruleId": found.code,
+        "ruleIndex": rule_index,
+        "level": found.severity,
+        "message": {"text": _text(found).translate(IN_SARIF_TEXT)},
+        "locations": [{"physicalLocation": {"artifactLocation": _artifact(found.file), "region": region}}],
+    }
+
+
+def _artifact(file: str) -> dict[str, str]:
+    path = _in_checkout(file)
+    return {"uri": path.as_uri()} if path.is_absolute() else {"uri": quote(bytes(path)), "uriBaseId": SOURCE_ROOT}
+
+
+def _text(found: Diagnostic) -> str:
+    return f"{found.message}\nhint: {found.hint}" if found.hint else found.message
+
+
+def _checkout() -> Path:
+    """GitHub reads paths from the top of the repository, whichever folder a step works in."""
+    workspace = Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
+    return workspace if Path.cwd().is_relative_to(workspace) else Path.cwd()
+
+
+def _in_checkout(file: str) -> Path:
+    path, checkout = absolute(file), _checkout()
+    return path.relative_to(checkout) if path.is_relative_to(checkout) else path
