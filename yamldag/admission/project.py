@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from yamldag.compiler import fields
 from yamldag.compiler.catalogue import callee_of, with_named_tools
 from yamldag.compiler.drafts import read_draft
 from yamldag.compiler.model import Callee, Catalogue
+from yamldag.compiler.servers import compile_servers
 from yamldag.compiler.site import Surroundings
 from yamldag.compiler.sources import absolute
 from yamldag.compiler.workflows import Inheritance
@@ -52,7 +54,12 @@ def load_project(root: Path, place: Place | None, toolbox: Toolbox, around: Surr
     if place is None:
         return Project(root, {}, None, Inheritance(root, toolbox.catalogue, {}, ()))
     draft = read_draft(place, root / CONFIG_NAME, "config")
-    secrets = fields.as_list(draft.source.get("secrets"))
+    base = toolbox.catalogue
+    servers = compile_servers(draft.source.get("mcp", {}), place / "mcp", around, base.known)
+    secrets = [
+        *fields.as_list(draft.source.get("secrets")),
+        *(name for each in servers.values() for name in each.secrets),
+    ]
     pools = fields.pools(draft.source.get("pools", {}), place / "pools")
-    catalogue = with_named_tools(toolbox.catalogue, draft.tools, around, secrets, in_project=True)
+    catalogue = with_named_tools(replace(base, servers=servers), draft.tools, around, secrets, in_project=True)
     return Project(root, draft.source, place, Inheritance(root, catalogue, pools, secrets))

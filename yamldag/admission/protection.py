@@ -65,8 +65,9 @@ def _anchors(nodes: Collection[Node], allowance: Allowance) -> Iterator[tuple[st
     for node in nodes:
         for rule, names in (node.waits or {}).items():
             yield from ((name, f"the rule {rule.label} relies on it") for name in names)
-        if not allowance.covers(node):
-            for read, _, _ in _steering_mentions(node):
+        # Whoever steers a call that holds a secret could send the secret anywhere.
+        if not allowance.covers(node) or any(each.read.path[0] == "secrets" for each in node.mentions):
+            for read, _, _ in steering_mentions(node):
                 yield str(read.path[0]), f"its output decides where {node.id} goes or what it runs"
         checking = next((guard.rule for guard in node.guards if guard.rule.check), None)
         if checking and not allowance.lists(node.tool):
@@ -90,8 +91,8 @@ def _nodes_read(mentions: Sequence[Mention], nodes: Collection[str]) -> list[str
 def steering_args(use: Use, child: Workflow | None) -> Collection[str]:
     """Those of a use's arguments that flow into a steering argument of the tool that does the work."""
     body = use.callee.body
-    if body is None:
-        steers = child and any(_steering_mentions(node) or node.locked for node in child.nodes.values())
+    if body is None or body.of_server:
+        steers = child and any(steering_mentions(node) or node.locked for node in child.nodes.values())
         return {"inputs"} if steers else STEERING
     inner = steering_args(body.use, child)
     paths = [read.path for read, place, _ in body.mentions if read.path[0] == "params" and _steers(place.at[2:], inner)]
@@ -103,7 +104,7 @@ def _steers(path: tuple[object, ...], steering: Collection[str]) -> bool:
     return path[0] in ("run", "env", "params") or (path[0] == "args" and path[1] in steering)
 
 
-def _steering_mentions(node: Node) -> list[Mention]:
+def steering_mentions(node: Node) -> list[Mention]:
     if not node.mentions:
         return []
     steering = steering_args(node.use, node.child)

@@ -103,7 +103,7 @@ def _lower(me: NodeRun, scope: Scope, once: str | None, own: Mapping[str, str]) 
         if use.folder != body.use.folder:
             anchor_paths(args, {name: param.schema for name, param in use.callee.tool.params.items()}, use.folder)
         env = scope["env"]
-        if body.in_project and not _in_project(layers):
+        if body.of_server or (body.in_project and not _in_project(layers)):
             env, inherited, own = run.names["env"], NO_VARIABLES, NO_VARIABLES
         scope = Inner(run.names, params=args, this=scope["this"], env=env)
         conceal_derived(_derivations(body), scope, run.vault)

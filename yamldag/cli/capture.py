@@ -46,6 +46,13 @@ def captured_output(session: Session) -> Iterator[TextIO]:
             stream.open_to_the_command()
 
 
+def divert_for_good() -> None:
+    """For a process that serves many runs: a call prints to its log, all else goes nowhere, and input is empty."""
+    _flush((sys.stdout, sys.stderr))
+    _point((0, 1, 2), os.open(os.devnull, os.O_RDWR))
+    sys.stdout, sys.stderr = _NodeStream("stdout", 1), _NodeStream("stderr", 2)
+
+
 def _point(descriptors: Collection[int], target: int) -> None:
     for descriptor in descriptors:
         os.dup2(target, descriptor)

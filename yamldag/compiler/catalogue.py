@@ -39,8 +39,8 @@ def with_named_tools(
 ) -> Catalogue:
     if not entries:
         return base
-    own = {name: entry for name, entry in entries.items() if _may_define(name, entry.place, base.known)}
-    catalogue = Catalogue({**base.known, **dict.fromkeys(own, NO_TOOL)}, base.installed)
+    own = {name: entry for name, entry in entries.items() if _may_define(name, entry.place, base)}
+    catalogue = Catalogue({**base.known, **dict.fromkeys(own, NO_TOOL)}, base.installed, base.servers)
     graph = Graph(
         {name: [entry.source["tool"]] if entry.source.get("tool") in own else [] for name, entry in own.items()}
     )
@@ -56,9 +56,9 @@ def with_named_tools(
     return catalogue
 
 
-def _may_define(name: str, place: Place, base: Mapping[str, Callee]) -> bool:
-    if name in base:
-        whose = "the project" if base[name].body else "yamldag"
+def _may_define(name: str, place: Place, base: Catalogue) -> bool:
+    if taken := base.known.get(name) or base.served(name):
+        whose = "the project" if taken.body else "yamldag"
         place.error("tool-redefined", f"'{name}' is already a tool of {whose}", "give yours another name", key=True)
         return False
     if not TOOL_NAME.fullmatch(name):

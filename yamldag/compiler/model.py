@@ -1,10 +1,11 @@
 """What the compiler makes. Nothing here changes once a workflow is admitted, so many runs may share it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from yamldag.core.globs import has_wildcard
 from yamldag.core.graph import Graph
 from yamldag.core.pools import Pool
 from yamldag.core.tool import Tool
@@ -13,6 +14,7 @@ from yamldag.document import Place, Shape
 from yamldag.expressions import Expression, Read
 
 if TYPE_CHECKING:
+    from yamldag.compiler.servers import Server
     from yamldag.policy.rules import Guard, Rule
 
 
@@ -39,6 +41,10 @@ class Entry(NamedTuple):
     model_wrote: frozenset[tuple[str, ...]] = frozenset()
     # The error of the failed node whose tool it has replaced.
     replaced_failure: Any = None
+
+    @property
+    def added_by_model(self) -> bool:
+        return self.added and self.origin == "model"
 
     @property
     def has_open_loop(self) -> bool:
@@ -108,9 +114,19 @@ class Catalogue:
 
     known: dict[str, Callee]
     installed: Callable[[], Mapping[str, Callee]]
+    servers: Mapping[str, "Server"] = field(default_factory=dict)
 
     def get(self, name: str) -> Callee | None:
-        return self.known.get(name) or self.installed().get(name)
+        return self.known.get(name) or self.served(name) or self.installed().get(name)
+
+    def served(self, name: str) -> Callee | None:
+        """A tool of an MCP server."""
+        server, _, tool = name.partition(".")
+        return self.servers[server].callee(tool) if server in self.servers and tool and not has_wildcard(tool) else None
+
+    def names_for(self, name: str) -> list[str]:
+        """What an unknown name may have been meant for."""
+        return [*self.everything(), *(f"{server}.{name.partition('.')[2] or 'TOOL'}" for server in self.servers)]
 
     def everything(self) -> dict[str, Callee]:
         return {**self.known, **self.installed(), **self.known}
@@ -148,6 +164,8 @@ class Body:
     refinement: Refinement | None
     in_project: bool
     mentions: Sequence[Mention]
+    # Whether it only adds the way to an MCP server, and passes its arguments on as they are.
+    of_server: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -187,6 +205,8 @@ class Node:
     # Of the template files that it reads.
     texts: Sequence[str] = ()
     child: "Workflow | None" = None
+    # Of an agent: for each of its tools, a node whose arguments are open.
+    steps: Mapping[str, "Node"] = field(default_factory=dict)
     # Added by rules. The nodes that a rule's `after` makes it wait for only order it, and count for no join.
     guards: Sequence["Guard"] = ()
     waits: Mapping["Rule", Sequence[str]] | None = None
@@ -218,6 +238,10 @@ class PlannerSettings(NamedTuple):
     prompt: Binder | None = None
     replan: int = 0
     max_nodes: int = 20
+    model: str | None = None
+    answer: Binder | None = None
+    # None for the default.
+    max_tokens: int | None = None
 
 
 class Output(NamedTuple):

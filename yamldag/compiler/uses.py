@@ -81,7 +81,7 @@ def _find_callee(source: Mapping[str, Any], place: Place, catalogue: Catalogue, 
     elif callee := catalogue.get(name):
         return callee
     else:
-        hint = suggest(FOREIGN_TOOLS.get(name, name), catalogue.everything(), "tools")
+        hint = suggest(FOREIGN_TOOLS.get(name, name), catalogue.names_for(name), "tools")
         (place / "tool").error("unknown-tool", f"unknown tool '{name}'", hint)
     return NO_TOOL
 

@@ -25,7 +25,7 @@ IDEMPOTENCE = {True: "idempotent", False: "not idempotent", None: "idempotent fo
 @click.option("--json", "as_json", is_flag=True, help="Print the catalogue as JSON.")
 def command(name: str | None, as_json: bool) -> int:
     """List this project's tools with their arguments, or only the tool NAME."""
-    entries = {key: _entry(callee) for key, callee in _catalogue().items()}
+    entries = {key: _entry(callee) for key, callee in _catalogue(name).items()}
     if name is not None and name not in entries:
         raise Refused(f"there is no tool '{name}'; {suggest(name, entries, 'tools')}")
     if as_json:
@@ -36,9 +36,11 @@ def command(name: str | None, as_json: bool) -> int:
     return 0
 
 
-def _catalogue() -> dict[str, Callee]:
+def _catalogue(wanted: str | None) -> dict[str, Callee]:
+    """An MCP server is not asked for its tools, so it stands as `SERVER.TOOL`."""
     shelf = Shelf(toolbox())
-    callees = shelf.project_of(Path.cwd()).inheritance.catalogue.everything()
+    catalogue = shelf.project_of(Path.cwd()).inheritance.catalogue
+    callees = {name: callee for name in catalogue.names_for(wanted or "") if (callee := catalogue.get(name))}
     if any(found.severity == "error" for found in shelf.found):
         raise InvalidWorkflow(in_reading_order(shelf.found))
     return callees
@@ -48,12 +50,18 @@ def _entry(callee: Callee) -> Entry:
     tool = callee.tool
     return {
         "name": tool.name,
-        "source": "project" if callee.body else "built-in" if any(tool is each for each in BUILT_IN) else "plug-in",
+        "source": _source(callee),
         "description": tool.description,
         "tags": list(tool.tags),
         "idempotent": _idempotence(callee),
         "args": {name: _argument(param) for name, param in tool.params.items()},
     }
+
+
+def _source(callee: Callee) -> str:
+    if callee.body:
+        return "MCP server" if callee.body.of_server else "project"
+    return "built-in" if any(callee.tool is each for each in BUILT_IN) else "plug-in"
 
 
 def _idempotence(callee: Callee) -> bool | None:

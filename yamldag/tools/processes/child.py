@@ -32,10 +32,11 @@ class Child:
             for sink in (stdout, stderr):
                 self._outlets.append(Outlet(sink, self._check, self._fail))
                 far_ends.callback(os.close, self._outlets[-1].far_end)
-            if command.stdin is not None:
-                self._inlet = Inlet(command.stdin, self._fail)
-                far_ends.callback(os.close, self._inlet.far_end)
-            stdin = self._inlet.far_end if self._inlet else subprocess.DEVNULL
+            stdin = subprocess.DEVNULL if command.stdin is None else command.stdin
+            if not isinstance(stdin, int):
+                self._inlet = Inlet(stdin, self._fail)
+                stdin = self._inlet.far_end
+                far_ends.callback(os.close, stdin)
             self.process = start(
                 command, (stdin, self._outlets[0].far_end, self._outlets[1].far_end), watchdog, self.mark
             )

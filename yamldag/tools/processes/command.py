@@ -36,7 +36,8 @@ class Command:
     program: Script | Sequence[str]
     folder: Path
     env: Mapping[str, str]
-    stdin: Iterable[bytes] | None = None
+    # Bytes to feed it, or a descriptor that stays the caller's.
+    stdin: Iterable[bytes] | int | None = None
 
 
 def start(command: Command, streams: tuple[int, int, int], watchdog: Watchdog, mark: str) -> Process:

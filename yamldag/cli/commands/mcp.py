@@ -1,0 +1,66 @@
+import asyncio
+import os
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+import anyio
+import click
+
+from yamldag.admission import find_root
+from yamldag.cli.capture import divert_for_good
+from yamldag.cli.conduct import SIGNAL_NAMES
+from yamldag.cli.display.terminal import printable
+from yamldag.compiler.sources import shown_path
+from yamldag.core.errors import Refused
+from yamldag.providers.mcp import missing_sdk
+
+if TYPE_CHECKING:
+    from yamldag.mcp_server.server import ProjectServer
+
+
+@click.command("mcp")
+@click.option(
+    "--tool",
+    "tools",
+    multiple=True,
+    metavar="NAME",
+    help="Let plans call this tool with side effects. May be repeated.",
+)
+def command(tools: tuple[str, ...]) -> int:
+    """Serve this project over MCP, on standard input and output."""
+    if problem := missing_sdk():
+        raise Refused(problem)
+    from yamldag.mcp_server.server import ProjectServer
+
+    incoming, outgoing, screen = _copy(sys.stdin, "r"), _copy(sys.stdout, "w"), _copy(sys.stderr, "w")
+
+    @cache
+    def leave_out(path: Path, why: str) -> None:
+        with suppress(OSError):
+            print(printable(f"{shown_path(path)} is left out: {why.splitlines()[0]}"), file=screen, flush=True)
+
+    server = ProjectServer(find_root(Path.cwd()), tools, leave_out)
+    try:
+        asyncio.run(_serve(server, incoming, outgoing))
+    except* BrokenPipeError:
+        pass  # The client has gone, which is how a session ends.
+    except* Exception:
+        sys.stderr = screen
+        raise
+    return 0
+
+
+def _copy(stream: TextIO, mode: str) -> TextIO:
+    """One that stays when the standard streams are diverted, and that no child process inherits."""
+    return os.fdopen(os.dup(stream.fileno()), mode, encoding="utf-8", errors="replace")  # type: ignore[return-value]
+
+
+async def _serve(server: "ProjectServer", incoming: TextIO, outgoing: TextIO) -> None:
+    divert_for_good()
+    with anyio.CancelScope() as scope:
+        for number in SIGNAL_NAMES:
+            asyncio.get_running_loop().add_signal_handler(number, scope.cancel)
+        await server.serve(incoming, outgoing)

@@ -1,0 +1,96 @@
+"""Plans by the calling model: patches on an empty workflow, under the limits of any model's patch."""
+
+import asyncio
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from yamldag.admission import Admitted, Patch, Request, Shelf, admit
+from yamldag.admission.model_patch import admit_from_model
+from yamldag.admission.project import rule_paths_in
+from yamldag.admission.protection import Allowance
+from yamldag.api.loading import toolbox
+from yamldag.compiler.describing import describe_tools
+from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
+from yamldag.core.errors import Refused
+from yamldag.core.globs import has_wildcard
+from yamldag.mcp_server.offers import Answer, Offer, answer_of
+from yamldag.report.plan import guards_of
+from yamldag.runner.session import Session
+from yamldag.runner.setup import Options, open_vault
+
+HERE = Path(__file__).parent
+NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
+
+
+class Plans:
+    """`listed` are names or globs of the tools with side effects that a plan may call. Raises Refused."""
+
+    def __init__(self, root: Path, listed: Sequence[str]) -> None:
+        self._root = root
+        self._listed = listed
+        catalogue = self._admit_empty({}, Shelf(toolbox())).workflow.catalogue
+        for name in listed:
+            if not has_wildcard(name) and not catalogue.get(name):
+                raise Refused(f"--tool: there is no tool '{name}'; {suggest(name, catalogue.names_for(name), 'tools')}")
+
+    def offers(self) -> dict[str, Offer]:
+        schema = json.loads((HERE / "plan.schema.json").read_text())
+        listing = "List the tools that a plan may call, with their arguments. Call this before writing a plan."
+        checking = "Check a plan as run_plan would, and run nothing. Gives its problems, or the order of its nodes."
+        offers = [
+            Offer("list_plan_tools", listing, NO_ARGUMENTS, self._list, read_only=True),
+            Offer("validate_plan", checking, schema, self._validate, read_only=True),
+            Offer("run_plan", (HERE / "run_plan.md").read_text().strip(), schema, self._run),
+        ]
+        return {offer.name: offer for offer in offers}
+
+    async def _list(self, _: Mapping[str, Any]) -> Answer:
+        workflow = (await asyncio.to_thread(self._ground)).workflow
+        vault = open_vault(workflow.secrets, self._root, os.environ)[1]
+        tools = describe_tools(Allowance(workflow).callees(), vault)
+        patterns = list(filter(has_wildcard, self._listed))
+        return Answer({"tools": tools, "also_allowed": patterns, "max_nodes": workflow.planner.max_nodes})
+
+    async def _validate(self, plan: Mapping[str, Any]) -> Answer:
+        try:
+            admitted = await asyncio.to_thread(self._admit, plan)
+        except InvalidWorkflow as refusal:
+            return Answer({"valid": False, "problems": problems_of(refusal.diagnostics)})
+        workflow = admitted.workflow
+        shape = {"waves": workflow.main.graph.waves, "rules": guards_of(workflow)}
+        return Answer({"valid": True, "problems": problems_of(admitted.warnings), **shape})
+
+    async def _run(self, plan: Mapping[str, Any]) -> Answer:
+        """A plan declares no outputs, so those of its last nodes stand for them."""
+        admitted = await asyncio.to_thread(self._admit, plan)
+        report = await Session(admitted, Options()).run()
+        nodes = admitted.workflow.main.nodes
+        needed = {name for node in nodes.values() for name in node.needs}
+        last = [node for name, node in report.record.nodes.items() if name in nodes and name not in needed]
+        return answer_of(report, {node.id: node.output for node in last if node.status in ("success", "degraded")})
+
+    def _admit(self, plan: Mapping[str, Any]) -> Admitted:
+        admitted = admit_from_model(self._ground(), Patch(None, dict(plan), "model", "ask"), None)
+        if not admitted.workflow.main.nodes:
+            raise Refused("the plan has no nodes; give ops a list of {op: add, id, node}")
+        return admitted
+
+    def _ground(self) -> Admitted:
+        """Read afresh for each plan, so that the rules are those in force now."""
+        shelf = Shelf(toolbox())
+        harmless = Allowance(self._admit_empty({}, shelf).workflow).callees()
+        return self._admit_empty({"tools": [*harmless, *self._listed]}, shelf)
+
+    def _admit_empty(self, planner: Mapping[str, Any], shelf: Shelf) -> Admitted:
+        mapping = {"name": "plan", "planner": planner, "nodes": {}}
+        return admit(Request(self._root, mapping=mapping, rule_paths=rule_paths_in(os.environ)), shelf)
+
+
+def problems_of(diagnostics: Sequence[Diagnostic]) -> list[dict[str, Any]]:
+    return [
+        {"severity": each.severity, "code": each.code, "message": each.message, "hint": each.hint}
+        for each in diagnostics
+    ]

@@ -1,0 +1,149 @@
+"""A run's connections: one for each server, made at its first call and again after a loss."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+from mcp import Client, types
+
+from yamldag.core.diagnostics import suggest
+from yamldag.core.errors import CallError
+from yamldag.providers.mcp import Address, Program, failures
+from yamldag.providers.mcp.transports import STATUSES, Pipes, over_http
+
+HANDSHAKE_SECONDS = 120
+FAREWELL_SECONDS = 5
+LISTING_SECONDS = 10
+Mask = Callable[[str], str]
+
+# With no handler at all, Python would print the SDK's warnings, unmasked, on standard error.
+for _logger in ("mcp", "client"):
+    logging.getLogger(_logger).addHandler(logging.NullHandler())
+
+
+class Connection:
+    """The SDK's contexts must end in the task that began them, so they live in a task of their own."""
+
+    def __init__(self, server: str, way: Program | Address, mask: Mask) -> None:
+        self._server = server
+        self._mask = mask
+        self._pipes: Pipes | None = None
+        if isinstance(way, Program):
+            self._pipes = Pipes(way)
+            self._transport = self._pipes.open()
+        else:
+            self._transport = over_http(way)
+        self._opened: asyncio.Future[Client | CallError] = asyncio.get_running_loop().create_future()
+        self._lost = False
+        self._closing = asyncio.Event()
+        self._scope = anyio.CancelScope(deadline=anyio.current_time() + HANDSHAKE_SECONDS)
+        self._task = asyncio.create_task(self._hold())
+
+    @property
+    def is_usable(self) -> bool:
+        return not (self._lost or self._task.done() or (self._pipes and self._pipes.has_ended))
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> Any:
+        """Gives the structured result, else the text. Raises CallError."""
+        client = await asyncio.shield(self._opened)
+        if isinstance(client, CallError):
+            # Each waiting call gets an error of its own.
+            raise CallError(client.kind, client.message, code=client.code)
+        try:
+            return _output(await self._request(client, tool, arguments))
+        except CallError as failure:
+            if failure.kind == "tool" and (names := await _tool_names(client)) and tool not in names:
+                message = f"the MCP server {self._server} has no tool '{tool}'; {suggest(tool, names, 'tools')}"
+                raise CallError("tool", message, retryable=False) from None
+            raise
+
+    async def close(self) -> None:
+        self._closing.set()
+        self._scope.deadline = anyio.current_time() + (FAREWELL_SECONDS if self._opened.done() else 0)
+        await self._task
+
+    async def _request(self, client: Client, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        statuses: list[int] = []
+        noting = STATUSES.set(statuses)
+        try:
+            return await client.call_tool(tool, arguments)
+        except Exception as error:
+            self._lost = self._lost or failures.is_disconnection(error)
+            status = failures.refusing_status(statuses)
+            raise failures.failure_of_call(self._server, error, self._cause(error), status) from None
+        finally:
+            STATUSES.reset(noting)
+
+    async def _hold(self) -> None:
+        statuses: list[int] = []
+        STATUSES.set(statuses)
+        cause = f"no answer within {HANDSHAKE_SECONDS}s"
+        try:
+            with self._scope:
+                async with Client(self._transport, validate_tool_results=False, cache=None) as client:
+                    self._scope.deadline = float("inf")
+                    self._opened.set_result(client)
+                    await self._closing.wait()
+        except Exception as error:
+            cause = self._cause(error)
+        if not self._opened.done():
+            self._opened.set_result(
+                failures.failure_to_connect(self._server, cause, failures.refusing_status(statuses))
+            )
+
+    def _cause(self, error: Exception) -> str:
+        return (self._pipes and self._pipes.last_words(self._mask)) or failures.describe(error)
+
+
+def _output(result: types.CallToolResult) -> Any:
+    text = "\n".join(filter(None, map(_text, result.content)))
+    if result.is_error:
+        raise CallError("tool", text or "the tool failed and gave no reason", retryable=True)
+    return text if result.structured_content is None else result.structured_content
+
+
+def _text(block: types.ContentBlock) -> str | None:
+    holder = block.resource if isinstance(block, types.EmbeddedResource) else block
+    return holder.text if isinstance(holder, types.TextContent | types.TextResourceContents) else None
+
+
+async def _tool_names(client: Client) -> list[str]:
+    """Empty if the server does not give its whole list: it is only wanted for a hint."""
+    with suppress(Exception), anyio.move_on_after(LISTING_SECONDS):
+        pages = [await client.list_tools()]
+        while cursor := pages[-1].next_cursor:
+            pages.append(await client.list_tools(cursor=cursor))
+        return [tool.name for page in pages for tool in page.tools]
+    return []
+
+
+class Connections:
+    def __init__(self) -> None:
+        self._latest: dict[object, Connection] = {}
+        # A lost one stays until the end, since other calls may still be waiting on it.
+        self._all: list[Connection] = []
+
+    def to(self, root: Path, server: str, way: Program | Address, mask: Mask) -> Connection:
+        """A child workflow's project may have another server of the same name."""
+        key = (root, server)
+        if key not in self._latest or not self._latest[key].is_usable:
+            self._latest[key] = Connection(server, way, mask)
+            self._all.append(self._latest[key])
+        return self._latest[key]
+
+    async def close(self) -> None:
+        await asyncio.gather(*(connection.close() for connection in self._all))
+
+
+@asynccontextmanager
+async def connections() -> AsyncIterator[Connections]:
+    made = Connections()
+    try:
+        yield made
+    finally:
+        with anyio.CancelScope(shield=True):
+            await made.close()

@@ -1,0 +1,101 @@
+"""The two ways to a server, as the streams that the SDK's client takes."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+
+import anyio
+import httpx2
+from mcp import types
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+
+from yamldag.core import limits
+from yamldag.core.errors import CallError
+from yamldag.providers.mcp import Address, Program, Sink
+
+KEPT_ERROR_BYTES = 64 * 1024
+TAIL_CHARACTERS = 1000
+CONNECT_SECONDS = 30
+# The SDK hides HTTP statuses, but posts a request in the context of the task that made it.
+STATUSES: ContextVar[list[int]] = ContextVar("statuses")
+
+
+class Pipes:
+    """The SDK's own stdio transport keeps the process to itself, so nothing could end it after the runner's death."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._running: asyncio.Task[int] | None = None
+        self._line = bytearray()
+        self._errors = b""
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self._running and self._running.done())
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[tuple[Any, Any]]:
+        self._inbox, incoming = anyio.create_memory_object_stream[SessionMessage](math.inf)
+        outbox, outgoing = anyio.create_memory_object_stream[SessionMessage]()
+        with self._inbox, incoming, outbox, outgoing:
+            async with self._program.start(self._on_output, self._on_errors) as (write, self._running):
+                self._running.add_done_callback(lambda _: self._inbox.close())
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(_pass_on, outgoing, write)
+                    yield incoming, outbox
+                    tasks.cancel_scope.cancel()
+
+    def last_words(self, mask: Callable[[str], str]) -> str | None:
+        """Why the process has ended, with the end of its standard error."""
+        if not (self._running and self._running.done()) or self._running.cancelled():
+            return None
+        if problem := self._running.exception():
+            return str(problem)
+        tail = mask(self._errors.decode(errors="replace")).strip()[-TAIL_CHARACTERS:]
+        return f"it ended with exit {self._running.result()}" + (f": {tail}" if tail else "")
+
+    def _on_output(self, data: bytes) -> None:
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            line, self._line = self._line + end, bytearray()
+            # A line that is no message is a stray print, and a closed inbox has nobody left to tell.
+            with suppress(ValueError, anyio.ClosedResourceError, anyio.BrokenResourceError):
+                self._inbox.send_nowait(
+                    SessionMessage(types.jsonrpc_message_adapter.validate_json(line, by_name=False))
+                )
+        self._line += rest
+        if len(self._line) > limits.OUTPUT_BYTES:
+            raise CallError("output", f"it sent a message of more than {limits.OUTPUT_BYTES // limits.MIB} MiB")
+
+    def _on_errors(self, data: bytes) -> None:
+        self._errors += data
+        if len(self._errors) > KEPT_ERROR_BYTES:
+            # Only whole lines are kept, since half a secret can't be masked.
+            self._errors = self._errors[-KEPT_ERROR_BYTES // 2 :].partition(b"\n")[2]
+
+
+async def _pass_on(outgoing: AsyncIterator[SessionMessage], write: Sink) -> None:
+    async for each in outgoing:
+        write(each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+
+
+@asynccontextmanager
+async def over_http(address: Address) -> AsyncIterator[tuple[Any, Any]]:
+    """Only connecting is limited here: the node's own timeout limits the wait for an answer."""
+    timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)
+    async with (
+        httpx2.AsyncClient(headers=address.headers, timeout=timeout, event_hooks={"response": [_note_status]}) as http,
+        streamable_http_client(
+            address.url, http_client=http, max_sse_event_size=limits.OUTPUT_BYTES, keep_open_on_network_error=True
+        ) as streams,
+    ):
+        yield streams
+
+
+async def _note_status(response: httpx2.Response) -> None:
+    if response.request.method == "POST":
+        STATUSES.get([]).append(response.status_code)
