@@ -32,9 +32,10 @@ class RunSettings(TypedDict, total=False):
     journal: bool
     # A person's patch, as a file or a mapping.
     patch: StrPath | Mapping[str, Any] | None
-    # An order for the planner, which stands in for a model.
+    # An order for the model, or for the planner that stands in for it.
     ask: str | None
     planner: "Planner | None"
+    model: str | None
     # Called on the event loop with each event, so it must be quick.
     on_event: Listener | None
 
@@ -46,6 +47,7 @@ class ResumeSettings(TypedDict, total=False):
     # Take this workflow in place of the one that is stored with the run.
     reload: bool
     planner: "Planner | None"
+    model: str | None
     concurrency: int | None
     on_event: Listener | None
 
@@ -85,6 +87,7 @@ class Workflow:
         done: Mapping[str, Any] | None = None,
         reload: bool = False,
         planner: "Planner | None" = None,
+        model: str | None = None,
         concurrency: int | None = None,
         on_event: Listener | None = None,
     ) -> Session:
@@ -93,7 +96,8 @@ class Workflow:
 
         admitted = self._admitted
         word = Word([rerun] if isinstance(rerun, str) else rerun, normalize(done or {}))
-        options = Options(concurrency=concurrency, planner=planner, listeners=[_guarded(on_event)] if on_event else [])
+        listeners = [_guarded(on_event)] if on_event else []
+        options = Options(concurrency=concurrency, planner=planner, model=model, listeners=listeners)
 
         def as_loaded(stored: Request) -> tuple[Request, Shelf]:
             return admitted.request._replace(rule_paths=stored.rule_paths, patches=stored.patches), admitted.shelf
@@ -113,14 +117,14 @@ class Workflow:
         patch: StrPath | Mapping[str, Any] | None = None,
         ask: str | None = None,
         planner: "Planner | None" = None,
+        model: str | None = None,
         on_event: Listener | None = None,
     ) -> Session:
         given = {name: _plain(value) for name, value in (inputs or {}).items()}
         listeners = [_guarded(on_event)] if on_event else []
         admitted = self._admitted if patch is None else self._admitted.patched(patch_from(patch))
-        return Session(
-            admitted, Options(given, concurrency, listeners=listeners, journal=journal, ask=ask, planner=planner)
-        )
+        options = Options(given, concurrency, (), listeners, journal, ask=ask, planner=planner, model=model)
+        return Session(admitted, options)
 
     def __repr__(self) -> str:
         return f"<Workflow {self.name}>"

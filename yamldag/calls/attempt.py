@@ -14,6 +14,7 @@ from yamldag.calls.prepare import Call
 from yamldag.calls.results import plain, refine
 from yamldag.core.durations import format_duration
 from yamldag.core.errors import CallError
+from yamldag.core.models import Prompt
 from yamldag.core.tool import Stream, ToolFunction
 from yamldag.secrets import clip
 
@@ -93,6 +94,13 @@ class Attempt:
         environment: Mapping[str, str] = self.me.run.names["env"]
         return {**environment, **self.call.variables} if self.call.variables else environment
 
+    @property
+    def returns(self) -> Mapping[str, Any] | None:
+        bodies = [layer.use.callee.body for layer in reversed(self.call.layers)]
+        refinements = [*(body.refinement for body in bodies if body), self.me.node.refinement]
+        first = next(filter(None, refinements), None)
+        return first.returns if first and not (first.parse or first.output) else None
+
     def log(self, stream: Stream, text: str) -> None:
         self._log = self._log or AttemptLog(self.me)
         self._log.write(stream, text)
@@ -106,6 +114,9 @@ class Attempt:
         except asyncio.CancelledError:
             self._left_a_thread = True
             raise
+
+    async def ask_model(self, prompt: Prompt) -> str:
+        return await self.me.run.models().ask(prompt, self.me.id)
 
     async def shared(self, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         return await self.me.run.resources.get(opener)

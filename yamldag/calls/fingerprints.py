@@ -56,6 +56,7 @@ def cache_key(call: Call) -> str:
             [call.tool.name, str(call.folder), call.variables, arguments, definitions],
             {name: environment.get(name) for name in SHELL_VARIABLE.findall(script)},
             [source.get(key) for key in ("parse", "returns", "poll")],
+            call.me.run.models().choose(call.args.get("model")) if call.tool.asks_model else None,
         ]
     )
 

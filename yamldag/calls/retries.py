@@ -54,7 +54,12 @@ def doubt(call: Call, error: CallError) -> Failure:
 def _delay_before_retry(call: Call, error: CallError, failures: int) -> float | None:
     node = call.me.node
     retry = node.retry or ((node.default_retry or IDEMPOTENT_RETRY) if call.idempotent else NO_RETRY)
-    if call.me.halted or failures >= retry.times or not _is_covered(call, error, retry):
+    return delay_within(retry, error, failures) if not call.me.halted and _is_covered(call, error, retry) else None
+
+
+def delay_within(retry: Retry, error: CallError, failures: int) -> float | None:
+    """None when no further attempt is left, or the wait would be too long."""
+    if failures >= retry.times:
         return None
     if error.retry_after is not None and error.retry_after > retry.max_delay:
         wanted, limit = format_duration(error.retry_after), format_duration(retry.max_delay)
@@ -67,4 +72,5 @@ def _delay_before_retry(call: Call, error: CallError, failures: int) -> float | 
 def _is_covered(call: Call, error: CallError, retry: Retry) -> bool:
     if error.retryable is False or (error.maybe_done and not call.idempotent):
         return False
-    return error.kind in PASSING_KINDS or (retry.asked and (error.kind == "exit" or error.retryable is True))
+    may_differ = error.kind == "exit" or error.retryable is True or (error.kind == "output" and call.tool.asks_model)
+    return error.kind in PASSING_KINDS or (retry.asked and may_differ)

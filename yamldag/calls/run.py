@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from yamldag.calls.frames import NodeRun
     from yamldag.calls.prepare import Call
     from yamldag.compiler.model import Workflow
+    from yamldag.providers.models import Models
 
     # Given the failed node, a test of whether a node has started, and the way to hand over a patched workflow.
     Mend = Callable[[NodeRun, Callable[[str], bool], Callable[[Workflow], None]], Awaitable[None]]
@@ -36,6 +37,8 @@ class Run:
     # `run`, `secrets` and the caller's `env`: the names that tools and rules see.
     names: Mapping[str, Any]
     listeners: list[Listener]
+    # Made at the first use.
+    models: Callable[[], "Models"]
     # Whether anyone keeps each call's arguments.
     keeps_args: bool = False
     only: Collection[str] | None = None

@@ -11,7 +11,7 @@ from yamldag.cli.capture import captured_output
 from yamldag.cli.display.next_steps import next_steps
 from yamldag.cli.display.plain import PlainDisplay
 from yamldag.cli.display.summary import summary_lines
-from yamldag.cli.display.terminal import Paint, is_terminal, print_json
+from yamldag.cli.display.terminal import Paint, is_terminal, print_json, printable
 from yamldag.report.report import Report
 from yamldag.runner.session import Session
 
@@ -25,10 +25,14 @@ def conduct(session: Session, as_json: bool) -> int:
         lines += next_steps(report, session.setup.state, {}, paint)
     elif report.status == "waiting":
         lines.append("An approval waits, and with --no-journal there is no way to answer it later.")
+    if report.answer and session.admitted.workflow.outputs:  # Standard output is theirs.
+        lines.append(printable(report.answer))
     with suppress(OSError):
         sys.stderr.write("".join(f"{line}\n" for line in lines))
     if as_json:
         print_json(report.to_dict())
+    elif report.answer and not session.admitted.workflow.outputs:
+        sys.stdout.write(f"{printable(report.answer)}\n")
     else:
         _print_outputs(report, len(session.admitted.workflow.outputs))
     return report.exit_code

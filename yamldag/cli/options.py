@@ -19,6 +19,9 @@ rules_option = click.option(
     metavar="PATH",
     help="More rules, from a file or a folder. May be repeated.",
 )
+model_option = click.option(
+    "--model", metavar="MODEL", help="openai:NAME or anthropic:NAME, in place of every other choice of a model."
+)
 patch_option = click.option(
     "--patch",
     "patches",

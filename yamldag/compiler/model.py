@@ -14,6 +14,7 @@ from yamldag.document import Place, Shape
 from yamldag.expressions import Expression, Read
 
 if TYPE_CHECKING:
+    from yamldag.compiler.schedule import Schedule
     from yamldag.compiler.servers import Server
     from yamldag.policy.rules import Guard, Rule
 
@@ -279,6 +280,7 @@ class Workflow:
     awaited: Mapping["Rule", Node | None]
     # The failed nodes that patches have removed, with their errors.
     retired: Mapping[str, Any]
+    schedule: "Schedule | None" = None
 
     @property
     def nodes(self) -> dict[str, Node]:

@@ -16,6 +16,7 @@ from yamldag.compiler.model import Catalogue, Node, Output, PlannerSettings, Wor
 from yamldag.compiler.nodes import NodeContext, report_unknown_pool
 from yamldag.compiler.sections import RESERVED, compile_nodes, connect, reads_hidden, spread_sensitivity
 from yamldag.compiler.site import RUN_FACTS, Names, Site, Surroundings
+from yamldag.compiler.steps import open_steps
 from yamldag.core.diagnostics import suggest
 from yamldag.core.globs import has_wildcard
 from yamldag.core.pools import Pool
@@ -59,6 +60,9 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings,
         pools=pools | {name: Pool(name) for name in _report_unknown_pools(draft, pools)},
     )
     main_nodes, final_nodes = compile_nodes(draft.nodes, context), _compile_finally(draft, context)
+    for node in (*main_nodes.values(), *final_nodes.values()):
+        if node.base.callee.tool.role == "agent":
+            node.steps = open_steps(node, context, [*draft.nodes.values(), *draft.final.values()])
     awaited = enforce(main_nodes, final_nodes)
     main, final = connect(main_nodes), connect(final_nodes)
     spread_sensitivity((main, final), {**main.nodes, **final.nodes})
@@ -76,7 +80,7 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings,
         concurrency=int(source.get("concurrency", DEFAULT_CONCURRENCY)),
         pools=pools,
         timeout=fields.timeout(source["timeout"], place / "timeout") if "timeout" in source else NO_TIMEOUT,
-        overlap=source.get("overlap", "allow"),
+        overlap=source.get("overlap", "skip" if "schedule" in source else "allow"),
         catalogue=context.catalogue,
         main=main,
         final=final,
@@ -92,6 +96,10 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings,
         awaited=awaited,
         retired=draft.retired,
     )
+    if "schedule" in source:
+        from yamldag.compiler.schedule import read_schedule
+
+        workflow.schedule = read_schedule(source["schedule"], place / "schedule", workflow.inputs)
     check_workflow(workflow)
     drop_echoes(draft)
     return workflow
@@ -140,7 +148,9 @@ def _planner(source: Mapping[str, Any], place: Place, site: Site, catalogue: Cat
     return PlannerSettings(
         tools=fields.as_list(source["tools"]) if "tools" in source else None,
         prompt=site.value(source["prompt"], place / "prompt") if "prompt" in source else None,
-        **{key: int(source[key]) for key in ("replan", "max_nodes") if key in source},
+        answer=site.value(source["answer"], place / "answer") if "answer" in source else None,
+        model=source.get("model"),
+        **{key: int(source[key]) for key in ("replan", "max_nodes", "max_tokens") if key in source},
     )
 
 

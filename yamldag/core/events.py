@@ -10,6 +10,7 @@ EventKind = Literal[
     "run_abandoned",  # error: a waiting run was canceled where its workflow could not be loaded
     "planned",  # part, nodes as [id, tool, origin, needs]; `node` is their parent
     "expanded",  # count, items: of a loop
+    "moved",  # move: the call that an agent chose
     "started",  # attempt, args; effect, site and once for a call that is not idempotent
     "retrying",  # error, delay
     "waiting",  # message, about, ticket, digest, asked_at
@@ -21,6 +22,8 @@ EventKind = Literal[
     "proposal",  # trigger, try, patch, problems
     "patched",  # origin, trigger, reason, ops
     "reopened",  # reset, begun, removed: what a patch does to a running graph
+    "tokens",  # model, input, output: of one call to a model
+    "answered",  # answer
     "notice",  # message
 ]
 
@@ -34,3 +37,4 @@ class Event(NamedTuple):
 
 
 Listener = Callable[[Event], object]
+Emit = Callable[[EventKind, str | None, dict[str, Any]], None]

@@ -18,3 +18,11 @@ class Prompt(NamedTuple):
 # One attempt, with no retry: gives the answer's text, or raises CallError. Secrets in the prompt are masked, and the
 # tokens are recorded and counted against the run's `max_tokens`.
 AskModel = Callable[[Prompt], Awaitable[str]]
+
+PROVIDERS = ("openai", "anthropic")
+MODEL_HINT = "write openai:NAME, for any OpenAI-compatible server too, or anthropic:NAME"
+
+
+def is_model_name(text: str) -> bool:
+    provider, _, name = text.partition(":")
+    return provider in PROVIDERS and name.split() == [name]

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
+from yamldag.core.models import Prompt
+
 T = TypeVar("T")
 Args = dict[str, Any]
 Stream = Literal["stdout", "stderr"]
@@ -35,6 +37,10 @@ class Context(Protocol):
     def env(self) -> Mapping[str, str]:
         """The whole environment for a process."""
 
+    @property
+    def returns(self) -> Mapping[str, Any] | None:
+        """The `returns` that the tool's own output must fit, if the node or a named tool gives one."""
+
     def log(self, stream: Stream, text: str) -> None:
         """Add text, cut anywhere, to the node's log. Call it on the event loop."""
 
@@ -43,6 +49,9 @@ class Context(Protocol):
 
     async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
         """Run blocking work. When the attempt is cut off, the thread is abandoned and never delays the exit."""
+
+    async def ask_model(self, prompt: Prompt) -> str:
+        """One request to the run's model; see `AskModel`."""
 
     async def shared(self, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         """The run's one instance of a resource: opened at first use, closed by another task at the run's end."""
@@ -87,10 +96,12 @@ class Tool:
     contained: bool | Callable[[Args], bool] = False
     # Whether the output only restates the arguments, and so is as sensitive as they are.
     restates: bool = False
+    # Whether its arguments go to a model, whose name is in `model`. They may hold no secret, and the output varies.
+    asks_model: bool = False
     # Where the output is an envelope, the key that holds the data: `parse` and `sensitive` act on that.
     payload: str | None = None
     # Set where the runner itself carries out the call, holding no slot.
-    role: Literal["workflow", "approval"] | None = None
+    role: Literal["workflow", "approval", "agent"] | None = None
 
     @property
     def foreign(self) -> bool:

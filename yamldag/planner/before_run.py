@@ -5,13 +5,16 @@ from collections.abc import Callable
 from yamldag.admission import Admitted, Patch
 from yamldag.admission.model_patch import admit_from_model
 from yamldag.admission.protection import Allowance
+from yamldag.compiler.describing import describe_tools
 from yamldag.core.errors import CallError, Refused
+from yamldag.core.events import Emit
 from yamldag.core.values import Scope, to_text
-from yamldag.planner.proposals import Emit, Verdict, consult
-from yamldag.planner.request import Planner, PlanRequest, Trigger, describe_nodes, describe_tools
+from yamldag.planner.proposals import Verdict, consult
+from yamldag.planner.request import Planner, PlanRequest, Trigger, describe_nodes
+from yamldag.providers.models import NO_MODEL
 from yamldag.secrets import Vault, clip
 
-NO_PLANNER = "no model is named"
+NO_PLANNER = NO_MODEL
 
 
 class Opening:

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 from yamldag.admission import Admitted
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import CallError, describe_exception
-from yamldag.core.events import EventKind
+from yamldag.core.events import Emit
 from yamldag.core.values import normalize
 from yamldag.planner.request import Planner, PlanRequest
 from yamldag.secrets import Vault, clip
 
 TRIES = 3
 RECORDED_CHARACTERS = 20_000
-Emit = Callable[[EventKind, str | None, dict[str, Any]], None]
 
 
 class Verdict(NamedTuple):

@@ -34,6 +34,8 @@ class NodeRecord:
     # Of a loop: how many items it has, and their [shown, recipe].
     item_count: int | None = None
     items: Any = None
+    # Of an agent: the [shown, recipe] of each call that it chose.
+    moves: Sequence[Any] = ()
     # Of an approval: what was asked.
     question: Data | None = None
     effect: Effect | None = None
@@ -50,7 +52,7 @@ class NodeRecord:
         self.origin = origin
         self.needs = needs
         self.parent = parent
-        # What it is to its parent: one of `nodes`, `finally`, `items` or `checks`.
+        # What it is to its parent: one of `nodes`, `finally`, `items`, `steps` or `checks`.
         self.part = part
 
     @property
@@ -79,6 +81,9 @@ class RunRecord:
         self.patches: list[Data] = []
         self.proposals: list[Data] = []
         self.replans = 0
+        # Each call to a model: `{node, model, input, output}`.
+        self.model_calls: list[Data] = []
+        self.answer: str | None = None
         self.call_counts: Counter[str] = Counter()
         self.wall = 0.0
         # What counts toward the run's timeout.
@@ -100,6 +105,10 @@ class RunRecord:
     def has_doubt(self) -> bool:
         return any(effect.state == "doubt" for effect in self.effects.values())
 
+    @property
+    def tokens(self) -> int:
+        return sum(call["input"] + call["output"] for call in self.model_calls)
+
     def note_death(self) -> None:
         """A run that has no owner and no end has failed, and so has whatever it was in the middle of."""
         if self.status != "running":
@@ -119,7 +128,7 @@ class RunRecord:
         self.head = data
 
     def _on_run_resumed(self, _: None, data: Data) -> None:
-        self.status, self.error, self.outputs = "running", None, {}
+        self.status, self.error, self.outputs, self.answer = "running", None, {}, None
         for node_id, (output, recipe) in data["settled"].items():
             self._on_ended(node_id, {"status": "success", "output": output, "recipe": recipe, "reused": "--done"})
         for serial in data["released"]:
@@ -140,6 +149,7 @@ class RunRecord:
     def _reopen(self, node: NodeRecord, data: Data) -> None:
         fresh = self.nodes[node.id] = node.reopened()
         if node.id in data["begun"]:
+            fresh.moves = node.moves
             fresh.start, fresh.item_count, fresh.items, fresh.counted = (
                 node.start,
                 node.item_count,
@@ -163,6 +173,9 @@ class RunRecord:
             if node.status not in ENDED:
                 self._on_ended(node.id, {"status": "canceled", "reason": self.error})
 
+    def _on_moved(self, node_id: str, data: Data) -> None:
+        self.nodes[node_id].moves = [*self.nodes[node_id].moves, data["move"]]
+
     def _on_verdict(self, node_id: str, data: Data) -> None:
         self.nodes[node_id].verdicts = [*self.nodes[node_id].verdicts, data]
 
@@ -172,6 +185,12 @@ class RunRecord:
 
     def _on_replanning(self, _: str, data: Data) -> None:
         self.replans += 1
+
+    def _on_tokens(self, node_id: str | None, data: Data) -> None:
+        self.model_calls.append({"node": node_id, **data})
+
+    def _on_answered(self, _: None, data: Data) -> None:
+        self.answer = data["answer"]
 
     def _on_proposal(self, _: None, data: Data) -> None:
         self.proposals.append(data)

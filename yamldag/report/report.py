@@ -74,6 +74,7 @@ class Report:
         self.workflow: str = record.head["workflow"]
         self.status: RunStatus = record.status
         self.patches: list[dict[str, Any]] = record.patches
+        self.answer: str | None = record.answer
         # The first cause, when the run did not succeed.
         self.error: str | None = record.error
 
@@ -113,7 +114,8 @@ class Report:
             "nodes": {node_id: node.to_dict() for node_id, node in self.nodes.items()},
             "patches": self.patches,
             "proposals": self.record.proposals,
-            "answer": None,
+            "answer": self.answer,
+            "tokens": {"total": self.record.tokens, "calls": self.record.model_calls},
             "notices": self.record.notices,
             "timing": {**seconds, "critical_path": path},
         }

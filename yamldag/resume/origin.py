@@ -23,6 +23,7 @@ class Origin(NamedTuple):
     only: list[str]
     concurrency: int | None
     time: str
+    model: str | None = None
 
 
 def stored_form(origin: Origin, admitted: Admitted, state: StateFolder, store: Store) -> dict[str, Any]:

@@ -39,13 +39,18 @@ def read_record(reader: Reader, run: RunRow) -> RunRecord:
 def _fold(reader: Reader, run: RunRow) -> RunRecord:
     # From the run's row, since it may have died before its first commit.
     head = {"run_id": run.id, "workflow": run.workflow, "started": run.started}
-    return RunRecord(chain([Event("run_started", None, 0.0, head)], reader.events(run)))
+    record = RunRecord(chain([Event("run_started", None, 0.0, head)], reader.events(run)))
+    if run.status == "skipped":
+        record.status, record.error = "skipped", run.error
+    return record
 
 
 def resume_session(
     reader: Reader, run: RunRow, toolbox: Toolbox, options: Options, word: Word, reload: Reload | None
 ) -> Session:
     """Raises Refused, with the stored run unchanged."""
+    if run.status == "skipped":
+        raise Refused(f"run {run.id} is a scheduled time that was skipped; `yamldag backfill` runs it")
     lock = _own(reader, run)
     try:
         return _open(reader, reader.find(run.id), lock, toolbox, options, word, reload)
@@ -88,6 +93,7 @@ def _open(
         inputs=_inputs(origin, stored, admitted),
         only=[name for name in origin.only if name in admitted.workflow.main.nodes] or origin.only,
         concurrency=options.concurrency or origin.concurrency,
+        model=options.model or origin.model,
         time=datetime.fromisoformat(origin.time),
     )
     setup = set_up(admitted, options, run.id, reader.state, more_secrets=stored_origin["secrets"], need_secrets=False)
@@ -95,7 +101,7 @@ def _open(
     setup.require_secrets(admitted, skipping=planted.past.outcomes)
     first_sources = origin.first_sources or (origin.sources if reload else None)
     origin = origin._replace(sources=admitted.shelf.sources, first_sources=first_sources, inputs=setup.scope["inputs"])
-    session = Session(admitted, options, Resumed(setup, record, planted, lock, origin))
+    session = Session(admitted, options, Resumed(setup, record, planted, lock, origin._replace(model=options.model)))
     if word.cancel:
         session.cancel(CANCELED_WAITING)
     return session

@@ -26,6 +26,7 @@ from yamldag.runner.setup import Options, Setup, set_up
 from yamldag.secrets import SENSITIVE
 
 if TYPE_CHECKING:
+    from yamldag.providers.models import Models
     from yamldag.resume.seeding import Seed
 
 LOOK_FOR_REQUESTS_EVERY = 0.2
@@ -55,6 +56,8 @@ class Session:
         self._canceled: str | None = None
         self._consulting: anyio.CancelScope | None = None
         self._early_events: list[tuple[EventKind, str | None, dict[str, Any]]] = []
+        self._run: Run | None = None
+        self._opened_models: Models | None = None
 
     def cancel(self, reason: str, *, force: bool = False) -> None:
         """End the run early. `finally` still runs, unless forced. Call it on the run's event loop."""
@@ -83,18 +86,22 @@ class Session:
         keeper = Keeper(self.admitted, self.options, self.setup, resumed and resumed.lock)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(keeper.close)
+            stack.push_async_callback(self._close_models)
             if not await keeper.wait_for_turn(lambda: self._canceled is not None, self._tell_listeners):
-                return self._report_not_started()
+                report = self._report_not_started()
+                if report.status == "skipped":
+                    await keeper.record_skip(report.record.head, report.error or "")
+                return report
             if not (resumed or await self._consult_planner()):
                 return self._report_not_started()
             head = self.record.head if resumed else self._new_head()
             await keeper.open(head, self.admitted, resumed.origin if resumed else self._new_origin())
             async with anyio.create_task_group() as tasks:
                 scheduler = TaskScheduler(tasks, self.options.concurrency or self.admitted.workflow.concurrency)
-                run = self._make_run(scheduler, keeper, datetime.fromisoformat(head["started"]))
+                run = self._run = self._make_run(scheduler, keeper, datetime.fromisoformat(head["started"]))
                 stack.push_async_callback(run.resources.close)
                 ending, active = await self._drive(run, scheduler, keeper, head)
-            self._end(run, ending, active)
+            await self._end(run, ending, active)
             await keeper.end(run, self.record)
         return Report(self.record)
 
@@ -105,8 +112,27 @@ class Session:
         from yamldag.runner.planning import patch_before_run
 
         with anyio.CancelScope() as self._consulting:
-            self.admitted = await patch_before_run(self.admitted, self.options, self.setup, self._early_events)
+            self.admitted = await patch_before_run(self.admitted, self.options, self.setup, self._models(), self._emit)
         return not self._canceled
+
+    def _models(self) -> "Models":
+        if not self._opened_models:
+            from yamldag.runner.models import open_models
+
+            environ, spent = {**self.setup.names["env"], **self.setup.names["secrets"]}, self.record.tokens
+            self._opened_models = open_models(self.admitted, self.options, environ, self.setup.vault, self._emit, spent)
+        return self._opened_models
+
+    async def _close_models(self) -> None:
+        if self._opened_models:
+            await self._opened_models.close()
+
+    def _emit(self, kind: EventKind, node: str | None, data: dict[str, Any]) -> None:
+        """Events wait while there is no run to hold them."""
+        if self._run:
+            self._run.emit(kind, node, data)
+        else:
+            self._early_events.append((kind, node, data))
 
     def _new_origin(self) -> Origin:
         admitted, options, setup = self.admitted, self.options, self.setup
@@ -120,6 +146,7 @@ class Session:
             only,
             options.concurrency,
             time,
+            options.model,
         )
 
     def _announce(self, run: Run, keeper: Keeper, head: dict[str, Any]) -> None:
@@ -132,7 +159,11 @@ class Session:
                 run.emit(*event)
         for patch in self.admitted.patches[len(self.record.patches) :]:
             run.emit("patched", None, run.vault.mask_value(patch))
-        if self.admitted.workflow.planner.replan or any(patch["origin"] == "model" for patch in self.admitted.patches):
+        if (
+            self.admitted.demands.has_agent
+            or self.admitted.workflow.planner.replan
+            or any(patch["origin"] == "model" for patch in self.admitted.patches)
+        ):
             from yamldag.runner.planning import watch_models
 
             watch_models(run, self.admitted, self.options, self.setup, self.record, keeper.store_patched)
@@ -165,6 +196,7 @@ class Session:
             setup.store,
             setup.names,
             [self.record.apply, *self.listeners],
+            self._models,
             keeps_args=bool(self.options.listeners),
             only=setup.only,
             stand_in=self.options.stand_in,
@@ -197,7 +229,7 @@ class Session:
             desk.close()
             scheduler.close()
 
-    def _end(self, run: Run, ending: Ending, active: float) -> None:
+    async def _end(self, run: Run, ending: Ending, active: float) -> None:
         outputs: dict[str, Any] = {}
         for name, value in ending.outputs.items():
             try:
@@ -206,7 +238,13 @@ class Session:
             except (CallError, OSError) as problem:
                 ending.status, ending.error = "failed", ending.error or f"the output '{name}' can't be kept: {problem}"
         status, error = ("failed", run.broken) if run.broken else (ending.status, ending.error)
-        run.emit("run_ended", None, {"status": status, "error": error, "outputs": outputs, "active": active})
+        ended = {"status": status, "error": error, "outputs": outputs, "active": active}
+        if self.admitted.workflow.planner.answer and status != "waiting" and not self._canceled:
+            from yamldag.runner.planning import give_answer
+
+            with anyio.CancelScope() as self._consulting:
+                await give_answer(run, self.admitted, self.options, self.setup, self.record, ended)
+        run.emit("run_ended", None, ended)
 
 
 async def _until_ended_or_waiting(scheduler: TaskScheduler, desk: Desk) -> bool:

@@ -1,7 +1,7 @@
 """All that is settled before a run starts. Whatever is wrong here is refused, and nothing has run."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -17,6 +17,7 @@ from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
 from yamldag.core.errors import CallError, Refused
 from yamldag.core.events import Listener
 from yamldag.core.graph import reachable
+from yamldag.core.models import MODEL_HINT, is_model_name
 from yamldag.document import Place, parse_yaml
 from yamldag.expressions import YAML_READER
 from yamldag.journal.folder import StateFolder
@@ -40,12 +41,19 @@ class Options:
     journal: bool = True
     ask: str | None = None
     planner: "Planner | None" = None
+    # Beats every other choice of a model.
+    model: str | None = None
+    # Given the workflow before and after the patch for `ask`, says whether to run.
+    confirm: Callable[[Admitted, Admitted], Awaitable[bool]] | None = None
     # Puts approvals to someone at hand.
     asker: "Asker | None" = None
     # The caller's environment; the process's if not given.
     environ: Mapping[str, str] | None = None
     # `run.time`; the start if not given.
     time: datetime | None = None
+    # Whether `time` is a scheduled one, and whether the run queues where its overlap says skip.
+    is_scheduled: bool = False
+    waits_its_turn: bool = False
     # For workflow tests: what replaces a call's tool, and the value of every secret.
     stand_in: StandIn | None = None
     secrets: Mapping[str, str] | None = None
@@ -96,7 +104,7 @@ def set_up(
     _check_options(options, demands)
     secrets, vault = open_vault([*admitted.demands.declared_secrets, *more_secrets], root, environ, options.secrets)
     found = _missing_secrets(demands, secrets, admitted) if need_secrets else []
-    folder, time = state or StateFolder(root, environ), options.time or datetime.now().astimezone()
+    folder, time = state or StateFolder(root, environ), _run_time(workflow, options)
     facts = {
         "id": run_id,
         "name": workflow.name,
@@ -110,9 +118,16 @@ def set_up(
     return Setup(run_id, time, folder, demands, only, vault, store, names, scope, variables)
 
 
+def _run_time(workflow: Workflow, options: Options) -> datetime:
+    zone = workflow.schedule.zone if workflow.schedule else None
+    return options.time if options.time and not zone else (options.time or datetime.now()).astimezone(zone)
+
+
 def _check_options(options: Options, demands: Demands) -> None:
     if options.concurrency is not None and options.concurrency < 1:
         raise Refused(f"concurrency must be at least 1, not {options.concurrency}")
+    if options.model is not None and not is_model_name(options.model):
+        raise Refused(f"'{options.model}' is not a model's name; {MODEL_HINT}")
     if demands.once and not options.journal:
         raise Refused(f"{demands.once.id} has `once`, whose keys live in the journal; run it with the journal on")
 

@@ -203,6 +203,33 @@ BUILT_IN = (
         role="approval",
     ),
     Tool(
+        "llm",
+        "Ask a language model. The output is text, or with `returns` a value of that schema.",
+        "yamldag.tools.llm:call",
+        {
+            "prompt": required("What to do.", TEXT),
+            "context": optional("Any value to work on, handed over as data.", ANY),
+            "system": optional("Standing instructions.", TEXT),
+            "model": optional("`openai:NAME` or `anthropic:NAME`.", TEXT),
+        },
+        idempotent=True,
+        default_timeout=300,
+        asks_model=True,
+    ),
+    Tool(
+        "agent",
+        "Let a model work toward a goal, one recorded call at a time. The output is its answer.",
+        None,
+        {
+            "goal": required("What to achieve.", TEXT),
+            "tools": required("The tools that it may call.", {**TEXTS, "minItems": 1}, "literal"),
+            "max_steps": optional("The most calls that it may make.", {"type": "integer", "minimum": 1}, default=10),
+            "model": optional("`openai:NAME` or `anthropic:NAME`.", TEXT),
+        },
+        asks_model=True,
+        role="agent",
+    ),
+    Tool(
         "workflow",
         "Run another workflow as part of this run. The output is its outputs.",
         None,

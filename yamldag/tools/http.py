@@ -3,12 +3,10 @@
 import json
 import os
 import re
-import time
 import urllib.request
 from base64 import b64encode
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from email.utils import mktime_tz, parsedate_tz
 from io import BytesIO
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote_to_bytes, urlencode, urljoin, urlsplit
@@ -19,8 +17,8 @@ from yarl import URL
 
 from yamldag import __version__
 from yamldag.core import limits
-from yamldag.core.durations import LONGEST
 from yamldag.core.errors import CallError, Kind
+from yamldag.core.statuses import kind_of_status, retry_after
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import Blob, normalize, to_text, too_large
 
@@ -258,11 +256,11 @@ class _Exchange:
         if expected:
             cause += f", not {' or '.join(map(str, expected))}"
         return self._error(
-            _kind(status),
+            kind_of_status(status),
             cause + self._tail(await _read_end(response)),
             code=status,
             maybe_done=status < 300 or (status >= 500 and status != 503) or (status in REDIRECTS and self._writes),
-            retry_after=_retry_after(response.headers.get("Retry-After", "")),
+            retry_after=retry_after(response.headers.get("Retry-After", "")),
         )
 
     def _broken(self, error: Exception) -> CallError:
@@ -278,7 +276,8 @@ class _Exchange:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or "no route"
             return self._error("transient", f"could not connect{whom}: {cause.lower()}")
         if isinstance(error, aiohttp.ClientHttpProxyError):
-            return self._error(_kind(error.status), f"was refused by the proxy with {error.status}", code=error.status)
+            status = error.status
+            return self._error(kind_of_status(status), f"was refused by the proxy with {status}", code=status)
         if isinstance(error, aiohttp.InvalidURL):
             return self._error("args", "has a host name that is not valid")
         if isinstance(error, aiohttp.ClientConnectionError | OSError):
@@ -343,17 +342,3 @@ def _value(data: bytes, content_type: str | None, charset: str | None) -> Any:
     if TEXT_TYPE.fullmatch(content_type):
         return data.decode(charset or "utf-8", errors="replace").removeprefix("\ufeff")
     return data
-
-
-def _kind(status: int) -> Kind:
-    return "transient" if status in (408, 429) or status >= 500 else "tool"
-
-
-def _retry_after(header: str) -> float | None:
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header.strip()):
-        return min(float(header), LONGEST)
-    try:
-        date = parsedate_tz(header)
-        return max(0.0, mktime_tz(date) - time.time()) if date else None
-    except (ValueError, OverflowError):
-        return None

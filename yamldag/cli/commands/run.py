@@ -1,3 +1,4 @@
+import asyncio
 import sys
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from yamldag.cli.conduct import conduct
 from yamldag.cli.display.problems import show_diagnostics
 from yamldag.cli.display.terminal import print_json
 from yamldag.cli.inputs import gather_inputs
-from yamldag.cli.options import file_argument, patch_option, rules_option
+from yamldag.cli.options import file_argument, model_option, patch_option, rules_option
 from yamldag.runner.session import Session
 from yamldag.runner.setup import Options, set_up
 
@@ -27,6 +28,8 @@ from yamldag.runner.setup import Options, set_up
 @click.option("--no-journal", is_flag=True, help="Keep no record, so that the run can't be resumed.")
 @rules_option
 @patch_option
+@click.option("--ask", metavar="TEXT", help="Have a model change the workflow for this run first.")
+@model_option
 def command(
     file: str,
     pairs: tuple[str, ...],
@@ -38,11 +41,14 @@ def command(
     no_journal: bool,
     rule_paths: tuple[Path, ...],
     patches: tuple[Path, ...],
+    ask: str | None,
+    model: str | None,
 ) -> int:
     """Run a workflow and print its outputs."""
     admitted = admit_source(file, Shelf(toolbox()), rule_paths, patches)
     show_diagnostics(admitted.warnings, sys.stderr)
     options = Options(gather_inputs(admitted.workflow, pairs, inputs_file), concurrency, only, journal=not no_journal)
+    options.ask, options.model = ask, model
     if dry_run:
         return _show_plan(admitted, options, as_json)
     return conduct(Session(admitted, options), as_json)
@@ -53,6 +59,11 @@ def _show_plan(admitted: Admitted, options: Options, as_json: bool) -> int:
     from yamldag.report.plan import Plan
 
     setup = set_up(admitted, options, "dry-run", need_secrets=False)
+    if options.ask is not None:
+        from yamldag.runner.planning import propose
+
+        admitted = asyncio.run(propose(admitted, options))
+        setup = set_up(admitted, options, "dry-run", need_secrets=False)
     plan = Plan(admitted.workflow, setup.only)
     plan.concurrency = options.concurrency or plan.concurrency
     if as_json:

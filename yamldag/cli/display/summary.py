@@ -37,6 +37,9 @@ def summary_lines(report: Report, paint: Paint) -> Iterator[str]:
     counts: Counter[str] = Counter(node.status for node in record.nodes.values())
     tally = ", ".join(f"{counts[state]:,} {state}" for state in LOOKS if state in counts)
     yield paint.state(report.status, f"{report.workflow}: {report.status}") + (f" ({tally})" if tally else "")
+    if record.model_calls:
+        models = listing(dict.fromkeys(call["model"] for call in record.model_calls))
+        yield paint(f"  {record.tokens:,} tokens with {printable(models)}", dim=True)
     wall, work, span, path = report.timing
     if path:
         gain = f", {work / wall:.1f}x" if work > wall > 0 else ""

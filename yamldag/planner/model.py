@@ -1,0 +1,63 @@
+"""A model as a `Planner`."""
+
+from typing import Any
+
+from yamldag.core.errors import CallError
+from yamldag.core.models import AskModel, Prompt, Turn
+from yamldag.planner.excerpt import Described, Excerpt, excerpt_of, line_of
+from yamldag.planner.operations import patch_schema, plain_patch
+from yamldag.planner.patience import ask_patiently
+from yamldag.planner.proposals import BadAnswer
+from yamldag.planner.request import PlanRequest
+from yamldag.providers.answers import json_in
+from yamldag.providers.wording import as_data, as_json, instructions, paragraphs
+
+LEADS = {"ask": "Order", "prompt": "Advice, to follow where it applies", "failure": "The run's goal"}
+REFUSAL_CHARACTERS = 3000
+
+
+class ModelPlanner:
+    def __init__(self, ask: AskModel, model: str | None) -> None:
+        self._ask = ask
+        self._model = model
+
+    async def __call__(self, request: PlanRequest) -> dict[str, Any]:
+        excerpt = excerpt_of(request)
+        system = paragraphs(instructions("patch"), instructions("failure" if request.trigger == "failure" else "ask"))
+        turns: list[Turn] = [("user", paragraphs(_situation(request, excerpt), _refusal(request)))]
+        try:
+            answer = json_in(await ask_patiently(self._ask, Prompt(system, turns, patch_schema(excerpt), self._model)))
+        except ValueError as problem:
+            raise BadAnswer(f"the answer is not JSON: {problem}") from None
+        except CallError as error:
+            if error.kind == "output":
+                raise BadAnswer(error.message) from None
+            raise
+        if not isinstance(answer, dict):
+            raise BadAnswer("a patch is a mapping with reason and ops")
+        return plain_patch(answer, request)
+
+
+def _situation(request: PlanRequest, excerpt: Excerpt) -> str:
+    return paragraphs(
+        f"Tools:\n{_lines(excerpt.tools, excerpt.tools_left_out)}",
+        as_data("inputs", request.inputs) if request.inputs else None,
+        as_data("unfinished nodes" if request.report else "nodes", _lines(excerpt.nodes, excerpt.nodes_left_out)),
+        request.report and as_data("report", request.report),
+        f"{LEADS[request.trigger]}: {request.instruction}",
+    )
+
+
+def _lines(described: Described, left_out: int) -> str:
+    lines = [line_of(name, each) for name, each in described.items()]
+    return "\n".join([*lines, f"and {left_out:,} more"] if left_out else lines) or "none yet"
+
+
+def _refusal(request: PlanRequest) -> str | None:
+    if not request.problems:
+        return None
+    return paragraphs(
+        None if request.refused is None else as_data("refused patch", as_json(request.refused)[:REFUSAL_CHARACTERS]),
+        as_data("problems", "\n".join(request.problems)[:REFUSAL_CHARACTERS]),
+        "Your last patch was refused for these problems, and none of it was applied. Write a new one.",
+    )

@@ -1,0 +1,33 @@
+"""A tool's arguments as a model is asked for them: each as text, since a schema can't say "any value"."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from yamldag.providers.answers import json_or_text
+from yamldag.providers.schemas import TEXT, Schema, one_of, record
+
+# `description`, `params` and `required`.
+Described = Mapping[str, Any]
+
+
+def arguments_schema(tool: Described) -> Schema:
+    """Null stands for an argument that is not given."""
+    return record(
+        {
+            name: _text(param) if name in tool["required"] else {"anyOf": [_text(param), {"type": "null"}]}
+            for name, param in tool["params"].items()
+        }
+    )
+
+
+def _text(param: Schema) -> Schema:
+    return one_of(param["enum"]) if param.get("type") == "string" and param.get("enum") else TEXT
+
+
+def decode_arguments(args: Mapping[str, Any], tool: Described | None) -> dict[str, Any]:
+    params = tool["params"] if tool else {}
+    return {name: _decoded(value, params.get(name, {})) for name, value in args.items() if value is not None}
+
+
+def _decoded(value: Any, param: Schema) -> Any:
+    return json_or_text(value) if isinstance(value, str) and param.get("type") != "string" else value

@@ -1,0 +1,79 @@
+"""One turn of an agent: ask the model for a tool call or for its answer."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from yamldag.core.errors import CallError
+from yamldag.core.models import AskModel, Prompt, Turn
+from yamldag.providers.answers import json_in
+from yamldag.providers.arguments import arguments_schema, decode_arguments
+from yamldag.providers.schemas import TEXT, Schema, one_of, record
+from yamldag.providers.wording import as_data, as_json, instructions, paragraphs
+
+Move = dict[str, Any]
+Tools = Mapping[str, Mapping[str, Any]]
+
+
+async def next_move(
+    ask: AskModel,
+    model: str | None,
+    goal: str,
+    tools: Tools,
+    history: list[dict[str, Any]],
+    returns: Schema | None,
+    steps_left: int,
+) -> Move:
+    """Gives `{"tool", "args"}` or `{"answer"}`. Raises CallError."""
+    system = paragraphs(
+        instructions("agent"),
+        "Tools:\n" + "\n".join(f"{name}: {as_json(tool)}" for name, tool in tools.items()),
+        f"The answer must fit this JSON Schema: {as_json(returns)}" if returns else None,
+    )
+    *earlier, (_, last) = ("user", f"Goal: {goal}"), *_turns(history)
+    left = f"Tool calls left: {steps_left}." if steps_left > 0 else "No tool calls are left. Give your answer."
+    schema = _schema(tools if steps_left > 0 else {}, returns)
+    turns: list[Any] = [*earlier, ("user", paragraphs(last, left))]
+    return _read(await ask(Prompt(system, turns, schema, model)), tools, returns)
+
+
+def _turns(history: list[dict[str, Any]]) -> Iterator[Turn]:
+    for step in history:
+        move = {"move": {"tool": step["tool"], "args": step["args"]}}
+        yield "assistant", as_json(move) if step["tool"] else "(a reply that could not be used)"
+        yield "user", as_data("result", {key: step[key] for key in ("status", "output", "error") if key in step})
+
+
+def _schema(tools: Tools, returns: Schema | None) -> Schema:
+    calls = [record({"tool": one_of([name]), "args": arguments_schema(tool)}) for name, tool in tools.items()]
+    return record({"move": {"anyOf": [*calls, record({"answer": returns or TEXT})]}})
+
+
+def _read(text: str, tools: Tools, returns: Schema | None) -> Move:
+    try:
+        value = json_in(text)
+    except ValueError as problem:
+        if text.lstrip()[:1] in ("", "{"):
+            raise _bad_move(f"it is not JSON ({problem})") from None
+        return {"answer": text.strip()}
+    is_encoded = isinstance(value, dict) and isinstance(value.get("move"), dict)
+    move = value["move"] if is_encoded else value if isinstance(value, dict) else {}
+    if move.get("tool") is not None:
+        return _call(move, tools if is_encoded else None)
+    if "answer" in move:
+        return {"answer": move["answer"] if returns or isinstance(move["answer"], str) else as_json(move["answer"])}
+    if returns:
+        return {"answer": value}
+    if isinstance(value, dict | list) and text.lstrip().startswith(("{", "[", "```")):
+        raise _bad_move("it has neither a tool nor an answer")
+    return {"answer": text.strip()}
+
+
+def _call(move: Move, encoded_for: Tools | None) -> Move:
+    name, args = move["tool"], move.get("args") or {}
+    if not (isinstance(name, str) and isinstance(args, dict)):
+        raise _bad_move("tool must be a name, and args a mapping")
+    return {"tool": name, "args": args if encoded_for is None else decode_arguments(args, encoded_for.get(name))}
+
+
+def _bad_move(why: str) -> CallError:
+    return CallError("output", f"the model's reply is no move: {why}", retryable=True)

@@ -1,0 +1,35 @@
+"""Which model a run uses, and how many tokens it has. A run that asks no model imports none of this."""
+
+from collections.abc import Mapping
+
+from yamldag.admission import Admitted
+from yamldag.compiler.model import Workflow
+from yamldag.core.events import Emit
+from yamldag.providers.budget import Budget
+from yamldag.providers.models import Models
+from yamldag.runner.setup import Options
+from yamldag.secrets import Vault
+
+DEFAULT_MAX_TOKENS = 200_000
+
+
+def open_models(
+    admitted: Admitted, options: Options, environ: Mapping[str, str], vault: Vault, emit: Emit, spent: int = 0
+) -> Models:
+    def choose(own: str | None) -> str | None:
+        if options.stand_in:  # A workflow test asks no model.
+            return None
+        return options.model or own or environ.get("YAMLDAG_MODEL") or admitted.project.settings.get("model")
+
+    limit = admitted.workflow.planner.max_tokens
+    was_planned = options.ask is not None or any(patch["origin"] == "model" for patch in admitted.patches)
+    if limit is None and (was_planned or _has_open_ended_work(admitted.workflow)):
+        limit = DEFAULT_MAX_TOKENS
+    return Models(choose, environ, vault, Budget(limit, spent), emit)
+
+
+def _has_open_ended_work(workflow: Workflow) -> bool:
+    """With `llm` nodes alone, the author has decided how many calls there are, and a default would only be a trap."""
+    planner = workflow.planner
+    tools = (node.base.callee.tool.name for member in workflow.family() for node in member.nodes.values())
+    return bool(planner.prompt or planner.replan) or "agent" in tools
