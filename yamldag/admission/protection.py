@@ -92,7 +92,7 @@ def steering_args(use: Use, child: Workflow | None) -> Collection[str]:
     """Those of a use's arguments that flow into a steering argument of the tool that does the work."""
     body = use.callee.body
     if body is None or body.of_server:
-        steers = child and any(steering_mentions(node) or node.locked for node in child.nodes.values())
+        steers = child and any(steering_mentions(node) or node.locked or node.waits for node in child.nodes.values())
         return {"inputs"} if steers else STEERING
     inner = steering_args(body.use, child)
     paths = [read.path for read, place, _ in body.mentions if read.path[0] == "params" and _steers(place.at[2:], inner)]
