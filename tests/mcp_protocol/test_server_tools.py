@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from support.model_server import ModelServer
 from support.project import finish, states, wait_until
 
 SHOP = [sys.executable, "-P", str(Path(__file__).parent.parent / "support/mcp_shop.py")]
@@ -180,6 +181,16 @@ def test_a_model_may_call_one_only_if_it_is_listed(shop, tools, status):
     listed = json.dumps({"tools": [tools], "prompt": "Order tea."})
     report = shop.run(f"planner: {listed}\nnodes: {{a: {{run: 'true'}}}}", planner=planner)
     assert states(report).get("b") == status
+
+
+def test_an_agent_can_give_one_its_arguments_under_a_strict_schema(shop):
+    move = {"move": {"tool": "shop.order", "args": {"arguments_as_json_object": '{"item": "tea", "count": 3}'}}}
+    shop.write("w.yaml", "nodes: {a: {tool: agent, args: {goal: Order tea., tools: [shop.order]}}}")
+    with ModelServer(move, {"move": {"answer": "done"}}) as model:
+        result = shop.cli("run", "w.yaml", "--json", env=model.env)
+    assert result.json["nodes"]["a/1"]["output"] == {"item": "tea", "count": 3}
+    assert "arguments_as_json_object" in json.dumps(model.requests[0]["response_format"])
+    assert TOKEN not in json.dumps(model.requests)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

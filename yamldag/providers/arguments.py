@@ -8,10 +8,14 @@ from yamldag.providers.schemas import TEXT, Schema, one_of, record
 
 # `description`, `params` and `required`.
 Described = Mapping[str, Any]
+# Holds all the arguments of a tool whose own are not known, since a strict schema has no free-form mapping.
+ALL_IN_ONE = "arguments_as_json_object"
 
 
 def arguments_schema(tool: Described) -> Schema:
     """Null stands for an argument that is not given."""
+    if tool.get("open_ended") and not tool["params"]:
+        return record({ALL_IN_ONE: TEXT})
     return record(
         {
             name: _text(param) if name in tool["required"] else {"anyOf": [_text(param), {"type": "null"}]}
@@ -25,6 +29,8 @@ def _text(param: Schema) -> Schema:
 
 
 def decode_arguments(args: Mapping[str, Any], tool: Described | None) -> dict[str, Any]:
+    if list(args) == [ALL_IN_ONE] and isinstance(whole := _decoded(args[ALL_IN_ONE] or {}, {}), dict):
+        return whole
     params = tool["params"] if tool else {}
     return {name: _decoded(value, params.get(name, {})) for name, value in args.items() if value is not None}
 
