@@ -68,6 +68,7 @@ class NodeRun(Strand):
     index: int | None = None
     has_had_its_turn = False
     is_check = False
+    is_step = False
     # Whether its checks are in the record.
     is_checked = False
     # Its failure, while a planner considers it; and whether a patch has put another in its place.

@@ -26,7 +26,7 @@ def spawn_node(me: NodeRun) -> None:
 def live(me: NodeRun) -> Steps[Outcome]:
     node, me.has_had_its_turn = me.node, True
     try:
-        if (cause := me.halted or me.frame.stopped or me.run.broken) and not me.has_begun:
+        if (cause := me.halted or (me.frame.stopped if not me.is_step else None) or me.run.broken) and not me.has_begun:
             outcome = passed_on("canceled", cause)
             return outcome if me.is_replaced else conclude(me, outcome)
         if node.entry.model_wrote and me.index is None:
@@ -39,7 +39,7 @@ def live(me: NodeRun) -> Steps[Outcome]:
 
             outcome = yield from run_loop(me, node.loop)
         else:
-            outcome = yield from perform(me, _run_child)
+            outcome = yield from perform(me, _run_composite)
     except Halted:
         outcome = passed_on("canceled", me.halted or "")
     except Withheld as refusal:
@@ -71,11 +71,18 @@ def _end_badly(me: NodeRun, outcome: Outcome) -> Steps[Outcome]:
 def _may_be_mended(me: NodeRun, outcome: Outcome) -> bool:
     ordinary = outcome.status == "failed" and not (outcome.refused or outcome.in_doubt)
     return (
-        ordinary and me.index is None and me.node.on_failure not in STRIKING and not (me.frame.stopped or me.run.broken)
+        ordinary
+        and me.parent is me.frame
+        and me.node.on_failure not in STRIKING
+        and not (me.frame.stopped or me.run.broken)
     )
 
 
-def _run_child(call: Call) -> Steps[Outcome]:
+def _run_composite(call: Call) -> Steps[Outcome]:
+    if call.tool.role == "agent":
+        from yamldag.composites.agent import run_agent
+
+        return run_agent(call)
     from yamldag.composites.child import run_child
 
     return run_child(call)

@@ -155,19 +155,22 @@ class Plan:
 
     def _sort_composite(self, node: Node, old: Node | None, record: NodeRecord, pull: Move, named: bool) -> Move:
         has_acted = any(each.effect for each in self.subtree(record))
-        items_are_lost = record.status not in GOOD and record.items and "lost" in (record.items[1] or ())
+        chosen = [record.items] if record.items else record.moves
+        place_is_lost = record.status not in GOOD and any("lost" in (recipe or ()) for _, recipe in chosen)
         if (
             pull == Move.AGAIN
             or record.id in self.edited
             or (named and record.status == "success")
             or (pull == Move.SETTLED and not has_acted)
-            or items_are_lost
+            or place_is_lost
         ):
             self.start_over(record, pulled=pull == Move.AGAIN)
             return Move.AGAIN
         if node.loop and record.part != "items":
             items = [each for each in self.below[record.id] if each.part == "items"]
             move = max(self._sort(node, old, item, Move.STANDS, named) for item in items)
+        elif node.steps:
+            move = self._sort_steps(node, record, named)
         else:
             assert node.child
             move = self.sort_workflow(node.child, old.child if old else None, record.id, named)
@@ -177,6 +180,16 @@ class Plan:
         if move in (Move.STANDS, Move.BEGINS):
             return Move.AGAIN if record.status in ENDED else Move.BEGINS
         return move
+
+    def _sort_steps(self, agent: Node, record: NodeRecord, named: bool) -> Move:
+        """The model has acted on every step but the last, so those stand, even the failed ones."""
+        *earlier, last = (each for each in self.below[record.id] if each.part == "steps")
+        for step in earlier:
+            self._keep(step, Move.STANDS)
+        was_seen = last.status in ENDED and record.status in GOOD
+        if was_seen or last.tool not in agent.steps:
+            return self._keep(last, Move.STANDS)
+        return self._sort(agent.steps[last.tool], None, last, Move.STANDS, named)
 
     def start_over(self, top: NodeRecord, pulled: bool) -> None:
         """Its children are forgotten, but not their side effects: each is released, guarded, or in the way."""

@@ -10,9 +10,9 @@ from yamldag.resume.plan import Plan
 
 
 class Refresh:
-    def __init__(self, plan: Plan, is_lost: Callable[[NodeRecord], bool]) -> None:
+    def __init__(self, plan: Plan, why_lost: Callable[[NodeRecord], str | None]) -> None:
         self._plan = plan
-        self._is_lost = is_lost
+        self._why_lost = why_lost
         self.ids: set[str] = set()
 
     def workflow(self, workflow: Workflow, caller: str | None) -> None:
@@ -36,14 +36,14 @@ class Refresh:
         plan = self._plan
         children = [each for each in plan.below.get(record.id, ()) if each.part != "checks"]
         if record.id in plan.kept:
-            if not (needed and self._is_lost(record)):
+            if not (needed and (why := self._why_lost(record))):
                 return
             plan.kept.difference_update(
                 [record.id], (each.id for each in plan.below.get(record.id, ()) if each.part == "checks")
             )
             self.ids.add(record.id)
             if record.effect:
-                plan.obstacles[record.id] = "has an output that was not stored, and that a later node needs"
+                plan.obstacles[record.id] = f"has an output that a later node needs, but {why}"
             if children:
                 plan.begun.add(record.id)
         if record.id not in plan.begun:

@@ -43,7 +43,7 @@ def seed(record: RunRecord, workflow: Workflow, stored: Workflow | None, word: W
     outcomes = {node.id: _outcome(node, store) for node in record.nodes.values() if node.id in plan.kept}
     settled = {node_id: _settle(record.nodes[node_id], value, workflow, store) for node_id, value in word.done.items()}
     outcomes |= {node_id: outcome for node_id, outcome in settled.items() if node_id in plan.kept}
-    refresh = Refresh(plan, lambda node: node.status in GOOD and isinstance(outcomes[node.id].output, Absent))
+    refresh = Refresh(plan, lambda node: _why_lost(outcomes[node.id]))
     if not word.cancel:
         refresh.workflow(workflow, None)
     _refuse_obstacles(plan, word)
@@ -58,10 +58,15 @@ def seed(record: RunRecord, workflow: Workflow, stored: Workflow | None, word: W
         questions=_standing_questions(plan),
     )
     _restore_loops(plan, past, store)
+    _restore_agents(plan, past, store)
     _fill_ledger(plan, past, settled, store)
     packed = {node_id: outcome.packed or SENSITIVE for node_id, outcome in settled.items()}
     keys = {once: (node_id, packed[node_id]) for node_id in settled if (once := record.nodes[node_id].once)}
     return Seed(past, _changes(plan, past, packed, refresh.ids), keys)
+
+
+def _why_lost(outcome: Outcome) -> str | None:
+    return outcome.output.why if isinstance(outcome.output, Absent) else None
 
 
 def _check_word(record: RunRecord, word: Word, plan: Plan) -> None:
@@ -77,7 +82,7 @@ def _check_word(record: RunRecord, word: Word, plan: Plan) -> None:
             raise Refused(f"{name} is named with both --done and --rerun; did its call take effect or not?")
         if name not in doubts:
             inside = f"; name each of {listing(doubts)}" if doubts else ""
-            raise Refused(f"--done settles only a call in doubt, and {name} is none{inside}")
+            raise Refused(f"--done settles only a call in doubt, and {name} is not one{inside}")
 
 
 def _refuse_obstacles(plan: Plan, word: Word) -> None:
@@ -121,6 +126,15 @@ def _restore_loops(plan: Plan, past: Past, store: Store) -> None:
                 ]
             elif not isinstance(items, Absent):
                 past.items[node.id] = items
+
+
+def _restore_agents(plan: Plan, past: Past, store: Store) -> None:
+    """One that ran out of steps gets as many again."""
+    for node in map(plan.record.nodes.__getitem__, plan.begun):
+        if node.moves:
+            moves = [restored("success", Packed(*move), store).output for move in node.moves]
+            usable = [] if any(isinstance(move, Absent) for move in moves) else moves
+            past.moves[node.id] = usable, len(usable) if node.error and node.error["kind"] == "tool" else 0
 
 
 def _fill_ledger(plan: Plan, past: Past, settled: Mapping[str, Outcome], store: Store) -> None:

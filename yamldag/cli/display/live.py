@@ -27,9 +27,6 @@ class LiveDisplay(PlainDisplay):
         super().__init__(record, stream)
         self._paint = Paint(stream)
         self._console = Console(file=stream, highlight=False, color_system="standard" if self._paint.on else None)
-        self._live = Live(
-            console=self._console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
-        )
         # Node id to when it started, and what it is doing besides.
         self._running: dict[str, tuple[float, str]] = {}
         self._zero = 0.0
@@ -62,6 +59,10 @@ class LiveDisplay(PlainDisplay):
     def show(self) -> None:
         self.flush()
         if not self._timer and self.record.status == "running":
+            # A new one each time, since a restarted one would erase as many lines as it last drew.
+            self._live = Live(
+                console=self._console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+            )
             self._live.start()
             self._refresh()
 

@@ -39,7 +39,7 @@ def next_steps(
         return
     if doubts:
         yield "A call in doubt may have taken effect, so nothing repeats it (`idempotent: true` lifts this)."
-        yield "Find out whether it did. If so, or if not:"
-        for option in ("--done", "--rerun"):
+        for option, lead in (("--done", "Find out whether it did. If it did:"), ("--rerun", "If it did not:")):
+            yield lead
             yield command("resume", *(word for node in doubts[:LISTED] for word in (option, node.id)))
     yield f"{'Then' if waiting else 'To leave that open and' if doubts else 'To'} go on:\n{command('resume')}"
