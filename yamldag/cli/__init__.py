@@ -17,6 +17,8 @@ COMMANDS = (
     "graph",
     "test",
     "diff",
+    "patch",
+    "plan",
     "tools",
     "schema",
     "completion",
@@ -29,6 +31,7 @@ COMMANDS = (
     "reject",
     "cancel",
     "prune",
+    "backfill",
     "mcp",
 )
 REFUSED, INTERRUPTED, CLOSED_PIPE = 2, 130, 141

@@ -30,6 +30,10 @@ FORMAT_1 = (
     """CREATE TABLE once (
         key TEXT PRIMARY KEY, state TEXT NOT NULL, run_id TEXT NOT NULL, node TEXT NOT NULL, output TEXT
     )""",
+    """CREATE TABLE scheduled (
+        identity TEXT NOT NULL, time INTEGER NOT NULL, state TEXT NOT NULL, run_id TEXT NOT NULL,
+        PRIMARY KEY (identity, time)
+    )""",
     "CREATE TABLE cache (key TEXT PRIMARY KEY, stored REAL NOT NULL, expires REAL NOT NULL, output TEXT NOT NULL)",
 )
 

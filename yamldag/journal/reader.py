@@ -59,7 +59,7 @@ class Reader:
     def find(self, name: str) -> RunRow:
         """By id, by a unique prefix, or `last`."""
         if name == "last":
-            rows = self._rows("ORDER BY number DESC LIMIT 1")
+            rows = self._rows("WHERE status != 'skipped' ORDER BY number DESC LIMIT 1")
         else:
             rows = self._rows("WHERE id >= ? AND id < ? LIMIT 20", storable(name), storable(f"{name}~")) if name else []
         if not rows:

@@ -11,7 +11,7 @@ from typing import Any
 from yamldag.core.errors import CallError
 from yamldag.core.events import Event
 from yamldag.core.keeping import Holder
-from yamldag.journal import keys
+from yamldag.journal import keys, scheduled
 from yamldag.journal.commits import Committer, InThread
 from yamldag.journal.database import CANCEL, JournalError, connect, explained, one, storable, to_json, transaction
 from yamldag.journal.folder import StateFolder
@@ -63,6 +63,8 @@ class Writer:
             number: int = one(connection, "SELECT number FROM runs WHERE id = ?", self._run_id)[0]
             connection.execute("INSERT OR IGNORE INTO origins VALUES (?, ?)", (number, to_json(origin)))
             connection.execute("DELETE FROM requests WHERE run = ? AND ticket = ?", (number, CANCEL))
+            if "scheduled" in head:
+                scheduled.mark(connection, head, "started")
         return number
 
     def replace_origin(self, origin: Any) -> None:

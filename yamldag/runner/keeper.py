@@ -11,6 +11,7 @@ from yamldag.calls.run import Run
 from yamldag.core.errors import CallError
 from yamldag.journal.database import JournalError, explained
 from yamldag.journal.locks import Lock
+from yamldag.journal.scheduled import record_skip
 from yamldag.journal.writer import Writer
 from yamldag.report.record import RunRecord
 from yamldag.report.statistics import summarize, usual_durations
@@ -44,7 +45,7 @@ class Keeper:
             # Ending a waiting run adds no work that could overlap.
             if overlap == "allow" or (self._is_resume and gave_up()) or self._overlap_lock.take():
                 return True
-            if overlap == "skip":
+            if overlap == "skip" and not self._options.waits_its_turn:
                 return False
             say(f"waiting for the live run of {self._admitted.workflow.name} to end")
             while not gave_up():
@@ -63,6 +64,14 @@ class Keeper:
         self._admitted = admitted
         if self.journal:
             self.journal.replace_origin(self._stored_origin())
+
+    async def record_skip(self, head: Mapping[str, str], reason: str) -> None:
+        if self._options.is_scheduled:
+            await self.threads.run(record_skip, self._setup.state, self._entry(head), reason)
+
+    def _entry(self, head: Mapping[str, str]) -> dict[str, str]:
+        scheduled = {"scheduled": str(int(self._setup.time.timestamp()))} if self._options.is_scheduled else {}
+        return {**head, **scheduled, "identity": self._admitted.workflow.identity}
 
     def _needs_scratch_folder(self) -> bool:
         return self._admitted.demands.scratch_folder or bool(self._admitted.workflow.planner.replan)
@@ -84,7 +93,7 @@ class Keeper:
             if not options.journal:
                 return
             origin = self._stored_origin()
-        self.journal = Writer(setup.state, {**head, "identity": workflow.identity}, origin, self.threads.run)
+        self.journal = Writer(setup.state, self._entry(head), origin, self.threads.run)
         if workflow.size > (options.concurrency or workflow.concurrency) or workflow.pools:
             self._history = usual_durations(self.journal.recent_summaries())
 

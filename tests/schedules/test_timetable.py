@@ -1,0 +1,122 @@
+import asyncio
+from datetime import datetime, timedelta
+
+import pytest
+from support.project import wait_until
+
+from yamldag.admission import Shelf
+from yamldag.api.loading import admit_source, toolbox
+from yamldag.runner.session import Session
+from yamldag.schedules.timetable import Timetable
+
+NOTING = 'nodes:\n  note: {tool: file.write, args: {path: times, append: true, content: "$<run.time>\\n"}}\n'
+
+
+def scheduled(project, schedule, nodes=NOTING):
+    return admit_source(project.write("w.yaml", f"schedule: {schedule}\n{nodes}"), Shelf(toolbox()))
+
+
+def serve(workflows, start, hours, servers=1, step=timedelta(seconds=50)):
+    """Tick through the hours on a fake clock, and give the complaints."""
+    complaints = []
+
+    async def ticking():
+        tables = [Timetable(lambda *both: Session(*both).run(), complaints.append) for _ in range(servers)]
+        now = datetime.fromisoformat(start)
+        for _ in range(int(timedelta(hours=hours) / step) + 1):
+            for table in tables:
+                table.tick(workflows, now)
+            for table in tables:
+                await table.settled()
+            now += step
+
+    asyncio.run(ticking())
+    return complaints
+
+
+@pytest.mark.parametrize(
+    ("cron", "start", "times"),
+    [
+        ("30 2 * * *", "2027-03-27T23:00Z", ["03:00:00+02:00"]),
+        ("30 2 * * *", "2027-10-30T23:00Z", ["02:30:00+02:00"]),
+        ("0,30 2,3 * * *", "2027-03-27T23:00Z", ["03:00:00+02:00", "03:30:00+02:00"]),
+        ("30 1-3 * * *", "2027-10-30T23:00Z", ["01:30:00+02:00", "02:30:00+02:00", "03:30:00+01:00"]),
+    ],
+)
+def test_a_skipped_time_runs_when_the_gap_ends_and_a_repeated_one_once(project, cron, start, times):
+    serve([scheduled(project, f"{{cron: '{cron}', timezone: Europe/Oslo}}")], start, hours=5)
+    assert [line[11:] for line in project.lines("times")] == times
+
+
+def test_two_servers_and_a_restart_run_each_time_once(project):
+    workflow = scheduled(project, "{cron: '@hourly', timezone: UTC, catchup: 2h}")
+    serve([workflow], "2027-01-04T00:10Z", hours=2, servers=2)
+    project.cli("prune", "--older-than", "0s")
+    serve([workflow], "2027-01-04T02:20Z", hours=0)
+    serve([workflow], "2027-01-04T06:10Z", hours=0, servers=2)
+    assert sorted(line[8:13] for line in project.lines("times")) == [
+        "03T23",
+        "04T00",
+        "04T01",
+        "04T02",
+        "04T05",
+        "04T06",
+    ]
+
+
+def test_without_catchup_missed_times_are_not_run(project):
+    serve(
+        [scheduled(project, "{cron: '@hourly', timezone: UTC}")], "2027-01-04T00:10Z", hours=9, step=timedelta(hours=3)
+    )
+    assert project.lines("times") == []
+
+
+def test_a_time_that_meets_a_live_run_is_recorded_as_skipped_and_can_be_backfilled(project):
+    holding = NOTING + '  hold: {run: "touch held; until [ -e go ]; do sleep 0.02; done"}\n'
+    workflow = scheduled(project, "{cron: '0 7 * * *', timezone: UTC}", holding)
+    live = project.start("run", "w.yaml")
+    wait_until((project.root / "held").exists)
+    serve([workflow], "2026-01-05T06:59Z", hours=0.1)
+    assert [run["status"] for run in project.cli("runs", "--json").json] == ["skipped", "running"]
+    assert project.cli("show", "last", "--json").json["status"] == "running"
+    project.write("go", "")
+    live.wait()
+    assert project.cli("backfill", "w.yaml", "--from", "2026-01-05", "--to", "2026-01-05").code == 0
+    assert project.lines("times")[1:] == ["2026-01-05T07:00:00+00:00"]
+
+
+def test_a_refused_run_is_a_complaint(project):
+    workflow = scheduled(
+        project, "'* * * * *'", "secrets: [UNSET_HERE]\nnodes:\n  a: {run: echo $<secrets.UNSET_HERE>}"
+    )
+    assert "UNSET_HERE is not set" in serve([workflow], "2027-01-04T00:00:30Z", hours=0.02)[0]
+
+
+def test_backfill_runs_each_time_on_those_days_once_and_reports_a_failure(project):
+    nodes = NOTING + "  check: {tool: assert, needs: note, args: {that: run.date != '2026-03-30'}}\n"
+    scheduled(project, "{cron: '0 0,23 * * 0,1', timezone: Europe/Oslo}", nodes)
+    assert project.cli("backfill", "w.yaml", "--from", "2026-03-28", "--to", "2026-03-29").code == 0
+    again = project.cli("backfill", "w.yaml", "--from", "2026-03-29", "--to", "2026-03-31")
+    assert (again.code, "2 had run before, 2 failed" in again.err) == (1, True)
+    assert [line[8:] for line in project.lines("times")] == [
+        "29T00:00:00+01:00",
+        "29T23:00:00+02:00",
+        "30T00:00:00+02:00",
+        "30T23:00:00+02:00",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "code"),
+    [
+        ("'61 * * * *'", "bad-cron"),
+        ("'0 0 7 * * *'", "bad-cron"),
+        ("'0 0 31 2 *'", "bad-cron"),
+        ("daily", "bad-cron"),
+        ("{cron: '@daily', timezone: Oslo}", "bad-timezone"),
+        ("{cron: '@daily', catchup: soon}", "bad-duration"),
+        ("{cron: '@daily', inputs: {day: 1}}", "unknown-input"),
+    ],
+)
+def test_a_wrong_schedule_is_an_error(project, schedule, code):
+    assert [each.code for each in project.problems(f"schedule: {schedule}\n{NOTING}")] == [code]
