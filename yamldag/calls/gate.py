@@ -21,7 +21,7 @@ from yamldag.policy.targets import target_of
 from yamldag.secrets import clip
 
 Perform = Callable[[NodeRun], Steps[Outcome]]
-QUOTED_ARGUMENTS = 600
+QUOTED_CHARACTERS = 600
 
 
 class Case(NamedTuple):
@@ -78,7 +78,8 @@ def _case_of(call: Call, guard: Guard, unasked: dict[Rule, None]) -> Case | None
         raise _refusal(me, case, why, withheld=bool(rule.check)) from None
     if rule.check:
         del unasked[rule]
-        skip_checks(me, [rule], f"the rule does not apply{f': {rule.when.source}' if applies and rule.when else ''}")
+        why = f"the rule's when is false: {rule.when.source}" if applies and rule.when else "the rule does not apply"
+        skip_checks(me, [rule], why)
     return None
 
 
@@ -173,7 +174,8 @@ def _live_check(check: NodeRun, case: Case, perform: Perform) -> Steps[Outcome]:
     try:
         outcome = yield from perform(check)
         if outcome.status == "success" and (why := _objection(case.rule.check_passes, case, outcome.output)):
-            outcome.status, outcome.error = "failed", check.failure(CallError("policy", why))
+            answer = f"; the check gave {_quoted(check, outcome.packed.shown)}" if outcome.packed else ""
+            outcome.status, outcome.error = "failed", check.failure(CallError("policy", why + answer))
     except Halted:
         outcome = passed_on("canceled", check.halted or "")
     except CallError as error:
@@ -189,10 +191,13 @@ def _record_verdict(me: NodeRun, case: Case, why: str | None) -> None:
 
 def _refusal(me: NodeRun, case: Case, why: str, withheld: bool = False) -> CallError:
     _record_verdict(me, case, why)
-    args = json.dumps(clip(case.scope["target"]["args"], me.run.vault, QUOTED_ARGUMENTS), ensure_ascii=False)
-    message = f"refused by {case.rule}: {why}. Arguments judged: {args}"
+    message = f"refused by {case.rule}: {why}\narguments judged: {_quoted(me, case.scope['target']['args'])}"
     return (
         Withheld(message, f"{me.id} was refused by the rule {case.rule.label}")
         if withheld
         else CallError("policy", message)
     )
+
+
+def _quoted(me: NodeRun, value: Any) -> str:
+    return json.dumps(clip(value, me.run.vault, QUOTED_CHARACTERS), ensure_ascii=False)

@@ -1,13 +1,13 @@
 """Laying the rules in force over one workflow's nodes. It comes last, so nothing is added behind the rules."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from yamldag.compiler.model import Node
 from yamldag.core.globs import glob_matcher
 from yamldag.policy.forcing import force
 from yamldag.policy.rules import Guard, Rule
-from yamldag.policy.selectors import Selector
+from yamldag.policy.satisfiers import Satisfiers
 from yamldag.policy.targets import foreseen
 
 # A rule, the layer that it would judge, and whether its `except` holds as far as tool and tags go.
@@ -28,12 +28,14 @@ class Enforcer:
         awaited: dict[Rule, Node | None] = {}
         everything = {**main, **final}
         for section, reach in ((main, main), (final, everything)):
-            satisfiers: dict[Rule, list[Node]] = {}
+            satisfiers = Satisfiers(reach.values(), self._rules)
             for node in section.values():
                 if self._rules:
                     self._guard(node)
-                if node.guards or node.child:
-                    _order(node, reach.values(), satisfiers, awaited)
+                    for step in node.steps.values():
+                        self._guard(step)
+                if node.guards or node.child or node.steps:
+                    _order(node, satisfiers, awaited)
         return awaited
 
     def _guard(self, node: Node) -> None:
@@ -59,12 +61,12 @@ class Enforcer:
         if not rule.match.may_name(node.id) or (exception and exception.names(node.id)):
             return None
         guard = Guard(rule, layer, bool(exception and exception.needs_full_id))
-        if rule.deny and not (guard.may_be_excepted or rule.match.needs_full_id):
-            verdict = foreseen(rule.when, node, layer, self._is_top and not node.loop) if rule.when else True
-            if verdict and self._refuses_early:
+        # Foresight only ever refuses: a call that looks harmless in the file is still judged at the gate.
+        if rule.deny and self._refuses_early and not (guard.may_be_excepted or rule.match.needs_full_id):
+            id_is_known = self._is_top and not node.loop
+            # A step that an agent may never take is no error; if it does, the model is told.
+            if node.entry.whole and (rule.when is None or foreseen(rule.when, node, layer, id_is_known)):
                 node.entry.place.error("denied", f"{node.id} is refused by {rule}", rule.deny, key=True)
-            elif verdict is False and not rule.check:
-                return None
         return guard
 
 
@@ -73,34 +75,22 @@ def is_certain(guard: Guard) -> bool:
     return not (guard.rule.when or guard.may_be_excepted or guard.rule.match.needs_full_id)
 
 
-def _order(
-    node: Node, reach: Collection[Node], satisfiers: dict[Rule, list[Node]], awaited: dict[Rule, Node | None]
-) -> None:
-    """A workflow node waits on behalf of the nodes inside it."""
+def _order(node: Node, satisfiers: Satisfiers, awaited: dict[Rule, Node | None]) -> None:
+    """A workflow node or an agent waits on behalf of the calls inside it."""
     asking = {
         **(node.child.awaited if node.child else {}),
-        **{each.rule: node for each in node.guards if each.rule.after},
+        **{each.rule: node for call in (node, *node.steps.values()) for each in call.guards if each.rule.after},
     }
     waits = {}
     for rule, asker in asking.items():
-        assert rule.after
-        if rule not in satisfiers:
-            satisfiers[rule] = [each for each in reach if _satisfies(each, rule.after)]
-            for each in satisfiers[rule]:
-                # A cached answer is no call, and could be a permission that has since been withdrawn.
-                each.cache = None
         waits[rule] = [each.id for each in satisfiers[rule] if each is not node]
         awaited[rule] = awaited.get(rule) or (None if waits[rule] else asker)
     node.waits = waits or None
-
-
-def _satisfies(node: Node, selector: Selector) -> bool:
-    return node.entry.origin != "model" and selector.names(node.id) and selector.layer_in(node) is not None
 
 
 def report_unmet(awaited: Mapping[Rule, Node | None]) -> None:
     for rule, node in awaited.items():
         if node and rule.after:
             hint = f"add a node with {rule.after.text}, here or in a workflow that calls this one"
-            message = f"{node.id} must come after a node that is missing, by {rule}"
+            message = f"{node.id} has no node to come after, which {rule} demands"
             node.entry.place.error("rule-unmet", message, hint, key=True)

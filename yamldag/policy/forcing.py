@@ -6,6 +6,8 @@ from typing import Any
 from yamldag.compiler.model import Node
 from yamldag.policy.rules import Rule
 
+CAREFUL = {"idempotent": False, "sensitive": True}
+
 
 def force(node: Node, rules: Iterable[Rule]) -> None:
     """Put the rules' settings on a node. Raises ValueError where they can't all hold."""
@@ -13,8 +15,11 @@ def force(node: Node, rules: Iterable[Rule]) -> None:
     for rule in rules:
         for key, value in rule.settings.items():
             earlier, other = forced.setdefault(key, (value, rule))
-            if earlier != value:
+            if earlier != value and other.id != rule.id:
                 raise ValueError(f"{other} and {rule} set different values for {key}")
+            # At a resume, a rule's edited version comes first and beats the stored one, unless it is less careful.
+            if key in CAREFUL and value == CAREFUL[key]:
+                forced[key] = value, rule
     for key, (value, rule) in forced.items():
         if key == "sensitive":
             # What an author has marked sensitive stays so.

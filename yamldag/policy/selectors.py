@@ -46,5 +46,13 @@ class Selector:
         return not self._id or any(map(self._id, ids))
 
 
+def rewrites_answer(node: Node, layer: int) -> bool:
+    """Whether a workflow's own wrapper puts its `output` in place of what the tool at this layer said."""
+    return any(
+        use.callee.body and _is_workflows_own(use) and "output" in use.callee.body.source
+        for use in node.use.chain()[:layer]
+    )
+
+
 def _is_workflows_own(use: Use) -> bool:
     return bool(use.callee.body and not use.callee.body.in_project)

@@ -16,23 +16,23 @@ def target_of(node_id: str, node: Node, use: Use, args: Mapping[str, Any]) -> di
     return {"id": node_id, "tool": use.callee.tool.name, "tags": list(node.tags), "args": plain}
 
 
-def foreseen(condition: Expression, node: Node, layer: int, id_is_known: bool) -> bool | None:
-    """What a rule's `when` will say of a node, or None if only a run can tell."""
+def foreseen(condition: Expression, node: Node, layer: int, id_is_known: bool) -> bool:
+    """Whether the file alone shows that a rule's `when` will hold of a node."""
     use, args = _static_args(node, layer)
     target = target_of(node.id if id_is_known else UNKNOWN, node, use, args)
     if all(_is_known(read, {"target": target}) for read in condition.reads):
         with suppress(CallError):
             return condition.holds({"target": target, YAML_READER: parse_yaml})
-    return None
+    return False
 
 
 def _static_args(node: Node, layer: int) -> tuple[Use, dict[str, Any]]:
     """Carry literal arguments down through named tools."""
-    use, args = node.use, node.use.static
+    use, args = node.use, _as_received(node.use, node.use.static)
     for _ in range(layer):
         body = use.callee.body
         assert body
-        scope = {"params": {**dict.fromkeys(body.late_defaults, UNKNOWN), **args}, YAML_READER: parse_yaml}
+        scope = {"params": args, YAML_READER: parse_yaml}
         use, args = body.use, dict(body.use.static)
         for name, bind, shape in use.bound:
             if all(_is_known(each.read, scope) for each in body.mentions if name in each.place.at[2:4]):
@@ -41,7 +41,21 @@ def _static_args(node: Node, layer: int) -> tuple[Use, dict[str, Any]]:
         if use.callee.tool.settle:
             with suppress(CallError):
                 use.callee.tool.settle(args)
+        args = _as_received(use, args)
     return use, args
+
+
+def _as_received(use: Use, args: dict[str, Any]) -> dict[str, Any]:
+    """A run fills in a named tool's late defaults, and anchors the paths that come to it from another folder."""
+    if not (body := use.callee.body):
+        return args
+    received = dict(args)
+    if use.folder != body.use.folder:
+        for name, param in use.callee.tool.params.items():
+            items = param.schema.get("items")
+            if name in args and (items if isinstance(items, dict) else param.schema).get("format") == "path":
+                received[name] = UNKNOWN
+    return dict.fromkeys(body.late_defaults, UNKNOWN) | received
 
 
 def _is_known(read: Read, scope: Mapping[str, Any]) -> bool:
