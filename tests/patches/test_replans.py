@@ -1,5 +1,6 @@
 import asyncio
 
+from support.patches import add, scripted, update
 from support.project import states
 
 MOVED = """
@@ -11,26 +12,6 @@ nodes:
   report: {tool: value, args: {value: $<source.output> $<bench.output>}}
 outputs: {report: $<report.output>}
 """
-
-
-def scripted(*answers):
-    """A planner that gives each list of ops in turn, then nothing."""
-
-    async def planner(request):
-        planner.requests.append(request)
-        number = len(planner.requests) - 1
-        return {"reason": "because", "ops": answers[number]} if number < len(answers) else None
-
-    planner.requests = []
-    return planner
-
-
-def update(node_id, **node):
-    return {"op": "update", "id": node_id, "node": node}
-
-
-def add(node_id, **node):
-    return {"op": "add", "id": node_id, "node": node}
 
 
 def test_an_updated_node_runs_again_and_finished_work_does_not(project, bank):

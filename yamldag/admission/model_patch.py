@@ -4,17 +4,18 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from yamldag.admission.admit import Admitted
-from yamldag.admission.patches import Patch, read_patch, tool_of
-from yamldag.admission.protection import Allowance, locked_nodes, steering_args
+from yamldag.admission.patches import Patch, read_patch
+from yamldag.admission.protection import Allowance, locked_nodes, steering_args, steering_mentions
 from yamldag.compiler.fields import as_list
 from yamldag.compiler.model import Mention, Node, Workflow
+from yamldag.compiler.nodes import known_idempotence
 from yamldag.compiler.sections import reads_hidden
+from yamldag.compiler.steps import BARRED_ARGS, tool_of
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, listing
 from yamldag.core.graph import reachable
 from yamldag.document import Document, Place
 
 MODEL_KEYS = ("tool", "args", "description", "needs", "when", "join", "foreach")
-BARRED_ARGS = {"llm": ("model",), "agent": ("model", "tools"), "template": ("file",)}
 # From the joins that stop at any setback, to all of them.
 STRICTNESS = (("all_succeeded",), ("all_succeeded", "none_failed"), None)
 # A message and a hint.
@@ -28,6 +29,10 @@ class Progress(NamedTuple):
     why_fixed: Callable[[str, Mapping[str, Any]], str | None]
     # Whether a call with these arguments, all literal, has been made.
     was_made: Callable[[Node], bool]
+    # The nodes and items that models have added, also those that are gone again.
+    model_nodes: int
+    # The nodes that `--only` left out.
+    left_out: Collection[str]
 
 
 def admit_from_model(admitted: Admitted, patch: Patch, progress: Progress | None) -> Admitted:
@@ -39,7 +44,8 @@ def admit_from_model(admitted: Admitted, patch: Patch, progress: Progress | None
     _refuse(place, ops, review.of_op)
     patched = admitted.patched(patch)
     _refuse(place, ops, lambda op: review.of_result(op, patched.workflow))
-    if (count := nodes_by_models(patched.workflow)) > (most := admitted.workflow.planner.max_nodes):
+    so_far = progress.model_nodes if progress else nodes_by_models(admitted.workflow)
+    if (count := so_far + growth(admitted.workflow, patched.workflow)) > (most := admitted.workflow.planner.max_nodes):
         (place / "ops").error(
             "model-limit", f"models may add {most} nodes and items in a run, not {count}", "add fewer"
         )
@@ -49,12 +55,20 @@ def admit_from_model(admitted: Admitted, patch: Patch, progress: Progress | None
 
 def nodes_by_models(workflow: Workflow) -> int:
     """As far as it is known before their loops run."""
+    return sum(map(_count, workflow.main.nodes.values()))
 
-    def count(node: Node) -> int:
-        items = node.entry.source.get("foreach") if ("foreach",) in node.entry.model_wrote else None
-        return max(len(items) if isinstance(items, list) else 0, node.entry.added)
 
-    return sum(count(node) for node in workflow.main.nodes.values() if node.entry.origin == "model")
+def growth(before: Workflow, after: Workflow) -> int:
+    """What a model's patch adds. Removing a node earns nothing back."""
+    old = before.main.nodes
+    return sum(max(0, _count(node) - _count(old.get(name))) for name, node in after.main.nodes.items())
+
+
+def _count(node: Node | None) -> int:
+    if node is None or node.entry.origin != "model":
+        return 0
+    items = node.entry.source.get("foreach") if ("foreach",) in node.entry.model_wrote else None
+    return max(len(items) if isinstance(items, list) else 0, node.entry.added)
 
 
 def _refuse(place: Place, ops: list[Any], objections: Callable[[Mapping[str, Any]], Iterator[Objection]]) -> None:
@@ -121,8 +135,10 @@ class _Review:
             yield f"{node.id} holds {_dotted(hidden[0])}, so a model can't change where it goes", None
         if old and (freed := self._freed(old, node, after)):
             yield f"{node.id} must go on waiting for the locked {listing(sorted(freed))}", "keep its needs and its join"
-        if self._progress and node.entry.makes_own_call and self._progress.was_made(node):
-            yield f"the call of {node.id} is not idempotent, and has already been made in this run", None
+        if old and old.tool != node.tool and _only_seems_idempotent(node):
+            yield f"{node.id} is marked idempotent, which {node.tool} is not", "remove it, and add a new node"
+        if self._progress:
+            yield from _of_timing(node, self._progress)
 
     def _freed(self, old: Node, new: Node, after: Workflow) -> Collection[str]:
         """The locked nodes that held it back, in any degree, and no longer would."""
@@ -136,6 +152,19 @@ class _Review:
         return freed
 
 
+def _of_timing(node: Node, progress: Progress) -> Iterator[Objection]:
+    if node.entry.makes_own_call and progress.was_made(node):
+        yield f"the call of {node.id} is not idempotent, and has already been made in this run", None
+    if absent := [name for name in (node.id, *node.needs) if name in progress.left_out]:
+        yield f"--only left {listing(absent)} out of this run", "use the other nodes"
+
+
+def _only_seems_idempotent(node: Node) -> bool:
+    """The author's word was about the old tool. Kept for another, it would let a side effect be repeated."""
+    by_tool = node.use.callee.settings.get("idempotent", known_idempotence(node.base))
+    return bool(node.entry.source.get("idempotent")) and not by_tool
+
+
 def _waited_for(name: str, workflow: Workflow, joins: Collection[str] | None) -> set[str]:
     nodes = workflow.main.nodes
     return reachable([name], lambda each: nodes[each].needs if joins is None or nodes[each].join in joins else ()) - {
@@ -146,19 +175,26 @@ def _waited_for(name: str, workflow: Workflow, joins: Collection[str] | None) ->
 def _reaches_secret(mention: Mention, workflow: Workflow) -> bool:
     root, *keys = mention.read.path
     if root == "inputs":
-        tainted = {
-            each.place.at[1]
-            for each in workflow.mentions
-            if each.place.at[0] == "inputs" and each.read.path[0] != "run"
-        }
+        tainted = _tainted_inputs(workflow)
         return bool(tainted.intersection(keys[:1]) if keys else tainted)
     return root in ("secrets", "env") or reads_hidden(mention, workflow.main.nodes)
+
+
+def _tainted_inputs(workflow: Workflow) -> set[str]:
+    """Those whose default reads a secret or a variable, be it through another input."""
+    reads = [(str(place.at[1]), read.path) for read, place, _ in workflow.mentions if place.at[0] == "inputs"]
+    return reachable(
+        [name for name, path in reads if path[0] in ("secrets", "env")],
+        lambda tainted: [name for name, path in reads if path[:2] in (("inputs",), ("inputs", tainted))],
+    )
 
 
 def _could_divert(node: Node, given: Mapping[str, Any], old: Node | None) -> bool:
     """Whether the secret that the template gave this node could now go elsewhere."""
     args = given.get("args", {})
     if old is None or old.tool != node.tool or (args and node.base.callee.tool.restates):
+        return True
+    if "foreach" in given and any(each.read.path[0] == "item" for each in steering_mentions(node)):
         return True
     return any(name in steering_args(node.use, node.child) for name in args)
 

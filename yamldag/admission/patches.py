@@ -1,12 +1,15 @@
 """A patch edits a workflow's draft. The result goes through the same compiler and rules as a file."""
 
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from yamldag.admission.protection import HARMLESS_BUILT_INS
 from yamldag.compiler import fields
 from yamldag.compiler.drafts import Draft
 from yamldag.compiler.model import Entry
+from yamldag.compiler.steps import tags_of_users, tool_of
 from yamldag.core.diagnostics import InvalidWorkflow, suggest
 from yamldag.document import Place, format_shape
 
@@ -75,25 +78,24 @@ def _fits(op: Mapping[str, Any], place: Place, entries: Mapping[str, Entry], ret
     return False
 
 
-def tool_of(source: Mapping[str, Any]) -> str | None:
-    tool: str | None = source.get("tool", "shell" if "run" in source else None)
-    return tool
-
-
 def _edited(old: Entry | None, op: Mapping[str, Any], place: Place, patch: Patch, template: Draft) -> Entry:
     given = op["node"]
     retooled = old is not None and tool_of(given) not in (None, tool_of(old.source))
     source = merged(old.source, given) if old else dict(given)
-    by_model = patch.origin == "model"
-    if by_model and (old is None or retooled) and (tags := _tags_of_users(tool_of(source), template)):
+    by_model, written = patch.origin == "model", chain(template.nodes.values(), template.final.values())
+    may_act = (old is None or retooled) and tool_of(source) not in HARMLESS_BUILT_INS
+    if by_model and may_act and (tags := tags_of_users(tool_of(source), written)):
         source["tags"] = list(dict.fromkeys([*fields.as_list(source.get("tags")), *tags]))
-    written = {(key,) for key in given if key != "args"} | {("args", name) for name in given.get("args", ())}
+    keys = {(key,) for key in given if key != "args"} | {("args", name) for name in given.get("args", ())}
+    if op["id"] in patch.failures:
+        # Any update makes a failed node call again, so that call is the model's choice.
+        keys.add(("args",))
     return Entry(
         source,
         place,
         "model" if old and old.origin == "model" else patch.origin,
         whole=old.whole if old else True,
-        model_wrote=frozenset(written if by_model else ()) | (old.model_wrote if old else frozenset()),
+        model_wrote=frozenset(keys if by_model else ()) | (old.model_wrote if old else frozenset()),
         revision=old.revision + 1 if old else 1,
         added=old.added if old else True,
         replaced_failure=(patch.failures.get(op["id"]) if retooled else None)
@@ -102,21 +104,14 @@ def _edited(old: Entry | None, op: Mapping[str, Any], place: Place, patch: Patch
 
 
 def merged(old: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    kept = dict(old)
+    # An `args:` with nothing under it is null in a file.
+    kept = {key: value for key, value in old.items() if key != "args" or value is not None}
     if tool_of(given) not in (None, tool_of(old)):
         kept = {key: value for key, value in old.items() if key not in ("tool", "run", "args")}
     elif "run" in given or "run" in given.get("args", ()):
         # It is one argument, in whichever of its two places it is written.
-        kept["args"] = {name: value for name, value in old.get("args", {}).items() if name != "run"}
+        kept["args"] = {name: value for name, value in kept.get("args", {}).items() if name != "run"}
         if kept.pop("run", None) is not None and "run" not in given:
             kept["tool"] = "shell"
     args = {**kept.pop("args", {}), **given.get("args", {})}
     return {**kept, **given, **({"args": args} if args else {})}
-
-
-def _tags_of_users(tool: str | None, template: Draft) -> list[str]:
-    """A rule that knows a call by its node's tags must know a model's call of the same tool too."""
-    users = [
-        entry.source for entry in (*template.nodes.values(), *template.final.values()) if tool_of(entry.source) == tool
-    ]
-    return [tag for source in users for tag in fields.as_list(source.get("tags"))]

@@ -27,8 +27,7 @@ class Adoption:
         changed = [
             name for name, node in old.items() if name not in new or new[name].entry.revision != node.entry.revision
         ]
-        successors, passed_over = frame.section.graph.successors, self._graph.passed_over
-        reopened = reachable(changed, lambda name: [each for each in successors[name] if each in passed_over])
+        reopened = reachable(changed, lambda name: filter(self._had_no_turn, frame.section.graph.successors[name]))
         begun = []
         for name in (name for name in old if name in reopened):
             if self._forget(name) and name in new:
@@ -50,6 +49,11 @@ class Adoption:
         self._graph.take_graph()
         self._graph.start_freed()
         run.scheduler.call_attention()
+
+    def _had_no_turn(self, name: str) -> bool:
+        """Its join was judged, on ends that a patch may undo, but nothing of its own has happened."""
+        running = self._graph.live.get(name)
+        return name in self._graph.passed_over or bool(running and not running.has_had_its_turn)
 
     def _forget(self, name: str) -> bool:
         """Gives whether it is a loop that goes on from its finished items."""

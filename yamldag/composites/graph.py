@@ -88,7 +88,7 @@ class GraphPass:
 
     def _reason_not_to_run(self, node: Node) -> Outcome | None:
         frame, only = self.frame, self.frame.run.only
-        if only is not None and not (node.id in only or frame.caller or self._main or node.entry.origin == "model"):
+        if only is not None and not (node.id in only or frame.caller or self._main or node.entry.added_by_model):
             return Outcome("skipped", reason="--only left it out")
         if cause := frame.halted or frame.stopped:
             return passed_on("canceled", cause)

@@ -5,15 +5,16 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from yamldag.admission import Admitted, Patch
-from yamldag.admission.model_patch import Progress, admit_from_model, nodes_by_models
+from yamldag.admission.model_patch import Progress, admit_from_model, growth
 from yamldag.admission.protection import Allowance
 from yamldag.calls.distrust import call_digest
 from yamldag.calls.frames import NodeRun
 from yamldag.calls.run import Run
+from yamldag.compiler.describing import describe_tools
 from yamldag.compiler.model import Node, Workflow
 from yamldag.planner.before_run import NO_PLANNER
 from yamldag.planner.proposals import Verdict, consult
-from yamldag.planner.request import Planner, PlanRequest, describe_nodes, describe_tools
+from yamldag.planner.request import Planner, PlanRequest, describe_nodes
 from yamldag.report.brief import brief_of
 from yamldag.report.record import RunRecord
 from yamldag.secrets import clip
@@ -43,15 +44,15 @@ class Replanner:
     async def mend(self, me: NodeRun, has_started: Callable[[str], bool], adopt: Callable[[Workflow], None]) -> None:
         """If another node's patch deals with this one meanwhile, its strand is halted, and this with it."""
         async with self._one_at_a_time:
-            if self._left <= 0:
+            if self._left <= 0 or me.frame.stopped:
                 return
             verdict = await self._consult(me, has_started) if self._planner else Verdict(None, NO_PLANNER)
+            if me.frame.stopped:
+                verdict = Verdict(None, "the run was stopped meanwhile")
             if not verdict.admitted:
                 self._run.emit("notice", None, {"message": f"no replan for {me.id}: {verdict.why}"})
                 return
-            self._run.model_nodes += nodes_by_models(verdict.admitted.workflow) - nodes_by_models(
-                self._admitted.workflow
-            )
+            self._run.model_nodes += growth(self._admitted.workflow, verdict.admitted.workflow)
             self._admitted = verdict.admitted
             self._store(verdict.admitted)
             self._run.emit("patched", None, self._run.vault.mask_value(verdict.admitted.patches[-1]))
@@ -71,16 +72,25 @@ class Replanner:
             [],
             clip(me.frame.scope["inputs"], vault),
         )
-        progress = Progress(lambda name, op: self._why_fixed(name, op) if has_started(name) else None, self._was_made)
 
         def admit(proposal: object) -> Admitted:
             nodes = [self._record.nodes[name] for name in workflow.main.nodes]
             failures = {node.id: node.error for node in nodes if node.status == "failed"}
-            patched = admit_from_model(self._admitted, Patch(None, proposal, "model", "failure", failures), progress)
+            patch = Patch(None, proposal, "model", "failure", failures)
+            patched = admit_from_model(self._admitted, patch, self._progress(has_started))
             self._require(patched)
             return patched
 
         return await consult(self._planner, request, admit, self._run.emit, vault)
+
+    def _progress(self, has_started: Callable[[str], bool]) -> Progress:
+        only, nodes = self._run.only, self._admitted.workflow.main.nodes
+        return Progress(
+            lambda name, op: self._why_fixed(name, op) if has_started(name) else None,
+            self._was_made,
+            self._run.model_nodes,
+            {name for name, node in nodes.items() if only and name not in only and not node.entry.added_by_model},
+        )
 
     def _why_fixed(self, name: str, op: Mapping[str, Any]) -> str | None:
         record, node = self._record.nodes[name], self._admitted.workflow.main.nodes[name]
