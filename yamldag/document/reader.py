@@ -26,13 +26,17 @@ def read_text(path: Path) -> str:
         message = f"the file can't be read: {(error.strerror or str(error)).lower()}"
         found = Diagnostic(str(path), 1, 1, "error", "unreadable-file", message, "check the path and its permissions")
         raise InvalidWorkflow([found]) from None
+    return decode_text(data, str(path))
+
+
+def decode_text(data: bytes, name: str) -> str:
     if len(data) > limits.FILE_BYTES:
-        raise InvalidWorkflow([_too_large(str(path))])
+        raise InvalidWorkflow([_too_large(name)])
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
-        before = Source(error.object[: error.start].decode(encoding, "replace"), str(path))
+        before = Source(error.object[: error.start].decode(encoding, "replace"), name)
         flaw = Flaw(len(before.text), "bad-encoding", "the file is not valid UTF-8 or UTF-16 text", "save it as UTF-8")
         raise InvalidWorkflow([before.diagnostic(flaw)]) from None
 

@@ -1,0 +1,146 @@
+"""What differs in meaning between two workflows. Order, comments, anchors and short forms make no difference."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+from yamldag.compiler.fields import as_list
+from yamldag.compiler.model import Node, Workflow
+from yamldag.core.durations import parse_duration
+from yamldag.core.ids import child_prefix
+from yamldag.document.writing import same
+
+Kind = Literal["node", "tool", "edge", "key", "effect", "check", "rule", "setting"]
+How = Literal["added", "removed", "changed"]
+NODE_DEFAULTS = {"join": "all_succeeded", "on_failure": "fail_safe", "locked": False, "tags": [], "sensitive": False}
+TOP_DEFAULTS = {"version": 1, "concurrency": 16}
+# Keys whose mappings are compared entry by entry.
+GROUPS = ("args", "env", "inputs", "outputs", "pools", "defaults", "planner", "tools")
+DURATIONS = ("timeout", "cache", "estimate", "defaults.timeout")
+UNORDERED = ("tags", "secrets", "rules", "planner.tools")
+
+
+class Change(NamedTuple):
+    kind: Kind
+    how: How
+    # The node's full id. For a setting, that of the node that calls the child workflow; at the top, None.
+    node: str | None
+    # The key or the setting; the predecessor, of an edge; the id, of a rule.
+    name: str | None = None
+    old: Any = None
+    new: Any = None
+
+
+def compare(old: Workflow, new: Workflow) -> list[Change]:
+    changes: list[Change] = []
+    pairs: list[tuple[str | None, Workflow | None, Workflow | None]] = [(None, old, new)]
+    for caller, before, after in pairs:
+        if before and after:
+            changes += _differing("setting", caller, _settings(before, after), _settings(after, before))
+        was, now = before.nodes if before else {}, after.nodes if after else {}
+        for name in now | was:
+            node_id = child_prefix(caller) + name if caller else name
+            changes += _of_node(node_id, _describe(was.get(name), before), _describe(now.get(name), after))
+            children = [nodes[name].child if name in nodes else None for nodes in (was, now)]
+            if any(children):
+                pairs.append((node_id, children[0], children[1]))
+    return changes
+
+
+class _Described(NamedTuple):
+    tool: str | None = None
+    keys: Mapping[str, Any] = {}
+    edges: Mapping[str, None] = {}
+    has_effect: bool = False
+    checks: Mapping[str, Any] = {}
+    rules: Mapping[str, Any] = {}
+
+
+def _of_node(node_id: str, old: _Described, new: _Described) -> Iterator[Change]:
+    if old.tool is None or new.tool is None:
+        yield Change("node", "added" if new.tool else "removed", node_id, None, old.tool, new.tool)
+    elif old.tool != new.tool:
+        yield Change("tool", "changed", node_id, None, old.tool, new.tool)
+    if new.has_effect and not (old.has_effect and old.tool == new.tool):
+        yield Change("effect", "added", node_id, None, None, new.tool)
+    if new.tool:
+        yield from _differing("key", node_id, old.keys, new.keys)
+    yield from _differing("edge", node_id, old.edges, new.edges)
+    yield from _differing("check", node_id, old.checks, new.checks)
+    yield from _differing("rule", node_id, old.rules, new.rules)
+
+
+def _differing(kind: Kind, node_id: str | None, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]:
+    for name in {**new, **old}:
+        if name not in old or name not in new:
+            yield Change(kind, "added" if name in new else "removed", node_id, name, old.get(name), new.get(name))
+        elif not same(_meaning(name, old[name]), _meaning(name, new[name])):
+            yield Change(kind, "changed", node_id, name, old[name], new[name])
+
+
+def _meaning(name: str, value: Any) -> Any:
+    with suppress(ValueError):
+        return float(parse_duration(value)) if name in DURATIONS else value
+    return value
+
+
+def _describe(node: Node | None, workflow: Workflow | None) -> _Described:
+    if node is None or workflow is None:
+        return _Described()
+    is_final = node.id in workflow.final.nodes
+    needs = (workflow.final if is_final else workflow.main).graph.needs[node.id]
+    keys = _node_keys(node) | ({"finally": True} if is_final else {})
+    rules = [guard.rule for guard in node.guards]
+    written = {rule.id: _without(rule.place.document.value, "id", "description") for rule in rules}
+    checks = {rule.id: written.pop(rule.id) for rule in rules if rule.check}
+    return _Described(node.tool, keys, dict.fromkeys(sorted(needs)), _has_effect(node), checks, written)
+
+
+def _node_keys(node: Node) -> dict[str, Any]:
+    source = node.entry.source
+    keys = _flat(_without(source, "tool", "run", "needs"))
+    keys |= {"args.run": source["run"]} if "run" in source else {}
+    keys |= {"template text": "".join(node.texts).replace("\r\n", "\n")} if node.texts else {}
+    keys |= {"on_failure": node.on_failure, "sensitive": node.secret}
+    params = node.use.callee.tool.params
+    defaults = {f"args.{name}": param.schema["default"] for name, param in params.items() if "default" in param.schema}
+    return _beyond(NODE_DEFAULTS | defaults, keys)
+
+
+def _has_effect(node: Node) -> bool:
+    """Writing a file may be repeated safely, yet it changes the world. A child's nodes speak for themselves."""
+    tool = node.base.callee.tool
+    return not node.child and tool.role != "approval" and (node.idempotent is not True or tool.name == "file.write")
+
+
+def _settings(workflow: Workflow, other: Workflow) -> dict[str, Any]:
+    """Its top-level keys, with the project's tools that both sides have and either side uses."""
+    own = _without(workflow.source, "nodes", "finally")
+    tools = dict(own.pop("tools", {}))
+    for name in sorted(_tools_in_use(workflow) | _tools_in_use(other)):
+        callee = workflow.catalogue.known.get(name)
+        if callee and callee.body and name in other.catalogue.known:
+            tools[name] = callee.body.source
+    keys = _beyond(TOP_DEFAULTS, _flat(own))
+    return keys | {f"tools.{name}.{key}": value for name, body in tools.items() for key, value in _flat(body).items()}
+
+
+def _tools_in_use(workflow: Workflow) -> set[str]:
+    nodes = list(workflow.nodes.values())
+    nodes += [guard.rule.check for node in nodes for guard in node.guards if guard.rule.check]
+    return {use.callee.tool.name for node in nodes for use in node.use.chain()}
+
+
+def _flat(source: Mapping[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in _without(source).items():
+        flat |= {f"{key}.{name}": each for name, each in value.items()} if key in GROUPS else {key: value}
+    return {key: sorted(set(as_list(value))) if key in UNORDERED else value for key, value in flat.items()}
+
+
+def _without(source: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in source.items() if key not in keys and not key.startswith("x-")}
+
+
+def _beyond(defaults: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if key not in defaults or not same(value, defaults[key])}
