@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -52,9 +53,11 @@ async def _watch(session: Session) -> Report:
             display = PlainDisplay(session.record, screen)
         session.listeners.append(display)
         if screen.isatty():
-            from yamldag.cli.prompt import is_attended, terminal_asker
+            from yamldag.cli.prompt import confirm_changes, is_attended, terminal_asker
 
             session.options.asker = terminal_asker(display, screen) if is_attended(screen) else None
+            if os.isatty(0):
+                confirm_changes(session.options, display, screen)
         _handle_signals(session, display)
         try:
             return await session.run()

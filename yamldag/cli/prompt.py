@@ -7,11 +7,13 @@ import termios
 from contextlib import suppress
 from typing import TextIO
 
+from yamldag.admission import Admitted
 from yamldag.calls.approval import Request
 from yamldag.cli.display.approvals import question_lines
 from yamldag.cli.display.plain import PlainDisplay
 from yamldag.cli.display.terminal import Paint
 from yamldag.runner.desk import Answer, Asker, answer_of
+from yamldag.runner.setup import Options
 
 REPLIES = {"y": True, "yes": True, "n": False, "no": False}
 LATER = ("l", "later")
@@ -38,6 +40,22 @@ def terminal_asker(display: PlainDisplay, screen: TextIO) -> Asker:
         return None
 
     return ask
+
+
+def confirm_changes(options: Options, display: PlainDisplay, screen: TextIO) -> None:
+    """The person sees a model's patch first, before any other confirmation that the options hold."""
+    others = options.confirm
+
+    async def confirm(before: Admitted, after: Admitted) -> bool:
+        from yamldag.cli.display.changes import proposal_text
+
+        with display.held():
+            screen.write(f"{proposal_text(before, after)}Run with this change? [y/N] ")
+            screen.flush()
+            agreed = REPLIES.get((await _read_line()).strip().lower(), False)
+        return agreed and (others is None or await others(before, after))
+
+    options.confirm = confirm
 
 
 def _withdraw(request: Request, screen: TextIO) -> None:
