@@ -30,8 +30,20 @@ def parse_json(text: str) -> Any:
         return _load(text, parse_float=_finite, parse_int=_integer)
     except json.JSONDecodeError as error:
         cause = error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
-        cause = cause if text.strip() else "the text is empty"
+        cause = _common_cause(text, error.pos) or cause
         raise ValueError(f"line {error.lineno}, column {error.colno}: {cause}") from None
+
+
+def _common_cause(text: str, index: int) -> str | None:
+    if not text.strip():
+        return "the text is empty"
+    if text.startswith(("//", "/*", "#"), index):
+        return "JSON has no comments; remove this one"
+    if text.startswith("```", index):
+        return "this is a Markdown code fence; remove the ``` lines"
+    if text.startswith(("]", "}"), index) and text[:index].rstrip().endswith(","):
+        return "JSON allows no trailing comma; remove the one before this bracket"
+    return None
 
 
 def load_document(text: str) -> tuple[Any, bool]:

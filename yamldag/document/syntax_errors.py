@@ -13,6 +13,7 @@ from yamldag.document.traps import QUOTE_IT, REACH
 BEFORE_VALUE = re.compile(rf" *(?:- +)*(?:(?P<key>{traps.QUOTED}|[^\s'\"\[{{*#][^:]*): +)?(?:&\S+ +)?")
 FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
 ODD_LINE_BREAK = re.compile("[\x85\u2028\u2029]")
+NO_BREAK_SPACE = re.compile(r"^[ -]*+(?:[\w.-]++:)?\xa0", re.MULTILINE)
 INDENT_HINT = "line it up with the keys or items beside it, using spaces"
 
 
@@ -52,7 +53,7 @@ def explain_syntax_error(source: Source, error: Any) -> Flaw:
     scene = _scene(source, error)
     causes = (_depth, _tab, _odd_line_break, _shell_test, _tag, _braces, _star, _escape, _unclosed_quote)
     more_causes = (_missing_colon, _colon, _after_quote, _reference, _bracket, _special_start, _indentation)
-    for cause in (*causes, *more_causes):
+    for cause in (_code_fence, _no_break_space, *causes, *more_causes):
         if flaw := cause(scene):
             return flaw
     message = f"this is not valid YAML: {scene.problem} {scene.context}".rstrip()
@@ -79,6 +80,22 @@ def _tab(scene: Scene) -> Flaw | None:
     if not scene.text.startswith("\t", scene.index):
         return None
     return Flaw(scene.index, "tab-indent", "YAML does not allow a tab as indentation", "replace tabs with spaces")
+
+
+def _code_fence(scene: Scene) -> Flaw | None:
+    if not scene.line.startswith("```"):
+        return None
+    return Flaw(scene.line_start, "yaml-syntax", "this line is a Markdown code fence, not YAML", "remove the ``` lines")
+
+
+def _no_break_space(scene: Scene) -> Flaw | None:
+    """YAML gives up on the line that has one, or on the next that is not blank."""
+    above = scene.text[: scene.line_start].rstrip().rfind("\n") + 1
+    match = NO_BREAK_SPACE.search(scene.text, above, scene.line_start + len(scene.line))
+    if not match:
+        return None
+    message = "this is a no-break space (U+00A0), which YAML does not read as a space"
+    return Flaw(match.end() - 1, "bad-character", message, "replace it with an ordinary space")
 
 
 def _odd_line_break(scene: Scene) -> Flaw | None:

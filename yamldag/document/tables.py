@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -47,11 +47,14 @@ def parse_csv(text: str) -> list[dict[str, str]]:
     for row in body:
         if len(row.cells) != len(header.cells):
             raise _ragged(header, row)
+    if len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:]):
+        # Typed as `a, b`: the spaces belong to the delimiter, and " paid" must equal "paid".
+        header, *body = _without_title(list(_rows(text, delimiter, str.lstrip)))
     names = _column_names(header, body)
     return [dict(zip(names, row.cells, strict=False)) for row in body]
 
 
-def _rows(text: str, delimiter: str) -> Iterator[Row]:
+def _rows(text: str, delimiter: str, read_bare: Callable[[str], str] = str) -> Iterator[Row]:
     """The rows that hold anything. The csv module can't read a large cell without a process-wide setting."""
     bare_cell = re.compile(rf"[^{re.escape(delimiter)}\n]*")
     start, line = 0, 1
@@ -59,16 +62,18 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
         end = text.find("\n", start)
         end = len(text) if end < 0 else end
         if text.find('"', start, end) < 0:
-            cells = text[start:end].split(delimiter)
+            cells = list(map(read_bare, text[start:end].split(delimiter)))
         else:
-            cells, end = _quoted_row(text, start, bare_cell, line)
+            cells, end = _quoted_row(text, start, bare_cell, line, read_bare)
         if any(map(str.strip, cells)):
             yield Row(line, cells)
         line += text.count("\n", start, end) + 1
         start = end + 1
 
 
-def _quoted_row(text: str, start: int, bare_cell: re.Pattern[str], line: int) -> tuple[list[str], int]:
+def _quoted_row(
+    text: str, start: int, bare_cell: re.Pattern[str], line: int, read_bare: Callable[[str], str]
+) -> tuple[list[str], int]:
     cells = []
     while True:
         quoted = QUOTED_CELL.match(text, start)
@@ -77,7 +82,7 @@ def _quoted_row(text: str, start: int, bare_cell: re.Pattern[str], line: int) ->
         if bare[0] if quoted else bare[0].startswith('"'):
             cause = "a cell goes on after its closing quote" if quoted else "a quote is never closed"
             raise ValueError(f'line {line}: {cause}; put the whole cell in quotes, and write a quote inside it as ""')
-        cells.append(quoted[1].replace('""', '"') if quoted else bare[0])
+        cells.append(quoted[1].replace('""', '"') if quoted else read_bare(bare[0]))
         if text[bare.end() : bare.end() + 1] in ("", "\n"):
             return cells, bare.end()
         start = bare.end() + 1
@@ -143,6 +148,7 @@ def convert_columns(rows: list[dict[str, str]], schema: Schema) -> list[dict[str
     if not rows:
         return []
     row_facets = _facets_at([Facet(schema, schema)], 0)
+    rows = _with_declared_names(rows, row_facets)
     columns = {name: _facets_at(row_facets, name) for name in rows[0]}
     typed = {name: facet for name, facets in columns.items() for facet in facets if facet.kinds != ALL_KINDS}
     converter = Converter()
@@ -150,6 +156,20 @@ def convert_columns(rows: list[dict[str, str]], schema: Schema) -> list[dict[str
         {**row, **{name: _cell(converter, facet, row[name], number, name) for name, facet in typed.items()}}
         for number, row in enumerate(rows, 1)
     ]
+
+
+def _with_declared_names(rows: list[dict[str, str]], row_facets: list[Facet]) -> list[dict[str, str]]:
+    """A column that the schema names, and that the header has once in another case, takes the schema's spelling."""
+    facets = [each for facet in row_facets for each in (facet, *facet.parts)]
+    declared = {name for each in facets for name in (*each.properties, *each.schema.get("required", ()))}
+    lacking = {name.casefold(): name for name in sorted(declared - rows[0].keys())}
+    counts = Counter(name.casefold() for name in rows[0])
+    renamed = {
+        name: lacking[folded]
+        for name in rows[0].keys() - declared
+        if (folded := name.casefold()) in lacking and counts[folded] == 1
+    }
+    return [{renamed.get(name, name): cell for name, cell in row.items()} for row in rows] if renamed else rows
 
 
 def _facets_at(facets: list[Facet], step: str | int) -> list[Facet]:
