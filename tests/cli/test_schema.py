@@ -31,7 +31,7 @@ nodes:
   c: {tool: http, args: {url: "http://localhost", expect: ["200", "$<inputs.statuses[0]>"]}}
   d: {tool: template, args: {text: 3.10, escape: $<inputs.escape>}}
   e: {tool: file.write, args: {path: out, content: , append: OFF}}
-  f: {tool: email, args: {smtp: "smtp://localhost", from: a@example.com, to: b@example.com, text: null}}
+  f: {tool: email, args: {smtp: "smtp://localhost", from: a@example.com, to: b@example.com, text: 12}}
   g: {tool: sleep, args: {for: 1h30m}}
   h: {tool: approval, args: }
 """

@@ -22,6 +22,7 @@ MAY_BE_EMPTY = ("rule", "config")
 DRAFT = "http://json-schema.org/draft-07/schema#"
 # `format` is left out because JSON Schema's `duration` is not ours.
 NOT_FOR_EDITORS = ("x-", "$schema", "$defs", "format")
+ANY_TYPE = ["string", "number", "boolean", "null", "array", "object"]
 REFERENCE = r"\$<"
 # JSON Schema's patterns have no flag to ignore case.
 BOOLEAN = "|".join("".join(f"[{letter}{letter.upper()}]" for letter in word) for word in BOOLEAN_TEXT)
@@ -63,7 +64,7 @@ class _Widener:
 
         schema = map_subschemas(_for_editors(source), inner)
         if {"tool", "args"} <= schema.get("properties", {}).keys():
-            schema["properties"]["tool"]["examples"] = [tool.name for tool in BUILT_IN]
+            schema["properties"]["tool"] |= {"type": ["string", "null"], "examples": [tool.name for tool in BUILT_IN]}
             schema["allOf"] = [*schema.get("allOf", ()), *self._argument_rules()]
         return _as_typed(schema, takes_references)
 
@@ -118,6 +119,8 @@ def _as_typed(schema: Schema, takes_references: bool) -> Schema:
         if spelled:
             schema = {**schema, "enum": [*schema["enum"], *spelled], "type": [*types, "string"]}
         return _either(schema, {"type": "string", "pattern": REFERENCE}) if takes_references else schema
+    if schema.keys() <= {"description", "default"}:
+        return {**schema, "type": ANY_TYPE}  # Without a type, an editor completes the key without its colon.
     if "string" in types:
         # Any scalar is the text as typed, `null` too where nothing but text will do.
         more = ["number", "boolean", *(["null"] if types == ["string"] else [])]
@@ -142,7 +145,7 @@ def _or_spelled_out(schema: Schema, takes_references: bool) -> Schema:
 
 
 def _either(schema: Schema, other: Schema) -> Schema:
-    notes = {keyword: schema[keyword] for keyword in ("description", "default") if keyword in schema}
+    notes: Schema = {keyword: schema[keyword] for keyword in ("description", "default") if keyword in schema}
     return {**notes, "anyOf": [{key: held for key, held in schema.items() if key not in notes}, other]}
 
 

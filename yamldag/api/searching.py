@@ -100,7 +100,7 @@ class _Signs:
         beside = (self.path.with_suffix("").with_suffix(suffix) for suffix in YAML_SUFFIXES)
         return (
             {"workflow", "cases"} <= self.keys
-            or ("cases" in self.keys and self._has(r"^\s+mocks:"))
+            or ("cases" in self.keys and self._has(r"^ +mocks:"))
             or self._is_at_home_in("templates")
             or any(path.is_file() and kind_of_file(path) == "workflow" for path in beside)
         )
