@@ -55,9 +55,9 @@ def _tally(findings: Validation) -> str:
         return f"{count} {noun}{'' if count == 1 else 's'}"
 
     others = f"; passed over {counted(findings.passed_over, 'other YAML file')}" if findings.passed_over else ""
-    if not findings.checked:
+    if not findings.checked and not findings.diagnostics:
         return f"error: found nothing to check{others}; `yamldag init` makes a project"
     errors = sum(each.severity == "error" for each in findings.diagnostics)
-    checked = ", ".join(counted(count, kind) for kind, count in findings.checked.items())
+    checked = ", ".join(counted(count, kind) for kind, count in findings.checked.items()) or "nothing"
     warnings = len(findings.diagnostics) - errors
     return f"checked {checked}: {counted(errors, 'error')}, {counted(warnings, 'warning')}{others}"
