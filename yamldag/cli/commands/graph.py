@@ -16,7 +16,7 @@ DRAWINGS = {"text": as_text, "dot": as_dot, "mermaid": as_mermaid}
 
 @click.command("graph")
 @file_argument
-@click.option("--format", "form", type=click.Choice([*DRAWINGS, "json"]), default="text", show_default=True)
+@click.option("--format", "form", type=click.Choice([*DRAWINGS, "json", "html"]), default="text", show_default=True)
 @rules_option
 @patch_option
 def command(file: str, form: str, rule_paths: tuple[Path, ...], patches: tuple[Path, ...]) -> int:
@@ -26,6 +26,10 @@ def command(file: str, form: str, rule_paths: tuple[Path, ...], patches: tuple[P
     plan = Plan(admitted.workflow)
     if form == "json":
         print_json(plan.to_dict())
+    elif form == "html":
+        from yamldag.report.html import graph_page
+
+        sys.stdout.buffer.write(graph_page(plan).encode())
     else:
         sys.stdout.write(f"{DRAWINGS[form](plan)}\n")
     return 0

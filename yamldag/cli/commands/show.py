@@ -1,6 +1,7 @@
 import json
 import sys
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import click
@@ -25,10 +26,14 @@ DETAIL_CHARACTERS = 70
 @run_argument
 @click.option("--json", "as_json", is_flag=True, help="Print the report.")
 @click.option("--brief", is_flag=True, help="Print the compact report that is made for a model.")
-def command(run: str, as_json: bool, brief: bool) -> int:
+@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Save the run as one web page.")
+def command(run: str, as_json: bool, brief: bool, html: Path | None) -> int:
     """Show a run: its nodes, what went wrong, and what waits. RUN is an id, the start of one, or `last`."""
-    if as_json and brief:
-        raise click.UsageError("give --json or --brief, not both")
+    if as_json + brief + bool(html) > 1:
+        raise click.UsageError("give only one of --json, --brief and --html")
+    if html:
+        _save_page(run, html)
+        return 0
     with stored_run(run) as (reader, row):
         report, answers = Report(read_record(reader, row)), reader.answers(row)
     if as_json:
@@ -40,6 +45,17 @@ def command(run: str, as_json: bool, brief: bool) -> int:
         lines = [*_node_lines(report.record, answers, paint), *summary_lines(report, paint)]
         sys.stdout.write("\n".join([*lines, *next_steps(report, reader.state, answers, paint, listed=None)]) + "\n")
     return 0
+
+
+def _save_page(run: str, path: Path) -> None:
+    from yamldag.cli.saving import check_target, save
+    from yamldag.report.html import run_page
+
+    check_target(path, may_exist=True)
+    with stored_run(run) as (reader, row):
+        logs = (event for _, batch in reader.batches("logs", row) for event in batch)
+        save(path, run_page(read_record(reader, row), logs))
+    sys.stderr.write(f"saved run {row.id} in {one_line(str(path))}\n")
 
 
 def _node_lines(record: RunRecord, answers: Mapping[str, Any], paint: Paint) -> Iterator[str]:

@@ -1,0 +1,220 @@
+// Choosing, finding and zooming in the views of runs and graphs. A page may replace a view at any time, so
+// listeners sit on the document, and what the reader did is remembered by the view's name.
+(() => {
+  "use strict";
+
+  const ZOOM_STEP = 1.3;
+  const SMALLEST_FIRST_ZOOM = 0.75;
+  const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+  const CHOOSERS = "[data-node], [data-goto]";
+  const FOCUS_KEYS = ["data-node", "data-goto", "data-find", "data-zoom"];
+  const memories = new Map();
+
+  const all = (root, selector) => [...root.querySelectorAll(selector)];
+  const having = (attribute, value) => `[${attribute}="${CSS.escape(value)}"]`;
+  const idOf = (element) => element.dataset.node ?? element.dataset.goto;
+  const panelOf = (view) => view.querySelector(".panel");
+
+  function memoryOf(view) {
+    const name = view.dataset.view;
+    if (!memories.has(name)) memories.set(name, { chosen: null, query: "", kept: new Map(), requests: 0 });
+    return memories.get(name);
+  }
+
+  function choose(view, id) {
+    const memory = memoryOf(view);
+    memory.chosen = id;
+    memory.kept.delete("panel");
+    markChosen(view, id);
+    showDetail(view, id);
+  }
+
+  function markChosen(view, id) {
+    view.classList.toggle("has-choice", id !== null);
+    for (const element of all(view, ".chosen")) element.classList.remove("chosen");
+    if (id === null) return;
+    for (const element of all(view, `${having("data-node", id)}, ${having("data-goto", id)}`)) {
+      element.classList.add("chosen");
+      if (!element.matches(".node")) continue;
+      const edges = all(element.ownerSVGElement, `[data-ends~="${element.dataset.number}"]`);
+      for (const edge of edges) edge.classList.add("chosen");
+    }
+  }
+
+  async function showDetail(view, id) {
+    const memory = memoryOf(view);
+    const request = ++memory.requests;
+    const url = view.dataset.detailUrl;
+    let html = memory.hint;
+    if (id !== null && url) html = await fetchDetail(url + encodeURIComponent(id));
+    else if (id !== null) html = view.querySelector(having("data-detail", id))?.innerHTML ?? memory.hint;
+    if (request === memory.requests) fillPanel(view, html);
+  }
+
+  async function fetchDetail(url) {
+    const response = await fetch(url).catch(() => null);
+    return response?.ok ? response.text() : '<p class="muted hint">The details could not be loaded.</p>';
+  }
+
+  function fillPanel(view, html) {
+    const panel = panelOf(view);
+    const hadFocus = panel.contains(document.activeElement);
+    const close = '<button type="button" class="close" data-close aria-label="Close the details">✕</button>';
+    memoryOf(view).detail = html;
+    panel.innerHTML = close + html;
+    panel.scrollTo(0, 0);
+    restoreKept(view, [...all(panel, "[data-keep]"), panel]);
+    if (hadFocus) panel.focus({ preventScroll: true });
+  }
+
+  function close(view) {
+    const chosen = view.querySelector(".node.chosen");
+    choose(view, null);
+    chosen?.focus({ preventScroll: true });
+  }
+
+  // Scrolls the graph alone, so that the page stays where the reader has it.
+  function reveal(node) {
+    const canvas = node.closest(".canvas");
+    const [box, frame] = [node.getBoundingClientRect(), canvas.getBoundingClientRect()];
+    if (box.left < frame.left || box.right > frame.right) canvas.scrollLeft += box.left - frame.left - frame.width / 2;
+    if (box.top < frame.top || box.bottom > frame.bottom) canvas.scrollTop += box.top - frame.top - frame.height / 2;
+  }
+
+  function find(view, query) {
+    memoryOf(view).query = query;
+    const wanted = query.trim().toLowerCase();
+    for (const node of all(view, ".node")) {
+      node.classList.toggle("dimmed", !node.firstElementChild.textContent.toLowerCase().includes(wanted));
+    }
+  }
+
+  function chooseNextFound(view) {
+    const found = all(view.querySelector(".graph"), ".node:not(.dimmed)");
+    const next = found[(found.findIndex((node) => node.matches(".chosen")) + 1) % found.length];
+    if (!next) return;
+    choose(view, idOf(next));
+    reveal(next);
+  }
+
+  function fittingZoom(view) {
+    const graph = view.querySelector(".graph");
+    return Math.min(1, graph.parentElement.clientWidth / graph.viewBox.baseVal.width);
+  }
+
+  function setZoom(view, zoom) {
+    const graph = view.querySelector(".graph");
+    const { width, height } = graph.viewBox.baseVal;
+    graph.setAttribute("width", Math.floor(width * zoom));
+    graph.setAttribute("height", Math.ceil(height * zoom));
+  }
+
+  function changeZoom(view, how) {
+    const graph = view.querySelector(".graph");
+    const now = graph.width.baseVal.value / graph.viewBox.baseVal.width;
+    const wanted = { in: now * ZOOM_STEP, out: now / ZOOM_STEP, fit: fittingZoom(view) }[how];
+    setZoom(view, (memoryOf(view).zoom = Math.min(2, Math.max(0.05, wanted))));
+  }
+
+  function nearestNode(node, [across, down]) {
+    const place = (each) => each.transform.baseVal.getItem(0).matrix;
+    const here = place(node);
+    let [nearest, least] = [null, Infinity];
+    for (const other of all(node.ownerSVGElement, ".node")) {
+      const [x, y] = [place(other).e - here.e, place(other).f - here.f];
+      const distance = Math.abs(x) * 1000 + Math.abs(y);
+      if (x * across + y * down > 0 && distance < least) [nearest, least] = [other, distance];
+    }
+    return nearest;
+  }
+
+  function moveFocus(from, arrow) {
+    const sibling = arrow[0] + arrow[1] > 0 ? from.nextElementSibling : from.previousElementSibling;
+    (from.matches(".node") ? nearestNode(from, arrow) : sibling)?.focus();
+  }
+
+  function restoreKept(view, elements) {
+    for (const element of elements) {
+      const kept = memoryOf(view).kept.get(element.dataset.keep);
+      if (kept && element.matches("details")) element.open = kept.open;
+      else if (kept) element.scrollTo(kept.left, kept.top);
+    }
+  }
+
+  function keep(view, element) {
+    if (!element.dataset.keep) return;
+    memoryOf(view).kept.set(element.dataset.keep, { open: element.open, left: element.scrollLeft, top: element.scrollTop });
+  }
+
+  function restoreFocus(view, lost) {
+    if (!lost || lost.isConnected || document.activeElement !== document.body) return;
+    const key = FOCUS_KEYS.find((each) => lost.hasAttribute(each));
+    const fold = lost.closest("[data-keep]");
+    const area = (fold && view.querySelector(having("data-keep", fold.dataset.keep))) ?? view;
+    const twin = key ? area.querySelector(having(key, lost.getAttribute(key))) : area.querySelector(":scope > summary");
+    (twin ?? area).focus({ preventScroll: true });
+  }
+
+  function adopt(view) {
+    const memory = memoryOf(view);
+    if (memory.view === view) return;
+    const isFirst = !memory.view;
+    memory.view = view;
+    memory.hint = panelOf(view).innerHTML;
+    setZoom(view, memory.zoom ?? Math.max(SMALLEST_FIRST_ZOOM, fittingZoom(view)));
+    view.querySelector("[data-find]").value = memory.query;
+    if (memory.query) find(view, memory.query);
+    restoreKept(view, all(view, "[data-keep]"));
+    if (memory.chosen !== null) {
+      // The old details stand in until fresh ones arrive, so the panel doesn't flicker.
+      fillPanel(view, memory.detail ?? memory.hint);
+      markChosen(view, memory.chosen);
+      showDetail(view, memory.chosen);
+    }
+    restoreFocus(view, memory.focused);
+    const failure = view.querySelector(".node.failed");
+    if (isFirst && failure) reveal(failure);
+  }
+
+  function listen(type, handle) {
+    const inView = (event) => {
+      const view = event.target.closest?.("[data-view]");
+      if (view) handle(view, event.target, event);
+    };
+    document.addEventListener(type, inView, true);
+  }
+
+  listen("click", (view, target) => {
+    const chooser = target.closest(CHOOSERS);
+    if (target.dataset.zoom) changeZoom(view, target.dataset.zoom);
+    if (target.matches("[data-close]")) close(view);
+    if (!chooser) return;
+    choose(view, idOf(chooser));
+    all(view, ".node.chosen").forEach(reveal);
+  });
+
+  listen("keydown", (view, target, event) => {
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    if (event.key === "Escape") return close(view);
+    if (event.key === "Enter" && target.matches("[data-find]")) chooseNextFound(view);
+    else if (event.key in ARROWS && target.matches(".node, .lane, .chip")) moveFocus(target, ARROWS[event.key]);
+    else if (["Enter", " "].includes(event.key) && target.matches(".node")) {
+      // As on a button, so that the page's own listeners hear of it too.
+      target.dispatchEvent(new MouseEvent("click", { bubbles: true }));
+    } else return;
+    event.preventDefault();
+  });
+
+  listen("input", (view, target) => target.matches("[data-find]") && find(view, target.value));
+  listen("focusin", (view, target) => (memoryOf(view).focused = target));
+  listen("scroll", keep);
+  listen("toggle", keep);
+
+  const adoptAll = () => all(document, "[data-view]").forEach(adopt);
+  function start() {
+    adoptAll();
+    new MutationObserver(adoptAll).observe(document.body, { childList: true, subtree: true });
+  }
+  if (document.readyState === "loading") document.addEventListener("DOMContentLoaded", start);
+  else start();
+})();
