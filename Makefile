@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOCAL_MODEL ?= .local-model
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench evaluate local-model
 
 run: .venv/run.done
 	$(BIN)/yamldag run daily_report.yaml
@@ -17,6 +18,23 @@ lint: .venv/dev.done
 
 bench: .venv/dev.done
 	$(BIN)/python tests/bench $(ARGS)
+
+evaluate: .venv/dev.done
+	$(BIN)/python tests/evaluation $(ARGS)
+
+local-model: .venv/dev.done $(LOCAL_MODEL)/llama/bin/llama-server $(LOCAL_MODEL)/smol.gguf
+	$(BIN)/python tests/evaluation --serve $(LOCAL_MODEL) $(or $(ARGS),--tour)
+
+$(LOCAL_MODEL)/llama/bin/llama-server:
+	micromamba create --yes --prefix $(abspath $(LOCAL_MODEL))/llama --channel conda-forge 'llama.cpp=9222=cpu*'
+
+$(LOCAL_MODEL)/smol.gguf:
+	$(PYTHON) -m venv $(LOCAL_MODEL)/tools
+	$(LOCAL_MODEL)/tools/bin/pip install --quiet huggingface_hub gguf
+	$(LOCAL_MODEL)/tools/bin/hf download HuggingFaceTB/SmolLM2-360M-Instruct --local-dir $(LOCAL_MODEL)/smol \
+		config.json model.safetensors tokenizer.json tokenizer_config.json
+	$(LOCAL_MODEL)/tools/bin/python tests/evaluation/convert.py $(LOCAL_MODEL)/smol $@.part
+	mv $@.part $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

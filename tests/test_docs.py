@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.example_servers import mail_server, shop_server
+from support.example_servers import mail_server, model_server, shop_server
 from support.project import PATIENCE
 
 import yamldag
@@ -28,8 +28,9 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 @pytest.fixture(scope="module")
 def servers():
-    with shop_server() as shop_url, mail_server() as smtp_url:
-        yield {"SHOP_URL": shop_url, "SMTP_URL": smtp_url}
+    with shop_server() as shop_url, mail_server() as smtp_url, model_server() as model:
+        # A page that wants the scripted model names it.
+        yield {"SHOP_URL": shop_url, "SMTP_URL": smtp_url, **model.env, "YAMLDAG_MODEL": ""}
 
 
 @pytest.fixture

@@ -9,9 +9,24 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from aiosmtpd.controller import Controller
 from aiosmtpd.handlers import Sink
 
+from support.model_server import ModelServer
+
 ANSWERS = {
     "/orders?page=1": {"orders": [{"id": 1, "total": 30}, {"id": 2, "total": 12}], "next": 2},
     "/orders?page=2": {"orders": [{"id": 3, "total": 8}], "next": None},
+}
+# By a text that the last message holds. The first that fits is given.
+MODEL_ANSWERS = {
+    "Order: no chart": {"reason": "No chart is wanted.", "ops": [{"op": "remove", "id": "chart"}]},
+    "Task: Say what": "The review was read and rated.",
+    "The run's goal": {
+        "reason": "The file was renamed.",
+        "ops": [{"op": "update", "id": "benchmarks", "arg": "name", "value": "benchmarks_v2.csv"}],
+    },
+    "Rate this review": {"mood": "unhappy", "stars": 1},
+    "Sum this up": "Batching made the import eight times as fast.",
+    "Goal: How many": {"tool": "stock", "args": {"product": "bolts"}},
+    '"output": 412': {"answer": "There are 412 bolts."},
 }
 
 
@@ -34,6 +49,15 @@ class Shop(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def _model_answer(request):
+    last = request["messages"][-1]["content"]
+    return next(answer for cue, answer in MODEL_ANSWERS.items() if cue in last)
+
+
+def model_server():
+    return ModelServer(_model_answer)
 
 
 @contextmanager

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from yamldag.compiler import fields
 from yamldag.compiler.catalogue import callee_of, with_named_tools
+from yamldag.compiler.checks.credentials import check_credentials
+from yamldag.compiler.checks.model_calls import check_model_name
 from yamldag.compiler.drafts import read_draft
 from yamldag.compiler.model import Callee, Catalogue
 from yamldag.compiler.servers import compile_servers
@@ -54,6 +56,7 @@ def load_project(root: Path, place: Place | None, toolbox: Toolbox, around: Surr
     if place is None:
         return Project(root, {}, None, Inheritance(root, toolbox.catalogue, {}, ()))
     draft = read_draft(place, root / CONFIG_NAME, "config")
+    check_model_name(draft.source.get("model"), place / "model")
     base = toolbox.catalogue
     servers = compile_servers(draft.source.get("mcp", {}), place / "mcp", around, base.known)
     secrets = [
@@ -62,4 +65,5 @@ def load_project(root: Path, place: Place | None, toolbox: Toolbox, around: Surr
     ]
     pools = fields.pools(draft.source.get("pools", {}), place / "pools")
     catalogue = with_named_tools(replace(base, servers=servers), draft.tools, around, secrets, in_project=True)
+    check_credentials(place)
     return Project(root, draft.source, place, Inheritance(root, catalogue, pools, secrets))

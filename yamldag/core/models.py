@@ -20,6 +20,7 @@ class Prompt(NamedTuple):
 AskModel = Callable[[Prompt], Awaitable[str]]
 
 PROVIDERS = ("openai", "anthropic")
+PROVIDER_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 MODEL_HINT = "write openai:NAME, for any OpenAI-compatible server too, or anthropic:NAME"
 
 

@@ -10,7 +10,7 @@ from yamldag.planner.patience import ask_patiently
 from yamldag.planner.proposals import BadAnswer
 from yamldag.planner.request import PlanRequest
 from yamldag.providers.answers import json_in
-from yamldag.providers.wording import as_data, as_json, instructions, paragraphs
+from yamldag.providers.wording import as_data, as_json, examples, instructions, paragraphs
 
 LEADS = {"ask": "Order", "prompt": "Advice, to follow where it applies", "failure": "The run's goal"}
 REFUSAL_CHARACTERS = 3000
@@ -23,8 +23,10 @@ class ModelPlanner:
 
     async def __call__(self, request: PlanRequest) -> dict[str, Any]:
         excerpt = excerpt_of(request)
-        system = paragraphs(instructions("patch"), instructions("failure" if request.trigger == "failure" else "ask"))
-        turns: list[Turn] = [("user", paragraphs(_situation(request, excerpt), _refusal(request)))]
+        is_repair = request.trigger == "failure"
+        system = paragraphs(instructions("patch"), instructions("failure") if is_repair else None)
+        question = paragraphs(_situation(request, excerpt), _refusal(request))
+        turns: list[Turn] = [*examples("failure_examples" if is_repair else "order_examples"), ("user", question)]
         try:
             answer = json_in(await ask_patiently(self._ask, Prompt(system, turns, patch_schema(excerpt), self._model)))
         except ValueError as problem:
@@ -43,8 +45,8 @@ def _situation(request: PlanRequest, excerpt: Excerpt) -> str:
         f"Tools:\n{_lines(excerpt.tools, excerpt.tools_left_out)}",
         as_data("inputs", request.inputs) if request.inputs else None,
         as_data("unfinished nodes" if request.report else "nodes", _lines(excerpt.nodes, excerpt.nodes_left_out)),
-        request.report and as_data("report", request.report),
         f"{LEADS[request.trigger]}: {request.instruction}",
+        request.report and as_data("report", request.report),
     )
 
 

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
-from yamldag.core.errors import CallError
+from yamldag.core.errors import CallError, missing_extra
 from yamldag.core.events import Emit
 from yamldag.core.models import MODEL_HINT, Prompt, is_model_name
-from yamldag.providers.answers import json_or_text
+from yamldag.providers.answers import json_in
 from yamldag.providers.budget import Budget
 from yamldag.providers.client import ANSWER_TOKENS, Client, Reply, SchemaRejected
 from yamldag.providers.schemas import ENVELOPE, portable, record
@@ -101,8 +102,7 @@ def _open_client(provider: str, environ: Mapping[str, str]) -> Client:
 
         return AnthropicClient(environ)
     except ImportError as problem:
-        fix = "install the llm extra: in a clone of yamldag, run pip install '.[llm]'"
-        raise CallError("tool", f"this needs the {provider} package ({problem}); {fix}") from None
+        raise CallError("tool", missing_extra("llm", f"this needs the {provider} package ({problem})")) from None
 
 
 def _estimate(*texts: str) -> int:
@@ -126,5 +126,7 @@ def _whole_text(reply: Reply) -> str:
 
 def _opened(text: str) -> str:
     """A server that ignores the schema gives the value with no envelope."""
-    value = json_or_text(text)
-    return as_json(value[ENVELOPE]) if isinstance(value, dict) and list(value) == [ENVELOPE] else text
+    with suppress(ValueError):
+        if isinstance(value := json_in(text), dict) and list(value) == [ENVELOPE]:
+            return as_json(value[ENVELOPE])
+    return text

@@ -6,12 +6,20 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from yamldag.core.models import Turn
+
 DATA_TAG = re.compile(r"<(?=\s*/?\s*data\b)", re.IGNORECASE)
 
 
 @cache
 def instructions(name: str) -> str:
     return (Path(__file__).with_name("prompts") / f"{name}.md").read_text(encoding="utf-8").strip()
+
+
+def examples(name: str) -> list[Turn]:
+    """A file of questions and their answers, with a line of dashes after each. Small models copy turns best."""
+    texts = instructions(name).split("\n---\n")
+    return [("assistant" if index % 2 else "user", text) for index, text in enumerate(texts)]
 
 
 def as_json(value: Any) -> str:

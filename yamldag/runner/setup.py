@@ -17,7 +17,7 @@ from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
 from yamldag.core.errors import CallError, Refused
 from yamldag.core.events import Listener
 from yamldag.core.graph import reachable
-from yamldag.core.models import MODEL_HINT, is_model_name
+from yamldag.core.models import MODEL_HINT, PROVIDER_KEYS, is_model_name
 from yamldag.document import Place, parse_yaml
 from yamldag.expressions import YAML_READER
 from yamldag.journal.folder import StateFolder
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from yamldag.planner.request import Planner
     from yamldag.runner.desk import Asker
 
-PROVIDER_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 # A local model server takes any key, and masking one such as "x" would garble every log.
 SHORTEST_PROVIDER_KEY = 8
 
@@ -45,6 +44,8 @@ class Options:
     model: str | None = None
     # Given the workflow before and after the patch for `ask`, says whether to run.
     confirm: Callable[[Admitted, Admitted], Awaitable[bool]] | None = None
+    # A Dask scheduler's address, or `local`; the project's if not given.
+    executor: str | None = None
     # Puts approvals to someone at hand.
     asker: "Asker | None" = None
     # The caller's environment; the process's if not given.

@@ -37,6 +37,9 @@ class Case(NamedTuple):
     secrets: Mapping[str, str | None]
     mocks: Mapping[str, Sequence[Answer]]
     expected: Expected
+    ask: str | None
+    # What the planner answers, in turn.
+    patches: Sequence[Any]
 
 
 class Suite(NamedTuple):

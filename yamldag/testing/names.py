@@ -25,19 +25,26 @@ class Names:
     def __init__(self, workflow: Workflow) -> None:
         self._nodes = dict(_every_node(workflow))
         self._tools = dict.fromkeys(name for member in workflow.family() for name in _tools_of(member))
+        # What the patches of the case being read bring in.
+        self.scripted: set[str] = set()
 
     def check_call(self, key: str, place: Place) -> None:
-        if key not in self._tools and not self._is_node(key):
+        if key not in self._tools and not (self._is_scripted(key) or self._is_node(key)):
             hint = self._hint(key, [*self._nodes, *self._tools], "nodes and tools")
             place.error("unknown-node", f"the workflow has no node or tool '{key}'", hint, key=True)
 
     def check_node(self, key: str, place: Place) -> None:
+        if self._is_scripted(key):
+            return
         if not self._is_node(key):
             hint = self._hint(key, list(self._nodes), "nodes")
             place.error("unknown-node", f"the workflow has no node '{key}'", hint, key=True)
         elif loop := next((part for part, node in self._steps(key)[:-1] if node.loop and part == node.id), None):
             hint = f"name one item, as in {item_id(loop, 0)}"
             place.error("unknown-node", f"'{key}' is a node of every item of {loop}", hint, key=True)
+
+    def _is_scripted(self, key: str) -> bool:
+        return INDEX.sub("", key.partition("@")[0]) in self.scripted
 
     def _is_node(self, key: str) -> bool:
         target, is_check, _ = key.partition("@")

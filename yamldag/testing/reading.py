@@ -20,6 +20,7 @@ from yamldag.document import Place, format_shape, parse_yaml
 from yamldag.expressions import YAML_READER, Expression
 from yamldag.testing.model import Answer, Case, Expected, Suite
 from yamldag.testing.names import Names
+from yamldag.testing.scripting import names_brought_by
 
 Written = Mapping[str, Any]
 
@@ -85,6 +86,8 @@ class _CaseReader:
         _check_keys(source.get("secrets", {}), self._secrets, "secret", place / "secrets")
         # Where a key was dropped for its error, the inputs that seem missing may be in it.
         inputs_are_known = "inputs" in source or source == written
+        patches = [each for each, _ in _listed(source.get("planner", []), place)]
+        self._names.scripted = set(names_brought_by(patches))
         return Case(
             name,
             place,
@@ -94,6 +97,8 @@ class _CaseReader:
             _variables(source.get("secrets", {})),
             {key: self._mock(key, each, place / "mocks" / key) for key, each in source.get("mocks", {}).items()},
             self._expected(source.get("expect") or {"status": "succeeded"}, place / "expect"),
+            source.get("ask"),
+            patches,
         )
 
     def _inputs(self, written: Written, place: Place) -> Written:

@@ -9,12 +9,14 @@ from collections.abc import Callable, Mapping
 from yamldag.admission import Admitted
 from yamldag.core.errors import Refused
 from yamldag.core.events import Event
+from yamldag.core.models import PROVIDER_KEYS
 from yamldag.runner.session import Session
-from yamldag.runner.setup import PROVIDER_KEYS, Options
+from yamldag.runner.setup import Options
 from yamldag.testing.judging import failures, run_errors
 from yamldag.testing.mocks import Mocks
 from yamldag.testing.model import Case, Verdict
 from yamldag.testing.observing import observe
+from yamldag.testing.scripting import scripted_planner
 from yamldag.testing.virtual_time import VirtualTimeLoop
 
 ROUNDS_IN_NO_TIME = 5000
@@ -42,6 +44,8 @@ def _run_and_judge(admitted: Admitted, case: Case, home: str) -> tuple[list[str]
         listeners=[mocks.listen, endless.listen],
         environ=_without_unset(environ),
         time=case.now,
+        ask=case.ask,
+        planner=scripted_planner(case.patches),
         stand_in=mocks.stand_in,
         secrets=_without_unset(secrets),
     )

@@ -5,17 +5,19 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from yamldag.core import limits
+from yamldag.core.diagnostics import closest
 from yamldag.core.errors import CallError
 from yamldag.core.spool import Spool
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import Blob, to_text, too_large
 
 CHUNK = limits.MIB
+SEARCHED_NAMES = 1000
 
 
 async def read(args: Args, context: Context) -> str | bytes | Blob:
@@ -32,7 +34,9 @@ async def read(args: Args, context: Context) -> str | bytes | Blob:
         raise CallError("tool", f"'{given}' is not {encoding} text; {fix}") from None
     except OSError as error:
         start = "" if path == Path(given) else f" (looked for {path})"
-        raise CallError("tool", f"can't read '{given}': {_cause(error)}{start}") from None
+        near = await context.in_thread(_namesake, path) if isinstance(error, FileNotFoundError) else None
+        hint = f"; did you mean '{near}'?" if near else ""
+        raise CallError("tool", f"can't read '{given}': {_cause(error)}{start}{hint}") from None
 
 
 async def write(args: Args, context: Context) -> str:
@@ -62,6 +66,14 @@ def _cause(error: OSError) -> str:
     if isinstance(error, FileExistsError | NotADirectoryError):
         return "a part of the path is a file, not a folder"
     return (error.strerror or str(error)).lower()
+
+
+def _namesake(path: Path) -> str | None:
+    """What a missing file may have been renamed to."""
+    with suppress(OSError), os.scandir(path.parent) as entries:
+        names = (entry.name for entry in islice(entries, SEARCHED_NAMES))
+        return closest(path.name, [name for name in names if name != path.name and not name.startswith(".")])
+    return None
 
 
 def _read_bytes(path: Path) -> str | bytes | Blob:

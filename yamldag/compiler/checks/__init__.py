@@ -1,14 +1,42 @@
 """Validation beyond the schema, one check a file."""
 
-from collections.abc import Callable
-
+from yamldag.compiler.checks import (
+    default_retry,
+    fallback_gap,
+    lone_item,
+    loop_results,
+    model_calls,
+    never_runs,
+    reference_paths,
+    reference_types,
+    status_words,
+    text_order,
+    unreached_failure,
+    unused_inputs,
+)
+from yamldag.compiler.checks.credentials import check_credentials
+from yamldag.compiler.checks.knowledge import Knowledge
 from yamldag.compiler.model import Workflow
 
 
 def check_workflow(workflow: Workflow) -> None:
     """The checks that need the whole workflow. The rest run while it is compiled."""
-    from yamldag.compiler.checks import default_retry, loop_results, unreached_failure
-
-    checks: tuple[Callable[[Workflow], None], ...] = (default_retry.check, loop_results.check, unreached_failure.check)
-    for check in checks:
+    for check in (default_retry.check, lone_item.check, loop_results.check, model_calls.check, unreached_failure.check):
         check(workflow)
+    _check_references(workflow)
+    _check_leftovers(workflow)
+    check_credentials(workflow.place)
+
+
+def _check_references(workflow: Workflow) -> None:
+    known = Knowledge(workflow)
+    reference_paths.check(workflow, known)
+    for check in (reference_types.check, fallback_gap.check, status_words.check, text_order.check):
+        check(known)
+
+
+def _check_leftovers(workflow: Workflow) -> None:
+    """After a mistake in a reference, what seems unread or unconnected may not be."""
+    if not any(each.severity == "error" or each.code == "reference-spelling" for each in workflow.place.found):
+        never_runs.check(workflow)
+        unused_inputs.check(workflow)
