@@ -1,4 +1,4 @@
-"""Headless Chromium from PATH. Import the fixtures with `from support.browser import browser, chromium`."""
+"""Headless Chromium from PATH. Tests in tests/web ask for the `browser` fixture."""
 
 import os
 import shutil
@@ -34,7 +34,6 @@ class Browser(webdriver.Chrome):
             pytest.skip("chromium and chromedriver are not both on PATH")
         options = webdriver.ChromeOptions()
         options.binary_location = program
-        options.ignore_local_proxy_environment_variables()
         options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
         # Chromium's sandbox refuses to start as root.
         for flag in FLAGS + ["--no-sandbox"] * (os.geteuid() == 0):
@@ -75,7 +74,10 @@ class Browser(webdriver.Chrome):
 
 @pytest.fixture(scope="module")
 def chromium():
-    with Browser() as started:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("no_proxy", "127.0.0.1,localhost")
+        started = Browser()
+    with started:
         yield started
 
 

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from yamldag.core.events import Event
 
+# In characters: what a line costs beyond its text, so that short lines are bounded too.
+LINE_COST = 20
+
 
 class Passage(NamedTuple):
     attempt: int
@@ -26,9 +29,9 @@ class LogTail:
         for line in event.data["lines"]:
             text = line if len(line) < self.room // 2 else f"{line[: self.room // 2]}…"
             self._lines.append(Passage(attempt, stream, text))
-            self._used += len(text) + 1
+            self._used += len(text) + LINE_COST
             while self._used > self.room:
-                self._used -= len(self._lines.popleft().text) + 1
+                self._used -= len(self._lines.popleft().text) + LINE_COST
                 self.lines_left_out += 1
 
     @property

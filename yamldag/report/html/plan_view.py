@@ -8,6 +8,7 @@ from yamldag.report.plan import Plan, PlannedNode
 
 FOLDED_TOOLS = ("workflow", "agent")
 LOOP_NOTES = ("foreach", "matrix", "each item")
+CAPTION_NOTES = (*LOOP_NOTES, "when", "poll")
 
 
 def graph_view(plan: Plan) -> Markup:
@@ -21,6 +22,7 @@ def graph_page(plan: Plan) -> str:
 
 def _card(node: PlannedNode) -> Card:
     label = node.origin.removeprefix("rule:") if node.origin.startswith("rule:") else node.id
-    caption = " · ".join([node.tool, *(note.partition(":")[0] for note in node.notes)])
+    keys = (note.partition(":")[0] for note in node.notes)
+    caption = " · ".join([node.tool, *(key for key in keys if key in CAPTION_NOTES)])
     is_folded = node.tool in FOLDED_TOOLS or any(note in LOOP_NOTES for note in node.notes)
     return Card(node.id, label, caption, "planned", node.origin, node.needs, node.in_finally, is_folded)

@@ -59,6 +59,7 @@ def run_view(record: RunRecord, logs: Iterable[Event], *, detail_url: str | None
         layout=_layout(outline, top, timing.critical_path),
         timeline=Timeline(top, record.wall, timing.critical_path),
         folds=[_fold(outline, node, drawn=True) for node in folded],
+        failures=[node for node in top if node.status == "failed"],
         doubts=[node for node in outline.shown.values() if node.in_doubt and (node.effect or node.once)],
         waiting=[node for node in outline.shown.values() if node.status == "waiting" and node.question],
         details=[] if detail_url else _details(outline, list(outline.shown.values()), logs),
@@ -70,6 +71,7 @@ def node_detail(record: RunRecord, node_id: str, logs: Iterable[Event]) -> Marku
     """Raises KeyError if the run has no such node."""
     node, outline = record.nodes[node_id], Outline(record)
     outline.unfold([node])
+    outline.shown.update((each, record.nodes[each]) for each in node.needs if each in record.nodes)
     return render("one_detail", detail=_details(outline, [node], logs)[0])
 
 
@@ -109,13 +111,17 @@ def _size(inside: list[NodeRecord]) -> str:
 
 
 def _layout(outline: Outline, nodes: list[NodeRecord], critical_path: Sequence[str] = ()) -> Layout:
-    return Layout([_card(outline, node) for node in nodes], critical_path)
+    path = []
+    for node_id in critical_path:
+        checks = outline.checks(outline.record.nodes[node_id])
+        path += [max(checks, key=lambda check: check.end or 0).id, node_id] if checks else [node_id]
+    return Layout([_card(outline, node) for node in nodes], path)
 
 
 def _card(outline: Outline, node: NodeRecord) -> Card:
     # A check is drawn between the node that it guards and all that this node needs.
     guarded = outline.record.nodes[node.parent] if node.parent and node.part == "checks" else None
-    needs = [*node.needs, *(guarded.needs if guarded else [check.id for check in outline.checks(node)])]
+    needs = [*node.needs, *guarded.needs] if guarded else [check.id for check in outline.checks(node)] or node.needs
     inside = outline.inside(node)
     return Card(
         node.id,

@@ -8,7 +8,9 @@
   const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
   const CHOOSERS = "[data-node], [data-goto]";
   const FOCUS_KEYS = ["data-node", "data-goto", "data-find", "data-zoom"];
+  const NO_DETAILS = '<p class="muted">The details of this node are not available.</p>';
   const memories = new Map();
+  const adopted = new WeakSet();
 
   const all = (root, selector) => [...root.querySelectorAll(selector)];
   const having = (attribute, value) => `[${attribute}="${CSS.escape(value)}"]`;
@@ -17,7 +19,7 @@
 
   function memoryOf(view) {
     const name = view.dataset.view;
-    if (!memories.has(name)) memories.set(name, { chosen: null, query: "", kept: new Map(), requests: 0 });
+    if (!memories.has(name)) memories.set(name, { chosen: null, detail: "", query: "", kept: new Map(), requests: 0 });
     return memories.get(name);
   }
 
@@ -37,7 +39,11 @@
       element.classList.add("chosen");
       if (!element.matches(".node")) continue;
       const edges = all(element.ownerSVGElement, `[data-ends~="${element.dataset.number}"]`);
-      for (const edge of edges) edge.classList.add("chosen");
+      for (const edge of edges) {
+        edge.classList.add("chosen");
+        // Edges share lanes, and the last one is drawn on top.
+        edge.parentNode.append(edge);
+      }
     }
   }
 
@@ -45,15 +51,15 @@
     const memory = memoryOf(view);
     const request = ++memory.requests;
     const url = view.dataset.detailUrl;
-    let html = memory.hint;
+    let html = "";
     if (id !== null && url) html = await fetchDetail(url + encodeURIComponent(id));
-    else if (id !== null) html = view.querySelector(having("data-detail", id))?.innerHTML ?? memory.hint;
-    if (request === memory.requests) fillPanel(view, html);
+    else if (id !== null) html = view.querySelector(having("data-detail", id))?.innerHTML ?? NO_DETAILS;
+    if (request === memory.requests && html !== memory.detail) fillPanel(view, html);
   }
 
   async function fetchDetail(url) {
     const response = await fetch(url).catch(() => null);
-    return response?.ok ? response.text() : '<p class="muted hint">The details could not be loaded.</p>';
+    return response?.ok ? response.text() : NO_DETAILS;
   }
 
   function fillPanel(view, html) {
@@ -143,7 +149,8 @@
 
   function keep(view, element) {
     if (!element.dataset.keep) return;
-    memoryOf(view).kept.set(element.dataset.keep, { open: element.open, left: element.scrollLeft, top: element.scrollTop });
+    const { open, scrollLeft: left, scrollTop: top } = element;
+    memoryOf(view).kept.set(element.dataset.keep, { open, left, top });
   }
 
   function restoreFocus(view, lost) {
@@ -156,21 +163,21 @@
   }
 
   function adopt(view) {
-    const memory = memoryOf(view);
-    if (memory.view === view) return;
-    const isFirst = !memory.view;
-    memory.view = view;
-    memory.hint = panelOf(view).innerHTML;
-    setZoom(view, memory.zoom ?? Math.max(SMALLEST_FIRST_ZOOM, fittingZoom(view)));
+    if (adopted.has(view)) return;
+    adopted.add(view);
+    const isFirst = !memories.has(view.dataset.view);
+    const [memory, fitting] = [memoryOf(view), fittingZoom(view)];
+    setZoom(view, memory.zoom ?? (fitting < SMALLEST_FIRST_ZOOM ? 1 : fitting));
     view.querySelector("[data-find]").value = memory.query;
     if (memory.query) find(view, memory.query);
-    restoreKept(view, all(view, "[data-keep]"));
     if (memory.chosen !== null) {
       // The old details stand in until fresh ones arrive, so the panel doesn't flicker.
-      fillPanel(view, memory.detail ?? memory.hint);
+      fillPanel(view, memory.detail);
       markChosen(view, memory.chosen);
       showDetail(view, memory.chosen);
     }
+    // After the panel has taken its room, which changes how far the graph can scroll.
+    restoreKept(view, all(view, "[data-keep]"));
     restoreFocus(view, memory.focused);
     const failure = view.querySelector(".node.failed");
     if (isFirst && failure) reveal(failure);
