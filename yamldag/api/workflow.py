@@ -36,6 +36,7 @@ class RunSettings(TypedDict, total=False):
     ask: str | None
     planner: "Planner | None"
     model: str | None
+    executor: str | None
     # Called on the event loop with each event, so it must be quick.
     on_event: Listener | None
 
@@ -48,6 +49,7 @@ class ResumeSettings(TypedDict, total=False):
     reload: bool
     planner: "Planner | None"
     model: str | None
+    executor: str | None
     concurrency: int | None
     on_event: Listener | None
 
@@ -88,6 +90,7 @@ class Workflow:
         reload: bool = False,
         planner: "Planner | None" = None,
         model: str | None = None,
+        executor: str | None = None,
         concurrency: int | None = None,
         on_event: Listener | None = None,
     ) -> Session:
@@ -97,7 +100,7 @@ class Workflow:
         admitted = self._admitted
         word = Word([rerun] if isinstance(rerun, str) else rerun, normalize(done or {}))
         listeners = [_guarded(on_event)] if on_event else []
-        options = Options(concurrency=concurrency, planner=planner, model=model, listeners=listeners)
+        options = Options(concurrency=concurrency, planner=planner, model=model, executor=executor, listeners=listeners)
 
         def as_loaded(stored: Request) -> tuple[Request, Shelf]:
             return admitted.request._replace(rule_paths=stored.rule_paths, patches=stored.patches), admitted.shelf
@@ -118,12 +121,15 @@ class Workflow:
         ask: str | None = None,
         planner: "Planner | None" = None,
         model: str | None = None,
+        executor: str | None = None,
         on_event: Listener | None = None,
     ) -> Session:
         given = {name: _plain(value) for name, value in (inputs or {}).items()}
         listeners = [_guarded(on_event)] if on_event else []
         admitted = self._admitted if patch is None else self._admitted.patched(patch_from(patch))
-        options = Options(given, concurrency, (), listeners, journal, ask=ask, planner=planner, model=model)
+        options = Options(
+            given, concurrency, (), listeners, journal, ask=ask, planner=planner, model=model, executor=executor
+        )
         return Session(admitted, options)
 
     def __repr__(self) -> str:

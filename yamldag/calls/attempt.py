@@ -53,13 +53,12 @@ class Attempt:
         call, me = self.call, self.me
         if call.stand_in:
             return plain(await call.stand_in(call.args, self))
-        function = call.tool.function
-        assert function is not None
-        value = plain(await (_imported(function) if isinstance(function, str) else function)(call.args, self))
+        if me.run.executor and me.node.travels:
+            value = await me.run.executor(self)
+        else:
+            assert call.tool.function
+            value = plain(await resolved(call.tool.function)(call.args, self))
         return refine(call, value) if me.node.refinement or me.is_secret or len(call.layers) > 1 else value
-
-    def time_out(self) -> CallError:
-        return CallError("timeout", f"no result within the timeout of {format_duration(self.call.timeout)}")
 
     def finish(self, result: Any, now: float) -> Any:
         """Close the attempt. A success stands even if it was told to end, since it is the truth."""
@@ -120,6 +119,14 @@ class Attempt:
 
     async def shared(self, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         return await self.me.run.resources.get(opener)
+
+
+def timed_out(seconds: float) -> CallError:
+    return CallError("timeout", f"no result within the timeout of {format_duration(seconds)}")
+
+
+def resolved(function: ToolFunction | str) -> ToolFunction:
+    return _imported(function) if isinstance(function, str) else function
 
 
 @cache

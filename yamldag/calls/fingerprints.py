@@ -45,16 +45,23 @@ def _with_secrets_named(vault: Vault, text: str) -> str:
     return "".join([*pieces, text[position:]])
 
 
+def variables_in_script(call: Call) -> dict[str, str | None]:
+    """Those of the caller's environment that a shell call names."""
+    run = call.args["run"] if call.tool.name == "shell" else ""
+    # A value's own text is data, and names no variable.
+    script = run.data["code"] if isinstance(run, Bound) else run if isinstance(run, str) else ""
+    return {name: call.me.run.names["env"].get(name) for name in SHELL_VARIABLE.findall(script)}
+
+
 def cache_key(call: Call) -> str:
     """The built-in call, its folder, all that it reads, and what is done to its result."""
-    source, environment = call.me.node.entry.source, call.me.run.names["env"]
-    script = str(call.args.get("run", "")) if call.tool.name == "shell" else ""
+    source = call.me.node.entry.source
     definitions = [layer.use.callee.body.source for layer in call.layers if layer.use.callee.body]
     arguments = [{name: _as_written(value) for name, value in layer.args.items()} for layer in call.layers]
     return digest_of(
         [
             [call.tool.name, str(call.folder), call.variables, arguments, definitions],
-            {name: environment.get(name) for name in SHELL_VARIABLE.findall(script)},
+            variables_in_script(call),
             [source.get(key) for key in ("parse", "returns", "poll")],
             call.me.run.models().choose(call.args.get("model")) if call.tool.asks_model else None,
         ]

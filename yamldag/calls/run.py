@@ -15,6 +15,7 @@ from yamldag.core.tool import ToolFunction
 from yamldag.secrets import Store, Vault
 
 if TYPE_CHECKING:
+    from yamldag.calls.attempt import Attempt
     from yamldag.calls.frames import NodeRun
     from yamldag.calls.prepare import Call
     from yamldag.compiler.model import Workflow
@@ -57,6 +58,8 @@ class Run:
     model_nodes: int = 0
     # Asks for a patch after a failure at the top of the run.
     mend: "Mend | None" = None
+    # Makes an attempt on another machine.
+    executor: Callable[["Attempt"], Awaitable[Any]] | None = None
     threads: Threads = field(default_factory=Threads)
     resources: Resources = field(default_factory=Resources)
 

@@ -30,3 +30,8 @@ patch_option = click.option(
     metavar="FILE",
     help="Apply a patch first. The rules hold for its nodes too.",
 )
+executor_option = click.option(
+    "--executor",
+    metavar="URL",
+    help="Send calls to the Dask scheduler at tcp://HOST:PORT or tls://HOST:PORT; or local.",
+)

@@ -19,6 +19,8 @@ class Demands(NamedTuple):
     once: Node | None
     # Whether code that is not yamldag's runs in this process, and so may print.
     foreign_code: bool
+    has_agent: bool
+    worker_labels: list[str]
 
 
 def demands_of(workflow: Workflow, only: Collection[str] | None = None) -> Demands:
@@ -26,6 +28,8 @@ def demands_of(workflow: Workflow, only: Collection[str] | None = None) -> Deman
     declared: dict[str, None] = {}
     # A planner is code too, and may add a call of any Python tool.
     scratch, once, foreign = False, None, bool(workflow.planner.replan or workflow.planner.prompt)
+    has_agent = False
+    labels: dict[str, None] = {}
     members, seen = [workflow], {workflow}
     for member in members:
         declared.update(dict.fromkeys(member.secrets))
@@ -33,6 +37,9 @@ def demands_of(workflow: Workflow, only: Collection[str] | None = None) -> Deman
         groups = [member.mentions, *(output.mentions for output in member.outputs.values())]
         for node in _nodes_that_may_run(member, only if member is workflow else None):
             once = once or (node if node.once else None)
+            has_agent = has_agent or bool(node.steps)
+            if node.worker and node.travels:
+                labels[node.worker] = None
             foreign = foreign or node.base.callee.tool.foreign
             groups.append([*node.mentions, *tool_mentions(node)] if node.use is not node.base else node.mentions)
             for guard in node.guards:
@@ -48,12 +55,15 @@ def demands_of(workflow: Workflow, only: Collection[str] | None = None) -> Deman
         reads = [each.read.path for rule in rules for each in rule.mentions]
         declared.update({str(path[1]): None for path in reads if path[0] == "secrets" and path[1:]})
         foreign = foreign or any(rule.check.base.callee.tool.foreign for rule in rules if rule.check)
-    return Demands(list(declared), required, scratch, once, foreign)
+    return Demands(list(declared), required, scratch, once, foreign, has_agent, list(labels))
 
 
 def _nodes_that_may_run(workflow: Workflow, only: Collection[str] | None) -> Iterator[Node]:
-    yield from (node for name, node in workflow.main.nodes.items() if only is None or name in only)
-    yield from workflow.final.nodes.values()
+    for name, node in workflow.nodes.items():
+        if only is None or name in only or name in workflow.final.nodes:
+            yield node
+            if node.steps:
+                yield from node.steps.values()
 
 
 def _required_secrets(mentions: Sequence[Mention]) -> dict[str, Mention]:

@@ -216,6 +216,17 @@ class Node:
     def tool(self) -> str:
         return self.use.callee.tool.name
 
+    @property
+    def worker(self) -> str | None:
+        label: str | None = self.entry.source.get("worker")
+        return label
+
+    @property
+    def travels(self) -> bool:
+        """Whether an executor takes its calls."""
+        tool = self.base.callee.tool
+        return not (self.worker == "local" or tool.local or tool.contained is True or tool.asks_model or tool.role)
+
     def key_path(self, mention: Mention) -> tuple[object, ...]:
         """Where in the node a name is read: `("args", NAME)`, or a key such as `("when",)`."""
         path = mention.place.at[len(self.entry.place.at) :]

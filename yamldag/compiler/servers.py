@@ -42,7 +42,7 @@ class Server:
 
     def callee(self, tool_name: str) -> Callee:
         description = f"The tool {tool_name} of the MCP server {self.name}. It takes that tool's own arguments."
-        tool = Tool(f"{self.name}.{tool_name}", description, "yamldag.tools.mcp:call")
+        tool = Tool(f"{self.name}.{tool_name}", description, "yamldag.tools.mcp:call", local=True)
         bound = [*self._settings, ("arguments", lambda scope: scope["params"], None)]
         use = Use(Callee(tool, {}, {}), {"server": self.name, "tool": tool_name}, bound, self._root)
         # Under the keys of a named tool, so that the cache and a reload notice an edit.

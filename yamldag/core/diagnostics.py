@@ -44,13 +44,13 @@ def in_reading_order(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
     return sorted(dict.fromkeys(diagnostics), key=lambda found: (found.file, found.line, found.column))
 
 
-def closest(word: str, known: Iterable[str]) -> str | None:
+def closest(word: str, known: Iterable[str], likeness: float = 0.65) -> str | None:
     import difflib
 
     # The cheap filter keeps a misspelling among 100,000 names quick.
     folded = word.casefold()
     near = {name.casefold(): name for name in known if abs(len(name) - len(word)) <= max(4, len(word) // 2)}
-    matches = difflib.get_close_matches(folded, near, n=1, cutoff=0.65)
+    matches = difflib.get_close_matches(folded, near, n=1, cutoff=likeness)
     return near[matches[0]] if matches else None
 
 

@@ -75,3 +75,7 @@ def describe_exception(error: BaseException) -> str:
     while last and last.tb_next:
         last = last.tb_next
     return f"{text} ({os.path.basename(last.tb_frame.f_code.co_filename)}:{last.tb_lineno})" if last else text
+
+
+def missing_extra(extra: str, problem: str) -> str:
+    return f"{problem}; install the {extra} extra: in a clone of yamldag, run pip install '.[{extra}]'"

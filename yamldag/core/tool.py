@@ -94,6 +94,8 @@ class Tool:
     tags: tuple[str, ...] = ()
     # Whether a call stays in this process and writes no file, so that a workflow test needs no mock for it.
     contained: bool | Callable[[Args], bool] = False
+    # Whether it stays on the run's machine when there is an executor, as do all that are `contained` or ask a model.
+    local: bool = False
     # Whether the output only restates the arguments, and so is as sensitive as they are.
     restates: bool = False
     # Whether its arguments go to a model, whose name is in `model`. They may hold no secret, and the output varies.

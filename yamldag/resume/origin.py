@@ -24,6 +24,7 @@ class Origin(NamedTuple):
     concurrency: int | None
     time: str
     model: str | None = None
+    executor: str | None = None
 
 
 def stored_form(origin: Origin, admitted: Admitted, state: StateFolder, store: Store) -> dict[str, Any]:

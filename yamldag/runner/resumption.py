@@ -94,6 +94,7 @@ def _open(
         only=[name for name in origin.only if name in admitted.workflow.main.nodes] or origin.only,
         concurrency=options.concurrency or origin.concurrency,
         model=options.model or origin.model,
+        executor=options.executor or origin.executor,
         time=datetime.fromisoformat(origin.time),
     )
     setup = set_up(admitted, options, run.id, reader.state, more_secrets=stored_origin["secrets"], need_secrets=False)
@@ -101,7 +102,11 @@ def _open(
     setup.require_secrets(admitted, skipping=planted.past.outcomes)
     first_sources = origin.first_sources or (origin.sources if reload else None)
     origin = origin._replace(sources=admitted.shelf.sources, first_sources=first_sources, inputs=setup.scope["inputs"])
-    session = Session(admitted, options, Resumed(setup, record, planted, lock, origin._replace(model=options.model)))
+    session = Session(
+        admitted,
+        options,
+        Resumed(setup, record, planted, lock, origin._replace(model=options.model, executor=options.executor)),
+    )
     if word.cancel:
         session.cancel(CANCELED_WAITING)
     return session

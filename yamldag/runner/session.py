@@ -19,6 +19,7 @@ from yamldag.journal.locks import Lock
 from yamldag.report.record import RunRecord
 from yamldag.report.report import Report
 from yamldag.resume.origin import Origin
+from yamldag.runner.attachments import open_cluster, open_tracing
 from yamldag.runner.desk import Desk
 from yamldag.runner.keeper import Keeper
 from yamldag.runner.scheduler import TaskScheduler
@@ -94,11 +95,15 @@ class Session:
                 return report
             if not (resumed or await self._consult_planner()):
                 return self._report_not_started()
+            cluster = await open_cluster(self.admitted, self.options, self.setup, stack)
+            environ = self.setup.names["env"]
+            self.listeners += await open_tracing(self.record, environ, keeper.threads, stack, self._tell_listeners)
             head = self.record.head if resumed else self._new_head()
             await keeper.open(head, self.admitted, resumed.origin if resumed else self._new_origin())
             async with anyio.create_task_group() as tasks:
                 scheduler = TaskScheduler(tasks, self.options.concurrency or self.admitted.workflow.concurrency)
                 run = self._run = self._make_run(scheduler, keeper, datetime.fromisoformat(head["started"]))
+                run.executor = cluster.call if cluster else None
                 stack.push_async_callback(run.resources.close)
                 ending, active = await self._drive(run, scheduler, keeper, head)
             await self._end(run, ending, active)
@@ -147,6 +152,7 @@ class Session:
             options.concurrency,
             time,
             options.model,
+            options.executor,
         )
 
     def _announce(self, run: Run, keeper: Keeper, head: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from yamldag.calls.attempt import Attempt
+from yamldag.calls.attempt import Attempt, timed_out
 from yamldag.core.errors import CallError, describe_exception
 
 # Tools that never really wait would keep timers and other tasks from their turn.
@@ -114,7 +114,7 @@ class Workers:
         for attempt in self.in_flight:
             if attempt.deadline <= now:
                 attempt.deadline = math.inf
-                self.cut(attempt, attempt.time_out())
+                self.cut(attempt, timed_out(attempt.call.timeout))
         self._watch(min((attempt.deadline for attempt in self.in_flight), default=math.inf))
 
 

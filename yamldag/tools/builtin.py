@@ -73,6 +73,7 @@ BUILT_IN = (
             "cwd": optional("The working folder, which must exist.", TEXT, "path"),
             "expect": optional("The exit codes that mean success.", INTEGERS, default=[0]),
         },
+        returns=TEXT,
     ),
     Tool(
         "python",
@@ -142,6 +143,7 @@ BUILT_IN = (
             "append": optional("Add to the end of the file.", FLAG, default=False),
         },
         idempotent=lambda args: args["append"] is False,
+        local=True,
         returns=TEXT,
     ),
     Tool(

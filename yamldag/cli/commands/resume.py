@@ -9,7 +9,7 @@ from yamldag.api.history import stored_run
 from yamldag.api.loading import toolbox
 from yamldag.cli.conduct import conduct
 from yamldag.cli.display.problems import show_diagnostics
-from yamldag.cli.options import model_option, run_argument
+from yamldag.cli.options import executor_option, model_option, run_argument
 from yamldag.core.errors import Refused
 from yamldag.document import parse_json
 from yamldag.resume.seeding import Word
@@ -25,6 +25,7 @@ from yamldag.runner.setup import Options
 @click.option("-j", "--concurrency", type=click.IntRange(min=1), metavar="N", help="Calls in flight at once.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report in place of the outputs.")
 @model_option
+@executor_option
 def command(
     run: str,
     rerun: tuple[str, ...],
@@ -33,12 +34,18 @@ def command(
     concurrency: int | None,
     as_json: bool,
     model: str | None,
+    executor: str | None,
 ) -> int:
     """Go on with a run that crashed, failed, was canceled or is waiting."""
     word = Word(rerun, _outputs(done))
     with stored_run(run) as (reader, row):
         session = resume_session(
-            reader, row, toolbox(), Options(concurrency=concurrency, model=model), word, _reread if reload else None
+            reader,
+            row,
+            toolbox(),
+            Options(concurrency=concurrency, model=model, executor=executor),
+            word,
+            _reread if reload else None,
         )
     show_diagnostics(session.admitted.warnings if reload else (), sys.stderr)
     return conduct(session, as_json)

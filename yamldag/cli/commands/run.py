@@ -10,7 +10,7 @@ from yamldag.cli.conduct import conduct
 from yamldag.cli.display.problems import show_diagnostics
 from yamldag.cli.display.terminal import print_json
 from yamldag.cli.inputs import gather_inputs
-from yamldag.cli.options import file_argument, model_option, patch_option, rules_option
+from yamldag.cli.options import executor_option, file_argument, model_option, patch_option, rules_option
 from yamldag.runner.session import Session
 from yamldag.runner.setup import Options, set_up
 
@@ -30,6 +30,7 @@ from yamldag.runner.setup import Options, set_up
 @patch_option
 @click.option("--ask", metavar="TEXT", help="Have a model change the workflow for this run first.")
 @model_option
+@executor_option
 def command(
     file: str,
     pairs: tuple[str, ...],
@@ -43,12 +44,13 @@ def command(
     patches: tuple[Path, ...],
     ask: str | None,
     model: str | None,
+    executor: str | None,
 ) -> int:
     """Run a workflow and print its outputs."""
     admitted = admit_source(file, Shelf(toolbox()), rule_paths, patches)
     show_diagnostics(admitted.warnings, sys.stderr)
     options = Options(gather_inputs(admitted.workflow, pairs, inputs_file), concurrency, only, journal=not no_journal)
-    options.ask, options.model = ask, model
+    options.ask, options.model, options.executor = ask, model, executor
     if dry_run:
         return _show_plan(admitted, options, as_json)
     return conduct(Session(admitted, options), as_json)

@@ -7,6 +7,8 @@ from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
+from yamldag.core.errors import missing_extra
+
 Sink = Callable[[bytes], None]
 
 
@@ -30,5 +32,5 @@ def missing_sdk() -> str | None:
     try:
         import_module("mcp.client.client")
     except ImportError as problem:
-        return f"MCP needs its SDK ({problem}); install the mcp extra: in a clone of yamldag, run pip install '.[mcp]'"
+        return missing_extra("mcp", f"MCP needs its SDK ({problem})")
     return None

@@ -12,6 +12,7 @@ from typing import Any
 
 from yamldag.core.diagnostics import closest, suggest
 from yamldag.core.errors import CallError
+from yamldag.core.function_names import missing_file_hint, split_call
 from yamldag.core.tool import Args
 from yamldag.tools.invoking import by_keyword, describe
 from yamldag.tools.python.folders import PRIVATE_PREFIX, Folder
@@ -55,10 +56,7 @@ class Finder:
 
     def find(self, folder: Path, call: str) -> Target:
         """Blocks while the module is imported."""
-        source, _, name = (part.strip() for part in call.rpartition(":"))
-        if not source or not all(map(str.isidentifier, name.split("."))):
-            example = ":".join(call.rsplit(".", 1)) if re.fullmatch(r"[\w.]+\.(?!py$)\w+", call) else "tasks.py:main"
-            raise CallError("args", f"'{call}' is not module:function or file.py:function; write it like {example}")
+        source, name = split_call(call)
         target = self.found[folder, call] = Target(call, _member(self._import(folder, source), source, name))
         return target
 
@@ -70,11 +68,7 @@ class Finder:
         path = Path(os.path.normpath(folder / os.path.expanduser(source)))
         is_file = source.endswith(".py")
         if is_file and not os.path.isfile(path):
-            near = closest(path.name, [each.name for each in path.parent.glob("*.py")])
-            hint = f"did you mean '{near}'?" if near else "a path starts from the folder of the workflow"
-            raise CallError("args", f"can't import '{source}': there is no file {path}; {hint}")
-        if not is_file and ("/" in source or source.startswith(".")):
-            raise CallError("args", f"can't import '{source}': it is no module's name; end a file's name with .py")
+            raise CallError("args", f"can't import '{source}': there is no file {path}; {missing_file_hint(path)}")
         try:
             if is_file:
                 return self._folder(path.parent, folder).file(path.name)

@@ -4,7 +4,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from yamldag.core.errors import CallError
+from yamldag.core.errors import CallError, missing_extra
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import Bound
 from yamldag.syntax.sql import tokens
@@ -34,8 +34,9 @@ def _run(dialect: str, query: Query, brake: Brake) -> list[dict[str, Any]]:
     except ImportError as problem:
         if dialect == "sqlite":
             raise
-        fix = "install the postgres extra: in a clone of yamldag, run pip install '.[postgres]'"
-        raise CallError("tool", f"PostgreSQL needs psycopg ({problem}); {fix}", retryable=False) from None
+        raise CallError(
+            "tool", missing_extra("postgres", f"PostgreSQL needs psycopg ({problem})"), retryable=False
+        ) from None
     try:
         rows: list[dict[str, Any]] = driver.run(query, brake).mappings()
     except UnicodeEncodeError:

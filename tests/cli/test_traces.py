@@ -1,0 +1,32 @@
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from support.http_server import HttpServer
+
+WORKFLOW = """
+secrets: [TOKEN]
+nodes:
+  each: {foreach: [1, 2], run: echo $<item>}
+  bad: {run: echo $<secrets.TOKEN> >&2; exit 1, retry: {times: 1, delay: 1ms}}
+"""
+TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
+
+
+def test_a_run_and_its_calls_reach_a_collector_as_one_trace(project):
+    project.write("w.yaml", WORKFLOW)
+    with HttpServer({"POST /v1/traces": b""}) as collector:
+        env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "TRACEPARENT": f"00-{TRACE}-00f067aa0ba902b7-01"}
+        assert project.cli("run", "w.yaml", env={**env, "TOKEN": "s3cr3t-t0ken"}).code == 3
+    batches = [ExportTraceServiceRequest.FromString(request.body) for request in collector.requests]
+    spans = {span.name: span for batch in batches for span in batch.resource_spans[0].scope_spans[0].spans}
+    assert spans.keys() == {"w", "each", "each[0]", "each[1]", "bad"}
+    assert {span.trace_id.hex() for span in spans.values()} == {TRACE}
+    assert (spans["each[1]"].parent_span_id, spans["each"].parent_span_id) == (
+        spans["each"].span_id,
+        spans["w"].span_id,
+    )
+    assert (spans["bad"].status.message, [event.name for event in spans["bad"].events]) == ("exit 1: ***", ["retry"])
+
+
+def test_a_wrong_setting_costs_the_traces_and_not_the_run(project):
+    project.write("w.yaml", "nodes:\n  a: {run: echo}")
+    result = project.cli("run", "w.yaml", env={"OTEL_TRACES_EXPORTER": "pigeon"})
+    assert (result.code, "no traces are sent" in result.err) == (0, True)

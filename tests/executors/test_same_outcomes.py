@@ -1,0 +1,171 @@
+"""One suite, on this machine and on a cluster."""
+
+import pytest
+from distributed import Client
+from support.cluster import Cluster
+from support.http_server import HttpServer
+from support.project import wait_until
+
+import yamldag
+
+pytestmark = pytest.mark.xdist_group("shared-cluster")
+
+FUNCTIONS = """
+import dataclasses, yamldag
+
+@dataclasses.dataclass
+class Point:
+    x: int
+
+def point(x):
+    print("making a point")
+    return [Point(x), b"\\xff"]
+
+def broken():
+    raise KeyError("gone")
+
+def busy():
+    raise yamldag.TransientError("later")
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as made:
+        made.add_workers("left", "right")
+        yield made
+
+
+@pytest.fixture(params=["local", "cluster"])
+def run(request, project, monkeypatch):
+    executor = request.getfixturevalue("cluster").address if request.param == "cluster" else "local"
+    project.write("tasks.py", FUNCTIONS)
+    monkeypatch.setenv("TOKEN", "s3cr3t-t0ken")
+    monkeypatch.setenv("REGION", "north")
+    return lambda nodes, **options: project.run(f"secrets: [TOKEN]\nnodes:\n  {nodes}", executor=executor, **options)
+
+
+@pytest.mark.parametrize(
+    ("node", "output"),
+    [
+        (
+            "{run: \"printf '%s|' $<'a b;' ~ '$(x)'> $REGION $OWN; ls tasks.py\", env: {OWN: 1}}",
+            "a b;$(x)|north|1|tasks.py",
+        ),
+        ("{run: [cat], args: {stdin: {a: 1}}, parse: json}", {"a": 1}),
+        ("{run: \"printf '\\\\377'\"}", b"\xff"),
+        ("{run: echo $<secrets.TOKEN>}", "***"),
+        ("{tool: python, args: {call: 'tasks:point', with: {x: 1}}}", [{"x": 1}, b"\xff"]),
+        ("{tool: python, args: {call: 'tasks.py:point', with: {x: 1}, process: true}}", [{"x": 1}, b"\xff"]),
+        ("{tool: sql, args: {url: 'sqlite:///:memory:', query: select $<2> as two}}", [{"two": 2}]),
+    ],
+)
+def test_outputs(run, node, output):
+    result = run(f"a: {node}").nodes["a"]
+    assert (result.error, result.output) == (None, output)
+
+
+@pytest.mark.parametrize(
+    ("node", "kind", "said", "attempts", "in_doubt"),
+    [
+        ("{run: echo why $<secrets.TOKEN> >&2; exit 3, retry: {times: 1, delay: 1ms}}", "exit", "why ***", 2, False),
+        ("{run: sleep 60, timeout: 200ms}", "timeout", "200ms", 1, True),
+        ("{tool: python, args: {call: 'tasks:broken'}}", "tool", "KeyError", 1, False),
+        ("{tool: python, args: {call: 'tasks:busy'}, retry: {times: 2, delay: 1ms}}", "transient", "later", 3, False),
+        ("{tool: python, args: {call: 'absent:f'}}", "args", "absent", 1, False),
+    ],
+)
+def test_failures(run, node, kind, said, attempts, in_doubt):
+    result = run(f"a: {node}").nodes["a"]
+    assert (result.error["kind"], result.attempts, result.error["in_doubt"]) == (kind, attempts, in_doubt)
+    assert said in result.error["message"]
+
+
+def test_a_large_output_passes_between_nodes(run):
+    report = run(
+        "a: {run: head -c 3000000 /dev/zero | tr '\\0' x}\n  b: {run: wc -c, parse: json, args: {stdin: $<a.output>}}"
+    )
+    assert report.nodes["b"].output == 3_000_000
+
+
+def test_equal_calls_are_each_made_with_their_own_key(run):
+    with HttpServer({"POST /pay": {"ok": True}}) as server:
+        report = run(f"a: {{foreach: [1, 1, 1], tool: http, args: {{url: '{server.url}/pay', json: 5}}}}")
+    assert (report.status, len({request.headers["idempotency-key"] for request in server.requests})) == ("succeeded", 3)
+
+
+def test_a_log_arrives_while_its_call_runs(run, project):
+    lines = []
+
+    def listen(event):
+        if event.kind == "log":
+            lines.extend(event.data["lines"])
+            project.write("go", "")
+
+    run('a: {run: "echo one >&2; until [ -e go ]; do sleep 0.02; done; echo two >&2"}', on_event=listen)
+    assert lines == ["one", "two"]
+
+
+def test_what_a_function_of_the_program_gives_comes_back(run):
+    offset = 40
+
+    @yamldag.tool
+    def add(x: int):
+        return x + offset
+
+    assert run("a: {tool: add, args: {x: 2}}", tools=[add]).nodes["a"].output == 42
+
+
+def test_a_cancel_ends_the_process_tree_before_finally(run):
+    report = run(
+        """a: {run: "sleep 60 & echo $! > pid; wait"}
+  b: {run: "until [ -s pid ]; do sleep 0.02; done; exit 1", on_failure: fail_fast}
+finally:
+  look: {run: "ps -o stat= -p $(cat pid) | grep -v Z || true"}"""
+    )
+    assert (report.nodes["a"].error["in_doubt"], report.nodes["look"].output) == (True, "")
+
+
+def test_labels_choose_the_worker(project, cluster):
+    nodes = "".join(
+        f"  {label}: {{worker: {label}, run: printenv LABEL || echo here}}\n" for label in ("left", "right", "local")
+    )
+    project.write("yamldag.yaml", f"executor: {cluster.address}")
+    assert [node.output for node in project.run(f"nodes:\n{nodes}").nodes.values()] == ["left", "right", "here"]
+
+
+def test_time_in_the_queue_of_the_cluster_does_not_count(project, cluster):
+    node = "{foreach: $<range(16)>, worker: left, run: sleep 0.5, timeout: 1800ms}"
+    assert project.run(f"nodes:\n  a: {node}", executor=cluster.address).status == "succeeded"
+
+
+def test_a_label_that_no_worker_has_is_refused(project, cluster, monkeypatch):
+    monkeypatch.setattr("yamldag.executors.cluster.PATIENCE", 1)
+    with pytest.raises(yamldag.Refused, match=r"no worker has the label 'gpu'.*left, right"):
+        project.run("nodes:\n  a: {worker: gpu, run: 'true'}", executor=cluster.address)
+
+
+def test_another_version_on_a_worker_is_refused(project, cluster, monkeypatch):
+    monkeypatch.setattr("yamldag.executors.roster.__version__", "9.9")
+    with pytest.raises(yamldag.Refused, match=rf"has yamldag {yamldag.__version__}, but this run has 9.9"):
+        project.run("nodes:\n  a: {run: 'true'}", executor=cluster.address)
+
+
+def test_a_secret_does_not_leave_this_machine_in_the_clear(project, cluster, monkeypatch):
+    monkeypatch.setenv("TOKEN", "s3cr3t-t0ken")
+    monkeypatch.setattr("yamldag.executors.cluster.is_on_this_machine", lambda address: False)
+    nodes = (
+        "a: {run: echo $<secrets.TOKEN>}\n  b: {run: echo $TOKEN}\n  c: {run: echo, sensitive: true}\n  d: {run: echo}"
+    )
+    report = project.run(f"secrets: [TOKEN]\nnodes:\n  {nodes}", executor=cluster.address)
+    assert [node.error and node.error["kind"] for node in report.nodes.values()] == ["policy"] * 3 + [None]
+
+
+def test_a_run_leaves_no_task_or_token_on_the_scheduler(project, cluster):
+    def left_behind(dask_scheduler):
+        return len(dask_scheduler.tasks) + len(dask_scheduler.extensions["multi_locks"].requests)
+
+    with Client(cluster.address, set_as_default=False) as client:
+        before = client.run_on_scheduler(left_behind)
+        project.run("nodes:\n  a: {foreach: [1, 2], run: echo}", executor=cluster.address)
+        assert wait_until(lambda: client.run_on_scheduler(left_behind) <= before)

@@ -1,0 +1,121 @@
+"""OpenTelemetry spans for a run and its calls. They are made from events, so they hold no secret and no output."""
+
+import os
+import sys
+from collections.abc import Mapping
+from datetime import datetime
+from importlib import import_module
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SpanExporter
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from yamldag import __version__
+from yamldag.core.events import Event
+from yamldag.report.record import RunRecord
+
+# Spans wait in memory for the exporter's thread; the default would drop most of a quick, large run.
+QUEUED_SPANS = 262_144
+MESSAGE_CHARACTERS = 1000
+
+
+class Tracing:
+    """A listener. It uses the provider that the program has set, else one of its own, and sets none."""
+
+    def __init__(self, record: RunRecord, environ: Mapping[str, str]) -> None:
+        provider = trace.get_tracer_provider()
+        self._own = _provider(environ) if isinstance(provider, trace.ProxyTracerProvider) else None
+        self._tracer = (self._own or provider).get_tracer("yamldag", __version__)
+        self._record = record
+        self._outer = (
+            TraceContextTextMapPropagator().extract({"traceparent": environ["TRACEPARENT"]})
+            if "TRACEPARENT" in environ
+            else None
+        )
+        # Node id, or None for the run, to its open span.
+        self._spans: dict[str | None, trace.Span] = {}
+        self._zero = 0
+
+    def __call__(self, event: Event) -> None:
+        kind, node, time, data = event
+        if kind in ("run_started", "run_resumed"):
+            self._open_run(time, resumed=kind == "run_resumed")
+        elif kind == "run_ended":
+            for still_open in reversed(list(self._spans)):
+                self._close(
+                    still_open, time, "waiting" if still_open else data["status"], None if still_open else data["error"]
+                )
+        elif node and kind in ("started", "expanded", "waiting"):
+            self._span_of(node, time)
+        elif node and kind == "retrying" and data["error"]:
+            facts = {"error.type": data["error"]["kind"], "yamldag.delay": data["delay"]}
+            self._span_of(node, time).add_event("retry", facts, self._stamp(time))
+        elif node and kind == "verdict":
+            facts = {"yamldag.rule": data["rule"], "yamldag.passed": data["passed"]}
+            self._span_of(node, time).add_event("verdict", facts, self._stamp(time))
+        elif node and kind == "ended" and (node in self._spans or "error" in data):
+            error = data.get("error")
+            facts = {"error.type": error["kind"], "yamldag.in_doubt": error["in_doubt"]} if error else {}
+            self._span_of(node, time).set_attributes({**facts, "yamldag.attempts": self._record.nodes[node].attempts})
+            self._close(node, time, data["status"], error and error["message"])
+
+    def flush(self) -> None:
+        """It blocks while the collector is tried."""
+        if self._own:
+            self._own.shutdown()
+
+    def _stamp(self, time: float) -> int:
+        return self._zero + int(time * 1e9)
+
+    def _open_run(self, time: float, resumed: bool) -> None:
+        head = self._record.head
+        self._zero = int(datetime.fromisoformat(head["started"]).timestamp() * 1e9)
+        facts = {"yamldag.run_id": head["run_id"], "yamldag.workflow": head["workflow"], "yamldag.resumed": resumed}
+        self._spans[None] = self._tracer.start_span(
+            head["workflow"], self._outer, attributes=facts, start_time=self._stamp(time)
+        )
+
+    def _span_of(self, node_id: str | None, time: float) -> trace.Span:
+        if node_id and node_id not in self._spans:
+            node = self._record.nodes[node_id]
+            facts = {"yamldag.node": node_id, "yamldag.tool": node.tool, "yamldag.origin": node.origin}
+            parent = trace.set_span_in_context(self._span_of(node.parent, time))
+            self._spans[node_id] = self._tracer.start_span(
+                node_id, parent, attributes=facts, start_time=self._stamp(time)
+            )
+        return self._spans[node_id]
+
+    def _close(self, node_id: str | None, time: float, status: str, message: str | None) -> None:
+        span = self._spans.pop(node_id)
+        span.set_attribute("yamldag.status", status)
+        if status in ("failed", "partial_success") or (status == "canceled" and message):
+            span.set_status(trace.StatusCode.ERROR, (message or "")[-MESSAGE_CHARACTERS:])
+        span.end(self._stamp(time))
+
+
+def _provider(environ: Mapping[str, str]) -> TracerProvider:
+    named = "OTEL_SERVICE_NAME" in os.environ or "service.name" in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")
+    provider = TracerProvider(
+        resource=Resource.create({} if named else {"service.name": "yamldag"}), shutdown_on_exit=False
+    )
+    queued = None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else QUEUED_SPANS
+    for name in environ.get("OTEL_TRACES_EXPORTER", "otlp").split(","):
+        provider.add_span_processor(BatchSpanProcessor(_exporter(name.strip(), environ), max_queue_size=queued))
+    return provider
+
+
+def _exporter(name: str, environ: Mapping[str, str]) -> SpanExporter:
+    """Raises ImportError for one that is not installed."""
+    if name == "console":
+        return ConsoleSpanExporter(out=sys.stderr)
+    if name != "otlp":
+        raise ImportError(f"OTEL_TRACES_EXPORTER may be otlp, console or none, not {name}")
+    protocol = environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
+    module: Any = import_module(
+        f"opentelemetry.exporter.otlp.proto.{'grpc' if protocol == 'grpc' else 'http'}.trace_exporter"
+    )
+    exporter: SpanExporter = module.OTLPSpanExporter()
+    return exporter

@@ -1,0 +1,62 @@
+"""What a session holds only when it is asked for: a cluster, and traces. Each is an extra, imported when used."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
+
+from yamldag.admission import Admitted
+from yamldag.calls.resources import Threads
+from yamldag.core.errors import Refused, missing_extra
+from yamldag.core.events import Listener
+from yamldag.report.record import RunRecord
+from yamldag.runner.setup import Options, Setup
+
+if TYPE_CHECKING:
+    from yamldag.executors.cluster import Cluster
+
+TRACE_SWITCHES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_TRACES_EXPORTER")
+# A collector that is down must not hold a run's end for long.
+FLUSH_SECONDS = 3
+
+
+async def open_cluster(admitted: Admitted, options: Options, setup: Setup, stack: AsyncExitStack) -> "Cluster | None":
+    """Raises Refused."""
+    address = options.executor or admitted.project.settings.get("executor", "local")
+    if address == "local" or options.stand_in:
+        return None
+    if not address.startswith(("tcp://", "tls://")):
+        raise Refused(
+            f"'{address}' is no executor; give a Dask scheduler as tcp://HOST:PORT or tls://HOST:PORT, or local"
+        )
+    try:
+        from yamldag.executors.cluster import Cluster
+    except ImportError:
+        raise Refused(missing_extra("dask", "an executor needs Dask")) from None
+    cluster = Cluster(address, setup.run_id, admitted.project.root)
+    stack.push_async_callback(cluster.close)
+    await cluster.connect(setup.demands.worker_labels)
+    return cluster
+
+
+async def open_tracing(
+    record: RunRecord, environ: Mapping[str, str], threads: Threads, stack: AsyncExitStack, say: Callable[[str], None]
+) -> list[Listener]:
+    switched_off = (
+        environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or environ.get("OTEL_TRACES_EXPORTER") == "none"
+    )
+    if switched_off or not any(environ.get(name) for name in TRACE_SWITCHES):
+        return []
+    try:
+        from yamldag.report.traces import Tracing
+
+        tracing = Tracing(record, environ)
+    except (ImportError, ValueError) as problem:
+        say(missing_extra("otel", f"no traces are sent ({problem})"))
+        return []
+
+    async def flush() -> None:
+        await asyncio.wait([threads.run(tracing.flush)], timeout=FLUSH_SECONDS)
+
+    stack.push_async_callback(flush)
+    return [tracing]
