@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from yamldag.journal.database import CANCEL
 from yamldag.journal.folder import NAME, StateFolder
 from yamldag.journal.reader import Reader, RunRow
 from yamldag.report.record import NodeRecord, RunRecord
-from yamldag.runner.desk import answer_of
+from yamldag.runner.desk import Answer, answer_of
 from yamldag.runner.resumption import read_record
 
 # `finally` gets 60s, and its processes a few more.
@@ -57,13 +57,16 @@ def decide(reader: Reader, run: RunRow, pattern: str, approved: bool, comment: s
             else f"none waits, and it is {record.status}"
         )
         raise Refused(f"no unanswered approval of run {run.id} matches '{pattern}'; {what}")
-    answer = answer_of(approved, comment)
+    record_decision(reader, run, chosen, answer_of(approved, comment))
+    return chosen
+
+
+def record_decision(reader: Reader, run: RunRow, chosen: Sequence[NodeRecord], answer: Answer) -> None:
     tickets = [node.question["ticket"] for node in chosen if node.question]
     reader.record_answers(run, dict.fromkeys(tickets, answer))
     standing = reader.answers(run)
-    if any(standing[ticket]["approved"] != approved for ticket in tickets):
+    if any(standing[ticket]["approved"] != answer["approved"] for ticket in tickets):
         raise Refused(f"someone else answered first; see `yamldag show {run.id}`")
-    return chosen
 
 
 def cancel_live(reader: Reader, run: RunRow) -> bool:

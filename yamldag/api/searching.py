@@ -40,11 +40,11 @@ REFERENCE = r"\$<[^\W\d][\w-]*\.\w"
 NODES_BY_ANOTHER_NAME = r"^(?:steps|tasks|jobs|finally): *\n +[\w-]+:\s+\{? *(?:run|tool):"
 
 
-def yaml_files(top: Path) -> Iterator[Path]:
+def yaml_files(top: Path, follow_links: bool = True) -> Iterator[Path]:
     """With each folder that can't be listed, since it may hide a workflow."""
     unlisted: list[OSError] = []
     seen = {os.path.realpath(each) for each in absolute(top).parents}
-    for folder, folders, names in os.walk(absolute(top), onerror=unlisted.append, followlinks=True):
+    for folder, folders, names in os.walk(absolute(top), onerror=unlisted.append, followlinks=follow_links):
         seen.add(os.path.realpath(folder))
         folders[:] = list(_not_yet_seen(folder, folders, seen))
         paths = (Path(folder, name) for name in sorted(names) if _is_yaml(name))

@@ -31,6 +31,7 @@ COMMANDS = (
     "reject",
     "cancel",
     "prune",
+    "serve",
     "backfill",
     "mcp",
 )

@@ -53,6 +53,11 @@ def divert_for_good() -> None:
     sys.stdout, sys.stderr = _NodeStream("stdout", 1), _NodeStream("stderr", 2)
 
 
+def lasting_copy(stream: TextIO, mode: str) -> TextIO:
+    """One that stays when the standard streams are diverted, and that no child process inherits."""
+    return os.fdopen(os.dup(stream.fileno()), mode, encoding="utf-8", errors="replace")  # type: ignore[return-value]
+
+
 def _point(descriptors: Collection[int], target: int) -> None:
     for descriptor in descriptors:
         os.dup2(target, descriptor)
@@ -96,6 +101,7 @@ class _NodeStream(io.TextIOWrapper):
         self.real = open(os.dup(descriptor), "w", encoding="utf-8", errors="backslashreplace")  # noqa: SIM115
         self._current_call = CURRENT_CALL.get
         self._stream, self._loop, self._process = stream, asyncio.get_running_loop(), os.getpid()
+        self._loop_thread = threading.current_thread()
         self._open_to_the_command = False
 
     def open_to_the_command(self) -> None:
@@ -118,7 +124,7 @@ class _NodeStream(io.TextIOWrapper):
         if context is None or os.getpid() != self._process or not isinstance(text, str):
             return super().write(text)
         with suppress(RuntimeError):  # The loop has closed.
-            if _on_main_thread():
+            if threading.current_thread() is self._loop_thread:
                 context.log(self._stream, text)
             else:
                 self._loop.call_soon_threadsafe(context.log, self._stream, text)

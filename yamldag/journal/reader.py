@@ -28,6 +28,18 @@ class RunRow(NamedTuple):
     error: str | None
     in_doubt: bool
 
+    def to_dict(self) -> dict[str, Any]:
+        keys = ("workflow", "status", "started", "wall", "error")
+        return {"run_id": self.id, **{key: getattr(self, key) for key in keys}}
+
+
+class Progress(NamedTuple):
+    """It changes whenever an event, a log line or an answer is added to a run."""
+
+    last_event: int
+    last_log: int
+    answers: int
+
 
 class Reader:
     """A context manager. Reading makes no state folder, and every fault is a JournalError."""
@@ -55,6 +67,28 @@ class Reader:
     def runs(self, limit: int | None = None) -> list[RunRow]:
         """The newest first."""
         return self._rows("ORDER BY number DESC LIMIT ?", -1 if limit is None else limit) if self._connection else []
+
+    def matching(self, workflow: str | None, status: str | None, limit: int | None = None) -> list[RunRow]:
+        """The newest first. A run whose owner died is stored as running, and counts as failed."""
+        if not self._connection:
+            return []
+        query = "WHERE workflow = coalesce(?, workflow) AND status = coalesce(?, status) ORDER BY number DESC LIMIT ?"
+        name, rows = storable(workflow), []
+        if status in ("running", "failed"):
+            rows += self._rows(query, name, "running", -1)
+        if status != "running":
+            rows += self._rows(query, name, status, limit or -1)
+        return sorted({row for row in rows if status in (None, row.status)}, key=lambda row: -row.number)[:limit]
+
+    def latest(self, identity: str) -> RunRow | None:
+        query = "WHERE identity = ? ORDER BY number DESC LIMIT 1"
+        return next(iter(self._rows(query, storable(identity))), None) if self._connection else None
+
+    def progress(self, run: RunRow) -> Progress:
+        last = "SELECT coalesce(max(id), 0) FROM {} WHERE id BETWEEN ? AND ?"
+        with explained(self.state):
+            ends = [one(self.connection, last.format(table), *rows_of(run.number))[0] for table in ("events", "logs")]
+            return Progress(ends[0], ends[1], len(self.answers(run)))
 
     def find(self, name: str) -> RunRow:
         """By id, by a unique prefix, or `last`."""

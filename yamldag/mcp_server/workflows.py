@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from yamldag.admission import Shelf
+from yamldag.api.confinement import confined_inputs
 from yamldag.api.loading import admit_source, toolbox
+from yamldag.api.served import admit_each
 from yamldag.api.validation import workflow_files
 from yamldag.compiler.model import Workflow
 from yamldag.core.diagnostics import InvalidWorkflow
-from yamldag.mcp_server.inputs import confined_inputs, input_schema
+from yamldag.mcp_server.inputs import input_schema
 from yamldag.mcp_server.offers import Answer, Offer, answer_of
 from yamldag.runner.session import Session
 from yamldag.runner.setup import Options
@@ -23,17 +25,10 @@ LONGEST_NAME = 64
 
 
 def workflow_offers(root: Path, taken: Collection[str], leave_out: Callable[[Path, str], None]) -> dict[str, Offer]:
-    shelf = Shelf(toolbox())
     offers: dict[str, Offer] = {}
-    for path in workflow_files(root):
-        try:
-            admitted = admit_source(path, shelf)
-        except InvalidWorkflow as problem:
-            leave_out(path, next(str(each) for each in problem.diagnostics if each.severity == "error"))
-            # Problems on a shelf count against all that is admitted from it later.
-            shelf = Shelf(toolbox()) if shelf.found else shelf
-            continue
-        if admitted.project.place and admitted.project.root != root:
+    for path, admitted in admit_each(workflow_files(root), root):
+        if isinstance(admitted, InvalidWorkflow):
+            leave_out(path, next(str(each) for each in admitted.diagnostics if each.severity == "error"))
             continue
         workflow = admitted.workflow
         names = map(_tool_name, (workflow.name, str(path.relative_to(root).with_suffix(""))))

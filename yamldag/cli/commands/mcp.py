@@ -1,5 +1,4 @@
 import asyncio
-import os
 import sys
 from contextlib import suppress
 from functools import cache
@@ -10,7 +9,7 @@ import anyio
 import click
 
 from yamldag.admission import find_root
-from yamldag.cli.capture import divert_for_good
+from yamldag.cli.capture import divert_for_good, lasting_copy
 from yamldag.cli.conduct import SIGNAL_NAMES
 from yamldag.cli.display.terminal import printable
 from yamldag.compiler.sources import shown_path
@@ -35,7 +34,11 @@ def command(tools: tuple[str, ...]) -> int:
         raise Refused(problem)
     from yamldag.mcp_server.server import ProjectServer
 
-    incoming, outgoing, screen = _copy(sys.stdin, "r"), _copy(sys.stdout, "w"), _copy(sys.stderr, "w")
+    incoming, outgoing, screen = (
+        lasting_copy(sys.stdin, "r"),
+        lasting_copy(sys.stdout, "w"),
+        lasting_copy(sys.stderr, "w"),
+    )
 
     @cache
     def leave_out(path: Path, why: str) -> None:
@@ -51,11 +54,6 @@ def command(tools: tuple[str, ...]) -> int:
         sys.stderr = screen
         raise
     return 0
-
-
-def _copy(stream: TextIO, mode: str) -> TextIO:
-    """One that stays when the standard streams are diverted, and that no child process inherits."""
-    return os.fdopen(os.dup(stream.fileno()), mode, encoding="utf-8", errors="replace")  # type: ignore[return-value]
 
 
 async def _serve(server: "ProjectServer", incoming: TextIO, outgoing: TextIO) -> None:

@@ -10,7 +10,7 @@ from yamldag.cli.display.plain import one_line, shortened
 from yamldag.cli.display.tables import table
 from yamldag.cli.display.terminal import Paint, print_json
 from yamldag.core.durations import format_duration
-from yamldag.journal.reader import Reader, RunRow
+from yamldag.journal.reader import Reader
 from yamldag.report.statistics import statistics_of
 
 SHOWN_RUNS = 30
@@ -24,7 +24,7 @@ def command(as_json: bool, stats: bool, limit: int | None) -> int:
     """List past runs, the newest first."""
     limit = limit or (SHOWN_RUNS if sys.stdout.isatty() and not as_json else None)
     with Reader(state_at(Path.cwd())) as reader:
-        entries = statistics_of(reader.summaries()) if stats else [_entry(run) for run in reader.runs(limit)]
+        entries = statistics_of(reader.summaries()) if stats else [run.to_dict() for run in reader.runs(limit)]
     if as_json:
         print_json(entries)
     elif not entries:
@@ -34,10 +34,6 @@ def command(as_json: bool, stats: bool, limit: int | None) -> int:
         if not stats and len(entries) == limit:
             sys.stderr.write(f"the newest {limit}; -n shows more\n")
     return 0
-
-
-def _entry(run: RunRow) -> dict[str, Any]:
-    return {"run_id": run.id, **{key: getattr(run, key) for key in ("workflow", "status", "started", "wall", "error")}}
 
 
 def _seconds(seconds: float | None) -> str:

@@ -1,0 +1,99 @@
+import asyncio
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+import click
+
+from yamldag.admission import find_root
+from yamldag.cli.capture import divert_for_good, lasting_copy
+from yamldag.cli.conduct import SIGNAL_NAMES
+from yamldag.cli.display.terminal import printable
+
+if TYPE_CHECKING:
+    from yamldag.web.site import Site
+
+# A wrapper such as `timeout` or `make` passes on a signal that the terminal has already sent.
+ECHO_SECONDS = 0.2
+
+
+@click.command("serve")
+@click.option("--host", default="127.0.0.1", show_default=True, metavar="H", help="The address to listen on.")
+@click.option(
+    "--port", default=8321, show_default=True, type=click.IntRange(0, 65535), metavar="P", help="0: any free."
+)
+@click.option("--allow-host", "names", multiple=True, metavar="NAME", help="Also go by this name, as behind a proxy.")
+def command(host: str, port: int, names: tuple[str, ...]) -> int:
+    """Serve this project's pages and JSON API, and keep its schedules."""
+    if not host.strip():
+        raise click.BadParameter("give an address; 0.0.0.0 means all of this machine's", param_hint="--host")
+    if any(mark in name for name in names for mark in "/:*"):
+        raise click.BadParameter("give a name alone, such as flows.example.com", param_hint="--allow-host")
+    screen = lasting_copy(sys.stderr, "w")
+    try:
+        asyncio.run(_serve(host, port, names, screen))
+    finally:
+        sys.stderr = screen
+    return 0
+
+
+async def _serve(host: str, port: int, names: tuple[str, ...], screen: TextIO) -> None:
+    from yamldag.web.guard import TOKEN_VARIABLE, Guard, is_loopback, take_token
+    from yamldag.web.server import listening
+    from yamldag.web.site import Site
+
+    token, signals = take_token(os.environ, host), _signals()
+    site, guard = Site(find_root(Path.cwd()), partial(_say, screen)), Guard(token, host, names)
+    async with listening(site, guard, host, port) as address:
+        # A token that outlives the process must not land in a service's log.
+        is_withheld = token and not sys.stdout.isatty()
+        with suppress(OSError):
+            print(address + ("/" if is_withheld else guard.sign_in_link), flush=True)
+        site.say(
+            f"serving {site.root}; " + (f"sign in with {TOKEN_VARIABLE}" if is_withheld else "the link signs you in")
+        )
+        if not is_loopback(host):
+            site.say("other machines can reach this server, and it does not encrypt; put a TLS proxy before it")
+        await site.background.call(_open(site))
+        await _close(site, await signals.get(), signals)
+
+
+async def _open(site: "Site") -> None:
+    divert_for_good()
+    await site.conductor.open()
+
+
+async def _close(site: "Site", first: signal.Signals, signals: asyncio.Queue[signal.Signals]) -> None:
+    """The first signal cancels the runs and lets `finally` run. A second Ctrl-C ends that too."""
+    reason, began = f"the run was canceled by {SIGNAL_NAMES[first]}, which stopped the server", time.monotonic()
+    site.say("stopping" + ("; live runs are canceled, and Ctrl-C again skips their finally" if site.runs.live else ""))
+
+    async def force_if_insisted() -> None:
+        while await signals.get() != signal.SIGINT or time.monotonic() - began < ECHO_SECONDS:
+            pass
+        await site.background.call(site.conductor.close(reason, force=True))
+
+    forcing = asyncio.ensure_future(force_if_insisted())
+    await site.background.call(site.conductor.close(reason))
+    forcing.cancel()
+    site.background.close()
+
+
+def _signals() -> asyncio.Queue[signal.Signals]:
+    queue: asyncio.Queue[signal.Signals] = asyncio.Queue()
+    for number in SIGNAL_NAMES:
+        # Under nohup a hang-up is meant to be ignored.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, queue.put_nowait, number)
+    return queue
+
+
+def _say(screen: TextIO, message: str) -> None:
+    with suppress(OSError):
+        screen.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(message)}\n")
+        screen.flush()

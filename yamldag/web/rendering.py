@@ -1,0 +1,103 @@
+"""Pages from templates, in which every value is escaped, and JSON."""
+
+import asyncio
+import json
+from base64 import b64encode
+from collections.abc import Callable
+from datetime import datetime
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from yamldag.core.durations import format_duration
+from yamldag.core.errors import plain_cause
+from yamldag.journal.database import storable
+from yamldag.report import html
+from yamldag.web.site import SITE
+
+HERE = Path(__file__).parent
+# Inline, since the page that asks for the token may fetch nothing.
+STYLE = html.STYLE + (HERE / "static" / "pages.css").read_text(encoding="utf-8")
+STYLE_HASH = b64encode(sha256(STYLE.encode()).digest()).decode()
+SAFETY_HEADERS = {
+    "Content-Security-Policy": (
+        f"default-src 'none'; style-src 'self' 'sha256-{STYLE_HASH}'; script-src 'self'; connect-src 'self'; "
+        "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def _exact(value: Any) -> str:
+    """As JSON, with invisible characters spelled out, since they can make one text look like another."""
+    text = json.dumps(value, ensure_ascii=False, indent=2)
+    return "".join(each if each.isprintable() or each == "\n" else json.dumps(each)[1:-1] for each in text)
+
+
+def _moment(time: datetime | str) -> Markup:
+    local = (datetime.fromisoformat(time) if isinstance(time, str) else time).astimezone()
+    shown = local.strftime("%Y-%m-%d %H:%M:%S")
+    return Markup('<time datetime="{0}" title="{0}">{1}</time>').format(local.isoformat(timespec="seconds"), shown)
+
+
+def in_address(file: str) -> str:
+    return quote(file, errors="surrogateescape")
+
+
+TEMPLATES = Environment(
+    loader=FileSystemLoader([HERE / "templates", HERE]),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+TEMPLATES.filters.update(
+    badge=html.badge,
+    storable=storable,
+    duration=format_duration,
+    exact=_exact,
+    moment=_moment,
+    plain_cause=plain_cause,
+    in_address=in_address,
+)
+TEMPLATES.globals.update(style=Markup(STYLE))
+
+
+def in_thread(handler: Callable[[web.Request], web.Response]) -> Handler:
+    """For a handler that reads the disk or renders much."""
+
+    async def handle(request: web.Request) -> web.Response:
+        return await asyncio.to_thread(handler, request)
+
+    return handle
+
+
+def page(request: web.Request, template: str, *, http_status: int = 200, **values: Any) -> web.Response:
+    """`template` is a path from `templates/`, or from this package."""
+    text = TEMPLATES.get_template(template).render(project=request.app[SITE].root.name, **values)
+    return text_response(text, "text/html", http_status)
+
+
+def json_response(value: Any, status: int = 200) -> web.Response:
+    return text_response(json.dumps(value) + "\n", "application/json", status)
+
+
+def text_response(text: str, content_type: str, status: int = 200) -> web.Response:
+    """File names and processes' output may hold lone surrogates."""
+    body = text.encode(errors="backslashreplace")
+    return web.Response(body=body, status=status, content_type=content_type, charset="utf-8")
+
+
+def see_other(address: str) -> web.Response:
+    return web.Response(status=303, headers={"Location": address})
