@@ -106,7 +106,7 @@ def test_a_missing_value_goes_nowhere(evaluate, source):
         ("'a' ~ null", "null"),
         ("1 in null", "got null"),
         ("range", "no JSON value"),
-        ("'a' | split(1, 2, 3)", "wrong arguments"),
+        ("'a' | split(*[1, 2, 3])", "wrong arguments"),
     ],
 )
 def test_failures_name_the_expression_and_the_cause(evaluate, source, says):

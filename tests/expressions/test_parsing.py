@@ -34,7 +34,7 @@ def test_text_is_split_into_pieces_and_references(text, parts):
         ("fetch-dta.output", [("fetch-dta", "output")]),
         ("fetch-type.output + 1", [("fetch-type", "output")]),
         ("item-a.output.n", [("item",), ("a", "output", "n")]),
-        ("rows.output | map(attribute='a') | sort(a=1)", [("rows", "output")]),
+        ("rows.output | map(attribute='a') | sort(reverse=true)", [("rows", "output")]),
         ("हिन्दी-नाम.status", [("हिन्दी-नाम", "status")]),
     ],
 )

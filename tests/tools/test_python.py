@@ -67,7 +67,7 @@ def test_outputs(call, process, name, arguments, output):
     [
         ("taks:add", {}, "args", "did you mean 'tasks'"),
         ("taks.py:add", {}, "args", "did you mean 'tasks.py'"),
-        ("tasks.add", {}, "args", "like tasks:add"),
+        ("$<'tasks.add'>", {}, "args", "like tasks:add"),
         ("tasks:ad", {}, "args", "did you mean 'add'"),
         ("tasks:NUMBER", {}, "args", "name a function"),
         ("tasks:add", {}, "args", "needs a"),

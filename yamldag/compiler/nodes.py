@@ -64,7 +64,8 @@ def _explicit_needs(source: Mapping[str, Any], place: Place, context: NodeContex
         elif name in context.around.final_ids:
             report_final_node(name, at)
         elif "," in name or " " in name:
-            at.error("unknown-node", f"there is no node '{name}'", f"a list takes brackets: [{name}]")
+            listed = ", ".join(name.replace(">>", " ").replace(",", " ").split())
+            at.error("unknown-node", f"there is no node '{name}'", f"a list takes brackets: [{listed}]")
         else:
             at.error("unknown-node", f"there is no node '{name}'", suggest(name, context.readable, "nodes"))
     return needs
@@ -209,7 +210,7 @@ def check_options(node: Node, pools: Collection[str]) -> None:
     for key in ("retry", "poll", "cache", "once") if role else ():
         if key in source:
             hint = "set it on the nodes inside" if role == "workflow" else "remove it"
-            (place / key).error("key-not-allowed", f"a {role} node takes no {key}", hint, key=True)
+            (place / key).error("key-not-allowed", f"{role} nodes take no {key}", hint, key=True)
     for key in ("poll", "cache") if not (role or node.idempotent) else ():
         if key in source:
             hint = "add `idempotent: true` if repeating the call is harmless"

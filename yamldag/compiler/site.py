@@ -9,10 +9,10 @@ from typing import Any
 from yamldag.compiler.checks.names import check_name, report_final_node
 from yamldag.compiler.checks.spelling import check_spelling
 from yamldag.compiler.model import Mention, Workflow
-from yamldag.compiler.sources import Sources
+from yamldag.compiler.sources import Sources, shown_path
 from yamldag.core.tool import SyntaxName
 from yamldag.core.values import Binder, Constant, Scope
-from yamldag.document import Place
+from yamldag.document import Place, TextDocument
 from yamldag.expressions import Expression, Part, Read, parse_text
 from yamldag.syntax import SCANNED_WITHOUT_REFERENCES, compile_condition, compile_text
 
@@ -68,7 +68,7 @@ class Site:
                 return compile_text(value, syntax, place, self, siblings)
         elif isinstance(value, list):
             # A list of words needs no shell, and a list of paths is still paths.
-            inner: SyntaxName = "path" if syntax == "path" else "text"
+            inner: SyntaxName = syntax if syntax in ("path", "literal") else "text"
             items = [self.value(each, place / index, inner) for index, each in enumerate(value)]
             return _folded(items, lambda scope: [bind(scope) for bind in items])
         elif isinstance(value, dict):
@@ -108,6 +108,9 @@ class Site:
 
     def settled_names(self) -> list[Read]:
         return [Read((name,), True, 0) for name in (*self.needs, *self.names) if name != "secrets"]
+
+    def place_in(self, path: Path, asker: Place) -> Place:
+        return Place(TextDocument(shown_path(path), self.around.sources.read(path)), asker.at, asker.found)
 
     def read_file(self, path: Path) -> str:
         self.texts.append(self.around.sources.read(path))

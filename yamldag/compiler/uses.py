@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from yamldag.compiler.checks.literal_arguments import check_argument
 from yamldag.compiler.model import Callee, Catalogue, Use, Workflow
 from yamldag.compiler.site import Site, Surroundings, has_reference
 from yamldag.compiler.sources import absolute
@@ -22,6 +23,10 @@ FOREIGN_TOOLS = {
     "curl": "http",
     "jinja": "template",
     "wait": "sleep",
+    "BashOperator": "shell",
+    "PythonOperator": "python",
+    "HttpOperator": "http",
+    "EmailOperator": "email",
 }
 FOREIGN_ARGS = {
     "command": "run",
@@ -35,6 +40,10 @@ FOREIGN_ARGS = {
     "file": "path",
     "text": "content",
     "kwargs": "with",
+    "op_kwargs": "with",
+    "python_callable": "call",
+    "function": "call",
+    "bash_command": "run",
     "body": "text",
 }
 
@@ -82,6 +91,7 @@ def _find_callee(source: Mapping[str, Any], place: Place, catalogue: Catalogue, 
         return callee
     else:
         hint = suggest(FOREIGN_TOOLS.get(name, name), catalogue.names_for(name), "tools")
+        hint = "actions don't run here: write the command under run" if "/" in name and "@" in name else hint
         (place / "tool").error("unknown-tool", f"unknown tool '{name}'", hint)
     return NO_TOOL
 
@@ -97,6 +107,7 @@ def _compile_args(use: Use, written: Mapping[str, Any], places: Mapping[str, Pla
             if value is None and not param.required and "type" in param.schema and not _allows_null(param):
                 continue
             value = shape.conform(value, place, defer=has_reference)
+            check_argument(tool, name, value, site.folder, place)
         binder = site.value(value, place, (param or ANY_PARAM).syntax, written)
         if type(binder) is Constant:
             use.static[name] = binder.value

@@ -1,26 +1,32 @@
 """Reading YAML as people type it, pointing at places in it, and checking values against schemas."""
 
-from yamldag.document.document import Document, Place
+from yamldag.document.document import Document, Place, TextDocument
+from yamldag.document.facet import ALL_KINDS, kind
 from yamldag.document.keywords import Mismatch
 from yamldag.document.paths import KeyPath
 from yamldag.document.reader import parse_document, parse_documents, parse_yaml, read_text
 from yamldag.document.shape import Shape, format_shape
 from yamldag.document.tables import convert_columns, parse_csv, parse_json
 from yamldag.document.user_schema import check_schema
+from yamldag.document.wording import wanted_kinds
 
 __all__ = [
+    "ALL_KINDS",
     "Document",
     "KeyPath",
     "Mismatch",
     "Place",
     "Shape",
+    "TextDocument",
     "check_schema",
     "convert_columns",
     "format_shape",
+    "kind",
     "parse_csv",
     "parse_document",
     "parse_documents",
     "parse_json",
     "parse_yaml",
     "read_text",
+    "wanted_kinds",
 ]

@@ -219,9 +219,11 @@ class WaryBuilder(Builder):
     """For files that people write: also reports what YAML reads in a way that they did not mean."""
 
     def scalar(self, event: Any) -> Any:
-        if event.style:
-            return event.value
         text, end = self.source.text, event.end_mark.index
+        if event.style:
+            if text[end : end + 1] == "#" and event.style in "'\"":
+                self.flaws.append(traps.text_after_quote(end))
+            return event.value
         if ("$<" in event.value or text[end : end + 1] in " \t") and (flaw := self._broken_reference(event)):
             self.flaws.append(flaw)
             return (event.value + text[end : flaw.end]).strip()

@@ -7,8 +7,8 @@ from yamldag.core import limits
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, Severity
 from yamldag.core.values import Spelled, normalize, to_text
 from yamldag.document.paths import KeyPath, path_text
-from yamldag.document.source import Flaw
-from yamldag.document.spans import Spans
+from yamldag.document.source import Flaw, Source
+from yamldag.document.spans import Spans, nearest_word
 
 SHOWN_STEPS = 12
 
@@ -31,9 +31,14 @@ class Document:
         document.value = _json_copy(value, Place(document, (), []))
         return document
 
+    @property
+    def text(self) -> str:
+        """That of the whole file, if there is one."""
+        return self._spans.source.text if self._spans else ""
+
     def typed(self, at: KeyPath) -> str | None:
         """The text of the scalar at a path, as it was typed. JSON's null has none: it is never a slip for text."""
-        value = self._value_at(at)
+        value = self.value_at(at)
         if isinstance(value, list | dict):
             return None
         spans = self._spans
@@ -69,7 +74,8 @@ class Document:
         start, end = self._spans.extent(span, word, offset)
         return self._spans.source.diagnostic(Flaw(start, code, message, hint, end=end), severity)
 
-    def _value_at(self, at: KeyPath) -> Any:
+    def value_at(self, at: KeyPath) -> Any:
+        """What is written at a path, or None. A lone value is also the first item of the list that it stands for."""
         value = self.value
         for step in at:
             if isinstance(value, dict) and step != 0:
@@ -79,6 +85,35 @@ class Document:
             elif step != 0:
                 return None
         return value
+
+
+class TextDocument(Document):
+    """A file that is one text, such as a template. Every path leads to that text."""
+
+    __slots__ = ("_source",)
+
+    def __init__(self, name: str, text: str) -> None:
+        super().__init__(name, text)
+        self._source = Source(text, name)
+
+    def diagnostic(
+        self,
+        at: KeyPath,
+        severity: Severity,
+        code: str,
+        message: str,
+        hint: str | None = None,
+        *,
+        key: bool = False,
+        word: str | None = None,
+        offset: int | None = None,
+    ) -> Diagnostic:
+        # The offset counts in the text as it was saved, whose line ends may be two characters long.
+        start = (offset or 0) - self.value.count("\r\n", 0, offset or 0)
+        is_there = word and self._source.text.startswith(word, start)
+        nearest = nearest_word(self._source.text, word, start) if word and not is_there else None
+        start = start if nearest is None else nearest
+        return self._source.diagnostic(Flaw(start, code, message, hint, end=start + len(word or "")), severity)
 
 
 class Place:

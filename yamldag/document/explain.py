@@ -111,9 +111,14 @@ def _expected(at: KeyPath, code: str, wanted: str, value: Any, hint: str | None 
 
 def _failure(facet: Facet, keyword: str, value: Any, at: KeyPath) -> Problem:
     setting = facet.schema[keyword]
-    return _expected(
-        at, "bad-value", wording.wanted_by(keyword, setting), value, wording.hint_for(keyword, setting, value)
-    )
+    alias = facet.schema.get("x-aliases", {}).get(value) if isinstance(value, str) else None
+    hint = _alias_hint(alias) if alias else wording.hint_for(keyword, setting, value)
+    return _expected(at, "bad-value", wording.wanted_by(keyword, setting), value, hint)
+
+
+def _alias_hint(alias: str) -> str:
+    """`x-aliases` gives our word for another runner's key or value, or else a sentence."""
+    return alias if " " in alias else f"did you mean '{alias}'?"
 
 
 def _wrong_kind(facet: Facet, value: Any, at: KeyPath) -> Problem:
@@ -149,6 +154,7 @@ def _suggestion(facet: Facet, key: str, what: str) -> tuple[str | None, str]:
     """The key that was probably meant, and a hint."""
     alias = facet.schema.get("x-aliases", {}).get(key)
     if alias:
-        return (None, alias) if " " in alias else (alias, f"did you mean '{alias}'?")
+        return None if " " in alias else alias, _alias_hint(alias)
     known = [name for name, inner in facet.properties.items() if inner.written is not False]
-    return closest(key, known), suggest(key, known, f"{what}s")
+    match, hint = closest(key, known), suggest(key, known, f"{what}s")
+    return match, f"a tool's arguments go under args; {hint}" if "args" in known and not match else hint

@@ -7,7 +7,7 @@ from typing import Any
 
 from yamldag.core.shipped import shipped
 from yamldag.document.convert import Converter, with_defaults
-from yamldag.document.document import Place
+from yamldag.document.document import Document, Place
 from yamldag.document.explain import COLON_HINT, Defer, Explainer, Problem
 from yamldag.document.facet import Facet
 from yamldag.document.keywords import Mismatch, Schema, every_schema, resolve
@@ -21,6 +21,17 @@ class Shape:
         """`root` is what `$ref`s start from, when the schema is a part of a larger one."""
         self.schema = schema
         self._facet = Facet(schema, schema if root is None else root)
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        """The JSON Schema types that may fit."""
+        return self._facet.kinds
+
+    @property
+    def alternatives(self) -> list[Schema]:
+        """Other schemas of which every value must fit at least one: its `anyOf` or `oneOf`, or its `$ref`."""
+        facets = self._facet.choices[0] if self._facet.choices else self._facet.parts[:1]
+        return [facet.written for facet in facets]
 
     def conform(self, value: Any, place: Place, *, defer: Defer | None = None, what: str = "key") -> Any:
         """Convert a value that is written at `place`, and report what still does not fit, which stays in it."""
@@ -101,10 +112,15 @@ def _read_collection(text: str) -> Any:
 
 def _report(problem: Problem, place: Place) -> None:
     at = place.at + problem.at
-    name = "" if problem.is_key else _own_name(at)
+    name = "" if problem.is_key else _own_name(_as_typed(at, place.document))
     message = f"{name}: {problem.message}" if name else problem.message
     points_at_key = problem.is_key or problem.code == "missing-key"
     Place(place.document, at, place.found).error(problem.code, message, problem.hint, key=points_at_key)
+
+
+def _as_typed(at: KeyPath, document: Document) -> KeyPath:
+    """A lone value that was made a list has an index that nobody typed."""
+    return tuple(step for depth, step in enumerate(at) if step != 0 or isinstance(document.value_at(at[:depth]), list))
 
 
 def _own_name(at: KeyPath) -> str:

@@ -121,7 +121,7 @@ def _span_of(tree: Any) -> Span:
 
 def _word_extent(text: str, span: Span, value: str, word: str, offset: int) -> tuple[int, int] | None:
     """Folding and indentation change only blanks, so the nth solid character of a value is the nth in the file."""
-    index = _nearest(value, word, offset)
+    index = nearest_word(value, word, offset)
     if index is None:
         return None
     start = span.start
@@ -133,7 +133,7 @@ def _word_extent(text: str, span: Span, value: str, word: str, offset: int) -> t
     return (characters[0].start(), characters[-1].end()) if characters else None
 
 
-def _nearest(value: str, word: str, offset: int) -> int | None:
+def nearest_word(value: str, word: str, offset: int) -> int | None:
     """Where the word is in the value. A whole word beats a part of another."""
     for pattern in (rf"(?<!\w){re.escape(word)}(?!\w)", re.escape(word)):
         if starts := [match.start() for match in re.finditer(pattern, value)]:

@@ -74,6 +74,12 @@ def cut_apart(start: int, end: int) -> Flaw:
     return Flaw(start, "reference-cut-apart", message, hint, end=end)
 
 
+def text_after_quote(index: int) -> Flaw:
+    """libyaml takes the `#12` of `"Build "#12` for a comment, though YAML wants a space before one."""
+    hint = "move it inside the quotes; if this is a comment, put a space before the #"
+    return Flaw(index, "yaml-syntax", "the value goes on after its closing quote", hint)
+
+
 def unquoted_colon(index: int) -> Flaw:
     return Flaw(index, "unquoted-colon", "YAML reads a colon and a space (': ') as the end of a key", QUOTE_IT)
 

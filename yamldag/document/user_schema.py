@@ -14,7 +14,18 @@ from yamldag.document.shape import Shape
 
 FORMATS = (*wording.FORMAT_WORDS, "path", "uuid", "hostname", "ipv4", "ipv6", "uri-reference", "uri-template")
 RARE_FORMATS = ("iri", "iri-reference", "idn-email", "idn-hostname", "json-pointer", "relative-json-pointer")
-TYPE_NAME = {"enum": list(wording.KIND_WORDS)}
+TYPE_NAME = {
+    "enum": list(wording.KIND_WORDS),
+    "x-aliases": {
+        **dict.fromkeys(("str", "text"), "string"),
+        "int": "integer",
+        "float": "number",
+        "list": "array",
+        "dict": "object",
+        "choice": "write type: string, and list the choices under enum",
+        "date": "write type: string, with format: date",
+    },
+}
 INNER = {"type": ["object", "boolean"], "x-hint": "a schema is a mapping, such as {type: string}"}
 NAMES = {"type": "array", "items": {"type": "string"}, "uniqueItems": True}
 REGEX = {"type": "string", "format": "regex"}

@@ -14,6 +14,8 @@ class ExpressionError(Exception):
         self.hint = hint
         self.word = word
         self.offset = offset
+        # For a mistake in a file that a template includes: that file's name, and the error as placed in it.
+        self.included: tuple[str, ExpressionError] | None = None
 
 
 class Mistake(Exception):

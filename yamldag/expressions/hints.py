@@ -27,10 +27,16 @@ SPELLINGS = {
     "regex_search": "x | matches('...')",
     "now": "run.time",
     "today": "run.date",
+    "failure": "`join: any_failed` on the node, in place of this condition",
+    "success": "`join: all_succeeded` on the node, or nothing, as that is the default",
+    "always": "`join: always` on the node, in place of this condition",
+    "fromJSON": "x | from_json",
+    "toJSON": "x | to_json",
     **{name: f"x | {name}" for name in ("items", "lower", "upper", "title", "int", "float", "sum", "min", "max")},
     **{name: f"x | {name}" for name in ("abs", "list", "length", "sort", "capitalize")},
     **{name: f"x | {name}(...)" for name in ("split", "join", "replace", "format", "round", "strftime", "zip")},
 }
+SHELL_TESTS = {"eq": "==", "ne": "!=", "gt": ">", "ge": ">=", "lt": "<", "le": "<="}
 OPERATORS = {
     "&&": "write `and` for &&",
     "||": "write `or` for ||, or | default(...) for a fallback",
@@ -39,10 +45,14 @@ OPERATORS = {
     "!": "write `not` for !",
     "?": "write `a if condition else b`, or | default(...) for a value that may be missing",
     "{{": "names need no {{ }} inside an expression",
-    "$": "names need no $ inside an expression",
+    "$": "names need no $ inside an expression, and a variable is env.NAME",
     "=": "write == to compare",
+    **{f"-{test}": f"write {sign} for -{test}" for test, sign in SHELL_TESTS.items()},
 }
-FOREIGN_OPERATOR = re.compile(rf"{STRING}|(&&|\|\||[=!]==|!(?!=)|\?|\{{\{{|\$|(?<![=!<>\w])=(?!=))", re.DOTALL)
+FOREIGN_OPERATOR = re.compile(
+    rf"{STRING}|(&&|\|\||[=!]==|!(?!=)|\?|\{{\{{|\$|(?<![=!<>\w])=(?!=)|(?<= )-(?:{'|'.join(SHELL_TESTS)})(?= ))",
+    re.DOTALL,
+)
 
 
 def foreign_operator(code: str) -> tuple[str, str | None]:

@@ -32,6 +32,8 @@ class Template:
     reads: tuple[Read, ...]
     _codes: dict[str, str]
     _ids: tuple[str, ...]
+    # For a read in an included file: that file's name, and the read as placed in it.
+    included: dict[Read, tuple[str, Read]]
 
     def render(self, scope: Scope, *, html: bool) -> str:
         from yamldag.expressions.jinja.running import render
@@ -67,6 +69,7 @@ class _Parser:
         self.declared = {"loop"}
         self.renamer = Renamer(names, [variables, self.declared])
         self.files: dict[str, _File] = {}
+        self.included: dict[Read, tuple[str, Read]] = {}
 
     def parse(self, text: str) -> Template:
         uses = list(self._uses(self._add(MAIN, text, None)))
@@ -74,7 +77,7 @@ class _Parser:
         assigned = {name for file in self.files.values() for name in file.reading.assigned}
         reads = [self._read(file, use) for file, use in uses if use.root not in assigned or self._is_outer(use)]
         codes = {name: file.code for name, file in self.files.items()}
-        return Template(tuple(dict.fromkeys(reads)), codes, self.renamer.ids)
+        return Template(tuple(dict.fromkeys(reads)), codes, self.renamer.ids, self.included)
 
     def _is_outer(self, use: Use) -> bool:
         root = restore(use.root, self.renamer.ids)
@@ -85,7 +88,10 @@ class _Parser:
             with _blaming(file.name, file.places, file.entry):
                 raise unknown_function(use.root, use.line)
         read = file.places.read(use)
-        return read if file.entry is None else read._replace(offset=file.entry)
+        if file.entry is None:
+            return read
+        self.included.setdefault(read._replace(offset=file.entry), (file.name, read))
+        return read._replace(offset=file.entry)
 
     def _uses(self, main: _File) -> Iterator[tuple[_File, Use]]:
         """The free names of every file, less the variables that whoever includes it has bound."""
@@ -146,4 +152,6 @@ def _blaming(name: str, places: Places, entry: int | None) -> Iterator[None]:
         if entry is None:
             raise
         line = places.text.count("\n", 0, error.offset) + 1
-        raise ExpressionError(error.code, f"{name}, line {line}: {error.message}", error.hint, name, entry) from None
+        outer = ExpressionError(error.code, f"{name}, line {line}: {error.message}", error.hint, name, entry)
+        outer.included = name, error
+        raise outer from None

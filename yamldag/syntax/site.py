@@ -31,5 +31,8 @@ class Site(Protocol):
     def settled_names(self) -> list[Read]:
         """What may be read without making a new edge."""
 
+    def place_in(self, path: Path, asker: Place) -> Place:
+        """For what is wrong inside a file that `read_file` has read."""
+
     def read_file(self, path: Path) -> str:
         """Read a file as one of the run's sources. Raises InvalidWorkflow."""

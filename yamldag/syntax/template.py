@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +18,50 @@ from yamldag.syntax.site import Site
 INSIDE_REFERENCE = re.compile(r"(?<!\$)\$<[^>\n]*$")
 
 
+class Unusable(ValueError):
+    """A template file can't be read, or has a `mistake` in it."""
+
+    def __init__(self, message: str, mistake: ExpressionError | None = None) -> None:
+        super().__init__(message)
+        self.mistake = mistake
+
+
 def compile_template(text: str, place: Place, site: Site, siblings: Mapping[str, Any]) -> Binder:
     template = parse_template(text, site.node_ids, variables=_variables(siblings))
-    return _binder(text, [text], template, _outside_reads(text, template, place, site, siblings))
+    reads = _outside_reads(template, site, siblings)
+    _mention(reads, text, place, site)
+    return _binder(text, [text], template, reads)
 
 
 def compile_template_file(name: str, place: Place, site: Site, siblings: Mapping[str, Any]) -> Binder:
     parts = site.parse(name, place)
     if not all(isinstance(part, str) for part in parts):
         return _chosen_at_run_time(compile_path(parts, place), place, site, _variables(siblings))
+    path = site.folder / "".join(map(str, parts))
+
+    @cache
+    def place_of(file: str) -> Place:
+        return site.place_in(_beside(path, file), place)
+
     try:
-        texts, template = _load(site.folder / "".join(map(str, parts)), site, site.read_file, _variables(siblings))
-    except ValueError as problem:
-        place.error("template-file", f"the template {name} can't be used: {problem}")
+        texts, template = _load(path, site, site.read_file, _variables(siblings))
+    except Unusable as problem:
+        if problem.mistake:
+            file, found = problem.mistake.included or (path.name, problem.mistake)
+            place_of(file).error(found.code, found.message, found.hint, word=found.word, offset=found.offset)
+        else:
+            hint = "a path starts from the folder of the file that it is written in"
+            place.error("template-file", f"the template {name} can't be used: {problem}", hint)
         return site.broken
-    return _binder(name, texts, template, _outside_reads(texts[0], template, place, site, siblings))
+    reads = _outside_reads(template, site, siblings)
+    for read in reads:
+        file, placed = template.included.get(read, (path.name, read))
+        _mention([placed], place_of(file).document.value, place_of(file), site)
+    return _binder(name, texts, template, reads)
+
+
+def _beside(path: Path, name: str) -> Path:
+    return Path(os.path.normpath(path.parent / name))
 
 
 def _variables(siblings: Mapping[str, Any]) -> Collection[str]:
@@ -42,15 +72,14 @@ def _variables(siblings: Mapping[str, Any]) -> Collection[str]:
 def _load(
     path: Path, site: Site, read: Callable[[Path], str], variables: Collection[str]
 ) -> tuple[list[str], Template]:
-    """The texts of a template file and of all that it includes, and the template. Raises ValueError."""
+    """The texts of a template file and of all that it includes, and the template. Raises Unusable."""
     texts: list[str] = []
 
     def load(name: str) -> str:
-        included = Path(os.path.normpath(path.parent / name))
         try:
-            texts.append(read(included))
+            texts.append(read(_beside(path, name)))
         except InvalidWorkflow as problem:
-            raise ValueError(problem.diagnostics[0].message) from None
+            raise Unusable(problem.diagnostics[0].message) from None
         return texts[-1]
 
     text = load(path.name)
@@ -58,10 +87,10 @@ def _load(
         return texts, parse_template(text, site.node_ids, load=load, variables=variables)
     except ExpressionError as problem:
         line = text.count("\n", 0, problem.offset) + 1
-        raise ValueError("; ".join(filter(None, [f"line {line}: {problem.message}", problem.hint]))) from None
+        raise Unusable("; ".join(filter(None, [f"line {line}: {problem.message}", problem.hint])), problem) from None
 
 
-def _outside_reads(text: str, template: Template, place: Place, site: Site, siblings: Mapping[str, Any]) -> list[Read]:
+def _outside_reads(template: Template, site: Site, siblings: Mapping[str, Any]) -> list[Read]:
     """The reads that `vars` does not answer."""
     variables = siblings.get("vars", {})
     if isinstance(variables, dict):
@@ -69,12 +98,15 @@ def _outside_reads(text: str, template: Template, place: Place, site: Site, sibl
         reads = [read for read in reads if site.means(str(read.path[0])) or not (read.guarded and len(read.path) == 1)]
     else:
         reads = [read for read in template.reads if site.means(str(read.path[0]))]
+    return reads
+
+
+def _mention(reads: list[Read], text: str, place: Place, site: Site) -> None:
     for read in reads:
         if read.path[0] == "secrets" and not INSIDE_REFERENCE.search(text, max(0, read.offset - 200), read.offset):
             hint = "hand it over under vars, as in `token: $<secrets.TOKEN>`"
             place.error("misplaced-name", "a template does not see secrets", hint, word="secrets", offset=read.offset)
     site.mention(reads, place)
-    return reads
 
 
 def _binder(shown: str, texts: list[str], template: Template, reads: list[Read]) -> Binder:

@@ -5,7 +5,6 @@ from yamldag.compiler.checks import (
     fallback_gap,
     lone_item,
     loop_results,
-    model_calls,
     never_runs,
     reference_paths,
     reference_types,
@@ -21,6 +20,9 @@ from yamldag.compiler.model import Workflow
 
 def check_workflow(workflow: Workflow) -> None:
     """The checks that need the whole workflow. The rest run while it is compiled."""
+    # It needs parts of the compiler that import this package.
+    from yamldag.compiler.checks import model_calls
+
     for check in (default_retry.check, lone_item.check, loop_results.check, model_calls.check, unreached_failure.check):
         check(workflow)
     _check_references(workflow)

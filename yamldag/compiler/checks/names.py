@@ -20,6 +20,16 @@ ONLY_IN = {
     "run.error": "run.error exists under finally",
 }
 FOREIGN_ROOTS = frozenset({"steps", "needs", "nodes", "jobs", "tasks"})
+# What other runners call these.
+FOREIGN_NAMES = {"ds": "run.date", "ts": "run.time", "execution_date": "run.time", "run_id": "run.id"}
+FOREIGN_HOLDERS = {"matrix": "item", "vars": "env"}
+FOREIGN_MEMBERS = {
+    **dict.fromkeys(("stdout", "out", "return_value"), "'{0}.output'"),
+    **dict.fromkeys(("exit_code", "returncode", "rc"), "'{0}.error.code'"),
+    **dict.fromkeys(("outcome", "conclusion", "state"), "'{0}.status'"),
+    "stderr": "'{0}.error.message'",
+    "result": "'{0}.output' or '{0}.status'",
+}
 UNKNOWN_MEMBER = {
     "inputs": ("unknown-input", "input", "declare it under inputs"),
     "secrets": ("unknown-secret", "secret", "list it under secrets"),
@@ -57,7 +67,9 @@ def _report_root(
         hint = f"a node is read by its id alone: {read.path[1]}.output"
     elif holder := next((name for name in UNKNOWN_MEMBER if root in (names.get(name) or ())), None):
         hint = f"did you mean '{holder}.{root}'?"
-    elif match := closest(root, [*node_ids, *names]):
+    elif root in FOREIGN_HOLDERS and len(read.path) > 1:
+        message, hint = f"unknown name '{root}'", f"did you mean '{FOREIGN_HOLDERS[root]}.{read.path[1]}'?"
+    elif match := FOREIGN_NAMES.get(root) or closest(root, [*node_ids, *names]):
         hint = f"did you mean '{match}'?"
     elif len(read.path) == 1:
         message, hint = f"unknown name '{root}'", f"text takes quotes, as in '{root}'; a variable is env.{root}"
@@ -71,6 +83,8 @@ def _report_member(read: Read, members: Collection[str], is_node: bool, place: P
     code, message = "unknown-member", f"{root} has no '{member}'"
     if f"{root}.{member}" in ONLY_IN:
         code, message, hint = "misplaced-name", f"'{root}.{member}' has no meaning here", ONLY_IN[f"{root}.{member}"]
+    elif is_node and member in FOREIGN_MEMBERS:
+        hint = f"did you mean {FOREIGN_MEMBERS[member].format(root)}?"
     elif is_node and not closest(member, members):
         hint = f"did you mean '{root}.output.{member}'? A node has {', '.join(members)}"
     elif root in UNKNOWN_MEMBER and not is_node:

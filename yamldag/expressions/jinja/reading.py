@@ -12,6 +12,7 @@ from yamldag.core import limits
 from yamldag.expressions import hints
 from yamldag.expressions.errors import Mistake
 from yamldag.expressions.jinja import trees
+from yamldag.expressions.jinja.arity import check_arguments
 from yamldag.expressions.jinja.sandbox import FUNCTIONS, PLAIN
 from yamldag.expressions.paths import Key
 from yamldag.expressions.places import Use
@@ -137,6 +138,7 @@ class _Reader:
 
     def _filter_or_test(self, node: nodes.Filter | nodes.Test, guarded: bool) -> None:
         _check_name("filter" if isinstance(node, nodes.Filter) else "test", node.name, node.lineno)
+        check_arguments(node)
         if node.name in NAMING_FILTERS and (inner := trees.text_argument(node, NAMING_FILTERS[node.name])):
             _check_name("filter" if node.name == "map" else "test", inner, node.lineno)
         self._each([node.node], node.name in trees.GUARDS)

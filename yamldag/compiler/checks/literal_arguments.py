@@ -1,0 +1,19 @@
+"""Hands an argument, as it is written, to the check for its syntax."""
+
+from pathlib import Path
+
+from yamldag.compiler.checks.command_list import check_words
+from yamldag.compiler.checks.python_call import check_call
+from yamldag.compiler.checks.url_scheme import check_url
+from yamldag.core.tool import Tool
+from yamldag.document import Place
+
+
+def check_argument(tool: Tool, name: str, value: object, folder: Path, place: Place) -> None:
+    syntax = tool.params[name].syntax
+    if syntax == "shell" and isinstance(value, list):
+        check_words(value, place)
+    elif syntax == "url" and isinstance(value, str):
+        check_url(value, tool.name, place)
+    elif name == "call" and tool.name == "python" and isinstance(value, str):
+        check_call(value, folder, place)
