@@ -8,7 +8,7 @@ from http.client import HTTPConnection
 
 PATIENCE = 120
 # Greedy sampling makes a result repeatable, and the limit on length ends an answer that loops.
-SETTINGS = "--host 127.0.0.1 --ctx-size 4096 --parallel 1 --temp 0 --n-predict 400 --offline --no-ui"
+SETTINGS = "--host 127.0.0.1 --ctx-size 4096 --parallel 1 --temp 0 --n-predict 200 --offline --no-ui"
 
 
 @contextmanager

@@ -89,7 +89,7 @@ def test_a_passing_fault_is_retried_and_costs_no_try(project, model):
 @pytest.mark.parametrize("answer", [Refusal(), Status(401), Status(429, headers={"Retry-After": 600})])
 def test_with_no_answer_an_order_is_refused_and_advice_is_a_notice(project, model, answer):
     model.script(answer)
-    with pytest.raises(Refused, match="nothing ran: .*openai:scripted"):
+    with pytest.raises(Refused, match=r"nothing ran: .*openai:scripted"):
         project.run(MORNING, ask="No chart.")
     assert not (project.root / "chart").exists()
     report = project.run(MORNING + "planner: {prompt: Trim it.}")

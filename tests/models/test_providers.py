@@ -9,6 +9,9 @@ import pytest
 from support.model_server import KEY, CutOff, Refusal, Status
 from support.project import PATIENCE
 
+from yamldag.core.errors import CallError
+from yamldag.providers.client import access
+
 ASK = "nodes: {ask: {tool: llm, args: {prompt: Hello}}}"
 PATIENT = "nodes: {ask: {tool: llm, args: {prompt: Hello}, retry: {times: 2, delay: 1ms}}}"
 
@@ -67,6 +70,26 @@ def test_a_server_that_is_down_is_a_passing_fault(project, each_model, monkeypat
 def test_a_server_of_ones_own_needs_no_key(project, each_model, monkeypatch):
     monkeypatch.delenv(f"{each_model.provider.upper()}_API_KEY")
     assert project.run(ASK).status == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("environ", "words"),
+    [
+        ({}, "OPENAI_API_KEY is not set"),
+        ({"OPENAI_API_KEY": "“pasted”"}, "copy the key again"),
+        ({"OPENAI_BASE_URL": "127.0.0.1:8080"}, "start it with http://"),
+    ],
+)
+def test_a_missing_or_mangled_setting_is_named(environ, words):
+    with pytest.raises(CallError, match=words):
+        access("OPENAI", environ)
+
+
+def test_an_address_that_the_sdk_rejects_is_named(project, each_model, monkeypatch):
+    variable = f"{each_model.provider.upper()}_BASE_URL"
+    monkeypatch.setenv(variable, "http://127.0.0.1:port")
+    report = project.run("{planner: {answer: Say.}, nodes: {a: {tool: value, args: {value: 1}}}}")
+    assert f"check {variable}" in report.to_dict()["notices"][0]
 
 
 def test_with_no_model_the_ways_to_name_one_are_given(project):

@@ -8,7 +8,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from aiosmtpd.controller import Controller
 from aiosmtpd.handlers import Sink
-
 from support.model_server import ModelServer
 
 ANSWERS = {

@@ -45,9 +45,16 @@ def _situation(request: PlanRequest, excerpt: Excerpt) -> str:
         f"Tools:\n{_lines(excerpt.tools, excerpt.tools_left_out)}",
         as_data("inputs", request.inputs) if request.inputs else None,
         as_data("unfinished nodes" if request.report else "nodes", _lines(excerpt.nodes, excerpt.nodes_left_out)),
-        f"{LEADS[request.trigger]}: {request.instruction}",
         request.report and as_data("report", request.report),
+        f"{LEADS[request.trigger]}: {request.instruction}",
+        request.report and _failure(request.report),
     )
+
+
+def _failure(report: str) -> str | None:
+    """Said again at the end, since a small model answers what it read last."""
+    line = next((each for each in report.splitlines() if each.startswith("- ")), None)
+    return line and as_data("failure to mend", line)
 
 
 def _lines(described: Described, left_out: int) -> str:

@@ -103,6 +103,11 @@ def _open_client(provider: str, environ: Mapping[str, str]) -> Client:
         return AnthropicClient(environ)
     except ImportError as problem:
         raise CallError("tool", missing_extra("llm", f"this needs the {provider} package ({problem})")) from None
+    except CallError:
+        raise
+    except Exception as problem:
+        fix = f"check {provider.upper()}_BASE_URL, and the proxy and certificate variables"
+        raise CallError("tool", f"the client could not be set up ({type(problem).__name__}); {fix}") from None
 
 
 def _estimate(*texts: str) -> int:
