@@ -32,7 +32,7 @@ class Timetable:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def next_time(self, path: Path) -> datetime | None:
-        return self._next[path][1] if path in self._latest else None
+        return self._next[path][1] if path in self._latest and path in self._next else None
 
     def tick(self, workflows: Sequence[Admitted], now: datetime) -> None:
         self._latest = {each.workflow.path: each for each in workflows if each.workflow.path and each.workflow.schedule}
