@@ -16,7 +16,7 @@ lint: .venv/dev.done
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/dev.done
+bench: .venv/dev.done .peers/done
 	$(BIN)/python tests/bench $(ARGS)
 
 evaluate: .venv/dev.done
@@ -36,13 +36,22 @@ $(LOCAL_MODEL)/smol.gguf:
 	$(LOCAL_MODEL)/tools/bin/python tests/evaluation/convert.py $(LOCAL_MODEL)/smol $@.part
 	mv $@.part $@
 
+# go-task is no Python package; without micromamba, its rows are left out.
+.peers/done:
+	$(PYTHON) -m venv .peers
+	.peers/bin/pip install --quiet check-jsonschema dask dbos langgraph langgraph-checkpoint-sqlite
+	-micromamba create --quiet --yes --prefix $(abspath .peers)/task --channel conda-forge go-task
+	touch $@
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/run.done: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m compileall -q yamldag
 	touch $@
 
 .venv/dev.done: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m compileall -q yamldag
 	touch $@ .venv/run.done

@@ -1,8 +1,6 @@
-"""200 files of 20 nodes, whole processes. The peer is check-jsonschema, if it is on PATH"""
+"""200 files of 20 nodes, whole processes. The peer is check-jsonschema"""
 
-import shutil
-
-from measure import YAMLDAG, command, median_seconds, row, scratch_folder
+from measure import YAMLDAG, command, median_seconds, peer_program, row, scratch_folder
 
 FILES, STAGES = 200, 5
 STAGE = """\
@@ -39,8 +37,8 @@ def main():
         (folder / "schema.json").write_text(command(YAMLDAG, "schema").out)
         ours = median_seconds(lambda: command(YAMLDAG, "validate", "--strict"))
         row("yamldag validate", f"{ours:.2f} s")
-        if peer := shutil.which("check-jsonschema"):
+        if peer := peer_program("check-jsonschema"):
             theirs = median_seconds(lambda: command(peer, "--schemafile", "schema.json", *names), 3)
             row("check-jsonschema with `yamldag schema`", f"{theirs:.2f} s", f"{theirs / ours:.1f} times")
         else:
-            row("check-jsonschema", "skipped: install it in an environment of its own, and put that on PATH")
+            row("check-jsonschema", "skipped: `make bench` installs it")

@@ -1,6 +1,7 @@
 """What the benchmarks share. Each one checks its result, so that a fast wrong answer counts for nothing."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -11,6 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 YAMLDAG = str(Path(sys.executable).with_name("yamldag"))
+PEERS = Path(os.environ.get("PEERS") or Path(__file__).parents[2] / ".peers").absolute()
+NO_TELEMETRY = {
+    "LANGSMITH_TRACING": "false",
+    "LANGCHAIN_TRACING_V2": "false",
+    "OTEL_SDK_DISABLED": "true",
+    "DO_NOT_TRACK": "1",
+}
 
 
 class Usage(NamedTuple):
@@ -38,7 +46,9 @@ def command(*words, code=0):
     """Run a whole process, and give its wall time and peak memory."""
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         began = time.perf_counter()
-        process = subprocess.Popen(list(map(str, words)), stdin=subprocess.DEVNULL, stdout=out, stderr=err)
+        process = subprocess.Popen(
+            list(map(str, words)), stdin=subprocess.DEVNULL, stdout=out, stderr=err, env=os.environ | NO_TELEMETRY
+        )
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -48,6 +58,13 @@ def command(*words, code=0):
         return Usage(
             seconds, usage.ru_maxrss / (1024 * 1024 if sys.platform == "darwin" else 1024), out.read().decode()
         )
+
+
+def peer_program(name):
+    """From the peers' own environment, which `make bench` makes; else from PATH; else None."""
+    return shutil.which(
+        name, path=os.pathsep.join([str(PEERS / "bin"), str(PEERS / "task" / "bin"), os.environ["PATH"]])
+    )
 
 
 def row(label, *figures):

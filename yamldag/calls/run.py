@@ -64,6 +64,7 @@ class Run:
     resources: Resources = field(default_factory=Resources)
 
     def emit(self, kind: EventKind, node: str | None, data: dict[str, Any]) -> None:
-        event = Event(kind, node, self.clock.now(), data)
+        # Half the cost of calling the class, twice for every node.
+        event = tuple.__new__(Event, (kind, node, self.clock.now(), data))
         for listener in self.listeners:
             listener(event)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from yamldag.compiler.schedule import Schedule
     from yamldag.compiler.servers import Server
     from yamldag.policy.rules import Guard, Rule
+
+# For a node with no estimate.
+DEFAULT_SECONDS = 1.0
 
 
 class Mention(NamedTuple):
@@ -217,6 +221,10 @@ class Node:
         return self.use.callee.tool.name
 
     @property
+    def seconds(self) -> float:
+        return DEFAULT_SECONDS if self.estimate is None else self.estimate
+
+    @property
     def worker(self) -> str | None:
         label: str | None = self.entry.source.get("worker")
         return label
@@ -236,12 +244,22 @@ class Node:
         return [mention for mention in self.mentions if self.key_path(mention) in self.entry.model_wrote]
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Section:
     """`nodes` or `finally`."""
 
     nodes: Mapping[str, Node]
     graph: Graph
+
+    @cached_property
+    def outline(self) -> list[tuple[str, str, str, Sequence[str]]]:
+        """Each node's id, tool, origin and predecessors."""
+        return [(name, node.tool, node.entry.origin, self.graph.needs[name]) for name, node in self.nodes.items()]
+
+    @cached_property
+    def ranks(self) -> dict[str, float]:
+        """Each node's longest remaining path, by estimates alone."""
+        return self.graph.remaining(lambda name: self.nodes[name].seconds)
 
 
 class PlannerSettings(NamedTuple):

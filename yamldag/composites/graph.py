@@ -6,13 +6,11 @@ from yamldag.calls.ending import conclude
 from yamldag.calls.frames import Frame, NodeRun
 from yamldag.calls.outcome import Outcome, passed_on
 from yamldag.calls.steps import NEXT_CHILD, Steps
-from yamldag.compiler.model import Node
+from yamldag.compiler.model import DEFAULT_SECONDS, Node
 from yamldag.composites.node import end_as_before, spawn_node
 from yamldag.composites.views import cause_of, view_of
 from yamldag.core.states import GOOD
 from yamldag.engine import Decision, Flow, judge
-
-DEFAULT_SECONDS = 1.0
 
 
 class GraphPass:
@@ -31,21 +29,16 @@ class GraphPass:
         """Begin on the frame's graph, or go on with it after a patch."""
         frame, graph = self.frame, self.frame.section.graph
         self.flow = Flow(graph, frame.section.nodes)
-        self._ranks = graph.remaining(self._seconds)
+        self._ranks = graph.remaining(self._seconds) if frame.run.history else frame.section.ranks
         self._freed.extend(self.flow.roots())
         for name, outcome in frame.outcomes.items():
             if name in graph.needs:
                 self._tell_flow(name, frame.prefix + name, outcome)
-        prefix, needs = frame.prefix, graph.needs
-        nodes = [
-            [
-                prefix + name,
-                node.tool,
-                node.entry.origin,
-                [prefix + each for each in needs[name]] if prefix else needs[name],
+        nodes = frame.section.outline
+        if prefix := frame.prefix:
+            nodes = [
+                (prefix + name, tool, origin, [prefix + each for each in needs]) for name, tool, origin, needs in nodes
             ]
-            for name, node in frame.section.nodes.items()
-        ]
         part = "nodes" if self._main is None else "finally"
         frame.run.emit("planned", frame.caller.id if frame.caller else None, {"part": part, "nodes": nodes})
 

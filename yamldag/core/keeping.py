@@ -15,8 +15,11 @@ class Holder(NamedTuple):
 
 
 class Memory(Protocol):
-    async def commit(self, durable: bool) -> None:
-        """Write all events so far; if `durable`, down to the disk. Raises CallError if that can't be done."""
+    async def commit(self, durable: bool, in_company: bool = False) -> None:
+        """Write all events so far; if `durable`, down to the disk. Raises CallError if that can't be done.
+
+        `in_company` says that other calls are in flight, whose events are worth a turn of the loop to take along.
+        """
 
     def holder(self, key: str) -> Holder | None: ...
 

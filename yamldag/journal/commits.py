@@ -54,9 +54,11 @@ class Committer:
         self._changes.append(change)
         self._added += 1
 
-    async def commit(self, durable: bool) -> None:
+    async def commit(self, durable: bool, in_company: bool = False) -> None:
         """Raises JournalError. After one failure, every commit fails until `last_try`."""
         target = self._added
+        if in_company:
+            await asyncio.sleep(0)
         while self.failure or (self._synced if durable else self._written) < target:
             if self.failure:
                 raise self.failure

@@ -77,9 +77,9 @@ class Writer:
         if event.node in self._claims:
             self._follow_claim(event, event.node)
 
-    async def commit(self, durable: bool) -> None:
+    async def commit(self, durable: bool, in_company: bool = False) -> None:
         try:
-            await self.commits.commit(durable)
+            await self.commits.commit(durable, in_company)
         except JournalError as failure:
             raise CallError("interrupted", f"not started: {failure}", maybe_done=False, retryable=False) from None
 

@@ -7,8 +7,6 @@ from yamldag.compiler.model import Node, Section, Workflow
 from yamldag.core.graph import Graph
 from yamldag.core.ids import check_id, child_prefix
 
-DEFAULT_SECONDS = 1.0
-
 
 class PlannedNode(NamedTuple):
     id: str
@@ -89,9 +87,7 @@ def _planned(section: Section, only: Collection[str] | None, in_finally: bool) -
             yield from checks
             ruled = awaited | {check.id: check.origin.removeprefix("rule:") for check in checks}
             every = [*needs, *(check.id for check in checks)]
-            yield PlannedNode(
-                name, node.tool, every, node.entry.origin, _seconds(node), _notes(node), in_finally, ruled
-            )
+            yield PlannedNode(name, node.tool, every, node.entry.origin, node.seconds, _notes(node), in_finally, ruled)
 
 
 def _checks(node: Node, needs: list[str], in_finally: bool) -> Iterator[PlannedNode]:
@@ -102,11 +98,7 @@ def _checks(node: Node, needs: list[str], in_finally: bool) -> Iterator[PlannedN
         notes = ["each item"] * bool(node.loop) + ([f"when: {rule.when.source}"] if rule.when else [])
         before = needs if rule.asks_a_person else [*needs, *approvals]
         name, origin = check_id(node.id, rule.label), f"rule:{rule.id}"
-        yield PlannedNode(name, rule.check.tool, before, origin, _seconds(rule.check), notes, in_finally, {})
-
-
-def _seconds(node: Node) -> float:
-    return DEFAULT_SECONDS if node.estimate is None else node.estimate
+        yield PlannedNode(name, rule.check.tool, before, origin, rule.check.seconds, notes, in_finally, {})
 
 
 def _notes(node: Node) -> list[str]:

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from statistics import median
 from typing import Any
 
 from yamldag.report.record import NodeRecord, RunRecord
@@ -50,6 +49,8 @@ def statistics_of(summaries: Iterable[tuple[str, Summary]]) -> list[dict[str, An
 
 
 def _over_runs(entries: list[list[Any]]) -> dict[str, Any]:
+    from statistics import median
+
     means = [seconds / calls for calls, seconds, *_ in entries if calls]
     errors: Counter[str] = Counter()
     for entry in entries:

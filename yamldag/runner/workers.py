@@ -83,7 +83,7 @@ class Workers:
             if attempt.cut is None:
                 attempt.announce()
                 if memory := attempt.me.run.memory:
-                    await memory.commit(durable=not attempt.call.idempotent)
+                    await memory.commit(not attempt.call.idempotent, in_company=len(self.in_flight) > 1)
             if attempt.cut:
                 return attempt.cut
             attempt.cancel = scope.cancel

@@ -17,6 +17,7 @@ from yamldag.secrets.vault import Vault, distinct_keys, spelling
 SURROGATE = re.compile("[\ud800-\udfff]")
 # As JSON, a value takes at most this many bytes for each that `_count` has counted.
 WIDEST_JSON = 32
+MOST_PARTS_AT_ONCE = 4_000_000
 Part = tuple[Any, Recipe | None]
 
 
@@ -39,7 +40,7 @@ class Packing:
             return self._file(_slices(value), is_text=False, lazy=len(value) > limits.INLINE_BYTES)
         if isinstance(value, str) and _fills_a_text_file(value):
             return self._file((part.encode() for part in _slices(value)), is_text=True, lazy=True)
-        shown, recipe = self._part(value)
+        shown, recipe = (value, None) if self._stays_as_it_is(value) else self._part(value)
         if self._size * WIDEST_JSON <= limits.INLINE_BYTES or (isinstance(value, str) and _is_short(value)):
             return shown, recipe
         data = json_bytes(shown)
@@ -48,6 +49,30 @@ class Packing:
         if len(data) > limits.OUTPUT_BYTES:
             raise too_large()
         return write_blob(self._folder(), [data], ".json"), {"file": "json", "content": recipe}
+
+    def _stays_as_it_is(self, value: Any) -> bool:
+        """Most values are plain JSON with no secret, which one search of all their text shows cheaply."""
+        pending, texts, numbers = [value], [], []
+        for each in pending:
+            kind = type(each)
+            if kind is str:
+                texts.append(each)
+            elif kind is dict:
+                texts += each
+                pending += each.values()
+            elif kind is list:
+                pending += each
+            elif kind is float or (kind is int and each.bit_length() <= 64):
+                numbers.append(each)
+            elif each is not None and kind is not bool:
+                return False
+            if len(pending) > MOST_PARTS_AT_ONCE:
+                return False
+        size = len(pending) + sum(map(len, texts))
+        if size > limits.OUTPUT_BYTES or (self._hiding and self._vault.find("\n".join([*texts, *map(repr, numbers)]))):
+            return False
+        self._size = size
+        return True
 
     def _part(self, value: Any) -> Part:
         if isinstance(value, str):
