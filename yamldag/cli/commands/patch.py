@@ -7,9 +7,9 @@ import click
 from yamldag.admission import Shelf
 from yamldag.admission.rewriting import patched_text, standalone_patch
 from yamldag.api.loading import admit_source, toolbox
+from yamldag.api.saving import check_target, rewrite, save
 from yamldag.cli.display.changes import proposal_text
 from yamldag.cli.options import file_argument, model_option, rules_option
-from yamldag.cli.saving import check_target, rewrite, save
 from yamldag.compiler.sources import shown_path
 from yamldag.core.errors import Refused
 from yamldag.document.writing import dump

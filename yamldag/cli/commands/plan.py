@@ -9,9 +9,9 @@ from yamldag.admission import Admitted, Shelf
 from yamldag.admission.protection import Allowance
 from yamldag.admission.rewriting import written_nodes
 from yamldag.api.loading import admit_source, toolbox
+from yamldag.api.saving import check_target, create
 from yamldag.cli.conduct import conduct
 from yamldag.cli.options import model_option, rules_option
-from yamldag.cli.saving import check_target, create
 from yamldag.core.diagnostics import suggest
 from yamldag.core.errors import Refused
 from yamldag.core.globs import has_wildcard

@@ -48,7 +48,7 @@ def command(run: str, as_json: bool, brief: bool, html: Path | None) -> int:
 
 
 def _save_page(run: str, path: Path) -> None:
-    from yamldag.cli.saving import check_target, save
+    from yamldag.api.saving import check_target, save
     from yamldag.report.html import run_page
 
     check_target(path, may_exist=True)

@@ -1,4 +1,4 @@
-"""Writing a person's files: whole or not at all, and never over work that the command has not seen."""
+"""Writing a person's files: whole or not at all, and never over work that the writer has not seen."""
 
 import codecs
 import os
@@ -12,6 +12,10 @@ from yamldag.core.errors import Refused
 from yamldag.document.reader import decode_text
 
 ENCODINGS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be", b"": "utf-8"}
+
+
+class EditedMeanwhile(Refused):
+    """The file is no longer the one that the change was made to."""
 
 
 def check_target(path: Path, may_exist: bool) -> None:
@@ -40,9 +44,9 @@ def rewrite(path: Path, old_text: str, new_text: str) -> None:
     bom = next(each for each in ENCODINGS if seen.startswith(each))
     with _draft(path, bom + new_text.encode(ENCODINGS[bom])) as draft:
         if not os.access(path, os.W_OK):
-            raise Refused(f"{shown_path(path)} is read-only; make it writable, or save the patch with -o")
+            raise Refused(f"{shown_path(path)} is read-only; make it writable first")
         if decode_text(path.read_bytes(), shown_path(path)) != old_text:
-            raise Refused(f"{shown_path(path)} was edited meanwhile, so it is left as it is; ask again")
+            raise EditedMeanwhile(f"{shown_path(path)} was edited meanwhile, so it is left as it is; ask again")
         draft.replace(path.resolve())
 
 
