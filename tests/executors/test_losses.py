@@ -1,5 +1,6 @@
 """Workers, the scheduler and the run itself are lost, with a ledger of what really started."""
 
+import signal
 import socket
 
 import psutil
@@ -8,6 +9,8 @@ import trustme
 from distributed import Client
 from support.cluster import Cluster
 from support.project import finish, wait_until
+
+import yamldag
 
 # Each start notes its worker, and the first one stays.
 HOLDING = """
@@ -79,12 +82,49 @@ def test_a_killed_run_ends_its_remote_processes_and_resumes_on_the_cluster(proje
     assert (project.cli("resume", "last", "--rerun", "a").code, len(project.lines("ledger"))) == (0, 2)
 
 
-def test_an_unreachable_cluster_is_refused(project):
+def test_a_function_that_kills_its_worker_is_not_passed_on_to_the_next(project, cluster):
+    project.write("f.py", "import os\ndef die():\n    os._exit(1)")
+    nodes = """a: {tool: python, args: {call: 'f.py:die'}, idempotent: true, retry: 0}
+  b: {needs: a, join: always, run: echo}"""
+    report = project.run(f"nodes:\n  {nodes}", executor=cluster.address)
+    assert (report.nodes["a"].error["kind"], report.nodes["b"].status) == ("transient", "success")
+
+
+def test_what_waits_on_a_frozen_worker_moves_and_does_not_start_there_when_it_wakes(project, cluster, monkeypatch):
+    monkeypatch.setattr("yamldag.executors.lookout.SILENCE", 1)
+
+    def freeze(event):
+        if event.kind == "run_started":
+            cluster.workers[0].send_signal(signal.SIGSTOP)
+        elif event.kind == "ended" and event.node == "a":
+            cluster.workers[0].send_signal(signal.SIGCONT)
+
+    nodes = "a: {foreach: $<range(4)>, run: printenv LABEL >> ledger}\n  b: {needs: a, worker: '0', run: sleep 0.2}"
+    report = project.run(f"nodes:\n  {nodes}", executor=cluster.address, on_event=freeze)
+    assert (report.status, project.lines("ledger")) == ("succeeded", ["1"] * 4)
+
+
+def test_workers_that_lack_yamldag_or_the_project_are_named_as_the_cause(project, tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster.add_workers("bare", env=cluster.without_yamldag)
+        cluster.add_workers("empty", env={"YAMLDAG_PROJECT": str(project.root / "absent")})
+        nodes = """a: {worker: bare, run: echo}
+  b: {worker: empty, run: echo}
+  c: {worker: empty, tool: python, args: {call: 'f.py:f'}}"""
+        project.write("f.py", "def f(): pass")
+        a, b, c = project.run(f"nodes:\n  {nodes}", executor=cluster.address).nodes.values()
+    assert "can't load yamldag" in a.error["message"]
+    assert ["this worker has no folder" in node.error["message"] for node in (b, c)] == [True, True]
+
+
+def test_an_unreachable_cluster_is_refused(project, monkeypatch):
+    monkeypatch.setattr("yamldag.executors.link.PATIENCE", 0.5)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         project.write("w.yaml", "nodes:\n  a: {run: touch ran}")
-        result = project.cli("run", "w.yaml", "--executor", f"tcp://127.0.0.1:{unused.getsockname()[1]}")
-    assert (result.code, "can't be reached" in result.err, (project.root / "ran").exists()) == (2, True, False)
+        with pytest.raises(yamldag.Refused, match="can't be reached"):
+            yamldag.load(project.root / "w.yaml").run(executor=f"tcp://127.0.0.1:{unused.getsockname()[1]}")
+    assert not (project.root / "ran").exists()
 
 
 def test_a_run_over_tls_on_a_worker_with_its_own_copy_of_the_project(project, tmp_path_factory):

@@ -1,5 +1,7 @@
 """One suite, on this machine and on a cluster."""
 
+import asyncio
+
 import pytest
 from distributed import Client
 from support.cluster import Cluster
@@ -136,7 +138,43 @@ def test_labels_choose_the_worker(project, cluster):
 
 def test_time_in_the_queue_of_the_cluster_does_not_count(project, cluster):
     node = "{foreach: $<range(16)>, worker: left, run: sleep 0.5, timeout: 1800ms}"
-    assert project.run(f"nodes:\n  a: {node}", executor=cluster.address).status == "succeeded"
+    report = project.run(f"nodes:\n  a: {node}", executor=cluster.address)
+    # Four threads can't do more than this.
+    assert (report.status, report.timing.work <= 4 * report.timing.wall) == ("succeeded", True)
+
+
+def test_a_call_canceled_in_the_queue_never_starts_and_is_not_in_doubt(project, cluster):
+    nodes = """a: {foreach: $<range(6)>, worker: left, run: echo $<item> >> ledger; sleep 60}
+  b: {worker: local, run: "until [ $(cat ledger | wc -l) = 4 ]; do sleep 0.02; done; exit 1", on_failure: fail_fast}"""
+    report = project.run(f"nodes:\n  {nodes}", executor=cluster.address)
+    in_doubt = [str(n) for n in range(6) if report.nodes[f"a[{n}]"].error["in_doubt"]]
+    assert in_doubt == sorted(project.lines("ledger")) == ["0", "1", "2", "3"]
+
+
+def test_runs_at_once_keep_apart_and_leave_nothing_of_their_calls_in_the_logs(project, cluster, monkeypatch):
+    monkeypatch.setenv("TOKEN", "s3cr3t-t0ken")
+    workflow = project.load(
+        "secrets: [TOKEN]\ninputs: {n: 0}\nnodes:\n  a: {run: sleep 0.6; echo $<inputs.n>; true $<secrets.TOKEN> xyzzy}"
+    )
+
+    async def all_runs():
+        return await asyncio.gather(*(workflow.arun({"n": n}, executor=cluster.address) for n in range(3)))
+
+    assert [report.status for report in asyncio.run(all_runs())] == ["succeeded"] * 3
+    assert [word for word in ("s3cr3t", "xyzzy") if word in cluster.logs()] == []
+    assert cluster.logs().count("progress_of_calls") <= len(cluster.workers)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_dask_does_not_warn_of_a_large_argument(project, cluster):
+    nodes = "a: {run: head -c 11000000 /dev/zero | tr '\\0' x}\n  b: {run: wc -c, args: {stdin: $<a.output>}}"
+    assert project.run(f"nodes:\n  {nodes}", executor=cluster.address).status == "succeeded"
+
+
+def test_a_worker_that_lacks_run_dir_says_so(project, cluster):
+    node = "{run: rm -r $<run.dir>; touch $<run.dir>/x}"
+    error = project.run(f"nodes:\n  a: {node}", executor=cluster.address).nodes["a"].error
+    assert "run.dir is on the run's machine" in error["message"]
 
 
 def test_a_label_that_no_worker_has_is_refused(project, cluster, monkeypatch):
@@ -153,7 +191,7 @@ def test_another_version_on_a_worker_is_refused(project, cluster, monkeypatch):
 
 def test_a_secret_does_not_leave_this_machine_in_the_clear(project, cluster, monkeypatch):
     monkeypatch.setenv("TOKEN", "s3cr3t-t0ken")
-    monkeypatch.setattr("yamldag.executors.cluster.is_on_this_machine", lambda address: False)
+    monkeypatch.setattr("yamldag.executors.roster.is_on_this_machine", lambda address: False)
     nodes = (
         "a: {run: echo $<secrets.TOKEN>}\n  b: {run: echo $TOKEN}\n  c: {run: echo, sensitive: true}\n  d: {run: echo}"
     )
@@ -163,7 +201,8 @@ def test_a_secret_does_not_leave_this_machine_in_the_clear(project, cluster, mon
 
 def test_a_run_leaves_no_task_or_token_on_the_scheduler(project, cluster):
     def left_behind(dask_scheduler):
-        return len(dask_scheduler.tasks) + len(dask_scheduler.extensions["multi_locks"].requests)
+        tokens = dask_scheduler.extensions["multi_locks"]
+        return len(dask_scheduler.tasks) + len(tokens.requests) + len(tokens.locks)
 
     with Client(cluster.address, set_as_default=False) as client:
         before = client.run_on_scheduler(left_behind)

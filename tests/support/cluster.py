@@ -19,7 +19,10 @@ class Cluster:
         self.workers = []
         file = folder / "scheduler.json"
         options = ["--port", "0", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", file]
-        self.scheduler = self._start("scheduler", *options)
+        (folder / "bare").mkdir()
+        (folder / "bare/yamldag.py").write_text("raise ModuleNotFoundError(\"No module named 'yamldag'\")")
+        self.without_yamldag = {"PYTHONPATH": str(folder / "bare")}
+        self.scheduler = self._start("scheduler", *options, env=self.without_yamldag)
         self.address = json.loads(
             wait_until(lambda: file.exists() and file.read_text().endswith("}") and file.read_text())
         )["address"]
@@ -33,10 +36,22 @@ class Cluster:
         """One for each label, which its calls can read as $LABEL."""
         first = len(self.workers)
         for label in labels:
-            options = [self.address, "--no-nanny", "--nthreads", threads, "--resources", f"{label}=100"]
+            options = [
+                self.address,
+                "--no-nanny",
+                "--dashboard-address",
+                "127.0.0.1:0",
+                "--nthreads",
+                threads,
+                "--resources",
+                f"{label}=100",
+            ]
             self.workers.append(self._start("worker", *options, env={"LABEL": label, **(env or {})}))
         for number in range(first, len(self.workers)):
             wait_until(lambda number=number: "Registered to" in (self._folder / f"worker{number}.log").read_text())
+
+    def logs(self):
+        return "".join(path.read_text() for path in self._folder.glob("*.log"))
 
     def __enter__(self):
         return self

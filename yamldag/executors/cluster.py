@@ -1,233 +1,201 @@
-"""A run's connection to a Dask cluster."""
+"""Sends a run's attempts to a Dask cluster, and turns what comes back into an output or an error."""
 
 import asyncio
 import importlib.metadata
-import logging
+import io
+import itertools
 import os
-from collections.abc import Awaitable, Collection
+from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import anyio
 import cloudpickle
-from distributed import Client
 
 from yamldag import __version__
 from yamldag.calls.attempt import Attempt
 from yamldag.core.errors import CallError, Refused, describe_exception
 from yamldag.executors import tasks
-from yamldag.executors.flights import Flight
-from yamldag.executors.messages import Answer
+from yamldag.executors.flights import Flight, Lost
+from yamldag.executors.link import PATIENCE, Link, ask
+from yamldag.executors.lookout import Lookout
+from yamldag.executors.messages import Answer, Request
 from yamldag.executors.requests import request_for
-from yamldag.executors.roster import Roster, is_on_this_machine, version_problem
+from yamldag.executors.roster import keeps_secrets, version_problem
 from yamldag.executors.tokens import free_tokens, take_token
 
-# How long a scheduler may take to answer, and a worker to appear or to come back.
-PATIENCE = 5.0
-# Code that holds Python's lock keeps a healthy worker from answering, so this is generous.
-SILENCE = 30.0
-WATCH_EVERY = 0.5
+TASK = f"{tasks.__name__}:{tasks.attempt.__name__}"
+# How often an attempt is sent, as long as it is lost before it starts.
+SENDINGS = 5
+# A graph costs the scheduler far more than a task does, so calls that are ready this close together share one.
+BOARDING = 0.002
 
 
 class Cluster:
     def __init__(self, address: str, run_id: str, root: Path) -> None:
-        self._address = address
         # A resume is another session, since workers refuse the calls of one that has closed.
         self._session = f"{run_id}-{os.urandom(4).hex()}"
         self._root = root
-        self._client: Any = None
-        self._roster = Roster({})
-        self._flights: dict[str, Flight] = {}
-        self._count = 0
+        self._link = Link(address)
+        self._lookout = Lookout(self._link, self._session)
+        # Dask starts a graph's tasks from the last key to the first.
+        self._numbers = itertools.count(10**12 - 1, -1)
+        self._boarding: dict[Flight, bytes] = {}
         self._token_holders: list[str] = []
-        self._watcher: asyncio.Task[None] | None = None
-        self._polls: dict[str, asyncio.Task[None]] = {}
-        self._lost: str | None = None
+        self._is_connected = False
 
     async def connect(self, labels: Collection[str]) -> None:
         """Raises Refused."""
-        logging.getLogger("distributed.client").addFilter(_is_news)
+        address = self._link.address
         try:
-            secure = True if self._address.startswith("tls://") else None
-            self._client = Client(
-                self._address, asynchronous=True, set_as_default=False, timeout=PATIENCE, security=secure and _tls()
-            )
-            await self._client
-            problem = await self._wait_for_workers(labels)
-            versions = await self._ask(
-                self._client.run(importlib.metadata.version, "yamldag", on_error="return"), SILENCE
-            )
+            await self._link.open()
+            await self._lookout.start()
+            problem = await self._lasting_lack(*labels, None) or await self._version_problem()
         except Exception as failure:
             hint = "is `dask scheduler` running there, and does it use TLS if and only if the address does?"
             raise Refused(
-                f"the cluster at {self._address} can't be reached ({failure or 'no answer'}); {hint}"
+                f"the cluster at {address} can't be reached ({str(failure) or 'no answer'}); {hint}"
             ) from None
-        if problem := problem or version_problem(versions):
-            raise Refused(f"{self._address}: {problem}")
-        self._watcher = asyncio.ensure_future(self._watch())
+        if problem:
+            raise Refused(f"{address}: {problem}")
+        self._is_connected = True
 
     async def call(self, attempt: Attempt) -> Any:
-        flight = self._submit(attempt)
         # The worker keeps the timeout, since time in the cluster's queue does not count.
-        attempt.deadline = float("inf")
-        try:
-            answer = await flight.answer
-        except asyncio.CancelledError:
-            with anyio.CancelScope(shield=True):
-                attempt.started = attempt.started if await self._recall(flight) else None
-            raise
-        except CallError as loss:
-            loss.maybe_done = await self._recall(flight)
-            raise
-        finally:
-            del self._flights[flight.token]
-            flight.future.release()
-        flight.take(answer.progress)
-        self._token_holders += [answer.holder] if answer.holder else []
+        attempt.deadline, attempt.started = float("inf"), None
+        answer = await self._send_until_started(attempt, request_for(attempt, self._root))
+        attempt.started = anyio.current_time() - answer.seconds
+        if answer.holder:
+            self._token_holders.append(answer.holder)
         if answer.error:
-            raise _error_of(answer, attempt)
+            raise _error_of(answer.error, attempt)
         return answer.output
 
     async def close(self) -> None:
-        for task in filter(None, (self._watcher, *self._polls.values())):
-            task.cancel()
-        if self._watcher and not self._lost:
+        self._lookout.stop()
+        if self._is_connected and not (self._lookout.lost or self._lookout.roster.silent):
             with suppress(Exception):
-                await self._ask(self._client.run(tasks.close, self._session))
+                await ask(self._link.client.run(tasks.close, self._session))
                 # Safe only now that every worker refuses this run's calls.
-                await self._ask(free_tokens(self._client, self._token_holders))
-        if self._client:
-            with suppress(Exception):
-                await self._ask(self._client.close())
+                await ask(free_tokens(self._link.client, self._token_holders))
+        await self._link.close()
 
-    def _submit(self, attempt: Attempt) -> Flight:
-        if self._lost:
-            raise CallError("transient", self._lost, retryable=False)
-        request, label = request_for(attempt, self._root), attempt.me.node.worker
-        try:
-            sealed = cloudpickle.dumps(request)
-        except Exception as problem:
-            cause = describe_exception(problem)
-            raise CallError("args", f"this call can't be sent to a worker ({cause}); give it `worker: local`") from None
-        self._count += 1
-        token = f"yamldag-{self._session}-{self._count}"
-        future = self._client.submit(
-            tasks.attempt,
-            *(__version__, self._session, token, not request.idempotent, sealed),
-            key=token,
-            pure=False,
-            resources={label: 1} if label else None,
-            workers=self._safe_workers(label) if request.hidden or attempt.me.is_sensitive else None,
-        )
-        self._flights[token] = Flight(token, attempt, future)
-        return self._flights[token]
+    async def _version_problem(self) -> str | None:
+        """A worker that is too busy to say, or that joins later, checks its version at each call."""
+        with suppress(TimeoutError):
+            asking = self._link.client.run(importlib.metadata.version, "yamldag", on_error="return")
+            return version_problem(await ask(asking))
+        return None
 
-    def _safe_workers(self, label: str | None) -> list[str] | None:
-        """Those that a secret may reach; None for all."""
-        if self._address.startswith("tls://") and all(each.startswith("tls://") for each in self._roster.labels):
-            return None
-        near = [each for each in self._roster.able(label) if is_on_this_machine(each)]
-        if not (near and is_on_this_machine(self._address)):
-            message = (
-                "this call holds a secret, which goes to another host over TLS only; use tls://, or `worker: local`"
-            )
-            raise CallError("policy", message)
-        return sorted({address.rpartition(":")[0].partition("://")[2] for address in near})
+    async def _lasting_lack(self, *labels: str | None) -> str | None:
+        """Why calls with these labels can't be sent, once workers have had their time to appear."""
+        lookout, deadline = self._lookout, anyio.current_time() + PATIENCE
+        while not lookout.lost:
+            lack = next(filter(None, map(lookout.roster.lack, labels)), None)
+            if not lack or anyio.current_time() > deadline:
+                return lack
+            await anyio.sleep(0.1)
+        return lookout.lost
 
-    async def _recall(self, flight: Flight) -> bool:
-        """End a call wherever it is. Gives whether it may have started."""
-        with suppress(Exception):
-            # Taking its token makes sure that it never will.
-            needs_token = not (flight.attempt.idempotent or self._lost)
-            if needs_token and (holder := await self._ask(take_token(self._client.scheduler, flight.token))):
-                self._token_holders.append(holder)
-                return False
-            flight.future.release()
-            if not (self._lost or flight.is_out_of_reach):
-                ending = self._client.run(
-                    tasks.end_call, self._session, flight.token, workers=flight.worker and [flight.worker]
-                )
-                for progress in filter(None, (await self._ask(ending)).values()):
-                    flight.take(progress)
-        return True
-
-    async def _wait_for_workers(self, labels: Collection[str]) -> str | None:
-        deadline = anyio.current_time() + PATIENCE
-        while True:
-            await self._read_roster()
-            problem = next(filter(None, map(self._roster.lack, (*labels, None))), None)
-            if not problem or anyio.current_time() > deadline:
-                return problem
-            await anyio.sleep(WATCH_EVERY / 2)
-
-    async def _read_roster(self) -> None:
-        self._roster = Roster((await self._ask(self._client.scheduler.identity(n_workers=-1), SILENCE))["workers"])
-
-    async def _watch(self) -> None:
-        """Dask would wait for ever for a label, and for minutes for a worker that has gone silent."""
-        while True:
-            await anyio.sleep(WATCH_EVERY)
+    async def _send_until_started(self, attempt: Attempt, request: Request) -> Answer:
+        sealed = _sealed(request)
+        for _ in range(SENDINGS):
+            if lack := await self._lasting_lack(attempt.me.node.worker):
+                raise CallError("transient", lack, retryable=False if self._lookout.lost else None)
+            token = f"yamldag-{self._session}-{next(self._numbers)}"
             try:
-                if self._flights:
-                    await self._look()
-            except Exception:
-                self._lost = f"the cluster at {self._address} was lost"
-                for flight in self._flights.values():
-                    flight.lose(self._lost)
-                return
+                return await self._fly(Flight(token, attempt, self._allowed_workers(attempt, request)), sealed)
+            except Lost as loss:
+                why = str(loss)
+                if attempt.started is not None:
+                    seconds = anyio.current_time() - attempt.started
+                    return Answer(error=vars(CallError("interrupted", why)), seconds=seconds)
+        raise CallError("transient", why)
 
-    async def _look(self) -> None:
-        if self._client.status != "running":
-            raise ConnectionError
-        await self._read_roster()
-        for flight in self._flights.values():
-            flight.note_lack(self._roster.lack(flight.attempt.me.node.worker), anyio.current_time(), PATIENCE)
-        for worker, keys in (await self._ask(self._client.processing(), SILENCE)).items():
-            flights = [self._flights[key] for key in keys if key in self._flights]
-            for flight in flights:
-                flight.move_to(worker)
-            if flights and worker not in self._polls:
-                self._polls[worker] = asyncio.ensure_future(self._fetch_logs(worker, flights))
+    def _allowed_workers(self, attempt: Attempt, request: Request) -> tuple[str, ...]:
+        """Empty for all. A secret's are named one by one, so that no late worker gets it unchecked."""
+        roster, label = self._lookout.roster, attempt.me.node.worker
+        if not (request.hidden or attempt.me.is_sensitive):
+            return tuple(roster.able(label)) if roster.silent else ()
+        if keeps_secrets(self._link.address) and (safe := tuple(filter(keeps_secrets, roster.able(label)))):
+            return safe
+        fix = "use tls://, or `worker: local`"
+        raise CallError("policy", f"this call holds a secret, which goes to another host over TLS only; {fix}")
 
-    async def _fetch_logs(self, worker: str, flights: list[Flight]) -> None:
-        received = {flight.token: flight.received for flight in flights}
+    async def _fly(self, flight: Flight, sealed: bytes) -> Answer:
+        """Without an answer, it sets the attempt's `started` if the call may have begun."""
+        sent = anyio.current_time()
+        if not self._boarding:
+            asyncio.get_running_loop().call_later(BOARDING, self._submit)
+        self._boarding[flight] = sealed
+        self._lookout.flights[flight.token] = flight
         try:
-            asking = self._client.run(tasks.progress, self._session, received, workers=[worker], on_error="ignore")
-            news = (await self._ask(asking, SILENCE)).get(worker, {})
-            for flight in flights:
-                if flight.token in news and flight.token in self._flights:
-                    flight.take(news[flight.token])
-        except TimeoutError:
-            for flight in flights:
-                if flight.worker == worker:
-                    flight.lose(f"its worker {worker} has not answered for {SILENCE:.0f}s")
-        except OSError:
-            pass  # Dask tells of a worker that has died.
+            answer = await flight.answer
+        except (Lost, asyncio.CancelledError) as problem:
+            flight.attempt.started = sent
+            with anyio.CancelScope(shield=True):
+                if await self._forestall(flight):
+                    flight.attempt.started = None
+                elif not isinstance(problem, Lost):
+                    await self._end(flight)
+            raise
         finally:
-            del self._polls[worker]
+            del self._lookout.flights[flight.token]
+            flight.release()
+        flight.take(answer.progress)
+        return answer
 
-    @staticmethod
-    async def _ask(question: Awaitable[Any], seconds: float = PATIENCE) -> Any:
-        return await asyncio.wait_for(question, seconds)
+    def _submit(self) -> None:
+        boarding, self._boarding = self._boarding, {}
+        groups = defaultdict(list)
+        for flight in boarding:
+            if not flight.answer.done():
+                groups[flight.label, flight.allowed].append(flight)
+        for (label, allowed), flights in groups.items():
+            calls = {
+                each.token: (__version__, self._session, each.token, io.BytesIO(boarding[each])) for each in flights
+            }
+            try:
+                for flight, future in zip(flights, self._link.submit(TASK, calls, label, allowed), strict=True):
+                    flight.follow(future)
+            except Exception as problem:
+                for flight in flights:
+                    flight.lose(f"the cluster did not take this call ({describe_exception(problem)})")
+
+    async def _forestall(self, flight: Flight) -> bool:
+        """Gives whether it has not started, and now never will. The token stays taken, for a worker may wake late."""
+        with suppress(Exception):
+            return not self._lookout.lost and bool(await ask(take_token(self._link.client.scheduler, flight.token)))
+        return False
+
+    async def _end(self, flight: Flight) -> None:
+        """Waits until its processes are gone."""
+        flight.release()
+        if self._lookout.lost:
+            return
+        end = partial(self._link.client.run, tasks.end_call, self._session, flight.token, on_error="ignore")
+        # Dask may have moved the call since it was last seen, and then every worker is asked.
+        for workers in ([flight.worker], None) if flight.worker else (None,):
+            with suppress(Exception):
+                if progress := next(filter(None, (await ask(end(workers=workers))).values()), None):
+                    flight.take(progress)
+                    return
 
 
-def _error_of(answer: Answer, attempt: Attempt) -> CallError:
-    error = CallError("tool", "")
-    vars(error).update(answer.error or {})
-    error.args = (error.message,)
+def _sealed(request: Request) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(request))
+    except Exception as problem:
+        cause = describe_exception(problem)
+        raise CallError("args", f"this call can't be sent to a worker ({cause}); give it `worker: local`") from None
+
+
+def _error_of(attributes: dict[str, Any], attempt: Attempt) -> CallError:
+    error = CallError("tool", attributes["message"])
+    vars(error).update(attributes)
     if error.kind == "interrupted" and attempt.idempotent:
         error.kind = "transient"
     return error
-
-
-def _tls() -> Any:
-    """From Dask's own settings."""
-    from distributed import Security
-
-    return Security(require_encryption=True)
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    """The run reports a lost scheduler in its own words, and Dask would add a traceback."""
-    return not record.exc_info

@@ -17,6 +17,7 @@ class Request(NamedTuple):
     # The call's folder and the project's root, on the run's machine.
     folder: str
     root: str
+    scratch: str
     variables: Mapping[str, str]
     returns: Mapping[str, Any] | None
     # The secrets that stand in the request, and no others.
@@ -37,3 +38,5 @@ class Answer(NamedTuple):
     progress: Progress = Progress(0, [])
     # Under which the start token was taken.
     holder: str | None = None
+    # How long it ran, which leaves out its time in the cluster's queue.
+    seconds: float = 0.0

@@ -94,10 +94,16 @@ class RemoteCall:
             error = CallError("tool", describe_exception(raised), retryable=True)
         finally:
             self._ended.set()
+        error.message += self._what_is_missing(error)
+        return Answer(error=vars(error), progress=self.progress())
+
+    def _what_is_missing(self, error: CallError) -> str:
         if error.kind == "args" and not self.folder.is_dir():
             fix = f"put the project at that path, or set {PROJECT_VARIABLE} there"
-            error.message += f"; this worker has no folder {self.folder}: {fix}"
-        return Answer(error=vars(error), progress=self.progress())
+            return f"; this worker has no folder {self.folder}: {fix}"
+        if self._request.scratch in error.message and not os.path.isdir(self._request.scratch):
+            return "; run.dir is on the run's machine: pass the data as an output, or give the node `worker: local`"
+        return ""
 
     async def end(self) -> None:
         """Returns once its processes are gone."""

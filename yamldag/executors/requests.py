@@ -38,6 +38,7 @@ def request_for(attempt: Attempt, root: Path) -> Request:
         call.timeout,
         folder,
         str(root),
+        attempt.me.run.names["run"]["dir"],
         variables,
         attempt.returns,
         hidden,

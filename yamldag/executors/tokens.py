@@ -1,4 +1,4 @@
-"""Start tokens. A call that is not idempotent starts only for whoever takes its token first.
+"""Start tokens. An attempt starts only for whoever takes its token first, so the run alone decides on retries.
 
 Each is one of the scheduler's multi-locks, which unlike its other locks never expires with its holder.
 """
@@ -18,8 +18,13 @@ async def free_tokens(client: Any, holders: list[str]) -> None:
 
     # Nested, so that it travels whole: the scheduler need not have yamldag.
     def free(holders: list[str], dask_scheduler: Any) -> None:
+        extension = dask_scheduler.extensions["multi_locks"]
         for holder in holders:
-            dask_scheduler.handlers["multi_lock_release"](id=holder)
+            [token] = extension.requests[holder]
+            extension.release(id=holder)
+            # Dask keeps an empty queue for every lock that it has seen.
+            if not extension.locks[token]:
+                del extension.locks[token]
 
     if holders:
         await client.run_on_scheduler(free, holders)
