@@ -64,11 +64,14 @@ def _is_yaml(name: str) -> bool:
     return name.lower().endswith(YAML_SUFFIXES) and not name.startswith(LITTER)
 
 
-def kind_of_file(path: Path, named: bool = False) -> str | None:
-    """`workflow`, `rule`, `patch`, `config` or `test`; None for any other file, unless it was `named` by a person."""
+def kind_of_file(path: Path, named: bool = False, text: str | None = None) -> str | None:
+    """`workflow`, `rule`, `patch`, `config` or `test`; None for any other file, unless it was `named` by a person.
+
+    With `text`, the kind that the file would have if it held that.
+    """
     if path.name == CONFIG_NAME:
         return "config"
-    file = _Signs(path)
+    file = _Signs(path, text)
     if path.name.endswith(TEST_SUFFIXES):
         return "test" if named or file.is_test() else None
     by_place = "rule" if path.parent.name == RULES_FOLDER else "workflow"
@@ -76,9 +79,9 @@ def kind_of_file(path: Path, named: bool = False) -> str | None:
 
 
 class _Signs:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, text: str | None) -> None:
         self.path = path
-        self.text = _ascii_in(path)
+        self.text = _ascii_in(path) if text is None else text
         self.keys = _top_keys(self.text or "")
 
     def kind(self) -> str | None:

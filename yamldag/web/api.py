@@ -54,7 +54,7 @@ def workflows(request: web.Request) -> web.Response:
 
 @routes.post("/api/runs")
 async def start(request: web.Request) -> web.Response:
-    site, body = request.app[SITE], await _read(request, START)
+    site, body = request.app[SITE], await read_json(request, START)
     entry = await asyncio.to_thread(site.workflows.find, body["workflow"])
     run_id = await site.background.call(site.conductor.start(entry.path, body.get("inputs", {})))
     standing = site.runs.unrecorded.get(run_id)
@@ -102,7 +102,7 @@ def approvals(request: web.Request) -> web.Response:
 
 @routes.post("/api/runs/{id}/{verb:approve|reject}")
 async def answer(request: web.Request) -> web.Response:
-    site, run_id, body = request.app[SITE], request.match_info["id"], await _read(request, ANSWER)
+    site, run_id, body = request.app[SITE], request.match_info["id"], await read_json(request, ANSWER)
     approved, comment = request.match_info["verb"] == "approve", body.get("comment")
     await site.background.call(site.conductor.answer(run_id, body["node"], body.get("ticket"), approved, comment))
     return _accepted(run_id)
@@ -117,12 +117,12 @@ async def cancel(request: web.Request) -> web.Response:
 
 @routes.post("/api/runs/{id}/resume")
 async def resume(request: web.Request) -> web.Response:
-    site, run_id, body = request.app[SITE], request.match_info["id"], await _read(request, RESUME)
+    site, run_id, body = request.app[SITE], request.match_info["id"], await read_json(request, RESUME)
     await site.background.call(site.conductor.resume(run_id, Word(body.get("rerun", ()), body.get("done", {}))))
     return _accepted(run_id)
 
 
-async def _read(request: web.Request, shape: Shape) -> Any:
+async def read_json(request: web.Request, shape: Shape) -> Any:
     text = (await request.read()).decode("utf-8-sig")
     try:
         body = parse_json(text) if text.strip() else {}

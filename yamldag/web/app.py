@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from yamldag.web import api, pages, run_pages
+from yamldag.web import api, editor, pages, run_pages
 from yamldag.web.failures import explain_failures
 from yamldag.web.guard import LARGEST_BODY, SIGN_IN_PATH, Guard
 from yamldag.web.rendering import SAFETY_HEADERS
@@ -14,7 +14,7 @@ def make_app(site: Site, guard: Guard) -> web.Application:
     app[SITE] = site
     app.on_response_prepare.append(_add_safety_headers)
     app.add_routes([web.get(SIGN_IN_PATH, guard.sign_in), web.post(SIGN_IN_PATH, guard.sign_in)])
-    app.add_routes([*pages.routes, *run_pages.routes, *api.routes])
+    app.add_routes([*pages.routes, *run_pages.routes, *api.routes, *editor.routes])
     return app
 
 
