@@ -1,4 +1,4 @@
-"""Who gets a slot next: the ready heaps, the run's limit, and the pools."""
+"""Who gets a slot next: the ready heap, the run's limit, and the pools."""
 
 import math
 from collections.abc import Hashable
@@ -13,13 +13,15 @@ TOLERATED_LATENESS = 0.1
 
 
 class _Lane(Generic[T]):
-    __slots__ = ("free", "interval", "opens_at", "queue")
+    __slots__ = ("free", "held", "interval", "is_resting", "opens_at")
 
     def __init__(self, limits: Pool) -> None:
         self.free = limits.concurrency
         self.interval = limits.interval
         self.opens_at = -math.inf
-        self.queue: list[tuple[float, int, T]] = []
+        self.is_resting = False
+        # The tickets whose turn came while the pool was closed.
+        self.held: list[tuple[float, int, T, Pool | None]] = []
 
 
 class Slots(Generic[T]):
@@ -27,15 +29,18 @@ class Slots(Generic[T]):
 
     def __init__(self, concurrency: int) -> None:
         self.free = concurrency
-        self._pools: dict[Pool | None, _Lane[T]] = {None: _Lane(Pool(""))}
+        self._ready: list[tuple[float, int, T, Pool | None]] = []
+        self._pools: dict[Pool, _Lane[T]] = {}
+        # The pools whose tickets only a rate holds back, by the time at which they open.
+        self._resting: list[tuple[float, Pool]] = []
         self._withdrawn: set[T] = set()
         self.queued = 0
 
     def request(self, ticket: T, pool: Pool | None, rank: float, number: int) -> None:
         self.queued += 1
-        if pool not in self._pools and pool:
+        if pool and pool not in self._pools:
             self._pools[pool] = _Lane(pool)
-        heappush(self._pools[pool].queue, (-rank, number, ticket))
+        heappush(self._ready, (-rank, number, ticket, pool))
 
     def withdraw(self, ticket: T) -> None:
         """Drop a queued ticket for good: it must not be requested again."""
@@ -44,19 +49,34 @@ class Slots(Generic[T]):
 
     def serve(self, now: float) -> T | None:
         """Remove and give the best ticket that could start now."""
-        while self.free and self.queued:
-            best = None
-            for pool in self._pools.values():
-                if pool.queue and pool.free and pool.opens_at <= now and (best is None or pool.queue[0] < best[0]):
-                    best = pool.queue
-            if best is None:
-                return None
-            ticket = heappop(best)[2]
+        while self._resting and self._resting[0][0] <= now:
+            lane = self._pools[heappop(self._resting)[1]]
+            lane.is_resting = False
+            self._recall(lane)
+        while self.free and self._ready:
+            _, _, ticket, pool = entry = heappop(self._ready)
+            if pool:
+                lane = self._pools[pool]
+                if not lane.free or lane.opens_at > now:
+                    self._hold(entry, pool, lane)
+                    continue
+                self._recall(lane)
             if ticket not in self._withdrawn:
                 self.queued -= 1
                 return ticket
             self._withdrawn.remove(ticket)
         return None
+
+    def _hold(self, entry: tuple[float, int, T, Pool | None], pool: Pool, lane: _Lane[T]) -> None:
+        heappush(lane.held, entry)
+        if lane.free and not lane.is_resting:
+            lane.is_resting = True
+            heappush(self._resting, (lane.opens_at, pool))
+
+    def _recall(self, lane: _Lane[T]) -> None:
+        """Only the best held ticket goes back. If that one is served, it recalls the next."""
+        if lane.held:
+            heappush(self._ready, heappop(lane.held))
 
     def take(self, limits: Pool | None, now: float) -> None:
         self.free -= 1
@@ -69,10 +89,10 @@ class Slots(Generic[T]):
     def release(self, limits: Pool | None) -> None:
         self.free += 1
         if limits:
-            self._pools[limits].free += 1
+            lane = self._pools[limits]
+            lane.free += 1
+            self._recall(lane)
 
     def next_opening(self) -> float | None:
         """When `serve` has nothing: the time at which a rate next lets a ticket through, if only a rate holds one."""
-        if not (self.free and self.queued):
-            return None
-        return min((pool.opens_at for pool in self._pools.values() if pool.queue and pool.free), default=None)
+        return self._resting[0][0] if self.free and self.queued and self._resting else None
