@@ -1,13 +1,20 @@
 """What validation says about a file."""
 
-from collections.abc import Iterable
+import heapq
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Literal
 
 from yamldag.core.errors import Refused
 
 Severity = Literal["error", "warning"]
 LISTED_NAMES = 12
+# A suggestion costs a bounded time, since a file may have thousands of errors and thousands of names.
+COMPARED_NAMES = 40
+SCANNED_NAMES = 1000
+LONGEST_RETYPED = 100
+NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyz0123456789_-."
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,22 +54,49 @@ def in_reading_order(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
 def closest(word: str, known: Iterable[str], likeness: float = 0.65) -> str | None:
     import difflib
 
-    # The cheap filter keeps a misspelling among 100,000 names quick.
-    folded = word.casefold()
-    near = {name.casefold(): name for name in known if abs(len(name) - len(word)) <= max(4, len(word) // 2)}
-    matches = difflib.get_close_matches(folded, near, n=1, cutoff=likeness)
+    slack = max(4, len(word) // 2)
+    near = {name.casefold(): name for name in shortlist(word, known) if abs(len(name) - len(word)) <= slack}
+    matches = difflib.get_close_matches(word.casefold(), near, n=1, cutoff=likeness)
     return near[matches[0]] if matches else None
 
 
+def shortlist(word: str, known: Iterable[str]) -> list[str]:
+    """The few names that are worth comparing with a word. Of very many, only those that one slip explains."""
+    names = _indexed(known)
+    if len(names) <= COMPARED_NAMES:
+        return [*map(str, names)]
+    slips = [name for name in _retyped(word) if name in names] if len(word) <= LONGEST_RETYPED else []
+    if slips or len(names) > SCANNED_NAMES:
+        return slips[:COMPARED_NAMES]
+    letters = set(word.casefold())
+    return heapq.nsmallest(
+        COMPARED_NAMES, map(str, names), key=lambda name: len(letters.symmetric_difference(name.casefold()))
+    )
+
+
+def _indexed(names: Iterable[str]) -> Collection[str]:
+    return names if isinstance(names, Mapping | Set) else dict.fromkeys(names)
+
+
+def _retyped(word: str) -> Iterator[str]:
+    """The word in another case, or with one character dropped, swapped, changed or added."""
+    yield from (word, word.lower(), word.upper(), word.title())
+    characters = NAME_CHARACTERS if word == word.lower() else NAME_CHARACTERS + NAME_CHARACTERS.upper()
+    for at in range(len(word), -1, -1):
+        head, tail = word[:at], word[at:]
+        yield from (head + tail[1:], head + tail[1::-1] + tail[2:])
+        yield from [head + character + rest for rest in (tail, tail[1:]) for character in characters]
+
+
 def listing(names: Iterable[str]) -> str:
-    every = list(names)
-    shown = ", ".join(every[:LISTED_NAMES])
+    every = names if isinstance(names, Collection) else list(names)
+    shown = ", ".join(map(str, islice(every, LISTED_NAMES)))
     return f"{shown} and {len(every) - LISTED_NAMES} more" if len(every) > LISTED_NAMES else shown
 
 
 def suggest(word: str, known: Iterable[str], what: str) -> str:
     """A hint for an unknown name. `what` is the plural, such as "nodes"."""
-    names = list(known)
+    names = _indexed(known)
     if match := closest(word, names):
         return f"did you mean '{match}'?"
     return f"the {what} are: {listing(names)}" if names else f"there are no {what}"

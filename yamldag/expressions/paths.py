@@ -44,7 +44,7 @@ class Gap(NamedTuple):
         return Fault(f"{place} is {kind_of(self.found)}, which has no key {preview(self.key)}{self._advice()}")
 
     def _known_keys(self) -> str:
-        keys = [str(key) for key in self.found]
+        keys = self.found
         match = closest(self.key, keys) if isinstance(self.key, str) else None
         suggestion = f"did you mean '{match}'? " if match else ""
         if self.path == ("env",):

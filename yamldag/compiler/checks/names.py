@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from yamldag.core.diagnostics import closest, suggest
+from yamldag.core.diagnostics import closest, shortlist, suggest
 from yamldag.document import Place
 from yamldag.expressions import Read
 
@@ -52,7 +52,7 @@ def check_name(
 
 
 def report_final_node(name: str, place: Place, offset: int | None = None) -> None:
-    message = f"'{name}' is under finally, which starts only after the nodes and outputs are settled"
+    message = f"'{name}' is under finally, which starts only after the other nodes have ended"
     place.error("misplaced-name", message, f"move {name} to nodes, with `join: always`", word=name, offset=offset)
 
 
@@ -69,7 +69,7 @@ def _report_root(
         hint = f"did you mean '{holder}.{root}'?"
     elif root in FOREIGN_HOLDERS and len(read.path) > 1:
         message, hint = f"unknown name '{root}'", f"did you mean '{FOREIGN_HOLDERS[root]}.{read.path[1]}'?"
-    elif match := FOREIGN_NAMES.get(root) or closest(root, [*node_ids, *names]):
+    elif match := FOREIGN_NAMES.get(root) or closest(root, [*shortlist(root, node_ids), *names]):
         hint = f"did you mean '{match}'?"
     elif len(read.path) == 1:
         message, hint = f"unknown name '{root}'", f"text takes quotes, as in '{root}'; a variable is env.{root}"
