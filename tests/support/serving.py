@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
-
 from support.project import PATIENCE, finish, wait_until
 
 
@@ -63,6 +62,8 @@ class Server:
 
         def report():
             run = self.get(f"/api/runs/{run_id}").json
+            has_ended = run["status"] not in ("queued", "running", "waiting") and not run.get("live")
+            assert run["status"] == status or not has_ended, run
             return run["status"] == status and not run.get("live") and run
 
         return wait_until(report)

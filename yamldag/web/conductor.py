@@ -62,8 +62,8 @@ class Conductor:
         return session.setup.run_id
 
     async def resume(self, run_id: str, word: Word) -> None:
-        self._runs.require_room()
         async with self._taking_over:
+            self._runs.require_room()
             await self._runs.begin(await asyncio.to_thread(self._resumed_session, run_id, word))
 
     async def answer(self, run_id: str, node: str, ticket: str | None, approved: bool, comment: str | None) -> None:
@@ -143,6 +143,7 @@ class Conductor:
     async def _go_on_if_let_go(self, run_id: str) -> bool:
         """Gives False while the run has an owner."""
         async with self._taking_over:
+            self._runs.require_open()
             if run_id in self._runs.live or await asyncio.to_thread(self._is_live, run_id):
                 return False
             if session := await asyncio.to_thread(self._session_for_word, run_id):

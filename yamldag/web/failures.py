@@ -9,7 +9,7 @@ from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import Refused, describe_exception
 from yamldag.journal.database import JournalError
 from yamldag.web.errors import Conflict, NotFound, Unavailable
-from yamldag.web.guard import LARGEST_BODY
+from yamldag.web.guard import LARGEST_BODY, SIGN_IN_PATH
 from yamldag.web.rendering import json_response, page
 from yamldag.web.site import SITE
 
@@ -58,5 +58,6 @@ def _failure(request: web.Request, status: int, message: str, diagnostics: Seque
     if request.path.startswith("/api/") or "text/html" not in request.headers.get("Accept", ""):
         return json_response({"error": message, "diagnostics": [each.to_dict() for each in diagnostics]}, status)
     if status in (401, 403):
-        return page(request, "locked.html", http_status=status, message=message, asks_for_token=status == 401)
+        how = {"asks_for_token": status == 401, "has_tried": request.path == SIGN_IN_PATH}
+        return page(request, "locked.html", http_status=status, message=message, **how)
     return page(request, "failure.html", http_status=status, message=message, diagnostics=diagnostics)

@@ -3,9 +3,11 @@
 import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
 
 from aiohttp import web
 
+from yamldag.compiler.fields import as_list
 from yamldag.compiler.model import Declared, Workflow
 from yamldag.core.errors import Refused
 from yamldag.document import parse_json
@@ -30,8 +32,8 @@ def fields_of(workflow: Workflow) -> list[Field]:
 
 
 def _field(name: str, declared: Declared) -> Field:
-    schema, kinds = declared.schema, declared.shape.kinds - {"null"}
-    kind = schema.get("format") or (" or ".join(sorted(kinds)) if "type" in schema else "")
+    schema = declared.schema
+    kind = schema.get("format") or " or ".join(as_list(schema.get("type")))
     default = None if declared.default is None else _as_typed(schema.get("default"))
     return Field(name, _control(declared), kind, schema.get("description", ""), default, list(_choices(declared)))
 
@@ -57,9 +59,8 @@ def _as_typed(value: Any) -> str:
 
 async def read_form(request: web.Request) -> dict[str, str]:
     """A browser sends every line break as CRLF."""
-    if request.content_type != "application/x-www-form-urlencoded" and request.body_exists:
-        raise Refused("this address takes a form; programs use /api/")
-    return {name: str(value).replace("\r\n", "\n") for name, value in (await request.post()).items()}
+    fields = parse_qsl((await request.read()).decode(), errors="strict")
+    return {name: value.replace("\r\n", "\n") for name, value in fields}
 
 
 def inputs_from(workflow: Workflow, form: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:

@@ -11,6 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from yamldag.core.errors import Refused
+from yamldag.web.forms import read_form
 
 TOKEN_VARIABLE = "YAMLDAG_TOKEN"
 SHORTEST_PUBLIC_TOKEN = 16
@@ -68,8 +69,8 @@ class Guard:
 
     async def sign_in(self, request: web.Request) -> web.Response:
         """Trades the token for a cookie, and takes it out of the address bar."""
-        fields = await request.post() if request.method == "POST" else request.query
-        if not _same(str(fields.get("token", "")).strip(), self._token):
+        fields = await read_form(request) if request.method == "POST" else request.query
+        if not _same(fields.get("token", "").strip(), self._token):
             raise _unauthorized("that is not this server's token")
         response = web.Response(status=303, headers={"Location": "/"})
         is_secure = request.headers.get("X-Forwarded-Proto") == "https"

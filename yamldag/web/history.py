@@ -91,7 +91,7 @@ class History:
 
     def _states(self) -> list[StateFolder]:
         """With no yamldag.yaml or .git, each workflow's own folder is its root, and has a state folder."""
-        roots = {entry.admitted.project.root for entry in self._workflows.current() if entry.admitted}
+        roots = {entry.root for entry in self._workflows.current()}
         states = (StateFolder(root, os.environ) for root in sorted({self._root, *roots}))
         return list({state.path: state for state in states}.values())
 

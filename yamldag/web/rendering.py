@@ -46,7 +46,7 @@ def _exact(value: Any) -> str:
 
 def _moment(time: datetime | str) -> Markup:
     local = (datetime.fromisoformat(time) if isinstance(time, str) else time).astimezone()
-    shown = local.strftime("%Y-%m-%d %H:%M:%S")
+    shown = local.strftime("%Y-%m-%d %H:%M:%S %Z")
     return Markup('<time datetime="{0}" title="{0}">{1}</time>').format(local.isoformat(timespec="seconds"), shown)
 
 

@@ -34,14 +34,17 @@ class Runs:
     def __init__(self, metrics: Metrics, say: Callable[[str], None]) -> None:
         self._metrics = metrics
         self._say = say
-        self._closing: str | None = None
+        self._is_closing = False
         self.live: dict[str, Session] = {}
         self.unrecorded: dict[str, Standing] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def require_room(self) -> None:
-        if self._closing:
+    def require_open(self) -> None:
+        if self._is_closing:
             raise Unavailable("the server is stopping")
+
+    def require_room(self) -> None:
+        self.require_open()
         if len(self.live) >= MOST_AT_ONCE:
             raise Unavailable(f"{MOST_AT_ONCE} runs are live, which is the most; try again when some have ended")
 
@@ -55,9 +58,8 @@ class Runs:
         waiter.cancel()
 
     def launch(self, session: Session) -> asyncio.Task[None]:
+        self.require_open()
         run_id = session.setup.run_id
-        if self._closing:
-            session.cancel(self._closing)
         self.live[run_id] = session
         if not session.record.head:
             self.unrecorded[run_id] = Standing(run_id, session.admitted.workflow.name, QUEUED)
@@ -69,7 +71,7 @@ class Runs:
 
     async def close(self, reason: str, force: bool) -> None:
         """Cancel them all, and wait until they have ended."""
-        self._closing = reason
+        self._is_closing = True
         for session in self.live.values():
             session.cancel(reason, force=force)
         while self._tasks:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from yamldag.admission import Admitted, Shelf
+from yamldag.admission import Admitted, Shelf, find_root
 from yamldag.api.loading import admit_source, toolbox
 from yamldag.api.searching import kind_of_file, yaml_files
 from yamldag.api.served import admit_each
@@ -35,6 +35,10 @@ class Entry(NamedTuple):
     @property
     def name(self) -> str:
         return self.admitted.workflow.name if self.admitted else self.path.stem
+
+    @property
+    def root(self) -> Path:
+        return self.admitted.project.root if self.admitted else find_root(self.path.parent)
 
     @property
     def description(self) -> str:
@@ -145,7 +149,7 @@ def _with_clashes(entries: list[Entry]) -> list[Entry]:
             if holder is not entry:
                 found = list(entry.diagnostics)
                 message = f"{holder.file} is scheduled under the name '{workflow.name}' too, so this schedule is off"
-                Place(workflow.place.document, ("name",), found).error("duplicate-name", message, "rename one of them")
+                Place(workflow.place.document, ("name",), found).error("duplicate-id", message, "rename one of them")
                 entry = entry._replace(diagnostics=found)
         checked.append(entry)
     return checked

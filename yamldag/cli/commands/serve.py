@@ -1,5 +1,6 @@
 import asyncio
 import os
+import re
 import signal
 import sys
 import time
@@ -32,7 +33,7 @@ def command(host: str, port: int, names: tuple[str, ...]) -> int:
     """Serve this project's pages and JSON API, and keep its schedules."""
     if not host.strip():
         raise click.BadParameter("give an address; 0.0.0.0 means all of this machine's", param_hint="--host")
-    if any(mark in name for name in names for mark in "/:*"):
+    if not all(re.fullmatch(r"[A-Za-z0-9._-]+", name) for name in names):
         raise click.BadParameter("give a name alone, such as flows.example.com", param_hint="--allow-host")
     screen = lasting_copy(sys.stderr, "w")
     try:

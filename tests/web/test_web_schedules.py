@@ -1,0 +1,53 @@
+"""Schedules in a real server, and files that change under it."""
+
+from datetime import UTC, datetime
+
+from support.project import wait_until
+
+
+def scheduled(name, mark="ran"):
+    """With exactly one missed time: about half a year ago."""
+    today = datetime.now(UTC)
+    month = (today.month + 5) % 12 + 1
+    return f"""
+    name: {name}
+    schedule: {{cron: "0 0 1 {month} *", timezone: UTC, catchup: 300d}}
+    nodes: {{a: {{run: echo {mark} >> {name}.log}}}}
+    """
+
+
+def listed(server):
+    return {each["file"]: each for each in server.get("/api/workflows").json["workflows"]}
+
+
+def test_a_time_runs_once_with_nobody_visiting_two_servers_and_a_broken_file(project, serve):
+    project.write("broken.yaml", "nodes: {a: {run: 'echo $<b.output>'}}")
+    project.write("w.yaml", scheduled("w"))
+    servers = serve(), serve()
+    wait_until(lambda: project.lines("w.log"))
+    project.write("later.yaml", scheduled("later"))
+    wait_until(lambda: project.lines("later.log"))
+    assert listed(servers[0])["w.yaml"]["next_run"] > datetime.now(UTC).isoformat()
+    assert [server.stop().err.count("broken.yaml:1:") for server in servers] == [1, 1]
+    assert (project.lines("w.log"), project.lines("later.log")) == (["ran"], ["ran"])
+
+
+def test_two_scheduled_files_with_one_name_are_reported(project, serve):
+    project.write("w.yaml", scheduled("w"))
+    project.write("a_copy.yaml", scheduled("w", "copy"))
+    server = serve()
+    assert wait_until(lambda: project.lines("w.log")) == ["ran"]
+    copy = listed(server)["a_copy.yaml"]
+    assert ([each["code"] for each in copy["diagnostics"]], copy["next_run"]) == (["duplicate-id"], None)
+    assert "several workflows are named 'w'" in server.post("/api/runs", {"workflow": "w"}).json["error"]
+
+
+def test_edits_of_workflows_and_settings_are_picked_up(project, serve):
+    project.write("yamldag.yaml", "{}")
+    project.write("w.yaml", "nodes: {a: {tool: greet}}")
+    server = serve()
+    assert "unknown tool" in server.get("/workflows/w.yaml").text
+    project.write("yamldag.yaml", "tools: {greet: {run: echo hi}}")
+    wait_until(lambda: not listed(server)["w.yaml"]["diagnostics"])
+    (project.root / "w.yaml").rename("v.yaml")
+    assert wait_until(lambda: list(listed(server)) == ["v.yaml"])
