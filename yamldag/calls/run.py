@@ -17,8 +17,10 @@ from yamldag.secrets import Store, Vault
 if TYPE_CHECKING:
     from yamldag.calls.attempt import Attempt
     from yamldag.calls.frames import NodeRun
+    from yamldag.calls.outcome import Outcome
     from yamldag.calls.prepare import Call
     from yamldag.compiler.model import Workflow
+    from yamldag.policy.rules import Rule
     from yamldag.providers.models import Models
 
     # Given the failed node, a test of whether a node has started, and the way to hand over a patched workflow.
@@ -53,6 +55,8 @@ class Run:
     broken: str | None = None
     # Rule id to the calls counted for its `max_calls`.
     call_counts: Counter[str] = field(default_factory=Counter)
+    # For a rule with `after`: why each ended node does not satisfy it, or None if it does.
+    after_answers: dict["Rule", dict["Outcome", str | None]] = field(default_factory=dict)
     # Where models may add calls: the digest of each call that is not idempotent, and whether a model chose it.
     made: dict[str, bool] | None = None
     model_nodes: int = 0
