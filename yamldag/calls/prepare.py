@@ -171,7 +171,8 @@ def anchor_paths(values: dict[str, Any], schemas: Mapping[str, Mapping[str, Any]
 
 
 def _anchored(path: str, folder: Path) -> str:
-    return path and os.path.join(folder, os.path.expanduser(path))
+    path = os.path.expanduser(path)
+    return path if not path or os.path.isabs(path) else os.path.join(folder.absolute(), path)
 
 
 def bind_variables(bind: Binder, scope: Scope) -> dict[str, str]:

@@ -1,8 +1,6 @@
 """The command line. Each command is a file in `commands`, imported only when it is used."""
 
 import gc
-import io
-import os
 import sys
 from importlib import import_module
 from typing import NoReturn
@@ -10,6 +8,7 @@ from typing import NoReturn
 import click
 
 from yamldag import __version__
+from yamldag.cli import surroundings
 
 COMMANDS = (
     "init",
@@ -35,7 +34,7 @@ COMMANDS = (
     "backfill",
     "mcp",
 )
-REFUSED, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
+FAILED, REFUSED, INTERRUPTED, CLOSED_PIPE = 1, 2, 130, 141
 # A large workflow makes millions of objects that live until the end, and the default threshold rescans them often.
 GC_THRESHOLD = 200_000
 
@@ -55,7 +54,7 @@ class Commands(click.Group):
             code = super().invoke(ctx)
             sys.stdout.flush()
         except BrokenPipeError:  # Left to click, it would exit with 1, which means a failed run.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            surroundings.drop_output()
             return CLOSED_PIPE
         return code
 
@@ -79,9 +78,8 @@ def cli() -> None:
 
 def main() -> NoReturn:
     gc.set_threshold(GC_THRESHOLD)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    surroundings.insist_on_utf8()
+    surroundings.steady_streams()
     code = _dispatch()
     # Nothing is left to collect, and tearing a large run's objects down one by one takes seconds.
     gc.freeze()
@@ -103,3 +101,7 @@ def _dispatch() -> int:
 
         show_refusal(refusal)
         return REFUSED
+    except OSError as problem:  # Nodes may have run, so this is no refusal.
+        sys.stderr.write(f"error: {surroundings.explain(problem)}\n")
+        surroundings.drop_output()
+        return FAILED

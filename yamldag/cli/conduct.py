@@ -13,14 +13,15 @@ from yamldag.cli.display.next_steps import next_steps
 from yamldag.cli.display.plain import PlainDisplay
 from yamldag.cli.display.summary import summary_lines
 from yamldag.cli.display.terminal import Paint, is_terminal, print_json, printable
+from yamldag.cli.surroundings import allow_open_files
 from yamldag.report.report import Report
 from yamldag.runner.session import Session
 
 SIGNAL_NAMES = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGHUP: "SIGHUP"}
 
 
-def conduct(session: Session, as_json: bool) -> int:
-    report, paint = watch(session), Paint(sys.stderr)
+def conduct(session: Session, as_json: bool, quiet: bool = False) -> int:
+    report, paint = watch(session, quiet), Paint(sys.stderr)
     lines = list(summary_lines(report, paint))
     if report.record.nodes and session.options.journal:
         lines += next_steps(report, session.setup.state, {}, paint)
@@ -28,30 +29,33 @@ def conduct(session: Session, as_json: bool) -> int:
         lines.append("An approval waits, and with --no-journal there is no way to answer it later.")
     if report.answer and session.admitted.workflow.outputs:  # Standard output is theirs.
         lines.append(printable(report.answer))
-    with suppress(OSError):
-        sys.stderr.write("".join(f"{line}\n" for line in lines))
+    if not (quiet and report.status == "succeeded"):
+        with suppress(OSError):
+            sys.stderr.write("".join(f"{line}\n" for line in lines))
     if as_json:
         print_json(report.to_dict())
     elif report.answer and not session.admitted.workflow.outputs:
         sys.stdout.write(f"{printable(report.answer)}\n")
-    else:
+    elif session.admitted.workflow.outputs or not quiet:
         _print_outputs(report, len(session.admitted.workflow.outputs))
     return report.exit_code
 
 
-def watch(session: Session) -> Report:
-    return asyncio.run(_watch(session))
+def watch(session: Session, quiet: bool = False) -> Report:
+    allow_open_files(session.options.concurrency or session.admitted.workflow.concurrency)
+    return asyncio.run(_watch(session, quiet))
 
 
-async def _watch(session: Session) -> Report:
+async def _watch(session: Session, quiet: bool) -> Report:
     with captured_output(session) as screen:
-        if is_terminal(screen):
+        if is_terminal(screen) and not quiet:
             from yamldag.cli.display.live import LiveDisplay
 
             display: PlainDisplay = LiveDisplay(session.record, screen)
         else:
             display = PlainDisplay(session.record, screen)
-        session.listeners.append(display)
+        if not quiet:
+            session.listeners.append(display)
         if screen.isatty():
             from yamldag.cli.prompt import confirm_changes, is_attended, terminal_asker
 

@@ -14,13 +14,14 @@ from yamldag.document import Place, parse_document, read_text
 def gather_inputs(workflow: Workflow, pairs: Sequence[str], file: Path | None) -> dict[str, Any]:
     schemas = {name: declared.schema for name, declared in workflow.inputs.items()}
     from_file = _read_file(workflow, file) if file else {}
-    anchor_paths(from_file, schemas, file.absolute().parent if file else Path.cwd())
+    if file:
+        anchor_paths(from_file, schemas, file.parent)
     typed: dict[str, Any] = {}
     for pair in pairs:
         name, value = _read_pair(workflow, pair)
         if typed.setdefault(name, value) != value:
             raise Refused(f"-i {name} is given twice; for a list, write -i '{name}=[a, b]'")
-    anchor_paths(typed, schemas, Path.cwd())
+    anchor_paths(typed, schemas, Path())
     return {**from_file, **typed}
 
 

@@ -19,6 +19,9 @@ rules_option = click.option(
     metavar="PATH",
     help="More rules, from a file or a folder. May be repeated.",
 )
+quiet_option = click.option(
+    "-q", "--quiet", is_flag=True, help="Show no progress, and no summary of a run that succeeds."
+)
 model_option = click.option(
     "--model", metavar="MODEL", help="openai:NAME or anthropic:NAME, in place of every other choice of a model."
 )

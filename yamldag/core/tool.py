@@ -104,6 +104,8 @@ class Tool:
     payload: str | None = None
     # Set where the runner itself carries out the call, holding no slot.
     role: Literal["workflow", "approval", "agent"] | None = None
+    # How many files, pipes and connections a call holds open. Calls wait for room under the process's limit.
+    open_files: int | Callable[[Args], int] = 0
 
     @property
     def foreign(self) -> bool:

@@ -11,6 +11,7 @@ from anyio.abc import TaskGroup
 
 from yamldag.calls.attempt import Attempt, timed_out
 from yamldag.core.errors import CallError, describe_exception
+from yamldag.runner.open_files import OpenFiles
 
 # Tools that never really wait would keep timers and other tasks from their turn.
 LONGEST_TURN = 0.005
@@ -28,6 +29,7 @@ class Workers:
         self._timer: asyncio.TimerHandle | None = None
         self._next_deadline = math.inf
         self._closed = False
+        self._files = OpenFiles()
         self.in_flight: dict[Attempt, None] = {}
 
     def launch(self, attempt: Attempt) -> None:
@@ -42,6 +44,7 @@ class Workers:
 
     def cut(self, attempt: Attempt, why: CallError) -> None:
         attempt.cut = attempt.cut or why
+        self._files.excuse(attempt)
         if attempt.cancel:
             attempt.cancel()
 
@@ -72,6 +75,7 @@ class Workers:
             now = time()
             del self.in_flight[attempt]
             self._coming += 1
+            self._files.release(attempt)
             self._on_result(attempt, attempt.finish(result, now))
             del attempt, result
             if now - turn_began > LONGEST_TURN and not scope.cancel_called:
@@ -80,6 +84,8 @@ class Workers:
 
     async def _make(self, attempt: Attempt, scope: anyio.CancelScope) -> Any:
         try:
+            if turn := self._files.claim(attempt):
+                await turn
             if attempt.cut is None:
                 attempt.announce()
                 if memory := attempt.me.run.memory:

@@ -74,6 +74,7 @@ BUILT_IN = (
             "expect": optional("The exit codes that mean success.", INTEGERS, default=[0]),
         },
         returns=TEXT,
+        open_files=4,
     ),
     Tool(
         "python",
@@ -84,6 +85,7 @@ BUILT_IN = (
             "with": optional("Its keyword arguments.", MAPPING, default={}),
             "process": optional("Run it in a process of its own, which a timeout can end.", FLAG, default=False),
         },
+        open_files=lambda args: 6 if args["process"] else 0,
     ),
     Tool(
         "http",
@@ -104,6 +106,7 @@ BUILT_IN = (
         returns=closed(status={"type": "integer"}, headers=MAPPING, body=ANY),
         default_timeout=60,
         payload="body",
+        open_files=1,
     ),
     Tool(
         "template",
@@ -132,6 +135,7 @@ BUILT_IN = (
         idempotent=True,
         returns=TEXT,
         contained=True,
+        open_files=2,
     ),
     Tool(
         "file.write",
@@ -145,6 +149,7 @@ BUILT_IN = (
         idempotent=lambda args: args["append"] is False,
         local=True,
         returns=TEXT,
+        open_files=2,
     ),
     Tool(
         "sql",
@@ -155,6 +160,7 @@ BUILT_IN = (
             "query": required("One statement, with references as parameters; or several with none.", TEXT, "sql"),
         },
         returns={"type": "array", "items": MAPPING},
+        open_files=3,
     ),
     Tool(
         "email",
@@ -171,6 +177,7 @@ BUILT_IN = (
         },
         settle=_settle_email,
         returns=TEXT,
+        open_files=2,
     ),
     Tool(
         "sleep",
@@ -217,6 +224,7 @@ BUILT_IN = (
         idempotent=True,
         default_timeout=300,
         asks_model=True,
+        open_files=1,
     ),
     Tool(
         "agent",

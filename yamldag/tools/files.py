@@ -44,6 +44,8 @@ async def write(args: Args, context: Context) -> str:
     path = _locate(given, context)
     if given.endswith("/"):
         raise CallError("args", f"'{given}' names a folder; add the file's name")
+    if path.is_relative_to(context.folder) and not context.folder.is_dir():
+        raise CallError("tool", f"can't write '{given}': the workflow's folder {context.folder} is gone; restore it")
     try:
         await context.in_thread(_write, path, args["content"], args["append"])
     except OSError as error:

@@ -9,7 +9,7 @@ from yamldag.api.history import stored_run
 from yamldag.api.loading import toolbox
 from yamldag.cli.conduct import conduct
 from yamldag.cli.display.problems import show_diagnostics
-from yamldag.cli.options import executor_option, model_option, run_argument
+from yamldag.cli.options import executor_option, model_option, quiet_option, run_argument
 from yamldag.core.errors import Refused
 from yamldag.document import parse_json
 from yamldag.resume.seeding import Word
@@ -24,6 +24,7 @@ from yamldag.runner.setup import Options
 @click.option("--reload", is_flag=True, help="Take the edited file, and keep the results that it leaves good.")
 @click.option("-j", "--concurrency", type=click.IntRange(min=1), metavar="N", help="Calls in flight at once.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report in place of the outputs.")
+@quiet_option
 @model_option
 @executor_option
 def command(
@@ -33,6 +34,7 @@ def command(
     reload: bool,
     concurrency: int | None,
     as_json: bool,
+    quiet: bool,
     model: str | None,
     executor: str | None,
 ) -> int:
@@ -48,7 +50,7 @@ def command(
             _reread if reload else None,
         )
     show_diagnostics(session.admitted.warnings if reload else (), sys.stderr)
-    return conduct(session, as_json)
+    return conduct(session, as_json, quiet)
 
 
 def _reread(request: Request) -> tuple[Request, Shelf]:

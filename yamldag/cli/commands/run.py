@@ -10,7 +10,7 @@ from yamldag.cli.conduct import conduct
 from yamldag.cli.display.problems import show_diagnostics
 from yamldag.cli.display.terminal import print_json
 from yamldag.cli.inputs import gather_inputs
-from yamldag.cli.options import executor_option, file_argument, model_option, patch_option, rules_option
+from yamldag.cli.options import executor_option, file_argument, model_option, patch_option, quiet_option, rules_option
 from yamldag.runner.session import Session
 from yamldag.runner.setup import Options, set_up
 
@@ -23,6 +23,7 @@ from yamldag.runner.setup import Options, set_up
 )
 @click.option("-j", "--concurrency", type=click.IntRange(min=1), metavar="N", help="Calls in flight at once.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report in place of the outputs.")
+@quiet_option
 @click.option("--dry-run", is_flag=True, help="Show the plan and call no tool.")
 @click.option("--only", multiple=True, metavar="ID", help="Run just this node and what it needs. May be repeated.")
 @click.option("--no-journal", is_flag=True, help="Keep no record, so that the run can't be resumed.")
@@ -37,6 +38,7 @@ def command(
     inputs_file: Path | None,
     concurrency: int | None,
     as_json: bool,
+    quiet: bool,
     dry_run: bool,
     only: tuple[str, ...],
     no_journal: bool,
@@ -53,7 +55,7 @@ def command(
     options.ask, options.model, options.executor = ask, model, executor
     if dry_run:
         return _show_plan(admitted, options, as_json)
-    return conduct(Session(admitted, options), as_json)
+    return conduct(Session(admitted, options), as_json, quiet)
 
 
 def _show_plan(admitted: Admitted, options: Options, as_json: bool) -> int:

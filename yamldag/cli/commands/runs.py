@@ -23,12 +23,13 @@ SHOWN_RUNS = 30
 def command(as_json: bool, stats: bool, limit: int | None) -> int:
     """List past runs, the newest first."""
     limit = limit or (SHOWN_RUNS if sys.stdout.isatty() and not as_json else None)
-    with Reader(state_at(Path.cwd())) as reader:
+    state = state_at(Path.cwd())
+    with Reader(state) as reader:
         entries = statistics_of(reader.summaries()) if stats else [run.to_dict() for run in reader.runs(limit)]
     if as_json:
         print_json(entries)
     elif not entries:
-        sys.stderr.write("no runs yet\n")
+        sys.stderr.write(f"no runs yet in {state.path}\n")
     else:
         sys.stdout.write((_stats_table if stats else _runs_table)(entries))
         if not stats and len(entries) == limit:

@@ -7,6 +7,7 @@ from pathlib import Path
 from yamldag.cli.display.approvals import question_lines
 from yamldag.cli.display.terminal import Paint
 from yamldag.journal.folder import StateFolder
+from yamldag.report.record import RunRecord
 from yamldag.report.report import Report
 
 LISTED = 20
@@ -19,9 +20,9 @@ def next_steps(
     if record.status in ("succeeded", "skipped") or report.only_degraded:
         return
     doubts = [node for node in record.nodes.values() if node.in_doubt and (node.effect or node.once)]
-    from yamldag.api.history import state_at, unanswered
+    from yamldag.api.history import unanswered
 
-    here = state_at(Path.cwd()).path == state.path
+    here = _is_at_hand(state)
     run_id = record.head["run_id"]
 
     def command(verb: str, *words: str) -> str:
@@ -42,4 +43,29 @@ def next_steps(
         for option, lead in (("--done", "Find out whether it did. If it did:"), ("--rerun", "If it did not:")):
             yield lead
             yield command("resume", *(word for node in doubts[:LISTED] for word in (option, node.id)))
-    yield f"{'Then' if waiting else 'To leave that open and' if doubts else 'To'} go on:\n{command('resume')}"
+        yield "--done ID gives later nodes null as the call's output; --done 'ID=JSON' gives them the real one."
+    elif record.status == "failed" and _only_outputs_failed(record):
+        yield f"Every node is done, so mend `outputs` in the file, then:\n{command('resume', '--reload')}"
+        return
+    again = (word for name in _refusers(record) for word in ("--rerun", name))
+    yield f"{'Then' if waiting else 'To leave that open and' if doubts else 'To'} go on:\n{command('resume', *again)}"
+
+
+def _refusers(record: RunRecord) -> list[str]:
+    """The nodes whose results made a rule's `after` say no. A plain resume would keep them, and be refused again."""
+    refused = (node for node in record.nodes.values() if node.status == "canceled" and node.error and node.verdicts)
+    return list(dict.fromkeys(name for node in refused for name in node.verdicts[-1].get("rests_on", ())))
+
+
+def _only_outputs_failed(record: RunRecord) -> bool:
+    are_done = all(node.status in ("success", "degraded", "skipped") for node in record.nodes.values())
+    return are_done and (record.error or "").startswith("the output ")
+
+
+def _is_at_hand(state: StateFolder) -> bool:
+    from yamldag.api.history import state_at
+
+    try:
+        return state_at(Path.cwd()).path == state.path
+    except FileNotFoundError:  # The current folder has been deleted.
+        return False

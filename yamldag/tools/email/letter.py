@@ -109,7 +109,9 @@ def _content(args: Args, folder: Path) -> EmailMessage:
         data = _read(path, given, room)
         room -= len(data)
         maintype, subtype = _media_type(path)
-        message.add_attachment(data, maintype=maintype, subtype=subtype, filename=path.name)
+        # Text with no charset counts as ASCII, and its accents are garbled.
+        params = {"charset": "utf-8"} if maintype == "text" else None
+        message.add_attachment(data, maintype=maintype, subtype=subtype, filename=path.name, params=params)
     return message
 
 
