@@ -117,11 +117,13 @@ def test_a_stopped_run_does_not_wait(project):
     assert (report.status, states(report)["ok"]) == ("failed", "canceled")
 
 
-def test_an_answer_after_the_timeout_does_not_count(project):
+@pytest.mark.parametrize("answered_late", [True, False])
+def test_an_approval_lapses_while_the_run_waits(project, answered_late):
     workflow = project.load("nodes:\n  ok: {tool: approval, timeout: 200ms}")
     run_id = workflow.run().run_id
     yamldag.load({"nodes": {"pass_time": {"tool": "sleep", "args": {"for": 0.2}}}}).run(journal=False)
-    answer(run_id)
+    if answered_late:
+        answer(run_id)
     assert workflow.resume(run_id).nodes["ok"].error["kind"] == "timeout"
 
 

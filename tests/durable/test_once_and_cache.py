@@ -171,3 +171,21 @@ def test_blobs_of_runs_and_keys_follow_a_project_that_moves_twice(project, monke
         (folder / "data").write_bytes(b"changed")
     assert (folder / "copy").read_bytes() == b"\xff"
     assert yamldag.load("w.yaml").run().nodes["kept"].output == b"\xff"
+
+
+def test_a_child_workflow_holds_its_key_while_it_waits_and_after_it_degrades(project, bank):
+    child = """
+nodes:
+  pay: {tool: pay, args: {name: order}}
+  ok: {tool: approval}
+  extra: {tool: assert, args: {that: false}, on_failure: degrade}
+outputs:
+  receipt: $<pay.output>
+"""
+    project.write("child.yaml", child)
+    workflow = project.load("nodes:\n  c: {once: k, tool: workflow, args: {file: child.yaml}}", tools=bank.tools)
+    run_id = workflow.run().run_id
+    assert workflow.run().nodes["c"].error["in_doubt"]
+    answer(run_id)
+    assert workflow.resume(run_id).nodes["c"].status == "degraded"
+    assert (workflow.run().nodes["c"].output, bank.paid) == ({"receipt": "receipt order"}, ["order"])

@@ -105,7 +105,7 @@ def test_a_missing_value_goes_nowhere(evaluate, source):
         ("item | length", "a number has no length"),
         ("'a' ~ null", "null"),
         ("1 in null", "got null"),
-        ("range", "no JSON value"),
+        ("range", "nothing is named"),
         ("'a' | split(*[1, 2, 3])", "wrong arguments"),
     ],
 )

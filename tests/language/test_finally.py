@@ -48,3 +48,13 @@ def test_finally_nodes_depend_on_each_other_as_usual(run):
           z: {tool: step, args: {name: z}, needs: x, join: any_failed}
     """)
     assert states(report) == {"a": "success", "x": "failed", "y": "canceled", "z": "success"}
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "outputs"),
+    [("f.output", "succeeded", [("late", "f"), ("early", "a")]), ("f.output[9]", "failed", [("early", "a")])],
+)
+def test_outputs_may_read_finally(run, path, status, outputs):
+    sections = "nodes:\n  a: {tool: step, args: {name: a}}\nfinally:\n  f: {tool: value, args: {value: $<'f'>}}\n"
+    report = run(f"{sections}outputs:\n  late: $<{path}>\n  early: $<a.output>")
+    assert (report.status, list(report.outputs.items())) == (status, outputs)

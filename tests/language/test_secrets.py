@@ -64,3 +64,15 @@ def test_the_environment_beats_the_env_file(project, run, monkeypatch):
     monkeypatch.setenv("TOKEN", SECRET)
     run(f"secrets: TOKEN\nnodes: {{a: {{run: echo {READ} > got}}}}")
     assert project.lines("got") == [SECRET]
+
+
+def test_what_a_loop_derives_from_a_sensitive_item_is_not_stored(project):
+    project.run("""
+nodes:
+  tokens: {run: echo token-$((6 * 7)), parse: lines, sensitive: true}
+  use:
+    foreach: $<tokens.output>
+    run: test -n $<item | upper>
+""")
+    stored = b"".join(path.read_bytes() for path in (project.root / ".yamldag").rglob("*") if path.is_file())
+    assert stored and b"TOKEN-42" not in stored

@@ -92,3 +92,28 @@ def test_bytes_and_large_outputs_pass_whole_and_show_as_blobs(project, run):
 def test_a_missing_working_folder_fails_the_node_and_is_not_made(project, run):
     assert run("nodes: {a: {run: ls, args: {cwd: gone}}}").status == "failed"
     assert not (project.root / "gone").exists()
+
+
+def test_a_lone_yes_or_no_is_a_condition(run):
+    report = run("nodes:\n  a: {when: no, run: echo}\n  b: {when: ON, run: echo}")
+    assert [report.nodes[name].status for name in "ab"] == ["skipped", "success"]
+
+
+def test_a_node_may_be_called_range(run):
+    report = run("nodes:\n  range: {tool: value, args: {value: 2}}\n  a:\n    run: echo $<range.output + 1>")
+    assert report.nodes["a"].output == "3"
+
+
+def test_a_lone_reference_to_a_list_is_the_words_of_a_command(run):
+    report = run("inputs:\n  words: {default: [echo, a  $HOME]}\nnodes:\n  a:\n    run: $<inputs.words>")
+    assert report.nodes["a"].output == "a  $HOME"
+
+
+@pytest.mark.parametrize(
+    ("words", "warned"),
+    [("bash, -c, echo $<env.X>", 1), ("ssh, $<env.X>, ls, $<env.X>", 1), ("sh, -c, 'echo $1', _, $<env.X>", 0)],
+)
+def test_a_list_of_words_that_starts_a_second_shell_gets_a_warning(project, words, warned):
+    project.write("w.yaml", f"nodes:\n  a:\n    run: [{words}]")
+    found = project.cli("validate", "--format", "json").json
+    assert [each["code"] for each in found] == ["shell-second-shell"] * warned

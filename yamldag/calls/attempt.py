@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -123,6 +123,13 @@ class Attempt:
 
 def timed_out(seconds: float) -> CallError:
     return CallError("timeout", f"no result within the timeout of {format_duration(seconds)}")
+
+
+def import_tool(call: Call) -> None:
+    """Before any clock starts: a slow import would use up a timeout, a poll's time or a rate's first interval."""
+    if call.tool.function and not (call.stand_in or call.me.run.executor):
+        with suppress(ImportError):  # The attempt reports it.
+            resolved(call.tool.function)
 
 
 def resolved(function: ToolFunction | str) -> ToolFunction:

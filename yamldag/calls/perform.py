@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from yamldag.calls.attempt import import_tool
 from yamldag.calls.frames import NodeRun
 from yamldag.calls.outcome import Outcome
 from yamldag.calls.prepare import Call, node_scope, prepare
@@ -54,6 +55,7 @@ def _make(call: Call, marks: Marks | None, cases: list["Case"], run_composite: C
     if call.tool.role and not call.stand_in:
         assert run_composite
         return run_composite(call)
+    import_tool(call)
     if me.node.poll:
         from yamldag.calls.polling import poll
 

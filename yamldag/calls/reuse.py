@@ -66,7 +66,8 @@ def _reuse_earlier(me: NodeRun, earlier: EarlierCall) -> Outcome:
 def with_once_and_cache(call: Call, memory: Memory, make: Callable[[], Steps[Outcome]]) -> Steps[Outcome]:
     me, lifetime = call.me, call.me.node.cache
     if once := call.once:
-        holder = yield Aside(lambda: memory.claim(once, me.id, overrule=me.is_named))
+        overrule = me.is_named or bool(call.tool.role and _is_own(me, memory.holder(once)))
+        holder = yield Aside(lambda: memory.claim(once, me.id, overrule=overrule))
         if holder:
             me.marks = {"once": once}
             return _stored(me, holder.output, "once") if holder.state == "done" else _in_doubt(me, _held_by(holder))
@@ -79,6 +80,11 @@ def with_once_and_cache(call: Call, memory: Memory, make: Callable[[], Steps[Out
     if outcome.status == "success" and outcome.packed and outcome.packed.restorable:
         memory.remember(me.cache_key, outcome.packed, lifetime)
     return outcome
+
+
+def _is_own(me: NodeRun, holder: Holder | None) -> bool:
+    """A child workflow or an agent takes its own key back, since the record keeps its calls from being repeated."""
+    return holder is not None and (holder.run_id, holder.node) == (me.run.id, me.id)
 
 
 def from_cache(me: NodeRun, lifetime: float) -> Outcome | None:

@@ -207,7 +207,7 @@ def check_options(node: Node, pools: Collection[str]) -> None:
         report_unknown_pool(name, pools, place / ("pool" if "pool" in source else "tool"))
     if node.base.callee is NO_TOOL or not node.entry.whole:
         return
-    for key in ("retry", "poll", "cache", "once") if role else ():
+    for key in ("retry", "poll", "cache") if role else ():
         if key in source:
             hint = "set it on the nodes inside" if role == "workflow" else "remove it"
             (place / key).error("key-not-allowed", f"{role} nodes take no {key}", hint, key=True)

@@ -78,6 +78,8 @@ def spread_sensitivity(sections: Iterable[Section], nodes: Mapping[str, Node]) -
 
 def spread_sensitivity_to(node: Node, nodes: Mapping[str, Node]) -> None:
     hidden = [mention for mention in node.mentions if reads_hidden(mention, nodes)]
+    if any(node.key_path(mention) in (("foreach",), ("matrix",)) for mention in hidden):
+        hidden += [each for each in node.mentions if each.read.path[0] == "item" and _computes(each)]
     node.reveals = [each.expression for each in hidden if each.expression and _derives(each)]
     if node.base.callee.tool.restates and (hidden or _tool_reads_secret(node)):
         node.sensitive = True
@@ -98,6 +100,10 @@ def _only_asks(mention: Mention) -> bool:
     """`secrets.X is defined` tells nothing of the secret."""
     source = mention.expression.source if mention.expression else ""
     return mention.read.guarded and source.count("secrets") == source.count(" defined") + source.count(" undefined")
+
+
+def _computes(mention: Mention) -> bool:
+    return mention.expression is not None and not mention.expression.is_path
 
 
 def _derives(mention: Mention) -> bool:

@@ -12,7 +12,7 @@ from yamldag.compiler.model import Mention, Workflow
 from yamldag.compiler.sources import Sources, shown_path
 from yamldag.core.tool import SyntaxName
 from yamldag.core.values import Binder, Constant, Scope
-from yamldag.document import Place, TextDocument
+from yamldag.document import BOOLEAN_TEXT, Place, TextDocument
 from yamldag.expressions import Expression, Part, Read, parse_text
 from yamldag.syntax import SCANNED_WITHOUT_REFERENCES, compile_condition, compile_text
 
@@ -70,14 +70,26 @@ class Site:
             # A list of words needs no shell, and a list of paths is still paths.
             inner: SyntaxName = syntax if syntax in ("path", "literal") else "text"
             items = [self.value(each, place / index, inner) for index, each in enumerate(value)]
+            if syntax == "shell" and any(map(has_reference, value)):
+                self._check_command(value, place)
             return _folded(items, lambda scope: [bind(scope) for bind in items])
         elif isinstance(value, dict):
             entries = {key: self.value(each, place / key) for key, each in value.items()}
             return _folded(entries.values(), lambda scope: {key: bind(scope) for key, bind in entries.items()})
         return Constant(value)
 
+    def _check_command(self, words: list[Any], place: Place) -> None:
+        """A list needs no shell, but it may start one."""
+        from yamldag.syntax.shell import code_among, warn_unless_quoted
+
+        code = {(place / index).at for index in code_among(list(map(str, words)))}
+        handed = {(at.at, each.offset): (each, at) for _, at, each in self.mentions if each and at.at in code}
+        for expression, at in handed.values():
+            warn_unless_quoted(expression, at)
+
     def condition(self, value: str | bool, place: Place) -> Expression:
-        return compile_condition(str(value).lower() if isinstance(value, bool) else value, place, self)
+        word = BOOLEAN_TEXT.get(str(value).lower())
+        return compile_condition(str(value) if word is None else str(word).lower(), place, self)
 
     @property
     def folder(self) -> Path:

@@ -65,7 +65,8 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings,
             node.steps = open_steps(node, context, [*draft.nodes.values(), *draft.final.values()])
     awaited = enforce(main_nodes, final_nodes)
     main, final = connect(main_nodes), connect(final_nodes)
-    spread_sensitivity((main, final), {**main.nodes, **final.nodes})
+    nodes = {**main.nodes, **final.nodes}
+    spread_sensitivity((main, final), nodes)
     top = Site(around, names)
     workflow = Workflow(
         name=source.get("name") or (draft.path.stem if draft.path else "workflow"),
@@ -84,7 +85,7 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings,
         catalogue=context.catalogue,
         main=main,
         final=final,
-        outputs=_outputs(source, place, Site(around, names, context.readable), main.nodes),
+        outputs=_outputs(source, place, Site(around, names, _readable(nodes)), nodes),
         mentions=top.mentions,
         size=len(main.nodes) + len(final.nodes),
         planner=_planner(

@@ -58,7 +58,8 @@ class _Agent:
 
     def work(self) -> Steps[Outcome]:
         me = self._me
-        me.run.emit("started", me.id, {"attempt": me.attempts})
+        key = {"once": self._call.once} if self._call.once else {}
+        me.run.emit("started", me.id, {"attempt": me.attempts, **key})
         while True:
             thought = yield from self._next_move()
             if thought.status != "success" and (thought.error or {"kind": ""})["kind"] != "output":

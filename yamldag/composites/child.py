@@ -19,13 +19,16 @@ def run_child(call: Call) -> Steps[Outcome]:
     if call.folder != child.folder:
         anchor_paths(given, {name: declared.schema for name, declared in child.inputs.items()}, call.folder)
     scope, variables = open_scope(child, run.names, run.vault, resolve_inputs(child, given, run.names), call.variables)
-    run.emit("started", me.id, {})
+    run.emit("started", me.id, {"once": call.once} if call.once else {})
     ending = yield from run_workflow(me, run, child, scope, variables, min(child.timeout, call.timeout))
     if failure := _unless_delivered(me, ending):
         return failure
     error = combined_failure(ending.outcomes.items())
     outcome = yield from keep(me, refine(call, ending.outputs), "degraded" if error else "success")
     outcome.error = error
+    if call.once:
+        # A child that degraded has used its key too.
+        me.marks = {**(me.marks or {}), "delivered": True}
     return outcome
 
 

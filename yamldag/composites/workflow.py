@@ -93,7 +93,7 @@ def _judge(frame: Frame, ending: Ending, canceled_for: str | None) -> None:
     bad = [(name, outcome) for name, outcome in troubled if outcome.status in BAD]
     if first := next((part for part in bad if part[1].status == "failed" or part[1].refused), None):
         ending.error = describe(*first) if not (ending.own_kind and frame.stopped == ending.error) else ending.error
-    output_problem = _compute_outputs(frame, ending)
+    output_problem = _compute_outputs(frame, ending, after_finally=False)
     if output_problem and not (ending.error or canceled_for):
         ending.own_kind, ending.error = "reference", output_problem
     nothing_delivered = bad and not any(
@@ -107,10 +107,12 @@ def _judge(frame: Frame, ending: Ending, canceled_for: str | None) -> None:
         ending.status, ending.error = "partial_success", ending.error or describe(*troubled[0])
 
 
-def _compute_outputs(frame: Frame, ending: Ending) -> str | None:
+def _compute_outputs(frame: Frame, ending: Ending, after_finally: bool) -> str | None:
     """Fill in the outputs that can be computed, and say why the first of the others can't."""
-    problem = None
+    problem, final = None, frame.workflow.final.nodes
     for name, output in frame.workflow.outputs.items():
+        if any(read.path[0] in final for read, _, _ in output.mentions) != after_finally:
+            continue
         try:
             if output.sensitive:
                 conceal_derived([each for _, _, each in output.mentions if each], frame.scope, frame.run.vault)
@@ -151,7 +153,11 @@ def _run_finally(owner: Strand, main: GraphPass, ending: Ending) -> Steps[None]:
     outcomes = {frame.prefix + name: outcome for name, outcome in frame.outcomes.items()}
     ending.outcomes = {**ending.outcomes, **outcomes}
     troubled = next((part for part in outcomes.items() if part[1].status in BAD or part[1].error), None)
+    output_problem = _compute_outputs(frame, ending, after_finally=True)
+    ending.outputs = {name: ending.outputs[name] for name in workflow.outputs if name in ending.outputs}
     if owner.halted:
         ending.status, ending.error = "canceled", ending.error or owner.halted
+    elif output_problem:
+        ending.status, ending.error = "failed", ending.error or output_problem
     elif troubled and ending.status == "succeeded":
         ending.status, ending.error = "partial_success", describe(*troubled)

@@ -5,6 +5,7 @@ from yamldag.document.facet import ALL_KINDS, kind
 from yamldag.document.keywords import Mismatch
 from yamldag.document.paths import KeyPath
 from yamldag.document.reader import parse_document, parse_documents, parse_yaml, read_text
+from yamldag.document.scalars import BOOLEAN_TEXT
 from yamldag.document.shape import Shape, format_shape
 from yamldag.document.tables import convert_columns, parse_csv, parse_json
 from yamldag.document.user_schema import check_schema
@@ -12,6 +13,7 @@ from yamldag.document.wording import wanted_kinds
 
 __all__ = [
     "ALL_KINDS",
+    "BOOLEAN_TEXT",
     "Document",
     "KeyPath",
     "Mismatch",

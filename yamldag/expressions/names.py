@@ -12,7 +12,7 @@ CONSTANTS = {
     for word, constant in (("true", "true"), ("false", "false"), ("none", "none"), ("null", "none"))
     for spelling in (word, word.capitalize())
 }
-KEYWORDS = frozenset({"and", "or", "not", "in", "is", "if", "else", "range", *CONSTANTS})
+KEYWORDS = frozenset({"and", "or", "not", "in", "is", "if", "else", *CONSTANTS})
 RESERVED_ROOTS = frozenset({"inputs", "secrets", "env", "run", "item", "this", "params", "target"})
 
 ALIAS_MARK = "\N{LATIN LETTER ALVEOLAR CLICK}"

@@ -155,7 +155,7 @@ class Writer:
     def _follow_claim(self, event: Event, node: str) -> None:
         """A key's state changes in the same transaction as the event that changes it."""
         key, data = self._claims[node], event.data
-        if event.kind == "started" and "effect" in data:
+        if event.kind == "started" and ("effect" in data or "once" in data):
             self._move(key, "open")
         elif event.kind == "retrying":
             self._move(key, "claimed")

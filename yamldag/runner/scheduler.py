@@ -152,6 +152,9 @@ class TaskScheduler:
             if isinstance(wait, Park):
                 self.parked[strand] = None
                 self.on_park(strand, wait.request)
+                # Its time ran out before a resume, and the run would stop to wait before the timer rang.
+                if not wait.seconds and strand in self.parked:
+                    self.wake(strand, None)
                 self.call_attention()
 
     def _end(self, strand: Strand, result: Any) -> None:

@@ -8,13 +8,13 @@ from yamldag.core.errors import CallError
 from yamldag.core.values import Binder, Bound, Scope, preview
 from yamldag.document import Place
 from yamldag.expressions import Expression
-from yamldag.syntax.shell.commands import exports_functions, trace
+from yamldag.syntax.shell.commands import code_among, exports_functions, trace
 from yamldag.syntax.shell.flow import Use
 from yamldag.syntax.shell.grammar import read_script
 from yamldag.syntax.shell.model import HOLE, Rewrite, Script, Unsafe
 from yamldag.syntax.shell.quoting import Quoting
 
-__all__ = ["compile_script"]
+__all__ = ["code_among", "compile_script", "warn_unless_quoted"]
 
 QUOTED = re.compile(r"""\|\s*(?:quote(?:\(\))?|map\(['"]quote['"]\)\s*\|\s*join\(['"] ['"]\))[\s)]*\Z""")
 # What a value must match for each use, and what is said when it does not.
@@ -82,9 +82,15 @@ def compile_script(parts: Sequence[str | Expression], place: Place) -> Binder:
         value = values.setdefault(expression.source, _Value(expression, f"__yamldag_{len(values) + 1}", set()))
         value.uses.update(used_as)
         slots[reference.at] = _Slot(value.variable, reference.quoting)
-        if Use.CODE in used_as and not QUOTED.search(expression.source):
-            _warn_of_second_shell(expression, place)
-    return _binder(list(_pieces(text, script, slots)), list(values.values()), exports)
+        if Use.CODE in used_as:
+            warn_unless_quoted(expression, place)
+    bind = _binder(list(_pieces(text, script, slots)), list(values.values()), exports)
+    return _words_or(bind, expressions[0]) if text == HOLE else bind
+
+
+def _words_or(as_script: Binder, whole: Expression) -> Binder:
+    """A lone reference keeps its type, and a list is the words of a command."""
+    return lambda scope: value if isinstance(value := whole.evaluate(scope), list) else as_script(scope)
 
 
 def _positions(parts: Sequence[str | Expression]) -> Iterator[tuple[int, Expression]]:
@@ -131,7 +137,10 @@ def _refuse(problem: Unsafe, culprit: Expression | None, place: Place) -> Binder
     return bind
 
 
-def _warn_of_second_shell(expression: Expression, place: Place) -> None:
+def warn_unless_quoted(expression: Expression, place: Place) -> None:
+    """For a value that a second shell reads as code."""
+    if QUOTED.search(expression.source):
+        return
     spelling = f"$<{expression.source}>"
     operand = expression.source if expression.is_path else f"({expression.source})"
     place.warn(

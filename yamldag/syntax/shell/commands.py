@@ -38,6 +38,13 @@ def trace(script: Script) -> dict[int, set[Use]]:
     return flow.uses_of_references()
 
 
+def code_among(texts: list[str]) -> list[int]:
+    """The positions of the words of a command that a second shell reads as code."""
+    words = [Word(text) for text in texts]
+    code = set(_code_for_a_second_shell(Command(words=words)))
+    return [index for index, word in enumerate(words) if word in code]
+
+
 def exports_functions(script: Script) -> bool:
     """Whether a child shell gets functions, which need their values. Raises Unsafe where the values can't follow."""
     exports, printed = False, set()
