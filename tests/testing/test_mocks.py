@@ -105,7 +105,6 @@ def test_a_mocked_error_has_all_its_parts(account):
         "run: touch ran, idempotent: true, poll: {every: 1s}",
         "tool: file.write, args: {path: ran, content: x}",
         "tool: python, args: {call: 'os:mkdir', with: {path: ran}}",
-        "tool: approval",
     ],
 )
 @pytest.mark.parametrize(
@@ -123,6 +122,12 @@ def test_an_approval_is_mocked_like_any_call(account):
     yes = "mocks: {ask: {output: {approved: true}}, go: {output: ''}}"
     no = "mocks: {approval: {error: policy}}\nexpect: {nodes: {ask: failed, go: canceled}}"
     assert (account(workflow, yes), account(workflow, no)) == ("", "")
+
+
+def test_an_approval_without_a_mock_waits(account):
+    workflow = "nodes: {ask: {tool: approval, timeout: 1h, args: {message: Go}}, go: {needs: ask, run: touch ran}}"
+    assert account(workflow, "expect: {status: waiting, calls: {ask: [{message: Go}], go: []}}") == ""
+    assert 'add under mocks: "ask": {output: ' in account(workflow, "expect: {status: succeeded}")
 
 
 def test_secrets_are_dummies_and_never_the_callers(project, account, monkeypatch):

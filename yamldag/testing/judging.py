@@ -37,6 +37,7 @@ def run_errors(seen: Observed) -> list[str]:
     errors = [
         f"{node.id} {node.status} ({node.error['kind']}): {node.error['message']}" for node in nodes if node.error
     ]
+    errors += seen.mocks.unanswered.values()
     return _first_few(errors) or ([f"the run's error: {seen.report.error}"] if seen.report.error else [])
 
 

@@ -31,17 +31,22 @@ class Mocks:
         self.made: list[Call] = []
         # What to tell the author about the calls that were barred: one line for all the items of a loop.
         self.barred: dict[str, str] = {}
+        # The same for approvals. They wait, as in a real run, which a case may well expect.
+        self.unanswered: dict[str, str] = {}
 
     def stand_in(self, call: Call) -> ToolFunction | None:
         self.prepared[call.me.id] = call
         keys = [*ids_for(call.me.id), *(layer.use.callee.tool.name for layer in call.layers)]
         if key := next(filter(self._answers.__contains__, keys), None):
             return partial(self._answer, key, call)
+        if call.tool.role == "approval":
+            _note_missing_mock(self.unanswered, call, "waits for a person")
+            return None
         contained = call.tool.contained
         return None if (contained(call.args) if callable(contained) else contained) else partial(self._bar, call)
 
     def listen(self, event: Event) -> None:
-        if event.kind == "started" and event.node in self.prepared:
+        if event.kind in ("started", "waiting") and event.node in self.prepared:
             self.made.append(self.prepared[event.node])
 
     def threads_are_busy(self) -> bool:
@@ -63,12 +68,15 @@ class Mocks:
         return answer.output
 
     async def _bar(self, call: Call, args: Args, context: Context) -> Any:
-        key, tool = ids_for(call.me.id)[-1], call.layers[0].use.callee.tool.name
-        why = "would wait for a person" if call.tool.role == "approval" else "would leave the process or write a file"
-        mock = f"{json.dumps(key, ensure_ascii=False)}: {{output: {OUTPUT_SKETCHES.get(tool, '...')}}}"
-        self.barred.setdefault(key, f"{call.me.id} has no mock, and {tool} {why}\n  add under mocks: {mock}")
+        _note_missing_mock(self.barred, call, "would leave the process or write a file")
         # No retry, poll or fallback gets round this kind.
         raise CallError("policy", "the call has no mock, so it was not made")
+
+
+def _note_missing_mock(notes: dict[str, str], call: Call, why: str) -> None:
+    key, tool = ids_for(call.me.id)[-1], call.layers[0].use.callee.tool.name
+    mock = f"{json.dumps(key, ensure_ascii=False)}: {{output: {OUTPUT_SKETCHES.get(tool, '...')}}}"
+    notes.setdefault(key, f"{call.me.id} has no mock, and {tool} {why}\n  add under mocks: {mock}")
 
 
 def _arguments(call: Call, key: str) -> Args | None:

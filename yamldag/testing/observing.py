@@ -8,7 +8,8 @@ from yamldag.calls.outcome import Outcome, loaded
 from yamldag.calls.steps import Strand
 from yamldag.composites.views import view_of
 from yamldag.composites.workflow import Ending
-from yamldag.core.values import Scope
+from yamldag.core.states import ENDED
+from yamldag.core.values import Absent, Scope
 from yamldag.report.report import Report
 from yamldag.runner.setup import Setup
 from yamldag.secrets import Vault
@@ -27,6 +28,8 @@ class Observed(NamedTuple):
 def observe(report: Report, setup: Setup, mocks: Mocks) -> Observed:
     outputs, live = report.outputs, {}
     for strand in _with_ancestors(call.me for call in mocks.prepared.values()):
+        if not hasattr(strand, "result"):  # It waits for an approval.
+            continue
         if isinstance(strand, NodeRun):
             live[strand.id] = strand.result
         elif isinstance(strand.result, Ending):
@@ -51,5 +54,7 @@ def _with_ancestors(strands: Iterable[Strand]) -> Iterator[Strand]:
 def _view(report: Report, node_id: str, outcome: Outcome | None) -> dict[str, Any]:
     if outcome is None:  # It never came to a call, so the report has all there is to know.
         node: Any = report.nodes[node_id]
+        if node.status not in ENDED:
+            return {"status": node.status, "error": None, "output": Absent("the node has not ended", False)}
         outcome = Outcome(node.status, node.output, error=node.error)
     return view_of(outcome, is_loop=True)
