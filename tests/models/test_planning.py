@@ -5,7 +5,7 @@ import json
 import jsonschema_rs
 import pytest
 from support.model_server import CutOff, Refusal, Status
-from support.project import states
+from support.project import finish, states, wait_until
 
 from yamldag.core.errors import Refused
 
@@ -211,6 +211,21 @@ def test_the_answer_comes_from_the_ended_run_and_is_printed_and_stored(project, 
     assert (result.code, result.out) == (3, "Fine.\n")
     assert all(part in each_model.prompts[0] for part in ("partial_success", '{"count": "7"}', "Say how it went."))
     assert project.cli("show", "last", "--json").json["answer"] == "Fine."
+
+
+def test_a_cancel_reaches_a_run_that_waits_for_its_answer(project, model):
+    model.script(Status(429, headers={"Retry-After": 20}))
+    project.write("w.yaml", ANSWERED)
+    process = project.start("run", "w.yaml", "--json")
+    wait_until(lambda: model.requests)
+    project.cli("cancel", "last")
+    result = finish(process)
+    assert (result.code, result.json["status"]) == (130, "canceled")
+    model.script("Fine.")
+    assert (project.cli("resume", "last").out, project.cli("show", "last", "--json").json["answer"]) == (
+        "Fine.\n",
+        "Fine.",
+    )
 
 
 def test_having_no_answer_is_a_notice(project, model):

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -105,8 +105,9 @@ class Session:
                 run = self._run = self._make_run(scheduler, keeper, datetime.fromisoformat(head["started"]))
                 run.executor = cluster.call if cluster else None
                 stack.push_async_callback(run.resources.close)
-                ending, active = await self._drive(run, scheduler, keeper, head)
-            await self._end(run, ending, active)
+                desk = Desk(scheduler, keeper.journal, self.options.asker, self.cancel, lambda: self._canceled)
+                ending, active = await self._drive(run, scheduler, desk, keeper, head)
+            await self._end(run, desk, ending, active)
             await keeper.end(run, self.record)
         return Report(self.record)
 
@@ -213,21 +214,19 @@ class Session:
         return run
 
     async def _drive(
-        self, run: Run, scheduler: TaskScheduler, keeper: Keeper, head: dict[str, Any]
+        self, run: Run, scheduler: TaskScheduler, desk: Desk, keeper: Keeper, head: dict[str, Any]
     ) -> tuple[Ending, float]:
         """Gives how the run ended, and the seconds that count toward its timeout."""
         workflow, setup = self.admitted.workflow, self.setup
         used = self.record.active if self.record.status == "waiting" else 0.0
         self._announce(run, keeper, head)
-        desk = Desk(scheduler, keeper.journal, self.options.asker, self.cancel, lambda: self._canceled)
         try:
             steps = run_workflow(self._root, run, workflow, setup.scope, setup.variables, workflow.timeout, used)
             scheduler.spawn(self._root, steps)
             self._scheduler = scheduler
             if self._canceled:
                 self.cancel(self._canceled)
-            # Under a test's virtual time, nobody else can know of the run, and a day's wait would be all looking.
-            desk.watch(None if self.options.stand_in else LOOK_FOR_REQUESTS_EVERY)
+            self._watch(desk)
             ending = self._root.result if await _until_ended_or_waiting(scheduler, desk) else Ending("waiting")
             return ending, used + scheduler.alarms.active_seconds
         finally:
@@ -235,7 +234,11 @@ class Session:
             desk.close()
             scheduler.close()
 
-    async def _end(self, run: Run, ending: Ending, active: float) -> None:
+    def _watch(self, desk: Desk) -> None:
+        # Under a test's virtual time, nobody else can know of the run, and a day's wait would be all looking.
+        desk.watch(None if self.options.stand_in else LOOK_FOR_REQUESTS_EVERY)
+
+    async def _end(self, run: Run, desk: Desk, ending: Ending, active: float) -> None:
         outputs: dict[str, Any] = {}
         for name, value in ending.outputs.items():
             try:
@@ -248,8 +251,11 @@ class Session:
         if self.admitted.workflow.planner.answer and status != "waiting" and not self._canceled:
             from yamldag.runner.planning import give_answer
 
-            with anyio.CancelScope() as self._consulting:
+            with closing(desk), anyio.CancelScope() as self._consulting:
+                self._watch(desk)
                 await give_answer(run, self.admitted, self.options, self.setup, self.record, ended)
+            if self._canceled:
+                ended |= {"status": "canceled", "error": error or self._canceled}
         run.emit("run_ended", None, ended)
 
 
