@@ -115,6 +115,23 @@ def test_a_mended_loop_keeps_its_finished_items(project, bank):
     assert (report.nodes["each"].output, bank.paid) == (["receipt a", "receipt b"], ["a", "b"])
 
 
+def test_a_failed_loop_takes_a_new_list_and_redoes_no_item(project, bank):
+    bank.fail("b", "tool")
+    text = "planner: {replan: 1}\nnodes:\n  each: {foreach: [a, b, c], tool: read, args: {name: $<item>}}"
+    workflow = project.load(text, tools=bank.tools)
+    report = workflow.run(planner=scripted([update("each", foreach=["c", "d"])]))
+    assert states(report) == {"each": "success", "each[0]": "success", "each[1]": "success"}
+    assert workflow.resume("last", rerun=["each[1]"]).nodes["each"].output == report.nodes["each"].output
+    assert dict(bank.reads) == {"a": 1, "b": 1, "c": 1, "d": 2}
+
+
+def test_a_loop_whose_items_have_acted_keeps_its_list(project, bank):
+    bank.fail("b", "tool")
+    planner = scripted([update("each", foreach=["c"])], [update("each", foreach=["a", "b"], args={"amount": 2})])
+    text = "planner: {replan: 1, tools: pay}\nnodes:\n  each: {foreach: [a, b], tool: pay, args: {name: $<item>}}"
+    assert (project.run(text, tools=bank.tools, planner=planner).status, bank.paid) == ("succeeded", ["a", "b"])
+
+
 def test_a_call_in_doubt_is_never_put_to_the_planner(project, bank):
     bank.fail("source", "timeout")
     planner = scripted()

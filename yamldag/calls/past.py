@@ -30,6 +30,8 @@ class Past:
     # Loops and child workflows that go on from their recorded children, and those loops' items.
     begun: Collection[str] = ()
     items: dict[str, list[Any]] = field(default_factory=dict)
+    # Of loops that a patch gave a new list: the items that had succeeded, wherever they now stand.
+    finished_items: dict[str, list[tuple[Any, Outcome]]] = field(default_factory=dict)
     # Of agents that go on: the calls that they chose, and how many of those no longer count toward `max_steps`.
     moves: dict[str, tuple[list[Any], int]] = field(default_factory=dict)
     attempts: dict[str, int] = field(default_factory=dict)

@@ -30,7 +30,10 @@ class Adoption:
         reopened = reachable(changed, lambda name: filter(self._had_no_turn, frame.section.graph.successors[name]))
         begun = []
         for name in (name for name in old if name in reopened):
-            if self._forget(name) and name in new:
+            has_new_list = name in new and new[name].entry.source.get("foreach") != old[name].entry.source.get(
+                "foreach"
+            )
+            if self._forget(name, has_new_list) and name in new:
                 begun.append(name)
         for name, running in self._graph.live.items():
             # A node in the queue has not been prepared yet, so it must not miss a rule's new edge or guard.
@@ -55,7 +58,7 @@ class Adoption:
         running = self._graph.live.get(name)
         return name in self._graph.passed_over or bool(running and not running.has_had_its_turn)
 
-    def _forget(self, name: str) -> bool:
+    def _forget(self, name: str, has_new_list: bool) -> bool:
         """Gives whether it is a loop that goes on from its finished items."""
         running = self._graph.live.pop(name, None)
         outcome = self._frame.outcomes.pop(name, None) or (running.held if running else None)
@@ -69,6 +72,11 @@ class Adoption:
         run.past = run.past or Past()
         run.past.attempts[name] = outcome.attempts
         if outcome.items is None:
+            return False
+        if has_new_list:
+            run.past.begun = {*run.past.begun} - {name}
+            run.past.items.pop(name, None)
+            run.past.finished_items[name] = [(item, each) for item, each in outcome.items if each.status == "success"]
             return False
         run.past.begun = {*run.past.begun, name}
         run.past.items[name] = [item for item, _ in outcome.items]

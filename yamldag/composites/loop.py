@@ -5,6 +5,8 @@ import math
 from typing import Any
 
 from yamldag.calls.distrust import count_items
+from yamldag.calls.ending import conclude
+from yamldag.calls.fingerprints import digest_of
 from yamldag.calls.frames import Inner, NodeRun
 from yamldag.calls.outcome import Outcome, loaded, passed_on, result_of
 from yamldag.calls.prepare import node_scope
@@ -58,6 +60,8 @@ class _Feed:
         self._next = 0
         self._one_is_queued = False
         self.open = 0
+        finished = me.run.past.finished_items.pop(me.id, ()) if me.run.past else ()
+        self._finished = {digest_of(item): outcome for item, outcome in finished}
 
     def offer(self) -> None:
         me, index = self._me, self._next
@@ -77,6 +81,9 @@ class _Feed:
         self.offer()
         if item.run.past and (outcome := item.run.past.outcomes.pop(item.id, None)):
             return end_as_before(item, outcome)
+        if self._finished and (outcome := self._finished.pop(digest_of(item.scope["item"]), None)):
+            outcome.reused = outcome.reused or "before the patch"
+            return conclude(item, outcome)
         return (yield from live(item))
 
 

@@ -102,9 +102,13 @@ class Replanner:
             return "was refused by a rule or a person"
         if op["op"] == "update" and node.child and record.start is not None:
             return "is a workflow that has begun, whose finished work must not be redone"
-        if record.item_count is not None and "foreach" in op.get("node", {}):
-            return "has begun its items, so its foreach is fixed"
+        items = node.entry.source.get("foreach")
+        if op.get("node", {}).get("foreach", items) != items and self._items_have_acted(name):
+            return "has items with side effects behind it, so its foreach is fixed"
         return None
+
+    def _items_have_acted(self, loop: str) -> bool:
+        return any(effect.node.startswith(f"{loop}[") for effect in self._record.effects.values())
 
     def _was_made(self, node: Node) -> bool:
         known = node.idempotent is False and not node.use.bound

@@ -204,7 +204,9 @@ class RunRecord:
         for node in list(self.nodes.values()):
             if node.parent in begun and node.status not in ("success", "degraded", "skipped"):
                 reset.add(node.id)
-            if node.id in gone or node.parent in gone or (node.part == "checks" and node.parent in reset):
+            is_relisted = node.part == "items" and node.parent not in begun and node.parent not in removed
+            is_outdated = node.parent in reset and (node.part == "checks" or is_relisted)
+            if node.id in gone or node.parent in gone or is_outdated:
                 gone.add(self.nodes.pop(node.id).id)
             elif node.id in reset and node.id not in removed:
                 self._reopen(node, {"begun": begun, "asked": ()})
