@@ -124,3 +124,20 @@ def test_a_model_cannot_choose_what_a_childs_authorization_is_asked(shop, projec
         "planner: {prompt: Improve it.}\n" + nodes(kid, "role: {tool: value, args: {value: false}}"), planner=planner
     )
     assert shop.log == [("authorize", False)]
+
+
+def test_the_suggested_resume_asks_the_node_that_said_no_again(project, shop):
+    shop.drop_rule("risk")
+    project.write("answer", '{"allowed": false}')
+    ask = "ask: {run: cat answer, parse: json, tags: authorization}"
+    project.write("w.yaml", nodes(ask, "read: {run: echo, tags: personal-data}"))
+    suggested = project.cli("run", "w.yaml").err.splitlines()[-1].split()
+    project.write("answer", '{"allowed": true}')
+    assert (suggested[-2:], project.cli(*suggested[1:]).code) == (["--rerun", "ask"], 0)
+
+
+def test_a_passes_that_reads_the_target_is_judged_for_each_call(shop):
+    shop.rule("auth", "match: {tool: look_up}\nafter: {id: who, passes: this.output == target.args.name}")
+    who = "who: {tool: value, args: {value: bo}}"
+    shop.run(nodes(who, "read: {tool: look_up, foreach: [bo, ann, bo], args: {name: $<item>}}"))
+    assert shop.calls("look_up") == ["bo", "bo"]

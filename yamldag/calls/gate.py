@@ -1,7 +1,7 @@
 """The one gate. Every call of a guarded node passes here with its final arguments, and only a yes lets it on."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from yamldag.calls.results import seal
 from yamldag.calls.steps import NEXT_CHILD, Halted, Steps
 from yamldag.core.errors import CallError, Withheld
 from yamldag.core.ids import check_id
+from yamldag.core.states import GOOD
 from yamldag.core.values import Scope
 from yamldag.expressions import Expression
 from yamldag.policy.forcing import force
@@ -101,8 +102,13 @@ def _judge_without_calls(me: NodeRun, case: Case) -> None:
     if case.rule.deny:
         raise _refusal(me, case, case.rule.deny)
     if case.rule.after:
-        if why := next(_unmet_after(me, case), None):
-            raise _refusal(me, case, why, withheld=True)
+        awaited = _awaited(me, case)
+        if unmet := _unmet(me, awaited, case):
+            # A resume keeps these results, so it would refuse again unless it is told to ask anew.
+            standing = [name for name in unmet if awaited[name].status in GOOD and awaited[name].made_its_calls]
+            raise _refusal(me, case, next(iter(unmet.values())), withheld=True, rests_on=standing)
+        if not awaited:
+            raise _refusal(me, case, "no node that it must come after has run", withheld=True)
         _record_verdict(me, case, None)
     # Early, so that nobody is asked to approve a call that can't be made. It is counted when it is made.
     _refuse_past_limit(me, case)
@@ -114,22 +120,32 @@ def _refuse_past_limit(me: NodeRun, case: Case) -> None:
         raise _refusal(me, case, f"it allows {most} such call{'' if most == 1 else 's'} a run")
 
 
-def _unmet_after(me: NodeRun, case: Case) -> Iterator[str]:
-    awaited = {
+def _awaited(me: NodeRun, case: Case) -> dict[str, Outcome]:
+    return {
         each.frame.prefix + name: each.frame.outcomes.get(name) or each.frame.earlier[name]
         for each in me.lineage()
         for name in (each.node.waits or {}).get(case.rule, ())
     }
-    if not awaited:
-        yield "no node that it must come after has run"
-    for name, outcome in awaited.items():
-        outputs = [outcome.output] if outcome.results is None else [each["output"] for each in outcome.results]
-        if outcome.status != "success":
-            yield f"{name} must succeed first, but ended as {outcome.status}"
-        elif not outputs or not outcome.made_its_calls:
-            yield f"{name} made no call"
-        elif why := next(filter(None, (_objection(case.rule.after_passes, case, each) for each in outputs)), None):
-            yield f"for {name}, {why}"
+
+
+def _unmet(me: NodeRun, awaited: dict[str, Outcome], case: Case) -> dict[str, str]:
+    passes = case.rule.after_passes
+    # Unless `passes` reads the target, an ended node gets the same answer for every call that comes after it.
+    reads_target = passes and any(read.path[0] == "target" for read in passes.reads)
+    answers = {} if reads_target else me.run.after_answers.setdefault(case.rule, {})
+    answers.update({each: _shortfall(name, each, case) for name, each in awaited.items() if each not in answers})
+    return {name: why for name, each in awaited.items() if (why := answers[each])}
+
+
+def _shortfall(name: str, outcome: Outcome, case: Case) -> str | None:
+    """Why a node does not satisfy `after`."""
+    outputs = [outcome.output] if outcome.results is None else [each["output"] for each in outcome.results]
+    if outcome.status != "success":
+        return f"{name} must succeed first, but ended as {outcome.status}"
+    if not outputs or not outcome.made_its_calls:
+        return f"{name} made no call"
+    why = next(filter(None, (_objection(case.rule.after_passes, case, each) for each in outputs)), None)
+    return why and f"for {name}, {why}"
 
 
 def _objection(passes: Expression | None, case: Case, output: Any) -> str | None:
@@ -183,14 +199,15 @@ def _live_check(check: NodeRun, case: Case, perform: Perform) -> Steps[Outcome]:
     return conclude(check, outcome)
 
 
-def _record_verdict(me: NodeRun, case: Case, why: str | None) -> None:
+def _record_verdict(me: NodeRun, case: Case, why: str | None, rests_on: Sequence[str] = ()) -> None:
     target = case.scope["target"]
     verdict = {"rule": case.rule.label, "passed": why is None, "why": why and me.run.vault.mask(why)}
-    me.run.emit("verdict", me.id, {**verdict, "tool": target["tool"], "args": seal(me.run, target["args"]).shown})
+    judged = {"tool": target["tool"], "args": seal(me.run, target["args"]).shown}
+    me.run.emit("verdict", me.id, verdict | judged | ({"rests_on": list(rests_on)} if rests_on else {}))
 
 
-def _refusal(me: NodeRun, case: Case, why: str, withheld: bool = False) -> CallError:
-    _record_verdict(me, case, why)
+def _refusal(me: NodeRun, case: Case, why: str, withheld: bool = False, rests_on: Sequence[str] = ()) -> CallError:
+    _record_verdict(me, case, why, rests_on)
     message = f"refused by {case.rule}: {why}\narguments judged: {_quoted(me, case.scope['target']['args'])}"
     return (
         Withheld(message, f"{me.id} was refused by the rule {case.rule.label}")

@@ -14,7 +14,7 @@ EventKind = Literal[
     "started",  # attempt, args; effect, site and once for a call that is not idempotent
     "retrying",  # error, delay
     "waiting",  # message, about, ticket, digest, asked_at
-    "verdict",  # rule, passed, why, tool, args
+    "verdict",  # rule, passed, why, tool, args; of an `after` that said no, the results that it rests_on
     "counted",  # rules: those whose max_calls the call counts for
     "ended",  # status, and any of output, recipe, error, reason, busy, reused
     "log",  # attempt, stream, lines
