@@ -1,5 +1,7 @@
 import pytest
 
+import yamldag
+
 
 def test_a_slow_sibling_holds_up_no_other_branch(run):
     report = run("""
@@ -82,3 +84,11 @@ def test_nested_loops_and_children_finish_with_one_slot(project, run, probe, poo
     project.write("2.yaml", calls[2])
     report = run(calls[0], concurrency=1)
     assert (report.nodes["a[1]/a[0]/a[1]/a[1]"].status, len(probe.ended), probe.peak) == ("success", 16, 1)
+
+
+def test_importing_a_tool_takes_nothing_from_its_timeout(project, monkeypatch):
+    module = "import asyncio, time\ntime.sleep(1.1)\nasync def call(args, context):\n    await asyncio.sleep(0.01)"
+    project.write("slow_to_import.py", module)
+    monkeypatch.syspath_prepend(project.root)
+    tool = yamldag.Tool("slow", "Takes long to import.", "slow_to_import:call")
+    assert project.run("nodes:\n  a: {tool: slow, timeout: 1s}", tools=[tool]).status == "succeeded"
