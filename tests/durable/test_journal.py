@@ -137,7 +137,7 @@ def test_no_secret_is_in_the_state_folder_and_a_resume_still_gets_it(project):
         project.cli(*words, env=env)
         for words in (
             ["run", "w.yaml", "-i", f"note={SECRET}"],
-            ["approve", "last", "ok"],
+            ["approve", "last", "ok", "--comment", SECRET],
             ["resume", "last"],
             ["logs", "last"],
         )

@@ -14,8 +14,10 @@ from yamldag.journal.database import CANCEL
 from yamldag.journal.folder import NAME, StateFolder
 from yamldag.journal.reader import Reader, RunRow
 from yamldag.report.record import NodeRecord, RunRecord
+from yamldag.resume.origin import root_of
 from yamldag.runner.desk import Answer, answer_of
 from yamldag.runner.resumption import read_record
+from yamldag.runner.setup import open_vault
 
 # `finally` gets 60s, and its processes a few more.
 CANCEL_PATIENCE = 70
@@ -63,6 +65,10 @@ def decide(reader: Reader, run: RunRow, pattern: str, approved: bool, comment: s
 
 def record_decision(reader: Reader, run: RunRow, chosen: Sequence[NodeRecord], answer: Answer) -> None:
     tickets = [node.question["ticket"] for node in chosen if node.question]
+    if answer["comment"]:
+        origin = reader.origin(run)
+        vault = open_vault(origin["secrets"], root_of(origin, reader.state), os.environ)[1]
+        answer = {**answer, "comment": vault.mask(answer["comment"])}
     reader.record_answers(run, dict.fromkeys(tickets, answer))
     standing = reader.answers(run)
     if any(standing[ticket]["approved"] != answer["approved"] for ticket in tickets):

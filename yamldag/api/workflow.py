@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import inspect
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -158,6 +159,8 @@ def _plain(value: Any) -> Any:
 
 def _guarded(listener: Listener) -> Listener:
     """A fault in an observer must not strand a run in the middle of its side effects."""
+    if inspect.iscoroutinefunction(listener):
+        raise TypeError("on_event must be a plain function; to await something, put the event on a queue")
 
     def tell(event: Event) -> None:
         try:

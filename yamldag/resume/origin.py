@@ -45,8 +45,12 @@ def stored_form(origin: Origin, admitted: Admitted, state: StateFolder, store: S
     return {"root": where, "secrets": admitted.demands.declared_secrets, "sealed": store.pack(sealed)}
 
 
+def root_of(stored: Mapping[str, Any], state: StateFolder) -> Path:
+    return Path(os.path.normpath(state.path / stored["root"]))
+
+
 def read_origin(stored: Mapping[str, Any], state: StateFolder, store_for: Callable[[list[str], Path], Store]) -> Origin:
-    root = Path(os.path.normpath(state.path / stored["root"]))
+    root = root_of(stored, state)
 
     def full(path: str) -> Path:
         return Path(os.path.normpath(root / path))

@@ -101,6 +101,8 @@ class Desk:
             if (answer := reply.result()) is None:
                 self._asker = None
             elif ticket not in self._answers:
+                if answer["comment"] and isinstance(asker := self._waiting[ticket][0], NodeRun):
+                    answer["comment"] = asker.run.vault.mask(answer["comment"])
                 self._answers[ticket] = answer
                 if self._journal:
                     self._journal.record_answer(ticket, answer)
