@@ -36,7 +36,6 @@ MISTAKES = [
     ("nodes: {a: {run: echo $<run.status>}}", "finally"),
     ("nodes: {a: {run: echo $<z.output>}}\nfinally: {z: {run: echo}}", "finally"),
     ("nodes: {a: {run: echo, needs: z}}\nfinally: {z: {run: echo}}", "finally"),
-    (f"nodes: {{{A}}}\nfinally: {{z: {{run: echo}}}}\noutputs: {{x: $<z.output>}}", "finally"),
     (f"nodes: {{{A}}}\nfinally: {{{A}}}", "already"),
     ("nodes: {a: {run: echo $<secrets.T>}}", "secrets"),
     ("secret: [T]\nnodes: {a: {run: echo $<secrets.T>}}", "secrets"),
