@@ -59,3 +59,10 @@ def test_two_children_keep_their_own_pools_of_one_name(project, run, probe):
           narrow: {tool: workflow, args: {file: narrow.yaml}, needs: wide}
     """)
     assert report.nodes["narrow/a[1]"].start >= report.nodes["narrow/a[0]"].end
+
+
+def test_a_child_may_use_a_pool_of_its_caller(project):
+    project.write("child.yaml", "nodes:\n  nap: {tool: sleep, args: {for: 5ms}, pool: api}")
+    call = "{foreach: [1, 2], tool: workflow, args: {file: child.yaml}}"
+    nodes = project.run(f"pools: {{api: {{concurrency: 1}}}}\nnodes:\n  a: {call}").nodes
+    assert nodes["a[1]/nap"].start >= nodes["a[0]/nap"].end

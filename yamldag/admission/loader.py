@@ -1,19 +1,20 @@
 """Compiles the workflows of one admission, each under the rules of its own folders and its callers'."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from yamldag.admission.project import Project
 from yamldag.admission.shelf import Shelf
 from yamldag.compiler.drafts import Draft, read_draft
-from yamldag.compiler.fields import names_in
+from yamldag.compiler.fields import names_in, pools
 from yamldag.compiler.model import Workflow
 from yamldag.compiler.site import Surroundings
 from yamldag.compiler.sources import shown_path
 from yamldag.compiler.workflows import compile_workflow
 from yamldag.core import limits
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, closest, suggest
+from yamldag.core.pools import Pool
 from yamldag.document import Place
 from yamldag.policy.enforce import Enforcer
 from yamldag.policy.rules import Rule
@@ -26,6 +27,8 @@ class Caller(NamedTuple):
     path: Path | None
     folder: Path
     project: Project
+    # Its own and its callers'.
+    pools: Mapping[str, Pool]
 
 
 class Loader:
@@ -43,10 +46,12 @@ class Loader:
         rules = self._rules_in(folder)
         _check_required_rules(draft, rules)
         enforcer = Enforcer(rules, is_top=not self._open, refuses_early=self._refuses_early)
-        self._open.append(Caller(draft.path, folder, project))
+        above = self._open[-1].pools if self._open else {}
+        own = pools(draft.source.get("pools", {}), draft.place.reporting_to([]))
+        self._open.append(Caller(draft.path, folder, project, {**above, **own}))
         try:
             around = Surroundings(folder, self._shelf.sources, self._load_child)
-            workflow = compile_workflow(draft, project.inheritance, around, enforcer)
+            workflow = compile_workflow(draft, project.inheritance._replace(callers_pools=above), around, enforcer)
         finally:
             self._open.pop()
         children = [node.child for node in workflow.nodes.values() if node.child]
@@ -63,7 +68,8 @@ class Loader:
         # Its own project, if a yamldag.yaml gives it one; else its caller's.
         own = self._shelf.project_of(path.parent)
         project = own if own.place else self._open[-1].project
-        key = (path, project.root, frozenset((rule.label, rule.path) for rule in self._rules_in(path.parent)))
+        rules = frozenset((rule.label, rule.path) for rule in self._rules_in(path.parent))
+        key = (path, project.root, rules, frozenset(self._open[-1].pools.values()))
         if key not in self._children:
             self._children[key] = self._compile_child(path, project)
         child = self._children[key]

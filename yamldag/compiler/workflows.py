@@ -32,12 +32,14 @@ Enforce = Callable[[Mapping[str, Node], Mapping[str, Node]], Mapping["Rule", Nod
 
 
 class Inheritance(NamedTuple):
-    """What a workflow gets from its project."""
+    """What a workflow gets from its project and its callers."""
 
     root: Path
     catalogue: Catalogue
     pools: Mapping[str, Pool]
     secrets: Collection[str]
+    # Of the workflows that call it, for the names that it does not give a pool itself.
+    callers_pools: Mapping[str, Pool] = {}
 
 
 def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings, enforce: Enforce) -> Workflow:
@@ -120,7 +122,7 @@ def _pools(source: Mapping[str, Any], place: Place, inherited: Inheritance) -> d
         if inherited.pools.get(name, limits) != limits:
             message = f"the project already has a pool '{name}', with other limits"
             (place / "pools" / name).error("pool-redefined", message, "give yours another name", key=True)
-    return {**own, **inherited.pools}
+    return {**inherited.callers_pools, **own, **inherited.pools}
 
 
 def _report_unknown_pools(draft: Draft, pools: Collection[str]) -> Iterator[str]:
