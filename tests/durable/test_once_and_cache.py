@@ -189,3 +189,10 @@ outputs:
     answer(run_id)
     assert workflow.resume(run_id).nodes["c"].status == "degraded"
     assert (workflow.run().nodes["c"].output, bank.paid) == ({"receipt": "receipt order"}, ["order"])
+
+
+def test_the_cache_key_covers_every_row_of_a_large_value(project):
+    node = {"tool": "template", "foreach": [0, 99], "cache": "1h", "args": {"text": "{{ inputs.rows[item] }}"}}
+    workflow = yamldag.load({"inputs": {"rows": {"type": "array"}}, "nodes": {"a": node}})
+    for last in (1, 2, 1):
+        assert workflow.run(inputs={"rows": [0] * 99 + [last]}).nodes["a"].output == ["0", str(last)]

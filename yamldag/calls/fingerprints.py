@@ -10,12 +10,14 @@ from typing import Any
 
 from yamldag.calls.frames import NodeRun
 from yamldag.calls.prepare import Call
+from yamldag.calls.recent import Recent
 from yamldag.calls.run import Run
 from yamldag.core.values import Absent, Blob, Bound
 from yamldag.secrets import Vault
 from yamldag.secrets.vault import spelling
 
 SHELL_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
+MANY_PARTS = 64
 
 
 def fingerprint(call: Call) -> str:
@@ -57,7 +59,8 @@ def cache_key(call: Call) -> str:
     """The built-in call, its folder, all that it reads, and what is done to its result."""
     source = call.me.node.entry.source
     definitions = [layer.use.callee.body.source for layer in call.layers if layer.use.callee.body]
-    arguments = [{name: _as_written(value) for name, value in layer.args.items()} for layer in call.layers]
+    recent = call.me.run.recent
+    arguments = [{name: _in_key(value, recent) for name, value in layer.args.items()} for layer in call.layers]
     return digest_of(
         [
             [call.tool.name, str(call.folder), call.variables, arguments, definitions],
@@ -68,14 +71,21 @@ def cache_key(call: Call) -> str:
     )
 
 
-def _as_written(value: Any) -> Any:
+def _in_key(value: Any, recent: Recent) -> Any:
+    """A large value stands as its digest, which the items of a loop share."""
+    if isinstance(value, Blob) or (isinstance(value, list | dict) and len(value) >= MANY_PARTS):
+        return recent.result("digest", value, lambda large: {"digest": digest_of(_as_written(large, Recent()))})
+    return _as_written(value, recent)
+
+
+def _as_written(value: Any, recent: Recent) -> Any:
     """The order of keys and a decimal's spelling can show in a result, so for the cache they count."""
     if isinstance(value, Bound):
-        return [str(value), _as_written(value.data)]
+        return [str(value), _in_key(value.data, recent)]
     if isinstance(value, dict):
-        return {"pairs": [[key, _as_written(each)] for key, each in value.items() if not callable(each)]}
+        return {"pairs": [[key, _in_key(each, recent)] for key, each in value.items() if not callable(each)]}
     if isinstance(value, list | tuple):
-        return [_as_written(each) for each in value]
+        return [_in_key(each, recent) for each in value]
     return {"decimal": spelling(value)} if isinstance(value, float) else value
 
 

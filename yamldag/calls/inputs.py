@@ -1,14 +1,17 @@
 """A workflow's inputs, from what its caller gives."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from yamldag.calls.frames import Inner
 from yamldag.calls.prepare import fill_defaults
+from yamldag.calls.recent import Recent
 from yamldag.compiler.model import Workflow
 from yamldag.core.diagnostics import suggest
 from yamldag.core.errors import CallError
 from yamldag.core.values import Scope, normalize
+from yamldag.document import Shape
 
 
 class InputProblem(NamedTuple):
@@ -24,18 +27,20 @@ class BadInputs(CallError):
         self.problems = problems
 
 
-def resolve_inputs(workflow: Workflow, given: Mapping[str, Any], names: Scope) -> dict[str, Any]:
+def resolve_inputs(
+    workflow: Workflow, given: Mapping[str, Any], names: Scope, recent: Recent | None = None
+) -> dict[str, Any]:
     """Convert and check them, and fill in the defaults. Raises CallError."""
     problems = [
         InputProblem(name, "unknown-input", f"unknown input '{name}'", suggest(name, workflow.inputs, "inputs"))
         for name in given
         if name not in workflow.inputs
     ]
-    inputs = {}
+    inputs, recent = {}, recent or Recent()
     for name, declared in workflow.inputs.items():
         if name in given:
             try:
-                inputs[name] = normalize(declared.shape.accept(given[name]))
+                inputs[name] = recent.result(declared.shape, given[name], partial(_accepted, declared.shape))
             except ValueError as problem:
                 # As in a file, a null for an optional input counts as not given.
                 if given[name] is not None or declared.default is None:
@@ -47,3 +52,7 @@ def resolve_inputs(workflow: Workflow, given: Mapping[str, Any], names: Scope) -
         raise BadInputs(problems)
     fill_defaults(inputs, workflow.inputs, Inner(names, inputs=inputs), "input")
     return inputs
+
+
+def _accepted(shape: Shape, value: Any) -> Any:
+    return normalize(shape.accept(value))

@@ -22,6 +22,9 @@ def marks_of(call: Call) -> Marks | None:
     """What the record must hold of a call for a resume to know it again."""
     if call.idempotent or call.me.run.memory is None or call.me.is_check:
         return None
+    # A child workflow, an agent or an approval is recorded as no effect, so only a resume has a use for its marks.
+    if call.tool.role and not (call.stand_in or call.me.run.past):
+        return None
     return {"effect": fingerprint(call), "site": site_of(call.me), **({"once": call.once} if call.once else {})}
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from yamldag.calls.past import Past
+from yamldag.calls.recent import Recent
 from yamldag.calls.resources import Resources, Threads
 from yamldag.calls.steps import Scheduler
 from yamldag.core.clock import Clock
@@ -64,6 +65,7 @@ class Run:
     mend: "Mend | None" = None
     # Makes an attempt on another machine.
     executor: Callable[["Attempt"], Awaitable[Any]] | None = None
+    recent: Recent = field(default_factory=Recent)
     threads: Threads = field(default_factory=Threads)
     resources: Resources = field(default_factory=Resources)
 

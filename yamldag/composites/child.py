@@ -18,7 +18,8 @@ def run_child(call: Call) -> Steps[Outcome]:
     given = dict(call.args["inputs"])
     if call.folder != child.folder:
         anchor_paths(given, {name: declared.schema for name, declared in child.inputs.items()}, call.folder)
-    scope, variables = open_scope(child, run.names, run.vault, resolve_inputs(child, given, run.names), call.variables)
+    inputs = resolve_inputs(child, given, run.names, run.recent)
+    scope, variables = open_scope(child, run.names, run.vault, inputs, call.variables)
     run.emit("started", me.id, {"once": call.once} if call.once else {})
     ending = yield from run_workflow(me, run, child, scope, variables, min(child.timeout, call.timeout))
     if failure := _unless_delivered(me, ending):
