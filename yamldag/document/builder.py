@@ -63,6 +63,7 @@ class Builder:
         self.top = Frame([], None, 0)
         self.outer: list[Frame] = []
         self.anchors: dict[str, Anchored | None] = {}
+        self.keys: dict[str, Any] = {}
         self.weight = 0
         self.spare_weight = min(WEIGHT_OF_ANY_FILE + WEIGHT_PER_CHARACTER * len(source.text), limits.OUTPUT_BYTES)
 
@@ -146,7 +147,8 @@ class Builder:
         self._add(anchored.value)
 
     def take_key(self, event: Any) -> None:
-        top, key = self.top, event.value
+        # The same few keys recur in every node, so they share their text.
+        top, key = self.top, self.keys.setdefault(event.value, event.value)
         if key == "<<" and not event.style:
             key = MERGE
         if top.opening.flow_style and self.source.text[event.start_mark.index - 1] == "?":

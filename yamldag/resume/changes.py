@@ -23,8 +23,8 @@ def meaning(node: Node, workflow: Workflow, degraded: bool) -> Any:
         node.texts,
         {
             name: repr(each.schema.get("default"))
-            for name, each in workflow.inputs.items()
-            if (name,) in inputs or () in inputs
+            for name in (workflow.inputs if () in inputs else (str(path[0]) for path in inputs))
+            if (each := workflow.inputs.get(name))
         },
         {name: repr(value) for name, value in variables.items() if name in words},
         (node.on_failure, repr(node.entry.source.get("fallback"))) if degraded else None,
