@@ -1,0 +1,290 @@
+"""Processor time of each command and feature at one size and at ten times that, less start-up: linear is 10x"""
+
+import json
+import resource
+import sys
+from pathlib import Path
+
+from measure import YAMLDAG, command, row, scratch_folder
+
+RUN, VALIDATE = "run w.yaml", "validate w.yaml"
+ON_A_TERMINAL = "import os, pty, sys; os.environ['TERM'] = 'xterm'; sys.exit(pty.spawn(sys.argv[1:]) >> 8)"
+REPLANNED = """import yamldag
+async def planner(request):
+    failed = next(name for name, node in request.nodes.items() if node.get("status") == "failed")
+    return {"ops": [{"op": "update", "id": failed, "node": {"args": {"value": 1}}}]}
+assert yamldag.load("w.yaml").run(planner=planner).status == "succeeded"
+"""
+CHECK = {"tool": "value", "args": {"value": "$<target.args.value>"}, "passes": "this.output >= 0"}
+# A label, to the smaller size and a function that writes the files for a size and gives the work to time.
+CASES = {}
+
+
+def value(of="$<item>", **keys):
+    return {"tool": "value", "args": {"value": of}, **keys}
+
+
+def each(n, node=None, **keys):
+    return {"foreach": f"$<range({n})>", **(node or value()), **keys}
+
+
+def template(text, **names):
+    return {"tool": "template", "args": {"text": text, "vars": names}}
+
+
+def many(n, make, prefix="n"):
+    return {f"{prefix}{i}": make(i) for i in range(n)}
+
+
+def mesh(n, **keys):
+    """Each node reads one earlier node and waits for another."""
+    return many(n, lambda i: value(f"$<n{i // 2}.output>", needs=f"n{i * 9 // 10}", **keys) if i else value(7))
+
+
+def rows(n):
+    return [{"id": i, "name": f"customer {i}", "total": i * 1.5} for i in range(n)]
+
+
+def write(name, content):
+    """Text as it is, and a mapping as YAML with a line for each entry of each section."""
+    if isinstance(content, dict):
+        lines = []
+        for key, part in content.items():
+            entries = part if isinstance(part, dict) else {}
+            lines += [f"{key}:" if entries else f"{key}: {json.dumps(part)}"]
+            lines += [f"  {entry}: {json.dumps(body)}" for entry, body in entries.items()]
+        content = "\n".join(lines) + "\n"
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text(content)
+
+
+def yamldag(words, code=0):
+    return command(*((YAMLDAG, *words.split()) if isinstance(words, str) else words), code=code)
+
+
+def case(label, size, nodes, words=RUN, code=0, *, top=None, files=None, first=None):
+    """`nodes`, the `top` keys and other `files` are functions of the size. `first` is a command that is not timed."""
+
+    def prepare(n):
+        write("w.yaml", {**(top(n) if top else {}), "nodes": nodes(n)})
+        for name, content in (files(n) if files else {}).items():
+            write(name, content)
+        if first:
+            yamldag(*first)
+        return lambda: yamldag(words, code)
+
+    CASES[label] = size, prepare
+
+
+def loop(label, size, node=None, code=0, **keys):
+    options = {key: keys.pop(key) for key in ("top", "files", "first", "words") if key in keys}
+    case(f"loop, {label}", size, lambda n: {"each": each(n, node, **keys)}, code=code, **options)
+
+
+def rule(**keys):
+    return lambda n: {"rules/rule.yaml": keys}
+
+
+def table(n):
+    return {"rows.json": json.dumps(rows(n))}
+
+
+def child(n):
+    return {"child.yaml": {"inputs": {"x": {}}, "nodes": {"a": value("$<(inputs.x != 0)>")}}}
+
+
+def call_child(x):
+    return {"tool": "workflow", "args": {"file": "child.yaml", "inputs": {"x": x}}}
+
+
+def secrets(count):
+    names = many(count, lambda i: f"{i * 7919:x}/key+{i}-of-the-shop", "KEY")
+    return {".env": "".join(f"{name}={text}\n" for name, text in names.items())}
+
+
+def use_secrets(count):
+    return {"run": "true", "env": many(count, lambda i: f"$<secrets.KEY{i}>", "KEY")}
+
+
+def declare_secrets(count):
+    return {"secrets": list(many(count, str, "KEY"))}
+
+
+def chatter(n):
+    return {"run": f"seq -f 'copied file %.0f of the archive to its place' {n} >&2"}
+
+
+READ = {"tool": "file.read", "args": {"path": "rows.json"}, "parse": "json"}
+ASK = {"tool": "approval", "args": {"message": "Go on?"}}
+STOP = {"tool": "assert", "args": {"that": "false"}}
+
+loop("plain", 1000)
+loop("when", 1000, when="item % 2 == 0")
+loop("checks", 500, files=rule(match={"id": "each*"}, check=CHECK))
+loop("approvals", 500, ASK, 4)
+loop("once", 300, once="$<item>")
+loop("cache, cold", 500, cache="1h")
+loop("cache, warm", 500, cache="1h", first=[RUN])
+loop("pool and rate", 500, pool="p", top=lambda n: {"pools": {"p": {"concurrency": 3, "rate": "50000/s"}}})
+loop("all failing", 500, value("$<item.gone>"), 1)
+loop("all degrading", 500, value("$<item.gone>"), on_failure="degrade", fallback=0)
+loop("child workflows", 300, call_child("$<item>"), files=child)
+case(
+    "loop, canceled midway",
+    1000,
+    lambda n: {"each": each(n, value(f"$<1 // (item - {n // 2})>"), on_failure="fail_fast")},
+    code=1,
+)
+for label, node in {
+    "a path": value("$<big.output[item].id>"),
+    "an expression": value("$<(big.output | length) + item>"),
+    "a template": template("{{ big.output[item].name }}"),
+    "a template's vars": template("{{ all[item].name }}", all="$<big.output>"),
+    "a cached template": template("{{ big.output[item].name }}") | {"cache": "1h"},
+    "a child's input": call_child("$<big.output>"),
+}.items():
+    case(
+        f"loop, large output in {label}",
+        300,
+        lambda n, node=node: {"big": READ, "each": each(n, node)},
+        files=lambda n: table(n) | child(n),
+    )
+case(
+    "loop, a row of an output over 1 MiB",
+    100,
+    lambda n: {"big": READ, "each": each(n, value("$<big.output[item].id>"))},
+    files=lambda n: table(n * 300),
+)
+case("predecessors by needs", 5000, lambda n: many(n, value) | {"end": value(1, needs=list(many(n, str)))})
+case(
+    "predecessors by reference", 1000, lambda n: many(n, value) | {"end": value([f"$<n{i}.output>" for i in range(n)])}
+)
+case(
+    "predecessors in one template",
+    500,
+    lambda n: many(n, value) | {"end": template("".join(f"{{{{ n{i}.output }}}}\n" for i in range(n)))},
+)
+case("child workflow nodes", 300, lambda n: many(n, call_child), files=child)
+case(
+    "named tools and pools",
+    500,
+    lambda n: many(n, lambda i: {"tool": f"t{i}", "args": {"x": i}}),
+    top=lambda n: {
+        "pools": many(n, lambda i: {"concurrency": 2}, "p"),
+        "tools": many(n, lambda i: value("$<params.x>", params={"x": {"type": "integer"}}, pool=f"p{i}"), "t"),
+    },
+)
+case("distinct expressions", 200, lambda n: many(n, lambda i: value(f"$<n{i // 2}.output + {i}>" if i else 1)))
+case("distinct templates", 200, lambda n: many(n, lambda i: template(f"{{{{ run.name | upper }}}} {i}")))
+case("distinct scripts", 300, lambda n: many(n, lambda i: {"run": f'echo "$<run.id>" {i} | wc -c'}), VALIDATE)
+for label, node in {
+    "template over rows": template("{% for r in big.output %}{{ r.name }}: {{ r.total }}\n{% endfor %}"),
+    "filters over rows": value("$<big.output | selectattr('id', 'odd') | map(attribute='name') | unique | sort>"),
+    "to_csv and parse: csv": value("$<big.output | to_csv>", parse="csv"),
+}.items():
+    case(label, 5000, lambda n, node=node: {"big": READ, "end": node}, files=table)
+case(
+    "secrets, with 1,000 nodes", 50, lambda n: mesh(1000) | {"use": use_secrets(n)}, top=declare_secrets, files=secrets
+)
+loop("sensitive outputs", 300, value("token-$<item * 7919>-$<item>"), sensitive=True)
+case("chatty process", 20_000, lambda n: {"talk": chatter(n)})
+case(
+    "chatty process, 100 secrets",
+    10_000,
+    lambda n: {"talk": use_secrets(100) | chatter(n)},
+    top=lambda n: declare_secrets(100),
+    files=lambda n: secrets(100),
+)
+case("logs", 20_000, lambda n: {"talk": chatter(n)}, "logs last", first=[RUN])
+case(
+    "poll with collect",
+    300,
+    lambda n: {
+        "pages": value(
+            "$<(this.previous | default(0)) + 1>", poll={"until": f"this.output >= {n}", "every": 0, "collect": True}
+        )
+    },
+)
+case(
+    "after, many wait for many",
+    100,
+    lambda n: many(n, value, "a") | many(n, value),
+    files=rule(match={"id": "n*"}, after={"id": "a*", "passes": "this.output >= 0"}),
+)
+case(
+    "after, a loop waits for a loop",
+    300,
+    lambda n: {"a": each(n), "b": each(n)},
+    files=rule(match={"id": "b*"}, after={"id": "a*", "passes": "this.output >= 0"}),
+)
+case(
+    "patch of every tenth node",
+    500,
+    mesh,
+    f"{RUN} --patch p.yaml",
+    files=lambda n: {"p.yaml": {"ops": [{"op": "update", "id": f"n{i}", "node": value(1)} for i in range(0, n, 10)]}},
+)
+case(
+    "three replans",
+    500,
+    lambda n: mesh(n) | many(3, lambda i: value("$<1 // (n0.output - 7)>"), "bad"),
+    [sys.executable, "-c", REPLANNED],
+    top=lambda n: {"planner": {"replan": 3}},
+)
+for label, make in {
+    "unknown nodes": lambda i: value(f"$<lod_{i}.output>"),
+    "unknown needs": lambda i: value(1, needs=f"lod_{i}"),
+    "unknown keys and tools": lambda i: {"tool": f"valeu{i}", "depends_on": "load_0"},
+    "wrong types": lambda i: value(1, timeout="soon", retry=[i]),
+    "cycles": lambda i: value(1, needs=f"load_{i ^ 1}"),
+}.items():
+    case(f"errors: {label}", 300, lambda n, make=make: many(n, make, "load_"), VALIDATE, 2)
+case("validate", 1000, mesh, VALIDATE)
+for form in ("text", "json", "dot", "mermaid", "html"):
+    case(f"graph as {form}", 500, mesh, f"graph w.yaml --format {form}")
+case("diff", 500, mesh, "diff w.yaml new.yaml", files=lambda n: {"new.yaml": {"nodes": mesh(n + n // 10, retry=1)}})
+for label, size, nodes, cases in (
+    ("mocks", 300, mesh, lambda n: {"all": {"mocks": many(n, lambda i: {"output": i})}}),
+    ("cases", 30, lambda n: mesh(10), lambda n: many(n, lambda i: {"expect": {"that": ["n9.output == 7"]}})),
+):
+    case(
+        f"test, many {label}",
+        size,
+        nodes,
+        "test",
+        files=lambda n, cases=cases: {"w.test.yaml": {"workflow": "w.yaml", "cases": cases(n)}},
+    )
+case("run, plain display", 1000, mesh)
+case("run, live display", 1000, mesh, [sys.executable, "-c", ON_A_TERMINAL, YAMLDAG, *RUN.split()])
+for words in ("show last", "show last --json", "show last --brief", "runs --stats", "prune --older-than 0s"):
+    case(words, 2000, mesh, words, first=[RUN])
+case("approve '*'", 1000, lambda n: {"ask": each(n, ASK)}, "approve last *", first=[RUN, 4])
+for words in ("resume last", "resume last --reload"):
+    case(words, 500, lambda n: mesh(n) | {"stop": STOP}, words, 3, first=[RUN, 3])
+
+
+def processor_seconds(prepare, size):
+    with scratch_folder():
+        work = prepare(size)
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        work()
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def compare(label):
+    size, prepare = CASES[label]
+    start_up, small, large = (processor_seconds(prepare, n) for n in (2, size, size * 10))
+    # The difference of two short times is mostly noise, so the ratio takes at least 30 ms for the smaller.
+    ratio = (large - start_up) / max(small - start_up, 0.03)
+    row(f"{label} ({size:,})", f"{small:.2f} s", f"{large:.2f} s", f"{ratio:.0f}x")
+
+
+def main(words=()):
+    for label in CASES:
+        if not words or any(word in label for word in words):
+            compare(label)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
