@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import anyio
+import psutil
 import pytest
 from support.http_server import HttpServer
 from support.project import wait_until
@@ -89,6 +90,39 @@ def test_runs_leave_no_thread_or_descriptor_behind(project, no_collector):
         wait_until(lambda: threading.active_count() <= threads)
         assert len(os.listdir("/dev/fd")) <= descriptors
     assert {report.status for report in reports} == {"partial_success"}
+
+
+def test_canceled_runs_leave_no_child_thread_or_descriptor_behind(project):
+    project.write("work.py", "def one(): return 1")
+    workflow = project.load("""
+        nodes:
+          long: {run: sleep 30}
+          thread: {tool: python, args: {call: "work.py:one"}}
+          process: {tool: python, args: {call: "work.py:one", process: true}}
+    """)
+
+    async def cancel_after(seconds):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(workflow.arun(), seconds)
+
+    me = psutil.Process()
+    asyncio.run(cancel_after(0.1))
+    threads, descriptors, children = threading.active_count(), me.num_fds(), me.children()
+    for seconds in (0.001, 0.005, 0.02, 0.05):
+        asyncio.run(cancel_after(seconds))
+    wait_until(lambda: threading.active_count() <= threads and me.num_fds() <= descriptors)
+    assert set(me.children()) <= set(children)
+
+
+def test_a_program_answers_its_own_approvals(project):
+    workflow = project.load("nodes: {ask: {tool: approval}}")
+    liked, disliked = workflow.run().run_id, workflow.run().run_id
+    workflow.approve(liked, "ask", by="the on-call desk", comment="fine")
+    workflow.reject(disliked, "ask")
+    assert workflow.resume(liked).nodes["ask"].output == {"approved": True, "by": "the on-call desk", "comment": "fine"}
+    assert workflow.resume(disliked).nodes["ask"].error["kind"] == "policy"
+    with pytest.raises(yamldag.Refused, match="no unanswered approval"):
+        workflow.approve(liked, "ask")
 
 
 def test_a_thread_that_timed_out_is_neither_retried_nor_awaited(project):

@@ -45,7 +45,9 @@ def unanswered(record: RunRecord, answers: Mapping[str, object]) -> list[NodeRec
     return [node for node in waiting if node.question and node.question["ticket"] not in answers]
 
 
-def decide(reader: Reader, run: RunRow, pattern: str, approved: bool, comment: str | None) -> list[NodeRecord]:
+def decide(
+    reader: Reader, run: RunRow, pattern: str, approved: bool, comment: str | None, by: str | None = None
+) -> list[NodeRecord]:
     """Answer the approvals that wait now, and no later ones. A loop's or a guarded node's id names those inside it."""
     record = read_record(reader, run)
     waiting, matches = unanswered(record, reader.answers(run)), glob_matcher([pattern])
@@ -59,7 +61,7 @@ def decide(reader: Reader, run: RunRow, pattern: str, approved: bool, comment: s
             else f"none waits, and it is {record.status}"
         )
         raise Refused(f"no unanswered approval of run {run.id} matches '{pattern}'; {what}")
-    record_decision(reader, run, chosen, answer_of(approved, comment))
+    record_decision(reader, run, chosen, answer_of(approved, comment, by))
     return chosen
 
 

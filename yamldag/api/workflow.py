@@ -5,9 +5,9 @@ import contextvars
 import inspect
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from yamldag.admission import Admitted, Request, Shelf
@@ -18,7 +18,7 @@ from yamldag.core.events import Event, Listener
 from yamldag.core.tool import Tool
 from yamldag.core.values import Spelled, normalize
 from yamldag.journal.folder import StateFolder
-from yamldag.journal.reader import Reader
+from yamldag.journal.reader import Reader, RunRow
 from yamldag.report.report import Report
 from yamldag.runner.session import Session
 from yamldag.runner.setup import Options
@@ -82,6 +82,28 @@ class Workflow:
         """The same as `aresume`, for code that is not asynchronous."""
         return run_in_thread(self._resumed_session(run_id, **settings))
 
+    def approve(self, run_id: str, node: str, *, by: str | None = None, comment: str | None = None) -> None:
+        """Say yes to what waits at a node, which may be a glob. A live run acts on it; resume any other."""
+        self._decide(run_id, node, True, comment, by)
+
+    def reject(self, run_id: str, node: str, *, by: str | None = None, comment: str | None = None) -> None:
+        """The opposite of `approve`. Both raise Refused if nothing waits there."""
+        self._decide(run_id, node, False, comment, by)
+
+    def _decide(self, run_id: str, node: str, approved: bool, comment: str | None, by: str | None) -> None:
+        from yamldag.api.history import decide
+
+        with self._stored_run(run_id) as (reader, run):
+            decide(reader, run, node, approved, comment, by)
+
+    @contextmanager
+    def _stored_run(self, run_id: str) -> Iterator[tuple[Reader, RunRow]]:
+        with Reader(StateFolder(self._admitted.project.root, os.environ)) as reader:
+            run = reader.find(run_id)
+            if run.workflow != self.name:
+                raise Refused(f"run {run.id} is one of {run.workflow}, not of {self.name}")
+            yield reader, run
+
     def _resumed_session(
         self,
         run_id: str,
@@ -106,10 +128,7 @@ class Workflow:
         def as_loaded(stored: Request) -> tuple[Request, Shelf]:
             return admitted.request._replace(rule_paths=stored.rule_paths, patches=stored.patches), admitted.shelf
 
-        with Reader(StateFolder(admitted.project.root, os.environ)) as reader:
-            run = reader.find(run_id)
-            if run.workflow != self.name:
-                raise Refused(f"run {run.id} is one of {run.workflow}, not of {self.name}")
+        with self._stored_run(run_id) as (reader, run):
             return resume_session(reader, run, admitted.shelf.toolbox, options, word, as_loaded if reload else None)
 
     def _session(

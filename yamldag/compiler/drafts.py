@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from yamldag.compiler import fields
 from yamldag.compiler.model import Entry
 from yamldag.core import limits
-from yamldag.core.diagnostics import InvalidWorkflow
+from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.values import kind_of
 from yamldag.document import Place, format_shape
 
@@ -49,7 +49,9 @@ def _refuse_unless_workable(written: Any, place: Place, form: str) -> None:
         hint = "start with `nodes:`, and put each node under its id" if form == "workflow" else None
         place.error("not-a-mapping", f"a {form} is a mapping, but this file is {found}", hint)
     elif sum(len(written[key]) for key in ENTRY_KEYS if isinstance(written.get(key), dict)) > limits.NODES:
-        (place / "nodes").error("limit", f"a workflow holds at most {limits.NODES:,} nodes", "split it", key=True)
+        # To find the place of `nodes`, the whole of a huge file would be parsed a second time.
+        message = f"a workflow holds at most {limits.NODES:,} nodes"
+        place.found.append(Diagnostic(place.document.name, 1, 1, "error", "limit", message, "split it"))
     else:
         return
     raise InvalidWorkflow(place.found)

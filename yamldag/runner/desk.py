@@ -115,11 +115,11 @@ def _stop_above(me: NodeRun) -> str | None:
     return next((each.frame.stopped for each in me.lineage() if each.frame.stopped), None)
 
 
-def answer_of(approved: bool, comment: str | None = None) -> Answer:
+def answer_of(approved: bool, comment: str | None = None, by: str | None = None) -> Answer:
     import getpass
 
     try:
-        by = getpass.getuser()
+        by = by or getpass.getuser()
     except (KeyError, OSError):  # A container's user may have no name.
         by = f"uid {os.getuid()}"
     return {"approved": approved, "by": by, "comment": comment, "at": time.time()}
