@@ -1,0 +1,112 @@
+"""From the `http` tool's arguments to a request."""
+
+import json
+import re
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote_to_bytes, urlencode, urlsplit
+
+from multidict import CIMultiDict
+from yarl import URL
+
+from yamldag.core.errors import CallError
+from yamldag.core.tool import Args, Context
+from yamldag.core.values import Blob, to_text
+
+TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+UNSAFE_IN_URL = re.compile(r"%(?![0-9A-Fa-f]{2})|[^A-Za-z0-9%/?:@&=+$,;!*'()\[\]~._-]+")
+
+
+class Request(NamedTuple):
+    method: str
+    url: URL
+    headers: CIMultiDict[str]
+    body: bytes | Blob | None
+
+
+def build_request(args: Args, context: Context) -> Request:
+    if not TOKEN.fullmatch(args["method"]):
+        raise CallError("args", "the method must be one word, such as GET or POST")
+    try:
+        url, login = parse_url(args["url"], _encoded(args.get("query")))
+    except ValueError:
+        label = url_label(args["url"], context)
+        raise CallError("args", f"'{label}' is no URL to call; write it as https://host/path") from None
+    headers = _headers(args.get("headers"))
+    body, content_type = _body(args)
+    key = None if context.idempotent else context.key
+    for name, value in (("Authorization", login), ("Content-Type", content_type), ("Idempotency-Key", key)):
+        if value:
+            headers.setdefault(name, value)
+    return Request(args["method"], url, headers, body)
+
+
+def parse_url(text: str, more_query: str = "") -> tuple[URL, str | None]:
+    """The URL with its escapes as they were written, and the Authorization header that its user part stands for."""
+    parts = urlsplit(text.strip())
+    user, _, host = parts.netloc.rpartition("@")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"[\s\\]", host):
+        raise ValueError(text)
+    parts.hostname.encode("idna")  # Refuses an empty or overlong label, which would otherwise fail in the resolver.
+    query = "&".join(filter(None, (parts.query, more_query)))
+    target = f"{parts.path}?{query}" if query else parts.path
+    target = UNSAFE_IN_URL.sub(lambda found: quote(found[0], errors="surrogateescape"), target)
+    url = URL(str(URL(f"{parts.scheme}://{host}")) + target, encoded=True)
+    login = unquote_to_bytes(user if ":" in user else f"{user}:")
+    return url, f"Basic {b64encode(login).decode()}" if user else None
+
+
+def _pairs(mapping: Mapping[str, Any] | None) -> Iterator[tuple[str, str]]:
+    for name, values in (mapping or {}).items():
+        for value in values if isinstance(values, list) else (values,):
+            if value is not None:
+                yield name, _text(value, f"'{name}'")
+
+
+def _text(value: Any, what: str) -> str:
+    try:
+        text = to_text(value)
+        text.encode()
+    except ValueError as error:
+        cause = "it is not valid Unicode" if isinstance(error, UnicodeError) else error
+        raise CallError("args", f"can't send {what}: {cause}") from None
+    return text
+
+
+def _encoded(mapping: Mapping[str, Any] | None) -> str:
+    return urlencode(list(_pairs(mapping)), quote_via=quote, errors="surrogatepass") if mapping else ""
+
+
+def _headers(given: Mapping[str, Any] | None) -> CIMultiDict[str]:
+    headers = CIMultiDict(_pairs(given))
+    for name, value in headers.items():
+        if not TOKEN.fullmatch(name):
+            raise CallError("args", f"{name!r} is no header name; use letters, digits and -, with no line break")
+        if CONTROL_CHARACTER.search(value):
+            fix = "if it only ends in one, add | trim"
+            raise CallError("args", f"the header '{name}' holds a line break or another control character; {fix}")
+    return headers
+
+
+def _body(args: Args) -> tuple[bytes | Blob | None, str | None]:
+    if "json" in args:
+        try:
+            text = json.dumps(args["json"], ensure_ascii=False)
+        except TypeError:
+            raise CallError("args", "json can't hold bytes; send them as body") from None
+        return text.encode(errors="backslashreplace"), "application/json"
+    if args.get("form") is not None:
+        return _encoded(args["form"]).encode(), "application/x-www-form-urlencoded"
+    if (body := args.get("body")) is None:
+        return None, None
+    is_text = body.is_text if isinstance(body, Blob) else not isinstance(body, bytes)
+    data = body if isinstance(body, bytes | Blob) else _text(body, "the body").encode()
+    return data, "text/plain; charset=utf-8" if is_text else "application/octet-stream"
+
+
+def url_label(url: str, context: Context) -> str:
+    """The URL without its user part and query. It is masked first, since a part of a secret URL would pass."""
+    before_query = re.split("[?#]", context.mask(url).strip())[0]
+    return re.sub("^([^/]*//)?[^/]*@", r"\1", before_query)
