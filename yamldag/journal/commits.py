@@ -40,7 +40,6 @@ class Committer:
         self._patient_and_durable: tuple[bool, bool] | None = None
         self.failure: JournalError | None = None
         self.on_failure: Callable[[JournalError], None] = lambda failure: None
-        connection.execute("PRAGMA fullfsync = ON")
 
     def add_event(self, event: Event) -> None:
         is_log = event.kind == "log"
@@ -128,10 +127,12 @@ class Committer:
             connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             self._patient_and_durable = (patient, durable)
         if not (logs or changes) and len(events) <= EVENTS_IN_A_ROW:
-            # Even with no events this writes a row, since only a commit that writes is synced.
             self._insert("events", events)
             return
         with transaction(connection):
+            if durable and not events:
+                # Only a commit that writes is synced, and a change may write nothing.
+                self._insert("events", [])
             for table, batch in (("events", events), ("logs", logs)):
                 for start in range(0, len(batch), EVENTS_IN_A_ROW):
                     self._insert(table, batch[start : start + EVENTS_IN_A_ROW])

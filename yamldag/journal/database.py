@@ -1,11 +1,12 @@
 """Opening the journal: its creation, its format, and what its faults mean to a person."""
 
+import errno
 import json
 import os
 import re
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,8 @@ def _explain(problem: Exception) -> str:
         return _damaged(str(problem))
     if name.startswith("SQLITE_BUSY"):
         return f"has been locked by another process for {PATIENCE_SECONDS}s; end that process, then try again"
+    if isinstance(problem, OSError) and problem.errno == errno.EMFILE:
+        return "can't be opened: too many open files; start fewer runs at once, or raise the ulimit"
     cause = problem.strerror if isinstance(problem, OSError) else problem
     return f"can't be used: {cause}; free disk space, make its folder writable, or set YAMLDAG_HOME to another folder"
 
@@ -98,7 +101,10 @@ def one(connection: sqlite3.Connection, query: str, *parameters: Any) -> Any:
 
 
 def _open(path: Path) -> sqlite3.Connection:
-    return sqlite3.connect(path, timeout=PATIENCE_SECONDS, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(path, timeout=PATIENCE_SECONDS, isolation_level=None, check_same_thread=False)
+    # On macOS a plain sync stops at the disk's cache. A reader needs this too: the last to close makes a checkpoint.
+    connection.execute("PRAGMA fullfsync = ON")
+    return connection
 
 
 def _create(state: StateFolder) -> None:
@@ -115,9 +121,17 @@ def _create(state: StateFolder) -> None:
                 connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                 _migrate(connection)
                 connection.execute("PRAGMA journal_mode = WAL")
+            _set_aside_old_log(state.database)
             draft.rename(state.database)
     finally:
         lock.release()
+
+
+def _set_aside_old_log(database: Path) -> None:
+    """A journal that is moved away after a crash leaves its log, which SQLite would play into the new one."""
+    Path(f"{database}-shm").unlink(missing_ok=True)
+    with suppress(FileNotFoundError):
+        Path(f"{database}-wal").replace(f"{database}-wal.old")
 
 
 def _format_of(connection: sqlite3.Connection, state: StateFolder) -> int:

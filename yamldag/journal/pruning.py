@@ -58,8 +58,11 @@ def _delete(reader: Reader, runs: list[RunRow]) -> int:
 
 
 def _delete_expired_cache(reader: Reader, cutoff: float) -> None:
-    query = "DELETE FROM cache WHERE stored <= ? AND expires <= ? RETURNING key"
-    for (key,) in reader.connection.execute(query, (cutoff, time.time())).fetchall():
+    expired, times = "FROM cache WHERE stored <= ? AND expires <= ?", (cutoff, time.time())
+    with transaction(reader.connection):
+        doomed = reader.connection.execute(f"SELECT key {expired}", times).fetchall()
+        reader.connection.execute(f"DELETE {expired}", times)
+    for (key,) in doomed:
         keys.forget_blobs(reader.state, key)
 
 
