@@ -80,6 +80,7 @@ def test_a_whole_message(project, mailbox):
     assert message.get_body(["html"]).get_content().strip() == "<b>&lt;i&gt;</b>"
     (attachment,) = message.iter_attachments()
     assert (attachment.get_filename(), attachment.get_payload(decode=True)) == ("März.csv", b"a,b\n\xff")
+    assert attachment.get_content_charset() == "utf-8"
 
 
 @pytest.mark.parametrize("subject", ["", "日本語 ünd " * 20 + "more", "=?utf-8?q?a=0ABcc:_c@shop.test?=", "x" * 2000])
@@ -165,4 +166,28 @@ def test_no_connection_is_transient(project):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         error = workflow(f"smtp://127.0.0.1:{unused.getsockname()[1]}").run().nodes["n"].error
+    assert (error["kind"], error["in_doubt"]) == ("transient", False)
+
+
+@pytest.mark.parametrize("answer", ["queued", "25"])
+def test_a_garbled_answer_to_the_message_is_in_doubt(mailbox, answer):
+    mailbox.answers = [answer]
+    assert mailbox.send(node={"retry": 2}).error["in_doubt"]
+    assert len(mailbox.received) == 1
+
+
+def test_a_yes_before_the_message_is_no_delivery(mailbox, monkeypatch):
+    monkeypatch.setattr(SMTP, "smtp_DATA", lambda server, argument: server.push("250 OK"))
+    node = mailbox.send()
+    assert (node.status, mailbox.received) == ("failed", [])
+
+
+def test_a_stalled_tls_handshake_is_given_up(mailbox, monkeypatch):
+    async def stall(server, argument):
+        await server.push("220 go ahead")
+        await asyncio.sleep(60)
+
+    monkeypatch.setattr(SMTP, "smtp_STARTTLS", stall)
+    monkeypatch.setattr("yamldag.tools.email.smtp.CONNECT_SECONDS", 1)
+    error = mailbox.send(starttls=True, node={"timeout": "10s"}).error
     assert (error["kind"], error["in_doubt"]) == ("transient", False)

@@ -194,3 +194,20 @@ def test_a_refused_login_is_not_transient(postgres):
     error = query(f"postgresql://nobody:sesame@{parts.hostname}:{parts.port or 5432}{parts.path}", "SELECT 1").error
     assert error["kind"] == "tool"
     assert "sesame" not in error["message"]
+
+
+@pytest.mark.parametrize(
+    "text", ["INSERT OR FAIL INTO t VALUES (1), (1)", "INSERT INTO t VALUES (1) RETURNING CAST(x'ff' AS text)"]
+)
+def test_a_failed_sqlite_statement_leaves_nothing(project, text):
+    rows("sqlite:///a.db", "CREATE TABLE t (a UNIQUE)")
+    assert query("sqlite:///a.db", text).error["in_doubt"] is False
+    assert rows("sqlite:///a.db", "SELECT * FROM t") == []
+
+
+@pytest.mark.parametrize("text", ["CALL pay()", "DO $$ BEGIN CALL pay(); END $$"])
+def test_a_procedure_that_fails_may_have_committed(postgres, text):
+    body = "BEGIN INSERT INTO t VALUES (1); COMMIT; RAISE deadlock_detected; END"
+    rows(postgres, f"CREATE TABLE t (a int); CREATE PROCEDURE pay() LANGUAGE plpgsql AS '{body}'")
+    node = query(postgres, text, retry={"times": 1, "delay": 0})
+    assert (node.error["in_doubt"], rows(postgres, "SELECT a FROM t")) == (True, [{"a": 1}])

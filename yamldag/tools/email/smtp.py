@@ -73,12 +73,13 @@ class _Client(smtplib.SMTP):
         if server.starts_in_tls:
             self.sock = ssl.create_default_context().wrap_socket(self.sock, server_hostname=server.host)
         self._expect("the connection", self.getreply())
-        # From here the node's timeout rules: a server may take minutes over a large message.
-        self.sock.settimeout(None)
         self.ehlo_or_helo_if_needed()
         if not server.starts_in_tls and self.has_extn("starttls"):
             self.starttls(context=ssl.create_default_context())
             self.ehlo_or_helo_if_needed()
+        # From here the node's timeout rules: a server may take minutes over a large message. It can't rule earlier,
+        # since nothing can hang up during a TLS handshake.
+        self.sock.settimeout(None)
         if server.user:
             self._log_in(self.sock)
 
@@ -91,12 +92,14 @@ class _Client(smtplib.SMTP):
 
     def hand_over(self, letter: Letter) -> None:
         try:
-            reply: Reply = self.data(letter.data)
+            reply = self.data(letter.data)
         except smtplib.SMTPDataError as error:
-            reply = (error.smtp_code, error.smtp_error)
+            raise _refusal(self._server, "the message", [(error.smtp_code, error.smtp_error)]) from None
         except OSError as error:
             message = f"the connection to {self._server} was lost while the message was sent: {_cause(error)}"
             raise CallError("transient", message, maybe_done=True) from None
+        if reply[0] // 100 not in (2, 4, 5):
+            raise CallError("output", f"{self._server} was sent the message, and answered neither yes nor no")
         self._expect("the message", reply)
         with suppress(OSError):
             assert self.sock

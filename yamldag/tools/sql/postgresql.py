@@ -17,6 +17,7 @@ from psycopg.types.string import TextLoader
 
 from yamldag.core.errors import CallError, TransientError
 from yamldag.core.values import normalize
+from yamldag.syntax.sql import tokens
 from yamldag.tools.blocking import GRACE_SECONDS, Brake
 from yamldag.tools.sql.query import SEVERAL_STATEMENTS, Query, Rows
 
@@ -75,11 +76,12 @@ class _Exchange:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._transformer = Transformer(connection)
-        # Whether the query's own COMMIT has made a part of it last.
+        # Whether a COMMIT of the query's own, or of a procedure's, may have made a part of it last.
         self.committed = False
 
     def carry_out(self, query: Query) -> Rows:
         self._send(query)
+        self.committed = _may_commit_unseen(query.text)
         rows, is_open = Rows(), False
         for result in self._results():
             if result.status == ExecStatus.COMMAND_OK:
@@ -124,6 +126,12 @@ class _Exchange:
             return normalize(self._transformer.load_row(0, tuple))
         except (ValueError, NotImplementedError, psycopg.DataError) as problem:
             raise CallError("output", f"a row can't be kept: {problem}; cast that column with ::text") from None
+
+
+def _may_commit_unseen(text: str) -> bool:
+    """The server says nothing of a COMMIT inside a procedure or a DO block."""
+    verb = next(token.text.lower() for token in tokens(text) if token.text != ";")
+    return verb == "call" or (verb == "do" and bool(re.search(r"\b(commit|call)\b", text, re.IGNORECASE)))
 
 
 def _cancel_if_running(connection: Connection) -> None:

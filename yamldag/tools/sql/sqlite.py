@@ -20,6 +20,8 @@ MEMORY = ":memory:"
 ADDRESS = re.compile(r"///(?P<file>[^?]+)(?P<options>\?.*)?", re.DOTALL)
 # Only these can leave something in a database that was not there.
 FOUNDING_VERBS = {"create", "pragma"}
+# Outside a transaction these can fail and still keep rows: with OR FAIL, or when a row that they return is refused.
+WRITING_VERBS = {"insert", "update", "delete", "replace", "with"}
 
 
 class Statement(NamedTuple):
@@ -78,6 +80,8 @@ def _execute_all(connection: sqlite3.Connection, statements: list[Statement], va
         # A leading pragma, such as foreign_keys, would do nothing inside the transaction.
         if len(statements) > 1 and verb != "pragma" and not connection.in_transaction:
             connection.execute("BEGIN IMMEDIATE")
+        elif verb in WRITING_VERBS and not connection.in_transaction:
+            connection.execute("BEGIN")
         brake.check()
         if verb not in ("begin", "commit", "end"):
             rows = _fetch(connection.execute(text, values)) or rows
