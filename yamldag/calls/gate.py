@@ -11,6 +11,7 @@ from yamldag.calls.outcome import Outcome, passed_on
 from yamldag.calls.prepare import Call
 from yamldag.calls.results import seal
 from yamldag.calls.steps import NEXT_CHILD, Halted, Steps
+from yamldag.core.diagnostics import counted
 from yamldag.core.errors import CallError, Withheld
 from yamldag.core.ids import check_id
 from yamldag.core.states import GOOD
@@ -57,9 +58,9 @@ def count_call(me: NodeRun, cases: list[Case]) -> list[str]:
     limited = [case for case in cases if case.rule.max_calls is not None]
     for case in limited:
         _refuse_past_limit(me, case)
-    counted = list(dict.fromkeys(case.rule.id for case in limited))
-    me.run.call_counts.update(counted)
-    return counted
+    rule_ids = list(dict.fromkeys(case.rule.id for case in limited))
+    me.run.call_counts.update(rule_ids)
+    return rule_ids
 
 
 def _case_of(call: Call, guard: Guard, unasked: dict[Rule, None]) -> Case | None:
@@ -117,7 +118,7 @@ def _judge_without_calls(me: NodeRun, case: Case) -> None:
 def _refuse_past_limit(me: NodeRun, case: Case) -> None:
     most = case.rule.max_calls
     if most is not None and me.run.call_counts[case.rule.id] >= most:
-        raise _refusal(me, case, f"it allows {most} such call{'' if most == 1 else 's'} a run")
+        raise _refusal(me, case, f"it allows {counted(most, 'such call')} a run")
 
 
 def _awaited(me: NodeRun, case: Case) -> dict[str, Outcome]:

@@ -9,7 +9,7 @@ from cronsim import CronSim, CronSimError
 
 from yamldag.compiler import fields
 from yamldag.compiler.model import Declared
-from yamldag.core.diagnostics import closest, suggest
+from yamldag.core.diagnostics import closest, counted, suggest
 from yamldag.document import Place
 
 SHORTHANDS = {
@@ -66,7 +66,7 @@ def _cron(text: str, place: Place) -> str:
     try:
         # Programs disagree on whether a sixth field is the second or the year.
         if (count := len(cron.split())) != 5:
-            raise CronSimError(f"it has {count} field{'' if count == 1 else 's'}, not 5")
+            raise CronSimError(f"it has {counted(count, 'field')}, not 5")
         next(CronSim(cron, datetime(2000, 1, 1)))
     except (CronSimError, ValueError) as problem:
         place.error("bad-cron", f"'{text}' is not a cron schedule: {str(problem).lower()}", CRON_HINT)

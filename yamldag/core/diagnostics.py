@@ -94,6 +94,14 @@ def listing(names: Iterable[str]) -> str:
     return f"{shown} and {len(every) - LISTED_NAMES} more" if len(every) > LISTED_NAMES else shown
 
 
+def plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {plural(noun, count)}"
+
+
 def suggest(word: str, known: Iterable[str], what: str) -> str:
     """A hint for an unknown name. `what` is the plural, such as "nodes"."""
     names = _indexed(known)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
+from yamldag.core.diagnostics import counted
 from yamldag.core.values import preview
 from yamldag.document.convert import Converter
 from yamldag.document.facet import ALL_KINDS, Facet
@@ -13,7 +14,6 @@ from yamldag.document.json_text import parse_json
 from yamldag.document.keywords import Schema
 from yamldag.document.scalars import number_from
 from yamldag.document.source import tidy
-from yamldag.document.wording import counted
 
 __all__ = ["convert_columns", "parse_csv", "parse_json"]
 

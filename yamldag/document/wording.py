@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from yamldag.core.diagnostics import closest, listing
+from yamldag.core.diagnostics import closest, counted, listing
 from yamldag.core.durations import DURATION_HINT
 from yamldag.core.values import Blob, kind_of, preview
 
@@ -84,7 +84,3 @@ def described(value: Any) -> str:
     if isinstance(value, Blob):
         return "long text" if value.is_text else "bytes"
     return preview(value)
-
-
-def counted(number: int, unit: str) -> str:
-    return f"{number} {unit}" if number == 1 else f"{number} {unit}s"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from yamldag.calls.outcome import loaded
+from yamldag.core.diagnostics import counted
 from yamldag.core.errors import CallError
 from yamldag.core.tool import Args
 from yamldag.core.values import Absent, Blob
@@ -53,7 +54,7 @@ def _node_failures(node_id: str, status: str, seen: Observed) -> Iterator[str]:
 def _call_failures(key: str, expected: Sequence[Args], seen: Observed) -> Iterator[str]:
     made = seen.mocks.arguments_for(key)
     if len(made) != len(expected):
-        head = f"calls.{key}: expected {len(expected)} call{'' if len(expected) == 1 else 's'}, got {len(made)}"
+        head = f"calls.{key}: expected {counted(len(expected), 'call')}, got {len(made)}"
         yield "\n  ".join([head, *_first_few([_shown(args, seen) for args in made])])
         return
     for index, (listed, args) in enumerate(zip(expected, made, strict=True)):

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from yamldag.api.history import state_at
-from yamldag.core.diagnostics import listing
+from yamldag.core.diagnostics import counted, listing
 from yamldag.core.durations import DURATION_HINT, parse_duration
 from yamldag.core.errors import Refused
 from yamldag.journal.pruning import prune
@@ -23,5 +23,5 @@ def command(age: str) -> int:
     with Reader(state_at(Path.cwd())) as reader:
         pruned = prune(reader, seconds, lambda run: read_record(reader, run).has_doubt)
     kept = f"; kept in doubt: {listing(pruned.in_doubt)}" if pruned.in_doubt else ""
-    sys.stdout.write(f"deleted {pruned.deleted} run{'' if pruned.deleted == 1 else 's'}{kept}\n")
+    sys.stdout.write(f"deleted {counted(pruned.deleted, 'run')}{kept}\n")
     return 0

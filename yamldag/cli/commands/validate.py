@@ -9,7 +9,7 @@ from yamldag.cli.display.annotations import github_commands, sarif_log
 from yamldag.cli.display.problems import show_diagnostics
 from yamldag.cli.display.terminal import print_json
 from yamldag.cli.options import paths_argument, rules_option
-from yamldag.core.diagnostics import Diagnostic
+from yamldag.core.diagnostics import Diagnostic, counted
 from yamldag.report.drawing import guard_lines
 
 FORMATS = ("text", "json", "github", "sarif")
@@ -51,9 +51,6 @@ def _check_test(path: Path, shelf: Shelf) -> list[Diagnostic]:
 
 
 def _tally(findings: Validation) -> str:
-    def counted(count: int, noun: str) -> str:
-        return f"{count} {noun}{'' if count == 1 else 's'}"
-
     others = f"; passed over {counted(findings.passed_over, 'other YAML file')}" if findings.passed_over else ""
     if not findings.checked and not findings.diagnostics:
         return f"error: found nothing to check{others}; `yamldag init` makes a project"

@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from yamldag.core.diagnostics import plural
 from yamldag.report.brief import NOTHING_TO_HIDE
 from yamldag.secrets import clip
 
@@ -46,7 +47,7 @@ def fitted(text: str, width: int) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {plural(noun, count)}"
 
 
 def origin_text(origin: str) -> str:
