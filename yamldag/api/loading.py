@@ -60,8 +60,13 @@ def admit_source(
     else:
         path = find_workflow(source)
         request = Request(path.parent, path)
-    more_rules = (*map(absolute, rule_paths), *rule_paths_in(os.environ))
+    more_rules = rules_beyond_project(rule_paths)
     return admit(request._replace(rule_paths=more_rules, patches=tuple(map(patch_from, patches))), shelf)
+
+
+def rules_beyond_project(rule_paths: Iterable[StrPath]) -> tuple[Path, ...]:
+    """Those that the caller names, and those that the environment does."""
+    return (*map(absolute, rule_paths), *rule_paths_in(os.environ))
 
 
 def patch_from(source: StrPath | Mapping[str, Any]) -> Patch:

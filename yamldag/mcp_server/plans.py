@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from yamldag.admission import Admitted, Patch, Request, Shelf, admit
+from yamldag.admission import Admitted, Patch, Shelf
 from yamldag.admission.model_patch import admit_from_model
-from yamldag.admission.project import rule_paths_in
 from yamldag.admission.protection import Allowance
 from yamldag.api.loading import toolbox
+from yamldag.api.plans import allowed_tools, empty_plan, require_tools
 from yamldag.compiler.describing import describe_tools
-from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
+from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import Refused
 from yamldag.core.globs import has_wildcard
 from yamldag.mcp_server.offers import Answer, Offer, answer_of
@@ -31,10 +31,7 @@ class Plans:
     def __init__(self, root: Path, listed: Sequence[str]) -> None:
         self._root = root
         self._listed = listed
-        catalogue = self._admit_empty({}, Shelf(toolbox())).workflow.catalogue
-        for name in listed:
-            if not has_wildcard(name) and not catalogue.get(name):
-                raise Refused(f"--tool: there is no tool '{name}'; {suggest(name, catalogue.names_for(name), 'tools')}")
+        require_tools(empty_plan(root, Shelf(toolbox())), listed)
 
     def offers(self) -> dict[str, Offer]:
         schema = json.loads((HERE / "plan.schema.json").read_text())
@@ -81,12 +78,8 @@ class Plans:
     def _ground(self) -> Admitted:
         """Read afresh for each plan, so that the rules are those in force now."""
         shelf = Shelf(toolbox())
-        harmless = Allowance(self._admit_empty({}, shelf).workflow).callees()
-        return self._admit_empty({"tools": [*harmless, *self._listed]}, shelf)
-
-    def _admit_empty(self, planner: Mapping[str, Any], shelf: Shelf) -> Admitted:
-        mapping = {"name": "plan", "planner": planner, "nodes": {}}
-        return admit(Request(self._root, mapping=mapping, rule_paths=rule_paths_in(os.environ)), shelf)
+        tools = allowed_tools(empty_plan(self._root, shelf), self._listed)
+        return empty_plan(self._root, shelf, planner={"tools": tools})
 
 
 def problems_of(diagnostics: Sequence[Diagnostic]) -> list[dict[str, Any]]:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from yamldag.admission import Admitted
-from yamldag.compiler.model import Workflow
 from yamldag.core.events import Emit
 from yamldag.providers.budget import Budget
 from yamldag.providers.models import Models
@@ -23,13 +22,12 @@ def open_models(
 
     limit = admitted.workflow.planner.max_tokens
     was_planned = options.ask is not None or any(patch["origin"] == "model" for patch in admitted.patches)
-    if limit is None and (was_planned or _has_open_ended_work(admitted.workflow)):
+    if limit is None and (was_planned or _has_open_ended_work(admitted)):
         limit = DEFAULT_MAX_TOKENS
     return Models(choose, environ, vault, Budget(limit, spent), emit)
 
 
-def _has_open_ended_work(workflow: Workflow) -> bool:
+def _has_open_ended_work(admitted: Admitted) -> bool:
     """With `llm` nodes alone, the author has decided how many calls there are, and a default would only be a trap."""
-    planner = workflow.planner
-    tools = (node.base.callee.tool.name for member in workflow.family() for node in member.nodes.values())
-    return bool(planner.prompt or planner.replan) or "agent" in tools
+    planner = admitted.workflow.planner
+    return bool(planner.prompt or planner.replan) or admitted.demands.has_agent

@@ -1,20 +1,19 @@
 import asyncio
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from yamldag.admission import Admitted, Shelf
-from yamldag.admission.protection import Allowance
 from yamldag.admission.rewriting import written_nodes
-from yamldag.api.loading import admit_source, toolbox
+from yamldag.api.loading import toolbox
+from yamldag.api.plans import allowed_tools, empty_plan, require_tools
 from yamldag.api.saving import check_target, create
 from yamldag.cli.conduct import conduct
 from yamldag.cli.options import model_option, rules_option
-from yamldag.core.diagnostics import suggest
 from yamldag.core.errors import Refused
-from yamldag.core.globs import has_wildcard
 from yamldag.document.writing import dump
 from yamldag.runner.planning import propose
 from yamldag.runner.session import Session
@@ -45,10 +44,9 @@ def command(
         raise Refused("--json prints a run's report; add --run, or leave it out")
     if output:
         check_target(output, may_exist=False)
-    shelf = Shelf(toolbox())
-    planner = {"tools": _allowed(admit_source({}, shelf, rule_paths), tools)} if tools else {}
-    source = {"name": "plan", "description": goal, "planner": planner | (WHEN_RUN if run else {})}
-    empty = admit_source(source, shelf, rule_paths)
+    admit_empty = partial(empty_plan, Path.cwd(), Shelf(toolbox()), rule_paths)
+    planner = _allowing(admit_empty(), tools) if tools else {}
+    empty = admit_empty(description=goal, planner=planner | (WHEN_RUN if run else {}))
 
     async def keep_before_run(_: Admitted, planned: Admitted) -> bool:
         text = _file_text(goal, planner, planned)
@@ -66,13 +64,9 @@ def command(
     return 0
 
 
-def _allowed(empty: Admitted, named: tuple[str, ...]) -> list[str]:
-    """The named tools add to those that a model may always call."""
-    catalogue = empty.workflow.catalogue
-    for name in named:
-        if not (has_wildcard(name) or catalogue.get(name)):
-            raise Refused(f"--tool: unknown tool '{name}'; {suggest(name, catalogue.everything(), 'tools')}")
-    return list(dict.fromkeys([*Allowance(empty.workflow).callees(), *named]))
+def _allowing(empty: Admitted, named: tuple[str, ...]) -> dict[str, Any]:
+    require_tools(empty, named)
+    return {"tools": allowed_tools(empty, named)}
 
 
 def _file_text(goal: str, planner: dict[str, Any], planned: Admitted) -> str:
