@@ -2,21 +2,16 @@
 
 import asyncio
 import json
-from base64 import b64encode
 from collections.abc import Callable
 from datetime import datetime
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from yamldag.core.durations import format_duration
-from yamldag.core.errors import plain_cause
 from yamldag.journal.database import storable
 from yamldag.report import html
 from yamldag.web.site import SITE
@@ -24,10 +19,9 @@ from yamldag.web.site import SITE
 HERE = Path(__file__).parent
 # Inline, since the page that asks for the token may fetch nothing.
 STYLE = html.STYLE + (HERE / "static" / "pages.css").read_text(encoding="utf-8")
-STYLE_HASH = b64encode(sha256(STYLE.encode()).digest()).decode()
 SAFETY_HEADERS = {
     "Content-Security-Policy": (
-        f"default-src 'none'; style-src 'self' 'sha256-{STYLE_HASH}'; script-src 'self'; connect-src 'self'; "
+        f"default-src 'none'; style-src 'self' {html.policy_hash(STYLE)}; script-src 'self'; connect-src 'self'; "
         "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
@@ -54,22 +48,8 @@ def in_address(file: str) -> str:
     return quote(file, errors="surrogateescape")
 
 
-TEMPLATES = Environment(
-    loader=FileSystemLoader([HERE / "templates", HERE]),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-TEMPLATES.filters.update(
-    badge=html.badge,
-    storable=storable,
-    duration=format_duration,
-    exact=_exact,
-    moment=_moment,
-    plain_cause=plain_cause,
-    in_address=in_address,
+TEMPLATES = html.templates_in(
+    HERE / "templates", HERE, storable=storable, exact=_exact, moment=_moment, in_address=in_address
 )
 TEMPLATES.globals.update(style=Markup(STYLE))
 

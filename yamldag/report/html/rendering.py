@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,19 +26,23 @@ def badge(state: str, count: int | None = None) -> Markup:
     )
 
 
-TEMPLATES = Environment(
-    loader=FileSystemLoader(FOLDER / "templates"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-TEMPLATES.filters.update(
-    badge=badge,
-    cause=plain_cause,
-    counted=wording.counted,
-    duration=format_duration,
+def templates_in(*folders: Path, **filters: Callable[..., Any]) -> Environment:
+    """With the filters that a report and the server's pages share."""
+    templates = Environment(
+        loader=FileSystemLoader(folders),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    shared = {"badge": badge, "counted": wording.counted, "duration": format_duration, "plain_cause": plain_cause}
+    templates.filters.update(shared, **filters)
+    return templates
+
+
+TEMPLATES = templates_in(
+    FOLDER / "templates",
     fitted=wording.fitted,
     number="{:,}".format,
     origin=wording.origin_text,
@@ -55,11 +60,13 @@ def render(template: str, **values: Any) -> Markup:
 def page(title: str, subtitle: str, view: Markup) -> str:
     """A page that needs no other file, and that may load or run nothing but its own style and script."""
     policy = (
-        f"default-src 'none'; style-src {_hash(STYLE)}; script-src {_hash(SCRIPT)}; base-uri 'none'; form-action 'none'"
+        f"default-src 'none'; style-src {policy_hash(STYLE)}; script-src {policy_hash(SCRIPT)}; "
+        "base-uri 'none'; form-action 'none'"
     )
     assets = {"style": Markup(STYLE), "script": Markup(SCRIPT)}
     return str(render("page", title=title, subtitle=subtitle, view=view, policy=policy, **assets))
 
 
-def _hash(text: str) -> str:
+def policy_hash(text: str) -> str:
+    """How a content security policy names an inline style or script."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
