@@ -85,6 +85,56 @@ def test_a_time_that_meets_a_live_run_is_recorded_as_skipped_and_can_be_backfill
     assert project.lines("times")[1:] == ["2026-01-05T07:00:00+00:00"]
 
 
+class HeldRuns:
+    """Runs that are made up for last until they are let go. It notes each start's minute, and whether it would wait."""
+
+    def __init__(self):
+        self.started, self.let_go = [], asyncio.Event()
+        self.table = Timetable(self.launch, pytest.fail)
+
+    async def launch(self, admitted, options):
+        self.started.append((options.time.minute, options.waits_its_turn))
+        if options.waits_its_turn:
+            await self.let_go.wait()
+
+    async def tick(self, workflows, minute, until_started=0):
+        self.table.tick(workflows, datetime.fromisoformat(f"2027-01-04T00:{minute}:01Z"))
+        async with asyncio.timeout(30):
+            while len(self.started) < until_started:
+                await asyncio.sleep(0.01)
+
+    async def finish(self):
+        self.let_go.set()
+        await self.table.settled()
+
+
+def test_a_file_that_breaks_while_it_catches_up_loses_no_time(project):
+    workflow = scheduled(project, "{cron: '*/10 * * * *', timezone: UTC, catchup: 29m}")
+
+    async def breaking(runs):
+        await runs.tick([workflow], 31, until_started=1)
+        await runs.tick([], 32)
+        await runs.finish()
+        await runs.tick([workflow], 33)
+        await runs.finish()
+        return [minute for minute, _ in runs.started]
+
+    assert asyncio.run(breaking(HeldRuns())) == [10, 20, 30]
+
+
+def test_a_backlog_that_falls_out_of_reach_leaves_new_times_to_overlap(project):
+    workflow = scheduled(project, "{cron: '* * * * *', timezone: UTC, catchup: 2m}")
+
+    async def lagging(runs):
+        await runs.tick([workflow], 11, until_started=1)
+        await runs.tick([workflow], 12)
+        await runs.tick([workflow], 13, until_started=2)
+        await runs.finish()
+        return runs.started
+
+    assert asyncio.run(lagging(HeldRuns())) == [(10, True), (13, False), (11, True), (12, True)]
+
+
 def test_a_refused_run_is_a_complaint(project):
     workflow = scheduled(
         project, "'* * * * *'", "secrets: [UNSET_HERE]\nnodes:\n  a: {run: echo $<secrets.UNSET_HERE>}"

@@ -37,14 +37,8 @@ class Timetable:
     def tick(self, workflows: Sequence[Admitted], now: datetime) -> None:
         self._latest = {each.workflow.path: each for each in workflows if each.workflow.path and each.workflow.schedule}
         for path, admitted in self._latest.items():
-            due = self._due(path, admitted, now)
-            if path in self._backlog:
-                self._backlog[path] += due
-            elif due and now - due[0] <= ON_TIME and len(due) == 1:
-                self._start(self._run(path, due[0], is_late=False))
-            elif due:
-                self._backlog[path] = deque(due)
-                self._start(self._catch_up(path))
+            if due := self._due(path, admitted, now):
+                self._take_on(path, admitted, due, now)
 
     async def settled(self) -> None:
         """Wait for the runs that were started."""
@@ -58,13 +52,12 @@ class Timetable:
     def _due(self, path: Path, admitted: Admitted, now: datetime) -> list[datetime]:
         schedule, now = admitted.workflow.schedule, now.astimezone(UTC)
         assert schedule
-        reach = timedelta(seconds=schedule.catchup)
         seen, time = self._next.get(path, (None, None))
         if seen != schedule[:3]:
-            time = next(schedule.times_after(now - reach), None)
-        elif time and now - time > max(reach, ON_TIME):
+            time = next(schedule.times_after(now - timedelta(seconds=schedule.catchup)), None)
+        elif time and now - time > _reach(admitted):
             # The machine slept, or the file was broken for a while.
-            time = next(schedule.times_after(now - max(reach, ON_TIME)), None)
+            time = next(schedule.times_after(now - _reach(admitted)), None)
         due = []
         if time and time <= now:
             following = schedule.times_after(time)
@@ -73,6 +66,17 @@ class Timetable:
                 time = next(following, None)
         self._next[path] = schedule[:3], time
         return due
+
+    def _take_on(self, path: Path, admitted: Admitted, due: list[datetime], now: datetime) -> None:
+        """Runs that outlast their interval never catch up, so no time joins a backlog that has fallen out of reach."""
+        backlog, is_on_time = self._backlog.get(path), len(due) == 1 and now - due[0] <= ON_TIME
+        if is_on_time and (backlog is None or (backlog and now - backlog[0] > _reach(admitted))):
+            self._start(self._run(path, due[0], is_late=False))
+        elif backlog is None:
+            self._backlog[path] = deque(due)
+            self._start(self._catch_up(path))
+        else:
+            backlog += due
 
     def _start(self, work: Awaitable[None]) -> None:
         task = asyncio.ensure_future(work)
@@ -84,7 +88,9 @@ class Timetable:
             while self._backlog[path] and path in self._latest:
                 await self._run(path, self._backlog[path].popleft(), is_late=True)
         finally:
-            del self._backlog[path]
+            if left := self._backlog.pop(path):
+                # The file is broken or gone. These are due again once it is back.
+                self._next[path] = self._next[path][0], left[0]
 
     async def _run(self, path: Path, time: datetime, is_late: bool) -> None:
         if not (admitted := self._latest.get(path)):
@@ -95,3 +101,9 @@ class Timetable:
                     await self._launch(admitted, options_for(admitted, time, is_late))
         except Refused as refusal:
             self._complain(f"{admitted.workflow.name} did not run for {time.isoformat()}: {refusal}")
+
+
+def _reach(admitted: Admitted) -> timedelta:
+    """How long after its time a run may still start."""
+    assert admitted.workflow.schedule
+    return max(timedelta(seconds=admitted.workflow.schedule.catchup), ON_TIME)
