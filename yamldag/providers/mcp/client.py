@@ -73,8 +73,7 @@ class Connection:
             return await client.call_tool(tool, arguments)
         except Exception as error:
             self._lost = self._lost or failures.is_disconnection(error)
-            status = failures.refusing_status(statuses)
-            raise failures.failure_of_call(self._server, error, self._cause(error), status) from None
+            raise failures.failure_of_call(self._server, error, self._cause(error), statuses) from None
         finally:
             STATUSES.reset(noting)
 

@@ -1,6 +1,7 @@
 """The two ways to a server, as the streams that the SDK's client takes."""
 
 import asyncio
+import json
 import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -63,10 +64,8 @@ class Pipes:
         for end in ends:
             line, self._line = self._line + end, bytearray()
             # A line that is no message is a stray print, and a closed inbox has nobody left to tell.
-            with suppress(ValueError, anyio.ClosedResourceError, anyio.BrokenResourceError):
-                self._inbox.send_nowait(
-                    SessionMessage(types.jsonrpc_message_adapter.validate_json(line, by_name=False))
-                )
+            with suppress(ValueError, RecursionError, anyio.ClosedResourceError, anyio.BrokenResourceError):
+                self._inbox.send_nowait(SessionMessage(_message(line)))
         self._line += rest
         if len(self._line) > limits.OUTPUT_BYTES:
             raise CallError("output", f"it sent a message of more than {limits.OUTPUT_BYTES // limits.MIB} MiB")
@@ -76,6 +75,20 @@ class Pipes:
         if len(self._errors) > KEPT_ERROR_BYTES:
             # Only whole lines are kept, since half a secret can't be masked.
             self._errors = self._errors[-KEPT_ERROR_BYTES // 2 :].partition(b"\n")[2]
+
+
+def _message(line: bytearray) -> types.JSONRPCMessage:
+    """A reply that the SDK can't read becomes an error, or its call would wait for ever. Raises ValueError."""
+    try:
+        return types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+    except ValueError:
+        match json.loads(line.decode(errors="replace")):
+            case {"jsonrpc": _, "id": request, **rest} if "method" not in rest:
+                error = types.ErrorData(
+                    code=types.PARSE_ERROR, message="it is not valid JSON-RPC, or not valid Unicode"
+                )
+                return types.JSONRPCError(jsonrpc="2.0", id=request, error=error)
+        raise
 
 
 async def _pass_on(outgoing: AsyncIterator[SessionMessage], write: Sink) -> None:
