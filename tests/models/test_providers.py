@@ -6,11 +6,13 @@ import subprocess
 import sys
 
 import pytest
+from support.http_server import HttpServer
 from support.model_server import KEY, CutOff, Refusal, Status
 from support.project import PATIENCE
 
 from yamldag.core.errors import CallError
 from yamldag.providers.client import access
+from yamldag.providers.models import _open_client
 
 ASK = "nodes: {ask: {tool: llm, args: {prompt: Hello}}}"
 PATIENT = "nodes: {ask: {tool: llm, args: {prompt: Hello}, retry: {times: 2, delay: 1ms}}}"
@@ -208,3 +210,18 @@ def test_a_bad_output_is_retried_only_when_asked(project, model, bad):
     assert project.run(asking_for(returns)).nodes["ask"].error["kind"] == "output"
     model.script(bad, "7")
     assert project.run(asking_for(returns, retry={"times": 1, "delay": 0})).nodes["ask"].output == 7
+
+
+def test_a_redirect_takes_no_key_to_another_server(project, each_model):
+    with HttpServer() as other:
+        each_model.script(Status(307, headers={"Location": other.url}))
+        project.run(ASK)
+    (request,) = other.requests
+    assert KEY not in repr(request)
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_an_empty_base_url_means_the_usual_one(monkeypatch, provider):
+    monkeypatch.setenv(f"{provider.upper()}_BASE_URL", "")
+    client = _open_client(provider, {f"{provider.upper()}_API_KEY": KEY})
+    assert client._sdk.base_url.host == f"api.{provider}.com"

@@ -19,6 +19,8 @@ from yamldag.providers.client import (
 from yamldag.providers.schemas import measure
 
 PREFIX = "ANTHROPIC"
+# Left to itself, the SDK takes an empty variable for the address.
+USUAL_ADDRESS = "https://api.anthropic.com"
 ENDINGS: dict[str, Ending] = {"max_tokens": "cut", "model_context_window_exceeded": "cut", "refusal": "refused"}
 # Beyond these, a schema is refused.
 MOST_OPTIONAL = 24
@@ -28,7 +30,9 @@ MOST_UNIONS = 16
 class AnthropicClient:
     def __init__(self, environ: Mapping[str, str]) -> None:
         key, address = access(PREFIX, environ)
-        self._sdk = anthropic.AsyncAnthropic(api_key=key, base_url=address, max_retries=0, timeout=None)
+        self._sdk = anthropic.AsyncAnthropic(
+            api_key=key, base_url=address or USUAL_ADDRESS, max_retries=0, timeout=None
+        )
         self._messages = self._sdk.messages
 
     async def complete(self, name: str, prompt: Prompt, room: int | None) -> Reply:

@@ -11,6 +11,8 @@ from yamldag.providers.client import Ending, Reply, access, not_a_reply, status_
 from yamldag.providers.schemas import measure
 
 PREFIX = "OPENAI"
+# Left to itself, the SDK takes an empty variable for the address.
+USUAL_ADDRESS = "https://api.openai.com/v1"
 ENDINGS: dict[str, Ending] = {"length": "cut", "content_filter": "refused"}
 # Beyond these, a strict schema is refused.
 MOST_CHOICES = 1000
@@ -20,7 +22,7 @@ MOST_LEVELS = 10
 class OpenAIClient:
     def __init__(self, environ: Mapping[str, str]) -> None:
         key, address = access(PREFIX, environ)
-        self._sdk = openai.AsyncOpenAI(api_key=key, base_url=address, max_retries=0, timeout=None)
+        self._sdk = openai.AsyncOpenAI(api_key=key, base_url=address or USUAL_ADDRESS, max_retries=0, timeout=None)
         self._completions = self._sdk.chat.completions
         # OpenAI's reasoning models reject the older name, and Ollama reads no other.
         self._limit_field = "max_tokens" if address else "max_completion_tokens"
