@@ -1,9 +1,9 @@
 """The `shell` tool: a bash script, or a program and its arguments."""
 
 import codecs
-import os
 import signal
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import Any
 
 from yamldag.core.errors import CallError
@@ -88,7 +88,8 @@ class _Capture:
         if len(self._errors) > WINDOW_CHARACTERS:
             # The window may open inside a secret. What a later opening masks alike is clear of that.
             later = self._context.mask(self._errors[WINDOW_CHARACTERS // 2 :])
-            masked = os.path.commonprefix([masked[::-1], later[::-1]])[::-1]  # noqa: RUF071
+            from_the_end = zip(reversed(masked), reversed(later), strict=False)
+            masked = "".join(first for first, _ in takewhile(lambda pair: pair[0] == pair[1], from_the_end))[::-1]
         return masked.strip()[-TAIL_CHARACTERS:]
 
     def _log(self, stream: Stream, data: bytes, final: bool = False) -> None:

@@ -68,7 +68,7 @@ def _locate(query: Query) -> tuple[Path | None, str]:
 
 
 def _connect(uri: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(uri, LOCK_SECONDS, isolation_level=None, cached_statements=0, uri=True)
+    connection = sqlite3.connect(uri, timeout=LOCK_SECONDS, isolation_level=None, cached_statements=0, uri=True)
     connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, limits.OUTPUT_BYTES)
     return connection
 
