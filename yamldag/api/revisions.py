@@ -9,7 +9,7 @@ from pathlib import Path
 from yamldag.admission import Admitted, Request, Shelf, Toolbox, admit, find_root
 from yamldag.admission.project import rule_paths_in
 from yamldag.api.loading import admit_source
-from yamldag.compiler.sources import Sources, absolute, shown_path
+from yamldag.compiler.sources import YAML_SUFFIXES, Sources, absolute, shown_path
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import Refused
 from yamldag.document.reader import decode_text
@@ -87,7 +87,7 @@ class GitSources(Sources):
                 real = self._resolved(path)
                 if real in self._names:
                     folders += [real] * (real not in folders)
-                elif path.name.lower().endswith((".yaml", ".yml")):
+                elif path.name.lower().endswith(YAML_SUFFIXES):
                     yield path
 
     def _resolved(self, path: Path) -> Path:

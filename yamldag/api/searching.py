@@ -11,12 +11,11 @@ from pathlib import Path
 
 from yamldag.admission import CONFIG_NAME, find_root
 from yamldag.admission.rulebook import RULES_FOLDER
-from yamldag.compiler.sources import absolute
+from yamldag.compiler.sources import YAML_SUFFIXES, absolute
 from yamldag.core import limits
 from yamldag.core.diagnostics import InvalidWorkflow, closest
 from yamldag.document import format_shape, parse_document, read_text
 
-YAML_SUFFIXES = (".yaml", ".yml")
 TEST_SUFFIXES = (".test.yaml", ".test.yml")
 NOT_SEARCHED = re.compile(
     r"node_modules|__pycache__|site-packages|\.(?:git|hg|svn|yamldag|venv|tox|nox|terraform|\w*cache)"

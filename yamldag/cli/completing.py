@@ -19,7 +19,8 @@ def yaml_names(ctx: click.Context, param: click.Parameter, typed: str) -> "list[
     from click.shell_completion import CompletionItem
 
     from yamldag.admission import find_root
-    from yamldag.api.searching import TEST_SUFFIXES, YAML_SUFFIXES
+    from yamldag.api.searching import TEST_SUFFIXES
+    from yamldag.compiler.sources import YAML_SUFFIXES
 
     folders = (Path.cwd(), find_root(Path.cwd()) / "templates")
     found = {name for folder in folders for name in glob.glob(f"{glob.escape(typed)}*", root_dir=folder)}

@@ -8,6 +8,8 @@ from typing import NoReturn
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.document import read_text
 
+YAML_SUFFIXES = (".yaml", ".yml")
+
 
 class Sources:
     def __init__(self, are_stored: bool = False) -> None:
@@ -41,7 +43,7 @@ def _yaml_under(top: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(top, onerror=_refuse_unreadable, followlinks=True):
         seen.add(os.path.realpath(folder))
         folders[:] = sorted(name for name in folders if os.path.realpath(os.path.join(folder, name)) not in seen)
-        yield from (Path(folder, name) for name in sorted(names) if name.lower().endswith((".yaml", ".yml")))
+        yield from (Path(folder, name) for name in sorted(names) if name.lower().endswith(YAML_SUFFIXES))
 
 
 def _refuse_unreadable(problem: OSError) -> NoReturn:

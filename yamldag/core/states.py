@@ -8,3 +8,4 @@ RunStatus = Literal["running", "waiting", "succeeded", "partial_success", "faile
 GOOD = frozenset({"success", "degraded"})
 BAD = frozenset({"failed", "canceled"})
 ENDED = GOOD | BAD | {"skipped"}
+UNENDED_RUN = frozenset({"running", "waiting"})

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from yamldag.core.errors import DIED
+from yamldag.core.states import UNENDED_RUN
 from yamldag.journal import keys
 from yamldag.journal.database import explained, rows_of, transaction
 from yamldag.journal.locks import Lock
@@ -22,7 +23,7 @@ class Pruned(NamedTuple):
 def prune(reader: Reader, older_than: float, died_in_doubt: Callable[[RunRow], bool]) -> Pruned:
     cutoff = time.time() - older_than
     runs = reader.runs()
-    old = [run for run in runs if run.touched <= cutoff and run.status not in ("running", "waiting")]
+    old = [run for run in runs if run.touched <= cutoff and run.status not in UNENDED_RUN]
     in_doubt = {run.id: None for run in old if (died_in_doubt(run) if run.error == DIED else run.in_doubt)}
     doomed = [run for run in old if run.id not in in_doubt]
     with explained(reader.state):

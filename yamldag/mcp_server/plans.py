@@ -16,6 +16,7 @@ from yamldag.compiler.describing import describe_tools
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import Refused
 from yamldag.core.globs import has_wildcard
+from yamldag.core.states import GOOD
 from yamldag.mcp_server.offers import Answer, Offer, answer_of
 from yamldag.report.plan import guards_of
 from yamldag.runner.session import Session
@@ -67,7 +68,7 @@ class Plans:
         nodes = admitted.workflow.main.nodes
         needed = {name for node in nodes.values() for name in node.needs}
         last = [node for name, node in report.record.nodes.items() if name in nodes and name not in needed]
-        return answer_of(report, {node.id: node.output for node in last if node.status in ("success", "degraded")})
+        return answer_of(report, {node.id: node.output for node in last if node.status in GOOD})
 
     def _admit(self, plan: Mapping[str, Any]) -> Admitted:
         admitted = admit_from_model(self._ground(), Patch(None, dict(plan), "model", "ask"), None)

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable
 
+from yamldag.core.states import GOOD
 from yamldag.report.record import NodeRecord, RunRecord
 from yamldag.secrets import Vault, clip
 
@@ -48,7 +49,7 @@ def _line(node: NodeRecord) -> str:
         line += f"; error ({node.error['kind']}{doubt}) {_quoted(node.error['message'], MESSAGE_CHARACTERS)}"
     elif node.reason:
         line += f"; because {_quoted(node.reason, ID_CHARACTERS)}"
-    if node.status in ("success", "degraded"):
+    if node.status in GOOD:
         line += f"; output data: {_summary(node)}"
     return line
 

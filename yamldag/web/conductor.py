@@ -11,6 +11,7 @@ from yamldag.api.confinement import confined_inputs
 from yamldag.api.history import unanswered
 from yamldag.api.loading import toolbox
 from yamldag.core.errors import Refused, describe_exception
+from yamldag.core.states import UNENDED_RUN
 from yamldag.journal.database import CANCEL
 from yamldag.journal.reader import Reader, RunRow
 from yamldag.resume.seeding import Word
@@ -121,7 +122,7 @@ class Conductor:
 
     def _ask_to_cancel(self, run_id: str, is_ours: bool) -> None:
         with self._history.opened(run_id) as (reader, run):
-            if run.status in ("running", "waiting"):
+            if run.status in UNENDED_RUN:
                 reader.record_answers(run, {CANCEL: web_answer(False)})
             elif not is_ours:
                 raise Conflict(f"run {run.id} has already ended as {run.status}")

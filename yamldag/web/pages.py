@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Mapping
-from urllib.parse import unquote
 
 from aiohttp import web
 
@@ -11,7 +10,7 @@ from yamldag.report.html import SCRIPT, graph_view
 from yamldag.report.plan import Plan
 from yamldag.web.failures import message_of, status_of
 from yamldag.web.forms import fields_of, inputs_from, read_form
-from yamldag.web.queries import STATUSES, overviews, runs_page
+from yamldag.web.queries import STATUSES, addressed_entry, overviews, runs_page
 from yamldag.web.rendering import HERE, in_thread, page, see_other, text_response
 from yamldag.web.site import SITE
 from yamldag.web.workflows import Entry
@@ -37,12 +36,13 @@ def workflows(request: web.Request) -> web.Response:
 @routes.get("/workflows/{file:.+}")
 @in_thread
 def workflow(request: web.Request) -> web.Response:
-    return _workflow_page(request, _entry(request), form={}, problems={})
+    return _workflow_page(request, addressed_entry(request), form={}, problems={})
 
 
 @routes.post("/workflows/{file:.+}")
 async def start(request: web.Request) -> web.Response:
-    site, form, entry = request.app[SITE], await read_form(request), await asyncio.to_thread(_entry, request)
+    site, form = request.app[SITE], await read_form(request)
+    entry = await asyncio.to_thread(addressed_entry, request)
     inputs, problems = inputs_from(entry.admitted.workflow, form) if entry.admitted else ({}, {})
     refusal = None
     if not problems:
@@ -67,11 +67,6 @@ def history(request: web.Request) -> web.Response:
 def approvals(request: web.Request) -> web.Response:
     waiting = request.app[SITE].history.approvals()
     return page(request, "approvals.html", approvals=waiting[:LISTED_APPROVALS], count=len(waiting))
-
-
-def _entry(request: web.Request) -> Entry:
-    file = unquote(request.rel_url.raw_path.removeprefix("/workflows/"), errors="surrogateescape")
-    return request.app[SITE].workflows.find(file)
 
 
 def _workflow_page(

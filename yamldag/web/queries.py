@@ -3,13 +3,16 @@
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import NamedTuple, get_args
+from urllib.parse import unquote
+
+from aiohttp import web
 
 from yamldag.core.diagnostics import suggest
 from yamldag.core.errors import Refused
 from yamldag.core.events import Event
 from yamldag.core.states import RunStatus
 from yamldag.journal.reader import RunRow
-from yamldag.web.site import Site
+from yamldag.web.site import SITE, Site
 from yamldag.web.workflows import Entry
 
 STATUSES: tuple[str, ...] = get_args(RunStatus)
@@ -35,6 +38,12 @@ class LogLine(NamedTuple):
     attempt: int
     stream: str
     text: str
+
+
+def addressed_entry(request: web.Request) -> Entry:
+    """The workflow named after the address's first part. It is read raw, since a file's name may not be UTF-8."""
+    file = unquote(request.rel_url.raw_path.split("/", 2)[2], errors="surrogateescape")
+    return request.app[SITE].workflows.find(file)
 
 
 def overviews(site: Site) -> list[Overview]:

@@ -7,6 +7,7 @@ from yamldag.api.loading import toolbox
 from yamldag.cli.conduct import watch
 from yamldag.cli.options import run_argument
 from yamldag.core.errors import Refused
+from yamldag.core.states import UNENDED_RUN
 from yamldag.journal.reader import Reader, RunRow
 from yamldag.resume.seeding import Word
 from yamldag.runner.resumption import abandon, resume_session
@@ -18,7 +19,7 @@ from yamldag.runner.setup import Options
 def command(run: str) -> int:
     """Cancel a live or waiting run. Its `finally` nodes still run."""
     with stored_run(run) as (reader, row):
-        if row.status not in ("running", "waiting"):
+        if row.status not in UNENDED_RUN:
             raise Refused(f"run {row.id} has already ended as {row.status}")
         if row.status == "running" and not cancel_live(reader, row):
             sys.stderr.write(f"run {row.id} was told to end, and has not yet\n")

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
-from urllib.parse import unquote
 
 from aiohttp import web
 
@@ -12,19 +11,19 @@ from yamldag.core.diagnostics import InvalidWorkflow
 from yamldag.core.errors import Refused
 from yamldag.document import Shape
 from yamldag.document.source import tidy
-from yamldag.web.api import read_json
+from yamldag.web.api import TEXT, read_json
 from yamldag.web.editor.edits import Edit, apply_edits
 from yamldag.web.editor.fields import Reading
 from yamldag.web.editor.files import SavedFile, open_file
 from yamldag.web.editor.review import review
 from yamldag.web.editor.revision import Revision
+from yamldag.web.queries import addressed_entry
 from yamldag.web.rendering import in_thread, json_response, page, text_response
 from yamldag.web.site import SITE
 
 ADDRESS = "/edit/{file:.+}"
 ASSET_TYPES = {"js": "text/javascript", "css": "text/css"}
 MOST_EDITS = 200
-TEXT = {"type": "string"}
 EDIT = {
     "type": "object",
     "properties": {
@@ -113,5 +112,4 @@ def _work(file: SavedFile, sent: dict[str, Any]) -> Work:
 
 
 def _file(request: web.Request) -> SavedFile:
-    site, name = request.app[SITE], unquote(request.rel_url.raw_path.removeprefix("/edit/"), errors="surrogateescape")
-    return open_file(site.workflows.find(name), site.root)
+    return open_file(addressed_entry(request), request.app[SITE].root)
