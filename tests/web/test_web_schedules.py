@@ -38,7 +38,7 @@ def test_two_scheduled_files_with_one_name_are_reported(project, serve):
     server = serve()
     assert wait_until(lambda: project.lines("w.log")) == ["ran"]
     copy = listed(server)["a_copy.yaml"]
-    assert ([each["code"] for each in copy["diagnostics"]], copy["next_run"]) == (["duplicate-id"], None)
+    assert ([each["code"] for each in copy["diagnostics"]], copy["next_run"]) == (["duplicate-name"], None)
     assert "several workflows are named 'w'" in server.post("/api/runs", {"workflow": "w"}).json["error"]
 
 

@@ -149,7 +149,7 @@ def _with_clashes(entries: list[Entry]) -> list[Entry]:
             if holder is not entry:
                 found = list(entry.diagnostics)
                 message = f"{holder.file} is scheduled under the name '{workflow.name}' too, so this schedule is off"
-                Place(workflow.place.document, ("name",), found).error("duplicate-id", message, "rename one of them")
+                Place(workflow.place.document, ("name",), found).error("duplicate-name", message, "rename one of them")
                 entry = entry._replace(diagnostics=found)
         checked.append(entry)
     return checked
