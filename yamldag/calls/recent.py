@@ -16,7 +16,8 @@ class Recent:
 
     def result(self, purpose: Hashable, value: Any, work: Callable[[Any], T]) -> T:
         key = purpose, id(value)
-        entry = self._results[key] = self._results.pop(key, None) or (value, work(value))
+        entry = self._results.pop(key) if key in self._results else (value, work(value))
+        self._results[key] = entry
         if len(self._results) > REMEMBERED:
             del self._results[next(iter(self._results))]
         result: T = entry[1]
