@@ -4,9 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from yamldag.admission.model_patch import BARRED_ARGS
 from yamldag.admission.protection import Allowance, locked_nodes
-from yamldag.compiler.model import Callee, Workflow
+from yamldag.compiler.model import Workflow
 from yamldag.report.record import RunRecord
 from yamldag.secrets import Vault, clip
 
@@ -54,18 +53,3 @@ def describe_nodes(workflow: Workflow, record: RunRecord | None, vault: Vault) -
             **({"locked": True} if name in locked else {} if allowance.covers(node) else {"fixed": True}),
         }
     return described
-
-
-def describe_tools(callees: Mapping[str, Callee], vault: Vault) -> dict[str, dict[str, Any]]:
-    tools = {}
-    for name, callee in callees.items():
-        params = {
-            key: dict(param.schema) for key, param in callee.tool.params.items() if key not in BARRED_ARGS.get(name, ())
-        }
-        tools[name] = {
-            "description": callee.tool.description,
-            "params": params,
-            "required": [key for key, param in callee.tool.params.items() if param.required],
-        }
-    masked: dict[str, dict[str, Any]] = vault.mask_value(tools)
-    return masked
