@@ -9,14 +9,36 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-Job = tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]
+
+
+class _Job:
+    __slots__ = ("args", "context", "error", "function", "future", "result")
+
+    def __init__(self, future: asyncio.Future[Any], function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self.future = future
+        self.function = function
+        self.args = args
+        self.context = contextvars.copy_context()
+        self.result: Any = None
+        self.error: BaseException | None = None
+
+    def do(self) -> None:
+        try:
+            self.result = self.context.run(self.function, *self.args)
+        except BaseException as raised:
+            # A future can't carry these two.
+            unfit = isinstance(raised, StopIteration | KeyboardInterrupt)
+            self.error = RuntimeError(f"the function raised {type(raised).__name__}") if unfit else raised
 
 
 class Threads:
     """Daemon threads, so that one which outlives its timeout never delays the exit, and never too few of them."""
 
     def __init__(self) -> None:
-        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._done: SimpleQueue[_Job] = SimpleQueue()
+        # Whether the loop has been woken for `_done` already. A wake-up costs more than a quick function does.
+        self._will_look = False
         self._count = 0
         self.busy = 0
 
@@ -26,7 +48,7 @@ class Threads:
             threading.Thread(target=self._serve, name="yamldag-call", daemon=True).start()
             self._count += 1
         self.busy += 1
-        self._jobs.put((future, contextvars.copy_context().run, (function, *args)))
+        self._jobs.put(_Job(future, function, args))
         return future
 
     def close(self) -> None:
@@ -35,28 +57,27 @@ class Threads:
 
     def _serve(self) -> None:
         while job := self._jobs.get():
-            self._do(*job)
+            job.do()
+            self._done.put(job)
+            if not self._will_look:
+                self._will_look = True
+                with suppress(RuntimeError):  # The loop has closed: nobody waits any more.
+                    job.future.get_loop().call_soon_threadsafe(self._collect)
             del job
 
-    def _do(self, future: asyncio.Future[Any], function: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        result, error = None, None
-        try:
-            result = function(*args)
-        except BaseException as raised:
-            # A future can't carry these two.
-            unfit = isinstance(raised, StopIteration | KeyboardInterrupt)
-            error = RuntimeError(f"the function raised {type(raised).__name__}") if unfit else raised
-        with suppress(RuntimeError):  # The loop has closed: nobody waits any more.
-            future.get_loop().call_soon_threadsafe(self._deliver, future, result, error)
+    def _collect(self) -> None:
+        self._will_look = False
+        while not self._done.empty():
+            self._deliver(self._done.get())
 
-    def _deliver(self, future: asyncio.Future[Any], result: Any, error: BaseException | None) -> None:
+    def _deliver(self, job: _Job) -> None:
         self.busy -= 1
-        if future.cancelled():
+        if job.future.cancelled():
             return
-        if error is None:
-            future.set_result(result)
+        if job.error is None:
+            job.future.set_result(job.result)
         else:
-            future.set_exception(error)
+            job.future.set_exception(job.error)
 
 
 class Resources:
