@@ -4,6 +4,7 @@ import json
 import re
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote_to_bytes, urlencode, urlsplit
 
@@ -47,15 +48,21 @@ def parse_url(text: str, more_query: str = "") -> tuple[URL, str | None]:
     """The URL with its escapes as they were written, and the Authorization header that its user part stands for."""
     parts = urlsplit(text.strip())
     user, _, host = parts.netloc.rpartition("@")
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"[\s\\]", host):
-        raise ValueError(text)
-    parts.hostname.encode("idna")  # Refuses an empty or overlong label, which would otherwise fail in the resolver.
+    origin = _origin(parts.scheme, host)
     query = "&".join(filter(None, (parts.query, more_query)))
     target = f"{parts.path}?{query}" if query else parts.path
     target = UNSAFE_IN_URL.sub(lambda found: quote(found[0], errors="surrogateescape"), target)
-    url = URL(str(URL(f"{parts.scheme}://{host}")) + target, encoded=True)
-    login = unquote_to_bytes(user if ":" in user else f"{user}:")
-    return url, f"Basic {b64encode(login).decode()}" if user else None
+    login = unquote_to_bytes(user if ":" in user else f"{user}:") if user else None
+    return URL(origin + target, encoded=True), f"Basic {b64encode(login).decode()}" if login else None
+
+
+@lru_cache(256)
+def _origin(scheme: str, host: str) -> str:
+    parts = urlsplit(f"//{host}")
+    if scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"[\s\\]", host):
+        raise ValueError(host)
+    parts.hostname.encode("idna")  # Refuses an empty or overlong label, which would otherwise fail in the resolver.
+    return str(URL(f"{scheme}://{host}"))
 
 
 def _pairs(mapping: Mapping[str, Any] | None) -> Iterator[tuple[str, str]]:
