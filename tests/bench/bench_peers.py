@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from shutil import which
 
 from measure import YAMLDAG, command, median_seconds, peer_program, row, scratch_folder
 
@@ -65,19 +66,23 @@ def with_the_journal(size=1000):
 def whole_process(folder):
     (folder / "one.yaml").write_text("nodes:\n  a: {run: /bin/true}\n")
     (folder / "one-task.yaml").write_text("version: '3'\ntasks:\n  default: {cmds: [/bin/true]}\n")
+    (folder / "one.mk").write_text("default:\n\t/bin/true\n")
     commands = {
         "yamldag": [YAMLDAG, "run", "one.yaml"],
         "LangGraph": [peer_program("python"), PEERS_SCRIPT, "langgraph", "chain", 1, 1],
         "go-task": [peer_program("task"), "-s", "-t", "one-task.yaml"],
+        "make": [which("make"), "-s", "-f", "one.mk"],
     }
     side_by_side("one node, whole process", commands, 11)
     names = [f"n{at}" for at in range(SHELL_NODES)]
     (folder / "many.yaml").write_text("nodes:\n" + "".join(f"  {name}: {{run: /bin/true}}\n" for name in names))
     tasks = "".join(f"  {name}: {{cmds: [/bin/true]}}\n" for name in names)
     (folder / "many-task.yaml").write_text(f"version: '3'\ntasks:\n  default: {{deps: [{', '.join(names)}]}}\n{tasks}")
+    (folder / "many.mk").write_text(f"default: {' '.join(names)}\n{' '.join(names)}:\n\t/bin/true\n")
     commands = {
         "yamldag": [YAMLDAG, "run", "many.yaml", "-j", 8],
         "go-task": [peer_program("task"), "-s", "-C", 8, "-t", "many-task.yaml"],
+        "make": [which("make"), "-s", "-j", 8, "-f", "many.mk"],
     }
     side_by_side(f"{SHELL_NODES:,} shell nodes, 8 at once", commands, 3)
 
