@@ -211,3 +211,67 @@ def test_sensitive_items_are_told_apart(project, bank, listed_later):
     run_id = workflow.run().run_id
     due[:] = listed_later
     assert (workflow.resume(run_id).status, bank.paid) == ("succeeded", ["bobby", "alice"])
+
+
+RELISTED = {
+    "a call": "tool: pay, args: {name: $<item.name>}",
+    "a child": "tool: workflow, args: {file: child.yaml, inputs: {name: $<item.name>}}",
+}
+
+
+def relisted(project, bank, cards, body=RELISTED["a call"]):
+    @yamldag.tool(idempotent=True)
+    async def fetch_cards():
+        return cards
+
+    project.write("child.yaml", "inputs: {name: {}}\nnodes:\n  a: {tool: pay, args: {name: $<inputs.name>}}")
+    return project.load(
+        f"nodes:\n  cards: {{tool: fetch_cards, sensitive: true}}\n  refund: {{foreach: $<cards.output>, {body}}}",
+        tools=[*bank.tools, fetch_cards],
+    )
+
+
+@pytest.mark.parametrize("body", RELISTED.values(), ids=RELISTED)
+@pytest.mark.parametrize("first_word", [[], ["refund"]])
+def test_an_item_that_acted_and_comes_back_with_other_values_is_not_paid_again(project, bank, body, first_word):
+    cards = [{"name": "alice-token-1"}, {"name": "bobby-token-1"}]
+    workflow = relisted(project, bank, cards, body)
+    bank.fail("bobby-token-1", "tool")
+    run_id = workflow.run().run_id
+    cards[:] = [{"name": "alice-token-2"}, {"name": "bobby-token-2"}]
+    for rerun in (first_word, []):
+        report = workflow.resume(run_id, rerun=rerun)
+        assert "--rerun refund" in report.nodes["refund"].error["message"]
+        assert bank.paid == ["alice-token-1"]
+    del cards[0]
+    assert workflow.resume(run_id, rerun=["refund"]).status == "succeeded"
+    assert bank.paid == ["alice-token-1", "bobby-token-2"]
+
+
+def test_a_sensitive_list_may_grow_while_the_items_that_acted_are_still_in_it(project, bank):
+    cards = [{"name": "alice"}, {"name": "bobby"}]
+    workflow = relisted(project, bank, cards)
+    bank.fail("bobby", "tool")
+    run_id = workflow.run().run_id
+    cards.insert(0, {"name": "carol"})
+    assert (workflow.resume(run_id).status, sorted(bank.paid)) == ("succeeded", ["alice", "bobby", "carol"])
+
+
+def test_a_sensitive_list_may_change_while_no_item_has_acted(project, bank):
+    cards = [{"name": "alice-token-1"}]
+    workflow = relisted(project, bank, cards)
+    bank.fail("alice-token-1", "tool")
+    run_id = workflow.run().run_id
+    cards[:] = [{"name": "alice-token-2"}]
+    assert (workflow.resume(run_id).status, bank.paid) == ("succeeded", ["alice-token-2"])
+
+
+@pytest.mark.parametrize(("step", "paid"), [(1, ["alice", "bobby"]), (-1, ["alice"])])
+def test_an_item_named_by_position_in_a_sensitive_list_is_never_another_one(project, bank, step, paid):
+    cards = [{"name": "alice"}, {"name": "bobby"}]
+    workflow = relisted(project, bank, cards, RELISTED["a call"] + ", on_failure: degrade")
+    bank.fail("bobby", "tool")
+    run_id = workflow.run().run_id
+    cards[:] = cards[::step]
+    workflow.resume(run_id, rerun=["refund[1]"])
+    assert bank.paid == paid

@@ -23,16 +23,16 @@ MANY_PARTS = 64
 def fingerprint(call: Call) -> str:
     """The tool that the node names, and its arguments."""
     layer = call.layers[0]
-    return _digest_in(call.me.run, [layer.use.callee.tool.name, layer.args, call.own_variables])
+    return digest_in(call.me.run, [layer.use.callee.tool.name, layer.args, call.own_variables])
 
 
 def site_of(me: NodeRun) -> str:
     """A node's place by the values of its items, not by their positions, which an edit may shift."""
     path = [[each.node.id, None if each.index is None else each.scope["item"]] for each in me.lineage() if each.is_call]
-    return _digest_in(me.run, path)
+    return digest_in(me.run, path)
 
 
-def _digest_in(run: Run, value: Any) -> str:
+def digest_in(run: Run, value: Any) -> str:
     """Sensitive values count in full: masked, the calls for two customers would pass for one."""
     return digest_of([run.id, value], partial(_with_secrets_named, run.vault))
 

@@ -23,6 +23,14 @@ class Question(NamedTuple):
     asked_at: float
 
 
+class EarlierList(NamedTuple):
+    """Digests of the items that a loop has had, when its list could not be stored."""
+
+    latest: list[str]
+    seen: set[str]
+    acted: set[str]
+
+
 @dataclass(slots=True)
 class Past:
     # Nodes that do not run again.
@@ -30,6 +38,10 @@ class Past:
     # Loops and child workflows that go on from their recorded children, and those loops' items.
     begun: Collection[str] = ()
     items: dict[str, list[Any]] = field(default_factory=dict)
+    # By site: lists that were not stored, and of which an item has acted.
+    unstored_lists: dict[str, EarlierList] = field(default_factory=dict)
+    # Loops that a person named after they had failed without an item.
+    may_relist: Collection[str] = ()
     # Of loops that a patch gave a new list: the items that had succeeded, wherever they now stand.
     finished_items: dict[str, list[tuple[Any, Outcome]]] = field(default_factory=dict)
     # Of agents that go on: the calls that they chose, and how many of those no longer count toward `max_steps`.

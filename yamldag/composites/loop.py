@@ -14,6 +14,7 @@ from yamldag.calls.results import keep, seal
 from yamldag.calls.steps import NEXT_CHILD, Steps
 from yamldag.compiler.model import Loop
 from yamldag.composites.node import end_as_before, live
+from yamldag.composites.relisting import refuse_changed_list, traces_of
 from yamldag.composites.views import combined_failure
 from yamldag.core import limits
 from yamldag.core.errors import CallError
@@ -40,12 +41,16 @@ def _expand(me: NodeRun, loop: Loop) -> list[Any]:
     """A resumed loop goes on with the very items that it had."""
     run = me.run
     items = run.past.items.get(me.id) if run.past else None
-    data = {}
+    data: dict[str, Any] = {}
     if items is None:
         items = _items(loop, loop.source(node_scope(me)))
         if me.node.entry.model_wrote:
             count_items(me, len(items))
-        data = {"items": seal(run, items)} if run.memory else {}
+        refuse_changed_list(me, items)
+        if run.memory:
+            data["items"] = sealed = seal(run, items)
+            if not sealed.restorable:
+                data["unstored"] = traces_of(me, items)
     run.emit("expanded", me.id, {"count": len(items), **data})
     return items
 

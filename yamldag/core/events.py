@@ -9,7 +9,7 @@ EventKind = Literal[
     "run_ended",  # status, error, outputs, active
     "run_abandoned",  # error: a waiting run was canceled where its workflow could not be loaded
     "planned",  # part, nodes as [id, tool, origin, needs]; `node` is their parent
-    "expanded",  # count, items: of a loop
+    "expanded",  # count, items, unstored: of a loop
     "moved",  # move: the call that an agent chose
     "started",  # attempt, args; effect, site and once for a call that is not idempotent
     "retrying",  # error, delay

@@ -18,3 +18,12 @@ class Effect:
         self.site = site
         # Whether it also stands for the same item's call after an edit has changed the arguments.
         self.holds_site = False
+
+
+class UnstoredList:
+    """A loop's sensitive list, known by the digests of its items across every resume."""
+
+    def __init__(self) -> None:
+        self.latest: list[str] = []
+        self.seen: set[str] = set()
+        self.item_of_effect: dict[int, str] = {}

@@ -8,7 +8,7 @@ from yamldag.core.errors import DIED, doubt_message
 from yamldag.core.events import Event
 from yamldag.core.ids import item_id
 from yamldag.core.states import ENDED, RunStatus, State
-from yamldag.report.effects import Effect
+from yamldag.report.effects import Effect, UnstoredList
 
 Data = dict[str, Any]
 
@@ -34,6 +34,8 @@ class NodeRecord:
     # Of a loop: how many items it has, and their [shown, recipe].
     item_count: int | None = None
     items: Any = None
+    # Of an item whose list is not stored: that list, and its own digest.
+    listed: tuple[UnstoredList, str] | None = None
     # Of an agent: the [shown, recipe] of each call that it chose.
     moves: Sequence[Any] = ()
     # Of an approval: what was asked.
@@ -75,6 +77,8 @@ class RunRecord:
         self.outputs: Data = {}
         self.nodes: dict[str, NodeRecord] = {}
         self.effects: dict[int, Effect] = {}
+        # By the loop's site.
+        self.unstored_lists: dict[str, UnstoredList] = {}
         # Nodes that ran again only because their output was not stored.
         self.refreshed: set[str] = set()
         self.notices: list[str] = []
@@ -232,6 +236,12 @@ class RunRecord:
         for index in range(data["count"]):
             if (name := item_id(node_id, index)) not in self.nodes:
                 self.nodes[name] = NodeRecord(name, loop.tool, loop.origin, (), node_id, "items")
+        if unstored := data.get("unstored"):
+            known = self.unstored_lists.setdefault(unstored["site"], UnstoredList())
+            known.latest = unstored["digests"]
+            known.seen.update(known.latest)
+            for index, digest in enumerate(known.latest):
+                self.nodes[item_id(node_id, index)].listed = known, digest
 
     def _on_started(self, node_id: str, data: Data) -> NodeRecord:
         node = self.nodes[node_id]
@@ -248,7 +258,16 @@ class RunRecord:
             node.effect = Effect(self._calls_with_effect, node_id, data["effect"], data["site"])
             node.once, node.effect.call = data.get("once"), data.get("call")
             self.effects[node.effect.serial] = node.effect
+            if self.unstored_lists:
+                self._trace_to_items(node, node.effect.serial)
         return node
+
+    def _trace_to_items(self, node: NodeRecord, serial: int) -> None:
+        if node.listed:
+            known, digest = node.listed
+            known.item_of_effect[serial] = digest
+        if node.parent:
+            self._trace_to_items(self.nodes[node.parent], serial)
 
     def _on_waiting(self, node_id: str, data: Data) -> None:
         node = self._on_started(node_id, data)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from yamldag.calls.outcome import Failure, Outcome, restored, result_of
-from yamldag.calls.past import EarlierCall, Past, Question
+from yamldag.calls.past import EarlierCall, EarlierList, Past, Question
 from yamldag.compiler.model import Workflow
 from yamldag.core.diagnostics import listing, suggest
 from yamldag.core.errors import Refused
@@ -56,6 +56,8 @@ def seed(record: RunRecord, workflow: Workflow, stored: Workflow | None, word: W
         named=plan.named,
         edited=plan.edited,
         questions=_standing_questions(plan),
+        unstored_lists=_lists_that_acted(plan),
+        may_relist={node_id for node_id in word.rerun if record.nodes[node_id].item_count is None},
     )
     _restore_loops(plan, past, store)
     _restore_agents(plan, past, store)
@@ -126,6 +128,15 @@ def _restore_loops(plan: Plan, past: Past, store: Store) -> None:
                 ]
             elif not isinstance(items, Absent):
                 past.items[node.id] = items
+
+
+def _lists_that_acted(plan: Plan) -> dict[str, EarlierList]:
+    standing = plan.record.effects.keys() - plan.released
+    return {
+        site: EarlierList(each.latest, each.seen, acted)
+        for site, each in plan.record.unstored_lists.items()
+        if (acted := {digest for serial, digest in each.item_of_effect.items() if serial in standing})
+    }
 
 
 def _restore_agents(plan: Plan, past: Past, store: Store) -> None:
