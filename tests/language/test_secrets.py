@@ -46,6 +46,34 @@ def test_a_secret_shows_in_no_event_report_or_stored_file(project, run, monkeypa
     assert [text[max(0, text.find(form) - 99) :][:130] for text in shown for form in forms if form in text] == []
 
 
+CARRIED = {
+    "a child's command": "nodes: {a: {run: echo $<inputs.t | upper>}}",
+    "a child's value": "nodes: {a: {tool: value, args: {value: $<inputs.login.key | upper>}}}",
+    "a child's template": "nodes: {a: {tool: template, args: {text: '{{ inputs.t | upper }}'}}}",
+    "a child's output": "nodes: {a: {run: echo}}\noutputs: {x: $<inputs.t | upper>}",
+    "a child's env": "env: {LOUD: $<inputs.t | upper>}\nnodes: {a: {run: echo $LOUD}}",
+    "a variable": "env: {KEY: $<inputs.t>}\nnodes: {a: {run: echo $<env.KEY | upper>}}",
+    "a parameter": "tools: {shout: {params: {p: {}}, run: echo $<params.p | upper>}}\n"
+    "nodes: {a: {tool: shout, args: {p: $<inputs.t>}}}",
+}
+
+
+@pytest.mark.parametrize("child", CARRIED.values(), ids=CARRIED)
+def test_what_is_derived_from_a_secret_under_another_name_is_masked(project, run, monkeypatch, child):
+    monkeypatch.setenv("TOKEN", SECRET)
+    project.write("c.yaml", "inputs: {t: {}, login: {type: object}}\n" + child)
+    report = run("""
+        secrets: [TOKEN]
+        nodes:
+          call:
+            tool: workflow
+            args: {file: c.yaml, inputs: {t: $<secrets.TOKEN>, login: {key: $<secrets.TOKEN>}}}
+    """)
+    stored = [path.read_text("latin-1") for path in project.root.glob(".yamldag/**/*") if path.is_file()]
+    assert report.status == "succeeded"
+    assert not any(SECRET.upper() in text for text in [json.dumps(report.to_dict()), *stored])
+
+
 def test_masking_never_changes_what_a_later_node_gets(project, run):
     project.write(".env", f"\ufeffTOKEN={SECRET}\r\n".encode())
     run(f"""

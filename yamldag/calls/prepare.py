@@ -2,24 +2,20 @@
 
 import json
 import os
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from yamldag.calls.derived import conceal_carried, conceal_derived
 from yamldag.calls.frames import Inner, NodeRun, digest
-from yamldag.compiler.model import Body, Declared, Use
+from yamldag.compiler.model import Body, Declared, Mention, Use
 from yamldag.core.errors import CallError
 from yamldag.core.tool import Args, Tool, ToolFunction
 from yamldag.core.values import Binder, Scope, to_text
 from yamldag.document import Mismatch
 from yamldag.expressions import Expression
-from yamldag.secrets import Vault
 
 NO_VARIABLES: Mapping[str, str] = {}
-# Shorter text that is derived from a secret says little, and masking it would garble every log.
-SHORTEST_MASKED = 4
-QUOTED = re.compile(r"(?<!\w)'(.+?)'(?!\w)")
 
 
 class Layer(NamedTuple):
@@ -83,6 +79,7 @@ def prepare(me: NodeRun, scope: Scope) -> Call:
     if node.env:
         own = bind_variables(node.env, scope)
         scope = Inner(scope, env={**scope["env"], **own})
+    _conceal_carried(me, node.mentions, scope)
     call = Call(me, [Layer(node.use, bind_args(node.use, scope), scope)], once) if node.use is node.base else None
     if call:
         call.own_variables = own
@@ -111,10 +108,16 @@ def _lower(me: NodeRun, scope: Scope, once: str | None, own: Mapping[str, str]) 
         if body.env:
             own = {**bind_variables(body.env, scope), **own}
             scope["env"] = {**env, **own}
+        _conceal_carried(me, body.mentions, scope)
         use = body.use
     call = Call(me, [*layers, Layer(use, bind_args(use, scope), scope)], once)
     call.own_variables, call.variables = own, {**inherited, **own}
     return call
+
+
+def _conceal_carried(me: NodeRun, mentions: Sequence[Mention], scope: Scope) -> None:
+    if mentions and me.run.vault and conceal_carried(mentions, scope, me.run.vault):
+        me.is_secret |= me.node.base.callee.tool.restates
 
 
 def _in_project(layers: list[Layer]) -> bool:
@@ -185,17 +188,6 @@ def bind_variables(bind: Binder, scope: Scope) -> dict[str, str]:
         if "\0" in variables[name]:
             raise CallError("args", f"env.{name} holds a NUL character, which no variable can; pass it through stdin")
     return variables
-
-
-def conceal_derived(expressions: Iterable[Expression], scope: Scope, vault: Vault) -> None:
-    for expression in expressions:
-        try:
-            value = expression.evaluate(scope)
-        except CallError as problem:
-            # It is reported where the value is really used, and may quote a step on the way from the secret.
-            value = [text for text in QUOTED.findall(problem.message) if text not in expression.source]
-        if isinstance(value, list | dict) or len(str(value)) >= SHORTEST_MASKED:
-            vault.conceal(value, derived=True)
 
 
 def _once_key(me: NodeRun, bind: Binder, scope: Scope) -> str:

@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from yamldag.calls.derived import conceal_carried, conceal_derived
 from yamldag.calls.frames import Frame
 from yamldag.calls.outcome import Outcome
-from yamldag.calls.prepare import bind_variables, conceal_derived
+from yamldag.calls.prepare import bind_variables
 from yamldag.calls.results import plain
 from yamldag.calls.run import Run
 from yamldag.calls.steps import NEXT_CHILD, Steps, Strand
@@ -46,6 +47,7 @@ def open_scope(
         scope["env"] = {**scope["env"], **inherited}
     derived = [each for read, _, each in workflow.mentions if read.path[0] == "secrets" and each and not each.is_path]
     conceal_derived(derived, scope, vault)
+    conceal_carried(workflow.mentions, scope, vault)
     if not workflow.env:
         return scope, inherited
     own = bind_variables(workflow.env, scope)
@@ -116,6 +118,7 @@ def _compute_outputs(frame: Frame, ending: Ending, after_finally: bool) -> str |
         try:
             if output.sensitive:
                 conceal_derived([each for _, _, each in output.mentions if each], frame.scope, frame.run.vault)
+            conceal_carried(output.mentions, frame.scope, frame.run.vault)
             ending.outputs[name] = _output_value(output.bind, frame)
         except CallError as error:
             problem = problem or frame.run.vault.mask(f"the output '{name}' can't be computed: {error}")
