@@ -275,3 +275,40 @@ def test_an_item_named_by_position_in_a_sensitive_list_is_never_another_one(proj
     cards[:] = cards[::step]
     workflow.resume(run_id, rerun=["refund[1]"])
     assert bank.paid == paid
+
+
+WITH_TOKEN = """
+nodes:
+  token: {tool: fresh_token, sensitive: true}
+  charge: {tool: pay, args: {name: $<token.output>}}
+  last: {tool: read, args: {name: last}, needs: charge}
+"""
+EDITS = {
+    "renamed": ("charge", "collect"),
+    "given a condition": ("tool: pay,", "tool: pay, when: 1 == 1,"),
+    "made a loop": ("tool: pay,", "tool: pay, foreach: [1],"),
+}
+
+
+@pytest.mark.parametrize("in_child", [False, True])
+@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
+def test_a_fresh_token_does_not_make_an_edited_payment_a_new_one(project, bank, edit, in_child):
+    tokens = iter(["token-one", "token-two"])
+
+    @yamldag.tool(idempotent=True)
+    async def fresh_token():
+        return next(tokens)
+
+    def load(text):
+        project.write("child.yaml", text)
+        caller = "nodes:\n  c: {tool: workflow, args: {file: child.yaml}}"
+        return project.load(caller if in_child else text, tools=[*bank.tools, fresh_token])
+
+    bank.fail("last", "tool")
+    run_id = load(WITH_TOKEN).run().run_id
+    edited, charge = load(WITH_TOKEN.replace(*edit)), "c/charge" if in_child else "charge"
+    with pytest.raises(yamldag.Refused, match=f"--rerun {charge}"):
+        edited.resume(run_id, reload=True)
+    assert bank.paid == ["token-one"]
+    assert edited.resume(run_id, reload=True, rerun=[charge]).status == "succeeded"
+    assert bank.paid == ["token-one", "token-two"]

@@ -32,6 +32,26 @@ class Refresh:
                 if prefix + name not in self._plan.kept:
                     needed.update(_outputs_read(node.mentions), awaited_by(node))
 
+    def guard_edited_readers(self) -> None:
+        """After an edit a call is known by its arguments alone, and a fresh token would make it pass for a new one."""
+        plan, nodes = self._plan, self._plan.record.nodes
+        fetched_again = {
+            node.id
+            for node in nodes.values()
+            if node.id not in plan.kept and (node.id in plan.record.refreshed or "lost" in (node.recipe or ()))
+        }
+        for reader in nodes.values():
+            read = fetched_again.intersection(reader.needs) if reader.id not in plan.rerun else None
+            if read and any(map(self._is_known_by_arguments_alone, plan.subtree(reader))):
+                why = f"is edited or gone, and reads the sensitive output of {min(read)}, which may now differ"
+                plan.obstacles.setdefault(reader.id, why)
+
+    def _is_known_by_arguments_alone(self, record: NodeRecord) -> bool:
+        plan, effect = self._plan, record.effect
+        if effect is None or record.id in plan.kept or record.id in plan.rerun:
+            return False
+        return effect.serial not in plan.released and effect.serial not in plan.holding_site
+
     def _visit(self, node: Node, record: NodeRecord, needed: bool) -> None:
         plan = self._plan
         children = [each for each in plan.below.get(record.id, ()) if each.part != "checks"]

@@ -46,6 +46,8 @@ def seed(record: RunRecord, workflow: Workflow, stored: Workflow | None, word: W
     refresh = Refresh(plan, lambda node: _why_lost(outcomes[node.id]))
     if not word.cancel:
         refresh.workflow(workflow, None)
+    if plan.edited:
+        refresh.guard_edited_readers()
     _refuse_obstacles(plan, word)
     past = Past(
         outcomes={node_id: outcome for node_id, outcome in outcomes.items() if node_id in plan.kept},
