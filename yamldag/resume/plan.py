@@ -9,6 +9,7 @@ from yamldag.core.ids import child_prefix
 from yamldag.core.states import BAD, ENDED, GOOD
 from yamldag.report.record import NodeRecord, RunRecord
 from yamldag.resume.changes import meaning
+from yamldag.secrets import Packed
 
 
 class Move(IntEnum):
@@ -21,6 +22,10 @@ class Move(IntEnum):
     # A person settled it. Its dependants are judged again, but none that has acted is disturbed.
     SETTLED = 3
     AGAIN = 4
+
+
+def output_is_lost(record: NodeRecord) -> bool:
+    return not Packed(record.output, record.recipe).restorable
 
 
 class Plan:
@@ -116,9 +121,9 @@ class Plan:
         """Running a node again for an output that was never stored does not undo what others did with it."""
         if record.id in self.record.refreshed and record.status not in GOOD:
             return True
-        lost = record.status == "success" and record.recipe and "lost" in record.recipe and record.id in self.rerun
+        lost = record.status == "success" and record.id in self.rerun and output_is_lost(record)
         following = [self.record.nodes.get(prefix + name) for name in successors]
-        return bool(lost) and self.record.status != "succeeded" and record.id not in self.edited and bool(following)
+        return lost and self.record.status != "succeeded" and record.id not in self.edited and bool(following)
 
     def _sort(self, node: Node, old: Node | None, record: NodeRecord, pull: Move, named_above: bool) -> Move:
         self.seen.add(record.id)
@@ -156,7 +161,7 @@ class Plan:
     def _sort_composite(self, node: Node, old: Node | None, record: NodeRecord, pull: Move, named: bool) -> Move:
         has_acted = any(each.effect for each in self.subtree(record))
         chosen = [record.items] if record.items else record.moves
-        place_is_lost = record.status not in GOOD and any("lost" in (recipe or ()) for _, recipe in chosen)
+        place_is_lost = record.status not in GOOD and not all(Packed(*each).restorable for each in chosen)
         if (
             pull == Move.AGAIN
             or record.id in self.edited

@@ -6,7 +6,7 @@ from yamldag.compiler.model import Mention, Node, Workflow
 from yamldag.compiler.sections import awaited_by
 from yamldag.core.ids import child_prefix
 from yamldag.report.record import NodeRecord
-from yamldag.resume.plan import Plan
+from yamldag.resume.plan import Plan, output_is_lost
 
 
 class Refresh:
@@ -38,7 +38,7 @@ class Refresh:
         fetched_again = {
             node.id
             for node in nodes.values()
-            if node.id not in plan.kept and (node.id in plan.record.refreshed or "lost" in (node.recipe or ()))
+            if node.id not in plan.kept and (node.id in plan.record.refreshed or output_is_lost(node))
         }
         for reader in nodes.values():
             read = fetched_again.intersection(reader.needs) if reader.id not in plan.rerun else None
