@@ -28,6 +28,11 @@ def conceal_derived(expressions: Iterable[Expression], scope: Scope, vault: Vaul
             vault.conceal(value, derived=True)
 
 
+def conceal_derived_from_secrets(mentions: Iterable[Mention], scope: Scope, vault: Vault) -> None:
+    derived = [each for read, _, each in mentions if read.path[0] == "secrets" and each and not each.is_path]
+    conceal_derived(derived, scope, vault)
+
+
 def conceal_carried(mentions: Iterable[Mention], scope: Scope, vault: Vault) -> bool:
     """Hide what is derived from a carrier of a secret. True if a template reads one, and so is secret as a whole."""
     in_template = False

@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from yamldag.calls.derived import conceal_carried, conceal_derived
+from yamldag.calls.derived import conceal_carried, conceal_derived, conceal_derived_from_secrets
 from yamldag.calls.frames import Inner, NodeRun, digest
-from yamldag.compiler.model import Body, Declared, Mention, Use
+from yamldag.compiler.model import Declared, Mention, Use
 from yamldag.core.errors import CallError
 from yamldag.core.tool import Args, Tool, ToolFunction
 from yamldag.core.values import Binder, Scope, to_text
 from yamldag.document import Mismatch
-from yamldag.expressions import Expression
 
 NO_VARIABLES: Mapping[str, str] = {}
 
@@ -103,7 +102,7 @@ def _lower(me: NodeRun, scope: Scope, once: str | None, own: Mapping[str, str]) 
         if body.of_server or (body.in_project and not _in_project(layers)):
             env, inherited, own = run.names["env"], NO_VARIABLES, NO_VARIABLES
         scope = Inner(run.names, params=args, this=scope["this"], env=env)
-        conceal_derived(_derivations(body), scope, run.vault)
+        conceal_derived_from_secrets(body.mentions, scope, run.vault)
         fill_defaults(args, body.late_defaults, scope, "parameter")
         if body.env:
             own = {**bind_variables(body.env, scope), **own}
@@ -124,10 +123,6 @@ def _in_project(layers: list[Layer]) -> bool:
     """Whether the layer above the last already is a project's tool."""
     above = layers[-2].use.callee.body if len(layers) > 1 else None
     return bool(above and above.in_project)
-
-
-def _derivations(body: Body) -> list[Expression]:
-    return [each for read, _, each in body.mentions if read.path[0] == "secrets" and each and not each.is_path]
 
 
 def bind_args(use: Use, scope: Scope) -> Args:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from yamldag.calls.derived import conceal_carried, conceal_derived
+from yamldag.calls.derived import conceal_carried, conceal_derived, conceal_derived_from_secrets
 from yamldag.calls.frames import Frame
 from yamldag.calls.outcome import Outcome
 from yamldag.calls.prepare import bind_variables
@@ -45,8 +45,7 @@ def open_scope(
     scope = {**names, "inputs": inputs}
     if inherited:
         scope["env"] = {**scope["env"], **inherited}
-    derived = [each for read, _, each in workflow.mentions if read.path[0] == "secrets" and each and not each.is_path]
-    conceal_derived(derived, scope, vault)
+    conceal_derived_from_secrets(workflow.mentions, scope, vault)
     conceal_carried(workflow.mentions, scope, vault)
     if not workflow.env:
         return scope, inherited
