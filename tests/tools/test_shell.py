@@ -1,4 +1,5 @@
 import asyncio
+import fcntl
 import gc
 import os
 import resource
@@ -203,6 +204,21 @@ def test_death_by_a_signal(failure):
     assert (error.code, error.maybe_done, error.message) == (137, True, "exit 137 (ended by SIGKILL)")
 
 
+@pytest.mark.parametrize(
+    ("script", "in_doubt"),
+    [
+        ("sh -c 'kill -9 $$' | cat", True),
+        ("sh -c 'kill $$'; echo on", True),
+        (["sh", "-c", "exit 130"], True),
+        ("exit 141", False),
+        ("exit 128", False),
+        ("exit 255", False),
+    ],
+)
+def test_the_exit_code_of_a_killed_child_leaves_doubt(failure, script, in_doubt):
+    assert failure(script).maybe_done is in_doubt
+
+
 @pytest.mark.parametrize("repeats", [10, 1000])
 def test_the_tail_holds_no_half_secret(failure, repeats):
     message = failure("cat >&2; exit 1", stdin=SECRET * repeats + "the end").message
@@ -344,6 +360,27 @@ def test_the_runners_death_ends_the_tree(tmp_path, script):
         family = [process.pid for process in psutil.Process(runner.pid).children()] + pids_in(tmp_path)
         runner.kill()
     assert eventually(lambda: not any(map(is_alive, family)))
+
+
+def test_a_killed_runners_locks_are_held_until_its_commands_are_gone(tmp_path):
+    script = "exec 2>/dev/null; trap 'sleep 0.3; touch tidied' EXIT; echo $$ > pids; sleep 60"
+    code = (
+        "import asyncio, fcntl, pathlib, runpy\n"
+        "from yamldag.tools.processes import RUN_LOCKS\n"
+        "async def main():\n"
+        "    fcntl.flock(lock := open('lock', 'w'), fcntl.LOCK_EX)\n"
+        "    RUN_LOCKS.set(lambda: [lock.fileno()])\n"
+        f"    async with runpy.run_path({__file__!r})['running'](pathlib.Path()) as context:\n"
+        f"        await context.run({script!r})\n"
+        "asyncio.run(main())"
+    )
+    with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) as runner:
+        assert eventually(lambda: pids_in(tmp_path))
+        runner.kill()
+    with open(tmp_path / "lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    assert (tmp_path / "tidied").exists()
+    assert not is_alive(*pids_in(tmp_path))
 
 
 @pytest.mark.parametrize("has_pidfd", [True, False])

@@ -31,7 +31,9 @@ async def call(args: Args, context: Context) -> Any:
     if code not in args["expect"]:
         cause = f"exit {code}" if status >= 0 else f"exit {code} ({_signal_name(-status)})"
         tail = capture.error_tail()
-        raise CallError("exit", f"{cause}: {tail}" if tail else cause, code=code, maybe_done=status < 0)
+        # A shell reports a child's death by a signal as 128 plus the signal's number.
+        was_killed = status < 0 or (128 < code < 128 + signal.NSIG and code != 128 + signal.SIGPIPE)
+        raise CallError("exit", f"{cause}: {tail}" if tail else cause, code=code, maybe_done=was_killed)
     return capture.output.finish(text=True, trim_newlines=True)
 
 

@@ -22,6 +22,7 @@ KILL_AFTER = 3.0
 # What KILL has not ended by now is another user's, or stuck in the kernel.
 GIVE_UP_AFTER = 5.0
 PAUSE = 0.01
+LONG_PAUSE = 1.0
 # The system's record of a process's start can be this far from the clock.
 START_TIME_SLACK = 2.0
 
@@ -63,21 +64,21 @@ class Tree:
         self.started = int(mark.partition("-")[0])
         self._mark = mark
         self._sessions = {leader}
-        self._members: list[Process] = []
+        self.members: list[Process] = []
         self._doomed_at = time.monotonic()
 
     def press(self, census: Callable[[], Census]) -> bool:
         """Send whatever signal is due, and say whether the tree is gone."""
         waited = time.monotonic() - self._doomed_at
         # While one that got TERM is still tidying up, the commands that it starts are left alone.
-        if waited < KILL_AFTER and any(map(_is_alive, self._members)):
+        if waited < KILL_AFTER and any(map(_is_alive, self.members)):
             return False
-        self._members = self._find_members(census())
+        self.members = self._find_members(census())
         # The leader's group goes first, or its script would carry on from a command that was ended.
-        for group in sorted(_groups_of(self._members), key=lambda group: group != self.leader):
+        for group in sorted(_groups_of(self.members), key=lambda group: group != self.leader):
             _signal_group(group, signal.SIGTERM if waited < KILL_AFTER else signal.SIGKILL)
             _signal_group(group, signal.SIGCONT)
-        return not self._members or waited > GIVE_UP_AFTER
+        return not self.members or waited > GIVE_UP_AFTER
 
     def _find_members(self, census: Census) -> "list[Process]":
         self._sessions |= census.sessions_marked[self._mark]
@@ -127,8 +128,12 @@ def _signal_group(group: int, number: int) -> None:
 
 def _main(words: list[str]) -> None:
     trees = {Tree(int(pid), mark) for pid, mark in zip(words[::2], words[1::2], strict=True)}
-    while trees := trees.difference(press_all(list(trees))):
-        time.sleep(PAUSE)
+    while trees:
+        ended = press_all(list(trees))
+        # A process that can't be killed is waited for, since the run's locks are released when this script ends.
+        trees -= {tree for tree in ended if not any(map(_is_alive, tree.members))}
+        if trees:
+            time.sleep(LONG_PAUSE if trees.issubset(ended) else PAUSE)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 
 from yamldag.tools.processes import trees
 
@@ -15,6 +17,10 @@ while read -r pid mark; do
 done
 [[ ${live[*]} ]] && exec "$@" ${live[*]}
 """
+
+# Gives the open descriptors of the current run's file locks. A watchdog inherits them, so the locks of a runner that
+# was killed stay held until its commands are gone. Set it in the run's own task, before that starts any other.
+RUN_LOCKS: ContextVar[Callable[[], Sequence[int]]] = ContextVar("run_locks", default=tuple)
 
 
 class Watchdog:
@@ -36,6 +42,7 @@ class Watchdog:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
+                pass_fds=RUN_LOCKS.get()(),
             )
 
     def watch(self, pid: int, mark: str) -> None:
