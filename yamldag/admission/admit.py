@@ -16,7 +16,7 @@ from yamldag.compiler.model import Workflow
 from yamldag.core import limits
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, in_reading_order
 from yamldag.document import Document, Place
-from yamldag.policy.enforce import report_unmet
+from yamldag.policy.enforce import report_misspellings, report_unmet
 from yamldag.policy.rules import Rule
 
 
@@ -101,6 +101,10 @@ def _compile(
     workflow = loader.compile(draft, request.folder, project)
     if is_new:
         report_unmet(workflow.awaited)
+    # A rule that is stored with a run can't be corrected, so only those on disk are checked.
+    on_disk = [each.found for each in rule_shelves or [shelf] if not each.sources.are_stored]
+    editable = [rule for rule in loader.rules if any(rule.place.found is each for each in on_disk)]
+    report_misspellings(editable, workflow, found)
     if workflow.size > limits.NODES:
         message = f"with its sub-workflows, this workflow has more than {limits.NODES:,} nodes"
         (place / "nodes").error("limit", message, "split it into several runs", key=True)

@@ -41,9 +41,12 @@ class Loader:
         self._depth_below: dict[Workflow, int] = {}
         # The workflows being compiled, outermost first.
         self._open: list[Caller] = []
+        # The rules in force for any of the workflows compiled so far.
+        self.rules: set[Rule] = set()
 
     def compile(self, draft: Draft, folder: Path, project: Project) -> Workflow:
         rules = self._rules_in(folder)
+        self.rules.update(rules)
         _check_required_rules(draft, rules)
         enforcer = Enforcer(rules, is_top=not self._open, refuses_early=self._refuses_early)
         above = self._open[-1].pools if self._open else {}

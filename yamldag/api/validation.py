@@ -13,6 +13,7 @@ from yamldag.api.searching import kind_of_file, yaml_files
 from yamldag.compiler.sources import absolute, shown_path
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, in_reading_order
 from yamldag.document import Place
+from yamldag.policy.rules import Rule
 from yamldag.report.plan import guards_of
 
 Check = Callable[[Path, Shelf], list[Diagnostic]]
@@ -49,6 +50,15 @@ class Validation:
         self.passed_over = 0
         # File to node to the rules that guard it.
         self.guards: dict[str, dict[str, list[str]]] = {}
+        # Each rule in force for a checked workflow, and whether it guards a node of any.
+        self._rules: dict[Rule, bool] = {}
+
+    @property
+    def unused_rules(self) -> list[Rule]:
+        """The rules that guard nothing. Empty after an error, since a refused workflow's guards are unknown."""
+        if any(each.severity == "error" for each in self.diagnostics):
+            return []
+        return [rule for rule, is_used in self._rules.items() if not is_used]
 
     def check(self, paths: Sequence[Path]) -> None:
         kinds = {file: kind_of_file(file) for path in paths if path.is_dir() for file in yaml_files(path)}
@@ -105,6 +115,11 @@ class Validation:
         admitted = admit_source(path, shelf, self._rule_paths)
         if guards := guards_of(admitted.workflow):
             self.guards[shown_path(path)] = guards
+        for workflow in admitted.workflow.family():
+            for rule in shelf.rules_of([workflow.folder], admitted.request.rule_paths, paths_must_exist=False):
+                self._rules.setdefault(rule, False)
+            calls = [call for node in workflow.nodes.values() for call in (node, *node.steps.values())]
+            self._rules |= {guard.rule: True for call in calls for guard in call.guards}
         return admitted.warnings
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from yamldag.compiler.model import Node
+from yamldag.compiler.model import Node, Workflow
+from yamldag.core.diagnostics import Diagnostic
 from yamldag.core.globs import glob_matcher
 from yamldag.policy.forcing import force
 from yamldag.policy.rules import Guard, Rule
 from yamldag.policy.satisfiers import Satisfiers
+from yamldag.policy.selectors import NamesInUse
 from yamldag.policy.targets import foreseen
 
 # A rule, the layer that it would judge, and whether its `except` holds as far as tool and tags go.
@@ -94,3 +96,11 @@ def report_unmet(awaited: Mapping[Rule, Node | None]) -> None:
             hint = f"add a node with {rule.after.text}, here or in a workflow that calls this one"
             message = f"{node.id} has no node to come after, which {rule} demands"
             node.entry.place.error("rule-unmet", message, hint, key=True)
+
+
+def report_misspellings(rules: Sequence[Rule], workflow: Workflow, found: list[Diagnostic]) -> None:
+    if rules:
+        names = NamesInUse(workflow)
+        for rule in rules:
+            for selector in filter(None, (rule.match, rule.exception, rule.after)):
+                selector.report_misspellings(names, found)

@@ -82,8 +82,8 @@ def read_rule(place: Place, path: Path, project: Inheritance, around: Surroundin
         description=" ".join(source.get("description", "").split()),
         path=path,
         place=place,
-        match=Selector(source.get("match", {})),
-        exception=Selector(source["except"]) if source.get("except") else None,
+        match=Selector(source.get("match", {}), place / "match"),
+        exception=Selector(source["except"], place / "except") if source.get("except") else None,
         when=condition(source, "when", place, site),
         check=check,
         check_passes=condition(source.get("check", {}), "passes", place / "check", judging),
@@ -106,7 +106,7 @@ def _check(source: Mapping[str, Any], place: Place, rule_id: str, project: Inher
 
 
 def _after(source: Mapping[str, Any], place: Place) -> Selector:
-    selector = Selector(source)
+    selector = Selector(source, place)
     if not selector.text:
         place.error("empty-rule", "after selects no node", "give it tool, tags or id", key=True)
     elif selector.needs_full_id:

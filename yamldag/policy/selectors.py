@@ -1,18 +1,22 @@
 """`{tool, tags, id}`: which nodes a rule is about, and which of their tools it judges."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from yamldag.compiler.fields import as_list
-from yamldag.compiler.model import Node, Use
+from yamldag.compiler.fields import as_list, names_in
+from yamldag.compiler.model import Node, Use, Workflow
+from yamldag.core.diagnostics import Diagnostic
 from yamldag.core.globs import glob_matcher
+from yamldag.document import Place
 
 Matcher = Callable[[str], object]
 
 
 class Selector:
-    def __init__(self, source: Mapping[str, Any]) -> None:
+    def __init__(self, source: Mapping[str, Any], place: Place) -> None:
+        self._source = source
+        self._place = place
         self.text = ", ".join(
             f"{key}: {' or '.join(as_list(source[key]))}" for key in ("tool", "tags", "id") if key in source
         )
@@ -44,6 +48,56 @@ class Selector:
 
     def names(self, *ids: str) -> bool:
         return not self._id or any(map(self._id, ids))
+
+    def report_misspellings(self, names: "NamesInUse", found: list[Diagnostic]) -> None:
+        """A tool or tag that is almost one in use would leave that one unguarded, with no sign of it."""
+        for key, noun, matches in (("tool", "tool", self._tool), ("tags", "tag", self._tags)):
+            for glob, place in names_in(self._source, key, self._place.reporting_to(found)):
+                near = names.near_tool(glob) if key == "tool" else names.near_tag(glob)
+                if near and matches and not matches(near):
+                    message = f"the {noun} '{glob}' matches nothing, but the {noun} '{near}' is in use"
+                    place.error("misspelled-selector", message, f"write '{near}', or use one spelling everywhere")
+
+
+class NamesInUse:
+    """The tools and tags of a workflow and its children: those that nodes use, and those that named tools define."""
+
+    def __init__(self, workflow: Workflow) -> None:
+        family = workflow.family()
+        nodes = [call for each in family for node in each.nodes.values() for call in (node, *node.steps.values())]
+        self._catalogues = [each.catalogue for each in family]
+        named = [callee.tool for each in self._catalogues for callee in each.known.values() if callee.body]
+        uses = {node.use.callee: node.use for node in nodes}.values()
+        self._tools = {each.callee.tool.name for use in uses for each in use.chain()} | {tool.name for tool in named}
+        self._node_tags = {tag for node in nodes for tag in node.tags}
+        self._tool_tags = {tag for tool in named for tag in tool.tags}
+
+    def near_tool(self, glob: str) -> str | None:
+        near = _near_miss(glob, self._tools)
+        # `user` and `users` may both be tools, of which this workflow calls one.
+        exists = near and any(glob in each.everything() for each in self._catalogues)
+        return None if exists else near
+
+    def near_tag(self, glob: str) -> str | None:
+        return _near_miss(glob, self._node_tags) or _near_miss(glob, self._node_tags | self._tool_tags)
+
+
+def _near_miss(glob: str, names: Iterable[str]) -> str | None:
+    """If the glob matches no name, one that it would match but for case, a plural, or `-` and `_`."""
+    if any(map(glob_matcher([glob]), names)):
+        return None
+    signs = {"*": ".*", "?": ".", "-": "[-_]", "_": "[-_]"}
+    parts = re.findall(r"[^\W\d_]+|.", glob.lower())
+    pattern = "".join(
+        _singular_or_plural(part) if part.isalpha() else signs.get(part, re.escape(part)) for part in parts
+    )
+    return min(filter(re.compile(pattern, re.IGNORECASE).fullmatch, names), default=None)
+
+
+def _singular_or_plural(word: str) -> str:
+    endings = (("", "s"), ("", "es"), ("y", "ies"))
+    forms = [word.removesuffix(old) + new for pair in endings for old, new in (pair, pair[::-1]) if word.endswith(old)]
+    return f"(?:{'|'.join([word, *filter(None, forms)])})"
 
 
 def rewrites_answer(node: Node, layer: int) -> bool:

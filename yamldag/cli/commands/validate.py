@@ -41,6 +41,8 @@ def _show(findings: Validation, form: str) -> None:
     else:
         for file, guards in findings.guards.items():
             sys.stdout.writelines(f"{file}: {line}\n" for line in guard_lines(guards))
+        for rule in findings.unused_rules:
+            sys.stdout.write(f"{rule.place.document.name}: the rule {rule.id} guards nothing that was checked\n")
         show_diagnostics(findings.diagnostics, sys.stdout)
 
 
