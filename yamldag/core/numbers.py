@@ -1,0 +1,98 @@
+"""Exact numbers: how they are read, written, calculated with, and handed to Python code.
+
+A number is an `int` if it has no decimal places, and otherwise a `decimal.Decimal`, which remembers its trailing
+zeros. So text that `number_text` wrote always reads back as the same value of the same type. A `float` is only ever
+a measured time, or a value on its way to or from Python code.
+"""
+
+import decimal
+import math
+import re
+from decimal import Decimal
+from typing import Any, TypeGuard
+
+Number = int | Decimal
+
+MAX_DIGITS = 4000  # Python refuses to write much longer integers as text.
+MAX_EXPONENT = 308  # Of a number written with one: a few characters must not stand for thousands of digits.
+MIN_EXPONENT = -400
+NUMERIC_TEXT = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,4})?")
+
+
+def is_number(value: object) -> TypeGuard[Number]:
+    """Whether a value is a number. A boolean is not."""
+    return isinstance(value, int | Decimal) and not isinstance(value, bool)
+
+
+def read_number(text: str) -> Number | None:
+    """The number that text such as `19.90`, `+7` or `5e-05` stands for, or None."""
+    text = text.strip()
+    if len(text) > MAX_DIGITS or not NUMERIC_TEXT.fullmatch(text):
+        return None
+    if text.lstrip("+-").isdigit():
+        return int(text)
+    try:
+        return read_decimal(text)
+    except ValueError:
+        return None
+
+
+def read_decimal(text: str) -> Number:
+    """Read text that is known to be a number with a point or an exponent. Raises ValueError if it is out of range."""
+    if len(text) > MAX_DIGITS:
+        raise ValueError(f"the number has more than {MAX_DIGITS:,} digits")
+    if "e" not in text and "E" not in text and text[-1] != ".":
+        return Decimal(text)
+    try:
+        number = Decimal(text)
+    except decimal.InvalidOperation:
+        raise ValueError("the number's exponent is too large") from None
+    if not MIN_EXPONENT <= number.adjusted() <= MAX_EXPONENT:
+        raise ValueError(f"the number is too {'large' if number.adjusted() > 0 else 'small'}")
+    return exact(number)
+
+
+def exact(number: int | float | Decimal) -> Number:
+    """The number for one that a library or Python code gave. Raises ValueError for NaN, infinity and huge numbers.
+
+    A float becomes the shortest decimal that stands for it, so 0.1 is 0.1.
+    """
+    if isinstance(number, int):
+        return number
+    if isinstance(number, float):
+        if not math.isfinite(number):
+            raise ValueError(f"{number} is no JSON number")
+        return read_decimal(float.__repr__(number))
+    text = str(number)
+    if "." in text and "E" not in text and len(text) <= MAX_DIGITS:
+        return number
+    if not number.is_finite():
+        raise ValueError(f"{number} is no JSON number")
+    exponent = int(number.as_tuple().exponent)
+    if max(number.adjusted(), 0) + max(-exponent, 0) >= MAX_DIGITS:
+        raise ValueError(f"the number has more than {MAX_DIGITS:,} digits")
+    return number if exponent < 0 else int(number)
+
+
+def number_text(number: int | float | Decimal) -> str:
+    """Every digit of a number, with its trailing zeros and without an exponent."""
+    if isinstance(number, float):
+        number = exact(number)
+    text = str(number)
+    return format(number, "f") if "E" in text else text
+
+
+def canonical_text(number: int | float | Decimal) -> str:
+    """Text that is the same for equal numbers: 1.50 gives `1.5`, and 2.0 gives `2`."""
+    text = number_text(number)
+    return "0" if not number else text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def to_floats(value: Any) -> Any:
+    """A copy of a value with a float for every decimal, as Python functions and the Python API's reports get it."""
+    kind = type(value)
+    if kind is dict:
+        return {key: to_floats(each) for key, each in value.items()}
+    if kind is list:
+        return [to_floats(each) for each in value]
+    return float(value) if isinstance(value, Decimal) else value
