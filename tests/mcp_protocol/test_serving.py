@@ -123,6 +123,9 @@ async def test_a_plan_waits_for_a_person_under_the_rules_in_force_now(project):
         assert (await answer(client, "run_plan", plan(a=pay(1))))["status"] == "succeeded"
         project.write("rules/ask.yaml", "match: {tags: payment}\ncheck: {tool: approval, args: {message: Pay?}}")
         waiting = await answer(client, "run_plan", plan(a=pay(2)))
+        listed = await answer(client, "list_plan_tools")
+    assert listed["rules"] == {"ask": {"match": {"tags": "payment"}, "check": {"tool": "approval"}}}
+    assert (listed["tools"]["pay"]["tags"], listed["tools"]["pay"]["returns"]) == (["payment"], {"type": "string"})
     assert (waiting["status"], project.lines("paid")) == ("waiting", ["1"])
     assert "Only a person can approve" in waiting["next"]
     project.cli("approve", waiting["run_id"], "a@ask")

@@ -1,6 +1,7 @@
 """A model as the planner, through both SDKs."""
 
 import json
+import re
 
 import jsonschema_rs
 import pytest
@@ -36,7 +37,7 @@ def fits_the_schema(answer, request):
 def test_narrow_operations_fit_the_schema_and_become_a_plain_patch(project, each_model):
     ops = [
         {"op": "update", "id": "oslo", "arg": "days", "value": "3"},
-        {"op": "add", "id": "more", "tool": "forecast", "args": {"city": "$<item>", "days": None}},
+        {"op": "add", "id": "more", "call": {"tool": "forecast", "args": {"city": "$<item>", "days": None}}},
         {"op": "set", "id": "more", "key": "foreach", "value": '["Lima", "7"]'},
         {"op": "set", "id": "more", "key": "needs", "value": "oslo, title"},
         {"op": "remove", "id": "chart"},
@@ -55,7 +56,7 @@ def test_narrow_operations_fit_the_schema_and_become_a_plain_patch(project, each
     [
         {"op": "remove", "id": "title"},
         {"op": "update", "id": "chart", "arg": "run", "value": "x"},
-        {"op": "add", "id": "x", "tool": "shell", "args": {"run": "x"}},
+        {"op": "add", "id": "x", "call": {"tool": "shell", "args": {"run": "x"}}},
     ],
 )
 def test_the_schema_does_not_offer_what_is_forbidden(project, model, op):
@@ -110,6 +111,71 @@ def test_a_dry_run_shows_the_patched_plan(project, model):
     project.write("w.yaml", MORNING)
     plan = project.cli("run", "w.yaml", "--ask", "No chart.", "--dry-run", "--json").json
     assert plan["nodes"].keys() == {"oslo", "title"}
+    assert (plan["patch"], plan["changes"][0]["how"]) == (NO_CHART, "removed")
+    assert (project.root / plan["patch_file"]).is_file()
+
+
+def test_a_dry_run_shows_changed_arguments_and_its_saved_patch_runs_with_no_model(project, model):
+    lima = {"op": "update", "id": "oslo", "arg": "city", "value": "Lima"}
+    model.script({"reason": "South.", "ops": [lima]}, NO_CHART)
+    project.write("w.yaml", MORNING)
+    shown = project.cli("run", "w.yaml", "--ask", "Go south.", "--dry-run")
+    assert "reason: South.\n~ oslo: changed\n    ~ args.city: Oslo -> Lima\n" in shown.out
+    assert not (project.root / "chart").exists()
+    report = project.cli("run", "w.yaml", "--json", "--patch", re.search(r"--patch (\S+)", shown.err)[1]).json
+    assert (report["nodes"]["oslo"]["output"], len(model.requests)) == ("Lima 2", 1)
+
+
+def test_a_dry_run_that_cannot_save_its_patch_still_shows_it(project, model):
+    model.script(NO_CHART)
+    project.write("w.yaml", MORNING)
+    shown = project.cli("run", "w.yaml", "--ask", "No chart.", "--dry-run", env={"YAMLDAG_HOME": "w.yaml/state"})
+    assert (shown.code, "- chart: removed" in shown.out, "the patch was not saved" in shown.err) == (0, True, True)
+
+
+def test_the_planner_is_told_of_returns_rules_and_the_shapes_of_finished_outputs(project, model):
+    project.write(
+        "rules/risk.yaml",
+        """
+        description: Large payments are checked.
+        match: {tags: payment}
+        when: target.args.amount > 100
+        check: {tool: value, args: {value: internal-address}, passes: this.output == 'ok'}
+        """,
+    )
+    project.write("orders.json", json.dumps({"rows": [{"id": 7, "note": None}, {"id": 8, "note": "x"}] * 20_000}))
+    model.script({"ops": []})
+    project.run("""
+        planner: {replan: 1, tools: [pay]}
+        tools:
+          pay: {tags: [payment], params: {amount: {type: number}}, run: echo 1, returns: {type: integer}}
+        nodes:
+          orders: {run: cat orders.json, parse: json}
+          broken: {run: exit 1, needs: orders}
+    """)
+    prompt = model.prompts[0]
+    assert '"tags": ["payment"], "returns": {"type": "integer"}' in prompt
+    assert 'orders: {"output_shape": {"rows": [{"id": "integer", "note": "null or string"}]}}' in prompt
+    assert all(part in prompt for part in ("Large payments are checked.", "target.args.amount > 100", "== 'ok'"))
+    assert "internal-address" not in prompt
+
+
+def test_a_sensitive_output_has_no_shape(project, model):
+    project.write("cards.json", '{"ann-4111": {"pin": "8261-5"}}')
+    project.write(
+        "child.yaml", "nodes: {c: {run: cat cards.json, parse: json, sensitive: true}}\noutputs: {all: $<c.output>}"
+    )
+    model.script({"ops": []})
+    project.run("""
+        planner: {replan: 1}
+        nodes:
+          cards: {run: cat cards.json, parse: json, sensitive: true}
+          copy: {tool: value, args: {value: {inside: $<cards.output>}}}
+          each: {tool: value, foreach: [1], args: {value: $<cards.output>}}
+          child: {tool: workflow, args: {file: child.yaml}}
+          broken: {run: exit 1, needs: [copy, each, child]}
+    """)
+    assert [part for part in ('"output_shape"', "8261") if part in model.prompts[0]] == []
 
 
 def test_the_shipped_template_is_mended(project, each_model):

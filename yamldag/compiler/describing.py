@@ -1,4 +1,4 @@
-"""Tools as a model is told of them."""
+"""Describes tools to a model."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +19,8 @@ def describe_tools(callees: Mapping[str, Callee], vault: Vault) -> dict[str, dic
             "params": params,
             "required": [key for key, param in callee.tool.params.items() if param.required],
             **({"open_ended": True} if callee.tool.open_ended else {}),
+            **({"returns": dict(callee.tool.returns)} if callee.tool.returns else {}),
+            **({"tags": list(callee.tool.tags)} if callee.tool.tags else {}),
         }
     masked: dict[str, dict[str, Any]] = vault.mask_value(tools)
     return masked

@@ -18,6 +18,7 @@ from yamldag.core.errors import Refused
 from yamldag.core.globs import has_wildcard
 from yamldag.core.states import GOOD
 from yamldag.mcp_server.offers import Answer, Offer, answer_of
+from yamldag.planner.request import describe_rules
 from yamldag.report.plan import guards_of
 from yamldag.runner.session import Session
 from yamldag.runner.setup import Options, open_vault
@@ -36,7 +37,7 @@ class Plans:
 
     def offers(self) -> dict[str, Offer]:
         schema = json.loads((HERE / "plan.schema.json").read_text())
-        listing = "List the tools that a plan may call, with their arguments. Call this before writing a plan."
+        listing = "List the tools that a plan may call, what they take and return, and the rules. Call this first."
         checking = "Check a plan as run_plan would, and run nothing. Gives its problems, or the order of its nodes."
         offers = [
             Offer("list_plan_tools", listing, NO_ARGUMENTS, self._list, read_only=True),
@@ -46,11 +47,13 @@ class Plans:
         return {offer.name: offer for offer in offers}
 
     async def _list(self, _: Mapping[str, Any]) -> Answer:
-        workflow = (await asyncio.to_thread(self._ground)).workflow
+        admitted = await asyncio.to_thread(self._ground)
+        workflow = admitted.workflow
         vault = open_vault(workflow.secrets, self._root, os.environ)[1]
         tools = describe_tools(Allowance(workflow).callees(), vault)
         patterns = list(filter(has_wildcard, self._listed))
-        return Answer({"tools": tools, "also_allowed": patterns, "max_nodes": workflow.planner.max_nodes})
+        rules, max_nodes = describe_rules(admitted, vault), workflow.planner.max_nodes
+        return Answer({"tools": tools, "also_allowed": patterns, "rules": rules, "max_nodes": max_nodes})
 
     async def _validate(self, plan: Mapping[str, Any]) -> Answer:
         try:

@@ -4,15 +4,13 @@ from collections.abc import Callable
 
 from yamldag.admission import Admitted, Patch
 from yamldag.admission.model_patch import admit_from_model
-from yamldag.admission.protection import Allowance
-from yamldag.compiler.describing import describe_tools
 from yamldag.core.errors import CallError, Refused
 from yamldag.core.events import Emit
 from yamldag.core.values import Scope, to_text
 from yamldag.planner.proposals import Verdict, consult
-from yamldag.planner.request import Planner, PlanRequest, Trigger, describe_nodes
+from yamldag.planner.request import Planner, Trigger, plan_request
 from yamldag.providers.models import NO_MODEL
-from yamldag.secrets import Vault, clip
+from yamldag.secrets import Vault
 
 NO_PLANNER = NO_MODEL
 
@@ -54,15 +52,11 @@ class Opening:
     async def _consult(self, admitted: Admitted, trigger: Trigger, instruction: str) -> Verdict:
         if not self._planner:
             return Verdict(None, NO_PLANNER)
-        workflow, vault = admitted.workflow, self._vault
-        nodes, tools = describe_nodes(workflow, None, vault), describe_tools(Allowance(workflow).callees(), vault)
-        request = PlanRequest(
-            trigger, vault.mask(instruction), nodes, tools, None, [], clip(self._scope["inputs"], vault)
-        )
+        request = plan_request(admitted, trigger, instruction, self._scope["inputs"], None, self._vault)
 
         def admit(proposal: object) -> Admitted:
             patched = admit_from_model(admitted, Patch(None, proposal, "model", trigger), None)
             self._require(patched)
             return patched
 
-        return await consult(self._planner, request, admit, self._emit, vault)
+        return await consult(self._planner, request, admit, self._emit, self._vault)

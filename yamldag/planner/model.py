@@ -4,7 +4,7 @@ from typing import Any
 
 from yamldag.core.errors import CallError
 from yamldag.core.models import AskModel, Prompt, Turn
-from yamldag.planner.excerpt import Described, Excerpt, excerpt_of, line_of
+from yamldag.planner.excerpt import Excerpt, excerpt_of
 from yamldag.planner.operations import patch_schema, plain_patch
 from yamldag.planner.patience import ask_patiently
 from yamldag.planner.proposals import BadAnswer
@@ -42,9 +42,11 @@ class ModelPlanner:
 
 def _situation(request: PlanRequest, excerpt: Excerpt) -> str:
     return paragraphs(
-        f"Tools:\n{_lines(excerpt.tools, excerpt.tools_left_out)}",
+        f"Tools:\n{excerpt.tools}",
+        f"{instructions('rules')}\n{excerpt.rules}" if request.rules else None,
         as_data("inputs", request.inputs) if request.inputs else None,
-        as_data("unfinished nodes" if request.report else "nodes", _lines(excerpt.nodes, excerpt.nodes_left_out)),
+        as_data("unfinished nodes" if request.report else "nodes", str(excerpt.nodes)),
+        as_data("finished nodes", str(excerpt.shapes)) if excerpt.shapes.kept else None,
         request.report and as_data("report", request.report),
         f"{LEADS[request.trigger]}: {request.instruction}",
         request.report and _failure(request.report),
@@ -54,12 +56,7 @@ def _situation(request: PlanRequest, excerpt: Excerpt) -> str:
 def _failure(report: str) -> str | None:
     """Said again at the end, since a small model answers what it read last."""
     line = next((each for each in report.splitlines() if each.startswith("- ")), None)
-    return line and as_data("failure to mend", line)
-
-
-def _lines(described: Described, left_out: int) -> str:
-    lines = [line_of(name, each) for name, each in described.items()]
-    return "\n".join([*lines, f"and {left_out:,} more"] if left_out else lines) or "none yet"
+    return line and as_data("failure to fix", line)
 
 
 def _refusal(request: PlanRequest) -> str | None:

@@ -6,18 +6,14 @@ from typing import Any
 
 from yamldag.admission import Admitted, Patch
 from yamldag.admission.model_patch import Progress, admit_from_model, growth
-from yamldag.admission.protection import Allowance
 from yamldag.calls.distrust import call_digest
 from yamldag.calls.frames import NodeRun
 from yamldag.calls.run import Run
-from yamldag.compiler.describing import describe_tools
 from yamldag.compiler.model import Node, Workflow
 from yamldag.planner.before_run import NO_PLANNER
 from yamldag.planner.proposals import Verdict, consult
-from yamldag.planner.request import Planner, PlanRequest, describe_nodes
-from yamldag.report.brief import brief_of
+from yamldag.planner.request import Planner, plan_request
 from yamldag.report.record import RunRecord
-from yamldag.secrets import clip
 
 
 class Replanner:
@@ -63,15 +59,8 @@ class Replanner:
         self._left -= 1
         self._run.emit("replanning", me.id, {})
         workflow, vault = self._admitted.workflow, self._run.vault
-        request = PlanRequest(
-            "failure",
-            vault.mask(workflow.source.get("description", workflow.name)),
-            describe_nodes(workflow, self._record, vault),
-            describe_tools(Allowance(workflow).callees(), vault),
-            brief_of(self._record),
-            [],
-            clip(me.frame.scope["inputs"], vault),
-        )
+        goal = workflow.source.get("description", workflow.name)
+        request = plan_request(self._admitted, "failure", goal, me.frame.scope["inputs"], self._record, vault)
 
         def admit(proposal: object) -> Admitted:
             nodes = [self._record.nodes[name] for name in workflow.main.nodes]

@@ -1,16 +1,30 @@
-"""What a planner is asked."""
+"""The request that a planner gets: the workflow's nodes, tools and rules, and the state of the run."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Literal
 
+from yamldag.admission import Admitted
 from yamldag.admission.protection import Allowance, locked_nodes
-from yamldag.compiler.model import Workflow
-from yamldag.report.record import RunRecord
-from yamldag.secrets import Vault, clip
+from yamldag.admission.rulebook import together
+from yamldag.compiler.describing import describe_tools
+from yamldag.compiler.model import Node, Workflow
+from yamldag.policy.rules import Rule
+from yamldag.report.brief import brief_of
+from yamldag.report.record import NodeRecord, RunRecord
+from yamldag.secrets import SENSITIVE, Lost, Packed, Vault, clip, peek
 
 Trigger = Literal["ask", "prompt", "failure"]
+# Names, each with a JSON description.
+Described = dict[str, dict[str, Any]]
 NODE_CHARACTERS = 1500
+SHAPE_CHARACTERS = 800
+# A shape is taken from this many levels, and this many items of a list or keys of a mapping.
+SHAPE_LEVELS = 6
+SHAPE_ITEMS = 40
+TYPE_NAMES = ((type(None), "null"), (bool, "boolean"), (int, "integer"), (str, "string"), (bytes, "bytes"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,9 +35,10 @@ class PlanRequest:
     # The order, the advice, or after a failure the workflow's description.
     instruction: str
     # Id to the node as it is written, with `status` during a run, and `locked` or `fixed` where it can't be changed.
-    nodes: dict[str, dict[str, Any]]
-    # Name to `description`, `params` (JSON Schemas) and `required`, for each tool that it may call.
-    tools: dict[str, dict[str, Any]]
+    # A finished node has `output_shape`, or `sensitive`, in place of its arguments.
+    nodes: Described
+    # Name to `description`, `params`, `required`, and any `returns` and `tags`, for each tool that it may call.
+    tools: Described
     # After a failure, the compact report.
     report: str | None
     # Why the last proposal was refused.
@@ -32,13 +47,49 @@ class PlanRequest:
     inputs: dict[str, Any]
     # The last proposal, when it was refused.
     refused: Any = None
+    # Id to each rule in force.
+    rules: Described = field(default_factory=dict)
 
 
 # Gives a patch, or None to leave the workflow as it is.
 Planner = Callable[[PlanRequest], Awaitable[Mapping[str, Any] | None]]
 
 
-def describe_nodes(workflow: Workflow, record: RunRecord | None, vault: Vault) -> dict[str, dict[str, Any]]:
+def plan_request(
+    admitted: Admitted, trigger: Trigger, instruction: str, inputs: Any, record: RunRecord | None, vault: Vault
+) -> PlanRequest:
+    """`record` is None before the run has started."""
+    workflow = admitted.workflow
+    return PlanRequest(
+        trigger=trigger,
+        instruction=vault.mask(instruction),
+        nodes=_describe_nodes(workflow, record, vault),
+        tools=describe_tools(Allowance(workflow).callees(), vault),
+        report=brief_of(record) if record else None,
+        problems=[],
+        inputs=clip(inputs, vault),
+        rules=describe_rules(admitted, vault),
+    )
+
+
+def describe_rules(admitted: Admitted, vault: Vault) -> Described:
+    request, shelves = admitted.request, admitted.rule_shelves or [admitted.shelf]
+    rules = together([shelf.rules_of([request.folder], request.rule_paths, False) for shelf in shelves])
+    return {rule.label: vault.mask_value(_describe_rule(rule)) for rule in rules}
+
+
+def _describe_rule(rule: Rule) -> dict[str, Any]:
+    """The rule as it is written, without its check's arguments, which may name private addresses."""
+    source = {key: value for key, value in rule.place.document.value.items() if key != "id" and value is not None}
+    if rule.check:
+        source["check"] = {
+            "tool": rule.check.tool,
+            **({"passes": rule.check_passes.source} if rule.check_passes else {}),
+        }
+    return source
+
+
+def _describe_nodes(workflow: Workflow, record: RunRecord | None, vault: Vault) -> Described:
     allowance = Allowance(workflow)
     locked = locked_nodes(workflow, allowance)
     described = {}
@@ -50,6 +101,35 @@ def describe_nodes(workflow: Workflow, record: RunRecord | None, vault: Vault) -
             "tool": node.tool,
             **clip(written, vault, NODE_CHARACTERS),
             **({"status": status} if status else {}),
+            **(_describe_output(node, record.nodes[name], vault) if record and finished else {}),
             **({"locked": True} if name in locked else {} if allowance.covers(node) else {"fixed": True}),
         }
     return described
+
+
+def _describe_output(node: Node, record: NodeRecord, vault: Vault) -> dict[str, Any]:
+    """The shape comes from the masked record, never the live value. A sensitive output has none: keys are data too."""
+    outputs = node.child.outputs.values() if node.child else ()
+    if node.sensitive or any(each.sensitive for each in outputs) or record.output == SENSITIVE.shown:
+        return {"sensitive": True}
+    with suppress(Lost):
+        shape = _shape([peek(Packed(record.output, record.recipe))], SHAPE_LEVELS)
+        return {"output_shape": clip(shape, vault, SHAPE_CHARACTERS)}
+    return {}
+
+
+def _shape(samples: list[Any], levels: int) -> Any:
+    """The samples' common structure, with type names in place of values: `{"rows": [{"id": "integer or null"}]}`."""
+    present = [each for each in samples if each is not None]
+    if levels and present and all(isinstance(each, dict) for each in present):
+        keys = dict.fromkeys(key for each in present for key in islice(each, SHAPE_ITEMS))
+        return {key: _shape([each[key] for each in present if key in each], levels - 1) for key in keys}
+    if levels and present and all(isinstance(each, list) for each in present):
+        items = list(islice((item for each in present for item in each), SHAPE_ITEMS))
+        return [_shape(items, levels - 1)] if items else []
+    return " or ".join(dict.fromkeys(map(_type_name, samples)))
+
+
+def _type_name(value: Any) -> str:
+    kinds = (*TYPE_NAMES, (list, "array"), (dict, "object"))
+    return next((name for kind, name in kinds if isinstance(value, kind)), "number")

@@ -12,7 +12,12 @@ Described = Mapping[str, Any]
 ALL_IN_ONE = "arguments_as_json_object"
 
 
-def arguments_schema(tool: Described) -> Schema:
+def call_schemas(tools: Mapping[str, Described]) -> list[Schema]:
+    """The branches of an `anyOf` that offers a call of each tool."""
+    return [record({"tool": one_of([name]), "args": _arguments_schema(tool)}) for name, tool in tools.items()]
+
+
+def _arguments_schema(tool: Described) -> Schema:
     """Null stands for an argument that is not given."""
     if tool.get("open_ended") and not tool["params"]:
         return record({ALL_IN_ONE: TEXT})

@@ -6,8 +6,8 @@ from typing import Any
 from yamldag.core.errors import CallError
 from yamldag.core.models import AskModel, Prompt, Turn
 from yamldag.providers.answers import json_in
-from yamldag.providers.arguments import arguments_schema, decode_arguments
-from yamldag.providers.schemas import TEXT, Schema, one_of, record
+from yamldag.providers.arguments import call_schemas, decode_arguments
+from yamldag.providers.schemas import TEXT, Schema, record
 from yamldag.providers.wording import as_data, as_json, instructions, paragraphs
 
 Move = dict[str, Any]
@@ -44,8 +44,7 @@ def _turns(history: list[dict[str, Any]]) -> Iterator[Turn]:
 
 
 def _schema(tools: Tools, returns: Schema | None) -> Schema:
-    calls = [record({"tool": one_of([name]), "args": arguments_schema(tool)}) for name, tool in tools.items()]
-    return record({"move": {"anyOf": [*calls, record({"answer": returns or TEXT})]}})
+    return record({"move": {"anyOf": [*call_schemas(tools), record({"answer": returns or TEXT})]}})
 
 
 def _read(text: str, tools: Tools, returns: Schema | None) -> Move:

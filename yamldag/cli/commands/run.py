@@ -1,6 +1,8 @@
 import asyncio
+import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -11,6 +13,7 @@ from yamldag.cli.display.problems import show_diagnostics
 from yamldag.cli.display.terminal import print_json
 from yamldag.cli.inputs import gather_inputs
 from yamldag.cli.options import executor_option, file_argument, model_option, patch_option, quiet_option, rules_option
+from yamldag.core.errors import Refused
 from yamldag.runner.session import Session
 from yamldag.runner.setup import Options, set_up
 
@@ -63,6 +66,7 @@ def _show_plan(admitted: Admitted, options: Options, as_json: bool) -> int:
     from yamldag.report.plan import Plan
 
     setup = set_up(admitted, options, "dry-run", need_secrets=False)
+    before = admitted
     if options.ask is not None:
         from yamldag.runner.planning import propose
 
@@ -70,9 +74,40 @@ def _show_plan(admitted: Admitted, options: Options, as_json: bool) -> int:
         setup = set_up(admitted, options, "dry-run", need_secrets=False)
     plan = Plan(admitted.workflow, setup.only)
     plan.concurrency = options.concurrency or plan.concurrency
+    change = {} if options.ask is None else _show_change(before, admitted, as_json)
     if as_json:
-        print_json(plan.to_dict())
+        print_json(plan.to_dict() | change)
     else:
         sys.stdout.write(f"{as_text(plan)}\n")
     sys.stderr.write("dry run: no tool was called\n")
     return 0
+
+
+def _show_change(before: Admitted, after: Admitted, as_json: bool) -> dict[str, Any]:
+    """Saves the model's patch, since a second --ask may get another. Returns the keys that --json adds."""
+    import hashlib
+    import shlex
+
+    from yamldag.admission.rewriting import standalone_patch
+    from yamldag.api.saving import save
+    from yamldag.cli.display.changes import proposal_text
+    from yamldag.compiler.sources import shown_path
+    from yamldag.document.writing import dump
+    from yamldag.journal.folder import StateFolder
+    from yamldag.report.difference import compare
+
+    if not as_json:
+        sys.stdout.write(f"{proposal_text(before, after)}\n")
+    patch = standalone_patch(before, after)
+    text, saved_as = dump(patch), None
+    try:
+        folder = StateFolder(before.project.root, os.environ).make("patches")
+        path = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.yaml"
+        save(path, text)
+    except (OSError, Refused) as problem:
+        sys.stderr.write(f"the patch was not saved: {problem}; use `yamldag patch -o FILE` to save one elsewhere\n")
+    else:
+        saved_as = shown_path(path)
+        sys.stderr.write(f"to run this change, replace --ask and --dry-run with: --patch {shlex.quote(saved_as)}\n")
+    changes = [each._asdict() for each in compare(before.workflow, after.workflow)]
+    return {"changes": changes, "patch": patch, "patch_file": saved_as}
