@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from yamldag.calls.prepare import anchor_paths
 from yamldag.compiler.model import Workflow
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
 from yamldag.core.errors import Refused
-from yamldag.document import Place, parse_document, read_text
+from yamldag.document import Place, anchor_paths, parse_document, read_text
+from yamldag.document.shape import LIST_HINT, may_be_several_items
 
 
 def gather_inputs(workflow: Workflow, pairs: Sequence[str], file: Path | None) -> dict[str, Any]:
@@ -52,6 +52,19 @@ def _read_file(workflow: Workflow, file: Path) -> dict[str, Any]:
             )
         else:
             inputs[name] = None if value is None else workflow.inputs[name].shape.conform(value, place / name)
+            _check_lists(value, inputs[name], place / name)
     if found:
         raise InvalidWorkflow(found)
     return inputs
+
+
+def _check_lists(written: Any, converted: Any, place: Place) -> None:
+    """A lone value counts as a list of one, but `hosts: a, b` must not."""
+    if isinstance(converted, list) and may_be_several_items(written):
+        place.error("wrong-type", "expected a list, got text that could be one item or several", LIST_HINT)
+    elif isinstance(written, dict) and isinstance(converted, dict):
+        for key in written.keys() & converted.keys():
+            _check_lists(written[key], converted[key], place / key)
+    elif isinstance(written, list) and isinstance(converted, list):
+        for index, (before, after) in enumerate(zip(written, converted, strict=True)):
+            _check_lists(before, after, place / index)

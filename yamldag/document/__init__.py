@@ -3,10 +3,11 @@
 from yamldag.document.document import Document, Place, TextDocument
 from yamldag.document.facet import ALL_KINDS, kind
 from yamldag.document.keywords import Mismatch
+from yamldag.document.parsing import ParseSetting, parse_output
 from yamldag.document.paths import KeyPath
 from yamldag.document.reader import parse_document, parse_documents, parse_yaml, read_text
 from yamldag.document.scalars import BOOLEAN_TEXT
-from yamldag.document.shape import Shape, format_shape
+from yamldag.document.shape import Shape, anchor_paths, format_shape
 from yamldag.document.tables import convert_columns, parse_csv, parse_json
 from yamldag.document.user_schema import check_schema
 from yamldag.document.wording import wanted_kinds
@@ -17,9 +18,11 @@ __all__ = [
     "Document",
     "KeyPath",
     "Mismatch",
+    "ParseSetting",
     "Place",
     "Shape",
     "TextDocument",
+    "anchor_paths",
     "check_schema",
     "convert_columns",
     "format_shape",
@@ -28,6 +31,7 @@ __all__ = [
     "parse_document",
     "parse_documents",
     "parse_json",
+    "parse_output",
     "parse_yaml",
     "read_text",
     "wanted_kinds",

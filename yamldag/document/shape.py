@@ -2,7 +2,11 @@
 
 import json
 import math
+import os
+import re
+from collections.abc import Mapping
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 from yamldag.core.shipped import shipped
@@ -14,6 +18,10 @@ from yamldag.document.keywords import Mismatch, Schema, every_schema, resolve
 from yamldag.document.paths import KeyPath, path_text
 from yamldag.document.reader import parse_yaml
 from yamldag.document.scalars import plain_scalar
+
+# In text that is given for a list, these may or may not separate items.
+ITEM_SEPARATOR = re.compile(r"[,\n]")
+LIST_HINT = 'for several items write [a, b], and for one ["a, b"]'
 
 
 class Shape:
@@ -86,6 +94,40 @@ def _format_schema(name: str) -> Any:
     return schema
 
 
+def anchor_paths(values: dict[str, Any], schemas: Mapping[str, Schema], folder: Path) -> None:
+    """Make each `format: path` value absolute, at any depth, so that it starts from where it was given."""
+    for name, value in values.items():
+        if isinstance(value, str | list | dict) and (schema := schemas.get(name)) and "'path'" in repr(schema):
+            values[name] = _anchored(Facet(schema, schema), value, folder)
+
+
+def _anchored(facet: Facet, value: Any, folder: Path) -> Any:
+    if isinstance(value, str) and facet.schema.get("format") == "path":
+        path = os.path.expanduser(value)
+        return path if not path or os.path.isabs(path) else os.path.join(folder.absolute(), path)
+    if "array" in facet.own_kinds and value is not None and not facet.admits(value):
+        return _anchored(facet.for_step(0)[0], value, folder)  # It will become a list of one.
+    parts = list(facet.parts_for(value))
+    for branches in facet.choices:
+        # A value that has yet to be converted may fit no branch.
+        likely = [each for each in branches if each.fits(value)] or [each for each in branches if each.admits(value)]
+        parts += (likely or [each for each in branches if "array" in each.kinds])[:1]
+    if isinstance(value, dict | list):
+        value = value.copy()
+        for step in list(value) if isinstance(value, dict) else range(len(value)):
+            for inner in facet.for_step(step):
+                if inner.schema:
+                    value[step] = _anchored(inner, value[step], folder)
+    for part in parts:
+        value = _anchored(part, value, folder)
+    return value
+
+
+def may_be_several_items(value: Any) -> bool:
+    """Whether text such as `a, b`, given for a list, has two readings."""
+    return isinstance(value, str) and bool(ITEM_SEPARATOR.search(value.strip()))
+
+
 def _read(facet: Facet, text: str) -> Any:
     kinds = facet.kinds
     if "string" in kinds:
@@ -94,8 +136,12 @@ def _read(facet: Facet, text: str) -> Any:
         return None
     if "array" in kinds and not text.strip():
         return []
-    if "object" in kinds or ("array" in kinds and text.lstrip().startswith(("[", "{", "- ", "-\n"))):
-        return _read_collection(text)
+    is_parsed = "object" in kinds or ("array" in kinds and text.lstrip().startswith(("[", "{", "- ", "-\n")))
+    value = _read_collection(text) if is_parsed else text
+    if "array" in kinds and may_be_several_items(value):
+        raise Mismatch(f"the text could be one item or several; {LIST_HINT}")
+    if is_parsed:
+        return value
     if kinds == {"array"} or kinds == {"array", "null"}:
         [item] = facet.for_step(0)
         return [plain_scalar(text) if item.written is True else _read(item, text)]

@@ -9,14 +9,13 @@ from typing import Any
 from yamldag.admission import Admitted, Shelf, find_root
 from yamldag.api.loading import admit_source
 from yamldag.calls.inputs import BadInputs, resolve_inputs
-from yamldag.calls.prepare import anchor_paths
 from yamldag.compiler import fields
 from yamldag.compiler.site import RUN_FACTS, Site, Surroundings
 from yamldag.compiler.sources import Sources, absolute, shown_path
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, closest, in_reading_order, suggest
 from yamldag.core.errors import CallError
 from yamldag.core.values import kind_of, preview, to_text
-from yamldag.document import Place, format_shape, parse_yaml
+from yamldag.document import Place, anchor_paths, format_shape, parse_yaml
 from yamldag.expressions import YAML_READER, Expression
 from yamldag.testing.model import Answer, Case, Expected, Suite
 from yamldag.testing.names import Names

@@ -1,0 +1,37 @@
+"""The `parse` key: reads a tool's text output as JSON, YAML, lines or CSV."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from yamldag.core.values import kind_of, normalize
+from yamldag.document.json_text import parse_json
+from yamldag.document.keywords import Schema
+from yamldag.document.reader import parse_yaml
+from yamldag.document.tables import convert_columns, parse_csv
+
+# A format's name, or a mapping from that name to its options.
+ParseSetting = str | Mapping[str, Mapping[str, Any]]
+
+
+def parse_output(setting: ParseSetting, text: Any, schema: Schema | None, strict: bool = True) -> Any:
+    """The value of a text, normalized. Raises ValueError with a complete message.
+
+    `schema` gives CSV columns their types. Unless `strict`, a cell that is not of its type stays text.
+    """
+    form = setting if isinstance(setting, str) else next(iter(setting))
+    try:
+        text = text.decode() if isinstance(text, bytes) else text
+        if not isinstance(text, str):
+            raise ValueError(f"it is {kind_of(text)} already, not text; remove parse")
+        if form == "csv":
+            return normalize(convert_columns(parse_csv(text), schema) if schema else parse_csv(text))
+        return _lines(text) if form == "lines" else normalize(parse_json(text) if form == "json" else parse_yaml(text))
+    except UnicodeDecodeError:
+        raise ValueError(f"the output can't be read as {form}: it is not UTF-8 text") from None
+    except ValueError as problem:
+        raise ValueError(f"the output can't be read as {form}: {problem}") from None
+
+
+def _lines(text: str) -> list[str]:
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").rstrip("\r\n")
+    return text.split("\n") if text else []
