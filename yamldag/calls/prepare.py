@@ -1,7 +1,6 @@
 """The first phase of a node: resolve its arguments once, and lower named tools into a `Call`."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from yamldag.compiler.model import Declared, Mention, Use
 from yamldag.core.errors import CallError
 from yamldag.core.tool import Args, Tool, ToolFunction
 from yamldag.core.values import Binder, Scope, to_text
-from yamldag.document import Mismatch
+from yamldag.document import Mismatch, anchor_paths
 
 NO_VARIABLES: Mapping[str, str] = {}
 
@@ -155,22 +154,6 @@ def fill_defaults(values: dict[str, Any], declared: Mapping[str, Declared], scop
                 values[name] = None if default is None else each.shape.accept(default)
             except (Mismatch, CallError) as problem:
                 raise CallError("args", f"the default of {noun} '{name}': {problem}") from None
-
-
-def anchor_paths(values: dict[str, Any], schemas: Mapping[str, Mapping[str, Any]], folder: Path) -> None:
-    """A `format: path` value starts from where it was given, not from where it is used."""
-    for name, value in values.items():
-        schema = schemas.get(name, {})
-        items = schema.get("items")
-        if schema.get("format") == "path" and isinstance(value, str):
-            values[name] = _anchored(value, folder)
-        elif isinstance(value, list) and isinstance(items, dict) and items.get("format") == "path":
-            values[name] = [_anchored(each, folder) if isinstance(each, str) else each for each in value]
-
-
-def _anchored(path: str, folder: Path) -> str:
-    path = os.path.expanduser(path)
-    return path if not path or os.path.isabs(path) else os.path.join(folder.absolute(), path)
 
 
 def bind_variables(bind: Binder, scope: Scope) -> dict[str, str]:

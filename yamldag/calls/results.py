@@ -1,6 +1,5 @@
 """From a tool's raw result to a node's output: `parse`, a named tool's `output`, `returns`, and the sealed copy."""
 
-from collections.abc import Callable
 from typing import Any
 
 from yamldag.calls.frames import Inner, NodeRun
@@ -11,8 +10,8 @@ from yamldag.calls.steps import Aside, Steps
 from yamldag.compiler.model import Refinement
 from yamldag.core.errors import CallError
 from yamldag.core.states import State
-from yamldag.core.values import Blob, Scope, kind_of, normalize
-from yamldag.document import Mismatch, convert_columns, parse_csv, parse_json, parse_yaml
+from yamldag.core.values import Blob, Scope, normalize
+from yamldag.document import Mismatch, parse_output
 from yamldag.secrets import SENSITIVE, Packed
 
 
@@ -67,33 +66,18 @@ def _conceal(me: NodeRun, value: Any, payload: str | None) -> None:
 
 def _parse_output(refinement: Refinement, value: Any, payload: str | None) -> Any:
     if not (payload and isinstance(value, dict)):
-        return _parse(refinement.parse, value, refinement.returns if not refinement.output else None)
+        return _parse(refinement, value, refinement.returns if not refinement.output else None)
     data = loaded(value[payload])
     schema = (refinement.returns or {}).get("properties", {}).get(payload)
-    return {**value, payload: _parse(refinement.parse, data, schema)} if isinstance(data, str | bytes) else value
+    return {**value, payload: _parse(refinement, data, schema)} if isinstance(data, str | bytes) else value
 
 
-def _parse(form: str | None, text: Any, schema: Any) -> Any:
-    parsers: dict[str | None, Callable[[str], Any]] = {
-        "json": parse_json,
-        "yaml": parse_yaml,
-        "lines": _lines,
-        "csv": lambda text: convert_columns(parse_csv(text), schema) if schema else parse_csv(text),
-    }
+def _parse(refinement: Refinement, text: Any, schema: Any) -> Any:
+    assert refinement.parse
     try:
-        text = text.decode() if isinstance(text, bytes) else text
-        if not isinstance(text, str):
-            raise ValueError(f"it is {kind_of(text)} already, not text; remove parse")
-        return normalize(parsers[form](text))
-    except UnicodeDecodeError:
-        raise CallError("output", f"the output can't be read as {form}: it is not UTF-8 text") from None
+        return parse_output(refinement.parse, text, schema, strict=refinement.shape is not None)
     except ValueError as problem:
-        raise CallError("output", f"the output can't be read as {form}: {problem}") from None
-
-
-def _lines(text: str) -> list[str]:
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").rstrip("\r\n")
-    return text.split("\n") if text else []
+        raise CallError("output", str(problem)) from None
 
 
 def pack(me: NodeRun, value: Any) -> Packed:

@@ -11,7 +11,7 @@ from yamldag.core.graph import Graph
 from yamldag.core.pools import Pool
 from yamldag.core.tool import Tool
 from yamldag.core.values import Binder
-from yamldag.document import Place, Shape
+from yamldag.document import ParseSetting, Place, Shape
 from yamldag.expressions import Expression, Read
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ class Declared(NamedTuple):
 class Refinement(NamedTuple):
     """What a node or a named tool does to a result, in this order."""
 
-    parse: str | None
+    parse: ParseSetting | None
     output: Binder | None
     returns: Mapping[str, Any] | None
     shape: Shape | None

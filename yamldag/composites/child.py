@@ -3,13 +3,14 @@
 from yamldag.calls.frames import NodeRun
 from yamldag.calls.inputs import resolve_inputs
 from yamldag.calls.outcome import Outcome, passed_on
-from yamldag.calls.prepare import Call, anchor_paths
+from yamldag.calls.prepare import Call
 from yamldag.calls.results import keep, refine
 from yamldag.calls.steps import Steps
 from yamldag.composites.views import combined_failure
 from yamldag.composites.workflow import Ending, open_scope, run_workflow
 from yamldag.core.errors import CallError
 from yamldag.core.states import BAD
+from yamldag.document import anchor_paths
 
 
 def run_child(call: Call) -> Steps[Outcome]:

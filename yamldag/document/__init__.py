@@ -3,7 +3,7 @@
 from yamldag.document.document import Document, Place, TextDocument
 from yamldag.document.facet import ALL_KINDS, kind
 from yamldag.document.keywords import Mismatch
-from yamldag.document.parsing import ParseSetting, parse_output
+from yamldag.document.parsing import ParseSetting, format_of, parse_output
 from yamldag.document.paths import KeyPath
 from yamldag.document.reader import parse_document, parse_documents, parse_yaml, read_text
 from yamldag.document.scalars import BOOLEAN_TEXT
@@ -25,6 +25,7 @@ __all__ = [
     "anchor_paths",
     "check_schema",
     "convert_columns",
+    "format_of",
     "format_shape",
     "kind",
     "parse_csv",

@@ -13,12 +13,16 @@ from yamldag.document.tables import convert_columns, parse_csv
 ParseSetting = str | Mapping[str, Mapping[str, Any]]
 
 
+def format_of(setting: ParseSetting) -> str:
+    return setting if isinstance(setting, str) else next(iter(setting))
+
+
 def parse_output(setting: ParseSetting, text: Any, schema: Schema | None, strict: bool = True) -> Any:
     """The value of a text, normalized. Raises ValueError with a complete message.
 
     `schema` gives CSV columns their types. Unless `strict`, a cell that is not of its type stays text.
     """
-    form = setting if isinstance(setting, str) else next(iter(setting))
+    form = format_of(setting)
     try:
         text = text.decode() if isinstance(text, bytes) else text
         if not isinstance(text, str):

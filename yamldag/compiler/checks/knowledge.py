@@ -16,6 +16,7 @@ from yamldag.compiler.checks.outlines import (
 )
 from yamldag.compiler.model import Mention, Node, Refinement, Workflow
 from yamldag.core.tool import Tool
+from yamldag.document import format_of
 from yamldag.expressions.paths import Key
 
 Path = tuple[Key, ...]
@@ -159,4 +160,4 @@ def _refined(outline: Outline, refinement: Refinement | None, reshaped: Outline 
     if reshaped:
         return reshaped
     # In an envelope only the payload is parsed, and nothing is known of that anyway.
-    return PARSED.get(refinement.parse, ANYTHING) if refinement.parse and not outline.payload else outline
+    return PARSED.get(format_of(refinement.parse), ANYTHING) if refinement.parse and not outline.payload else outline
