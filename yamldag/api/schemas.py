@@ -4,11 +4,11 @@ The files in `schemas/` describe a value after yamldag has converted it, so that
 sees it before, so each type here is widened to all that converts to it.
 """
 
-import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from yamldag import __version__
+from yamldag.core.json_text import write_json
 from yamldag.core.tool import Tool
 from yamldag.document import format_shape
 from yamldag.document.keywords import map_subschemas, resolve
@@ -31,7 +31,7 @@ WORDING = {"boolean": "true or false", "integer": "a whole number", "number": "a
 
 
 def schema_text(form: str) -> str:
-    return json.dumps(_Widener(form).whole(), indent=2) + "\n"
+    return write_json(_Widener(form).whole(), indent=2, ensure_ascii=True) + "\n"
 
 
 class _Widener:

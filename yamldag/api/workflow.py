@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from yamldag.admission import Admitted, Request, Shelf
@@ -15,8 +16,9 @@ from yamldag.api.loading import StrPath, admit_source, patch_from, toolbox
 from yamldag.core.diagnostics import Diagnostic
 from yamldag.core.errors import Refused, describe_exception
 from yamldag.core.events import Event, Listener
+from yamldag.core.numbers import to_floats
 from yamldag.core.tool import Tool
-from yamldag.core.values import Spelled, normalize
+from yamldag.core.values import normalize
 from yamldag.journal.folder import StateFolder
 from yamldag.journal.reader import Reader, RunRow
 from yamldag.report.report import Report
@@ -68,19 +70,19 @@ class Workflow:
 
         Raises InvalidWorkflow, with nothing run, if an input or a secret is wrong or missing.
         """
-        return await self._session(inputs, **settings).run()
+        return _with_floats(await self._session(inputs, **settings).run())
 
     def run(self, inputs: Mapping[str, Any] | None = None, **settings: Unpack[RunSettings]) -> Report:
         """The same as `arun`, for code that is not asynchronous. KeyboardInterrupt cancels the run, and is raised."""
-        return run_in_thread(self._session(inputs, **settings))
+        return _with_floats(run_in_thread(self._session(inputs, **settings)))
 
     async def aresume(self, run_id: str, **settings: Unpack[ResumeSettings]) -> Report:
         """Go on with a stored run, as `yamldag resume` does, with this workflow's Python tools. Raises Refused."""
-        return await (await asyncio.to_thread(self._resumed_session, run_id, **settings)).run()
+        return _with_floats(await (await asyncio.to_thread(self._resumed_session, run_id, **settings)).run())
 
     def resume(self, run_id: str, **settings: Unpack[ResumeSettings]) -> Report:
         """The same as `aresume`, for code that is not asynchronous."""
-        return run_in_thread(self._resumed_session(run_id, **settings))
+        return _with_floats(run_in_thread(self._resumed_session(run_id, **settings)))
 
     def approve(self, run_id: str, node: str, *, by: str | None = None, comment: str | None = None) -> None:
         """Say yes to what waits at a node, which may be a glob. A live run acts on it; resume any other."""
@@ -122,7 +124,7 @@ class Workflow:
 
         admitted = self._admitted
         word = Word([rerun] if isinstance(rerun, str) else rerun, normalize(done or {}))
-        listeners = [_guarded(on_event)] if on_event else []
+        listeners, planner = [_guarded(on_event)] if on_event else [], planner and _given_floats(planner)
         options = Options(concurrency=concurrency, planner=planner, model=model, executor=executor, listeners=listeners)
 
         def as_loaded(stored: Request) -> tuple[Request, Shelf]:
@@ -145,7 +147,7 @@ class Workflow:
         on_event: Listener | None = None,
     ) -> Session:
         given = {name: _plain(value) for name, value in (inputs or {}).items()}
-        listeners = [_guarded(on_event)] if on_event else []
+        listeners, planner = [_guarded(on_event)] if on_event else [], planner and _given_floats(planner)
         admitted = self._admitted if patch is None else self._admitted.patched(patch_from(patch))
         options = Options(
             given, concurrency, (), listeners, journal, ask=ask, planner=planner, model=model, executor=executor
@@ -172,8 +174,21 @@ def load(
 
 def _plain(value: Any) -> Any:
     with suppress(ValueError):  # The input's own check refuses it, and names the place.
-        return value if isinstance(value, Spelled) else normalize(value)
+        return normalize(value)
     return value
+
+
+def _with_floats(report: Report) -> Report:
+    return Report(report.record, floats=True)
+
+
+def _given_floats(planner: "Planner") -> "Planner":
+    def plan(request: Any) -> Any:
+        return planner(
+            replace(request, **{each.name: to_floats(getattr(request, each.name)) for each in fields(request)})
+        )
+
+    return plan
 
 
 def _guarded(listener: Listener) -> Listener:
@@ -183,7 +198,7 @@ def _guarded(listener: Listener) -> Listener:
 
     def tell(event: Event) -> None:
         try:
-            listener(event)
+            listener(event._replace(data=to_floats(event.data)))
         except Exception as problem:
             message = f"on_event raised {describe_exception(problem)}"
             asyncio.get_running_loop().call_exception_handler({"message": message, "exception": problem})

@@ -1,7 +1,6 @@
 """A run in the foreground: its display, its signals, and what it prints at the end."""
 
 import asyncio
-import json
 import os
 import signal
 import sys
@@ -14,6 +13,7 @@ from yamldag.cli.display.plain import PlainDisplay
 from yamldag.cli.display.summary import summary_lines
 from yamldag.cli.display.terminal import Paint, is_terminal, print_json, printable
 from yamldag.cli.surroundings import allow_open_files
+from yamldag.core.json_text import write_json
 from yamldag.report.report import Report
 from yamldag.runner.session import Session
 
@@ -104,7 +104,7 @@ def _print_outputs(report: Report, declared: int) -> None:
 def _without_bytes(value: Any, shown: Any) -> Any:
     """Large values are printed whole, but JSON can't hold bytes: those stay as the path of their file."""
     try:
-        json.dumps(value)
+        write_json(value)
     except TypeError:
         return shown
     return value

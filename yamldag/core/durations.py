@@ -1,6 +1,7 @@
 """Durations: seconds as a number, or text such as `1h30m`."""
 
 import re
+from decimal import Decimal
 
 UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 NUMBER = r"(?:[0-9]{1,12}(?:\.[0-9]{1,12})?|\.[0-9]{1,12})"
@@ -12,7 +13,7 @@ DURATION_HINT = "write seconds as a number, or text such as 250ms, 30s, 5m, 1h30
 
 def parse_duration(value: object) -> float:
     """Return seconds, or raise ValueError."""
-    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < LONGEST:
+    if isinstance(value, int | Decimal | float) and not isinstance(value, bool) and 0 <= value < LONGEST:
         return float(value)
     if isinstance(value, str):
         text = value.strip()
@@ -20,7 +21,7 @@ def parse_duration(value: object) -> float:
             return float(text)
         if DURATION.fullmatch(text):
             return sum(float(number) * UNIT_SECONDS[unit] for number, unit in PART.findall(text))
-    raise ValueError(f"{value!r} is not a duration")
+    raise ValueError(f"{value if isinstance(value, Decimal) else repr(value)} is not a duration")
 
 
 def format_duration(seconds: float) -> str:

@@ -1,17 +1,18 @@
 """The values that flow between nodes: JSON, bytes, and a few carriers."""
 
-import json
-import math
 from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
 from typing import Any, Self
 
 from yamldag.core import limits
 from yamldag.core.errors import CallError
+from yamldag.core.json_text import write_json
+from yamldag.core.numbers import MAX_INTEGER_BITS, exact, number_text
+from yamldag.core.numbers import Spelled as Spelled
 
 # Names to values, as an expression sees them. Only `scope[name]` is used, so a scope may fill itself lazily.
 Scope = Mapping[str, Any]
 Binder = Callable[[Scope], Any]
-LONGEST_INTEGER_BITS = 14_000  # Python refuses to write much longer ones as text.
 
 
 class Constant:
@@ -24,21 +25,6 @@ class Constant:
 
     def __call__(self, scope: Scope) -> Any:
         return self.value
-
-
-class Spelled(float):
-    """A decimal from a file whose spelling, such as `3.10`, differs from Python's."""
-
-    __slots__ = ("text",)
-    text: str
-
-    def __new__(cls, text: str) -> Self:
-        number = super().__new__(cls, text)
-        number.text = text
-        return number
-
-    def __getnewargs__(self) -> tuple[Any]:
-        return (self.text,)
 
 
 class Bound(str):
@@ -101,8 +87,8 @@ def kind_of(value: object) -> str:
     """What a value is, in the words that messages use."""
     if value is None:
         return "null"
-    kinds = ((bool, "a boolean"), (int | float, "a number"), (str, "text"), (bytes, "bytes"), (list, "a list"))
-    for python_type, words in (*kinds, (dict, "a mapping")):
+    kinds = ((bool, "a boolean"), (int | Decimal | float, "a number"), (str, "text"), (bytes, "bytes"))
+    for python_type, words in (*kinds, (list, "a list"), (dict, "a mapping")):
         if isinstance(value, python_type):
             return words
     return f"a {type(value).__name__}"
@@ -112,8 +98,8 @@ def preview(value: object, width: int = 60) -> str:
     """A value as a message quotes it. Long text is described, not cut: half a secret could not be masked."""
     if isinstance(value, str):
         return f"'{value}'" if len(value) <= width and value.isprintable() else f"text of {len(value)} characters"
-    if value is None or isinstance(value, int | float):
-        return value.text if isinstance(value, Spelled) else json.dumps(value)
+    if value is None or isinstance(value, int | Decimal | float):
+        return value.text if isinstance(value, Spelled) else write_json(value)
     return kind_of(value)
 
 
@@ -123,12 +109,12 @@ def to_text(value: Any) -> str:
         return value
     if type(value) is int:
         return str(value)
-    if isinstance(value, Spelled):
-        return value.text
+    if isinstance(value, Decimal):
+        return value.text if isinstance(value, Spelled) else number_text(value)
     if value is None:
         raise ValueError("it is null, which can't be written into text; add | default('') or another value")
     try:
-        return json.dumps(value, ensure_ascii=False)
+        return write_json(value)
     except TypeError:
         raise ValueError("it holds bytes, which can't be written into text; pass it as a whole value") from None
 
@@ -150,18 +136,16 @@ def too_large() -> CallError:
 
 
 def normalize(value: Any, depth: int = 0) -> Any:
-    """A fresh JSON value (or bytes) for what Python code gave. Raises ValueError where there is none."""
+    """A fresh JSON value (or bytes), with exact numbers, for what Python code gave. Raises ValueError."""
     kind = type(value)
     if value is None or kind is str or kind is bool or kind is bytes:
         return value
     if kind is int:
-        if value.bit_length() > LONGEST_INTEGER_BITS:
+        if value.bit_length() > MAX_INTEGER_BITS:
             raise ValueError("it holds an integer of more than 4,000 digits")
         return value
-    if isinstance(value, float):
-        if not math.isfinite(value):
-            raise ValueError(f"it holds {value}, which is no JSON number")
-        return float(value)
+    if isinstance(value, Decimal | float):
+        return _number(value)
     if depth > limits.NESTING:
         raise ValueError(f"it is nested more than {limits.NESTING} levels deep, or contains itself")
     if kind is list or isinstance(value, list | tuple):
@@ -174,17 +158,25 @@ def normalize(value: Any, depth: int = 0) -> Any:
     return normalize(_plain(value), depth + 1)
 
 
+def _number(value: Decimal | float) -> int | Decimal:
+    if type(value) is Spelled:
+        return value
+    try:
+        return exact(Decimal(value) if isinstance(value, Decimal) else value)
+    except ValueError as error:
+        raise ValueError(f"it holds a number that can't be kept: {error}") from None
+
+
 def _key(key: object) -> str:
     plain = normalize(key)
     if isinstance(plain, list | dict | bytes):
         raise ValueError(f"a mapping has {kind_of(plain)} as a key")
-    return plain if isinstance(plain, str) else json.dumps(plain)
+    return plain if isinstance(plain, str) else write_json(plain)
 
 
 def _plain(value: Any) -> Any:
     import dataclasses
     import datetime
-    import decimal
     import enum
     import os
     import uuid
@@ -199,8 +191,6 @@ def _plain(value: Any) -> Any:
         return bytes(value)
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
-    if isinstance(value, decimal.Decimal):
-        return str(value) if value.is_finite() else math.nan
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, uuid.UUID):

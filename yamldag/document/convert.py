@@ -1,16 +1,18 @@
 """Turns a value that does not fit its schema into what its writer meant. It copies, and never changes its input."""
 
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 from typing import Any
 
+from yamldag.core.numbers import read_number
 from yamldag.core.values import copy_value, to_text
 from yamldag.document.document import Place
 from yamldag.document.explain import Defer, Explainer
 from yamldag.document.facet import Facet, kind
 from yamldag.document.paths import KeyPath
-from yamldag.document.scalars import boolean_from, integer_from, number_from
+from yamldag.document.scalars import boolean_from, integer_from
 
-READERS: dict[str, Callable[[str], Any]] = {"boolean": boolean_from, "number": number_from, "integer": integer_from}
+READERS: dict[str, Callable[[str], Any]] = {"boolean": boolean_from, "number": read_number, "integer": integer_from}
 
 
 class Converter:
@@ -21,7 +23,7 @@ class Converter:
         self.explainer = Explainer(defer)
 
     def convert(self, facet: Facet, value: Any, at: KeyPath = ()) -> Any:
-        if isinstance(value, float) and "number" not in facet.kinds and facet.admits(value):
+        if isinstance(value, Decimal) and "number" not in facet.kinds and facet.admits(value):
             value = int(value)  # JSON Schema calls 5.0 an integer, but Python's `range` does not.
         return value if facet.fits(value) else self._mend(facet, value, at)
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from yamldag.core import limits
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, Severity
-from yamldag.core.values import Spelled, normalize, to_text
+from yamldag.core.values import normalize, to_text
 from yamldag.document.paths import KeyPath, path_text
 from yamldag.document.source import Flaw, Source
 from yamldag.document.spans import Spans, nearest_word
@@ -166,7 +166,7 @@ class Place:
 
 
 def _json_copy(value: Any, place: Place) -> Any:
-    if value is None or type(value) in (str, bool, Spelled):
+    if value is None or type(value) in (str, bool):
         return value
     if not isinstance(value, Mapping | list | tuple):
         plain = _normalized(value, place)

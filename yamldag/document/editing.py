@@ -1,12 +1,12 @@
 """A patch, applied to a workflow's text. Whatever it does not change stays as it was typed, byte for byte."""
 
-import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import Refused
+from yamldag.core.json_text import read_json, write_json
 from yamldag.document.layout import Pair, Piece, layout_of
 from yamldag.document.reader import parse_document
 from yamldag.document.writing import INDENT, block_lines, indented, inline, same, value_lines
@@ -165,7 +165,7 @@ class _Editor:
     def _bracketed(self, value: Any, beside: Pair) -> str:
         if not self._is_json:
             return inline(value)
-        written = json.dumps(value, ensure_ascii=False, indent=self._unit() if self._starts_line(beside.key) else None)
+        written = write_json(value, indent=self._unit() if self._starts_line(beside.key) else None)
         return written.replace("\n", self._newline + self._lead(beside.key.start))
 
     def _end_last_line(self) -> None:
@@ -227,7 +227,7 @@ def _entries(piece: Piece) -> dict[str, Pair]:
 
 def _is_json(text: str) -> bool:
     try:
-        json.loads(text)
+        read_json(text, check=False)
     except ValueError:
         return False
     return True

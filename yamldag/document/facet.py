@@ -1,11 +1,12 @@
 """One level of a schema, with what conversion and explanation ask of it worked out once."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
-from yamldag.core.values import Blob, Bound, Spelled
+from yamldag.core.numbers import Spelled
+from yamldag.core.values import Blob, Bound
 from yamldag.document import keywords
 from yamldag.document.keywords import FOR_ANY_KIND, FOR_KIND, REFERENCES, Schema, compile_validator, plain, resolve
 
@@ -13,7 +14,7 @@ KIND_OF_TYPE: dict[type, str] = {
     type(None): "null",
     bool: "boolean",
     int: "integer",
-    **dict.fromkeys((float, Spelled), "number"),
+    **dict.fromkeys((Decimal, Spelled), "number"),
     **dict.fromkeys((str, Bound, bytes, Blob), "string"),
     list: "array",
     dict: "object",
@@ -24,8 +25,6 @@ NOTHING: Mapping[str, Any] = {"enum": []}
 
 def kind(value: Any) -> str:
     """The JSON Schema type of a value, or "" if it has none."""
-    if isinstance(value, float) and not math.isfinite(value):
-        return ""
     return KIND_OF_TYPE.get(type(value), "")
 
 
@@ -44,8 +43,6 @@ class Facet:
 
     def fits(self, value: Any) -> bool:
         if type(value) in self.free_types:
-            return True
-        if isinstance(value, float) and "number" in self.free_kinds and math.isfinite(value):
             return True
         try:
             return self._is_valid(value)
@@ -67,7 +64,7 @@ class Facet:
 
     def admits(self, value: Any) -> bool:
         """Whether the value is of a kind that may fit."""
-        is_whole = isinstance(value, float) and value.is_integer()
+        is_whole = isinstance(value, Decimal) and value == int(value)
         return kind(value) in self.kinds or (is_whole and "integer" in self.kinds)
 
     @cached_property
@@ -106,8 +103,8 @@ class Facet:
 
     @cached_property
     def free_types(self) -> frozenset[type]:
-        """As `free_kinds`, less floats, which may be NaN."""
-        return frozenset(each for each, name in KIND_OF_TYPE.items() if name in self.free_kinds - {"number"})
+        """The Python types of `free_kinds`."""
+        return frozenset(each for each, name in KIND_OF_TYPE.items() if name in self.free_kinds)
 
     @cached_property
     def parts(self) -> list["Facet"]:

@@ -1,6 +1,7 @@
 """What JSON Schema's keywords hold and apply to, and how a schema is handed to the validator."""
 
 from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
 from typing import Any, NoReturn
 from urllib.parse import unquote
 
@@ -138,7 +139,7 @@ def plain(value: Any, read_blobs: bool = False) -> Any:
         return plain(value.load()) if read_blobs else ""
     if isinstance(value, bytes):
         return value.decode("latin-1")
-    return float(value) if isinstance(value, float) else value
+    return Decimal(value) if isinstance(value, Decimal) else value
 
 
 def looks_inside_text(schema: Mapping[str, Any]) -> bool:

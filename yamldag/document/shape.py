@@ -1,7 +1,5 @@
 """A JSON Schema put to work on the values in a file and on those of a run."""
 
-import json
-import math
 import os
 import re
 from collections.abc import Mapping
@@ -9,6 +7,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from yamldag.core.json_text import read_json
 from yamldag.core.shipped import shipped
 from yamldag.document.convert import Converter, with_defaults
 from yamldag.document.document import Document, Place
@@ -52,8 +51,6 @@ class Shape:
         """Convert a value of a run, fill in nested defaults, and check it. Raises Mismatch."""
         if type(value) in self._facet.free_types:
             return value
-        if isinstance(value, float) and "number" in self._facet.free_kinds and math.isfinite(value):
-            return value
         value = Converter().convert(self._facet, value)
         if self._has_defaults:
             value = with_defaults(self._facet, value)
@@ -88,7 +85,7 @@ def _format_schema(name: str) -> Any:
     """The other formats refer to the workflow's definitions, which are copied in so that every `$ref` is local."""
     text = (shipped("schemas") / f"{name}.schema.json").read_text(encoding="utf-8")
     local = text.replace('"workflow.schema.json#/', '"#/')
-    schema = json.loads(local)
+    schema = read_json(local, check=False)
     if local != text:
         schema["$defs"] = _format_schema("workflow")["$defs"] | schema.get("$defs", {})
     return schema

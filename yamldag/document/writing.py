@@ -1,49 +1,59 @@
-"""Tidy YAML that our own reader gives back exactly: block style, and quotes only where they are needed."""
+"""The one YAML writer: block style, with quotes only where our reader or a YAML 1.1 reader needs them."""
 
-import json
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
-from yamldag.core.values import Spelled
-from yamldag.document.scalars import BOOLEAN_TEXT, DECIMAL, WORDS
+from yamldag.core.json_text import write_json
+from yamldag.core.values import to_text
+from yamldag.document.scalars import BOOLEAN_TEXT, WORDS
 
 INDENT = 2
 LONGEST_INLINE_LIST = 80
+LONGEST_KEY = 250  # Readers look at most 1,024 bytes ahead for the colon.
 PLAIN = re.compile(r"(?:[\w$/(]|\.\.?/)(?:(?!: | #).)*(?<![ :])")
 WORD = re.compile(r"\w[\w./-]*")
 # Other YAML readers take more for numbers and dates than ours does.
 NUMBER_LIKE = re.compile(r"\d[\d_:.eETZ +-]*|0[xob]\w+")
+OLD_BOOLEANS = ("y", "n", *BOOLEAN_TEXT)
 
 
-def dump(value: Any) -> str:
-    """A whole file."""
-    lines = block_lines(value) if _is_nested(value) else [inline(value)]
-    return "".join(f"{line}\n" for line in lines)
+def dump(value: Any, *, as_data: bool = False) -> str:
+    """A whole file. Raises TypeError for bytes.
+
+    `as_data` is the layout of `to_yaml`: a line for each item of a list, level with its key, and text on one line.
+    """
+    if _is_nested(value, as_data):
+        return "".join(f"{line}\n" for line in block_lines(value, as_data=as_data))
+    return f"{_text(value, PLAIN) if as_data and isinstance(value, str) else inline(value)}\n"
 
 
-def block_lines(collection: dict[str, Any] | list[Any], step: int = INDENT) -> Iterator[str]:
+def block_lines(collection: dict[str, Any] | list[Any], step: int = INDENT, as_data: bool = False) -> Iterator[str]:
     if isinstance(collection, dict):
         for key, value in collection.items():
-            head, *rest = value_lines(value, step)
-            yield from (f"{_text(key, PLAIN)}:{head}", *rest)
+            head, *rest = value_lines(value, step, as_data)
+            name = _text(key, PLAIN)
+            yield from (f"{name}:{head}",) if len(name) <= LONGEST_KEY else (f"? {name}", f":{head}")
+            yield from rest
         return
     for item in collection:
-        if _is_nested(item):
-            first, *rest = block_lines(item, step)
+        if _is_nested(item, as_data):
+            first, *rest = block_lines(item, step, as_data)
             yield from (f"- {first}", *indented(rest, 2))
         else:
-            head, *rest = value_lines(item, step)
+            head, *rest = value_lines(item, step, as_data)
             yield from (f"-{head}", *rest)
 
 
-def value_lines(value: Any, step: int = INDENT) -> list[str]:
+def value_lines(value: Any, step: int = INDENT, as_data: bool = False) -> list[str]:
     """What follows a key's colon, then the lines below it."""
-    if _is_nested(value):
-        return ["", *indented(list(block_lines(value, step)), step)]
+    if _is_nested(value, as_data):
+        columns = 0 if as_data and isinstance(value, list) else step
+        return ["", *indented(list(block_lines(value, step, as_data)), columns)]
     if not isinstance(value, str):
         return [f" {inline(value)}"]
-    if _fits_literal_block(value):
+    if not as_data and _fits_literal_block(value):
         return [" |" if value.endswith("\n") else " |-", *indented(value.splitlines(), step)]
     return [f" {_text(value, PLAIN)}"]
 
@@ -61,7 +71,7 @@ def inline(value: Any, *, sort: bool = False) -> str:
         return "[" + ", ".join(inline(each, sort=sort) for each in value) + "]"
     if isinstance(value, str):
         return _text(value, WORD)
-    return _decimal(value) if isinstance(value, float) else json.dumps(value)
+    return to_text(value) if isinstance(value, Decimal) else write_json(value)
 
 
 def same(one: Any, other: Any) -> bool:
@@ -69,11 +79,11 @@ def same(one: Any, other: Any) -> bool:
     return bool(one == other) and inline(one, sort=True) == inline(other, sort=True)
 
 
-def _is_nested(value: Any) -> bool:
-    if isinstance(value, list):
+def _is_nested(value: Any, as_data: bool) -> bool:
+    if isinstance(value, list) and not as_data:
         are_words = all(WORD.fullmatch(str(each)) for each in value)
         return not are_words or len(inline(value)) > LONGEST_INLINE_LIST
-    return isinstance(value, dict) and bool(value)
+    return isinstance(value, dict | list) and bool(value)
 
 
 def _fits_literal_block(text: str) -> bool:
@@ -83,14 +93,7 @@ def _fits_literal_block(text: str) -> bool:
 
 def _text(text: str, plain: re.Pattern[str]) -> str:
     if not text.isprintable():
-        escaped = json.dumps(text, ensure_ascii=False)
+        escaped = write_json(text)
         return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in escaped)
-    is_other_type = text in WORDS or text.lower() in BOOLEAN_TEXT or NUMBER_LIKE.fullmatch(text)
+    is_other_type = text in WORDS or text.lower() in OLD_BOOLEANS or NUMBER_LIKE.fullmatch(text)
     return text if plain.fullmatch(text) and not is_other_type else "'" + text.replace("'", "''") + "'"
-
-
-def _decimal(number: float) -> str:
-    if isinstance(number, Spelled) and DECIMAL.fullmatch(number.text):
-        return number.text
-    text = float.__repr__(number)
-    return text if "." in text else text.replace("e", ".0e")

@@ -2,12 +2,13 @@
 
 from yamldag.expressions.errors import ExpressionError, MissingOutput
 from yamldag.expressions.expression import Expression, Part, parse_condition, parse_text
-from yamldag.expressions.names import KEYWORDS, YAML_READER
+from yamldag.expressions.names import KEYWORDS, RUN_TIME, YAML_READER
 from yamldag.expressions.paths import Read
 from yamldag.expressions.template import Template, parse_template
 
 __all__ = [
     "KEYWORDS",
+    "RUN_TIME",
     "YAML_READER",
     "Expression",
     "ExpressionError",

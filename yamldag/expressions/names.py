@@ -7,6 +7,8 @@ from yamldag.expressions.errors import Mistake
 
 # The scope holds the function behind `from_yaml` under this key, which no expression can spell.
 YAML_READER = "$yaml"
+# And under this one the datetime behind `run.time`, which knows its zone.
+RUN_TIME = "$time"
 CONSTANTS = {
     spelling: constant
     for word, constant in (("true", "true"), ("false", "false"), ("none", "none"), ("null", "none"))

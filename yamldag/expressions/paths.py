@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from yamldag.core.diagnostics import closest, listing
@@ -12,6 +13,8 @@ Key = str | int
 NOTHING: Any = object()
 STEP = re.compile(r"""\.([^\W\d]\w*+)|\[(0|-?[1-9][0-9]{0,17})\]|\['([^'\\\r]*)'\]|\["([^"\\\r]*)"\]""")
 PLAIN_PATH = re.compile(rf"([^\W\d]\w*+)(?:{STEP.pattern})*+")
+# A result of `groupby` is a pair. Its halves have these names wherever it goes, even after it was stored as JSON.
+GROUP_KEYS = ("grouper", "list")
 SIMPLE_KEY = re.compile(r"[^\W\d][\w-]*")
 
 
@@ -83,9 +86,11 @@ def member(value: Any, key: Any) -> Any:
         if type(key) is int and key not in value:
             # JSON has only text keys, so `counts[200]` can mean nothing else.
             key = str(key)
-        return value.get(key, NOTHING) if isinstance(key, str | int | float) else NOTHING
+        return value.get(key, NOTHING) if isinstance(key, str | int | Decimal) else NOTHING
     if isinstance(value, list | str) and isinstance(key, int) and -len(value) <= key < len(value):
         return value[key]
+    if key in GROUP_KEYS and isinstance(value, list) and len(value) == 2 and isinstance(value[1], list):
+        return value[GROUP_KEYS.index(key)]
     return NOTHING
 
 

@@ -1,9 +1,9 @@
 """The compact report for a model. It stays small for a run of any size: failures come first, the rest is counted."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable
 
+from yamldag.core.json_text import write_json
 from yamldag.core.states import GOOD
 from yamldag.report.record import NodeRecord, RunRecord
 from yamldag.secrets import Vault, clip
@@ -57,12 +57,10 @@ def _line(node: NodeRecord) -> str:
 def _summary(node: NodeRecord) -> str:
     if node.recipe and "file" in node.recipe:
         return f"({node.output['bytes']:,} bytes, not shown)"
-    text = json.dumps(clip(node.output, NOTHING_TO_HIDE, OUTPUT_CHARACTERS), ensure_ascii=False)
+    text = write_json(clip(node.output, NOTHING_TO_HIDE, OUTPUT_CHARACTERS))
     return text if len(text) <= 2 * OUTPUT_CHARACTERS else f"{text[: 2 * OUTPUT_CHARACTERS]}..."
 
 
 def _quoted(text: str, width: int) -> str:
     """Keeps both ends: a message starts with what failed, and ends with why."""
-    return json.dumps(
-        text if len(text) <= width else f"{text[: width // 2]} ... {text[-width // 2 :]}", ensure_ascii=False
-    )
+    return write_json(text if len(text) <= width else f"{text[: width // 2]} ... {text[-width // 2 :]}")

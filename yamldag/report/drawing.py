@@ -1,12 +1,12 @@
 """A plan as text, DOT or Mermaid."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
 from yamldag.core.diagnostics import listing
 from yamldag.core.durations import format_duration
+from yamldag.core.json_text import write_json
 from yamldag.report.plan import Plan, PlannedNode
 
 WIDEST_COLUMN = 40
@@ -71,7 +71,7 @@ def _edges(plan: Plan) -> Iterator[tuple[str, str, bool, str | None]]:
 
 def as_dot(plan: Plan) -> str:
     def quoted(text: str) -> str:
-        return json.dumps(text, ensure_ascii=False)
+        return write_json(text)
 
     lines = [f"digraph {quoted(plan.name)} {{", "  rankdir=LR;", "  node [shape=box, style=rounded];"]
     for node in plan.nodes.values():

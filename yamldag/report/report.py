@@ -1,8 +1,10 @@
 """The report of a run."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+from yamldag.core.numbers import to_floats
 from yamldag.core.states import BAD, RunStatus, State
 from yamldag.report.record import NodeRecord, RunRecord
 from yamldag.report.timing import Timing, timing_of
@@ -20,12 +22,17 @@ EXIT_CODES = {
 DIGITS = 6
 
 
+def _unchanged(value: Any) -> Any:
+    return value
+
+
 class NodeReport:
     """One node, item or check. Secrets are masked; `output` loads bytes and large values from their files."""
 
-    __slots__ = ("_record", "attempts", "end", "error", "id", "origin", "reason", "start", "status")
+    __slots__ = ("_convert", "_record", "attempts", "end", "error", "id", "origin", "reason", "start", "status")
 
-    def __init__(self, record: NodeRecord) -> None:
+    def __init__(self, record: NodeRecord, convert: Callable[[Any], Any] = _unchanged) -> None:
+        self._convert = convert
         self._record = record
         self.id: str = record.id
         self.status: State = record.status
@@ -39,16 +46,16 @@ class NodeReport:
     @property
     def verdicts(self) -> list[dict[str, Any]]:
         """What rules said of its calls: `{rule, passed, why, tool, args}`."""
-        return list(self._record.verdicts)
+        return list(map(self._convert, self._record.verdicts))
 
     @property
     def output(self) -> Any:
-        return peek(Packed(self._record.output, self._record.recipe))
+        return self._convert(peek(Packed(self._record.output, self._record.recipe)))
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "status": self.status,
-            "output": self._record.output,
+            "output": self._convert(self._record.output),
             "error": self.error,
             "reason": self.reason,
             "attempts": self.attempts,
@@ -61,30 +68,32 @@ class NodeReport:
 
     def _question(self) -> dict[str, Any]:
         question = self._record.question if self.status == "waiting" else None
-        return {"waiting": {"message": question["message"], **question["about"]}} if question else {}
+        return {"waiting": {"message": question["message"], **self._convert(question["about"])}} if question else {}
 
     def __repr__(self) -> str:
         return f"<NodeReport {self.id}: {self.status}>"
 
 
 class Report:
-    def __init__(self, record: RunRecord) -> None:
+    def __init__(self, record: RunRecord, *, floats: bool = False) -> None:
+        """Values hold decimals, or with `floats`, as the Python API gives them, floats."""
+        self._convert = to_floats if floats else _unchanged
         self.record = record
         self.run_id: str = record.head["run_id"]
         self.workflow: str = record.head["workflow"]
         self.status: RunStatus = record.status
-        self.patches: list[dict[str, Any]] = record.patches
+        self.patches: list[dict[str, Any]] = self._convert(record.patches)
         self.answer: str | None = record.answer
         # The first cause, when the run did not succeed.
         self.error: str | None = record.error
 
     @cached_property
     def outputs(self) -> dict[str, Any]:
-        return {name: peek(Packed(*packed)) for name, packed in self.record.outputs.items()}
+        return {name: self._convert(peek(Packed(*packed))) for name, packed in self.record.outputs.items()}
 
     @cached_property
     def nodes(self) -> dict[str, NodeReport]:
-        return {node_id: NodeReport(node) for node_id, node in self.record.nodes.items()}
+        return {node_id: NodeReport(node, self._convert) for node_id, node in self.record.nodes.items()}
 
     @cached_property
     def timing(self) -> Timing:
@@ -110,10 +119,10 @@ class Report:
             "workflow": self.workflow,
             "status": self.status,
             "error": self.error,
-            "outputs": {name: shown for name, (shown, _) in self.record.outputs.items()},
+            "outputs": {name: self._convert(shown) for name, (shown, _) in self.record.outputs.items()},
             "nodes": {node_id: node.to_dict() for node_id, node in self.nodes.items()},
             "patches": self.patches,
-            "proposals": self.record.proposals,
+            "proposals": self._convert(self.record.proposals),
             "answer": self.answer,
             "tokens": {"total": self.record.tokens, "calls": self.record.model_calls},
             "notices": self.record.notices,

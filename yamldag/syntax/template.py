@@ -11,7 +11,8 @@ from yamldag.core.diagnostics import InvalidWorkflow
 from yamldag.core.errors import CallError
 from yamldag.core.values import Binder, Bound, Scope
 from yamldag.document import Place, read_text
-from yamldag.expressions import YAML_READER, ExpressionError, Read, Template, parse_template
+from yamldag.expressions import RUN_TIME, YAML_READER, ExpressionError, Read, Template, parse_template
+from yamldag.expressions.paths import look_up
 from yamldag.syntax.path import compile_path
 from yamldag.syntax.site import Site
 
@@ -117,7 +118,8 @@ def _bind(shown: str, texts: list[str], template: Template, reads: Iterable[Read
     names = _capture(reads, scope)
 
     def render(variables: Mapping[str, Any], html: bool) -> str:
-        return template.render({YAML_READER: scope[YAML_READER], **names, **variables}, html=html)
+        hidden = {name: look_up(scope, name) for name in (YAML_READER, RUN_TIME)}
+        return template.render({**hidden, **names, **variables}, html=html)
 
     return Bound(shown, {"texts": texts, "names": names, "render": render})
 

@@ -1,12 +1,12 @@
 """Expected against actual. Values are compared whole, and masked only when they are shown."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from yamldag.calls.outcome import loaded
 from yamldag.core.diagnostics import counted
 from yamldag.core.errors import CallError
+from yamldag.core.json_text import write_json
 from yamldag.core.tool import Args
 from yamldag.core.values import Absent, Blob
 from yamldag.expressions import Expression
@@ -108,7 +108,7 @@ def _unequal_parts(where: str, expected: Any, actual: Any) -> Iterator[tuple[str
 def _shown(value: Any, seen: Observed) -> str:
     if isinstance(value, Absent):
         return "nothing"
-    text = json.dumps(seen.vault.mask_value(loaded(value)), ensure_ascii=False, default=_described)
+    text = write_json(seen.vault.mask_value(loaded(value)), default=_described)
     return text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}... ({len(text):,} characters)"
 
 

@@ -1,6 +1,5 @@
 """Stands between a run and its tools: answers for the mocked ones, bars the others, and notes every attempt."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -11,6 +10,7 @@ import anyio
 from yamldag.calls.prepare import Call
 from yamldag.core.errors import CallError
 from yamldag.core.events import Event
+from yamldag.core.json_text import write_json
 from yamldag.core.tool import Args, Context, ToolFunction
 from yamldag.testing.model import Answer
 from yamldag.testing.names import ids_for
@@ -75,7 +75,7 @@ class Mocks:
 
 def _note_missing_mock(notes: dict[str, str], call: Call, why: str) -> None:
     key, tool = ids_for(call.me.id)[-1], call.layers[0].use.callee.tool.name
-    mock = f"{json.dumps(key, ensure_ascii=False)}: {{output: {OUTPUT_SKETCHES.get(tool, '...')}}}"
+    mock = f"{write_json(key)}: {{output: {OUTPUT_SKETCHES.get(tool, '...')}}}"
     notes.setdefault(key, f"{call.me.id} has no mock, and {tool} {why}\n  add under mocks: {mock}")
 
 

@@ -2,15 +2,18 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
 from yamldag.core.diagnostics import suggest
 from yamldag.core.durations import parse_duration
 from yamldag.core.errors import CallError
+from yamldag.core.numbers import to_floats
 from yamldag.core.tool import NO_TIMEOUT, Args, Context, Param, Tool, ToolFunction
-from yamldag.core.values import copy_value, normalize
-from yamldag.tools.hints import Converter, Hint, converted, read_hint, resolved
+from yamldag.core.values import normalize
+from yamldag.tools.hints import Converter, Hint, converted, numbers_for, read_hint, resolved
 from yamldag.tools.invoking import by_keyword, invoke
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -53,10 +56,21 @@ def tool(function: F | None = None, /, **settings: Unpack[ToolSettings]) -> F | 
 def as_tool(offered: Tool | Callable[..., Any]) -> Tool:
     """Hints are read only now, when a method has its object and every name in them is defined."""
     if isinstance(offered, Tool):
-        return offered
+        if not offered.foreign or offered.function is None:
+            return offered
+        params = {name: replace(each, schema=normalize(each.schema)) for name, each in offered.params.items()}
+        return replace(offered, function=partial(_call_with_floats, offered.function), params=params)
     if not callable(offered):
         raise TypeError(f"{offered!r} is not a function or a yamldag.Tool")
     return _describe(offered, **getattr(offered, ATTRIBUTE, {}))
+
+
+async def _call_with_floats(function: ToolFunction | str, args: Args, context: Context) -> Any:
+    """A `Tool` that is written by hand has no type hints that could ask for decimals."""
+    if isinstance(function, str):
+        module, _, name = function.partition(":")
+        function = cast(ToolFunction, getattr(import_module(module), name))
+    return await function(to_floats(args), context)
 
 
 def _describe(
@@ -77,7 +91,9 @@ def _describe(
     context_name = next((key for key, each in annotations.items() if each in (Context, Context | None)), None)
     hints = {key: read_hint(each) for key, each in annotations.items() if key != context_name}
     params = {key: _param(named[key], hint) for key, hint in hints.items()}
-    converters = {key: way for key, hint in hints.items() if (way := _converter(named[key], params[key], hint))}
+    converters = {
+        key: _converter(named[key], params[key], hint, numbers_for(annotations[key])) for key, hint in hints.items()
+    }
     return Tool(
         name or _name_of(origin),
         (inspect.getdoc(origin) or "") if description is None else description,
@@ -117,12 +133,12 @@ def _param(parameter: inspect.Parameter, hint: Hint) -> Param:
         return Param(hint.schema)
 
 
-def _converter(parameter: inspect.Parameter, param: Param, hint: Hint) -> Converter | None:
+def _converter(parameter: inspect.Parameter, param: Param, hint: Hint, numbers: Converter) -> Converter:
     """A default that JSON changes, such as a tuple or a date, reaches the function as it was written."""
     stated, written = param.schema.get("default"), parameter.default
-    if stated is None or (type(stated) is type(written) and stated == written):
-        return hint.convert
-    return lambda value: written if value == stated else converted(hint, value)
+    if stated is None or (type(stated) is type(written) and to_floats(stated) == written):
+        return (lambda value: converted(hint, numbers(value))) if hint.convert else numbers
+    return lambda value: written if value == stated else converted(hint, numbers(value))
 
 
 def _adapt(
@@ -135,13 +151,12 @@ def _adapt(
     target = by_keyword(function, signature)
 
     async def call(args: Args, context: Context) -> Any:
-        arguments = copy_value(args) if args else {}
-        for name, convert in converters.items():
-            if arguments.get(name) is not None:
-                try:
-                    arguments[name] = convert(arguments[name])
-                except (ValueError, TypeError) as problem:
-                    raise CallError("args", f"argument '{name}' does not fit its type: {problem}") from None
+        arguments = {}
+        for name, value in args.items():
+            try:
+                arguments[name] = None if value is None else converters.get(name, to_floats)(value)
+            except (ValueError, TypeError) as problem:
+                raise CallError("args", f"argument '{name}' does not fit its type: {problem}") from None
         if context_name:
             arguments[context_name] = context
         return await invoke(target, arguments, context, is_async)

@@ -14,6 +14,9 @@ import uuid
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from yamldag.core.numbers import exact, is_number, read_number, to_floats
+from yamldag.core.values import copy_value, normalize
+
 Converter = Callable[[Any], Any]
 
 
@@ -24,7 +27,7 @@ class Hint(NamedTuple):
 
 def _decimal(value: Any) -> decimal.Decimal:
     try:
-        return decimal.Decimal(str(value))
+        return decimal.Decimal(value)
     except decimal.InvalidOperation:
         raise ValueError("it is no decimal number") from None
 
@@ -84,6 +87,70 @@ def converted(hint: Hint, value: Any) -> Any:
     return hint.convert(value) if hint.convert and value is not None else value
 
 
+def numbers_for(hint: Any, enclosing: tuple[Any, ...] = ()) -> Converter:
+    """Copies a value for Python code: with a Decimal wherever the hint names that type, and floats elsewhere."""
+    origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if hint is decimal.Decimal:
+        return _as_decimal
+    if origin in (typing.Annotated, typing.Required, typing.NotRequired):
+        return numbers_for(parts[0], enclosing)
+    if isinstance(hint, typing.NewType):
+        return numbers_for(hint.__supertype__, enclosing)
+    if type(hint).__name__ == "TypeAliasType" and hint not in enclosing:
+        return numbers_for(hint.__value__, (*enclosing, hint))
+    if isinstance(hint, type) and (typing.is_typeddict(hint) or dataclasses.is_dataclass(hint)):
+        return _numbers_in_record(hint, enclosing)
+    ways = [numbers_for(part, enclosing) for part in parts if part is not ...]
+    if all(way is to_floats for way in ways):
+        return to_floats
+    if origin in (typing.Union, types.UnionType):
+        return _numbers_in_union(parts, [way for way in ways if way is not to_floats])
+    if origin is tuple and len(ways) > 1:
+        return _by_entry(list, dict(enumerate(ways)), to_floats)
+    is_mapping = isinstance(origin, type) and issubclass(origin, collections.abc.Mapping)
+    return _by_entry(dict if is_mapping else list, {}, ways[-1])
+
+
+def _as_decimal(value: Any) -> Any:
+    number = read_number(value) if isinstance(value, str) else value
+    return decimal.Decimal(number) if is_number(number) else copy_value(value)
+
+
+def _by_entry(kind: type, ways: dict[Any, Converter], otherwise: Converter) -> Converter:
+    """A value of another kind is left as it is, since it may be meant for another member of a union."""
+
+    def convert(value: Any) -> Any:
+        if type(value) is not kind:
+            return copy_value(value)
+        if isinstance(value, dict):
+            return {key: ways.get(key, otherwise)(each) for key, each in value.items()}
+        return [ways.get(index, otherwise)(each) for index, each in enumerate(value)]
+
+    return convert
+
+
+def _numbers_in_record(cls: Any, enclosing: tuple[Any, ...]) -> Converter:
+    if cls in enclosing:
+        return lambda value: numbers_for(cls)(value)
+    is_dataclass = dataclasses.is_dataclass(cls)
+    annotations = {field.name: field.type for field in dataclasses.fields(cls)} if is_dataclass else cls.__annotations__
+    ways = {name: numbers_for(resolved(each, cls), (*enclosing, cls)) for name, each in annotations.items()}
+    return to_floats if all(way is to_floats for way in ways.values()) else _by_entry(dict, ways, to_floats)
+
+
+def _numbers_in_union(members: tuple[Any, ...], ways: list[Converter]) -> Converter:
+    """Text stays text, and an integer an integer, if the union has that type."""
+
+    def convert(value: Any) -> Any:
+        if type(value) in (str, int) and type(value) in members:
+            return value
+        for way in ways:
+            value = way(value)
+        return value
+
+    return convert
+
+
 def _class(cls: Any, enclosing: tuple[Any, ...]) -> Hint:
     if issubclass(cls, enum.Enum):
         return _choice(list(cls))
@@ -98,10 +165,17 @@ def _class(cls: Any, enclosing: tuple[Any, ...]) -> Hint:
 
 
 def _choice(choices: collections.abc.Sequence[Any]) -> Hint:
-    values = [choice.value if isinstance(choice, enum.Enum) else choice for choice in choices]
+    values = [to_floats(choice.value if isinstance(choice, enum.Enum) else choice) for choice in choices]
     kinds = {type(value) for value in values}
-    schema = {**(SIMPLE.get(kinds.pop(), ANYTHING).schema if len(kinds) == 1 else {}), "enum": values}
+    schema = {
+        **(SIMPLE.get(kinds.pop(), ANYTHING).schema if len(kinds) == 1 else {}),
+        "enum": list(map(_stated, values)),
+    }
     return Hint(schema, lambda value: choices[values.index(value)])
+
+
+def _stated(value: Any) -> Any:
+    return exact(value) if isinstance(value, float) else value
 
 
 def _union(members: list[Hint]) -> Hint:
@@ -119,7 +193,7 @@ def _fits(hint: Hint, value: Any) -> bool:
     from yamldag.compiler.fields import fits
     from yamldag.document import Shape
 
-    return fits(Shape(hint.schema), value)
+    return fits(Shape(hint.schema), normalize(value))
 
 
 def _sequence(origin: Any, item: Hint) -> Hint:

@@ -1,6 +1,5 @@
 """A form made from a workflow's inputs, and what a filled form means."""
 
-import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
@@ -10,6 +9,7 @@ from aiohttp import web
 from yamldag.compiler.fields import as_list
 from yamldag.compiler.model import Declared, Workflow
 from yamldag.core.errors import Refused
+from yamldag.core.json_text import write_json
 from yamldag.document import parse_json
 from yamldag.resume.seeding import Word
 
@@ -54,7 +54,7 @@ def _choices(declared: Declared) -> dict[str, Any]:
 
 
 def _as_typed(value: Any) -> str:
-    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) and value else write_json(value)
 
 
 async def read_form(request: web.Request) -> dict[str, str]:

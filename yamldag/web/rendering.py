@@ -1,7 +1,6 @@
 """Pages from templates, in which every value is escaped, and JSON."""
 
 import asyncio
-import json
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from markupsafe import Markup
 
+from yamldag.core.json_text import write_json
 from yamldag.journal.database import storable
 from yamldag.report import html
 from yamldag.web.site import SITE
@@ -34,8 +34,10 @@ SAFETY_HEADERS = {
 
 def _exact(value: Any) -> str:
     """As JSON, with invisible characters spelled out, since they can make one text look like another."""
-    text = json.dumps(value, ensure_ascii=False, indent=2)
-    return "".join(each if each.isprintable() or each == "\n" else json.dumps(each)[1:-1] for each in text)
+    text = write_json(value, indent=2)
+    return "".join(
+        each if each.isprintable() or each == "\n" else write_json(each, ensure_ascii=True)[1:-1] for each in text
+    )
 
 
 def _moment(time: datetime | str) -> Markup:
@@ -70,7 +72,7 @@ def page(request: web.Request, template: str, *, http_status: int = 200, **value
 
 
 def json_response(value: Any, status: int = 200) -> web.Response:
-    return text_response(json.dumps(value) + "\n", "application/json", status)
+    return text_response(write_json(value, ensure_ascii=True) + "\n", "application/json", status)
 
 
 def text_response(text: str, content_type: str, status: int = 200) -> web.Response:

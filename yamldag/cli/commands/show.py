@@ -1,4 +1,3 @@
-import json
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,6 +13,7 @@ from yamldag.cli.display.tables import table
 from yamldag.cli.display.terminal import Paint, print_json
 from yamldag.cli.options import run_argument
 from yamldag.core.durations import format_duration
+from yamldag.core.json_text import write_json
 from yamldag.report.record import NodeRecord, RunRecord
 from yamldag.report.report import Report
 from yamldag.runner.resumption import read_record
@@ -80,7 +80,7 @@ def _detail(node: NodeRecord, answers: Mapping[str, Any]) -> str:
     if node.status == "waiting" and node.question and (answer := answers.get(node.question["ticket"])):
         text = f"{'approved' if answer['approved'] else 'rejected'} by {answer['by']}"
     elif node.status == "success":
-        text = json.dumps(node.output, ensure_ascii=False)
+        text = write_json(node.output)
     else:
         text = node.error["message"] if node.error else node.reason or ""
     return shortened(one_line(shortened(text, 1000)), DETAIL_CHARACTERS)

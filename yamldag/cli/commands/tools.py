@@ -1,6 +1,5 @@
 import sys
 from collections.abc import Iterator, Mapping
-from json import dumps
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from yamldag.compiler.model import Callee
 from yamldag.compiler.nodes import known_idempotence
 from yamldag.core.diagnostics import InvalidWorkflow, in_reading_order, suggest
 from yamldag.core.errors import Refused
+from yamldag.core.json_text import write_json
 from yamldag.core.tool import Param
 from yamldag.tools.builtin import BUILT_IN
 
@@ -90,7 +90,7 @@ def _lines(entry: Entry, paint: Paint) -> Iterator[str]:
 def _summary(argument: Entry) -> str:
     schema = argument["schema"]
     if "default" in schema:
-        return f"{_type(schema)}, default {dumps(schema['default'], ensure_ascii=False)}"
+        return f"{_type(schema)}, default {write_json(schema['default'])}"
     return _type(schema) + (", required" if argument["required"] else "")
 
 
@@ -98,7 +98,7 @@ def _type(schema: Mapping[str, Any] | bool) -> str:
     if isinstance(schema, bool):
         return "any"
     if "enum" in schema:
-        return " or ".join(dumps(each, ensure_ascii=False) for each in schema["enum"])
+        return " or ".join(write_json(each) for each in schema["enum"])
     if branches := schema.get("anyOf") or schema.get("oneOf"):
         return " or ".join(map(_type, branches))
     kinds = schema.get("type", "any")

@@ -1,12 +1,13 @@
 """Colour, and text that is safe to show."""
 
-import json
 import os
 import re
 import sys
 from typing import Any, TextIO
 
 import click
+
+from yamldag.core.json_text import write_json
 
 ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -51,8 +52,8 @@ def printable(text: str) -> str:
 
 
 def print_json(value: Any) -> None:
-    # The indenting encoder is pure Python, and several times slower on a large report.
-    sys.stdout.write(json.dumps(value, ensure_ascii=False, indent=2 if _is_small(value) else None) + "\n")
+    # Indenting would make a large report several times larger and slower to write.
+    sys.stdout.write(write_json(value, indent=2 if _is_small(value) else None) + "\n")
 
 
 def _is_small(value: Any) -> bool:

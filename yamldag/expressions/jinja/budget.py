@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
+from decimal import Decimal
 from typing import Any
 
 from yamldag.core import limits
+from yamldag.core.numbers import number_text
 from yamldag.core.values import Blob, Scope
 from yamldag.expressions.errors import Fault
 from yamldag.expressions.names import restore
@@ -80,7 +82,7 @@ def keep(value: Any) -> Any:
 
 
 def check_width(width: Any) -> None:
-    if isinstance(width, int | float) and abs(width) > WIDEST_PADDING:
+    if isinstance(width, int | Decimal) and not -WIDEST_PADDING <= width <= WIDEST_PADDING:
         raise Fault(f"a width or count is past the limit of {WIDEST_PADDING:,}")
 
 
@@ -103,6 +105,8 @@ def weigh(value: Any, copies: int = 1) -> int:
                     below.extend(each.values())
             elif isinstance(each, int):
                 characters += each.bit_length() // 3
+            elif isinstance(each, Decimal):
+                characters += len(number_text(each))
         count += len(level)
         if not below:
             make_room(characters * copies)

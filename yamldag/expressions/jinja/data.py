@@ -1,7 +1,7 @@
 """Values inside an evaluation: those that are missing, and how the others become text or a result."""
 
-import math
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any, NoReturn
 
 from jinja2 import Undefined
@@ -9,18 +9,15 @@ from jinja2.environment import TemplateModule
 from jinja2.runtime import LoopContext, TemplateReference
 from jinja2.utils import Namespace
 
-from yamldag.core.values import Blob, Spelled, kind_of, normalize, to_text
+from yamldag.core.numbers import Spelled
+from yamldag.core.values import Blob, kind_of, normalize, to_text
 from yamldag.expressions.errors import Fault
 from yamldag.expressions.jinja.budget import CURRENT, weigh
 from yamldag.expressions.names import restore
 from yamldag.expressions.paths import NOTHING, Gap, follow, member
 
 MISSING = (Gap, Undefined)
-SCALARS = frozenset({str, int, bool, bytes, type(None), Spelled})
-
-
-class Group(list[Any]):
-    """One result of `groupby`: a pair, whose halves are also `.grouper` and `.list`."""
+SCALARS = frozenset({str, int, bool, bytes, type(None), Decimal, Spelled})
 
 
 def _member(value: Any, key: Any) -> Any:
@@ -30,8 +27,6 @@ def _member(value: Any, key: Any) -> Any:
     if isinstance(key, str) and not key.startswith("_"):
         if isinstance(value, LoopContext | Namespace | TemplateModule):
             return getattr(value, key, NOTHING)
-        if isinstance(value, Group) and key in ("grouper", "list"):
-            return value[key == "list"]
         if isinstance(value, TemplateReference):
             return value[key]
     return member(value, key)
@@ -96,12 +91,6 @@ def made(value: Any) -> Any:
     return list(value) if type(value) is tuple else value
 
 
-def finite(number: Any) -> Any:
-    if isinstance(number, complex) or (isinstance(number, float) and not math.isfinite(number)):
-        raise Fault("the result is no JSON number: it is infinite or not a real number")
-    return number
-
-
 def finished(value: Any) -> Any:
     """A JSON value, or bytes, with nothing of Jinja's left in it."""
     if isinstance(value, list | dict):
@@ -117,8 +106,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         keys = value if all(type(key) is str for key in value) else normalize(dict.fromkeys(value))
         return dict(zip(keys, map(_plain, value.values()), strict=True))
-    if isinstance(value, float):
-        return finite(value)
     if isinstance(value, str):
         return str(value)
     raise Fault(f"{kind_of(present(value))} is no JSON value")

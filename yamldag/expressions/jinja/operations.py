@@ -1,31 +1,25 @@
 """Operators, and the other steps that `strict.py` writes into a tree."""
 
-import operator
 import re
 from collections.abc import Callable
+from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from jinja2 import pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
-from yamldag.core.values import LONGEST_INTEGER_BITS, kind_of, preview
+from yamldag.core import numbers
+from yamldag.core.values import kind_of, preview
 from yamldag.expressions.errors import Fault
-from yamldag.expressions.jinja import data
+from yamldag.expressions.jinja import data, ordering
 from yamldag.expressions.jinja.budget import ITEMS_IN_A_STEP, check_width, keep, make_room, spend, weigh
 
-NUMERIC: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "**": operator.pow,
-}
 PLACEHOLDER = re.compile(r"%(?:\(([^()]*)\))?([#0 +-]*+([0-9]*+)(?:\.([0-9]*+))?)(.?)", re.DOTALL)
+ZERO_FLAG = re.compile(r"[# +]*0")
 LONGEST_RANGE = 1_000_000
-TOO_MANY_DIGITS = "the number is too large: the limit is about 4,000 digits"
+STEPS_IN_A_POWER = 20
 
 
 def arithmetic(value: Any, *terms: Any) -> Any:
@@ -36,8 +30,10 @@ def arithmetic(value: Any, *terms: Any) -> Any:
 
 
 def calculate(left: Any, sign: str, right: Any) -> Any:
-    if isinstance(left, int | float) and isinstance(right, int | float):
-        return _numbers(left, sign, right)
+    if isinstance(left, numbers.Number) and isinstance(right, numbers.Number):
+        if sign == "**":
+            spend(STEPS_IN_A_POWER)
+        return numbers.calculate(left, sign, right)
     if isinstance(left, str) and sign in ("%", "%()"):
         return fill(left, right if sign == "%()" else [right], right if isinstance(right, dict) else {})
     if sign == "+" and isinstance(left, str) and isinstance(right, str):
@@ -54,14 +50,15 @@ def calculate(left: Any, sign: str, right: Any) -> Any:
     raise _mismatch(left, sign.removesuffix("()"), right)
 
 
-def _numbers(left: float, sign: str, right: float) -> Any:
-    whole = isinstance(left, int) and isinstance(right, int)
-    if sign == "**" and whole and (int(left).bit_length() - 1) * right > LONGEST_INTEGER_BITS and left:
-        raise Fault(TOO_MANY_DIGITS)
-    result = NUMERIC[sign](left, right)
-    if isinstance(result, int) and result.bit_length() > LONGEST_INTEGER_BITS:
-        raise Fault(TOO_MANY_DIGITS)
-    return data.finite(result)
+def as_number(value: Any) -> numbers.Number:
+    if not isinstance(value, numbers.Number):
+        raise Fault(f"a number is needed, but got {preview(value)}; convert text with | int or | float")
+    return value
+
+
+def signed(value: Any, sign: str) -> numbers.Number:
+    """`-x` and `+x`."""
+    return numbers.calculate(0, sign, as_number(value))
 
 
 def _mismatch(left: Any, sign: str, right: Any) -> Fault:
@@ -83,8 +80,9 @@ def fill(pattern: str, values: list[Any], named: dict[str, Any]) -> str:
             return "%"
         if name is None and not waiting:
             raise Fault("the format has more % places than there are values; for a percent sign write %%")
-        check_width(max(float(width or 0), float(precision or 0)))
-        text = _convert(waiting.pop() if name is None else data.get(named, "the mapping", name), flags, conversion)
+        check_width(max(Decimal(width or 0), Decimal(precision or 0)))
+        value = waiting.pop() if name is None else data.get(named, "the mapping", name)
+        text = _convert(value, flags, width, precision, conversion)
         keep(text)
         return escape(text) if isinstance(pattern, Markup) else text
 
@@ -94,14 +92,24 @@ def fill(pattern: str, values: list[Any], named: dict[str, Any]) -> str:
     return Markup(filled) if isinstance(pattern, Markup) else filled
 
 
-def _convert(value: Any, flags: str, conversion: str) -> str:
+def _convert(value: Any, flags: str, width: str, precision: str | None, conversion: str) -> str:
     if conversion == "s":
         return f"%{flags}s" % data.text_of(value)
     if not conversion or conversion not in "diouxXeEfFgG":
         raise Fault(f"%{conversion} is no format; use %s, %d or %f, and %% for a percent sign")
-    if not isinstance(value, int | float):
+    if not isinstance(value, numbers.Number):
         raise Fault(f"%{conversion} needs a number, but got {preview(value)}; convert text with | int or | float")
-    return f"%{flags}{conversion}" % value
+    if conversion in "diouxX":
+        return f"%{flags}{conversion}" % (int(value) if value == int(value) else value)
+    # Python would go through a float.
+    places = 6 if precision is None else int(precision or 0)
+    text = numbers.printf_digits(value, conversion.lower(), places, "#" in flags)
+    text = text.upper() if conversion.isupper() else text
+    sign = "-" if text.startswith("-") else "+" if "+" in flags else " " if " " in flags else ""
+    digits, columns = text.removeprefix("-"), int(width or 0)
+    if "-" in flags:
+        return (sign + digits).ljust(columns)
+    return sign + digits.zfill(columns - len(sign)) if ZERO_FLAG.match(flags) else (sign + digits).rjust(columns)
 
 
 def sliced(value: Any, start: int | None, stop: int | None, step: int | None) -> Any:
@@ -131,11 +139,11 @@ def looped(value: Any, steps: int) -> list[Any]:
 def bounded_range(*bounds: Any) -> list[int]:
     if not 1 <= len(bounds) <= 3 or not all(isinstance(bound, int) for bound in bounds):
         raise Fault("range takes one to three whole numbers; convert text with | int")
-    numbers = range(*bounds)
-    if numbers[LONGEST_RANGE:]:
+    values = range(*bounds)
+    if values[LONGEST_RANGE:]:
         raise Fault(f"the range is too large: the limit is {LONGEST_RANGE:,} numbers")
-    spend(len(numbers) * (1 + max(bound.bit_length() for bound in bounds) // 512))
-    return list(numbers)
+    spend(len(values) * (1 + max(bound.bit_length() for bound in bounds) // 512))
+    return list(values)
 
 
 # Taking the context also keeps Jinja from working out constant output while it compiles, with no budget.
@@ -147,12 +155,15 @@ def write(context: Context, value: Any) -> str:
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "$arithmetic": arithmetic,
+    "$compare": ordering.compare,
+    "$decimal": lru_cache(maxsize=1024)(numbers.read_decimal),
     "$find": data.find,
     "$get": data.get,
     "$looped": looped,
     "$made": data.made,
     "$present": data.present,
     "$searched": searched,
+    "$signed": signed,
     "$slice": sliced,
     "$write": write,
 }

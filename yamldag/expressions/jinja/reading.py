@@ -1,6 +1,5 @@
 """Parses code, and finds its free names and its mistakes without running it."""
 
-import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -68,7 +67,7 @@ def _read(parse: Callable[[str], nodes.Node], code: str, in_template: bool) -> R
     except RecursionError:
         raise Mistake("bad-expression", *TOO_DEEP) from None
     except ValueError:
-        raise Mistake("bad-expression", "a number has too many digits", "put it in quotes") from None
+        raise Mistake("bad-expression", "a number is too large, or has too many digits", "put it in quotes") from None
     return Reading(tuple(reader.uses), tuple(reader.includes), frozenset(reader.assigned))
 
 
@@ -113,8 +112,6 @@ class _Reader:
                 self._each(trees.operands(node))
             case nodes.Call():
                 self._call(node)
-            case nodes.Const(value=float(number)) if not math.isfinite(number):
-                raise Mistake("bad-expression", "a number is too large", "put it in quotes", line=node.lineno)
             case nodes.Stmt():
                 self._statement(node)
             case _:

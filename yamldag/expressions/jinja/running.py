@@ -22,9 +22,9 @@ FAILURES = (
     *(RecursionError, SyntaxError, TypeError, ValueError),
 )
 KINDS = {
-    **dict.fromkeys(("str", "Markup"), "text"),
-    **dict.fromkeys(("int", "float", "Spelled"), "a number"),
-    **dict.fromkeys(("list", "Group"), "a list"),
+    **dict.fromkeys(("str", "Markup", "ZonedTime"), "text"),
+    **dict.fromkeys(("int", "Decimal", "decimal.Decimal", "Spelled"), "a number"),
+    "list": "a list",
     "dict": "a mapping",
     "bool": "a boolean",
     "NoneType": "null",

@@ -1,14 +1,16 @@
 """The Jinja environments: which names exist, and what may be called."""
 
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
 from typing import Any
 
 from jinja2 import StrictUndefined, Template, TemplateNotFound, nodes
+from jinja2.lexer import TOKEN_FLOAT, Lexer, Token
 from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import SandboxedEnvironment
 from jinja2.utils import Namespace, missing
 
+from yamldag.core.numbers import read_decimal
 from yamldag.expressions.errors import Fault
 from yamldag.expressions.jinja import data
 from yamldag.expressions.jinja.budget import CURRENT, make_room, spend
@@ -38,6 +40,16 @@ class ScopedContext(Context):
         return FUNCTIONS.get(key, missing) if value is NOTHING else value
 
 
+class DecimalLexer(Lexer):
+    """Reads `19.90` as a decimal. Jinja leaves the text of a token alone if it does not know its type."""
+
+    def wrap(self, stream: Iterable[tuple[int, str, str]], *args: Any, **kwargs: Any) -> Iterator[Token]:
+        renamed = ((line, "decimal" if kind == TOKEN_FLOAT else kind, text) for line, kind, text in stream)
+        for token in super().wrap(renamed, *args, **kwargs):
+            number: Any = read_decimal(token.value.replace("_", "")) if token.type == "decimal" else None
+            yield token if number is None else Token(token.lineno, TOKEN_FLOAT, number)
+
+
 class Sandbox(SandboxedEnvironment):
     context_class = ScopedContext
 
@@ -46,6 +58,10 @@ class Sandbox(SandboxedEnvironment):
         self.filters = FILTERS | OPERATIONS
         self.tests = {**TESTS}
         self.globals = {}
+
+    @cached_property
+    def lexer(self) -> Lexer:
+        return DecimalLexer(self)
 
     @staticmethod
     def concat(pieces: Iterable[str]) -> str:

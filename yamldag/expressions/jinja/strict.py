@@ -3,12 +3,15 @@
 The filters whose names start with `$` are in `operations.py`.
 """
 
+from decimal import Decimal
 from typing import Any, cast
 
 from jinja2 import nodes
 from jinja2.visitor import NodeTransformer
 
+from yamldag.core.numbers import number_text
 from yamldag.expressions.jinja import trees
+from yamldag.expressions.jinja.ordering import ORDERINGS
 
 MAY_FIND_NOTHING = trees.DEFAULTS | {"first", "last", "min", "max"}
 NODES_IN_A_STEP = 24
@@ -81,6 +84,24 @@ class Strict(NodeTransformer):
     def visit_Concat(self, node: nodes.Concat) -> nodes.Expr:
         return _apply("join", nodes.List(list(map(self.visit, node.nodes)), lineno=node.lineno))
 
+    def visit_Const(self, node: nodes.Const) -> nodes.Expr:
+        """Compiled code can't hold a decimal, so it holds the text of one."""
+        if isinstance(node.value, Decimal):
+            return _apply("$decimal", nodes.Const(number_text(node.value), lineno=node.lineno))
+        return node
+
+    def visit_Neg(self, node: nodes.Neg | nodes.Pos) -> nodes.Expr:
+        if isinstance(node.node, nodes.Const) and type(node.node.value) is int:
+            return node
+        return _apply("$signed", self.visit(node.node), node.operator)
+
+    def visit_Compare(self, node: nodes.Compare) -> nodes.Expr:
+        self.generic_visit(node)
+        if not any(each.op in ORDERINGS for each in node.ops):
+            return node
+        terms: list[Any] = [term for each in node.ops for term in (each.op, each.expr)]
+        return _apply("$compare", node.expr, *terms)
+
     def visit_Operand(self, node: nodes.Operand) -> nodes.Operand:
         operand = self.visit(node.expr)
         return nodes.Operand(node.op, _apply("$searched", operand) if node.op in ("in", "notin") else operand)
@@ -135,6 +156,7 @@ class Strict(NodeTransformer):
 
     visit_List = visit_Dict = _collection
     visit_Add = visit_Sub = visit_Mul = visit_Div = visit_FloorDiv = visit_Mod = visit_Pow = _arithmetic
+    visit_Pos = visit_Neg
     visit_And = visit_Or = _logic
     visit_Include = visit_Import = visit_FromImport = _include
 

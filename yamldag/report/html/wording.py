@@ -1,10 +1,10 @@
 """Values and states as short text."""
 
-import json
 import re
 from typing import Any
 
 from yamldag.core.diagnostics import plural
+from yamldag.core.json_text import write_json
 from yamldag.report.brief import NOTHING_TO_HIDE
 from yamldag.secrets import clip
 
@@ -33,10 +33,10 @@ def sign(state: str) -> str:
 def shown(value: Any, room: int = FULL_ROOM) -> str:
     """Text as it is and anything else as JSON, cut to about `room` characters with a word on what is left out."""
     cut = clip(value, NOTHING_TO_HIDE, room)
-    text = cut if isinstance(cut, str) and cut else json.dumps(cut, ensure_ascii=False, indent=2)
+    text = cut if isinstance(cut, str) and cut else write_json(cut, indent=2)
     # Indenting a deeply nested value can multiply its size.
     if len(text) > 4 * room:
-        text = json.dumps(cut, ensure_ascii=False)
+        text = write_json(cut)
     return UNSEEN.sub(lambda found: ascii(found[0])[1:-1], TERMINAL_COLOUR.sub("", text))
 
 

@@ -21,8 +21,7 @@ async def call(args: Args, context: Context) -> Any:
     if target is None:
         # Importing runs the user's code, which may be slow and may print.
         target = await invoke(finder.find, {"folder": context.folder, "call": args["call"]}, context, is_async=False)
-    target.check(arguments)
-    return await invoke(target.function, arguments, context, target.is_async)
+    return await invoke(target.function, target.accept(arguments), context, target.is_async)
 
 
 @asynccontextmanager

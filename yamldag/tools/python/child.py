@@ -2,14 +2,15 @@
 
 import inspect
 import io
-import marshal
 import os
+import pickle
 import sys
 from collections.abc import Awaitable
 from pathlib import Path
 from typing import Any
 
 from yamldag.core.errors import CallError
+from yamldag.core.numbers import to_floats
 from yamldag.core.tool import Args
 from yamldag.core.values import normalize
 from yamldag.tools.invoking import failure
@@ -19,15 +20,15 @@ ERROR_FIELDS = ("kind", "message", "code", "maybe_done", "retryable", "retry_aft
 
 
 def main() -> None:
-    call, arguments = marshal.loads(sys.stdin.buffer.read())
+    call, arguments = pickle.loads(sys.stdin.buffer.read())
     reply: tuple[Any, Args | None]
     with open(os.dup(1), "wb") as channel:
         _divert_printing()
         try:
             reply = (_output(_result(call, arguments)), None)
         except CallError as error:
-            reply = (None, {name: normalize(getattr(error, name)) for name in ERROR_FIELDS})
-        channel.write(marshal.dumps(reply))
+            reply = (None, {name: to_floats(normalize(getattr(error, name))) for name in ERROR_FIELDS})
+        channel.write(pickle.dumps(reply))
 
 
 def _divert_printing() -> None:
@@ -39,7 +40,7 @@ def _divert_printing() -> None:
 
 def _result(call: str, arguments: Args) -> Any:
     target = Finder().find(Path.cwd(), call)
-    target.check(arguments)
+    arguments = target.accept(arguments)
     try:
         result = target.function(**arguments)
         return _awaited(result) if inspect.isawaitable(result) else result

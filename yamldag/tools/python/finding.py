@@ -6,6 +6,7 @@ import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,7 +14,9 @@ from typing import Any
 from yamldag.core.diagnostics import closest, suggest
 from yamldag.core.errors import CallError
 from yamldag.core.function_names import missing_file_hint, split_call
+from yamldag.core.numbers import to_floats
 from yamldag.core.tool import Args
+from yamldag.tools.hints import Converter, numbers_for, resolved
 from yamldag.tools.invoking import by_keyword, describe
 from yamldag.tools.python.folders import PRIVATE_PREFIX, Folder
 
@@ -36,14 +39,28 @@ class Target:
         self._names = [each.name for each in named]
         self._required = [each.name for each in named if each.default is each.empty]
         self._open_ended = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        self._numbers, self._other_numbers = _number_converters(function)
 
-    def check(self, arguments: Args) -> None:
+    def accept(self, arguments: Args) -> Args:
+        """Check the arguments' names, and give their numbers the types that the function's hints ask for."""
         for name in arguments:
             if name not in self._names and not self._open_ended:
                 hint = suggest(name, self._names, "arguments") if self._names else "it takes none, so remove with"
                 raise CallError("args", f"{self._call} has no argument '{name}'; {hint}")
         if missing := [name for name in self._required if name not in arguments]:
             raise CallError("args", f"{self._call} needs {' and '.join(missing)}; add under with: {', '.join(missing)}")
+        return {name: self._numbers.get(name, self._other_numbers)(value) for name, value in arguments.items()}
+
+
+def _number_converters(function: Callable[..., Any]) -> tuple[dict[str, Converter], Converter]:
+    """One for each parameter, and the one for `**kwargs`. The hints are those beneath any decorators."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        return {}, to_floats
+    owner = function.func if isinstance(function, partial) else function
+    ways = {each.name: numbers_for(resolved(each.annotation, owner)) for each in parameters}
+    return ways, next((ways[each.name] for each in parameters if each.kind is each.VAR_KEYWORD), to_floats)
 
 
 class Finder:

@@ -1,8 +1,8 @@
-"""`process: true`, from the runner's side. Both ends are one interpreter, so `marshal` can carry the values."""
+"""`process: true`, from the runner's side. Both ends are one interpreter, so `pickle` can carry the values."""
 
 import codecs
-import marshal
 import os
+import pickle
 import signal
 import sys
 from collections.abc import Callable
@@ -16,20 +16,20 @@ from yamldag.tools.processes import Command, supervising
 
 # The runner's search path comes first in the input, since yamldag itself may be found only there.
 START = (
-    "import marshal, sys; sys.path += [each for each in marshal.load(sys.stdin.buffer) if each not in sys.path]; "
+    "import pickle, sys; sys.path += [each for each in pickle.load(sys.stdin.buffer) if each not in sys.path]; "
     "from yamldag.tools.python.child import main; main()"
 )
 
 
 async def call_in_process(call: str, arguments: Args, context: Context) -> Any:
-    request = [marshal.dumps([os.path.abspath(each) for each in sys.path]), marshal.dumps((str(call), arguments))]
+    request = [pickle.dumps([os.path.abspath(each) for each in sys.path]), pickle.dumps((str(call), arguments))]
     command = Command([sys.executable, "-P", "-u", "-c", START], context.folder, context.env, request)
     supervisor = await context.shared(supervising)
     reply = bytearray()
     status = await supervisor.run(command, _collector(reply), _logger(context))
     try:
-        value, error = marshal.loads(reply)
-    except (EOFError, ValueError, TypeError):
+        value, error = pickle.loads(reply)
+    except (EOFError, pickle.UnpicklingError, ValueError, TypeError):
         raise _death(call, status) from None
     if error:
         raise CallError(**error)

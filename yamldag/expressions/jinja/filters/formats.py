@@ -1,6 +1,5 @@
 """Filters to and from JSON, YAML, CSV and query strings."""
 
-import json
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -8,7 +7,9 @@ from typing import Any
 from jinja2 import filters
 from jinja2.utils import htmlsafe_json_dumps
 
+from yamldag.core.json_text import read_json, write_json
 from yamldag.core.values import kind_of, normalize
+from yamldag.document.writing import dump
 from yamldag.expressions.errors import Fault
 from yamldag.expressions.jinja.budget import CHARACTERS_IN_A_VALUE, CURRENT, make_room, spend, weigh
 from yamldag.expressions.jinja.data import finished, text_of
@@ -31,7 +32,7 @@ def _document(name: str, value: Any) -> str:
 
 def from_json(value: Any) -> Any:
     try:
-        return normalize(json.loads(_document("from_json", value)))
+        return normalize(read_json(_document("from_json", value), check=False))
     except ValueError as error:
         raise Fault(f"from_json can't read the text as JSON: {error}") from None
 
@@ -47,7 +48,7 @@ def to_json(value: Any, indent: int | None = None, sort_keys: bool = False) -> s
     if indent is not None and not (isinstance(indent, int) and 0 <= indent <= WIDEST_INDENT):
         raise Fault(f"an indent is a whole number, and its limit is {WIDEST_INDENT}")
     try:
-        text = json.dumps(finished(value), ensure_ascii=False, indent=indent, sort_keys=sort_keys)
+        text = write_json(finished(value), indent=indent, sort_keys=sort_keys)
     except TypeError:
         raise Fault("it holds bytes, which can't be written as JSON") from None
     make_room(len(text))
@@ -60,10 +61,11 @@ def to_script_json(value: Any, indent: int | None = None) -> str:
 
 
 def to_yaml(value: Any) -> str:
-    from yamldag.expressions.jinja.filters.yaml_writer import write_yaml
-
     spend(weigh(value) * STEPS_IN_A_YAML_VALUE)
-    return write_yaml(finished(value))
+    try:
+        return dump(finished(value), as_data=True)
+    except TypeError:
+        raise Fault("it holds bytes, which can't be written as YAML") from None
 
 
 def to_csv(value: Any) -> str:

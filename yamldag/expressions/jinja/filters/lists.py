@@ -1,5 +1,6 @@
 """Filters on lists and mappings. Each gives a list at once, where Jinja's would give a generator."""
 
+import operator
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -10,8 +11,9 @@ from jinja2.runtime import Context
 from yamldag.core.values import kind_of
 from yamldag.expressions import hints
 from yamldag.expressions.errors import Fault
+from yamldag.expressions.jinja import ordering
 from yamldag.expressions.jinja.budget import check_width, keep, spend
-from yamldag.expressions.jinja.data import MISSING, Group, find, items_of, made, present
+from yamldag.expressions.jinja.data import MISSING, find, items_of, made, present
 from yamldag.expressions.jinja.filters.borrowing import Filter, borrow
 from yamldag.expressions.jinja.operations import calculate, looped
 from yamldag.expressions.jinja.trees import GUARDS
@@ -85,11 +87,16 @@ def _selector(wanted: bool, by_attribute: bool) -> Filter:
 
 @pass_environment
 def groupby(
-    environment: Environment, value: Any, attribute: Any, default: Any = None, case_sensitive: bool = False
+    environment: Environment, value: Any, attribute: Any, default: Any = None, case_sensitive: bool = True
 ) -> Any:
     pairs = [list(pair) for pair in zip(plucked(value, attribute, default), items_of(value), strict=True)]
     groups = filters.sync_do_groupby(environment, pairs, 0, None, case_sensitive)
-    return made([Group([key, [item for _, item in members]]) for key, members in groups])
+    return made([[key, [item for _, item in members]] for key, members in groups])
+
+
+@pass_environment
+def unique(environment: Environment, value: Any, case_sensitive: bool = True, attribute: Any = None) -> list[Any]:
+    return list(filters.sync_do_unique(environment, _items(value), case_sensitive, attribute))
 
 
 def total(value: Any, attribute: Any = None, start: Any = 0) -> Any:
@@ -140,25 +147,29 @@ def _sequence(value: Any) -> Any:
 
 
 FILTERS: dict[str, Filter] = {
-    **{name: borrow(name, _items) for name in ("list", "max", "min", "sort")},
     **{name: borrow(name, _sequence) for name in ("first", "last")},
-    **{name: borrow(name, _mapping, _pairs) for name in ("dictsort", "items")},
     "$map_with_gaps": map_with_gaps,
     "batch": partial(_cut, filters.do_batch),
     "count": len,
     "d": default,
     "default": default,
+    "dictsort": borrow(ordering.dictsort, _mapping),
     "flatten": flatten,
     "groupby": groupby,
+    "items": borrow("items", _mapping, _pairs),
     "length": len,
+    "list": borrow("list", _items),
     "map": map_items,
+    "max": borrow(ordering.extreme(max, operator.ge), _items),
+    "min": borrow(ordering.extreme(min, operator.le), _items),
     "reject": _selector(wanted=False, by_attribute=False),
     "rejectattr": _selector(wanted=False, by_attribute=True),
     "reverse": reverse,
     "select": _selector(wanted=True, by_attribute=False),
     "selectattr": _selector(wanted=True, by_attribute=True),
     "slice": partial(_cut, filters.sync_do_slice),
+    "sort": borrow(ordering.sort, _items),
     "sum": total,
-    "unique": borrow("unique", _items, list),
+    "unique": unique,
     "zip": zip_lists,
 }

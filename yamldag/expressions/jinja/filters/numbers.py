@@ -1,30 +1,27 @@
 """Filters that give numbers. Jinja's `int` and `float` would give 0 for anything that they can't read."""
 
-import re
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any
 
-from jinja2 import filters
-
+from yamldag.core.numbers import ROUNDING_METHODS, Number, calculate, read_number, round_number
 from yamldag.core.values import preview
 from yamldag.expressions.errors import Fault
-from yamldag.expressions.jinja.data import finite
 from yamldag.expressions.jinja.filters.borrowing import Filter, borrow
+from yamldag.expressions.jinja.operations import as_number, signed
 from yamldag.expressions.paths import NOTHING
 
-DECIMAL = re.compile(r"\s*[-+]?(?:[0-9]{1,3000}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?\s*")
 MOST_PLACES = 400
 
 
-def _read(value: Any, base: int = 10) -> float | Decimal | None:
-    if isinstance(value, int | float):
+def _read(value: Any, base: int = 10) -> Number | None:
+    if isinstance(value, Number):
         return value
     if isinstance(value, str) and base != 10:
         with suppress(ValueError):
             return int(value, base)
-    elif isinstance(value, str) and DECIMAL.fullmatch(value):
-        return Decimal(value)
+    elif isinstance(value, str):
+        return read_number(value)
     return None
 
 
@@ -44,24 +41,29 @@ def to_int(value: Any, default: Any = NOTHING, base: int = 10) -> Any:
 
 
 def to_float(value: Any, default: Any = NOTHING) -> Any:
+    """Text keeps its digits, and an integer gains a place: '19.90' is 19.90 and 5 is 5.0."""
     number = _read(value)
-    return _instead("float", value, default) if number is None else finite(float(number))
+    if number is None:
+        return _instead("float", value, default)
+    return calculate(value, "*", Decimal("1.0")) if isinstance(value, int) else number
 
 
-def as_number(value: Any) -> float:
-    if not isinstance(value, int | float):
-        raise Fault(f"a number is needed, but got {preview(value)}; convert text with | int or | float")
-    return value
-
-
-def rounded(value: Any, precision: int = 0, method: Literal["common", "ceil", "floor"] = "common") -> Any:
-    if abs(as_number(precision)) > MOST_PLACES:
+def rounded(value: Any, precision: Any = 0, method: Any = "common") -> Number:
+    if not -MOST_PLACES <= as_number(precision) <= MOST_PLACES:
         raise Fault(f"round is limited to {MOST_PLACES} places")
-    return finite(filters.do_round(as_number(value), precision, method))
+    if precision != int(precision):
+        raise Fault(f"round takes a whole number of places, but got {preview(precision)}")
+    if not isinstance(method, str) or method not in ROUNDING_METHODS:
+        raise Fault(f"round has no method {preview(method)}; the methods are: {', '.join(ROUNDING_METHODS)}")
+    return round_number(as_number(value), int(precision), method)
+
+
+def absolute(value: Any) -> Number:
+    return signed(value, "-" if as_number(value) < 0 else "+")
 
 
 FILTERS: dict[str, Filter] = {
-    "abs": borrow("abs", as_number),
+    "abs": absolute,
     "filesizeformat": borrow("filesizeformat", to_float),
     "float": to_float,
     "int": to_int,

@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any, cast
 
@@ -13,14 +14,19 @@ from yamldag.expressions.errors import Fault
 from yamldag.expressions.jinja.budget import ITEMS_IN_A_STEP, spend
 from yamldag.expressions.jinja.data import MISSING, text_of
 from yamldag.expressions.jinja.filters.borrowing import Filter
-from yamldag.expressions.jinja.filters.numbers import as_number
-from yamldag.expressions.jinja.operations import searched
+from yamldag.expressions.jinja.operations import as_number, calculate, searched
+from yamldag.expressions.jinja.ordering import compare
 
 KEPT = (
-    *("boolean", "false", "true", "none", "integer", "float", "number", "string", "mapping", "iterable", "sequence"),
+    *("boolean", "false", "true", "none", "integer", "number", "string", "mapping", "iterable", "sequence"),
     *("lower", "upper", "sameas", "escaped", "==", "eq", "equalto", "!=", "ne"),
-    *(">", "gt", "greaterthan", ">=", "ge", "<", "lt", "lessthan", "<=", "le"),
 )
+ORDERINGS = {
+    "gt": (">", "gt", "greaterthan"),
+    "gteq": (">=", "ge"),
+    "lt": ("<", "lt", "lessthan"),
+    "lteq": ("<=", "le"),
+}
 MATCH_SECONDS = 1.0
 CHARACTERS_IN_A_SECOND = 10_000_000
 STEPS_IN_A_SECOND = 1_000_000
@@ -57,14 +63,24 @@ def matches(value: Any, pattern: Any) -> bool:
     return found is not None
 
 
+def _ordering(name: str) -> Filter:
+    return lambda value, other: compare(value, name, other)
+
+
+def _remainder(value: Any, divisor: Any) -> Any:
+    return calculate(as_number(value), "%", as_number(divisor))
+
+
 TESTS: dict[str, Filter] = {
     **{name: cast(Filter, JINJA_TESTS[name]) for name in KEPT},
+    **{test: _ordering(name) for name, tests in ORDERINGS.items() for test in tests},
     "defined": lambda value: not isinstance(value, MISSING),
-    "divisibleby": lambda value, num: as_number(value) % as_number(num) == 0,
-    "even": lambda value: as_number(value) % 2 == 0,
+    "divisibleby": lambda value, num: _remainder(value, num) == 0,
+    "even": lambda value: _remainder(value, 2) == 0,
+    "float": lambda value: isinstance(value, Decimal),
     "in": lambda value, seq: value in searched(seq),
     "matches": matches,
-    "odd": lambda value: as_number(value) % 2 == 1,
+    "odd": lambda value: _remainder(value, 2) == 1,
     "undefined": lambda value: isinstance(value, MISSING),
 }
 FILTERS: dict[str, Filter] = {"matches": matches}
