@@ -9,10 +9,11 @@ from typing import Any
 
 from yamldag import __version__
 from yamldag.core.json_text import write_json
+from yamldag.core.numbers import NUMERIC_TEXT
 from yamldag.core.tool import Tool
 from yamldag.document import format_shape
 from yamldag.document.keywords import map_subschemas, resolve
-from yamldag.document.scalars import BOOLEAN_TEXT, NUMERIC_TEXT
+from yamldag.document.scalars import BOOLEAN_TEXT
 from yamldag.tools.builtin import BUILT_IN
 
 Schema = dict[str, Any]

@@ -1,9 +1,9 @@
 """Digests that say whether two calls are the same."""
 
 import hashlib
-import json
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -12,9 +12,9 @@ from yamldag.calls.frames import NodeRun
 from yamldag.calls.prepare import Call
 from yamldag.calls.recent import Recent
 from yamldag.calls.run import Run
-from yamldag.core.values import Absent, Blob, Bound
+from yamldag.core.json_text import canonical_json
+from yamldag.core.values import Absent, Blob, Bound, to_text
 from yamldag.secrets import Vault
-from yamldag.secrets.vault import spelling
 
 SHELL_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 MANY_PARTS = 64
@@ -86,11 +86,11 @@ def _as_written(value: Any, recent: Recent) -> Any:
         return {"pairs": [[key, _in_key(each, recent)] for key, each in value.items() if not callable(each)]}
     if isinstance(value, list | tuple):
         return [_in_key(each, recent) for each in value]
-    return {"decimal": spelling(value)} if isinstance(value, float) else value
+    return {"decimal": to_text(value)} if isinstance(value, Decimal) else value
 
 
 def digest_of(value: Any, mask: Callable[[str], str] = str) -> str:
-    text = json.dumps(_canonical(value, mask), sort_keys=True)
+    text = canonical_json(_canonical(value, mask))
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
@@ -108,6 +108,4 @@ def _canonical(value: Any, mask: Callable[[str], str]) -> Any:
         for chunk in value.chunks() if isinstance(value, Blob) else [value]:
             content.update(chunk)
         return {"": content.hexdigest()}
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
     return None if isinstance(value, Absent) else value

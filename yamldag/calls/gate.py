@@ -1,6 +1,5 @@
 """The one gate. Every call of a guarded node passes here with its final arguments, and only a yes lets it on."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from yamldag.calls.steps import NEXT_CHILD, Halted, Steps
 from yamldag.core.diagnostics import counted
 from yamldag.core.errors import CallError, Withheld
 from yamldag.core.ids import check_id
+from yamldag.core.json_text import write_json
 from yamldag.core.states import GOOD
 from yamldag.core.values import Scope
 from yamldag.expressions import Expression
@@ -218,4 +218,4 @@ def _refusal(me: NodeRun, case: Case, why: str, withheld: bool = False, rests_on
 
 
 def _quoted(me: NodeRun, value: Any) -> str:
-    return json.dumps(clip(value, me.run.vault, QUOTED_CHARACTERS), ensure_ascii=False)
+    return write_json(clip(value, me.run.vault, QUOTED_CHARACTERS))

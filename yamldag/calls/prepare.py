@@ -1,7 +1,7 @@
 """The first phase of a node: resolve its arguments once, and lower named tools into a `Call`."""
 
-import json
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from yamldag.calls.derived import conceal_carried, conceal_derived, conceal_deri
 from yamldag.calls.frames import Inner, NodeRun, digest
 from yamldag.compiler.model import Declared, Mention, Use
 from yamldag.core.errors import CallError
+from yamldag.core.json_text import canonical_json
 from yamldag.core.tool import Args, Tool, ToolFunction
 from yamldag.core.values import Binder, Scope, to_text
 from yamldag.document import Mismatch, anchor_paths
@@ -173,6 +174,5 @@ def _once_key(me: NodeRun, bind: Binder, scope: Scope) -> str:
     if value is None or value == "" or isinstance(value, bytes):
         raise CallError("args", "the key under once is empty; it must name the business event, such as an order id")
     # 7, 7.0 and "7" are one order, whether it came from JSON or from a CSV file.
-    value = int(value) if isinstance(value, float) and value.is_integer() else value
-    text = json.dumps(value, sort_keys=True) if isinstance(value, dict) else to_text(value)
+    text = canonical_json(value) if isinstance(value, dict | Decimal) else to_text(value)
     return digest(me.frame.workflow.identity, me.node.id, text)

@@ -1,6 +1,7 @@
 """A workflow's `inputs` and a named tool's `params`."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 from yamldag.compiler.model import Declared
@@ -9,7 +10,7 @@ from yamldag.core.graph import Graph
 from yamldag.core.values import Constant
 from yamldag.document import Place, Shape, check_schema
 
-SHORTHAND_TYPES = ((bool, "boolean"), (int, "integer"), (float, "number"), (str, "string"), (list, "array"))
+SHORTHAND_TYPES = ((bool, "boolean"), (int, "integer"), (Decimal, "number"), (str, "string"), (list, "array"))
 
 
 def compile_declarations(source: Mapping[str, Any], place: Place, site: Site, root: str) -> dict[str, Declared]:

@@ -52,7 +52,7 @@ def read_json(text: str | bytes, *, check: bool = True, **hooks: Any) -> Any:
 def write_json(
     value: Any,
     *,
-    indent: int | None = None,
+    indent: int | str | None = None,
     compact: bool = False,
     sort_keys: bool = False,
     ensure_ascii: bool = False,
@@ -74,7 +74,7 @@ def canonical_json(value: Any, *, default: Callable[[Any], Any] | None = None) -
 
 def _encoder(
     write_number: Callable[[Decimal], str],
-    indent: int | None,
+    indent: int | str | None,
     compact: bool,
     sort_keys: bool,
     ensure_ascii: bool,

@@ -1,16 +1,17 @@
 """Opening the journal: its creation, its format, and what its faults mean to a person."""
 
 import errno
-import json
 import os
 import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from yamldag.core.errors import Refused
+from yamldag.core.json_text import BadJson, read_json, write_json
 from yamldag.journal.folder import OWNER_FILE, StateFolder
 from yamldag.journal.locks import Lock
 from yamldag.journal.migrations import MIGRATIONS
@@ -21,7 +22,7 @@ RUN_SHIFT = 32
 # The ticket of a request to cancel; any other ticket is an approval's.
 CANCEL = "cancel"
 
-to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+to_json = partial(write_json, compact=True, ensure_ascii=True)
 
 
 class JournalError(Refused):
@@ -43,20 +44,20 @@ def from_json(text: str, state: StateFolder, blob_folder: str) -> Any:
     if '"$blob"' in text:
         here = f'"$blob":{to_json(str(state.path))[:-1]}'
         text = re.sub(rf'"\$blob":"(?:[^"\\]|\\.)*(?=/{blob_folder}/)', lambda _: here, text)
-    return json.loads(text)
+    return read_json(text, check=False)
 
 
 @contextmanager
 def explained(state: StateFolder) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, OSError, json.JSONDecodeError) as problem:
+    except (sqlite3.Error, OSError, BadJson) as problem:
         raise JournalError(f"the journal {state.database} {_explain(problem)}") from None
 
 
 def _explain(problem: Exception) -> str:
     name = getattr(problem, "sqlite_errorname", "")
-    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")) or isinstance(problem, json.JSONDecodeError):
+    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")) or isinstance(problem, BadJson):
         return _damaged(str(problem))
     if name.startswith("SQLITE_BUSY"):
         return f"has been locked by another process for {PATIENCE_SECONDS}s; end that process, then try again"

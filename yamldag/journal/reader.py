@@ -1,6 +1,5 @@
 """The journal as everyone but a run's owner sees it."""
 
-import json
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -10,6 +9,8 @@ from typing import Any, NamedTuple, Self
 from yamldag.core.diagnostics import listing
 from yamldag.core.errors import DIED, Refused
 from yamldag.core.events import Event
+from yamldag.core.json_text import read_json
+from yamldag.core.numbers import to_floats
 from yamldag.journal.database import connect, explained, from_json, one, rows_of, storable, to_json, transaction
 from yamldag.journal.folder import StateFolder
 from yamldag.journal.locks import Lock
@@ -39,6 +40,14 @@ class Progress(NamedTuple):
     last_event: int
     last_log: int
     answers: int
+
+
+def _event(kind: Any, node: str | None, seconds: Any, data: dict[str, Any]) -> Event:
+    """Times are floats, though JSON's numbers are read as decimals."""
+    for key in ("active", "asked_at", "busy", "delay"):
+        if key in data:
+            data[key] = to_floats(data[key])
+    return Event(kind, node, float(seconds), data)
 
 
 class Reader:
@@ -116,7 +125,7 @@ class Reader:
         query = f"SELECT id, batch FROM {table} WHERE id BETWEEN ? AND ? ORDER BY id"
         with explained(self.state):
             for row_id, text in self.connection.execute(query, (max(first, after + 1), last)):
-                yield row_id, list(map(Event._make, self._decoded(text, run)))
+                yield row_id, [_event(*each) for each in self._decoded(text, run)]
 
     def origin(self, run: RunRow) -> Any:
         with explained(self.state):
@@ -130,12 +139,12 @@ class Reader:
                 for workflow, text in self._connection.execute(
                     "SELECT workflow, nodes FROM runs JOIN summaries ON run = number"
                 ):
-                    yield workflow, json.loads(text)
+                    yield workflow, to_floats(read_json(text, check=False))
 
     def answers(self, run: RunRow) -> dict[str, Any]:
         with explained(self.state):
             rows = self.connection.execute("SELECT ticket, answer FROM requests WHERE run = ?", (run.number,))
-            return {ticket: json.loads(answer) for ticket, answer in rows}
+            return {ticket: to_floats(read_json(answer, check=False)) for ticket, answer in rows}
 
     def record_answers(self, run: RunRow, answers: dict[str, Any]) -> None:
         """The first answer to a ticket stands."""

@@ -1,6 +1,5 @@
 """The journal as the owner of one run sees it."""
 
-import json
 import sqlite3
 import time
 from collections.abc import Mapping
@@ -10,7 +9,9 @@ from typing import Any
 
 from yamldag.core.errors import CallError
 from yamldag.core.events import Event
+from yamldag.core.json_text import read_json
 from yamldag.core.keeping import Holder
+from yamldag.core.numbers import to_floats
 from yamldag.journal import keys, scheduled
 from yamldag.journal.commits import Committer, InThread
 from yamldag.journal.database import CANCEL, JournalError, connect, explained, one, storable, to_json, transaction
@@ -99,7 +100,10 @@ class Writer:
     def recent_summaries(self) -> list[Any]:
         query = "SELECT nodes FROM runs JOIN summaries ON run = number WHERE identity = ? ORDER BY number DESC LIMIT ?"
         with explained(self._state):
-            return [json.loads(text) for (text,) in self._reading.execute(query, (self._identity, RUNS_TO_LEARN_FROM))]
+            return [
+                to_floats(read_json(text, check=False))
+                for (text,) in self._reading.execute(query, (self._identity, RUNS_TO_LEARN_FROM))
+            ]
 
     def new_requests(self) -> dict[str, Any]:
         """Ticket to answer: what people have recorded for this run since the last look."""
@@ -107,7 +111,7 @@ class Writer:
         with suppress(sqlite3.Error):  # A journal that is really broken shows at the next commit.
             rows = self._reading.execute(query, (self._number, self._last_request)).fetchall()
             self._last_request = max((row[0] for row in rows), default=self._last_request)
-            return {ticket: json.loads(answer) for _, ticket, answer in rows}
+            return {ticket: to_floats(read_json(answer, check=False)) for _, ticket, answer in rows}
         return {}
 
     def record_answer(self, ticket: str, answer: Any) -> None:

@@ -19,7 +19,7 @@ from yamldag.core.events import Listener
 from yamldag.core.graph import reachable
 from yamldag.core.models import MODEL_HINT, PROVIDER_KEYS, is_model_name
 from yamldag.document import Place, parse_yaml
-from yamldag.expressions import YAML_READER
+from yamldag.expressions import RUN_TIME, YAML_READER
 from yamldag.journal.folder import StateFolder
 from yamldag.secrets import Store, Vault, find_secrets
 
@@ -113,7 +113,7 @@ def set_up(
         "time": time.isoformat(timespec="seconds"),
         "date": time.date().isoformat(),
     }
-    names = {"run": facts, "secrets": secrets, "env": environ, YAML_READER: parse_yaml}
+    names = {"run": facts, "secrets": secrets, "env": environ, YAML_READER: parse_yaml, RUN_TIME: time}
     scope, variables = _open_scope(workflow, options.inputs, names, vault, found)
     store = Store(vault, lambda: folder.make("runs", run_id, "blobs"))
     return Setup(run_id, time, folder, demands, only, vault, store, names, scope, variables)

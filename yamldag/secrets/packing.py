@@ -1,18 +1,20 @@
 """From a live value to what may be shown and stored."""
 
 import codecs
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from yamldag.core import limits
-from yamldag.core.values import Blob, Spelled, too_large
+from yamldag.core.json_text import write_json
+from yamldag.core.numbers import Number, exact, number_text
+from yamldag.core.values import Blob, Spelled, to_text, too_large
 from yamldag.secrets.blobs import CHUNK, Pointer, write_blob
 from yamldag.secrets.matching import MASK, Hit, Span, between
 from yamldag.secrets.packed import Mark, Packed, Recipe
-from yamldag.secrets.vault import Vault, distinct_keys, spelling
+from yamldag.secrets.vault import Vault, distinct_keys
 
 SURROGATE = re.compile("[\ud800-\udfff]")
 # As JSON, a value takes at most this many bytes for each that `_count` has counted.
@@ -62,7 +64,9 @@ class Packing:
                 pending += each.values()
             elif kind is list:
                 pending += each
-            elif kind is float or (kind is int and each.bit_length() <= 64):
+            elif kind is Decimal:
+                texts.append(number_text(each))
+            elif kind is int and each.bit_length() <= 64:
                 numbers.append(each)
             elif each is not None and kind is not bool:
                 return False
@@ -103,13 +107,15 @@ class Packing:
         pieces = between(text, found)
         return MASK.join(pieces), {"marks": self._marks(map(len, pieces), found)}
 
-    def _number(self, number: float) -> Part:
+    def _number(self, number: Number) -> Part:
         if isinstance(number, int) and number.bit_length() > 64:
             self._count(number.bit_length() // 4)
+        elif isinstance(number, Decimal):
+            self._count(len(number_text(number)))
         if self._hiding and self._vault.shows_in(number):
-            shown, recipe = self._text(spelling(number))
+            shown, recipe = self._text(to_text(number))
             return shown, {**(recipe or {}), "number": "spelled" if isinstance(number, Spelled) else "json"}
-        return (float(number), {"spelled": number.text}) if isinstance(number, Spelled) else (number, None)
+        return (exact(Decimal(number)), {"spelled": number.text}) if isinstance(number, Spelled) else (number, None)
 
     def _list(self, value: list[Any]) -> Part:
         changed = [(index, part) for index, part in enumerate(map(self._part, value)) if part[1]]
@@ -169,7 +175,7 @@ class Packing:
 
 def json_bytes(value: Any) -> bytes:
     # A lone surrogate has no UTF-8, and Python's escape for it is also JSON's.
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
+    return write_json(value, compact=True).encode(errors="backslashreplace")
 
 
 def _is_short(text: str) -> bool:

@@ -1,8 +1,8 @@
 """From what was stored back to a value."""
 
-import json
 from typing import Any
 
+from yamldag.core.json_text import read_json
 from yamldag.core.values import Blob, Spelled
 from yamldag.secrets.blobs import Pointer, blob_path, read_chunks
 from yamldag.secrets.matching import MASK
@@ -44,7 +44,7 @@ def _collection(shown: Any, recipe: Recipe, vault: Vault | None) -> Any:
 def _file(pointer: Pointer, recipe: Recipe, vault: Vault | None) -> Any:
     path = blob_path(pointer)
     if recipe["file"] == "json":
-        return restore(json.loads(path.read_bytes()), recipe["content"], vault)
+        return restore(read_json(path.read_bytes(), check=False), recipe["content"], vault)
     replacements = [] if vault is None else [_replacement(mark, vault) for mark in recipe["marks"]]
     size = pointer["bytes"] + sum(len(data) - length for _, length, data in replacements)
     blob = Blob(lambda: read_chunks(path, replacements), size, is_text=recipe["file"] == "text")
@@ -66,8 +66,8 @@ def _text(shown: str, marks: list[Mark], vault: Vault) -> str:
 
 def _number(text: str, kind: str) -> Any:
     try:
-        return Spelled(text) if kind == "spelled" else json.loads(text)
-    except ValueError:
+        return Spelled(text) if kind == "spelled" else read_json(text)
+    except (ValueError, ArithmeticError):
         raise Lost("it holds a secret that was a number and no longer is") from None
 
 

@@ -1,11 +1,12 @@
 """The door between live values and what reports and the journal may hold."""
 
-import json
 from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from yamldag.core import limits
+from yamldag.core.json_text import read_json
 from yamldag.secrets.blobs import blob_path, link_blob, write_blob
 from yamldag.secrets.packed import Lost, Packed, Recipe
 from yamldag.secrets.packing import Packing, json_bytes
@@ -27,7 +28,7 @@ class Store:
     def pack(self, value: Any) -> Packed:
         """Raises CallError for a value that is too large, and OSError if a blob can't be written."""
         kind = type(value)
-        is_small = (kind is str and len(value) <= SHORT_TEXT) or kind is int or kind is float
+        is_small = (kind is str and len(value) <= SHORT_TEXT) or kind is int or kind is Decimal
         if (is_small and not self._vault) or value is None or kind is bool:
             return _new_tuple(Packed, (value, None))
         return Packing(self._vault, self._folder).pack(value)
@@ -48,7 +49,7 @@ class Store:
         if recipe is None or not _has_files(recipe):
             return shown
         if _has_files(recipe.get("content")):
-            content = self._adopted(json.loads(blob_path(shown).read_bytes()), recipe["content"])
+            content = self._adopted(read_json(blob_path(shown).read_bytes(), check=False), recipe["content"])
             return write_blob(self._folder(), [json_bytes(content)], ".json")
         if "file" in recipe:
             return link_blob(self._folder(), shown)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from yamldag.core import limits
-from yamldag.core.values import Blob, Spelled
+from yamldag.core.numbers import Number, number_text
+from yamldag.core.values import Blob, Spelled, to_text
 from yamldag.secrets.forms import forms_of, substantial_lines
 from yamldag.secrets.matching import MASK, Matcher, Span, between, spans
 from yamldag.secrets.streams import MaskedStream, Window
@@ -58,8 +59,8 @@ class Vault:
             return value
         if isinstance(value, str):
             return self.mask(value)
-        if isinstance(value, int | float):
-            return self.mask(spelling(value)) if self.shows_in(value) else value
+        if isinstance(value, Number):
+            return self.mask(to_text(value)) if self.shows_in(value) else value
         if isinstance(value, list):
             items = [self.mask_value(each) for each in value]
             return value if _same(items, value) else items
@@ -84,8 +85,8 @@ class Vault:
         hits = self._matcher.hits(text) if self._matcher.reach else None
         return spans(hits) if hits else []
 
-    def shows_in(self, number: float) -> bool:
-        return bool(self.find(repr(number)) or (isinstance(number, Spelled) and self.find(number.text)))
+    def shows_in(self, number: Number) -> bool:
+        return bool(self.find(number_text(number)) or (isinstance(number, Spelled) and self.find(number.text)))
 
     def origin(self, text: str) -> tuple[str, str] | None:
         """The secret's name and the form's, for a hidden text; None for a sensitive value."""
@@ -99,10 +100,6 @@ class Vault:
         if (masked := self.mask(text)) is text:
             return value
         return masked if isinstance(value, Blob) and value.is_text else masked.encode(errors="surrogateescape")
-
-
-def spelling(number: float) -> str:
-    return number.text if isinstance(number, Spelled) else repr(number)
 
 
 def distinct_keys(shown: list[str], original: Iterable[str]) -> list[str]:
@@ -136,8 +133,8 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(each)
     elif isinstance(value, bytes | Blob):
         yield _text_of(value)
-    elif isinstance(value, int | float) and not isinstance(value, bool):
-        yield from (repr(value), spelling(value))
+    elif isinstance(value, Number) and not isinstance(value, bool):
+        yield from (number_text(value), to_text(value))
 
 
 def _sensitive_forms(text: str) -> Iterator[str]:

@@ -120,7 +120,7 @@ def _by_entry(kind: type, ways: dict[Any, Converter], otherwise: Converter) -> C
     """A value of another kind is left as it is, since it may be meant for another member of a union."""
 
     def convert(value: Any) -> Any:
-        if type(value) is not kind:
+        if not isinstance(value, list | dict) or type(value) is not kind:
             return copy_value(value)
         if isinstance(value, dict):
             return {key: ways.get(key, otherwise)(each) for key, each in value.items()}
