@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
 from yamldag.core.diagnostics import suggest
@@ -67,10 +67,8 @@ def as_tool(offered: Tool | Callable[..., Any]) -> Tool:
 
 async def _call_with_floats(function: ToolFunction | str, args: Args, context: Context) -> Any:
     """A `Tool` that is written by hand has no type hints that could ask for decimals."""
-    if isinstance(function, str):
-        module, _, name = function.partition(":")
-        function = cast(ToolFunction, getattr(import_module(module), name))
-    return await function(to_floats(args), context)
+    target: ToolFunction = resolve_name(function) if isinstance(function, str) else function
+    return await target(to_floats(args), context)
 
 
 def _describe(
