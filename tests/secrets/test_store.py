@@ -3,6 +3,7 @@ import json
 import random
 import stat
 import tracemalloc
+from decimal import Decimal
 from pathlib import Path
 from urllib.parse import quote
 
@@ -10,6 +11,7 @@ import pytest
 
 from yamldag.core import limits
 from yamldag.core.errors import CallError
+from yamldag.core.json_text import read_json, write_json
 from yamldag.core.values import Blob, Spelled
 from yamldag.secrets import SENSITIVE, Lost, Packed, Store, Vault, peek
 
@@ -31,7 +33,7 @@ def store_in(folder, secrets=SECRETS, vault=None):
 
 
 def journaled(packed):
-    return Packed(*json.loads(json.dumps(packed)))
+    return Packed(*read_json(write_json(packed, ensure_ascii=True), check=False))
 
 
 def blob_of(data, is_text=False, step=7):
@@ -60,7 +62,7 @@ def random_value(rng, depth=0):
         lambda: random_text(rng) + rng.choice(["", "\ud800", "\udc80"]),
         lambda: rng.randbytes(3) + random_text(rng).encode() + rng.randbytes(3),
         lambda: blob_of(random_text(rng).encode() * 9, rng.random() < 0.5, rng.randint(1, 99)),
-        lambda: rng.choice([None, True, 7, 471108, -4711089, 471108.5, Spelled("3.10"), Spelled("4.71108e5")]),
+        lambda: rng.choice([None, True, 7, 471108, -4711089, Decimal("471108.5"), Spelled("3.10"), Spelled("4.71108e5")]),
         lambda: rng.choice([Spelled("471108.10"), {"$blob": "/none", "bytes": 3}, {"lost": True}]),
         lambda: [random_value(rng, depth + 1) for _ in range(rng.randrange(5))],
         lambda: {random_text(rng): random_value(rng, depth + 1) for _ in range(rng.randrange(5))},
@@ -74,7 +76,7 @@ def test_any_value_comes_back_exactly_and_nothing_stored_holds_a_secret(seed, tm
     value = random_value(random.Random(seed))
     first, second = tmp_path / "first", tmp_path / "second"
     packed = journaled(store_in(second).adopt(journaled(store_in(first).pack(value))))
-    stored = [json.dumps(packed).encode(), *(path.read_bytes() for path in tmp_path.glob("*/*"))]
+    stored = [write_json(packed, ensure_ascii=True).encode(), *(path.read_bytes() for path in tmp_path.glob("*/*"))]
     assert not [form for form in FORMS for data in stored if form.encode() in data]
     assert not [form for form in FORMS if form in repr(peek(packed))]
     for path in first.glob("*"):
@@ -83,7 +85,7 @@ def test_any_value_comes_back_exactly_and_nothing_stored_holds_a_secret(seed, tm
 
 
 @pytest.mark.parametrize(
-    "value", [None, True, 3, 2.5, "text", [1, {"$blob": "/none", "bytes": 1}], "x" * limits.MIB], ids=type
+    "value", [None, True, 3, Decimal("2.5"), "text", [1, {"$blob": "/none", "bytes": 1}], "x" * limits.MIB], ids=type
 )
 @pytest.mark.parametrize("secrets", [{}, SECRETS])
 def test_a_plain_value_is_itself_and_makes_no_folder(value, secrets):
