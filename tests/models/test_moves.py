@@ -31,6 +31,25 @@ def test_a_call_is_made_and_its_result_goes_back_as_data(project, each_model, ca
     assert "No tool calls are left" in each_model.prompts[1]
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        'I will double it. {"move": {"tool": "double", "args": {"n": "4"}}}',
+        'First {"tool": "double", "args": {"n": 4}}, then I answer.',
+        "Calling {'tool': 'double', 'args': {'n': 4}}",
+        'The input is\n```json\n4\n```\nso: {"move": {"tool": "double", "args": {"n": "4"}}}',
+        '<tool_call>{"name": "double", "arguments": {"n": 4}}</tool_call>',
+        'Done: {"answer": "8"}',
+        '"{\\"move\\": {\\"tool\\": \\"double\\"}}"',
+    ],
+)
+def test_text_around_a_move_is_no_answer_and_the_model_is_told(project, model, reply):
+    model.script(reply, {"move": {"answer": "Eight."}})
+    report = project.run(AGENT)
+    assert (report.nodes["clerk"].output, list(report.nodes)) == ("Eight.", ["clerk"])
+    assert "reply with the JSON object alone" in model.prompts[1]
+
+
 @pytest.mark.parametrize("answer", [{"move": {"answer": "8"}}, {"answer": 8}, "8"])
 def test_an_answer_is_text(project, model, answer):
     model.script(answer)

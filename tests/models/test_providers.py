@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from support.http_server import HttpServer
-from support.model_server import KEY, CutOff, Refusal, Status
+from support.model_server import KEY, CutOff, Raw, Refusal, Status
 from support.project import PATIENCE
 
 from yamldag.core.errors import CallError
@@ -35,7 +35,7 @@ def test_a_reply_and_its_tokens_are_reported(project, each_model):
         (Status(404), "tool", 404, "no such model"),
         (Status(400, f"too long for {KEY}"), "tool", 400, "answered 400: too long"),
         (Status(429, headers={"Retry-After": 3600}), "transient", 429, "Retry-After asks for 1h"),
-        (Status(200), "tool", None, "is not a model's reply"),
+        (Raw({"hello": 1}), "tool", None, "is not a model's reply"),
         (" ", "output", None, "is empty"),
     ],
 )
@@ -180,8 +180,22 @@ def test_a_free_form_map_is_left_to_the_prompt(project, each_model, returns):
     assert sent_schema(each_model.requests[0]) is None
 
 
-def test_a_server_without_structured_output_is_asked_without_it(project, each_model):
-    each_model.script(Status(400, "response_format and output_config are not supported"), "7")
+def test_a_refused_schema_is_remembered_only_for_that_schema_and_if_it_was_the_cause(project, model):
+    model.script(Status(400), Status(400, "too long"), Status(400), "7")
+    report = project.run("""
+        nodes:
+          long: {tool: llm, args: {prompt: Hi}, returns: {type: integer}}
+          first: {tool: llm, args: {prompt: Hi}, returns: {type: integer}, needs: long, join: always}
+          again: {tool: llm, args: {prompt: Hi}, returns: {type: integer}, needs: first}
+          other: {tool: llm, args: {prompt: Hi}, returns: {type: number}, needs: again}
+    """)
+    assert "answered 400: too long" in report.nodes["long"].error["message"]
+    assert [bool(sent_schema(request)) for request in model.requests] == [True, False, True, False, False, True]
+
+
+@pytest.mark.parametrize("refusal", [Status(400, "The compiled grammar is too large"), Status(422, "")])
+def test_a_refused_schema_is_asked_again_without_it(project, each_model, refusal):
+    each_model.script(refusal, "7")
     assert project.run(asking_for({"type": "integer"})).nodes["ask"].output == 7
     assert [sent_schema(request) is None for request in each_model.requests] == [False, True]
 

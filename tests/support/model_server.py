@@ -5,6 +5,8 @@ import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from yamldag.core.json_text import write_json
+
 KEY = "key-for-the-scripted-model"
 PROVIDERS = ("openai", "anthropic")
 INPUT_TOKENS, OUTPUT_TOKENS = 30, 10
@@ -17,6 +19,7 @@ class Status:
     code: int
     message: str = "the script says no"
     headers: dict = field(default_factory=dict)
+    details: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -37,32 +40,62 @@ class ToolCall:
     args: dict
 
 
+@dataclass
+class Stopped:
+    """Another answer, with this stop reason."""
+
+    reason: str | None
+    answer: object = "Fine."
+
+
+@dataclass
+class Raw:
+    """A 200 with this JSON body, or a stream of these events."""
+
+    body: dict | list
+
+
 def _text(answer):
     return answer if isinstance(answer, str) else getattr(answer, "text", None) or json.dumps(answer)
 
 
-def _completion(answer):
+def completion_of(answer):
+    if isinstance(answer, Stopped):
+        completion = completion_of(answer.answer)
+        completion["choices"][0]["finish_reason"] = answer.reason
+        return completion
     if isinstance(answer, ToolCall):
-        function = {"name": answer.name, "arguments": json.dumps(answer.args)}
+        function = {"name": answer.name, "arguments": write_json(answer.args)}
         message, reason = {"tool_calls": [{"id": "t", "type": "function", "function": function}]}, "tool_calls"
     else:
         message = {"refusal" if isinstance(answer, Refusal) else "content": _text(answer)}
         reason = "length" if isinstance(answer, CutOff) else "stop"
     return {
+        "id": "c",
+        "created": 0,
+        "model": "scripted",
         "object": "chat.completion",
         "choices": [
             {"index": 0, "finish_reason": reason, "message": {"role": "assistant", "content": None, **message}}
         ],
-        "usage": {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS},
+        "usage": {
+            "prompt_tokens": INPUT_TOKENS,
+            "completion_tokens": OUTPUT_TOKENS,
+            "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS,
+        },
     }
 
 
-def _message(answer):
+def message_of(answer):
+    if isinstance(answer, Stopped):
+        return message_of(answer.answer) | {"stop_reason": answer.reason}
     if isinstance(answer, ToolCall):
         block = {"type": "tool_use", "id": "t", "name": answer.name, "input": answer.args}
     else:
         block = {"type": "text", "text": _text(answer)}
     return {
+        "id": "m",
+        "model": "scripted",
         "type": "message",
         "role": "assistant",
         "content": [block],
@@ -71,16 +104,45 @@ def _message(answer):
     }
 
 
+def events_of(message):
+    """The message as Anthropic streams it, after a block of thinking."""
+    usage = message["usage"]
+    start = message | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    events = [{"type": "message_start", "message": start}]
+    for index, block in enumerate([{"type": "thinking", "thinking": "Hm.", "signature": "s"}, *message["content"]]):
+        key, empty, kind, field, text = {
+            "thinking": ("thinking", "", "thinking_delta", "thinking", block.get("thinking")),
+            "text": ("text", "", "text_delta", "text", block.get("text")),
+            "tool_use": ("input", {}, "input_json_delta", "partial_json", write_json(block.get("input"))),
+        }[block["type"]]
+        events.append({"type": "content_block_start", "index": index, "content_block": block | {key: empty}})
+        for piece in (text[:3], text[3:]):
+            events.append({"type": "content_block_delta", "index": index, "delta": {"type": kind, field: piece}})
+        events.append({"type": "content_block_stop", "index": index})
+    delta, counted = {"stop_reason": message["stop_reason"]}, {"output_tokens": usage["output_tokens"]}
+    return [*events, {"type": "message_delta", "delta": delta, "usage": counted}, {"type": "message_stop"}]
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        answer = self.server.model.answer(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        answer = self.server.model.answer(request)
         if isinstance(answer, Status):
-            self.send(answer.code, {"type": "error", "error": {"message": answer.message}}, answer.headers)
+            error = {"message": answer.message, **answer.details}
+            self.send(answer.code, {"type": "error", "error": error}, answer.headers)
+        elif isinstance(answer, Raw):
+            self.send(200, answer.body, {})
+        elif self.path.endswith("/chat/completions"):
+            self.send(200, completion_of(answer), {})
         else:
-            self.send(200, _completion(answer) if self.path.endswith("/chat/completions") else _message(answer), {})
+            self.send(200, events_of(message_of(answer)) if request.get("stream") else message_of(answer), {})
 
     def send(self, code, value, headers):
-        body = json.dumps(value).encode()
+        if isinstance(value, list):
+            body = "".join(f"event: {each['type']}\ndata: {write_json(each)}\n\n" for each in value).encode()
+            headers = {"Content-Type": "text/event-stream"}
+        else:
+            body = write_json(value).encode()
         self.send_response(code)
         for name, text in {"Content-Type": "application/json", "Content-Length": len(body), **headers}.items():
             self.send_header(name, str(text))

@@ -17,7 +17,7 @@ from yamldag.core.values import UNKNOWN
 from yamldag.document import Document, Place
 
 # What a model may never choose, by tool.
-BARRED_ARGS = {"llm": ("model",), "agent": ("model", "tools"), "template": ("file",)}
+BARRED_ARGS = {"llm": ("model", "max_tokens"), "agent": ("model", "max_tokens", "tools"), "template": ("file",)}
 BY_A_MODEL = frozenset({("tool",)})
 
 

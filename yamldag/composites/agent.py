@@ -91,7 +91,9 @@ class _Agent:
         refinement = self._me.node.refinement
         returns = refinement.returns if refinement and not refinement.parse else None
         model, goal = args.get("model"), args["goal"]
-        return await next_move(context.ask_model, model, goal, self._tools, self._history, returns, self._left)
+        return await next_move(
+            context.ask_model, model, goal, self._tools, self._history, returns, self._left, args.get("max_tokens")
+        )
 
     def _act(self, tool: str, args: Mapping[str, Any]) -> Steps[Outcome | None]:
         """Gives the agent's own end, if this step brings it."""

@@ -13,6 +13,8 @@ class Prompt(NamedTuple):
     schema: Mapping[str, Any] | None = None
     # The node's or the planner's `model`.
     model: str | None = None
+    # The longest answer, with the model's thinking. None leaves it to the provider's client.
+    max_tokens: int | None = None
 
 
 # One attempt, with no retry: gives the answer's text, or raises CallError. Secrets in the prompt are masked, and the

@@ -1,30 +1,39 @@
-"""Anthropic's messages."""
+"""Anthropic's Messages API. Answers are streamed, since a long one would outlast an idle connection."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import anthropic
+import httpx2
 
+from yamldag.core.errors import CallError
+from yamldag.core.json_text import read_json
 from yamldag.core.models import Prompt
+from yamldag.core.numbers import to_floats
+from yamldag.providers.answers import json_or_text
 from yamldag.providers.client import (
-    ANSWER_TOKENS,
-    Ending,
+    BAD_REQUEST,
+    SAFE_ANSWER_TOKENS,
     Reply,
     access,
+    error_in_reply,
     not_a_reply,
     status_error,
+    text_of,
     tool_call_text,
     unreachable,
 )
-from yamldag.providers.schemas import measure
+from yamldag.providers.schemas import fits_anthropic
 
 PREFIX = "ANTHROPIC"
 # Left to itself, the SDK takes an empty variable for the address.
 USUAL_ADDRESS = "https://api.anthropic.com"
-ENDINGS: dict[str, Ending] = {"max_tokens": "cut", "model_context_window_exceeded": "cut", "refusal": "refused"}
-# Beyond these, a schema is refused.
-MOST_OPTIONAL = 24
-MOST_UNIONS = 16
+# The API requires a limit, and the model's thinking counts toward it.
+DEFAULT_ANSWER_TOKENS = 64_000
+# How the API says that a model's own limit is lower: "max_tokens: 64000 > 8192, which is ...".
+STATED_LIMIT = re.compile(r"max_tokens: \d+ > (\d+)")
+INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 class AnthropicClient:
@@ -34,34 +43,86 @@ class AnthropicClient:
             api_key=key, base_url=address or USUAL_ADDRESS, max_retries=0, timeout=None
         )
         self._messages = self._sdk.messages
+        # For each model that has refused the default, the limit that it accepted.
+        self._lower_limits: dict[str, int] = {}
 
-    async def complete(self, name: str, prompt: Prompt, room: int | None) -> Reply:
+    async def complete(self, name: str, prompt: Prompt, tokens_left: int | None) -> Reply:
         messages = [{"role": role, "content": text} for role, text in prompt.turns]
-        request: dict[str, Any] = {"model": name, "messages": messages, "max_tokens": room or ANSWER_TOKENS}
+        request: dict[str, Any] = {"model": name, "messages": messages}
         if prompt.system:
             request["system"] = prompt.system
-        if prompt.schema and _is_accepted(prompt.schema):
-            request["output_config"] = {"format": {"type": "json_schema", "schema": prompt.schema}}
+        if prompt.schema and fits_anthropic(prompt.schema):
+            request["output_config"] = {"format": {"type": "json_schema", "schema": to_floats(prompt.schema)}}
+        limit = prompt.max_tokens or self._lower_limits.get(name, DEFAULT_ANSWER_TOKENS)
+        limit = min(limit, tokens_left or limit)
         try:
-            return _reply(await self._messages.create(**request))
-        except anthropic.APIStatusError as error:
-            raise status_error(PREFIX, error.status_code, error.response.headers, error.body) from None
-        except anthropic.APIConnectionError:
-            raise unreachable(PREFIX) from None
-        except (anthropic.AnthropicError, AttributeError, TypeError, ValueError):
-            raise not_a_reply(PREFIX) from None
+            return await self._ask(request, limit)
+        except CallError as error:
+            lower = _lower_limit(error)
+            if prompt.max_tokens or lower is None or lower >= limit:
+                raise
+        reply = await self._ask(request, lower)
+        self._lower_limits[name] = lower
+        return reply
 
     async def close(self) -> None:
         await self._sdk.close()
 
+    async def _ask(self, request: dict[str, Any], limit: int) -> Reply:
+        try:
+            async with await self._messages.create(**request, max_tokens=limit, stream=True) as stream:
+                # A gateway may ignore `stream`.
+                if "text/event-stream" not in stream.response.headers.get("content-type", ""):
+                    return _reply(read_json(await stream.response.aread()))
+                return _reply(await _collect(stream))
+        except anthropic.APIStatusError as error:
+            if error.status_code == 200:
+                raise error_in_reply(PREFIX, error.body) from None
+            raise status_error(PREFIX, error.status_code, error.response.headers, error.body) from None
+        except (anthropic.APIConnectionError, httpx2.TransportError):
+            raise unreachable(PREFIX) from None
+        except (anthropic.AnthropicError, AttributeError, LookupError, TypeError, ValueError):
+            raise not_a_reply(PREFIX) from None
 
-def _is_accepted(schema: Mapping[str, Any]) -> bool:
-    size = measure(schema)
-    return size.optional <= MOST_OPTIONAL and size.unions <= MOST_UNIONS
+
+def _lower_limit(error: CallError) -> int | None:
+    """The limit to try next, if the error refuses the one that was sent. Compatible servers use other words."""
+    if error.code not in BAD_REQUEST or not re.search(r"max_\w*tokens|context length", error.message):
+        return None
+    return int(stated[1]) if (stated := STATED_LIMIT.search(error.message)) else SAFE_ANSWER_TOKENS
 
 
-def _reply(message: Any) -> Reply:
-    calls = [tool_call_text(block.name, block.input) for block in message.content if block.type == "tool_use"]
-    text = calls[0] if calls else "".join(block.text for block in message.content if block.type == "text")
-    usage, ending = message.usage, ENDINGS.get(message.stop_reason, "whole")
-    return Reply(text, ending, usage and usage.input_tokens, usage and usage.output_tokens)
+async def _collect(stream: anthropic.AsyncStream[Any]) -> dict[str, Any]:
+    """Builds the message from its events. The SDK's helper would turn a tool call's numbers into floats."""
+    blocks: dict[int, dict[str, Any]] = {}
+    pieces: dict[int, list[str]] = {}
+    usage: dict[str, Any] = {}
+    stop_reason = None
+    async for event in stream:
+        match event.to_dict(warnings=False, exclude_none=True):
+            case {"type": "message_start", "message": message}:
+                usage |= message.get("usage", {})
+            case {"type": "content_block_start", "index": index, "content_block": block}:
+                blocks[index], pieces[index] = block, []
+            case {"type": "content_block_delta", "index": index, "delta": {"text": piece} | {"partial_json": piece}}:
+                pieces[index].append(piece)
+            case {"type": "message_delta", "delta": delta} as whole:
+                stop_reason = delta.get("stop_reason", stop_reason)
+                usage |= whole.get("usage", {})
+    for index, block in blocks.items():
+        text = "".join(pieces[index])
+        if block["type"] == "text":
+            block["text"] = block.get("text", "") + text
+        elif text:
+            block["input"] = json_or_text(text)
+    return {"content": list(blocks.values()), "stop_reason": stop_reason, "usage": usage}
+
+
+def _reply(message: dict[str, Any]) -> Reply:
+    if error := message.get("error"):
+        raise error_in_reply(PREFIX, error)
+    blocks, usage = message["content"], message.get("usage") or {}
+    calls = [tool_call_text(block["name"], block["input"]) for block in blocks if block["type"] == "tool_use"]
+    counts = [usage[key] for key in INPUT_COUNTS if usage.get(key) is not None]
+    text = calls[0] if calls else text_of(blocks)
+    return Reply(text, message.get("stop_reason"), sum(counts) if counts else None, usage.get("output_tokens"))

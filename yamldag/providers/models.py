@@ -1,15 +1,17 @@
-"""A run's one way to a model: it picks the model, masks the prompt, and counts the tokens."""
+"""Every request of a run to a model goes through here. It picks the model, masks the prompt, and counts the tokens."""
 
-import asyncio
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+
+import anyio
 
 from yamldag.core.errors import CallError, missing_extra
 from yamldag.core.events import Emit
 from yamldag.core.models import MODEL_HINT, Prompt, is_model_name
-from yamldag.providers.answers import json_in
+from yamldag.providers.answers import json_in, without_thoughts
 from yamldag.providers.budget import Budget
-from yamldag.providers.client import ANSWER_TOKENS, Client, Reply, SchemaRejected
+from yamldag.providers.client import BAD_REQUEST, Client, Reply, require_complete
 from yamldag.providers.schemas import ENVELOPE, portable, record
 from yamldag.providers.wording import as_json
 from yamldag.secrets import Vault, clip
@@ -19,6 +21,12 @@ NO_MODEL = "no model is named; give --model, or set YAMLDAG_MODEL or `model` in 
 CHARACTERS_A_TOKEN = 4
 USUAL_ANSWER_TOKENS = 1000
 MESSAGE_CHARACTERS = 700
+# Tokenizers give each of these at least one token, so their count is a lower bound whatever the spacing or language.
+WORD = re.compile(r"\d{1,3}|[^\W\d_]{1,12}")
+LEAST_TOKENS_A_WORD = 0.75
+# No context is this short, so a lower count is a placeholder or omits cached text. It is ignored for a short prompt.
+SHORTEST_CONTEXT = 256
+SHORT_PROMPT_WORDS = 5000
 
 
 class Models:
@@ -38,8 +46,9 @@ class Models:
         self._budget = budget
         self._emit = emit
         self._clients: dict[str, Client] = {}
-        self._opening = asyncio.Lock()
-        self._without_schemas: set[str] = set()
+        self._opening = anyio.Lock()
+        # Each model and schema that was refused, and then answered without the schema.
+        self._refused_schemas: set[tuple[str, str]] = set()
 
     async def ask(self, prompt: Prompt, node: str | None = None) -> str:
         """An `AskModel`."""
@@ -51,11 +60,10 @@ class Models:
         schema = prompt.schema and portable(self._vault.mask_value(prompt.schema))
         is_enveloped = bool(schema and schema.get("type") != "object")
         turns = [(role, self._vault.mask(text)) for role, text in prompt.turns]
-        sent = Prompt(
-            self._vault.mask(prompt.system), turns, record({ENVELOPE: schema}) if schema and is_enveloped else schema
-        )
+        sent_schema = record({ENVELOPE: schema}) if schema and is_enveloped else schema
+        sent = prompt._replace(system=self._vault.mask(prompt.system), turns=turns, schema=sent_schema)
         try:
-            text = _whole_text(await self._counted(model, sent, node))
+            text = _answer_text(await self._counted(model, sent, node), sent)
         except CallError as error:
             error.message = clip(f"{model}: {error.message}", self._vault, MESSAGE_CHARACTERS)
             error.args = (error.message,)
@@ -69,7 +77,7 @@ class Models:
     async def _counted(self, model: str, prompt: Prompt, node: str | None) -> Reply:
         size = _estimate(prompt.system, *(text for _, text in prompt.turns))
         async with self._budget.reserve(size + USUAL_ANSWER_TOKENS) as left:
-            reply = await self._complete(model, prompt, left if left and left < ANSWER_TOKENS else None)
+            reply = await self._complete(model, prompt, left)
             used = {
                 "input": _count(reply.input_tokens, size),
                 "output": _count(reply.output_tokens, _estimate(reply.text)),
@@ -78,18 +86,25 @@ class Models:
         self._emit("tokens", node, {"model": self._vault.mask(model), **used})
         return reply
 
-    async def _complete(self, model: str, prompt: Prompt, room: int | None) -> Reply:
+    async def _complete(self, model: str, prompt: Prompt, tokens_left: int | None) -> Reply:
         provider, _, name = model.partition(":")
         async with self._opening:
             if provider not in self._clients:
                 # An SDK takes most of a second to import, and other nodes must not wait for that.
-                self._clients[provider] = await asyncio.to_thread(_open_client, provider, self._environ)
-        if prompt.schema and model not in self._without_schemas:
+                self._clients[provider] = await anyio.to_thread.run_sync(
+                    _open_client, provider, self._environ, abandon_on_cancel=True
+                )
+        client, key = self._clients[provider], (model, as_json(prompt.schema))
+        if prompt.schema and key not in self._refused_schemas:
             try:
-                return await self._clients[provider].complete(name, prompt, room)
-            except SchemaRejected:
-                self._without_schemas.add(model)
-        return await self._clients[provider].complete(name, prompt._replace(schema=None), room)
+                return await client.complete(name, prompt, tokens_left)
+            except CallError as error:
+                # Providers word a refused schema in too many ways to tell it from another bad request.
+                if error.code not in BAD_REQUEST:
+                    raise
+        reply = await client.complete(name, prompt._replace(schema=None), tokens_left)
+        self._refused_schemas.add(key)
+        return reply
 
 
 def _open_client(provider: str, environ: Mapping[str, str]) -> Client:
@@ -118,15 +133,23 @@ def _count(reported: object, estimate: int) -> int:
     return reported if isinstance(reported, int) and reported >= 0 else estimate
 
 
-def _whole_text(reply: Reply) -> str:
-    if reply.ending == "refused":
-        raise CallError("tool", f"the model refused to answer: {reply.text}".removesuffix(": "))
-    if reply.ending == "cut":
-        fix = "ask for less, or raise the server's context length or planner.max_tokens"
-        raise CallError("output", f"the answer was cut off at its length limit; {fix}", retryable=True)
-    if not reply.text.strip():
+def _answer_text(reply: Reply, prompt: Prompt) -> str:
+    question = "\n".join([prompt.system, *(text for _, text in prompt.turns)])
+    _require_whole_prompt(question, _count(reply.input_tokens, 0))
+    require_complete(reply)
+    text = without_thoughts(reply.text, question)
+    if not text.strip():
         raise CallError("output", "the model's answer is empty", retryable=True)
-    return reply.text
+    return text
+
+
+def _require_whole_prompt(question: str, tokens_read: int) -> None:
+    """Ollama drops the part of a prompt that its context can't hold, and only its token count shows it."""
+    words = WORD.subn("", question)[1]
+    is_credible = tokens_read >= SHORTEST_CONTEXT or (tokens_read > 0 and words > SHORT_PROMPT_WORDS)
+    if is_credible and tokens_read < words * LEAST_TOKENS_A_WORD:
+        cause = f"the server cut the prompt short: it read {tokens_read:,} tokens of about {words:,} words"
+        raise CallError("tool", f"{cause}; send less, or raise the server's context length", retryable=False)
 
 
 def _opened(text: str) -> str:

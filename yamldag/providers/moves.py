@@ -1,17 +1,23 @@
 """One turn of an agent: ask the model for a tool call or for its answer."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from yamldag.core.errors import CallError
 from yamldag.core.models import AskModel, Prompt, Turn
-from yamldag.providers.answers import json_in
+from yamldag.providers.answers import FENCED, json_in
 from yamldag.providers.arguments import call_schemas, decode_arguments
 from yamldag.providers.schemas import TEXT, Schema, record
 from yamldag.providers.wording import as_data, as_json, instructions, paragraphs
 
 Move = dict[str, Any]
 Tools = Mapping[str, Mapping[str, Any]]
+# Signs that text holds a move, or a tool call in the form that a model was trained on.
+MOVE_IN_TEXT = re.compile(
+    r"""["'](?:move|tool|arguments)\\?["']\s*:|\{\s*["']?(?:move|tool|answer)["']?\s*:"""
+    r"|<(?:tool_call|function|invoke)|\[TOOL_CALLS\]"
+)
 
 
 async def next_move(
@@ -22,6 +28,7 @@ async def next_move(
     history: list[dict[str, Any]],
     returns: Schema | None,
     steps_left: int,
+    max_tokens: int | None = None,
 ) -> Move:
     """Gives `{"tool", "args"}` or `{"answer"}`. Raises CallError."""
     system = paragraphs(
@@ -33,7 +40,7 @@ async def next_move(
     left = f"Tool calls left: {steps_left}." if steps_left > 0 else "No tool calls are left. Give your answer."
     schema = _schema(tools if steps_left > 0 else {}, returns)
     turns: list[Any] = [*earlier, ("user", paragraphs(last, left))]
-    return _read(await ask(Prompt(system, turns, schema, model)), tools, returns)
+    return _read(await ask(Prompt(system, turns, schema, model, max_tokens)), tools, returns)
 
 
 def _turns(history: list[dict[str, Any]]) -> Iterator[Turn]:
@@ -53,17 +60,24 @@ def _read(text: str, tools: Tools, returns: Schema | None) -> Move:
     except ValueError as problem:
         if text.lstrip()[:1] in ("", "{"):
             raise _bad_move(f"it is not JSON ({problem})") from None
-        return {"answer": text.strip()}
+        return _prose_answer(text)
     is_encoded = isinstance(value, dict) and isinstance(value.get("move"), dict)
     move = value["move"] if is_encoded else value if isinstance(value, dict) else {}
     if move.get("tool") is not None:
         return _call(move, tools if is_encoded else None)
     if "answer" in move:
         return {"answer": move["answer"] if returns or isinstance(move["answer"], str) else as_json(move["answer"])}
-    if returns:
+    if returns and not (FENCED.search(text) and MOVE_IN_TEXT.search(FENCED.sub("", text))):
         return {"answer": value}
     if isinstance(value, dict | list) and text.lstrip().startswith(("{", "[", "```")):
         raise _bad_move("it has neither a tool nor an answer")
+    return _prose_answer(text)
+
+
+def _prose_answer(text: str) -> Move:
+    """Text around a move is no answer. Nor is the move made, since the text may only quote it or decline it."""
+    if MOVE_IN_TEXT.search(text):
+        raise _bad_move("it has text around its move; reply with the JSON object alone")
     return {"answer": text.strip()}
 
 

@@ -6,17 +6,26 @@ from typing import Any
 import openai
 
 from yamldag.core.models import Prompt
+from yamldag.core.numbers import to_floats
 from yamldag.providers.answers import json_or_text
-from yamldag.providers.client import Ending, Reply, access, not_a_reply, status_error, tool_call_text, unreachable
-from yamldag.providers.schemas import measure
+from yamldag.providers.client import (
+    BAD_REQUEST,
+    SAFE_ANSWER_TOKENS,
+    Reply,
+    access,
+    error_in_reply,
+    error_text,
+    not_a_reply,
+    status_error,
+    text_of,
+    tool_call_text,
+    unreachable,
+)
+from yamldag.providers.schemas import fits_openai_strict_mode
 
 PREFIX = "OPENAI"
 # Left to itself, the SDK takes an empty variable for the address.
 USUAL_ADDRESS = "https://api.openai.com/v1"
-ENDINGS: dict[str, Ending] = {"length": "cut", "content_filter": "refused"}
-# Beyond these, a strict schema is refused.
-MOST_CHOICES = 1000
-MOST_LEVELS = 10
 
 
 class OpenAIClient:
@@ -24,18 +33,19 @@ class OpenAIClient:
         key, address = access(PREFIX, environ)
         self._sdk = openai.AsyncOpenAI(api_key=key, base_url=address or USUAL_ADDRESS, max_retries=0, timeout=None)
         self._completions = self._sdk.chat.completions
-        # OpenAI's reasoning models reject the older name, and Ollama reads no other.
-        self._limit_field = "max_tokens" if address else "max_completion_tokens"
+        self._is_openai = address is None
+        self._models_with_new_limit: set[str] = set()
 
-    async def complete(self, name: str, prompt: Prompt, room: int | None) -> Reply:
+    async def complete(self, name: str, prompt: Prompt, tokens_left: int | None) -> Reply:
         turns = [("system", prompt.system), *prompt.turns] if prompt.system else prompt.turns
         request: dict[str, Any] = {"model": name, "messages": [{"role": role, "content": text} for role, text in turns]}
         if prompt.schema:
-            request["response_format"] = {"type": "json_schema", "json_schema": _format(prompt.schema)}
-        if room:
-            request[self._limit_field] = room
+            form = {"name": "answer", "schema": to_floats(prompt.schema)}
+            form["strict"] = fits_openai_strict_mode(prompt.schema)
+            request["response_format"] = {"type": "json_schema", "json_schema": form}
         try:
-            return _reply(await self._completions.create(**request))
+            completion = await self._create(request, _answer_limit(prompt.max_tokens, tokens_left))
+            return _reply(completion.to_dict(warnings=False))
         except openai.APIStatusError as error:
             raise status_error(PREFIX, error.status_code, error.response.headers, error.body) from None
         except openai.APIConnectionError:
@@ -46,21 +56,45 @@ class OpenAIClient:
     async def close(self) -> None:
         await self._sdk.close()
 
+    async def _create(self, request: dict[str, Any], limit: int | None) -> Any:
+        """OpenAI's reasoning models refuse the older name of the limit, and Ollama silently ignores the newer."""
+        if limit is None:
+            return await self._completions.create(**request)
+        if not (self._is_openai or request["model"] in self._models_with_new_limit):
+            try:
+                return await self._completions.create(**request, max_tokens=limit)
+            except openai.APIStatusError as error:
+                if not _refuses_old_limit(error):
+                    raise
+                self._models_with_new_limit.add(request["model"])
+        return await self._completions.create(**request, max_completion_tokens=limit)
 
-def _format(schema: Mapping[str, Any]) -> dict[str, Any]:
-    size = measure(schema)
-    is_strict = not size.optional and size.choices <= MOST_CHOICES and size.levels <= MOST_LEVELS
-    return {"name": "answer", "schema": schema, "strict": is_strict}
+
+def _answer_limit(asked: int | None, tokens_left: int | None) -> int | None:
+    """A limit above the model's own is refused, so what is left of the run's is sent only once it is small."""
+    if asked:
+        return min(asked, tokens_left or asked)
+    return tokens_left if tokens_left and tokens_left < SAFE_ANSWER_TOKENS else None
 
 
-def _reply(completion: Any) -> Reply:
-    choice, usage = completion.choices[0], completion.usage
-    message = choice.message
-    text = message.refusal or message.content or ""
-    if message.tool_calls:
-        function = message.tool_calls[0].function
-        text = tool_call_text(function.name, json_or_text(function.arguments or "{}"))
-    if not isinstance(text, str):
-        raise TypeError
-    ending: Ending = "refused" if message.refusal else ENDINGS.get(choice.finish_reason, "whole")
-    return Reply(text, ending, usage and usage.prompt_tokens, usage and usage.completion_tokens)
+def _refuses_old_limit(error: openai.APIStatusError) -> bool:
+    """Some gateways keep the error's code, and some only its message."""
+    has_code = error.code == "unsupported_parameter" and error.param in ("max_tokens", None)
+    return error.status_code in BAD_REQUEST and (has_code or "max_completion_tokens" in error_text(error.body))
+
+
+def _reply(completion: dict[str, Any]) -> Reply:
+    if error := completion.get("error") or completion["choices"][0].get("error"):
+        raise error_in_reply(PREFIX, error)
+    choice, usage = completion["choices"][0], completion.get("usage") or {}
+    message = choice["message"]
+    reason = "refusal" if message.get("refusal") else choice.get("finish_reason")
+    return Reply(_text(message), reason, usage.get("prompt_tokens"), usage.get("completion_tokens"))
+
+
+def _text(message: dict[str, Any]) -> str:
+    calls = message.get("tool_calls")
+    if function := calls[0]["function"] if calls else message.get("function_call"):
+        return tool_call_text(function["name"], json_or_text(function.get("arguments") or "{}"))
+    content = message.get("refusal") or message.get("content") or ""
+    return content if isinstance(content, str) else text_of(content)

@@ -1,20 +1,15 @@
 """JSON Schema within what structured output supports. What is left out here is still checked when the answer comes."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
 
 Schema = Mapping[str, Any]
 TEXT: Schema = {"type": "string"}
 # The key under which a value is asked for when it is no object, as the root of a schema must be.
 ENVELOPE = "value"
-BEYOND_REACH = ("$ref", "allOf", "patternProperties", "prefixItems")
-
-
-class Size(NamedTuple):
-    optional: int
-    unions: int
-    choices: int
-    levels: int
+TYPE_NAMES = {type(None): "null", bool: "boolean", int: "integer"}
+UNSUPPORTED_KEYWORDS = ("$ref", "allOf", "patternProperties", "prefixItems")
 
 
 class _Unsupported(Exception):
@@ -39,7 +34,7 @@ def portable(schema: Schema) -> dict[str, Any] | None:
 
 
 def _reduced(schema: Any) -> dict[str, Any]:
-    if not isinstance(schema, Mapping) or any(key in schema for key in BEYOND_REACH):
+    if not isinstance(schema, Mapping) or any(key in schema for key in UNSUPPORTED_KEYWORDS):
         raise _Unsupported
     about = {"description": schema["description"]} if "description" in schema else {}
     if "const" in schema or "enum" in schema:
@@ -55,7 +50,14 @@ def _reduced(schema: Any) -> dict[str, Any]:
 def _literals(values: list[Any]) -> dict[str, Any]:
     if not values or any(isinstance(each, list | dict) for each in values):
         raise _Unsupported
-    return one_of(values) if all(isinstance(each, str) for each in values) else {"enum": values}
+    # OpenAI requires a type beside every enum.
+    by_type: dict[str, list[Any]] = {}
+    for value in values:
+        by_type.setdefault(TYPE_NAMES.get(type(value), "string" if isinstance(value, str) else "number"), []).append(
+            value
+        )
+    branches = [{"type": kind} if kind == "null" else {"type": kind, "enum": some} for kind, some in by_type.items()]
+    return branches[0] if len(branches) == 1 else {"anyOf": branches}
 
 
 def _typed(kind: str | None, schema: Schema) -> dict[str, Any]:
@@ -75,14 +77,55 @@ def _typed(kind: str | None, schema: Schema) -> dict[str, Any]:
     return record({name: _reduced(each) for name, each in properties.items()}) | {"required": list(required)}
 
 
-def measure(schema: Schema) -> Size:
-    """Of a portable schema."""
-    properties = schema.get("properties", {})
-    parts = [*properties.values(), *schema.get("anyOf", ()), *([schema["items"]] if "items" in schema else [])]
-    sizes = [measure(each) for each in parts]
-    return Size(
-        len(properties) - len(schema.get("required", ())) + sum(each.optional for each in sizes),
-        ("anyOf" in schema) + sum(each.unions for each in sizes),
-        len(schema.get("enum", ())) + sum(each.choices for each in sizes),
-        ("anyOf" not in schema) + max((each.levels for each in sizes), default=0),
+def fits_anthropic(schema: Schema) -> bool:
+    """Whether a portable schema is within Anthropic's documented limits."""
+    parts = list(_subschemas(schema))
+    return sum(map(_optional_count, parts)) <= 24 and sum("anyOf" in each for each in parts) <= 16
+
+
+def fits_openai_strict_mode(schema: Schema) -> bool:
+    """Whether a portable schema is within OpenAI's documented limits."""
+    parts = list(_subschemas(schema))
+    names = [name for each in parts for name in each.get("properties", ())]
+    enums = [list(map(str, each["enum"])) for each in parts if "enum" in each]
+    choices = [choice for enum in enums for choice in enum]
+    return (
+        not any(_optional_count(each) or _branches_start_alike(each) for each in parts)
+        and all(len(enum) <= 250 or sum(map(len, enum)) <= 15_000 for enum in enums)
+        and len(names) <= 5_000
+        and len(choices) <= 1_000
+        and sum(map(len, [*names, *choices])) <= 120_000
+        and _depth(schema) <= 10
     )
+
+
+def _children(schema: Schema) -> list[Schema]:
+    items = [schema["items"]] if "items" in schema else []
+    return [*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *items]
+
+
+def _subschemas(schema: Schema) -> Iterator[Schema]:
+    yield schema
+    for child in _children(schema):
+        yield from _subschemas(child)
+
+
+def _depth(schema: Schema) -> int:
+    return ("anyOf" not in schema) + max(map(_depth, _children(schema)), default=0)
+
+
+def _optional_count(schema: Schema) -> int:
+    return len(schema.get("properties", ())) - len(schema.get("required", ()))
+
+
+def _branches_start_alike(schema: Schema) -> bool:
+    """Whether two objects of an `anyOf` can start with the same key and value."""
+    # For each first key, the values that earlier branches allow; None for any.
+    taken: dict[str, set[Any] | None] = {}
+    for branch in schema.get("anyOf", ()):
+        for key, first in islice(branch.get("properties", {}).items(), 1):
+            earlier, values = taken.get(key, set()), set(first["enum"]) if "enum" in first else None
+            if key in taken and (earlier is None or values is None or earlier & values):
+                return True
+            taken[key] = values and values | (earlier or set())
+    return False

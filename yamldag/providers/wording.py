@@ -1,11 +1,11 @@
 """The parts of a prompt. Instructions are files in `prompts/`; all that comes from a run is marked as data."""
 
-import json
 import re
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from yamldag.core.json_text import write_json
 from yamldag.core.models import Turn
 
 DATA_TAG = re.compile(r"<(?=\s*/?\s*data\b)", re.IGNORECASE)
@@ -23,7 +23,7 @@ def examples(name: str) -> list[Turn]:
 
 
 def as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return write_json(value)
 
 
 def as_data(name: str, value: Any) -> str:

@@ -18,7 +18,8 @@ async def call(args: Args, context: Context) -> Any:
         f"{instructions('returns')} {as_json(returns)}" if returns else None,
     )
     question = paragraphs(_marked(args["context"]) if has_data else None, args["prompt"])
-    answer = await context.ask_model(Prompt(system, [("user", question)], returns, args.get("model")))
+    prompt = Prompt(system, [("user", question)], returns, args.get("model"), args.get("max_tokens"))
+    answer = await context.ask_model(prompt)
     return _value(answer, returns) if returns else answer
 
 
