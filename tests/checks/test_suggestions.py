@@ -21,5 +21,6 @@ def test_several_slips_are_recognised_among_hundreds_of_names(project):
     assert hint_for("snd_reprt", 500) == "did you mean 'send_report'?"
 
 
-def test_a_word_like_no_name_gets_a_short_list(project):
-    assert hint_for("zebra", 1100).endswith("load_11 and 1091 more")
+def test_a_list_of_names_is_complete_or_names_the_command_that_gives_it(project):
+    assert hint_for("zebra", 30).endswith("load_29, send_report, a, b")
+    assert hint_for("zebra", 1100) == "`yamldag graph` lists the 1,103 nodes"

@@ -10,6 +10,9 @@ from yamldag.core.errors import Refused
 
 Severity = Literal["error", "warning"]
 LISTED_NAMES = 12
+# A hint lists every valid name, unless there are more than this and a command lists them.
+LISTED_CHOICES = 50
+LISTING_COMMANDS = {"nodes": "yamldag graph"}
 # A suggestion costs a bounded time, since a file may have thousands of errors and thousands of names.
 COMPARED_NAMES = 40
 SCANNED_NAMES = 1000
@@ -107,4 +110,6 @@ def suggest(word: str, known: Iterable[str], what: str) -> str:
     names = _indexed(known)
     if match := closest(word, names):
         return f"did you mean '{match}'?"
-    return f"the {what} are: {listing(names)}" if names else f"there are no {what}"
+    if len(names) > LISTED_CHOICES and what in LISTING_COMMANDS:
+        return f"`{LISTING_COMMANDS[what]}` lists the {len(names):,} {what}"
+    return f"the {what} are: {', '.join(map(str, names))}" if names else f"there are no {what}"

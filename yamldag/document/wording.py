@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from yamldag.core.diagnostics import closest, counted, listing
+from yamldag.core.diagnostics import closest, counted
 from yamldag.core.durations import DURATION_HINT
 from yamldag.core.values import Blob, kind_of, preview
 
@@ -61,7 +61,7 @@ def wanted_by(keyword: str, setting: Any) -> str:
         words, unit = SIZE_WORDS[keyword]
         return f"{words} {counted(setting, unit)}"
     if keyword == "enum":
-        return f"one of {listing(map(preview, setting))}" if len(setting) > 1 else preview(setting[0])
+        return f"one of {', '.join(map(preview, setting))}" if len(setting) > 1 else preview(setting[0])
     if keyword == "format":
         return FORMAT_WORDS.get(setting, f"text in the format '{setting}'")
     if keyword == "pattern":

@@ -97,7 +97,7 @@ class PlainPath(Expression):
 class Computed(Expression):
     """Any other expression. Jinja parses it now, and compiles it when it is first evaluated."""
 
-    __slots__ = ("_code", "_ids")
+    __slots__ = ("code", "ids")
 
     def __init__(self, source: str, offset: int, code: str, ids: tuple[str, ...]) -> None:
         from yamldag.expressions.jinja.reading import read_expression
@@ -106,14 +106,15 @@ class Computed(Expression):
         with places.locating():
             uses = read_expression(code)
         super().__init__(source, offset, tuple(map(places.read, uses)))
-        self._code = code
-        self._ids = ids
+        # The source as Jinja reads it, and the node ids that its aliases stand for.
+        self.code = code
+        self.ids = ids
 
     def evaluate_lazily(self, scope: Scope) -> Any:
         from yamldag.expressions.jinja.running import evaluate
 
         try:
-            return evaluate(self._code, self._ids, scope)
+            return evaluate(self.code, self.ids, scope)
         except Fault as fault:
             raise fault.at(self._place()) from None
 

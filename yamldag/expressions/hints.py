@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from yamldag.core.diagnostics import closest, listing
+from yamldag.core.diagnostics import closest
 from yamldag.expressions.errors import Mistake
 from yamldag.expressions.names import STRING
 
@@ -79,5 +79,5 @@ def unknown(what: str, name: str, known: Collection[str], line: int = 1) -> Mist
     elif match := closest(name, words):
         hint = f"did you mean '{match}'?"
     else:
-        hint = "to compare, write ==" if what == "test" else f"the filters are: {listing(words)}"
+        hint = f"{'to compare, write ==; ' if what == 'test' else ''}the {what}s are: {', '.join(words)}"
     return Mistake(f"unknown-{what}", f"there is no {what} '{name}'", hint, name, line)

@@ -34,6 +34,8 @@ def summary_lines(report: Report, paint: Paint) -> Iterator[str]:
         yield f"and {len(groups) - LISTED_FAILURES:,} more causes"
     if record.error and not any(node.error and node.error["message"] in record.error for node in causes):
         yield paint.state("failed" if record.status == "failed" else "canceled", printable(record.error))
+    for cause, ids in islice(_skipped_with_predecessor(record).items(), LISTED_FAILURES):
+        yield paint.state("skipped", f"{listing(ids)} skipped only because {cause} was skipped")
     counts: Counter[str] = Counter(node.status for node in record.nodes.values())
     tally = ", ".join(f"{counts[state]:,} {state}" for state in LOOKS if state in counts)
     yield paint.state(report.status, f"{report.workflow}: {report.status}") + (f" ({tally})" if tally else "")
@@ -58,3 +60,14 @@ def _causes(record: RunRecord) -> list[NodeRecord]:
     ]
     repeating = {node.id if node.part == "checks" else node.parent for node in troubled}
     return sorted((node for node in troubled if node.id not in repeating), key=lambda node: not node.in_doubt)
+
+
+def _skipped_with_predecessor(record: RunRecord) -> dict[str, list[str]]:
+    """The nodes that no condition of their own skipped, grouped by the node that was skipped first."""
+    skipped = {node.id: node for node in record.nodes.values() if node.status == "skipped"}
+    groups: dict[str, list[str]] = {}
+    for node in skipped.values():
+        reason = node.reason or ""
+        if (cause := reason.removesuffix(" was skipped")) in skipped:
+            groups.setdefault(cause, []).append(node.id)
+    return groups

@@ -26,8 +26,14 @@ PARSED = {"lines": list_of(TEXT), "csv": list_of(mapping_of({}, closed=False))}
 
 
 class Knowledge:
-    def __init__(self, workflow: Workflow) -> None:
-        self.nodes = workflow.nodes
+    def __init__(self, workflow: Workflow, reads_literals: bool = False, tool: Tool | None = None) -> None:
+        """With `reads_literals`, a `value` node has the outline of what is written in it.
+
+        With `tool`, the references are those inside that named tool.
+        """
+        self.nodes = {} if tool else workflow.nodes
+        self._reads_literals = reads_literals
+        self._params = tool.params if tool else {}
         self._inputs = workflow.inputs
         self._flawed_files = {each.file for each in workflow.place.found if each.severity == "error"}
         self._of_tools: dict[str, Outline] = {}
@@ -62,7 +68,11 @@ class Knowledge:
                 return self._answer(reader, reader.refinement and reader.refinement._replace(returns=None))
             case ("inputs", str(name)) if name in self._inputs:
                 return of_schema(self._inputs[name].schema)
-            case ("env" | "secrets", _):
+            case ("params", str(name)) if name in self._params:
+                return of_schema(self._params[name].schema)
+            case ("run", "error"):
+                return either([TEXT, NULL])
+            case ("env" | "secrets" | "run", _) | ("this", "key"):
                 return TEXT
             case (str(node_id), member) if (node := self.nodes.get(node_id)) and node.entry.whole:
                 return self._member(node, member)
@@ -101,6 +111,10 @@ class Knowledge:
     def _raw_answer(self, node: Node) -> Outline:
         """As the tool that does the work gives it."""
         tool = node.base.callee.tool
+        if self._reads_literals and tool.name == "value":
+            if (node.id,) not in self._known:
+                self._known[node.id,] = _literal_of(node)
+            return self._known[node.id,]
         outline = self._of_tools.get(tool.name) or self._of_tools.setdefault(tool.name, _of_tool(tool))
         return Outline(TEXT.kinds, unparsed=node.id) if outline.kinds == TEXT.kinds else outline
 
@@ -124,6 +138,12 @@ def _is_bare(node: Node) -> bool:
     """Whether its output is just its tool's, as that of most nodes is."""
     is_reshaped = node.refinement or node.loop or node.poll or node.child or node.on_failure == "degrade"
     return not is_reshaped and node.use is node.base and node.entry.whole
+
+
+def _literal_of(node: Node) -> Outline:
+    bodies = [use.callee.body for use in node.use.chain() if use.callee.body]
+    args = (bodies[-1].source if bodies else node.entry.source).get("args", {})
+    return of_written(args["value"]) if "value" in args else ANYTHING
 
 
 def _of_tool(tool: Tool) -> Outline:

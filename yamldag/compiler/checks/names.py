@@ -64,12 +64,16 @@ def _report_root(
     if root in ONLY_IN:
         code, message, hint = "misplaced-name", f"'{root}' has no meaning here", ONLY_IN[root]
     elif root in FOREIGN_ROOTS and len(read.path) > 1:
-        hint = f"a node is read by its id alone: {read.path[1]}.output"
+        name = str(read.path[1])
+        hint = f"{name}.output" if name in node_ids else suggest(name, node_ids, "nodes")
+        hint = f"a node is read by its id alone: {hint}"
     elif holder := next((name for name in UNKNOWN_MEMBER if root in (names.get(name) or ())), None):
         hint = f"did you mean '{holder}.{root}'?"
-    elif root in FOREIGN_HOLDERS and len(read.path) > 1:
+    elif FOREIGN_HOLDERS.get(root) in names and len(read.path) > 1:
         message, hint = f"unknown name '{root}'", f"did you mean '{FOREIGN_HOLDERS[root]}.{read.path[1]}'?"
-    elif match := FOREIGN_NAMES.get(root) or closest(root, [*shortlist(root, node_ids), *names]):
+    elif root in FOREIGN_NAMES and "run" in names:
+        hint = f"did you mean '{FOREIGN_NAMES[root]}'?"
+    elif match := closest(root, [*shortlist(root, node_ids), *names]):
         hint = f"did you mean '{match}'?"
     elif len(read.path) == 1:
         message, hint = f"unknown name '{root}'", f"text takes quotes, as in '{root}'; a variable is env.{root}"
@@ -86,7 +90,7 @@ def _report_member(read: Read, members: Collection[str], is_node: bool, place: P
     elif is_node and member in FOREIGN_MEMBERS:
         hint = f"did you mean {FOREIGN_MEMBERS[member].format(root)}?"
     elif is_node and not closest(member, members):
-        hint = f"did you mean '{root}.output.{member}'? A node has {', '.join(members)}"
+        hint = f"a node's data is under {root}.output; it also has status, error and, in a loop, results"
     elif root in UNKNOWN_MEMBER and not is_node:
         code, noun, fix = UNKNOWN_MEMBER[root]
         message, hint = f"unknown {noun} '{member}'", suggest(member, members, f"{noun}s")

@@ -1,11 +1,65 @@
-"""A `join` that the nodes before it can never meet. `when: false` is left alone: it says what it does."""
+"""Nodes that can never run: their `join` can't be met, or they need branches that exclude each other."""
+
+from collections.abc import Callable
+from functools import cache
+from itertools import islice
 
 from yamldag.compiler.model import Node, Section, Workflow
+from yamldag.expressions import Expression
 
 STRIKING = ("stop", "fail_fast")
+# Bounds the work in a large graph.
+TRACKED_CONDITIONS = 32
 
 
 def check(workflow: Workflow) -> None:
+    _check_joins(workflow)
+    for section in (workflow.main, workflow.final):
+        if sum(bool(node.when) for node in section.nodes.values()) > 1:
+            _check_conditions(section)
+
+
+def _check_conditions(section: Section) -> None:
+    excludes = cache(_excludes)
+    # For each node, the nodes whose `when` must have been true if it succeeded.
+    gates: dict[str, list[Node]] = {}
+    for node in map(section.nodes.__getitem__, section.graph.order):
+        needs_all = node.join == "all_succeeded" or (node.join == "any_succeeded" and len(node.needs) == 1)
+        inherited = dict.fromkeys(gate for name in node.needs if needs_all for gate in gates.get(name, ()))
+        before = list(islice(inherited, TRACKED_CONDITIONS))
+        if len(node.needs) > 1 and (pair := _exclusive_pair(before, before, excludes)):
+            message = f"{node.id} can never run: it needs both {pair}, whose conditions exclude each other"
+            hint = "add `join: none_failed`, and read a skipped node's output with | default(...)"
+            node.entry.place.error("exclusive-branches", message, hint, key=True)
+            continue  # Its dependants would only repeat the error.
+        # `this` differs from node to node.
+        own = [node] if node.when and all(read.path[0] != "this" for read in node.when.reads) else []
+        if pair := _exclusive_pair(before, own, excludes):
+            _report(node, f"the conditions of {pair} exclude each other", "add `join: none_failed`, or change one")
+        else:
+            gates[node.id] = own + before
+
+
+def _exclusive_pair(
+    some: list[Node], others: list[Node], excludes: Callable[[Expression, Expression], bool]
+) -> str | None:
+    for index, other in enumerate(others):
+        for node in some[:index] if some is others else some:
+            if node.when and other.when and excludes(node.when, other.when):
+                return f"{node.id} and {other.id}"
+    return None
+
+
+def _excludes(first: Expression, second: Expression) -> bool:
+    paths = {read.path for read in first.reads}
+    if first.source == second.source or paths.isdisjoint(read.path for read in second.reads):
+        return False
+    from yamldag.expressions.jinja.exclusion import exclude_each_other
+
+    return exclude_each_other(first, second)
+
+
+def _check_joins(workflow: Workflow) -> None:
     choosy = [node for node in workflow.main.nodes.values() if node.join in ("any_failed", "any_succeeded")]
     if not choosy:
         return

@@ -23,8 +23,7 @@ class Outline:
     item: "Outline | None" = None
     # Of an envelope, the key that holds the data.
     payload: str | None = None
-    # Of a tool's plain text, the node whose `parse` would make a value of it. Misreading such text only warns, since
-    # the workflow promises nothing about it, and a test's mock may put any value in its place.
+    # Of a tool's plain text, the node whose `parse` would make a value of it.
     unparsed: str | None = None
 
     def step(self, key: Key) -> "Outline | None":
@@ -98,7 +97,9 @@ def of_written(value: Any) -> Outline:
         return mapping_of({key: of_written(each) for key, each in value.items()})
     if isinstance(value, list):
         return list_of(either(map(of_written, value)))
-    return ANYTHING if isinstance(value, str) and "$<" in value else SCALARS.get(kind(value), ANYTHING)
+    # A reference keeps its type only if it is the whole text.
+    is_reference = isinstance(value, str) and value.strip().startswith("$<") and value.strip().endswith(">")
+    return ANYTHING if is_reference else SCALARS.get(kind(value), ANYTHING)
 
 
 def of_schema(schema: Any) -> Outline:

@@ -1,4 +1,4 @@
-"""A reference's keys exist in what it reads: by `returns`, a tool's output, an input's schema or a child's outputs."""
+"""A reference's keys exist in what it reads, as far as schemas, tools, literals and a child's outputs tell."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -6,7 +6,7 @@ from functools import cached_property
 from yamldag.compiler.checks.knowledge import Knowledge, Path
 from yamldag.compiler.checks.outlines import ANYTHING, Outline
 from yamldag.compiler.model import Mention, Node, Workflow
-from yamldag.core.diagnostics import closest, listing
+from yamldag.core.diagnostics import closest
 from yamldag.document import wanted_kinds
 from yamldag.expressions.paths import spell
 
@@ -15,9 +15,11 @@ SIZE_WORDS = ("length", "size", "count")
 ENVELOPE_WORDS = {"json": "body", "data": "body", "text": "body", "content": "body", "status_code": "status"}
 # An open schema allows any key, so only a very near miss is likelier a slip than another key.
 NEAR_MISS = 0.8
+NO_KEYS = "it has no keys; a child workflow gives only what is under its outputs"
 
 
-def check(workflow: Workflow, known: Knowledge) -> None:
+def check(workflow: Workflow) -> None:
+    known = Knowledge(workflow, reads_literals=True)
     for node in known.nodes.values():
         for mention in node.mentions:
             path = mention.read.path
@@ -26,6 +28,12 @@ def check(workflow: Workflow, known: Knowledge) -> None:
                 break
     for mentions in (workflow.mentions, *(output.mentions for output in workflow.outputs.values())):
         _Reader(mentions, None, known).check()
+    uses = {node.use.callee: node.use for node in known.nodes.values()}.values()
+    for callee in dict.fromkeys(inner.callee for use in uses for inner in use.chain()):
+        if callee.body and any(len(each.read.path) > 2 for each in callee.body.mentions):
+            found = workflow.place.found
+            mentions = [each._replace(place=each.place.reporting_to(found)) for each in callee.body.mentions]
+            _Reader(mentions, None, Knowledge(workflow, tool=callee.tool)).check()
 
 
 def _first_doubt(path: Path, node: Node | None, known: Knowledge) -> tuple[int, Outline] | None:
@@ -80,8 +88,7 @@ def _report(mention: Mention, length: int, outline: Outline) -> None:
         is_mapping = "object" in outline.kinds
         what = "" if is_mapping else f" is {wanted_kinds(outline.kinds - {'null'} or outline.kinds)}, which"
         hint = _other_key(holder, key, outline) if is_mapping else _other_way(holder, key, outline)
-        report = place.warn if outline.unparsed else place.error
-        report("unknown-path", f"{holder}{what} has no key '{key}'", hint, word=key, offset=offset)
+        place.error("unknown-path", f"{holder}{what} has no key '{key}'", hint, word=key, offset=offset)
     elif match := closest(key, outline.keys, NEAR_MISS):
         hint = f"did you mean '{match}'? If not, add {key} to the schema's properties"
         place.warn("unlisted-key", f"the schema of {holder} does not list '{key}'", hint, word=key, offset=offset)
@@ -92,12 +99,14 @@ def _other_key(holder: str, key: str, outline: Outline) -> str:
     if match := match if match in outline.keys else closest(key, outline.keys):
         return f"did you mean '{match}'?"
     if outline.payload in outline.keys:
-        return f"did you mean '{holder}.{outline.payload}.{key}'? The keys are: {listing(outline.keys)}"
-    return f"the keys are: {listing(outline.keys)}" if outline.keys else "it has no keys; a child's go under outputs"
+        return f"the data is under {holder}.{outline.payload}; the keys are: {', '.join(outline.keys)}"
+    return f"the keys are: {', '.join(outline.keys)}" if outline.keys else NO_KEYS
 
 
 def _other_way(holder: str, key: str, outline: Outline) -> str:
-    if key in SIZE_WORDS and "array" in outline.kinds:
+    if holder == "run.error":
+        return "write run.error, which is the message; a node's error has kind, message, code and in_doubt"
+    if key in SIZE_WORDS and not outline.kinds.isdisjoint(("array", "string")):
         return f"write {holder} | length"
     if "array" in outline.kinds:
         return f"pick one with {holder}[0].{key}, or all with {holder} | map(attribute='{key}')"
@@ -105,6 +114,8 @@ def _other_way(holder: str, key: str, outline: Outline) -> str:
         return f"write {holder}, which is the standard output"
     if outline.unparsed:
         return f"set `parse: json` (or yaml, lines, csv) on {outline.unparsed} to read its text as a value"
+    if holder.startswith(("run.", "this.")):
+        return f"if .{key} is text, put it after the >; `strftime` gives a part of a date"
     if "string" in outline.kinds:
         return f"if it holds JSON, write ({holder} | from_json).{key}; if .{key} is text, put it after the >"
     return f"write {holder} alone"
