@@ -2,13 +2,13 @@
 
 from yamldag.document.document import Document, Place, TextDocument
 from yamldag.document.facet import ALL_KINDS, kind
+from yamldag.document.json_text import parse_json
 from yamldag.document.keywords import Mismatch
 from yamldag.document.parsing import ParseSetting, format_of, parse_output
 from yamldag.document.paths import KeyPath
 from yamldag.document.reader import parse_document, parse_documents, parse_yaml, read_text
 from yamldag.document.scalars import BOOLEAN_TEXT
 from yamldag.document.shape import Shape, anchor_paths, format_shape
-from yamldag.document.tables import convert_columns, parse_csv, parse_json
 from yamldag.document.user_schema import check_schema
 from yamldag.document.wording import wanted_kinds
 
@@ -24,11 +24,9 @@ __all__ = [
     "TextDocument",
     "anchor_paths",
     "check_schema",
-    "convert_columns",
     "format_of",
     "format_shape",
     "kind",
-    "parse_csv",
     "parse_document",
     "parse_documents",
     "parse_json",

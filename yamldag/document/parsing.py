@@ -7,7 +7,7 @@ from yamldag.core.values import kind_of, normalize
 from yamldag.document.json_text import parse_json
 from yamldag.document.keywords import Schema
 from yamldag.document.reader import parse_yaml
-from yamldag.document.tables import convert_columns, parse_csv
+from yamldag.document.tables import parse_csv
 
 # A format's name, or a mapping from that name to its options.
 ParseSetting = str | Mapping[str, Mapping[str, Any]]
@@ -28,7 +28,7 @@ def parse_output(setting: ParseSetting, text: Any, schema: Schema | None, strict
         if not isinstance(text, str):
             raise ValueError(f"it is {kind_of(text)} already, not text; remove parse")
         if form == "csv":
-            return normalize(convert_columns(parse_csv(text), schema) if schema else parse_csv(text))
+            return parse_csv(text, schema, None if isinstance(setting, str) else setting[form], strict)
         return _lines(text) if form == "lines" else normalize(parse_json(text) if form == "json" else parse_yaml(text))
     except UnicodeDecodeError:
         raise ValueError(f"the output can't be read as {form}: it is not UTF-8 text") from None
