@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from yamldag.document import parse_json, parse_output
+from yamldag.document import parse_output
 
 ROWS = [{"name": "A", "n": "1"}, {"name": "B", "n": "2"}]
 NUMBER, DATE = {"type": "number"}, {"type": "string", "format": "date"}
@@ -183,7 +183,9 @@ def test_a_decimal_comma_in_another_column_makes_a_point_ambiguous():
 
 
 def test_json():
-    assert parse_json('\ufeff{"a": [1e3, "\\ud83d\\ude00", "\\\\ud83d"]}\r\n') == {"a": [1000.0, "😀", "\\ud83d"]}
+    assert parse_output("json", '\ufeff{"a": [1e3, "\\ud83d\\ude00", "\\\\ud83d"]}\r\n', None) == {
+        "a": [1000.0, "😀", "\\ud83d"]
+    }
 
 
 @pytest.mark.parametrize(
@@ -192,6 +194,6 @@ def test_json():
     ids=len,
 )
 def test_json_that_is_refused(bad):
-    with pytest.raises(ValueError, match=r"^line 2, column \d+: ") as caught:
-        parse_json(f'["secret",\n{bad}]')
+    with pytest.raises(ValueError, match=r"json: line 2, column \d+: ") as caught:
+        parse_output("json", f'["secret",\n{bad}]', None)
     assert "secret" not in str(caught.value)

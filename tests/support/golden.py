@@ -36,8 +36,7 @@ Every diagnostic has a code, which stays the same when its wording changes. An e
 exit code 2. A warning stops only `validate --strict`.
 
 A reference is an error only where it can't be read: its key is not in a closed schema, or its value is of a type that
-has no such key. Nothing is reported under `| default(...)` or `is defined`. Reading a tool's plain text as a mapping,
-a list or a boolean is a warning, since a test's mock may put any value in its place.
+has no such key. Nothing is reported under `| default(...)` or `is defined`.
 
 This page is generated from `tests/checks/cases/` by `{REGENERATE}`.
 """

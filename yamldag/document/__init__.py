@@ -6,7 +6,7 @@ from yamldag.document.json_text import parse_json
 from yamldag.document.keywords import Mismatch
 from yamldag.document.parsing import ParseSetting, format_of, parse_output
 from yamldag.document.paths import KeyPath
-from yamldag.document.reader import parse_document, parse_documents, parse_yaml, read_text
+from yamldag.document.reader import binary_format, parse_document, parse_documents, parse_yaml, read_text
 from yamldag.document.scalars import BOOLEAN_TEXT
 from yamldag.document.shape import Shape, anchor_paths, format_shape
 from yamldag.document.user_schema import check_schema
@@ -23,6 +23,7 @@ __all__ = [
     "Shape",
     "TextDocument",
     "anchor_paths",
+    "binary_format",
     "check_schema",
     "format_of",
     "format_shape",

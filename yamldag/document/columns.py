@@ -216,9 +216,7 @@ class DateColumn(Column):
             return f"is not a date in the format '{self._pattern}'; correct it, or change `dates`"
         if re.fullmatch(r"\d{5}(?:[.,]\d+)?", text.strip()):
             return "looks like a spreadsheet's serial number; format the column as dates, and export it again"
-        return (
-            "is not a date in a known format; correct it, or set one, as in `parse: {csv: {dates: '%d/%m/%y'}}`"
-        )
+        return "is not a date in a known format; correct it, or set one, as in `parse: {csv: {dates: '%d/%m/%y'}}`"
 
 
 def _date_readings(text: str) -> Readings:
@@ -260,11 +258,11 @@ class TimeColumn(Column):
 
 def column_for(facet: Facet, options: Mapping[str, Any], strict: bool) -> Column | None:
     """The converter for a column's schema. None if its cells stay as they are."""
-    if "integer" in facet.kinds:
-        return NumberColumn(facet, strict, options.get("decimal"))
     formats = _formats(facet)
     if "date" in formats or "date-time" in formats:
         return (DateColumn if "date" in formats else TimeColumn)(facet, strict, options.get("dates"))
+    if "integer" in facet.kinds:
+        return NumberColumn(facet, strict, options.get("decimal"))
     return None if facet.kinds == {"string"} else Column(facet, strict)
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from yamldag.core.json_text import read_json
 from yamldag.core.values import kind_of, normalize
-from yamldag.document.json_text import parse_json
 from yamldag.document.keywords import Schema
-from yamldag.document.reader import parse_yaml
+from yamldag.document.reader import binary_format, parse_yaml
 from yamldag.document.tables import parse_csv
 
 # A format's name, or a mapping from that name to its options.
@@ -29,9 +29,10 @@ def parse_output(setting: ParseSetting, text: Any, schema: Schema | None, strict
             raise ValueError(f"it is {kind_of(text)} already, not text; remove parse")
         if form == "csv":
             return parse_csv(text, schema, None if isinstance(setting, str) else setting[form], strict)
-        return _lines(text) if form == "lines" else normalize(parse_json(text) if form == "json" else parse_yaml(text))
+        return _lines(text) if form == "lines" else read_json(text) if form == "json" else normalize(parse_yaml(text))
     except UnicodeDecodeError:
-        raise ValueError(f"the output can't be read as {form}: it is not UTF-8 text") from None
+        cause, fix = binary_format(text) or ("is not UTF-8 text", "convert it, or give file.read its encoding")
+        raise ValueError(f"the output can't be read as {form}: it {cause}; {fix}") from None
     except ValueError as problem:
         raise ValueError(f"the output can't be read as {form}: {problem}") from None
 

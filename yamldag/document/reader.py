@@ -15,6 +15,25 @@ from yamldag.document.source import Flaw, Source
 from yamldag.document.spans import Spans
 
 JSON_START = re.compile(r'\s*[\[{"]')
+# How files that are not text begin, with the cause and its fix.
+BINARY_FORMATS = {
+    b"\x1f\x8b": ("is compressed with gzip", "unpack it first, as with `gunzip -c`"),
+    b"BZh91AY": ("is compressed with bzip2", "unpack it first, as with `bunzip2 -c`"),
+    b"\xfd7zXZ": ("is compressed with xz", "unpack it first, as with `unxz -c`"),
+    b"\x28\xb5\x2f\xfd": ("is compressed with zstd", "unpack it first, as with `unzstd -c`"),
+    b"PK\x03\x04": ("is a ZIP archive or an Excel workbook", "unpack it, or export the sheet as CSV"),
+    b"\xd0\xcf\x11\xe0": ("is an Excel or Word file", "export it as CSV or text"),
+    b"%PDF-": ("is a PDF", "export its data as text"),
+    b"PAR1": ("is in the Parquet format", "export it as CSV or JSON"),
+    b"SQLite format 3\0": ("is a SQLite database", "query it with the sql tool"),
+    b"\x89PNG": ("is an image", "check the file's name"),
+    b"\xff\xd8\xff": ("is an image", "check the file's name"),
+}
+
+
+def binary_format(data: bytes) -> tuple[str, str] | None:
+    """For data that could not be decoded: what it is and what to do, if its first bytes tell."""
+    return next((words for start, words in BINARY_FORMATS.items() if data.startswith(start)), None)
 
 
 def read_text(path: Path) -> str:
@@ -36,6 +55,9 @@ def decode_text(data: bytes, name: str) -> str:
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
+        if binary := binary_format(data):
+            found = Diagnostic(name, 1, 1, "error", "bad-encoding", f"the file {binary[0]}", binary[1])
+            raise InvalidWorkflow([found]) from None
         before = Source(error.object[: error.start].decode(encoding, "replace"), name)
         flaw = Flaw(len(before.text), "bad-encoding", "the file is not valid UTF-8 or UTF-16 text", "save it as UTF-8")
         raise InvalidWorkflow([before.diagnostic(flaw)]) from None

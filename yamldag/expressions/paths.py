@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from yamldag.core.diagnostics import closest, listing
+from yamldag.core.diagnostics import LISTED_CHOICES, closest, listing
 from yamldag.core.values import Absent, Blob, Scope, kind_of, preview
 from yamldag.expressions.errors import Fault
 
@@ -52,8 +52,11 @@ class Gap(NamedTuple):
         suggestion = f"did you mean '{match}'? " if match else ""
         if self.path == ("env",):
             # The caller's environment is long, and no business of a report.
-            return f"{suggestion}set the variable, or add | default(...)"
-        return f"{suggestion}the keys are: {listing(keys)}" if keys else "it is empty"
+            dotenv = f"a .env file feeds secrets, not env: list {self.key} under secrets and write secrets.{self.key}"
+            return f"{suggestion}set the variable, or add | default(...); {dotenv}"
+        if len(keys) > LISTED_CHOICES:
+            return f"{suggestion}the keys are: {listing(keys)}; {spell(self.path)} | list gives them all"
+        return f"{suggestion}the keys are: {', '.join(map(str, keys))}" if keys else "it is empty"
 
     def _advice(self) -> str:
         if isinstance(self.found, list | str) and self.key in ("length", "size", "count"):

@@ -1,5 +1,6 @@
 """The `file.read` and `file.write` tools."""
 
+import codecs
 import fcntl
 import os
 import stat
@@ -15,6 +16,7 @@ from yamldag.core.errors import CallError
 from yamldag.core.spool import Spool
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import Blob, to_text, too_large
+from yamldag.document import binary_format
 
 CHUNK = limits.MIB
 SEARCHED_NAMES = 1000
@@ -30,8 +32,7 @@ async def read(args: Args, context: Context) -> str | bytes | Blob:
     except LookupError:
         raise CallError("args", f"'{encoding}' is no text encoding; use one such as utf-8 or cp1252") from None
     except UnicodeError:
-        fix = "name the file's encoding, such as utf-16 or cp1252, or set encoding: binary"
-        raise CallError("tool", f"'{given}' is not {encoding} text; {fix}") from None
+        raise CallError("tool", f"'{given}' {await context.in_thread(_why_not_text, path, encoding)}") from None
     except OSError as error:
         start = "" if path == Path(given) else f" (looked for {path})"
         near = await context.in_thread(_namesake, path) if isinstance(error, FileNotFoundError) else None
@@ -68,6 +69,18 @@ def _cause(error: OSError) -> str:
     if isinstance(error, FileExistsError | NotADirectoryError):
         return "a part of the path is a file, not a folder"
     return (error.strerror or str(error)).lower()
+
+
+def _why_not_text(path: Path, encoding: str) -> str:
+    start = b""
+    if path.is_file():  # A pipe can't be read twice.
+        with suppress(OSError), path.open("rb") as file:
+            start = file.read(64)
+    if binary := binary_format(start):
+        return f"{binary[0]}; {binary[1]}, or set encoding: binary for its bytes"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and "16" not in encoding:
+        return f"is UTF-16 text, not {encoding}; set encoding: utf-16"
+    return f"is not {encoding} text; name the file's encoding, such as utf-16 or cp1252, or set encoding: binary"
 
 
 def _namesake(path: Path) -> str | None:

@@ -63,11 +63,16 @@ def _causes(record: RunRecord) -> list[NodeRecord]:
 
 
 def _skipped_with_predecessor(record: RunRecord) -> dict[str, list[str]]:
-    """The nodes that no condition of their own skipped, grouped by the node that was skipped first."""
+    """The nodes that no condition of their own skipped, grouped by the skipped node that caused it."""
     skipped = {node.id: node for node in record.nodes.values() if node.status == "skipped"}
     groups: dict[str, list[str]] = {}
     for node in skipped.values():
         reason = node.reason or ""
         if (cause := reason.removesuffix(" was skipped")) in skipped:
             groups.setdefault(cause, []).append(node.id)
+        elif not reason.startswith(("its when", "--only")):
+            # A join's reason for skipping is passed on to the nodes that follow.
+            sources = [name for name in node.needs if name in skipped and skipped[name].reason == reason]
+            for name in sources[:1]:
+                groups.setdefault(name, []).append(node.id)
     return groups

@@ -93,8 +93,8 @@ class _Terms:
                 return lambda case: all(link(case) for link in links)
             case nodes.Test(name="none"):
                 return self._comparison(node.node, "eq", nodes.Const(None))
-            case nodes.Test(name=name, args=arguments):
-                term = self._term(("is", OPPOSITE_TESTS.get(name, name), self._key([node.node, arguments, node.kwargs])))
+            case nodes.Test(name=name, args=args):
+                term = self._term(("is", OPPOSITE_TESTS.get(name, name), self._key([node.node, args, node.kwargs])))
                 return _negated(term) if name in OPPOSITE_TESTS else term
         return self._term(self._key(node))
 

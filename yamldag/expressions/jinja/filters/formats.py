@@ -1,7 +1,9 @@
 """Filters to and from JSON, YAML, CSV and query strings."""
 
+import csv
 import re
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any
 
 from jinja2 import filters
@@ -20,7 +22,9 @@ WIDEST_INDENT = 16
 STEPS_IN_A_YAML_VALUE = 3
 # A spreadsheet runs a cell that starts this way. A negative number is only a number, though it came as text.
 FORMULA = re.compile(r"(?!-[0-9]+(?:\.[0-9]+)?\Z)(?:[\t\r]|\s*[-=+@])")
-NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+# Some spreadsheets split cells at ; and tabs. The csv module quotes a cell that holds a character of the line
+# terminator, so these serve as one.
+QUOTED_CHARACTERS = ";\t\r\n"
 
 
 def _document(name: str, value: Any) -> str:
@@ -74,24 +78,25 @@ def to_csv(value: Any) -> str:
         raise Fault(f"to_csv needs a list of mappings or of lists, but got {kind_of(value)}")
     weigh(value)
     if not any(isinstance(row, dict) for row in value):
-        return "".join(_csv_line(row if isinstance(row, list) else [row]) for row in value)
+        return _csv_text(row if isinstance(row, list) else [row] for row in value)
     if not all(isinstance(row, dict) for row in value):
         raise Fault("to_csv needs rows of one kind, but only some of these are mappings")
     header = list(dict.fromkeys(key for row in value for key in row))
     spend(len(header) * len(value) // 2)
-    return _csv_line(header) + "".join(_csv_line(map(row.get, header)) for row in value)
+    return _csv_text([header, *(map(row.get, header) for row in value)])
 
 
-def _csv_line(values: Iterable[Any]) -> str:
-    # A row of one empty cell must not look like a blank line, which readers skip.
-    return (",".join(map(_csv_cell, values)) or '""') + "\n"
+def _csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    lines: list[str] = []
+    writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator=QUOTED_CHARACTERS)
+    # A row with no cells must not look like a blank line, which readers skip.
+    writer.writerows([*map(_csv_cell, row)] or [""] for row in rows)
+    return "".join(f"{line.removesuffix(QUOTED_CHARACTERS)}\n" for line in lines)
 
 
 def _csv_cell(value: Any) -> str:
     text = "" if value is None else str(text_of(value))
-    if isinstance(value, str) and FORMULA.match(text):
-        text = f"'{text}"
-    return '"{}"'.format(text.replace('"', '""')) if NEEDS_QUOTES.search(text) else text
+    return f"'{text}" if isinstance(value, str) and FORMULA.match(text) else text
 
 
 def urlencode(value: Any) -> str:
