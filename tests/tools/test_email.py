@@ -41,7 +41,7 @@ class Mailbox:
         self.logins.append((login.login.decode(), login.password.decode(), encrypted))
         return AuthResult(success=login.password != b"wrong", handled=False)
 
-    def send(self, start="smtp://", starttls=False, node=None, **args):
+    def send(self, start="smtp://", starttls=False, node=None, options="", **args):
         def connection():
             settings = {"authenticator": self.authenticate, "auth_require_tls": False, "hostname": "mail.test"}
             return SMTP(self, tls_context=self.tls if starttls else None, **settings)
@@ -49,7 +49,7 @@ class Mailbox:
         async def run():
             tls = self.tls if start.startswith("smtps") else None
             async with await asyncio.get_running_loop().create_server(connection, "127.0.0.1", 0, ssl=tls) as server:
-                url = f"{start}127.0.0.1:{server.sockets[0].getsockname()[1]}"
+                url = f"{start}127.0.0.1:{server.sockets[0].getsockname()[1]}{options}"
                 return (await workflow(url, node, **args).arun()).nodes["n"]
 
         return asyncio.run(run())
@@ -191,3 +191,39 @@ def test_a_stalled_tls_handshake_is_given_up(mailbox, monkeypatch):
     monkeypatch.setattr("yamldag.tools.email.smtp.CONNECT_SECONDS", 1)
     error = mailbox.send(starttls=True, node={"timeout": "10s"}).error
     assert (error["kind"], error["in_doubt"]) == ("transient", False)
+
+
+@pytest.fixture
+def relay(project):
+    """Its certificate is in relay.pem, and is not for the address by which it is reached."""
+    certificate, tls = trustme.CA().issue_cert("relay.test"), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    certificate.configure_cert(tls)
+    project.write("relay.pem", certificate.cert_chain_pems[0].bytes())
+    return Mailbox(tls)
+
+
+@pytest.mark.parametrize("start", ["smtp://me:pw@", "smtps://me:pw@"])
+def test_a_relays_own_certificate_can_be_trusted(relay, start):
+    starttls = start.startswith("smtp:")
+    for options in ("", "?ca_file=relay.pem", "?server_name=relay.test"):
+        assert "is not trusted" in relay.send(start, starttls, options=options).error["message"]
+    assert relay.send(start, starttls, options="?ca_file=relay.pem&server_name=relay.test").error is None
+    assert (len(relay.received), relay.logins) == (1, [("me", "pw", True)])
+
+
+def test_starttls_can_be_declined_or_required(relay, monkeypatch):
+    assert "offers no STARTTLS" in relay.send(options="?starttls=required").error["message"]
+    assert relay.send(starttls=True, options="?starttls=off").error is None
+    monkeypatch.setattr("yamldag.tools.email.smtp._is_loopback", lambda connection: False)
+    assert "remove starttls=off" in relay.send("smtp://me:pw@", True, options="?starttls=off").error["message"]
+    assert (len(relay.received), relay.logins) == (1, [])
+
+
+@pytest.mark.parametrize("options", ["?starttls=requierd", "?tls=on", "?ca_file=", "?ca_file=absent.pem"])
+def test_a_wrong_option_sends_nothing(relay, options):
+    assert (relay.send(options=options).error["kind"], relay.received) == ("args", [])
+
+
+def test_a_declared_certificate_file_is_used(mailbox, monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE")
+    assert mailbox.send(starttls=True, node={"env": {"SSL_CERT_FILE": "authority.pem"}}).error is None

@@ -57,6 +57,8 @@ def load_project(root: Path, place: Place | None, toolbox: Toolbox, around: Surr
         return Project(root, {}, None, Inheritance(root, toolbox.catalogue, {}, ()))
     draft = read_draft(place, root / CONFIG_NAME, "config")
     check_model_name(draft.source.get("model"), place / "model")
+    if "worker_timeout" in draft.source:
+        fields.duration(draft.source["worker_timeout"], place / "worker_timeout")
     base = toolbox.catalogue
     servers = compile_servers(draft.source.get("mcp", {}), place / "mcp", around, base.known)
     secrets = [

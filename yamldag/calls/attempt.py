@@ -91,7 +91,14 @@ class Attempt:
     @property
     def env(self) -> Mapping[str, str]:
         environment: Mapping[str, str] = self.me.run.names["env"]
-        return {**environment, **self.call.variables} if self.call.variables else environment
+        variables = self.variables
+        return {**environment, **variables} if variables else environment
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        """What this call adds to the environment: the trace context, then the declared `env`."""
+        trace_variables = self.me.run.trace_variables
+        return {**trace_variables(self.me.id), **self.call.variables} if trace_variables else self.call.variables
 
     @property
     def returns(self) -> Mapping[str, Any] | None:

@@ -65,6 +65,8 @@ class Run:
     mend: "Mend | None" = None
     # Makes an attempt on another machine.
     executor: Callable[["Attempt"], Awaitable[Any]] | None = None
+    # While traces are on, gives TRACEPARENT and TRACESTATE for a node id.
+    trace_variables: Callable[[str], Mapping[str, str]] | None = None
     recent: Recent = field(default_factory=Recent)
     threads: Threads = field(default_factory=Threads)
     resources: Resources = field(default_factory=Resources)

@@ -6,7 +6,7 @@ import io
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -17,10 +17,11 @@ import cloudpickle
 
 from yamldag import __version__
 from yamldag.calls.attempt import Attempt
+from yamldag.core.durations import format_duration, parse_duration
 from yamldag.core.errors import CallError, Refused, describe_exception
 from yamldag.executors import tasks
 from yamldag.executors.flights import Flight, Lost
-from yamldag.executors.link import PATIENCE, Link, ask
+from yamldag.executors.link import Link, ask
 from yamldag.executors.lookout import Lookout
 from yamldag.executors.messages import Answer, Request
 from yamldag.executors.requests import request_for
@@ -32,13 +33,21 @@ TASK = f"{tasks.__name__}:{tasks.attempt.__name__}"
 SENDINGS = 5
 # A graph costs the scheduler far more than a task does, so calls that are ready this close together share one.
 BOARDING = 0.002
+# The default `worker_timeout`, in seconds.
+WORKER_TIMEOUT = 60
 
 
 class Cluster:
-    def __init__(self, address: str, run_id: str, root: Path) -> None:
+    def __init__(
+        self, address: str, run_id: str, root: Path, settings: Mapping[str, Any], say: Callable[[str], None]
+    ) -> None:
         # A resume is another session, since workers refuse the calls of one that has closed.
         self._session = f"{run_id}-{os.urandom(4).hex()}"
         self._root = root
+        self._worker_timeout = parse_duration(settings.get("worker_timeout", WORKER_TIMEOUT))
+        self._say = say
+        # The labels for which the user has been told that the run is waiting.
+        self._awaited: set[str | None] = set()
         self._link = Link(address)
         self._lookout = Lookout(self._link, self._session)
         # Dask starts a graph's tasks from the last key to the first.
@@ -53,7 +62,7 @@ class Cluster:
         try:
             await self._link.open()
             await self._lookout.start()
-            problem = await self._lasting_lack(*labels, None) or await self._version_problem()
+            problem = await self._wait_for_workers([*labels, None], self._say) or await self._version_problem()
         except Exception as failure:
             hint = "is `dask scheduler` running there, and does it use TLS if and only if the address does?"
             raise Refused(
@@ -90,20 +99,46 @@ class Cluster:
             return version_problem(await ask(asking))
         return None
 
-    async def _lasting_lack(self, *labels: str | None) -> str | None:
-        """Why calls with these labels can't be sent, once workers have had their time to appear."""
-        lookout, deadline = self._lookout, anyio.current_time() + PATIENCE
-        while not lookout.lost:
-            lack = next(filter(None, map(lookout.roster.lack, labels)), None)
-            if not lack or anyio.current_time() > deadline:
-                return lack
-            await anyio.sleep(0.1)
-        return lookout.lost
+    async def _wait_for_workers(self, labels: list[str | None], say: Callable[[str], None]) -> str | None:
+        """Waits until each label has a worker, where None stands for any. Returns why it gave up, if it did.
+
+        An adaptive cluster starts workers only for tasks, so an empty task is submitted for each missing label.
+        The call itself can't go yet: one that holds a secret is sent only to workers that have been checked.
+        """
+        lookout, roster = self._lookout, self._lookout.roster
+        if lookout.lost or all(map(roster.able, labels)):
+            return lookout.lost
+        limit, deadline = format_duration(self._worker_timeout), anyio.current_time() + self._worker_timeout
+        placeholders: dict[str | None, Any] = {}
+        try:
+            while not lookout.lost:
+                missing = [label for label in labels if not roster.able(label)]
+                if not missing:
+                    self._awaited.difference_update(labels)
+                    return None
+                if anyio.current_time() >= deadline:
+                    fix = "if workers take longer to start, raise worker_timeout in yamldag.yaml"
+                    return f"after {limit}, {roster.lack(missing[0])}; {fix}"
+                if missing[0] not in self._awaited:
+                    self._awaited.update(missing)
+                    say(
+                        f"waiting up to {limit} for a worker"
+                        + (f" with the label '{missing[0]}'" if missing[0] else "")
+                    )
+                for label in set(missing) - placeholders.keys():
+                    with suppress(Exception):  # The monitor reports a lost scheduler.
+                        task: dict[str, tuple[Any, ...]] = {f"yamldag-{self._session}-{next(self._numbers)}": ()}
+                        [placeholders[label]] = self._link.submit("builtins:bool", task, label, ())
+                await anyio.sleep(0.1)
+            return lookout.lost
+        finally:
+            for future in placeholders.values():
+                future.release()
 
     async def _send_until_started(self, attempt: Attempt, request: Request) -> Answer:
         sealed = _sealed(request)
         for _ in range(SENDINGS):
-            if lack := await self._lasting_lack(attempt.me.node.worker):
+            if lack := await self._wait_for_workers([attempt.me.node.worker], partial(_notify, attempt)):
                 raise CallError("transient", lack, retryable=False if self._lookout.lost else None)
             token = f"yamldag-{self._session}-{next(self._numbers)}"
             try:
@@ -183,6 +218,10 @@ class Cluster:
                 if progress := next(filter(None, (await ask(end(workers=workers))).values()), None):
                     flight.take(progress)
                     return
+
+
+def _notify(attempt: Attempt, message: str) -> None:
+    attempt.me.run.emit("notice", None, {"message": message})
 
 
 def _sealed(request: Request) -> bytes:

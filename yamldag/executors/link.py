@@ -13,7 +13,7 @@ import dask.config
 from dask.task_spec import Task
 from distributed import Client, Security
 
-# How long a scheduler may take to answer, and a worker to appear or to come back.
+# How long a scheduler may take to answer.
 PATIENCE = 5.0
 # How long one that has been answering may be quiet before it counts as lost.
 SILENCE = 30.0

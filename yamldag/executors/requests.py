@@ -26,7 +26,7 @@ def request_for(attempt: Attempt, root: Path) -> Request:
         if value is not None and name not in MACHINES_OWN
     }
     args = {name: loaded(value) for name, value in call.args.items()}
-    variables = {**named, **call.variables}
+    variables = {**named, **attempt.variables}
     texts = _texts([args, variables]) if vault else ()
     hidden = list({text[hit.start : hit.end]: None for text in texts for span in vault.find(text) for hit in span})
     folder = str(call.folder)

@@ -1,4 +1,7 @@
-"""OpenTelemetry spans for a run and its calls. They are made from events, so they hold no secret and no output."""
+"""OpenTelemetry spans for a run and its calls. They are made from events, so they hold no secret and no output.
+
+As the OpenTelemetry specification asks, an empty variable counts as unset and the names of options ignore case.
+"""
 
 import os
 import sys
@@ -11,30 +14,35 @@ from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SpanExporter
+from opentelemetry.sdk.trace.sampling import DEFAULT_ON
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from yamldag import __version__
 from yamldag.core.events import Event
 from yamldag.report.record import RunRecord
 
-# Spans wait in memory for the exporter's thread; the default would drop most of a quick, large run.
-QUEUED_SPANS = 262_144
+BATCH_SETTINGS = (
+    # Spans wait in memory for the exporter's thread. The usual 2,048 would drop most of a quick, large run.
+    ("max_queue_size", "OTEL_BSP_MAX_QUEUE_SIZE", 262_144),
+    ("schedule_delay_millis", "OTEL_BSP_SCHEDULE_DELAY", 5000),
+    ("max_export_batch_size", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512),
+    ("export_timeout_millis", "OTEL_BSP_EXPORT_TIMEOUT", 30_000),
+)
 MESSAGE_CHARACTERS = 1000
+PROPAGATOR = TraceContextTextMapPropagator()
 
 
 class Tracing:
-    """A listener. It uses the provider that the program has set, else one of its own, and sets none."""
+    """A listener. It uses the global tracer provider if the program has set one, and otherwise a private one."""
 
     def __init__(self, record: RunRecord, environ: Mapping[str, str]) -> None:
         provider = trace.get_tracer_provider()
         self._own = _provider(environ) if isinstance(provider, trace.ProxyTracerProvider) else None
         self._tracer = (self._own or provider).get_tracer("yamldag", __version__)
         self._record = record
-        self._outer = (
-            TraceContextTextMapPropagator().extract({"traceparent": environ["TRACEPARENT"]})
-            if "TRACEPARENT" in environ
-            else None
-        )
+        carrier = {name: environ.get(name.upper(), "") for name in PROPAGATOR.fields}
+        # Without a valid TRACEPARENT, the parent is the program's current span, if any.
+        self._outer = PROPAGATOR.extract(carrier) or None
         # Node id, or None for the run, to its open span.
         self._spans: dict[str | None, trace.Span] = {}
         self._zero = 0
@@ -62,8 +70,15 @@ class Tracing:
             self._span_of(node, time).set_attributes({**facts, "yamldag.attempts": self._record.nodes[node].attempts})
             self._close(node, time, data["status"], error and error["message"])
 
+    def variables(self, node_id: str) -> dict[str, str]:
+        """TRACEPARENT and TRACESTATE for a running call, so that the spans it causes go below its own."""
+        carrier: dict[str, str] = {}
+        if span := self._spans.get(node_id):
+            PROPAGATOR.inject(carrier, trace.set_span_in_context(span))
+        return {name.upper(): value for name, value in carrier.items()}
+
     def flush(self) -> None:
-        """It blocks while the collector is tried."""
+        """Blocks until the remaining spans are exported."""
         if self._own:
             self._own.shutdown()
 
@@ -97,13 +112,19 @@ class Tracing:
 
 
 def _provider(environ: Mapping[str, str]) -> TracerProvider:
-    named = "OTEL_SERVICE_NAME" in os.environ or "service.name" in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")
+    named = os.environ.get("OTEL_SERVICE_NAME") or "service.name" in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")
     provider = TracerProvider(
-        resource=Resource.create({} if named else {"service.name": "yamldag"}), shutdown_on_exit=False
+        resource=Resource.create({} if named else {"service.name": "yamldag"}),
+        sampler=None if os.environ.get("OTEL_TRACES_SAMPLER") else DEFAULT_ON,
+        shutdown_on_exit=False,
     )
-    queued = None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else QUEUED_SPANS
-    for name in environ.get("OTEL_TRACES_EXPORTER", "otlp").split(","):
-        provider.add_span_processor(BatchSpanProcessor(_exporter(name.strip(), environ), max_queue_size=queued))
+    # The SDK would print a traceback for each of these that is empty.
+    batching: dict[str, Any] = {
+        name: int(os.environ.get(variable) or default) for name, variable, default in BATCH_SETTINGS
+    }
+    for name in (environ.get("OTEL_TRACES_EXPORTER") or "otlp").lower().replace(",", " ").split():
+        if name != "none":
+            provider.add_span_processor(BatchSpanProcessor(_exporter(name, environ), **batching))
     return provider
 
 
@@ -113,9 +134,9 @@ def _exporter(name: str, environ: Mapping[str, str]) -> SpanExporter:
         return ConsoleSpanExporter(out=sys.stderr)
     if name != "otlp":
         raise ImportError(f"OTEL_TRACES_EXPORTER may be otlp, console or none, not {name}")
-    protocol = environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
+    protocol = environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or environ.get("OTEL_EXPORTER_OTLP_PROTOCOL", "")
     module: Any = import_module(
-        f"opentelemetry.exporter.otlp.proto.{'grpc' if protocol == 'grpc' else 'http'}.trace_exporter"
+        f"opentelemetry.exporter.otlp.proto.{'grpc' if protocol.lower() == 'grpc' else 'http'}.trace_exporter"
     )
     exporter: SpanExporter = module.OTLPSpanExporter()
     return exporter

@@ -8,19 +8,21 @@ from typing import TYPE_CHECKING
 from yamldag.admission import Admitted
 from yamldag.calls.resources import Threads
 from yamldag.core.errors import Refused, missing_extra
-from yamldag.core.events import Listener
 from yamldag.report.record import RunRecord
 from yamldag.runner.setup import Options, Setup
 
 if TYPE_CHECKING:
     from yamldag.executors.cluster import Cluster
+    from yamldag.report.traces import Tracing
 
 TRACE_SWITCHES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_TRACES_EXPORTER")
 # A collector that is down must not hold a run's end for long.
 FLUSH_SECONDS = 3
 
 
-async def open_cluster(admitted: Admitted, options: Options, setup: Setup, stack: AsyncExitStack) -> "Cluster | None":
+async def open_cluster(
+    admitted: Admitted, options: Options, setup: Setup, stack: AsyncExitStack, say: Callable[[str], None]
+) -> "Cluster | None":
     """Raises Refused."""
     address = options.executor or admitted.project.settings.get("executor", "local")
     if address == "local" or options.stand_in:
@@ -33,7 +35,7 @@ async def open_cluster(admitted: Admitted, options: Options, setup: Setup, stack
         from yamldag.executors.cluster import Cluster
     except ImportError:
         raise Refused(missing_extra("dask", "an executor needs Dask")) from None
-    cluster = Cluster(address, setup.run_id, admitted.project.root)
+    cluster = Cluster(address, setup.run_id, admitted.project.root, admitted.project.settings, say)
     stack.push_async_callback(cluster.close)
     await cluster.connect(setup.demands.worker_labels)
     return cluster
@@ -41,22 +43,23 @@ async def open_cluster(admitted: Admitted, options: Options, setup: Setup, stack
 
 async def open_tracing(
     record: RunRecord, environ: Mapping[str, str], threads: Threads, stack: AsyncExitStack, say: Callable[[str], None]
-) -> list[Listener]:
+) -> "Tracing | None":
     switched_off = (
-        environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or environ.get("OTEL_TRACES_EXPORTER") == "none"
+        environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
+        or environ.get("OTEL_TRACES_EXPORTER", "").lower() == "none"
     )
     if switched_off or not any(environ.get(name) for name in TRACE_SWITCHES):
-        return []
+        return None
     try:
         from yamldag.report.traces import Tracing
 
         tracing = Tracing(record, environ)
     except (ImportError, ValueError) as problem:
         say(missing_extra("otel", f"no traces are sent ({problem})"))
-        return []
+        return None
 
     async def flush() -> None:
         await asyncio.wait([threads.run(tracing.flush)], timeout=FLUSH_SECONDS)
 
     stack.push_async_callback(flush)
-    return [tracing]
+    return tracing

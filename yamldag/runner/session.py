@@ -95,15 +95,20 @@ class Session:
                 return report
             if not (resumed or await self._consult_planner()):
                 return self._report_not_started()
-            cluster = await open_cluster(self.admitted, self.options, self.setup, stack)
+            with anyio.CancelScope() as self._consulting:
+                cluster = await open_cluster(self.admitted, self.options, self.setup, stack, self._tell_listeners)
+            if self._consulting.cancelled_caught:
+                return self._report_not_started()
             environ = self.setup.names["env"]
-            self.listeners += await open_tracing(self.record, environ, keeper.threads, stack, self._tell_listeners)
+            tracing = await open_tracing(self.record, environ, keeper.threads, stack, self._tell_listeners)
+            self.listeners += [tracing] if tracing else []
             head = self.record.head if resumed else self._new_head()
             await keeper.open(head, self.admitted, resumed.origin if resumed else self._new_origin())
             async with anyio.create_task_group() as tasks:
                 scheduler = TaskScheduler(tasks, self.options.concurrency or self.admitted.workflow.concurrency)
                 run = self._run = self._make_run(scheduler, keeper, datetime.fromisoformat(head["started"]))
                 run.executor = cluster.call if cluster else None
+                run.trace_variables = tracing.variables if tracing else None
                 stack.push_async_callback(run.resources.close)
                 desk = Desk(scheduler, keeper.journal, self.options.asker, self.cancel, lambda: self._canceled)
                 ending, active = await self._drive(run, scheduler, desk, keeper, head)

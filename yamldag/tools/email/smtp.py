@@ -1,22 +1,27 @@
-"""Hands a message to an SMTP server."""
+"""Sends a message to an SMTP server."""
 
 import base64
 import ipaddress
+import os
 import smtplib
 import socket
 import ssl
+from collections.abc import Mapping
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from yamldag.core.errors import CallError, TransientError
 from yamldag.tools.blocking import Brake
 from yamldag.tools.email.letter import Letter
+from yamldag.tools.network import certificate_paths, tls_context, unreadable_certificates
 
 PORTS = {"smtp": 25, "smtps": 465}
 CONNECT_SECONDS = 30
 GOODBYE_SECONDS = 1
 URL_FIX = "write smtp://USER:PASSWORD@HOST:587 or smtps://..., with signs such as / and # in a password percent-encoded"
+OPTIONS_FIX = "the options are starttls=auto, required or off; ca_file=PATH; and server_name=NAME"
 Reply = tuple[int, bytes | str]
 
 
@@ -26,6 +31,11 @@ class Server(NamedTuple):
     starts_in_tls: bool
     user: str
     password: str
+    starttls: str
+    # The only certificates to trust, if given.
+    ca_file: str | None
+    # The name that the server's certificate must have.
+    server_name: str
 
     def __str__(self) -> str:
         return f"the mail server {self.host}:{self.port}"
@@ -37,21 +47,39 @@ def read_server(url: str) -> Server:
         if parts.scheme in PORTS and parts.hostname and "@" not in parts.path + parts.query + parts.fragment:
             user, password = unquote(parts.username or ""), unquote(parts.password or "")
             host = parts.hostname.encode("idna").decode()
-            return Server(host, parts.port or PORTS[parts.scheme], parts.scheme == "smtps", user, password)
+            port, options = parts.port or PORTS[parts.scheme], dict(parse_qsl(parts.query, keep_blank_values=True))
+            starttls, ca_file = options.pop("starttls", "auto").lower(), options.pop("ca_file", None)
+            server_name = options.pop("server_name", host).encode("idna").decode()
+            # The message quotes nothing: with a ? in a password, the query would hold a part of it.
+            if options or starttls not in ("auto", "required", "off") or "" in (ca_file, server_name):
+                raise CallError("args", f"smtp has an option that is unknown or has a wrong value; {OPTIONS_FIX}")
+            return Server(host, port, parts.scheme == "smtps", user, password, starttls, ca_file, server_name)
     raise CallError("args", f"smtp can't be read as a server's URL; {URL_FIX}")
 
 
-def deliver(letter: Letter, server: Server, brake: Brake) -> None:
+def tls_for(server: Server, env: Mapping[str, str], folder: Path) -> ssl.SSLContext:
+    if server.ca_file is None:
+        return tls_context(*certificate_paths(env, folder))
+    try:
+        context = ssl.create_default_context(cafile=folder / os.path.expanduser(server.ca_file))
+    except OSError as error:
+        raise unreadable_certificates(f"ca_file in smtp names {server.ca_file}", error) from None
+    # The file may hold the server's own certificate, without that of its issuer.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context
+
+
+def deliver(letter: Letter, server: Server, tls: ssl.SSLContext, brake: Brake) -> None:
     try:
         with closing(_Client(server, brake)) as client:
-            client.open()
+            client.open(tls)
             client.address(letter)
             brake.check()
             client.hand_over(letter)
     except smtplib.SMTPResponseException as error:
         raise _refusal(server, "the connection or login", [(error.smtp_code, error.smtp_error)]) from None
     except ssl.SSLCertVerificationError as error:
-        fix = "check the host's name, or name your own authority's file in SSL_CERT_FILE"
+        fix = "to trust it add ?ca_file=PATH to smtp, and server_name=NAME if it is for another name than the host's"
         raise _lasting(f"the certificate of {server} is not trusted: {error.verify_message}; {fix}") from None
     except OSError as error:
         if isinstance(error, ssl.SSLError) and error.reason == "WRONG_VERSION_NUMBER":
@@ -64,21 +92,24 @@ class _Client(smtplib.SMTP):
         # Left to itself, smtplib looks this machine's name up in the DNS.
         super().__init__(local_hostname=socket.gethostname().encode("idna").decode())
         self._server = server
-        self._host = server.host
+        self._host = server.server_name  # starttls() checks the certificate against it.
         brake.interrupt = self._hang_up
 
-    def open(self) -> None:
+    def open(self, tls: ssl.SSLContext) -> None:
         server = self._server
         self.sock = socket.create_connection((server.host, server.port), CONNECT_SECONDS)
         if server.starts_in_tls:
-            self.sock = ssl.create_default_context().wrap_socket(self.sock, server_hostname=server.host)
+            self.sock = tls.wrap_socket(self.sock, server_hostname=server.server_name)
         self._expect("the connection", self.getreply())
         self.ehlo_or_helo_if_needed()
-        if not server.starts_in_tls and self.has_extn("starttls"):
-            self.starttls(context=ssl.create_default_context())
-            self.ehlo_or_helo_if_needed()
-        # From here the node's timeout rules: a server may take minutes over a large message. It can't rule earlier,
-        # since nothing can hang up during a TLS handshake.
+        if not server.starts_in_tls and server.starttls != "off":
+            if self.has_extn("starttls"):
+                self.starttls(context=tls)
+                self.ehlo_or_helo_if_needed()
+            elif server.starttls == "required":
+                raise _lasting(f"{server} offers no STARTTLS, so nothing was sent; use smtps:// or port 587")
+        # From here only the node's timeout applies, since a server may take minutes over a large message. Until here
+        # the socket needs its own, because a TLS handshake can't be interrupted.
         self.sock.settimeout(None)
         if server.user:
             self._log_in(self.sock)
@@ -109,6 +140,8 @@ class _Client(smtplib.SMTP):
     def _log_in(self, connection: socket.socket) -> None:
         server = self._server
         if not isinstance(connection, ssl.SSLSocket) and not _is_loopback(connection):
+            if server.starttls == "off":
+                raise _lasting(f"a password is not sent unencrypted to {server}; remove starttls=off, or the login")
             raise _lasting(f"{server} offers no STARTTLS, so the password was not sent; use smtps:// or port 587")
         if not self.has_extn("auth"):
             raise _lasting(f"{server} offers no login; remove the user and password from smtp, or use another port")

@@ -1,17 +1,19 @@
-"""Following a request to its last answer, or to the error that says what may have been done."""
+"""Sends a request and follows its redirects. A failure says whether the request may have taken effect."""
 
 import os
+from functools import partial
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 import aiohttp
 from multidict import CIMultiDict
+from yarl import URL
 
 from yamldag.core import limits
 from yamldag.core.errors import CallError, Kind
 from yamldag.core.statuses import kind_of_status, retry_after
 from yamldag.core.tool import Args, Context
-from yamldag.tools.http.body import TAIL_KEPT_BYTES, read_body, read_end, value_of
+from yamldag.tools.http.body import decode_body, read_body, read_error_body
 from yamldag.tools.http.connection import Client
 from yamldag.tools.http.request import Request, parse_url, url_label
 
@@ -21,7 +23,9 @@ MOST_REDIRECTS = 10
 # Any other header may be a credential, whatever it is called.
 HARMLESS_HEADERS = frozenset(
     ("accept", "accept-encoding", "accept-language", "cache-control", "idempotency-key", "range", "user-agent")
-)
+) | {"traceparent", "tracestate"}
+# Far more is masked than shown, so that a secret which ends in the shown part is whole when it is masked.
+TAIL_MASKED_BYTES = 256 * 1024
 TAIL_CHARACTERS = 500
 
 
@@ -32,11 +36,13 @@ class Exchange:
         self._args = args
         self._context = context
         self._redirected = False
+        # Those that this call's redirects have set.
+        self._cookies: aiohttp.CookieJar | None = None
 
     async def complete(self, client: Client, request: Request) -> dict[str, Any]:
         try:
             for _ in range(MOST_REDIRECTS + 1):
-                async with await client.send(request, self._context) as response:
+                async with await client.send(self._with_cookies(request), self._context) as response:
                     if response.status in (self._args.get("expect") or range(200, 300)):
                         return await self._output(response)
                     if response.status not in REDIRECTS or "Location" not in response.headers:
@@ -54,25 +60,56 @@ class Exchange:
             url, _ = parse_url(urljoin(str(request.url), response.headers["Location"]))
         except ValueError:
             raise self._error("tool", "was redirected to something that is no http URL", code=status) from None
-        if (status == 303 and method != "HEAD") or (status in (301, 302) and method == "POST"):
+        if status == 301 and method not in READS:
+            cause = f"answered 301: it has moved to {self._label_of_redirect(url)}; put the new address in url"
+            raise self._error("tool", cause, code=status)
+        if cookies := response.headers.getall("Set-Cookie", None):
+            if self._cookies is None:
+                self._cookies = aiohttp.CookieJar(unsafe=True, quote_cookie=False)  # `unsafe` allows IP addresses.
+            self._cookies.update_cookies_from_headers(cookies, request.url)
+        if (status == 303 and method != "HEAD") or (status == 302 and method == "POST"):
             method, body = "GET", None
             headers = CIMultiDict(pair for pair in headers.items() if not pair[0].lower().startswith("content-"))
-        if (url.scheme, url.host, url.port) != (request.url.scheme, request.url.host, request.url.port):
+        if not _is_same_server(request.url, url):
             if body is not None:
                 cause = f"was redirected to {url.origin()}, and a body is not sent on to another host"
                 raise self._error("tool", f"{cause}; if you trust it, put the new address in url", code=status)
             headers = CIMultiDict(pair for pair in headers.items() if pair[0].lower() in HARMLESS_HEADERS)
         return Request(method, url, headers, body)
 
+    def _label_of_redirect(self, url: URL) -> str:
+        """The new address of a secret URL is as secret, though masking may not recognise it."""
+        return f"{url.origin()}/***" if self._secret_path() else url_label(str(url), self._context)
+
+    def _secret_path(self) -> str | None:
+        path = urlsplit(self._args["url"].strip()).path
+        return path if len(path) > 1 and path not in self._context.mask(self._args["url"]) else None
+
+    def _with_cookies(self, request: Request) -> Request:
+        if self._cookies is None or not (cookies := self._cookies.filter_cookies(request.url)):
+            return request
+        headers = request.headers.copy()
+        given = (pair.strip() for header in headers.getall("Cookie", ()) for pair in header.split(";"))
+        kept = [pair for pair in given if pair and pair.partition("=")[0] not in cookies]
+        headers["Cookie"] = "; ".join([*kept, *(f"{name}={each.coded_value}" for name, each in cookies.items())])
+        return request._replace(headers=headers)
+
     async def _output(self, response: aiohttp.ClientResponse) -> dict[str, Any]:
-        data = await read_body(response)
-        reading = (data, response.content_type if "Content-Type" in response.headers else None, response.charset)
+        data = await read_body(response, self._context, limits.OUTPUT_BYTES)
+        content_type = response.content_type if "Content-Type" in response.headers else None
+        decode = partial(decode_body, data, content_type, response.charset, self._args.get("encoding"))
         try:
-            body = await self._context.in_thread(value_of, *reading) if len(data) > limits.MIB else value_of(*reading)
-        except (ValueError, LookupError, RecursionError) as error:
-            cause = f"answered {response.status} with a body that is not valid {response.content_type} ({error})"
+            body = await self._context.in_thread(decode) if len(data) > limits.MIB else decode()
+        except (ValueError, RecursionError) as error:
+            why = str(error)
+            if isinstance(error, UnicodeError):
+                why = f"it is not {self._args.get('encoding') or 'UTF-8'}; set encoding, such as cp1252 or binary"
+            cause = f"answered {response.status} with a body that is not valid {content_type} ({why})"
             raise self._error("output", cause + self._tail(data), code=response.status, maybe_done=True) from None
-        headers = {name.lower(): ", ".join(response.headers.getall(name)) for name in response.headers}
+        headers: dict[str, Any] = {name.lower(): ", ".join(response.headers.getall(name)) for name in response.headers}
+        # A cookie may hold commas, so this header alone can't be joined (RFC 9110, 5.3).
+        if len(cookies := response.headers.getall("Set-Cookie", [])) > 1:
+            headers["set-cookie"] = cookies
         return {"status": response.status, "headers": headers, "body": body}
 
     async def _unexpected(self, response: aiohttp.ClientResponse) -> CallError:
@@ -82,14 +119,14 @@ class Exchange:
             cause += f", not {' or '.join(map(str, expected))}"
         return self._error(
             kind_of_status(status),
-            cause + self._tail(await read_end(response)),
+            cause + self._tail(await read_error_body(response, self._context)),
             code=status,
             maybe_done=status < 300 or (status >= 500 and status != 503) or (status in REDIRECTS and self._writes),
             retry_after=retry_after(response.headers.get("Retry-After", "")),
         )
 
     def _broken(self, error: Exception) -> CallError:
-        """aiohttp's own messages are left out, because they quote the URL."""
+        """aiohttp's messages are not used, because they quote the URL."""
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             cause = getattr(error.certificate_error, "verify_message", "not valid")
             fix = "to trust a private authority, set SSL_CERT_FILE"
@@ -122,11 +159,16 @@ class Exchange:
         )
 
     def _tail(self, data: bytes) -> str:
-        text = self._context.mask(data[-TAIL_KEPT_BYTES:].decode(errors="replace")).strip()
+        text = self._context.mask(data[-TAIL_MASKED_BYTES:].decode(errors="replace")).strip()
         # An error page often quotes the path, which for a secret URL is the secret part.
-        path = urlsplit(self._args["url"].strip()).path
-        if len(path) > 1 and path not in self._context.mask(self._args["url"]):
+        if path := self._secret_path():
             text = text.replace(path, "***")
         if len(text) > TAIL_CHARACTERS:
             text = "..." + text[-TAIL_CHARACTERS:]
         return f": {text}" if text else ""
+
+
+def _is_same_server(old: URL, new: URL) -> bool:
+    """A move from http to https on one host counts as the same server, since the certificate proves the host."""
+    is_upgrade = (old.scheme, new.scheme) == ("http", "https")
+    return old.host == new.host and (is_upgrade or (old.scheme, old.port) == (new.scheme, new.port))

@@ -1,6 +1,5 @@
 """From the `http` tool's arguments to a request."""
 
-import json
 import re
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
@@ -12,11 +11,13 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from yamldag.core.errors import CallError
+from yamldag.core.json_text import write_json
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import Blob, to_text
 
 TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 UNSAFE_IN_URL = re.compile(r"%(?![0-9A-Fa-f]{2})|[^A-Za-z0-9%/?:@&=+$,;!*'()\[\]~._-]+")
 
 
@@ -41,7 +42,16 @@ def build_request(args: Args, context: Context) -> Request:
     for name, value in (("Authorization", login), ("Content-Type", content_type), ("Idempotency-Key", key)):
         if value:
             headers.setdefault(name, value)
+    _add_trace_context(headers, context.env)
     return Request(args["method"], url, headers, body)
+
+
+def _add_trace_context(headers: CIMultiDict[str], env: Mapping[str, str]) -> None:
+    parent, state = env.get("TRACEPARENT", ""), env.get("TRACESTATE", "")
+    if TRACEPARENT.fullmatch(parent) and "traceparent" not in headers:
+        headers["traceparent"] = parent
+        if state and state.isascii() and state.isprintable():
+            headers.setdefault("tracestate", state)
 
 
 def parse_url(text: str, more_query: str = "") -> tuple[URL, str | None]:
@@ -100,7 +110,7 @@ def _headers(given: Mapping[str, Any] | None) -> CIMultiDict[str]:
 def _body(args: Args) -> tuple[bytes | Blob | None, str | None]:
     if "json" in args:
         try:
-            text = json.dumps(args["json"], ensure_ascii=False)
+            text = write_json(args["json"])
         except TypeError:
             raise CallError("args", "json can't hold bytes; send them as body") from None
         return text.encode(errors="backslashreplace"), "application/json"
