@@ -45,6 +45,11 @@ def test_the_wheel_holds_every_shipped_file(wheel, folder):
         assert {f"yamldag/shipped/{path.relative_to(ROOT)}" for path in files} <= set(archive.namelist())
 
 
+def test_the_wheel_holds_the_descriptions_that_sarif_needs(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        assert "yamldag/shipped/docs/diagnostics.md" in archive.namelist()
+
+
 def test_the_wheel_makes_a_project_and_runs_its_report(programs, tmp_path):
     source = output_of(programs / "python", "-c", "import yamldag; print(yamldag.__file__)", cwd=tmp_path)
     assert Path(source.strip()).is_relative_to(programs.parent)

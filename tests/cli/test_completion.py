@@ -1,3 +1,11 @@
+import os
+import pty
+import select
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 GOOD = "nodes: {a: {run: echo}}"
@@ -34,3 +42,22 @@ def test_runs_are_completed(project):
 
 def test_the_script_registers_the_command(project):
     assert "_yamldag_completion yamldag" in project.cli("completion", "bash").out
+
+
+@pytest.mark.skipif(not shutil.which("zsh"), reason="no zsh; .ci/run installs it")
+def test_the_documented_line_works_in_a_bare_zsh(project):
+    env = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin", "HOME": str(project.root), "TERM": "vt100"}
+    terminal, inner = pty.openpty()
+    with subprocess.Popen(
+        ["zsh", "-fi"], stdin=inner, stdout=inner, stderr=inner, env=env, start_new_session=True
+    ) as zsh:
+        os.write(terminal, b'eval "$(yamldag completion zsh)"; echo re""ady\n')
+        shown = b""
+        for awaited, keys in ((b"ready", b"yamldag vali\t"), (b"date", b"")):
+            while awaited not in shown and select.select([terminal], [], [], 30)[0]:
+                shown += os.read(terminal, 4096)
+            os.write(terminal, keys)
+        zsh.kill()
+    os.close(terminal)
+    os.close(inner)
+    assert (b"date" in shown, b"not found" in shown) == (True, False), shown

@@ -36,6 +36,9 @@ def test_sarif_names_the_rule_and_the_place(project):
     error, warning = run["results"]
     assert (result.code, result.json["version"], error["level"], warning["level"]) == (2, "2.1.0", "error", "warning")
     assert run["tool"]["driver"]["rules"][error["ruleIndex"]]["id"] == error["ruleId"] == "unknown-key"
+    for rule in run["tool"]["driver"]["rules"]:
+        assert rule["fullDescription"]["text"].endswith(".") and len(rule["fullDescription"]["text"]) <= 1024
+        assert rule["help"]["text"].startswith(rule["fullDescription"]["text"])
     assert "{{5%}}" in error["message"]["text"]
     place = error["locations"][0]["physicalLocation"]
     assert (place["artifactLocation"]["uri"], place["region"]["startLine"]) == ("jobs/a%2Cb%3A%205%25.yaml", 4)

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from distributed import Client
 from support.cluster import Cluster
-from support.http_server import HttpServer
+from support.http_server import Answer, HttpServer
 from support.project import wait_until
 
 import yamldag
@@ -177,9 +177,11 @@ def test_a_worker_that_lacks_run_dir_says_so(project, cluster):
     assert "run.dir is on the run's machine" in error["message"]
 
 
-def test_a_label_that_no_worker_has_is_refused(project, cluster, monkeypatch):
-    monkeypatch.setattr("yamldag.executors.cluster.PATIENCE", 1)
-    with pytest.raises(yamldag.Refused, match=r"no worker has the label 'gpu'.*left, right"):
+def test_a_label_that_no_worker_has_is_refused(project, cluster):
+    project.write("yamldag.yaml", "worker_timeout: 300ms")
+    with pytest.raises(
+        yamldag.Refused, match=r"after 300ms, no worker has the label 'gpu'.*left, right.*worker_timeout"
+    ):
         project.run("nodes:\n  a: {worker: gpu, run: 'true'}", executor=cluster.address)
 
 
@@ -208,3 +210,17 @@ def test_a_run_leaves_no_task_or_token_on_the_scheduler(project, cluster):
         before = client.run_on_scheduler(left_behind)
         project.run("nodes:\n  a: {foreach: [1, 2], run: echo}", executor=cluster.address)
         assert wait_until(lambda: client.run_on_scheduler(left_behind) <= before)
+
+
+def test_no_digit_is_lost_on_the_way_to_a_call_or_back(run):
+    numbers = "[12345678901234567.890, 0.00000005]"
+
+    def echo(request):
+        return Answer(body=request.body, headers={"Content-Type": "application/json"})
+
+    with HttpServer({"/": echo}) as server:
+        report = run(
+            f"""a: {{tool: http, args: {{url: '{server.url}', json: {numbers}, query: {{n: {numbers}}}}}}}
+  b: {{run: "echo '$<a.output.body>'"}}"""
+        )
+    assert (report.nodes["b"].output, server.requests[0].query["n"]) == (numbers, numbers[1:-1].split(", "))

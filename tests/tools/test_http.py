@@ -5,6 +5,7 @@ import os
 import socket
 import ssl
 import time
+import zlib
 from email.utils import formatdate
 
 import pytest
@@ -43,8 +44,20 @@ def closed_url():
         return f"http://127.0.0.1:{unused.getsockname()[1]}"
 
 
-def call(url, method="GET", secrets=None, **args):
-    return call_tool(http.call, {"url": url, "method": method, **args}, idempotent=method == "GET", secrets=secrets)
+@pytest.fixture
+def secure(tmp_path):
+    """An https server whose authority is in the file `ca_file`."""
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    with HttpServer({"/": "secure"}, tls) as running:
+        running.ca_file = str(tmp_path / "ca.pem")
+        authority.cert_pem.write_to_path(running.ca_file)
+        yield running
+
+
+def call(url, method="GET", secrets=None, env=None, **args):
+    args = {"url": url, "method": method, **args}
+    return call_tool(http.call, args, idempotent=method == "GET", secrets=secrets, env=env)
 
 
 def failure(*args, **more):
@@ -57,8 +70,12 @@ def typed(content_type, body):
     return Answer(body=body, headers={"Content-Type": content_type})
 
 
-def redirect(status, location):
-    return Answer(status, headers={"Location": location})
+def redirect(status, location, cookies=None):
+    return Answer(status, headers={"Location": location, "Set-Cookie": cookies})
+
+
+def compressed(coding, body, status=200):
+    return Answer(status, body, headers={"Content-Encoding": coding})
 
 
 @pytest.mark.parametrize(
@@ -68,6 +85,17 @@ def redirect(status, location):
         (typed("Application/Problem+JSON", b'\xef\xbb\xbf"\xc3\xa9"'), "é"),
         (typed("application/json", b""), None),
         (typed("text/csv; charset=latin-1", b"\xe9\r\n"), "é\r\n"),
+        (typed("application/json; charset=ISO-8859-1", '"Müller"'.encode()), "Müller"),
+        (typed("text/plain; charset=utf-16", "Müller".encode("utf-16")), "Müller"),
+        (typed("text/csv", b"M\xfcller"), b"M\xfcller"),
+        (typed("text/csv", "é".encode("utf-16")), "é".encode("utf-16")),
+        (typed("application/xml", b"<a>\xe9</a>"), b"<a>\xe9</a>"),
+        (typed("text/plain; charset=unheard-of", b"abc"), b"abc"),
+        (compressed("gzip", gzip.compress(b"ab") + gzip.compress(b"c")), b"abc"),
+        (compressed("deflate", zlib.compress(b"abc")), b"abc"),
+        (compressed("deflate", zlib.compress(b"abc", wbits=-15)), b"abc"),
+        (compressed("deflate, GZIP", gzip.compress(zlib.compress(b"abc"))), b"abc"),
+        (compressed("identity", b"abc"), b"abc"),
         (typed("application/atom+xml", b"<a/>"), "<a/>"),
         (typed("application/x-ndjson", b"1\n2\n"), "1\n2\n"),
         (typed("image/png", b"abc"), b"abc"),
@@ -172,6 +200,10 @@ def test_a_bad_url(url):
         (Answer(raw=b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf"), "transient", None, True),
         (Answer(raw=b"HTTP/1.1 400 Bad\r\nContent-Length: 9\r\n\r\nhalf"), "tool", 400, False),
         (Answer(body=b"plain", headers={"Content-Encoding": "gzip"}), "transient", None, True),
+        (compressed("gzip", gzip.compress(b"abc" * 99)[:-12]), "transient", None, True),
+        (compressed("gzip", gzip.compress(b"abc")[:-4]), "transient", None, True),
+        (compressed("deflate", zlib.compress(b"abc")[:-4]), "transient", None, True),
+        (redirect(301, "/missing"), "tool", 301, True),
         (redirect(303, "/missing"), "tool", 404, True),
         (redirect(307, "/"), "tool", 307, True),
         (redirect(302, "file:///a"), "tool", 302, True),
@@ -203,7 +235,7 @@ def test_nothing_is_sent_again_on_a_reused_connection_and_no_cookie_is_kept(serv
     server.routes["/"] = [Answer(headers={"Set-Cookie": "a=b"}), DROP, 200]
 
     async def twice():
-        async with FakeContext(idempotent=False) as context:
+        async with FakeContext() as context:
             for _ in range(2):
                 await http.call({"url": server.url, "method": method}, context)
 
@@ -275,12 +307,9 @@ def test_a_proxy_that_refuses_a_tunnel_sent_nothing(server, other, monkeypatch):
     assert (error.code, error.maybe_done, other.requests[0].method) == (404, False, "CONNECT")
 
 
-def test_an_untrusted_certificate():
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    trustme.CA().issue_cert("127.0.0.1").configure_cert(tls)
-    with HttpServer({"/": "ok"}, tls) as server:
-        error = failure(server.url, "POST")
-    assert (error.kind, error.maybe_done, server.requests) == ("tool", False, [])
+def test_an_untrusted_certificate(secure):
+    error = failure(secure.url, "POST")
+    assert (error.kind, error.maybe_done, secure.requests) == ("tool", False, [])
     assert "certificate" in error.message
 
 
@@ -305,3 +334,141 @@ def test_head_ignores_the_length_and_an_endless_error_ends(server):
     }
     assert call(server.url, "HEAD")["status"] == 200
     assert failure(server.url).code == 500
+
+
+@pytest.mark.parametrize(
+    ("answer", "encoding", "body"),
+    [
+        (typed("text/csv; charset=utf-8", b"\x80 5"), "cp1252", "€ 5"),
+        (typed("application/octet-stream", "é".encode("utf-16")), "utf-16", "é"),
+        (typed("application/json", b'["\xe9"]'), "latin-1", ["é"]),
+        (typed("application/json", b"[]"), "binary", b"[]"),
+        (typed("text/csv", b"\xff"), "utf-8", b"\xff"),
+    ],
+)
+def test_encoding_beats_the_charset(server, answer, encoding, body):
+    server.routes["/"] = answer
+    assert call(server.url, encoding=encoding)["body"] == body
+
+
+@pytest.mark.parametrize("encoding", ["cp1525", "hex"])
+def test_an_unknown_encoding_is_found_by_validation(project, encoding):
+    [problem] = project.problems(
+        f"nodes: {{a: {{tool: http, args: {{url: 'http://127.0.0.1/', encoding: {encoding}}}}}}}"
+    )
+    assert f"'{encoding}' is no text encoding" in problem.message
+
+
+def test_a_compressed_error_is_quoted(server):
+    server.routes["/"] = compressed("gzip", gzip.compress(b"no such order"), 404)
+    assert failure(server.url).message.endswith(": no such order")
+
+
+@pytest.mark.parametrize("method", ["POST", "PUT", "PATCH", "DELETE"])
+def test_a_write_that_has_moved_fails_and_names_the_new_address(server, method):
+    server.routes["/old"] = redirect(301, "/?key=k")
+    assert f"moved to {server.url}/;" in failure(server.url + "/old", method, json={}).message
+    assert len(server.requests) == 1
+    assert call(server.url + "/old")["body"] == "ok"
+
+
+def test_the_new_address_of_a_secret_url_is_hidden(server, other):
+    server.routes["/hooks/T0KEN"] = redirect(301, other.url + "/v2/T0KEN")
+    url = server.url + "/hooks/T0KEN"
+    assert f"moved to {other.url}/***;" in failure(url, "POST", secrets={"HOOK": url}).message
+
+
+def test_cookies_from_a_redirect_are_sent_on_within_their_scope(server):
+    cookies = [
+        'id="a b"',
+        'j={"a":1}',
+        "elsewhere=1; Path=/other",
+        "tls=1; Secure",
+        "gone=1",
+        "far=1; Domain=shop.test",
+    ]
+    server.routes |= {"/login": redirect(303, "/next", cookies), "/next": redirect(302, "/", "gone=; Max-Age=0")}
+    call(server.url + "/login", "POST", headers={"Cookie": "id=old; own=1"})
+    assert set(server.requests[2].headers["cookie"].split("; ")) == {"own=1", 'id="a b"', 'j={"a":1}'}
+
+
+def test_a_cookie_is_not_sent_to_another_host(server, other):
+    server.routes["/"] = redirect(302, other.url.replace("127.0.0.1", "localhost"), "id=1")
+    call(server.url)
+    assert "cookie" not in other.requests[0].headers
+
+
+def test_several_cookies_are_not_joined(server):
+    cookies = ["a=1; Expires=Fri, 01 Jan 2100 00:00:00 GMT", "b=2"]
+    server.routes["/"] = [Answer(headers={"Set-Cookie": cookies}), Answer(headers={"Set-Cookie": "b=2"})]
+    assert [call(server.url)["headers"]["set-cookie"] for _ in range(2)] == [cookies, "b=2"]
+
+
+def test_credentials_follow_a_move_to_https_but_not_one_from_it(server, secure):
+    server.routes["/old"] = redirect(308, secure.url + "/new")
+    secure.routes["/new"] = redirect(303, server.url)
+    headers = {"Authorization": "Bearer t"}
+    call(server.url + "/old", "POST", json=1, headers=headers, env={"SSL_CERT_FILE": secure.ca_file})
+    assert (secure.requests[0].headers["authorization"], secure.requests[0].body) == ("Bearer t", b"1")
+    assert "authorization" not in server.requests[1].headers
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "host", "direct"),
+    [
+        ("10.0.0.0/8, 127.0.0.0/8", "127.0.0.1", True),
+        ("shop.test 127.0.0.5/24", "127.0.0.1", True),
+        ("127.0.1.0/24,::1/128,0.0.1,127.0.0.0/99", "127.0.0.1", False),
+        ("127.0.0.1:PORT", "127.0.0.1", True),
+        ("127.0.0.1:1", "127.0.0.1", False),
+        (".LOCALHOST", "localhost", True),
+        ("host,127.0.0.0/8", "localhost", False),
+        ("*", "localhost", True),
+        ("[::2],::2/127", "[::1]", False),
+    ],
+)
+def test_no_proxy(server, other, no_proxy, host, direct):
+    env = {"http_proxy": other.url, "no_proxy": "", "NO_PROXY": no_proxy.replace("PORT", str(server.port))}
+    assert call(f"http://{host}:{server.port}/", env=env)["body"] == ("ok" if direct else "other")
+
+
+def test_declared_variables_beat_inherited_ones(project, server, other, secure, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    report = project.run(f"""
+        env: {{HTTP_PROXY: "{other.url}"}}
+        nodes:
+          direct: {{tool: http, args: {{url: "{server.url}"}}}}
+          proxied: {{tool: http, args: {{url: "{server.url}"}}, env: {{NO_PROXY: shop.test}}}}
+          trusting: {{tool: http, args: {{url: "{secure.url}"}}, env: {{SSL_CERT_FILE: "{secure.ca_file}"}}}}
+          plain: {{needs: trusting, tool: http, args: {{url: "{secure.url}"}}}}
+          mistyped: {{tool: http, args: {{url: "{secure.url}"}}, env: {{SSL_CERT_FILE: absent.pem}}}}
+        """)
+    direct, proxied, trusting, plain, mistyped = report.nodes.values()
+    assert [node.error or node.output["body"] for node in (direct, proxied, trusting)] == ["ok", "other", "secure"]
+    assert ("certificate" in plain.error["message"], "absent.pem" in mistyped.error["message"]) == (True, True)
+
+
+@pytest.mark.parametrize(("idempotent", "statuses"), [(False, [200, 200]), (True, [200, "transient"])])
+def test_only_an_idempotent_call_reuses_a_connection(idempotent, statuses):
+    async def answer_once(reader, writer):
+        """Closes the idle connection just as the next request arrives."""
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+        await reader.read(1)
+        writer.close()
+
+    async def status(url, context):
+        try:
+            return (await http.call({"url": url, "method": "POST"}, context))["status"]
+        except CallError as error:
+            return error.kind
+
+    async def twice():
+        async with (
+            await asyncio.start_server(answer_once, "127.0.0.1") as server,
+            FakeContext(idempotent=idempotent) as context,
+        ):
+            url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+            return [await status(url, context) for _ in range(2)]
+
+    assert asyncio.run(twice()) == statuses

@@ -7,6 +7,7 @@ from typing import Any
 from yamldag.calls.attempt import Attempt
 from yamldag.calls.fingerprints import variables_in_script
 from yamldag.calls.outcome import loaded
+from yamldag.core.numbers import is_number, number_text
 from yamldag.core.values import Bound
 from yamldag.executors.messages import Request
 
@@ -55,5 +56,7 @@ def _texts(value: Any) -> Iterator[str]:
             pending += value
         elif isinstance(value, Bound):
             pending += [str(value), value.data]
+        elif isinstance(value, bytes):
+            yield value.decode(errors="surrogateescape")
         else:
-            yield value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+            yield number_text(value) if is_number(value) else str(value)

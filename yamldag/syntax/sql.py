@@ -1,19 +1,20 @@
-"""Binding values into an SQL query, each as a parameter.
+"""Turns the references in an SQL query into bound parameters.
 
-The database is known only at run time, so a bound query holds a statement for each dialect. Misreading some
-dialect's quoting can make a statement fail, but can't make code of a value: no value is ever written into one.
+The database is known only at run time, so a bound query holds a statement for each dialect. No value is ever written
+into a statement, so a mistake in reading some dialect's quoting can make it fail but can't inject code.
 """
 
 import re
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from datetime import datetime, time
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from yamldag.core.errors import CallError
 from yamldag.core.values import Binder, Bound, Scope, to_text
 from yamldag.document import Place
 from yamldag.expressions import Expression, Part
 
-# Stands for a reference while the query is read. No database takes it in a query.
+# The placeholder for a reference while the query is scanned. No database allows this character in a query.
 HOLE = "\0"
 TOKEN = re.compile(
     r"""(?P<space>\s+)
@@ -38,11 +39,31 @@ REFUSALS = {
 BEFORE_A_NAME = {"from", "join", "into", "update", "table", "truncate", "exists", "."}
 FROM_TAKES_A_VALUE = {"extract", "substring", "trim", "overlay"}
 TAKE_AN_ARRAY = {"any", "all", "some", "unnest"}
+DATE_TYPES = {"date", "time", "timetz", "timestamp", "timestamptz"}
+# SQLite has none of these types. It would cast to a number instead, so that '2027-01-02' becomes 2027.
+MISSING_IN_SQLITE = {*DATE_TYPES, "datetime", "interval", "uuid", "json", "jsonb"}
+SQLITE_DATE_FIX = "use its date functions, as in date($<day>, '-7 days')"
 # PostgreSQL takes only a literal after these, as in DATE '2027-01-02'.
-TYPES_OF_LITERALS = {"date", "time", "timestamp", "timestamptz", "interval", "uuid", "json", "jsonb", "numeric"}
+TYPES_OF_LITERALS = {*DATE_TYPES, "interval", "uuid", "json", "jsonb", "numeric"}
 ARRAY_CAST = re.compile(r"\s*::\s*\w+\s*\[")
 # `member` is one of several entries after IN.
 Role = Literal["value", "array", "member", "text", "in", "not in"]
+
+
+class Statements(TypedDict):
+    """The `data` of a bound query."""
+
+    sqlite: str
+    postgresql: str
+    # One for each place where a reference stands.
+    values: list[Any]
+    # The indexes of the values that are lists written as JSON. PostgreSQL may want an array there.
+    lists: NotRequired[list[int]]
+    # If a reference is repeated: the PostgreSQL statement with one parameter for each expression, and the indexes
+    # of its values.
+    merged: NotRequired[tuple[str, list[int]]]
+    # Why SQLite would give a wrong result for this query.
+    sqlite_error: NotRequired[str]
 
 
 class Token(NamedTuple):
@@ -59,7 +80,11 @@ class Slot(NamedTuple):
     end: int
     role: Role
     parts: list[Part]
+    # The type of a literal such as DATE '...'.
+    literal_type: str = ""
+    # The type in `CAST(it AS type)` or `it::type`.
     cast: str = ""
+    in_arithmetic: bool = False
 
 
 def tokens(query: str) -> Iterator[Token]:
@@ -109,7 +134,13 @@ class _Reader:
             elif token.text == ")" and len(openers) > 1:
                 openers.pop()
             elif HOLE in token.text and self._may_hold_a_value(index, openers[-1]):
-                yield self._string(index) if token.kind == "string" else self._bare(index, openers[-1])
+                slot = self._string(index) if token.kind == "string" else self._bare(index, openers[-1])
+                yield slot._replace(cast=self._cast_of(index))
+
+    def _cast_of(self, index: int) -> str:
+        if (self._word(index - 2), self._word(index - 1), self._word(index + 1)) == ("cast", "(", "as"):
+            return self._word(index + 2)
+        return self._word(index + 3) if self._word(index + 1) == self._word(index + 2) == ":" else ""
 
     def _word(self, index: int) -> str:
         return self._tokens[index].text.lower() if 0 <= index < len(self._tokens) else ";"
@@ -147,9 +178,13 @@ class _Reader:
         for piece in token.text[1:-1].split(HOLE):
             at += len(piece) + 1
             parts += [piece.replace("''", "'"), self._references[at] if at < token.end - 1 else ""]
-        if self._word(index - 1) in TYPES_OF_LITERALS:
-            return Slot(self._tokens[index - 1].start, token.end, "text", parts, self._tokens[index - 1].text)
-        return Slot(token.start, token.end, "text", parts)
+        has_zone = self._word(index - 1) == "zone" and self._word(index - 3) in ("with", "without")
+        first = index - (4 if has_zone else 1)
+        if self._word(first) not in TYPES_OF_LITERALS:
+            return Slot(token.start, token.end, "text", parts)
+        literal_type = " ".join(each.text for each in self._tokens[first:index])
+        in_arithmetic = not {"+", "-"}.isdisjoint((self._word(first - 1), self._word(index + 1)))
+        return Slot(self._tokens[first].start, token.end, "text", parts, literal_type, in_arithmetic=in_arithmetic)
 
     def _bare(self, index: int, opener: str) -> Slot:
         token, before, after = self._tokens[index], self._word(index - 1), self._word(index + 1)
@@ -170,17 +205,22 @@ class _Reader:
 
 class _Writer:
     def __init__(self) -> None:
-        self._pieces: list[tuple[str, str, str]] = []
+        # Each piece as it is shown, for SQLite, for PostgreSQL, and for PostgreSQL with repeats merged.
+        self._pieces: list[tuple[str, str, str, str]] = []
         self._values: list[Any] = []
+        self._lists: list[int] = []
+        # For each distinct expression: its parameter's number when merged, and the index of its value.
+        self._distinct: dict[tuple[Any, ...], tuple[int, int]] = {}
+        self._sqlite_error: str | None = None
 
     def code(self, text: str) -> None:
-        self._pieces.append((text, text, text))
+        self._pieces.append((text, text, text, text))
 
     def slot(self, slot: Slot, scope: Scope) -> None:
+        if slot.cast in MISSING_IN_SQLITE:
+            self._sqlite_error = f"SQLite has no type {slot.cast}, and the cast would give a number; remove the cast"
         if slot.role == "text":
-            self.code("CAST(" if slot.cast else "")
-            self._parameter("".join(part if isinstance(part, str) else part.text(scope) for part in slot.parts))
-            self.code(f" AS {slot.cast})" if slot.cast else "")
+            self._text(slot, "".join(part if isinstance(part, str) else part.text(scope) for part in slot.parts))
             return
         (reference,) = slot.parts
         assert isinstance(reference, Expression)
@@ -189,38 +229,81 @@ class _Writer:
             raise CallError("args", f"{reference} is a list among other entries after IN; join them, as in IN $<a + b>")
         try:
             if slot.role in ("in", "not in"):
-                self._membership(slot.role.upper(), value if isinstance(value, list) else [value])
+                self._membership(slot, value if isinstance(value, list) else [value])
             else:
-                self._parameter(value if slot.role == "array" and isinstance(value, list) else _scalar(value))
+                self._parameter(slot, value)
         except ValueError as problem:
             raise CallError("args", f"{reference} can't be a parameter: {problem}") from None
 
     def finish(self) -> Bound:
-        shown, sqlite, postgresql = map("".join, zip(*self._pieces, strict=True))
-        return Bound(shown, {"sqlite": sqlite, "postgresql": postgresql, "values": self._values})
+        shown, sqlite, postgresql, merged = map("".join, zip(*self._pieces, strict=True))
+        data = Statements(sqlite=sqlite, postgresql=postgresql, values=self._values)
+        if self._lists:
+            data["lists"] = self._lists
+        if len(self._distinct) < len(self._values):
+            data["merged"] = merged, [index for _, index in self._distinct.values()]
+        if self._sqlite_error:
+            data["sqlite_error"] = self._sqlite_error
+        return Bound(shown, dict(data))
 
-    def _membership(self, operator: str, values: list[Any]) -> None:
+    def _text(self, slot: Slot, text: str) -> None:
+        if not slot.literal_type:
+            self._parameter(slot, text)
+            return
+        name = slot.literal_type.split()[0].lower()
+        self._sqlite_error = self._sqlite_error or _sqlite_literal_error(name, text, slot.in_arithmetic)
+        start, end, for_sqlite = "CAST(", f" AS {slot.literal_type})", name not in MISSING_IN_SQLITE
+        self._pieces.append((start, start if for_sqlite else "", start, start))
+        self._parameter(slot, text)
+        self._pieces.append((end, end if for_sqlite else "", end, end))
+
+    def _membership(self, slot: Slot, values: list[Any]) -> None:
+        operator = slot.role.upper()
         if not values:
-            empty = f"{operator} ()"
-            self._pieces.append((empty, empty, "= ANY('{}')" if operator == "IN" else "<> ALL('{}')"))
+            empty, as_array = f"{operator} ()", "= ANY('{}')" if operator == "IN" else "<> ALL('{}')"
+            self._pieces.append((empty, empty, as_array, as_array))
             return
         for index, value in enumerate(values):
             self.code(", " if index else f"{operator} (")
-            self._parameter(_scalar(value))
+            self._parameter(slot, value, index)
         self.code(")")
 
-    def _parameter(self, value: Any) -> None:
+    def _parameter(self, slot: Slot, value: Any, position: int = 0) -> None:
+        index = len(self._values)
+        if isinstance(value, dict) or (isinstance(value, list) and slot.role != "array"):
+            self._lists += [index] if isinstance(value, list) else []
+            value = to_text(value)
         self._values.append(value)
         shown = _literal(value)
+        sources = tuple(part.source for part in slot.parts if isinstance(part, Expression))
+        expression = (sources, position, shown, slot.literal_type.lower(), slot.cast)
+        number, _ = self._distinct.setdefault(expression, (len(self._distinct) + 1, index))
         # To a rule, two dashes would look like the start of a comment.
         gap = " " if shown.startswith("-") and self._pieces[-1][0].endswith("-") else ""
-        self._pieces.append((gap + shown, " ? ", f" ${len(self._values)} "))
+        self._pieces.append((gap + shown, " ? ", f" ${index + 1} ", f" ${number} "))
 
 
-def _scalar(value: Any) -> Any:
-    if isinstance(value, float):
-        return float(value)
-    return to_text(value) if isinstance(value, list | dict) else value
+def _sqlite_literal_error(type_name: str, text: str, in_arithmetic: bool) -> str | None:
+    """SQLite gets a date as plain text, so it neither checks it nor can add to it."""
+    if type_name == "interval":
+        return f"SQLite has no INTERVAL; {SQLITE_DATE_FIX}"
+    if type_name not in DATE_TYPES:
+        return None
+    if in_arithmetic:
+        return f"SQLite can't add to or subtract from a {type_name.upper()} with + or -; {SQLITE_DATE_FIX}"
+    if not _is_iso(type_name, text):
+        example = {"date": "2027-01-02", "time": "03:04:05", "timetz": "03:04:05"}.get(type_name, "2027-01-02 03:04:05")
+        return f"the value after {type_name.upper()} is not of the form {example}, which SQLite needs to compare it"
+    return None
+
+
+def _is_iso(type_name: str, text: str) -> bool:
+    try:
+        if type_name in ("time", "timetz"):
+            return text[:5] == time.fromisoformat(text).isoformat()[:5]
+        return (text if type_name == "date" else text[:10]) == datetime.fromisoformat(text).date().isoformat()
+    except ValueError:
+        return False
 
 
 def _literal(value: Any) -> str:

@@ -1,6 +1,7 @@
 """Diagnostics as CI services read them: GitHub's workflow commands, and SARIF 2.1.0."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,10 @@ from urllib.parse import quote
 from yamldag import __version__
 from yamldag.compiler.sources import absolute
 from yamldag.core.diagnostics import Diagnostic
+from yamldag.core.shipped import shipped
 
 SARIF_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+DESCRIBED_CODE = re.compile(r"^### ([\w-]+)\n\n(.+)$", re.MULTILINE)
 SOURCE_ROOT = "%SRCROOT%"
 IN_A_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 IN_A_PROPERTY = IN_A_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
@@ -34,7 +37,8 @@ def github_commands(diagnostics: Sequence[Diagnostic]) -> Iterator[str]:
 def sarif_log(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
     """It holds no source lines: one may be a password, and the log is uploaded."""
     codes = sorted({found.code for found in diagnostics})
-    rules = [{"id": code, "shortDescription": {"text": code.replace("-", " ")}} for code in codes]
+    descriptions = dict(DESCRIBED_CODE.findall((shipped("docs") / "diagnostics.md").read_text(encoding="utf-8")))
+    rules = [_rule(code, descriptions.get(code)) for code in codes]
     run = {
         "tool": {"driver": {"name": "yamldag", "version": __version__, "rules": rules}},
         "originalUriBaseIds": {SOURCE_ROOT: {"uri": _checkout().as_uri().removesuffix("/") + "/"}},
@@ -42,6 +46,19 @@ def sarif_log(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
         "results": [_result(found, codes.index(found.code)) for found in diagnostics],
     }
     return {"$schema": SARIF_SCHEMA, "version": "2.1.0", "runs": [run]}
+
+
+def _rule(code: str, description: str | None) -> dict[str, Any]:
+    """GitHub requires all three texts."""
+    title = code.replace("-", " ")
+    full = (description or title).translate(IN_SARIF_TEXT)
+    advice = f"Run `yamldag validate` for the line and a hint, and see `{code}` in yamldag's docs/diagnostics.md."
+    return {
+        "id": code,
+        "shortDescription": {"text": title},
+        "fullDescription": {"text": full},
+        "help": {"text": f"{full}\n\n{advice}"},
+    }
 
 
 def _result(found: Diagnostic, rule_index: int) -> dict[str, Any]:

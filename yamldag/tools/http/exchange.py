@@ -91,7 +91,10 @@ class Exchange:
         headers = request.headers.copy()
         given = (pair.strip() for header in headers.getall("Cookie", ()) for pair in header.split(";"))
         kept = [pair for pair in given if pair and pair.partition("=")[0] not in cookies]
-        headers["Cookie"] = "; ".join([*kept, *(f"{name}={each.coded_value}" for name, each in cookies.items())])
+        # filter_cookies drops the quotes of a value, but the server expects it back as it was set.
+        as_set = {(each.key, each.value): each.coded_value for each in self._cookies}
+        added = [f"{name}={as_set.get((name, each.value), each.coded_value)}" for name, each in cookies.items()]
+        headers["Cookie"] = "; ".join([*kept, *added])
         return request._replace(headers=headers)
 
     async def _output(self, response: aiohttp.ClientResponse) -> dict[str, Any]:

@@ -60,7 +60,7 @@ def parse_url(text: str, more_query: str = "") -> tuple[URL, str | None]:
     user, _, host = parts.netloc.rpartition("@")
     origin = _origin(parts.scheme, host)
     query = "&".join(filter(None, (parts.query, more_query)))
-    target = f"{parts.path}?{query}" if query else parts.path
+    target = (parts.path or "/") + (f"?{query}" if query else "")
     target = UNSAFE_IN_URL.sub(lambda found: quote(found[0], errors="surrogateescape"), target)
     login = unquote_to_bytes(user if ":" in user else f"{user}:") if user else None
     return URL(origin + target, encoded=True), f"Basic {b64encode(login).decode()}" if login else None

@@ -2,12 +2,12 @@
 
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 from yamldag.core.errors import CallError, missing_extra
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import Bound
-from yamldag.syntax.sql import tokens
+from yamldag.syntax.sql import Statements, tokens
 from yamldag.tools.blocking import Brake, in_stoppable_thread
 from yamldag.tools.sql.query import Query
 
@@ -20,12 +20,14 @@ async def call(args: Args, context: Context) -> list[dict[str, Any]]:
     if not (dialect and colon):
         raise CallError("args", "url names no known database; write sqlite:///FILE or postgresql://USER@HOST/DATABASE")
     given = args["query"]
-    text, values = (given.data[dialect], given.data["values"]) if isinstance(given, Bound) else (given, [])
+    plain = Statements(sqlite=given, postgresql=given, values=[])
+    statements = cast(Statements, given.data) if isinstance(given, Bound) else plain
+    text = statements["sqlite"] if dialect == "sqlite" else statements["postgresql"]
     if "\0" in text:
         raise CallError("args", "a query can't hold a NUL character; remove it")
     if all(token.text == ";" for token in tokens(text)):
         raise CallError("args", "the query is empty; write a statement")
-    return await in_stoppable_thread(partial(_run, dialect, Query(address, context.folder, text, values)), context)
+    return await in_stoppable_thread(partial(_run, dialect, Query(address, context.folder, statements)), context)
 
 
 def _run(dialect: str, query: Query, brake: Brake) -> list[dict[str, Any]]:

@@ -3,33 +3,42 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
 import psycopg
 from psycopg import generators
-from psycopg.adapt import PyFormat, Transformer
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader, PyFormat, Transformer
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
+from psycopg.types.json import set_json_loads
 from psycopg.types.numeric import Int4
 from psycopg.types.string import TextLoader
 
 from yamldag.core.errors import CallError, TransientError
-from yamldag.core.values import normalize
-from yamldag.syntax.sql import tokens
+from yamldag.core.json_text import read_json, write_json
+from yamldag.core.numbers import Number, exact, is_number
+from yamldag.core.values import normalize, to_text
+from yamldag.syntax.sql import Statements, tokens
 from yamldag.tools.blocking import GRACE_SECONDS, Brake
 from yamldag.tools.sql.query import SEVERAL_STATEMENTS, Query, Rows
 
 Connection = psycopg.Connection[Any]
 CONNECT_SECONDS = 30
 RANGES = [f"{kind}{many}range" for kind in ("int4", "int8", "num", "date", "ts", "tstz") for many in ("", "multi")]
-# The server's own text for these is exact, and Python's types for them are not, or are no JSON values.
-KEPT_AS_TEXT = ("numeric", "date", "interval", "inet", "cidr", *RANGES)
+# Python's types for these would lose detail, or have no JSON form.
+KEPT_AS_TEXT = ("date", "interval", "inet", "cidr", *RANGES)
 # A serialization failure, a deadlock and a lock that was not free: each is rolled back.
 PASSING_STATES = ("40001", "40P01", "55P03")
 LOST_CONNECTION_STATES = ("08003", "08006", "57P01", "57P02")
 UNTYPED_PARAMETER = "42P18"
+# The class of errors in a statement's syntax, names and types.
+INVALID_STATEMENT = "42"
+ARRAY_TYPES = """SELECT oid, typelem IN ('json'::regtype, 'jsonb'::regtype) FROM pg_catalog.pg_type
+    WHERE typcategory = 'A' AND oid = ANY(%s::oid[])"""
 # A failure to connect carries no code.
 LASTING_REFUSAL = re.compile(r"authentication failed|does not exist|no password|pg_hba|certificate|invalid \w+ value")
 URL_FIX = "write postgresql://USER:PASSWORD@HOST/DATABASE, with signs such as @, / and % in a password percent-encoded"
@@ -42,7 +51,7 @@ def run(query: Query, brake: Brake) -> Rows:
         brake.check()
         exchange = _Exchange(connection)
         try:
-            return exchange.carry_out(query)
+            return exchange.execute(query.statements)
         except psycopg.Error as error:
             raise _failure(error, connection.broken, exchange.committed) from None
         finally:
@@ -69,19 +78,31 @@ def _connect(address: str) -> Connection:
         raise TransientError(message) from None
     for name in KEPT_AS_TEXT:
         connection.adapters.register_loader(name, TextLoader)
+    connection.adapters.register_loader("numeric", _NumericLoader)
+    set_json_loads(read_json, connection)
     return connection
+
+
+class _NumericLoader(Loader):
+    def load(self, data: Buffer) -> Number | str:
+        """NaN and Infinity are no JSON numbers, so they stay text."""
+        number = Decimal(bytes(data).decode())
+        return exact(number) if number.is_finite() else str(number)
 
 
 class _Exchange:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._transformer = Transformer(connection)
-        # Whether a COMMIT of the query's own, or of a procedure's, may have made a part of it last.
+        # Whether a COMMIT in the query, or in a procedure that it calls, may have saved a part of it.
         self.committed = False
 
-    def carry_out(self, query: Query) -> Rows:
-        self._send(query)
-        self.committed = _may_commit_unseen(query.text)
+    def execute(self, statements: Statements) -> Rows:
+        text, values = statements["postgresql"], statements["values"]
+        if "merged" in statements or "lists" in statements:
+            text, values = self._fit_parameters(statements)
+        self._send(text, values)
+        self.committed = _may_commit_unseen(text)
         rows, is_open = Rows(), False
         for result in self._results():
             if result.status == ExecStatus.COMMAND_OK:
@@ -95,21 +116,58 @@ class _Exchange:
         self._connection.commit()
         return rows
 
-    def _send(self, query: Query) -> None:
+    def _fit_parameters(self, statements: Statements) -> tuple[str, list[Any]]:
+        """Asks the server which form of the statement it accepts, and which of its parameters are arrays.
+
+        GROUP BY and DISTINCT need a repeated reference to be one parameter. But a parameter has one type, so a value
+        that is used as a date and then as a timestamp would lose its time. So repeats are merged only when needed.
+        """
+        text, given = statements["postgresql"], statements["values"]
+        indexes = list(range(len(given)))
+        try:
+            types = self._parameter_types(text, given)
+        except psycopg.Error as error:
+            if "merged" not in statements or not (error.sqlstate or "").startswith(INVALID_STATEMENT):
+                raise
+            text, indexes = statements["merged"]
+            types = self._parameter_types(text, [given[index] for index in indexes])
+        lists = set(statements.get("lists", ()))
+        holds_json = dict(self._connection.execute(ARRAY_TYPES, [list(set(types))]).fetchall()) if lists else {}
+        return text, [
+            _array_text(read_json(given[index]), holds_json[oid])
+            if index in lists and oid in holds_json
+            else given[index]
+            for index, oid in zip(indexes, types, strict=False)
+        ]
+
+    def _parameter_types(self, text: str, values: list[Any]) -> list[int]:
+        """Parses the statement without running it."""
+        wire, (_, types) = self._connection.pgconn, self._dumped(values)
+        # In a transaction, so that a pooler such as PgBouncer sends both requests to the same server.
+        with self._connection.transaction(force_rollback=True):
+            for send in (
+                partial(wire.send_prepare, b"", text.encode(), types),
+                partial(wire.send_describe_prepared, b""),
+            ):
+                send()
+                [result] = self._connection.wait(generators.execute(wire))
+                if result.status == ExecStatus.FATAL_ERROR:
+                    raise psycopg.errors.error_from_result(result)
+        return [result.param_type(index) for index in range(result.nparams)]
+
+    def _send(self, text: str, values: list[Any]) -> None:
         wire = self._connection.pgconn
-        if query.values:
-            values, types = self._dumped(query.values)
-            wire.send_query_params(query.text.encode(), values, types)
+        if values:
+            wire.send_query_params(text.encode(), *self._dumped(values))
         else:
-            wire.send_query(query.text.encode())
+            wire.send_query(text.encode())
         wire.set_single_row_mode()
         self._connection.wait(generators.send(wire))
 
     def _dumped(self, values: list[Any]) -> tuple[Any, Any]:
-        # As a smallint, which psycopg would choose, 200 * 200 overflows.
-        widened = [Int4(value) if type(value) is int and abs(value) < 2**31 else value for value in values]
+        adapted = [_adapted(value) for value in values]
         try:
-            return self._transformer.dump_sequence(widened, [PyFormat.TEXT] * len(values)), self._transformer.types
+            return self._transformer.dump_sequence(adapted, [PyFormat.TEXT] * len(values)), self._transformer.types
         except psycopg.Error as error:
             raise CallError("args", f"a value can't be a parameter: {error}") from None
 
@@ -126,6 +184,51 @@ class _Exchange:
             return normalize(self._transformer.load_row(0, tuple))
         except (ValueError, NotImplementedError, psycopg.DataError) as problem:
             raise CallError("output", f"a row can't be kept: {problem}; cast that column with ::text") from None
+
+
+def _adapted(value: Any) -> Any:
+    # As a smallint, which psycopg would choose, 200 * 200 overflows.
+    if type(value) is int and abs(value) < 2**31:
+        return Int4(value)
+    if not isinstance(value, list):
+        return value
+    # psycopg wants the items of an array to be of one Python type, and has none for a mapping.
+    items = list(_items(value))
+    if all(map(is_number, items)) and any(isinstance(item, Decimal) for item in items):
+        return _as_decimals(value)
+    if len(set(map(type, items))) > 1 or any(isinstance(item, dict) for item in items):
+        return _array_text(value, holds_json=False)
+    return value
+
+
+def _items(array: list[Any]) -> Iterator[Any]:
+    for item in array:
+        if item is not None:
+            yield from _items(item) if isinstance(item, list) else (item,)
+
+
+def _as_decimals(value: Any) -> Any:
+    return (
+        [_as_decimals(item) for item in value]
+        if isinstance(value, list)
+        else value
+        if value is None
+        else Decimal(value)
+    )
+
+
+def _array_text(array: list[Any], holds_json: bool) -> str:
+    """A list in PostgreSQL's input syntax for arrays, which the server reads as whichever array type it needs."""
+
+    def element(item: Any) -> str:
+        if item is None:
+            return "NULL"
+        if isinstance(item, list) and not holds_json:
+            return _array_text(item, holds_json)
+        text = write_json(item) if holds_json else to_text(item)
+        return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+    return "{" + ",".join(map(element, array)) + "}"
 
 
 def _may_commit_unseen(text: str) -> bool:

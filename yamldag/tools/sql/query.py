@@ -3,11 +3,13 @@
 import io
 import marshal
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from yamldag.core import limits
 from yamldag.core.errors import CallError
+from yamldag.syntax.sql import Statements
 
 SEVERAL_STATEMENTS = "a query with references must be one statement; give each statement a node of its own"
 
@@ -16,28 +18,51 @@ class Query(NamedTuple):
     # The URL after its scheme and colon.
     address: str
     folder: Path
-    text: str
-    values: list[Any]
+    statements: Statements
 
 
 class Rows:
-    """Kept packed until the last has come, since mappings take many times the memory that the limit counts."""
+    """Collects rows in serialized form, since as mappings they take many times the memory that the limit counts."""
 
     def __init__(self, columns: Sequence[str] = ()) -> None:
         self._names = _distinct(columns)
         self._bytes_of_names = sum(map(len, self._names))
         self._packed = io.BytesIO()
         self._count = 0
+        self._has_decimals = False
 
-    def add(self, row: tuple[Any, ...]) -> None:
-        self._packed.write(marshal.dumps(row))
+    def add(self, row: tuple[Any, ...] | list[Any]) -> None:
+        try:
+            self._packed.write(marshal.dumps(row))
+        except ValueError:  # marshal has no decimals.
+            self._has_decimals = True
+            self._packed.write(marshal.dumps(_pack_decimals(row)))
         self._count += 1
         if self._packed.tell() + self._count * self._bytes_of_names > limits.OUTPUT_BYTES:
             raise too_many_rows()
 
     def mappings(self) -> list[dict[str, Any]]:
         self._packed.seek(0)
-        return [dict(zip(self._names, marshal.load(self._packed), strict=True)) for _ in range(self._count)]
+        rows = (marshal.load(self._packed) for _ in range(self._count))
+        unpacked = map(_unpack_decimals, rows) if self._has_decimals else rows
+        return [dict(zip(self._names, row, strict=True)) for row in unpacked]
+
+
+def _pack_decimals(value: Any) -> Any:
+    """A decimal becomes its text in a tuple, which no JSON value is."""
+    if isinstance(value, Decimal):
+        return (str(value),)
+    if isinstance(value, dict):
+        return {key: _pack_decimals(each) for key, each in value.items()}
+    return [_pack_decimals(each) for each in value] if isinstance(value, list) else value
+
+
+def _unpack_decimals(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return Decimal(value[0])
+    if isinstance(value, dict):
+        return {key: _unpack_decimals(each) for key, each in value.items()}
+    return [_unpack_decimals(each) for each in value] if isinstance(value, list) else value
 
 
 def too_many_rows() -> CallError:

@@ -5,12 +5,14 @@ import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote
 
 from yamldag.core import limits
 from yamldag.core.errors import CallError, TransientError
+from yamldag.core.numbers import canonical_text, number_text
 from yamldag.syntax.sql import tokens
 from yamldag.tools.blocking import Brake
 from yamldag.tools.sql.query import SEVERAL_STATEMENTS, Query, Rows, too_many_rows
@@ -18,10 +20,16 @@ from yamldag.tools.sql.query import SEVERAL_STATEMENTS, Query, Rows, too_many_ro
 LOCK_SECONDS = 5.0
 MEMORY = ":memory:"
 ADDRESS = re.compile(r"///(?P<file>[^?]+)(?P<options>\?.*)?", re.DOTALL)
-# Only these can leave something in a database that was not there.
-FOUNDING_VERBS = {"create", "pragma"}
+# Only these may create a database that does not exist yet.
+CREATING_VERBS = {"create", "pragma"}
 # Outside a transaction these can fail and still keep rows: with OR FAIL, or when a row that they return is refused.
 WRITING_VERBS = {"insert", "update", "delete", "replace", "with"}
+SWITCH = {"on": True, "true": True, "yes": True, "1": True, "off": False, "false": False, "no": False, "0": False}
+FOREIGN_KEYS_FIX = "put it first in the query that needs it, or add ?foreign_keys=off to url"
+# A 64-bit float, SQLite's only number with a fraction, keeps this many significant digits wherever it goes.
+EXACT_DIGITS = 15
+# Beside these SQLite calculates or orders, which it does in floating point whatever it is given.
+OPERATORS = {"+", "-", "*", "/", "<", ">", "<=", ">=", "between"}
 
 
 class Statement(NamedTuple):
@@ -30,16 +38,19 @@ class Statement(NamedTuple):
 
 
 def run(query: Query, brake: Brake) -> Rows:
-    statements = list(_statements(query.text))
-    if query.values and len(statements) > 1:
+    if error_message := query.statements.get("sqlite_error"):
+        raise CallError("args", error_message)
+    statements, values = list(_statements(query.statements["sqlite"])), query.statements["values"]
+    if values and len(statements) > 1:
         raise CallError("args", SEVERAL_STATEMENTS)
     path, options = _locate(query)
     # A mistyped name must leave no empty file behind, so an empty database in memory stands in for it.
-    absent = path is not None and not os.path.exists(path) and FOUNDING_VERBS.isdisjoint(s.verb for s in statements)
+    absent = path is not None and not os.path.exists(path) and CREATING_VERBS.isdisjoint(s.verb for s in statements)
     try:
         with closing(_connect(MEMORY if path is None or absent else path.as_uri() + options)) as connection:
             brake.interrupt = connection.interrupt
-            return _execute_all(connection, statements, query.values, brake)
+            connection.execute(f"PRAGMA foreign_keys = {_wants_foreign_keys(options)}")
+            return _execute_all(connection, statements, _with_floats(connection, statements[0].text, values), brake)
     except OverflowError:
         raise CallError("args", "a number is too large for SQLite's 64 bits; pass it as text") from None
     except sqlite3.Error as error:
@@ -67,16 +78,87 @@ def _locate(query: Query) -> tuple[Path | None, str]:
     return None if name == MEMORY else query.folder / os.path.expanduser(name), address["options"] or ""
 
 
+def _wants_foreign_keys(options: str) -> bool:
+    given = parse_qs(options.removeprefix("?")).get("foreign_keys", ["on"])[-1].lower()
+    if given not in SWITCH:
+        raise CallError("args", "foreign_keys in url must be on or off")
+    return SWITCH[given]
+
+
 def _connect(uri: str) -> sqlite3.Connection:
     connection = sqlite3.connect(uri, timeout=LOCK_SECONDS, isolation_level=None, cached_statements=0, uri=True)
     connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, limits.OUTPUT_BYTES)
     return connection
 
 
+def _with_floats(connection: sqlite3.Connection, text: str, values: list[Any]) -> list[Any]:
+    """The parameters with a float for each decimal, except where that would lose digits."""
+    converted = [float(value) if isinstance(value, Decimal) else value for value in values]
+    long = [
+        index
+        for index, value in enumerate(values)
+        if isinstance(value, Decimal) and len(canonical_text(value).replace(".", "").strip("-0")) > EXACT_DIGITS
+    ]
+    if not long:
+        return converted
+    words = _words(text)
+    places = [at for at, word in enumerate(words) if word == "?"]
+    for index in long:
+        at, survives = places[index], Decimal(repr(converted[index])) == values[index]
+        column_type = _column_type(connection, words, at)
+        # These are SQLite's own rules for a column's affinity.
+        if re.search("CHAR|CLOB|TEXT", column_type):
+            converted[index] = number_text(values[index])
+        elif not (survives or re.search("REAL|FLOA|DOUB", column_type) or OPERATORS & {words[at - 1], words[at + 1]}):
+            fix = "round it, as in $<x | round(2)>, or keep it in a TEXT column and write '$<x>'"
+            raise CallError("args", f"a number has more digits than the {EXACT_DIGITS} that SQLite keeps; {fix}")
+    return converted
+
+
+def _words(text: str) -> list[str]:
+    """The tokens of a statement in lower case, names without their quotes, and a final semicolon."""
+    words: list[str] = []
+    for token in tokens(text):
+        if words and words[-1] + token.text in ("<=", ">=", "<>", "!=", "=="):
+            words[-1] += token.text
+        elif token.text not in "[]":
+            words.append(token.text.lower().strip('"`'))
+    return [*words, ";"]
+
+
+def _column_type(connection: sqlite3.Connection, words: list[str], at: int) -> str:
+    """The declared type of the column that an INSERT or UPDATE stores the parameter at `at` in, or else ''."""
+    verb = next((index for index, word in enumerate(words[:at]) if word in ("into", "update")), None)
+    if verb is None or words[at + 1] not in (",", ")", ";", "where", "from", "returning"):
+        return ""
+    table = verb + (3 if words[verb + 1] == "or" else 1)
+    table += 2 if words[table + 1] == "." else 0
+    types = dict(connection.execute("SELECT lower(name), upper(type) FROM pragma_table_info(?)", [words[table]]))
+    if words[at - 1] == "=" and words[at - 3] in ("set", ","):
+        return str(types.get(words[at - 2], ""))
+    if words[at - 1] not in ("(", ",") or "values" not in words[table:at]:
+        return ""
+    depth = position = 0
+    for word in words[words.index("values", table) + 1 : at]:
+        if depth == 0 and word not in ("(", ","):
+            return ""
+        depth += (word == "(") - (word == ")")
+        position = position + (word == "," and depth == 1) if depth else 0
+    names = words[table + 2 : words.index(")", table) : 2] if words[table + 1] == "(" else list(types)
+    return str(types.get(names[position], "")) if depth == 1 and position < len(names) else ""
+
+
 def _execute_all(connection: sqlite3.Connection, statements: list[Statement], values: list[Any], brake: Brake) -> Rows:
     """Several statements take effect together or not at all, and the last that gives rows gives the output."""
     rows = Rows()
-    for verb, text in statements:
+    for number, (verb, text) in enumerate(statements, 1):
+        # SQLite would ignore it, and a later DROP TABLE would then delete rows of other tables.
+        if (
+            verb == "pragma"
+            and _turns_foreign_keys_off(text)
+            and (connection.in_transaction or number == len(statements))
+        ):
+            raise CallError("args", f"PRAGMA foreign_keys = OFF has no effect here; {FOREIGN_KEYS_FIX}")
         # A leading pragma, such as foreign_keys, would do nothing inside the transaction.
         if len(statements) > 1 and verb != "pragma" and not connection.in_transaction:
             connection.execute("BEGIN IMMEDIATE")
@@ -88,6 +170,11 @@ def _execute_all(connection: sqlite3.Connection, statements: list[Statement], va
     brake.check()
     connection.commit()
     return rows
+
+
+def _turns_foreign_keys_off(pragma: str) -> bool:
+    words = [word.strip("'") for word in _words(pragma)]
+    return "foreign_keys" in words and any(SWITCH.get(word) is False for word in words)
 
 
 def _fetch(cursor: sqlite3.Cursor) -> Rows | None:
@@ -110,6 +197,8 @@ def _failure(error: sqlite3.Error, path: Path | None, absent: bool) -> CallError
         message += f"; the database {path} does not exist, so check url, or create its tables first"
     elif code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_NOTADB):
         message = f"can't open the database {path}: {error}; check url, and that the file's folder exists"
+    elif "foreign key" in message.lower():
+        message += "; if this database's foreign keys are not meant to be enforced, add ?foreign_keys=off to url"
     elif "bindings supplied" in message:
         message = "the query has a placeholder of its own, such as ? or :name; write a reference in its place"
     return CallError("tool", message, retryable=False)
