@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+from yamldag.compiler.checks.spelling import check_path_variables
 from yamldag.compiler.model import Declared
 from yamldag.compiler.site import Site, has_reference
 from yamldag.core.graph import Graph
@@ -42,4 +43,6 @@ def _declare(written: Any, place: Place, site: Site) -> Declared:
     # A null default makes it optional, whatever its type.
     value = written["default"]
     value = None if value is None else shape.conform(value, place / "default", defer=has_reference)
+    if isinstance(value, str) and schema.get("format") == "path":
+        check_path_variables(value, place / "default")
     return Declared({**schema, "default": value}, shape, site.value(value, place / "default"), place)

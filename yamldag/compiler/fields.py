@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from yamldag.compiler.checks.spelling import check_env_variables
 from yamldag.compiler.model import Refinement, Retry
 from yamldag.compiler.site import Site
 from yamldag.core.durations import DURATION_HINT, parse_duration
@@ -120,7 +121,9 @@ def env(source: Mapping[str, Any], place: Place, site: Site) -> Binder | None:
     if not variables:
         return None
     place = place / "env"
-    for name in variables:
+    for name, value in variables.items():
+        if isinstance(value, str):
+            check_env_variables(name, value, place / name)
         if not name or "=" in name or "\0" in name:
             (place / name).error(
                 "bad-variable", f"{preview(name)} can't name a variable", "write NAME: value", key=True

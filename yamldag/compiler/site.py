@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from yamldag.compiler.checks.names import check_name, report_final_node
-from yamldag.compiler.checks.spelling import check_spelling
+from yamldag.compiler.checks.spelling import check_path_variables, check_spelling
 from yamldag.compiler.model import Mention, Workflow
 from yamldag.compiler.sources import Sources, shown_path
 from yamldag.core.tool import SyntaxName
@@ -64,6 +64,8 @@ class Site:
     ) -> Binder:
         """Compile any value. One with no reference gives a `Constant`."""
         if isinstance(value, str):
+            if syntax in ("path", "template_file"):
+                check_path_variables(value, place)
             if syntax in SCANNED_WITHOUT_REFERENCES or MAY_BE_CODE.search(value):
                 return compile_text(value, syntax, place, self, siblings)
         elif isinstance(value, list):

@@ -94,14 +94,25 @@ def lines(value: Any) -> list[str]:
 
 def quote(value: Any) -> str:
     """One word for a second shell; a list gives one for each item."""
-    words = plucked(value) if isinstance(value, list) else [value]
-    return shlex.join(map(_scanned, words))
+    items = plucked(value) if isinstance(value, list) else [value]
+    return shlex.join(map(_scanned, items))
+
+
+def words(value: Any) -> list[Any]:
+    """The items of a list, which a command takes as one word each."""
+    return plucked(value) if isinstance(value, list) else [] if value is None else [value]
+
+
+def code(value: Any) -> Any:
+    """Marks a value as program text. The shell binding reads the mark from the expression."""
+    return value
 
 
 FILTERS: dict[str, Filter] = {
     **{name: borrow(name, _scanned) for name in QUICK},
     **{name: borrow(name, _scanned_slowly) for name in WORD_BY_WORD},
     "center": center,
+    "code": code,
     "format": format_text,
     "indent": indent,
     "join": join,
@@ -110,5 +121,6 @@ FILTERS: dict[str, Filter] = {
     "replace": replace,
     "split": split,
     "string": text_of,
+    "words": words,
     "wordwrap": wordwrap,
 }
