@@ -1,3 +1,4 @@
+from decimal import Decimal
 import json
 import random
 
@@ -6,7 +7,7 @@ import yaml
 
 from yamldag.core import limits
 from yamldag.core.diagnostics import InvalidWorkflow
-from yamldag.core.values import Spelled
+from yamldag.core.values import to_text
 from yamldag.document import parse_document, parse_documents, parse_yaml, read_text
 
 
@@ -40,9 +41,8 @@ def test_lookalikes_stay_text(text):
 
 def test_scalars():
     value = clean("[true, False, TRUE, null, ~, 0, -12, 3.9, 3.10, '5', -0.5]")
-    assert value == [True, False, True, None, None, 0, -12, 3.9, 3.1, "5", -0.5]
-    assert type(value[7]) is float
-    assert isinstance(value[8], Spelled) and value[8].text == "3.10"
+    assert value == [True, False, True, None, None, 0, -12, Decimal("3.9"), Decimal("3.1"), "5", Decimal("-0.5")]
+    assert list(map(to_text, clean("[3.10, .5, 1.5e3, 0.00000001]"))) == ["3.10", ".5", "1.5e3", "0.00000001"]
 
 
 def test_keys_are_text_as_typed():
@@ -78,9 +78,9 @@ def test_files_that_cannot_be_read(tmp_path):
 
 
 def test_json_files():
-    value = {"a": ["😀", "\u2028\x7f", 1e30, "#$<x>"], "k" * 2000: {"<<": None}}
+    value = {"a": ["😀", "\u2028\x7f", 10**30, "#$<x>"], "k" * 2000: {"<<": None}}
     assert clean(json.dumps(value, indent="\t")) == value
-    assert clean('{"a": 1e3, "b": 3.10}')["b"].text == "3.10"
+    assert to_text(clean('{"a": 1e3, "b": 3.10}')) == '{"a": 1000, "b": 3.10}'
 
 
 def test_documents():

@@ -1,3 +1,4 @@
+from decimal import Decimal
 import copy
 import random
 
@@ -35,7 +36,7 @@ def under_key(schema):
         (WHOLE, "'5'", 5),
         (WHOLE, "0755", 755),
         (WHOLE, "'5.0'", 5),
-        (NUMBER, "1e3", 1000.0),
+        (NUMBER, "1e3", 1000),
         ({"const": 1}, "'1'", 1),
         (TEXT, "3.10", "3.10"),
         (TEXT, "True", "True"),
@@ -52,7 +53,7 @@ def under_key(schema):
         (RETRY, "'2'", 2),
         (RETRY, "{times: '2'}", {"times": 2}),
         (RETRY, "{times: $<n>}", {"times": "$<n>"}),
-        (DURATION, "1.50", Spelled("1.50")),
+        (DURATION, "1.50", Decimal("1.50")),
     ],
 )
 def test_conversion(schema, text, expected):
@@ -135,7 +136,7 @@ def test_a_blob_is_read_where_the_schema_looks_inside_text():
 
 
 def test_a_whole_decimal_becomes_an_integer():
-    assert type(Shape(WHOLE).accept(5.0)) is int
+    assert type(Shape(WHOLE).accept(Decimal("5.0"))) is int
 
 
 def test_only_accept_fills_defaults():

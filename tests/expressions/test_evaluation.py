@@ -96,7 +96,7 @@ def test_a_missing_value_goes_nowhere(evaluate, source):
         ("[[] | first]", "no first item"),
         ("1 if false", "else"),
         ("1 / 0", "division by zero"),
-        ("1e308 * 10", "infinite"),
+        ("1.5 ** 100000", "too large"),
         ("(-1) ** 0.5", "real number"),
         ("'1' + 1", "text + a number"),
         ("'5' * 2", "can't be multiplied"),

@@ -1,3 +1,4 @@
+from decimal import Decimal
 import csv
 import io
 import random
@@ -36,7 +37,7 @@ from yamldag.core.errors import CallError
         ("'2027-01-02T00:00:00Z' | date_add(weeks=1)", "2027-01-09T00:00:00Z"),
         ("['2027-01-02' | strftime('%d/%m'), 0 | strftime('%Y')]", ["02/01", "1970"]),
         ("[' 007\n', '3.0', 2.0, '1e3', '9007199254740993'] | map('int')", [7, 3, 2, 1000, 9007199254740993]),
-        ("['ff' | int(base=16), 'x' | int(5), '-.5' | float, 2.6 | round | int]", [255, 5, -0.5, 3]),
+        ("['ff' | int(base=16), 'x' | int(5), '-.5' | float, 2.6 | round | int]", [255, 5, Decimal("-0.5"), 3]),
         ("rows.output | groupby('team') | first", ["blue", [{"id": 2, "team": "blue", "cost": 3}]]),
         ("rows.output | groupby('team') | map(attribute='list') | map('length')", [1, 2]),
         ("rows.output | map(attribute='team') | unique | reverse", ["blue", "red"]),
@@ -58,7 +59,7 @@ def test_results(evaluate, source, expected):
     [
         *((f"{text} | int", "needs a number") for text in ("'abc'", "''", "'1_0'", "null", "[]")),
         *((f"{text} | float", "needs a number") for text in ("'abc'", "'nan'", "'inf'", "'1,5'")),
-        ("'1e999' | float", "infinite"),
+        ("'1e999' | float", "needs a number"),
         ("3.5 | int", "fraction"),
         ("'3.5' | int", "fraction"),
         ("'{' | from_json", "as JSON"),
@@ -91,7 +92,7 @@ def awkward_texts():
 
 
 def test_yaml_and_json_round_trip(evaluate):
-    value = {text: [text, 1e20, 1e-7, None, True] for text in awkward_texts()}
+    value = {text: [text, 10**20, Decimal("0.50"), None, True] for text in awkward_texts()}
     assert yaml.safe_load(evaluate("item | to_yaml", item=value)) == value
     assert evaluate("item | to_json | from_json", item=value) == value
 

@@ -1,3 +1,4 @@
+from decimal import Decimal
 import pytest
 
 from yamldag.core.errors import CallError
@@ -65,7 +66,7 @@ def test_a_large_range_works(evaluate):
 
 
 def test_a_large_report_works(render):
-    table = [{"id": number, "name": "x", "cost": 1.5} for number in range(200_000)]
+    table = [{"id": number, "name": "x", "cost": Decimal("1.5")} for number in range(200_000)]
     text = "{% for row in table %}{{ loop.index }} {{ row.id }} {{ row.name | upper }} {{ row.cost * 2 }}\n{% endfor %}"
     assert render(text, table=table).endswith("200000 199999 X 3.0\n")
 

@@ -62,7 +62,9 @@ def random_value(rng, depth=0):
         lambda: random_text(rng) + rng.choice(["", "\ud800", "\udc80"]),
         lambda: rng.randbytes(3) + random_text(rng).encode() + rng.randbytes(3),
         lambda: blob_of(random_text(rng).encode() * 9, rng.random() < 0.5, rng.randint(1, 99)),
-        lambda: rng.choice([None, True, 7, 471108, -4711089, Decimal("471108.5"), Spelled("3.10"), Spelled("4.71108e5")]),
+        lambda: rng.choice(
+            [None, True, 7, 471108, -4711089, Decimal("471108.5"), Spelled("3.10"), Spelled("4.71108e5")]
+        ),
         lambda: rng.choice([Spelled("471108.10"), {"$blob": "/none", "bytes": 3}, {"lost": True}]),
         lambda: [random_value(rng, depth + 1) for _ in range(rng.randrange(5))],
         lambda: {random_text(rng): random_value(rng, depth + 1) for _ in range(rng.randrange(5))},
