@@ -11,7 +11,7 @@ cases:
       outputs:
         refunded: ["1001", "1002", "1003", "1004"]
       calls:
-        approval: [{message: "Move 1800.0 for C-0003?"}]
+        approval: [{message: "Move 1800.00 for C-0003?"}]
 
   a refused row stops no other and is in the ledger:
     mocks:

@@ -1,6 +1,6 @@
-from decimal import Decimal
 import json
 import random
+from decimal import Decimal
 
 import pytest
 import yaml

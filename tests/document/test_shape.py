@@ -1,11 +1,11 @@
-from decimal import Decimal
 import copy
 import random
+from decimal import Decimal
 
 import pytest
 
 from yamldag.core.durations import DURATION_HINT
-from yamldag.core.values import Blob, Bound, Spelled
+from yamldag.core.values import Blob, Bound
 from yamldag.document import Mismatch, Place, Shape, check_schema, format_shape, parse_document
 
 TEXT, WHOLE, NUMBER, FLAG = ({"type": name} for name in ("string", "integer", "number", "boolean"))

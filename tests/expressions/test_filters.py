@@ -1,8 +1,8 @@
-from decimal import Decimal
 import csv
 import io
 import random
 import shlex
+from decimal import Decimal
 
 import pytest
 import yaml

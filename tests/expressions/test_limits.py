@@ -1,4 +1,5 @@
 from decimal import Decimal
+
 import pytest
 
 from yamldag.core.errors import CallError

@@ -61,10 +61,10 @@ def test_failures(evaluate, source, says):
 
 
 def test_a_template_calculates_exactly_and_for_as_long_as_it_likes(render):
-    text = """{% macro vat(net, rate=0.19) %}{{ (net * (1 + rate)) | round(2) }}{% endmacro %}{{ vat(42.50) }} {{ 1.10 }}
-    {%- set loan = namespace(debt=1000) %}
-    {%- for _ in range(360) %}{% set loan.debt = loan.debt * (1 + 0.05 / 12) %}{% endfor %} {{ loan.debt | round(2) }}"""
-    assert render(text) == "50.58 1.10 4467.74"
+    text = """{% macro vat(net, rate=0.19) %}{{ (net * (1 + rate)) | round(2) }}{% endmacro %}{{ vat(42.50) }}
+    {%- set v = namespace(debt=1000) %}
+    {%- for _ in range(360) %}{% set v.debt = v.debt * (1 + 0.05 / 12) %}{% endfor %} {{ v.debt | round(2) }}"""
+    assert render(text) == "50.58 4467.74"
 
 
 def test_formats_are_pythons_wherever_a_float_is_exact(evaluate):

@@ -5,8 +5,10 @@ import decimal
 import json
 import os
 import random
+import uuid
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import pairwise
 from typing import TypedDict
 
 import pytest
@@ -49,7 +51,7 @@ def digits(text):
 
 
 def outputs(result):
-    assert result.code == 0, result.text
+    assert result.code == 0, result.err
     return {name: node["output"] for name, node in digits(result.out)["nodes"].items()}
 
 
@@ -113,10 +115,19 @@ def test_numbers_keep_their_digits_through_files_http_expressions_and_a_resume(p
 def through_sql(project, url, numbers, column, read):
     project.write("numbers.json", f"[{', '.join(numbers)}]")
     rows = ", ".join(f"({index}, $<numbers.output[{index}]>)" for index in range(len(numbers)))
-    query = f"CREATE TEMP TABLE t (id int, n {column}); INSERT INTO t VALUES {rows}; SELECT {read} FROM t ORDER BY id"
+    table = f"numbers_{uuid.uuid4().hex}"
+    steps = {
+        "made": f"CREATE TABLE {table} (id int, n {column})",
+        "filled": f"INSERT INTO {table} VALUES {rows}",
+        "rows": f"SELECT {read} FROM {table} ORDER BY id",
+        "dropped": f"DROP TABLE {table}",
+    }
     nodes = {
         "numbers": {"tool": "file.read", "args": {"path": "numbers.json"}, "parse": "json"},
-        "rows": {"tool": "sql", "args": {"url": url, "query": query}},
+        **{
+            name: {"tool": "sql", "needs": before, "args": {"url": url, "query": steps[name]}}
+            for before, name in pairwise(["numbers", *steps])
+        },
         "total": {"tool": "value", "args": {"value": "$<rows.output | map(attribute='n') | map('float') | sum>"}},
     }
     project.write("w.yaml", json.dumps({"nodes": nodes}))
@@ -134,7 +145,9 @@ def test_postgresql_numerics_keep_their_digits(project):
     numbers = random_numbers(3, 200)
     found = through_sql(project, url, numbers, "numeric", "n, n::text AS stored, n * n AS square")
     squares = [written(EXACT.multiply(Decimal(each), Decimal(each))) for each in numbers]
-    assert found["rows"] == [{"n": n, "stored": n, "square": square} for n, square in zip(numbers, squares, strict=True)]
+    assert found["rows"] == [
+        {"n": n, "stored": n, "square": square} for n, square in zip(numbers, squares, strict=True)
+    ]
     assert found["total"] == written(total_of(numbers))
 
 
@@ -222,7 +235,9 @@ def test_the_python_api_gives_floats(project):
 
 
 def test_schemas_judge_every_digit(project):
-    project.write("w.yaml", "inputs: {n: {type: number, multipleOf: 0.01, maximum: 20.00}}\nnodes: {a: {run: echo $<inputs.n>}}")
+    project.write(
+        "w.yaml", "inputs: {n: {type: number, multipleOf: 0.01, maximum: 20.00}}\nnodes: {a: {run: echo $<inputs.n>}}"
+    )
     assert outputs(project.cli("run", "w.yaml", "-i", "n=19.90", "--json"))["a"] == "19.90"
     assert "a multiple of 0.01" in project.cli("run", "w.yaml", "-i", "n=19.9900000000000000000001").err
     project.write("w.yaml", "inputs: {n: {type: number, maximum: 20.00}}\nnodes: {a: {run: echo $<inputs.n>}}")
@@ -236,12 +251,16 @@ def test_the_server_keeps_digits_from_forms_and_the_api(project, serve):  # noqa
     run_id = server.ask("POST", "/api/runs", body, {"Content-Type": "application/json"}).json["run_id"]
     server.settled(run_id, "succeeded")
     assert digits(server.get(f"/api/runs/{run_id}").text)["nodes"]["a"]["output"] == "24691357802469135.60"
-    assert "24691357802469135.60" in server.get(f"/runs/{run_id}").text
+    assert "24691357802469135.60" in server.get(f"/runs/{run_id}/node?id=a").text
+    assert "0.10" in server.get("/workflows/w.yaml").text
+    run_id = server.submit("/workflows/w.yaml", {"input.n": "0.000000010"}).headers["Location"].rpartition("/")[2]
+    server.settled(run_id, "succeeded")
+    assert digits(server.get(f"/api/runs/{run_id}").text)["nodes"]["a"]["output"] == "0.000000020"
 
 
 def test_a_workflow_test_tells_numbers_apart_by_value(project):
     project.write("w.yaml", "nodes: {a: {run: x}}\noutputs: {total: $<a.output + 0.2>}")
-    case = "tests:\n  sum: {mocks: {a: {output: 0.1}}, expect: {outputs: {total: %s}}}"
+    case = "workflow: w.yaml\ncases:\n  sum: {mocks: {a: {output: 0.1}}, expect: {outputs: {total: %s}}}"
     project.write("w.test.yaml", case % "0.30")
     assert project.cli("test").code == 0
     project.write("w.test.yaml", case % "0.300000000000000000001")
@@ -283,6 +302,6 @@ def test_date_add_follows_the_clock_changes_of_the_runs_zone(project, schedule):
         "other": "2027-03-28T01:00:00+02:00",
     }
     case = {"now": "2027-03-29T00:00:00+02:00", "expect": {"outputs": expected}}
-    project.write("w.test.yaml", json.dumps({"tests": {"spring": case}}))
+    project.write("w.test.yaml", json.dumps({"workflow": "w.yaml", "cases": {"spring": case}}))
     result = project.cli("test", env={"TZ": "UTC" if schedule else "Europe/Oslo"})
     assert result.code == 0, result.text

@@ -119,7 +119,7 @@ PIECES = [
     "$<a>",
     "---",
 ]
-SCALARS = [None, True, 0, -7, 1.5, 1e20, 1e-7, read("3.10")]
+SCALARS = [None, True, 0, -7, *read("[1.5, 1.0e20, 0.0000001, 3.10, .5]")]
 
 
 def random_value(dice, depth=3):

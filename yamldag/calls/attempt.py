@@ -15,7 +15,7 @@ from yamldag.calls.results import plain, refine
 from yamldag.core.durations import format_duration
 from yamldag.core.errors import CallError
 from yamldag.core.models import Prompt
-from yamldag.core.tool import Stream, ToolFunction
+from yamldag.core.tool import Stream, ToolFunction, with_floats
 from yamldag.secrets import clip
 
 T = TypeVar("T")
@@ -147,4 +147,4 @@ def resolved(function: ToolFunction | str) -> ToolFunction:
 def _imported(name: str) -> ToolFunction:
     module, _, attribute = name.partition(":")
     function: ToolFunction = getattr(import_module(module), attribute)
-    return function
+    return function if module.startswith("yamldag.") else with_floats(function)

@@ -125,7 +125,7 @@ def to_floats(value: Any) -> Any:
     kind = type(value)
     if kind is dict:
         return {key: to_floats(each) for key, each in value.items()}
-    if kind is list:
+    if kind is list or isinstance(value, tuple):
         return [to_floats(each) for each in value]
     return float(value) if isinstance(value, Decimal) else value
 

@@ -4,10 +4,12 @@ import math
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
 from yamldag.core.models import Prompt
+from yamldag.core.numbers import to_floats
 
 T = TypeVar("T")
 Args = dict[str, Any]
@@ -58,6 +60,15 @@ class Context(Protocol):
 
 
 ToolFunction = Callable[[Args, Context], Awaitable[Any]]
+
+
+def with_floats(function: ToolFunction) -> ToolFunction:
+    """For a user's own `Tool`, which has no type hints that could ask for decimals."""
+    return partial(_call_with_floats, function)
+
+
+async def _call_with_floats(function: ToolFunction, args: Args, context: Context) -> Any:
+    return await function(to_floats(args), context)
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,8 @@ PLAIN = re.compile(r"(?:[\w$/(]|\.\.?/)(?:(?!: | #).)*(?<![ :])")
 WORD = re.compile(r"\w[\w./-]*")
 # Other YAML readers take more for numbers and dates than ours does.
 NUMBER_LIKE = re.compile(r"\d[\d_:.eETZ +-]*|0[xob]\w+")
-OLD_BOOLEANS = ("y", "n", *BOOLEAN_TEXT)
+# Some YAML 1.1 readers take y and n for booleans too.
+PLAIN_IN_DATA = re.compile(rf"(?![ynYN]\Z){PLAIN.pattern}")
 
 
 def dump(value: Any, *, as_data: bool = False) -> str:
@@ -26,14 +27,14 @@ def dump(value: Any, *, as_data: bool = False) -> str:
     """
     if _is_nested(value, as_data):
         return "".join(f"{line}\n" for line in block_lines(value, as_data=as_data))
-    return f"{_text(value, PLAIN) if as_data and isinstance(value, str) else inline(value)}\n"
+    return f"{_text(value, PLAIN_IN_DATA) if as_data and isinstance(value, str) else inline(value)}\n"
 
 
 def block_lines(collection: dict[str, Any] | list[Any], step: int = INDENT, as_data: bool = False) -> Iterator[str]:
     if isinstance(collection, dict):
         for key, value in collection.items():
             head, *rest = value_lines(value, step, as_data)
-            name = _text(key, PLAIN)
+            name = _text(key, PLAIN_IN_DATA if as_data else PLAIN)
             yield from (f"{name}:{head}",) if len(name) <= LONGEST_KEY else (f"? {name}", f":{head}")
             yield from rest
         return
@@ -55,7 +56,7 @@ def value_lines(value: Any, step: int = INDENT, as_data: bool = False) -> list[s
         return [f" {inline(value)}"]
     if not as_data and _fits_literal_block(value):
         return [" |" if value.endswith("\n") else " |-", *indented(value.splitlines(), step)]
-    return [f" {_text(value, PLAIN)}"]
+    return [f" {_text(value, PLAIN_IN_DATA if as_data else PLAIN)}"]
 
 
 def indented(lines: list[str], columns: int) -> list[str]:
@@ -95,5 +96,5 @@ def _text(text: str, plain: re.Pattern[str]) -> str:
     if not text.isprintable():
         escaped = write_json(text)
         return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in escaped)
-    is_other_type = text in WORDS or text.lower() in OLD_BOOLEANS or NUMBER_LIKE.fullmatch(text)
+    is_other_type = text in WORDS or text.lower() in BOOLEAN_TEXT or NUMBER_LIKE.fullmatch(text)
     return text if plain.fullmatch(text) and not is_other_type else "'" + text.replace("'", "''") + "'"

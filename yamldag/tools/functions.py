@@ -4,14 +4,13 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from pkgutil import resolve_name
 from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
 from yamldag.core.diagnostics import suggest
 from yamldag.core.durations import parse_duration
 from yamldag.core.errors import CallError
 from yamldag.core.numbers import to_floats
-from yamldag.core.tool import NO_TIMEOUT, Args, Context, Param, Tool, ToolFunction
+from yamldag.core.tool import NO_TIMEOUT, Args, Context, Param, Tool, ToolFunction, with_floats
 from yamldag.core.values import normalize
 from yamldag.tools.hints import Converter, Hint, converted, numbers_for, read_hint, resolved
 from yamldag.tools.invoking import by_keyword, invoke
@@ -56,19 +55,12 @@ def tool(function: F | None = None, /, **settings: Unpack[ToolSettings]) -> F | 
 def as_tool(offered: Tool | Callable[..., Any]) -> Tool:
     """Hints are read only now, when a method has its object and every name in them is defined."""
     if isinstance(offered, Tool):
-        if not offered.foreign or offered.function is None:
-            return offered
         params = {name: replace(each, schema=normalize(each.schema)) for name, each in offered.params.items()}
-        return replace(offered, function=partial(_call_with_floats, offered.function), params=params)
+        function = with_floats(offered.function) if callable(offered.function) else offered.function
+        return replace(offered, function=function, params=params)
     if not callable(offered):
         raise TypeError(f"{offered!r} is not a function or a yamldag.Tool")
     return _describe(offered, **getattr(offered, ATTRIBUTE, {}))
-
-
-async def _call_with_floats(function: ToolFunction | str, args: Args, context: Context) -> Any:
-    """A `Tool` that is written by hand has no type hints that could ask for decimals."""
-    target: ToolFunction = resolve_name(function) if isinstance(function, str) else function
-    return await target(to_floats(args), context)
 
 
 def _describe(
