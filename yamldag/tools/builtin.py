@@ -43,12 +43,6 @@ def _settle_http(args: Args) -> None:
             "".encode(encoding)
         except (LookupError, ValueError):
             raise CallError("args", f"'{encoding}' is no text encoding; use one such as utf-8 or cp1252") from None
-    encoding = args.get("encoding", "binary")
-    if encoding is not UNKNOWN and encoding != "binary":
-        try:
-            "".encode(encoding)
-        except (LookupError, ValueError):
-            raise CallError("args", f"'{encoding}' is no text encoding; use one such as utf-8 or cp1252") from None
 
 
 def _settle_template(args: Args) -> None:
@@ -112,7 +106,6 @@ BUILT_IN = (
             "form": optional("A body to send as a form.", MAPPING),
             "body": optional("A body of text or bytes.", TEXT, "stream"),
             "expect": optional("The statuses that mean success; any 2xx if not given.", INTEGERS),
-            "encoding": optional("The encoding of the answer's body, in place of its charset; or `binary`.", TEXT),
             "encoding": optional("The encoding of the answer's body, in place of its charset; or `binary`.", TEXT),
         },
         idempotent=lambda args: args.get("method") in READ_METHODS,
