@@ -224,3 +224,11 @@ def test_no_digit_is_lost_on_the_way_to_a_call_or_back(run):
   b: {{run: "echo '$<a.output.body>'"}}"""
         )
     assert (report.nodes["b"].output, server.requests[0].query["n"]) == (numbers, numbers[1:-1].split(", "))
+
+
+def test_a_call_gets_the_trace_context_of_its_own_span(run, monkeypatch):
+    trace, outer = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
+    monkeypatch.setenv("TRACEPARENT", f"00-{trace}-{outer}-01")
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "console")
+    _, seen_trace, span, _ = run("a: {run: echo $TRACEPARENT}").nodes["a"].output.split("-")
+    assert (seen_trace, span != outer) == (trace, True)
