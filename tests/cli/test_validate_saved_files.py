@@ -2,7 +2,8 @@
 
 import pytest
 
-from yamldag.document import convert_columns, parse_csv, parse_json
+from yamldag.core.json_text import read_json
+from yamldag.document import convert_columns, parse_csv
 
 TOTALS = {"items": {"required": ["order"], "properties": {"total": {"type": "number"}}}}
 
@@ -26,7 +27,7 @@ def test_what_came_along_with_pasted_yaml_is_named(project, text, words, place):
 )
 def test_what_json_does_not_allow_is_named(text, words):
     with pytest.raises(ValueError, match=words):
-        parse_json(text)
+        read_json(text)
 
 
 def test_spaces_after_a_delimiter_are_data_unless_the_header_has_them_too():

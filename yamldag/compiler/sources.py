@@ -27,7 +27,7 @@ class Sources:
         return self.texts[path]
 
     def has(self, path: Path) -> bool:
-        return path in self.texts or (not self.are_stored and path.is_file())
+        return path in self.texts or (not self.are_stored and os.path.isfile(path))
 
     def yaml_files(self, path: Path) -> list[Path] | None:
         """The file itself, or those under a folder; None if nothing is there. Raises InvalidWorkflow."""

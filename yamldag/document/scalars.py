@@ -49,6 +49,3 @@ def integer_from(text: str) -> int | None:
     """The whole number that text stands for where a schema wants one: `5.0` and `1e3` pass."""
     number = read_number(text)
     return int(number) if number is not None and number == int(number) else None
-
-
-number_from = read_number

@@ -7,7 +7,8 @@ from typing import Any
 from aiohttp import web
 
 from yamldag.core.errors import Refused
-from yamldag.document import Shape, parse_json
+from yamldag.core.json_text import read_json
+from yamldag.document import Shape
 from yamldag.report.report import Report
 from yamldag.resume.seeding import Word
 from yamldag.runner.resumption import read_record
@@ -54,7 +55,7 @@ def workflows(request: web.Request) -> web.Response:
 
 @routes.post("/api/runs")
 async def start(request: web.Request) -> web.Response:
-    site, body = request.app[SITE], await read_json(request, START)
+    site, body = request.app[SITE], await read_body(request, START)
     entry = await asyncio.to_thread(site.workflows.find, body["workflow"])
     run_id = await site.background.call(site.conductor.start(entry.path, body.get("inputs", {})))
     standing = site.runs.unrecorded.get(run_id)
@@ -102,7 +103,7 @@ def approvals(request: web.Request) -> web.Response:
 
 @routes.post("/api/runs/{id}/{verb:approve|reject}")
 async def answer(request: web.Request) -> web.Response:
-    site, run_id, body = request.app[SITE], request.match_info["id"], await read_json(request, ANSWER)
+    site, run_id, body = request.app[SITE], request.match_info["id"], await read_body(request, ANSWER)
     approved, comment = request.match_info["verb"] == "approve", body.get("comment")
     await site.background.call(site.conductor.answer(run_id, body["node"], body.get("ticket"), approved, comment))
     return _accepted(run_id)
@@ -117,15 +118,15 @@ async def cancel(request: web.Request) -> web.Response:
 
 @routes.post("/api/runs/{id}/resume")
 async def resume(request: web.Request) -> web.Response:
-    site, run_id, body = request.app[SITE], request.match_info["id"], await read_json(request, RESUME)
+    site, run_id, body = request.app[SITE], request.match_info["id"], await read_body(request, RESUME)
     await site.background.call(site.conductor.resume(run_id, Word(body.get("rerun", ()), body.get("done", {}))))
     return _accepted(run_id)
 
 
-async def read_json(request: web.Request, shape: Shape) -> Any:
+async def read_body(request: web.Request, shape: Shape) -> Any:
     text = (await request.read()).decode("utf-8-sig")
     try:
-        body = parse_json(text) if text.strip() else {}
+        body = read_json(text) if text.strip() else {}
         shape.check(body)
     except ValueError as problem:
         raise Refused(f"the request's JSON body: {problem}") from None

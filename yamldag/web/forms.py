@@ -9,8 +9,7 @@ from aiohttp import web
 from yamldag.compiler.fields import as_list
 from yamldag.compiler.model import Declared, Workflow
 from yamldag.core.errors import Refused
-from yamldag.core.json_text import write_json
-from yamldag.document import parse_json
+from yamldag.core.json_text import read_json, write_json
 from yamldag.resume.seeding import Word
 
 COLLECTIONS = {"array", "object"}
@@ -87,6 +86,6 @@ def word_from(form: Mapping[str, str]) -> Word:
 
 def _output(node: str, text: str) -> Any:
     try:
-        return parse_json(text) if text.strip() else None
+        return read_json(text) if text.strip() else None
     except ValueError as problem:
         raise Refused(f"""the output of {node}: {problem}; text takes JSON's quotes, as in "text\"""") from None

@@ -11,7 +11,7 @@ from yamldag.cli.conduct import conduct
 from yamldag.cli.display.problems import show_diagnostics
 from yamldag.cli.options import executor_option, model_option, quiet_option, run_argument
 from yamldag.core.errors import Refused
-from yamldag.document import parse_json
+from yamldag.core.json_text import read_json
 from yamldag.resume.seeding import Word
 from yamldag.runner.resumption import resume_session
 from yamldag.runner.setup import Options
@@ -64,7 +64,7 @@ def _outputs(settlements: Sequence[str]) -> dict[str, Any]:
     for settlement in settlements:
         node, equals, text = settlement.partition("=")
         try:
-            outputs[node] = parse_json(text) if equals else None
+            outputs[node] = read_json(text) if equals else None
         except ValueError as problem:
             raise Refused(
                 f"--done {node}: {problem}; text takes JSON's quotes, as in --done '{node}=\"text\"'"

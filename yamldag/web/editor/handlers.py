@@ -11,7 +11,7 @@ from yamldag.core.diagnostics import InvalidWorkflow
 from yamldag.core.errors import Refused
 from yamldag.document import Shape
 from yamldag.document.source import tidy
-from yamldag.web.api import TEXT, read_json
+from yamldag.web.api import TEXT, read_body
 from yamldag.web.editor.edits import Edit, apply_edits
 from yamldag.web.editor.fields import Reading
 from yamldag.web.editor.files import SavedFile, open_file
@@ -100,7 +100,7 @@ def _saved(work: Work) -> dict[str, Any]:
 
 
 async def _answer(request: web.Request, handle: Callable[[Work], dict[str, Any]]) -> web.Response:
-    sent = await read_json(request, WORK)
+    sent = await read_body(request, WORK)
     return await asyncio.to_thread(lambda: json_response(handle(_work(_file(request), sent))))
 
 
