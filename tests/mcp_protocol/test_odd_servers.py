@@ -8,7 +8,7 @@ from support.http_server import Answer, HttpServer
 
 from yamldag.core import limits
 
-ORDER = "nodes: {a: {tool: shop.order, timeout: 15s, retry: {times: 1, delay: 0}}}"
+ORDER = "nodes: {a: {tool: shop.order, args: {price: 19.90}, timeout: 15s, retry: {times: 1, delay: 0}}}"
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": {"name": "shop", "version": "1"}}
 UNKNOWN = {"code": -32601, "message": "no such method"}
 EVENTS = {"Content-Type": "text/event-stream", "Connection": "close"}
@@ -59,6 +59,25 @@ def test_an_answer_that_is_no_result(project, monkeypatch, answer):
     monkeypatch.setattr(limits, "OUTPUT_BYTES", 100_000)
     node = order_over_http(project, lambda server: answer)
     assert (node.error["kind"], node.error["in_doubt"], node.attempts) == ("output", True, 1)
+
+
+def test_decimals_keep_their_digits_on_the_way_to_a_server_and_back(project):
+    amount = "12345678901234567.10"
+    workflow = f"nodes: {{a: {{tool: shop.order, args: {{n: {amount}}}}}, b: {{run: echo $<a.output.n>}}}}"
+    program = PROGRAM.replace(
+        "map(json.loads, sys.stdin)", "(print(line, file=seen) or json.loads(line) for line in sys.stdin)"
+    )
+    project.write("shop.py", f"seen = open('seen', 'a', buffering=1){program}")
+    result = f'{{"content": [], "structuredContent": {{"n": {amount}}}}}'
+    project.write("yamldag.yaml", json.dumps({"mcp": {"shop": {"command": [sys.executable, "shop.py", result]}}}))
+    assert project.run(workflow).nodes["b"].output == amount
+    assert f'"arguments":{{"n":{amount}}}' in "".join(project.lines("seen"))
+
+
+def test_decimals_keep_their_digits_in_a_request_over_http(project):
+    bodies = []
+    order_over_http(project, lambda server: bodies.append(server.requests[-1].body) or Answer(400))
+    assert b'"arguments": {"price": 19.90}' in bodies[0]
 
 
 @pytest.mark.parametrize("result", ["null", r'{"content": [{"type": "text", "text": "half an emoji: \ud83d"}]}'])

@@ -5,12 +5,15 @@ import os
 import signal
 import subprocess
 from contextlib import asynccontextmanager
+from decimal import Decimal
 
 import anyio
 import jsonschema_rs
 import pytest
 from mcp import Client, StdioServerParameters, stdio_client
 from support.project import COMMAND, PATIENCE, wait_until
+
+from yamldag.core.json_text import write_json
 
 pytestmark = pytest.mark.anyio
 
@@ -82,7 +85,7 @@ async def test_workflows_are_tools_and_runs_are_journaled(project, mode):
         done = await answer(client, "greet", {"who": "$<secrets.KEY>"})
         failed, refused = await answer(client, "templates_z_greet"), await answer(client, "greet", {"how": 1})
         unknown = await answer(client, "approve")
-    assert list(tools) == ["greet", "templates_z_greet", "list_plan_tools", "validate_plan", "run_plan"]
+    assert list(tools) == ["greet", "templates_z_greet", "list_plan_tools", "validate_plan", "run_plan", "wait_for_run"]
     schema = tools["greet"].input_schema
     assert (tools["greet"].description, schema["properties"]["day"]) == ("Greet someone.", {"type": "string"})
     assert [jsonschema_rs.is_valid(schema, each) for each in ({"who": "ab"}, {"who": "a"}, {})] == [True, False, False]
@@ -166,17 +169,60 @@ async def test_a_canceled_request_cancels_its_run(project):
         assert (await client.list_tools()).tools
 
 
-def start_call(project, tool):
+GATED = """
+    nodes:
+      pay: {run: "echo paid >> paid; until [ -e go ]; do sleep 0.02; done; echo done"}
+    outputs: {said: $<pay.output>}
+"""
+
+
+async def test_a_long_run_answers_running_and_can_be_waited_for_also_after_a_restart(project):
+    project.write("long.yaml", GATED)
+    async with serving(project, "--wait", "300ms") as client:
+        first = await answer(client, "long")
+        run = {"run_id": first["run_id"]}
+        assert (first["status"], first["is_error"], "wait_for_run" in first["next"]) == ("running", False, True)
+        with anyio.move_on_after(0.1):
+            await answer(client, "wait_for_run", run)
+        assert (await answer(client, "wait_for_run", run))["status"] == "running"
+        project.write("go", "")
+        while (last := await answer(client, "wait_for_run", run))["status"] == "running":
+            pass
+    assert (last["status"], last["outputs"], project.lines("paid")) == ("succeeded", {"said": "done"}, ["paid"])
+    async with serving(project) as client:
+        assert await answer(client, "wait_for_run", run) == last
+        for other in ({"run_id": "last"}, {"run_id": "0" * 12}, {"run_id": first["run_id"][:6]}, {}):
+            assert (await answer(client, "wait_for_run", other))["status"] == "refused"
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_host_that_asks_for_progress_gets_it(project, mode):
+    project.write("long.yaml", GATED)
+    project.write("wait_for_run.yaml", "nodes: {a: {run: echo mine}}\noutputs: {a: $<a.output>}")
+    messages = []
+
+    async def on_progress(progress, total, message):
+        messages.append(message)
+        project.write("go", "")
+
+    async with serving(project, mode=mode) as client:
+        result = (await client.call_tool("long", progress_callback=on_progress)).structured_content
+        assert (await answer(client, "wait_for_run"))["outputs"] == {"a": "mine"}
+        assert (await answer(client, "wait_for_run_", {"run_id": result["run_id"]}))["status"] == "succeeded"
+    assert messages[0].startswith(f"run {result['run_id']}: ")
+
+
+def start_call(project, tool, *options, arguments=None):
     """The protocol by hand, so that every byte of standard output can be seen."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    process = subprocess.Popen([*COMMAND, "mcp"], cwd=project.root, text=True, **pipes)
+    process = subprocess.Popen([*COMMAND, "mcp", *options], cwd=project.root, text=True, **pipes)
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
     for message in (
         {"id": 1, "method": "initialize", "params": hello},
         {"method": "notifications/initialized"},
-        {"id": 2, "method": "tools/call", "params": {"name": tool}},
+        {"id": 2, "method": "tools/call", "params": {"name": tool, "arguments": arguments}},
     ):
-        print(json.dumps({"jsonrpc": "2.0", **message}), file=process.stdin, flush=True)
+        print(write_json({"jsonrpc": "2.0", **message}), file=process.stdin, flush=True)
     return process
 
 
@@ -211,6 +257,26 @@ def test_the_servers_end_cancels_its_runs(project, end):
         end(process)
         assert (process.wait(PATIENCE), process.stderr.read()) == (0, "")
     assert (project.cli("runs", "--json").json[0]["status"], project.lines("tidied")) == ("canceled", ["yes"])
+
+
+def test_the_servers_end_cancels_a_run_that_has_outlived_its_request(project):
+    project.write("slow.yaml", SLOW)
+    with start_call(project, "slow", "--wait", "100ms") as process:
+        replies = [json.loads(process.stdout.readline()) for _ in range(2)]
+        wait_until(lambda: project.lines("began"))
+        assert (*process.communicate(timeout=PATIENCE), process.returncode) == ("", "", 0)
+    assert replies[1]["result"]["structuredContent"]["status"] == "running"
+    assert (project.cli("runs", "--json").json[0]["status"], project.lines("tidied")) == ("canceled", ["yes"])
+
+
+def test_decimals_keep_their_digits_in_both_directions(project):
+    project.write(
+        "w.yaml", "inputs: {n: {type: number, minimum: 0.5}}\nnodes: {a: {run: echo}}\noutputs: {n: $<inputs.n>}"
+    )
+    with start_call(project, "w", arguments={"n": Decimal("12345678901234567.10")}) as process:
+        reply = [process.stdout.readline() for _ in range(2)][1]
+        process.stdin.close()
+    assert '"outputs":{"n":12345678901234567.10}' in reply
 
 
 def test_an_unknown_tool_is_refused_at_the_start(project):

@@ -1,6 +1,7 @@
 """Replies and requests, against the SDKs' own types and the providers' documented limits."""
 
 import json
+from decimal import Decimal
 from itertools import combinations
 from typing import get_args
 
@@ -85,6 +86,12 @@ def test_an_unfinished_reply_is_not_acted_on_and_can_be_retried(project, each_mo
     assert [request["max_tokens"] for request in each_model.requests] == [900, 900]
     each_model.script(Stopped(reason, "Approved unless"), "Denied.")
     assert ask(project, retry=1).output == "Denied."
+
+
+def test_a_tool_calls_numbers_keep_their_digits(project, each_model):
+    each_model.script(ToolCall("pay", {"amount": Decimal("12345678901234567.10")}), "Paid.")
+    project.run(PAYING)
+    assert '"output": 12345678901234567.10}' in each_model.prompts[1]
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,12 @@
 """Plans by the calling model: patches on an empty workflow, under the limits of any model's patch."""
 
-import asyncio
 import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import anyio
 
 from yamldag.admission import Admitted, Patch, Shelf
 from yamldag.admission.model_patch import admit_from_model
@@ -16,8 +17,7 @@ from yamldag.compiler.describing import describe_tools
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import Refused
 from yamldag.core.globs import has_wildcard
-from yamldag.core.states import GOOD
-from yamldag.mcp_server.offers import Answer, Offer, answer_of
+from yamldag.mcp_server.offers import Answer, Offer
 from yamldag.planner.request import describe_rules
 from yamldag.report.plan import guards_of
 from yamldag.runner.session import Session
@@ -47,7 +47,7 @@ class Plans:
         return {offer.name: offer for offer in offers}
 
     async def _list(self, _: Mapping[str, Any]) -> Answer:
-        admitted = await asyncio.to_thread(self._ground)
+        admitted = await anyio.to_thread.run_sync(self._ground)
         workflow = admitted.workflow
         vault = open_vault(workflow.secrets, self._root, os.environ)[1]
         tools = describe_tools(Allowance(workflow).callees(), vault)
@@ -57,21 +57,15 @@ class Plans:
 
     async def _validate(self, plan: Mapping[str, Any]) -> Answer:
         try:
-            admitted = await asyncio.to_thread(self._admit, plan)
+            admitted = await anyio.to_thread.run_sync(self._admit, plan)
         except InvalidWorkflow as refusal:
             return Answer({"valid": False, "problems": problems_of(refusal.diagnostics)})
         workflow = admitted.workflow
         shape = {"waves": workflow.main.graph.waves, "rules": guards_of(workflow)}
         return Answer({"valid": True, "problems": problems_of(admitted.warnings), **shape})
 
-    async def _run(self, plan: Mapping[str, Any]) -> Answer:
-        """A plan declares no outputs, so those of its last nodes stand for them."""
-        admitted = await asyncio.to_thread(self._admit, plan)
-        report = await Session(admitted, Options()).run()
-        nodes = admitted.workflow.main.nodes
-        needed = {name for node in nodes.values() for name in node.needs}
-        last = [node for name, node in report.record.nodes.items() if name in nodes and name not in needed]
-        return answer_of(report, {node.id: node.output for node in last if node.status in GOOD})
+    async def _run(self, plan: Mapping[str, Any]) -> Session:
+        return Session(await anyio.to_thread.run_sync(self._admit, plan), Options())
 
     def _admit(self, plan: Mapping[str, Any]) -> Admitted:
         admitted = admit_from_model(self._ground(), Patch(None, dict(plan), "model", "ask"), None)

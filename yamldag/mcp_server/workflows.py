@@ -1,21 +1,23 @@
 """Each workflow of the project as a tool."""
 
-import asyncio
 import re
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import anyio
+
 from yamldag.admission import Shelf
 from yamldag.api.confinement import confined_inputs
 from yamldag.api.loading import admit_source, toolbox
 from yamldag.api.served import admit_each
 from yamldag.api.validation import workflow_files
-from yamldag.compiler.model import Workflow
+from yamldag.compiler.model import Declared, Workflow
 from yamldag.core.diagnostics import InvalidWorkflow
-from yamldag.mcp_server.inputs import input_schema
-from yamldag.mcp_server.offers import Answer, Offer, answer_of
+from yamldag.core.values import Constant
+from yamldag.document.keywords import map_subschemas
+from yamldag.mcp_server.offers import Offer
 from yamldag.runner.session import Session
 from yamldag.runner.setup import Options
 
@@ -47,8 +49,33 @@ def _description(workflow: Workflow) -> str:
     return str(workflow.source.get("description") or f"Run the workflow {workflow.name}.").strip()
 
 
-async def _run(path: Path, root: Path, given: Mapping[str, Any]) -> Answer:
+async def _run(path: Path, root: Path, given: Mapping[str, Any]) -> Session:
     """The files are read again, so that the rules are those in force now."""
-    admitted = await asyncio.to_thread(admit_source, path, Shelf(toolbox()))
-    report = await Session(admitted, Options(confined_inputs(admitted.workflow, given, root))).run()
-    return answer_of(report, report.to_dict()["outputs"])
+    admitted = await anyio.to_thread.run_sync(admit_source, path, Shelf(toolbox()))
+    return Session(admitted, Options(confined_inputs(admitted.workflow, given, root)))
+
+
+def input_schema(workflow: Workflow) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": {name: _property(name, declared) for name, declared in workflow.inputs.items()},
+        "required": [name for name, declared in workflow.inputs.items() if declared.default is None],
+        "additionalProperties": False,
+    }
+
+
+def _property(name: str, declared: Declared) -> Any:
+    """A default is shown only if it is a value: a model would copy a reference as it stands."""
+    is_value = type(declared.default) is Constant and declared.default.value is not None
+    schema = {key: value for key, value in declared.schema.items() if key != "default" or is_value}
+    return _moved(schema, f"#/properties/{name}")
+
+
+def _moved(schema: Any, place: str) -> Any:
+    """An input's pointers start from its own schema, which now stands inside a larger one."""
+    if not isinstance(schema, Mapping):
+        return schema
+    moved = map_subschemas(schema, lambda inner, _: _moved(inner, place))
+    if (pointer := moved.get("$ref", "")) == "#" or pointer.startswith("#/"):
+        moved["$ref"] = place + pointer[1:]
+    return moved

@@ -1,10 +1,10 @@
 """`SERVER.TOOL`: a tool of an MCP server."""
 
-import json
 import re
 from typing import Any
 
 from yamldag.core.errors import CallError
+from yamldag.core.json_text import read_json, write_json
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import to_text
 from yamldag.providers.mcp import Address, Program, missing_sdk
@@ -31,7 +31,7 @@ async def call(args: Args, context: Context) -> Any:
 
 def _as_json(arguments: Args) -> Args:
     try:
-        plain: Args = json.loads(json.dumps(arguments, ensure_ascii=False).encode())
+        plain: Args = read_json(write_json(arguments).encode(), check=False)
     except (TypeError, ValueError):
         raise CallError("args", "an MCP tool takes JSON values; an argument holds bytes or invalid Unicode") from None
     return plain

@@ -13,6 +13,7 @@ from yamldag.cli.capture import divert_for_good, lasting_copy
 from yamldag.cli.conduct import SIGNAL_NAMES
 from yamldag.cli.display.terminal import printable
 from yamldag.compiler.sources import shown_path
+from yamldag.core.durations import parse_duration
 from yamldag.core.errors import Refused
 from yamldag.providers.mcp import missing_sdk
 
@@ -28,7 +29,15 @@ if TYPE_CHECKING:
     metavar="NAME",
     help="Let plans call this tool with side effects. May be repeated.",
 )
-def command(tools: tuple[str, ...]) -> int:
+@click.option(
+    "--wait",
+    default="45s",
+    type=parse_duration,
+    metavar="DURATION",
+    show_default=True,
+    help="How long a request waits for a run before it answers `running`.",
+)
+def command(tools: tuple[str, ...], wait: float) -> int:
     """Serve this project over MCP, on standard input and output."""
     if problem := missing_sdk():
         raise Refused(problem)
@@ -45,7 +54,7 @@ def command(tools: tuple[str, ...]) -> int:
         with suppress(OSError):
             print(printable(f"{shown_path(path)} is left out: {why.splitlines()[0]}"), file=screen, flush=True)
 
-    server = ProjectServer(find_root(Path.cwd()), tools, leave_out)
+    server = ProjectServer(find_root(Path.cwd()), tools, wait, leave_out)
     try:
         asyncio.run(_serve(server, incoming, outgoing))
     except* BrokenPipeError:

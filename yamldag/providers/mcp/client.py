@@ -1,6 +1,7 @@
 """A run's connections: one for each server, made at its first call and again after a loss."""
 
 import asyncio
+import base64
 import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -12,13 +13,14 @@ from mcp import Client, types
 
 from yamldag.core.diagnostics import suggest
 from yamldag.core.errors import CallError
-from yamldag.providers.mcp import Address, Program, failures
+from yamldag.providers.mcp import Address, Program, decimals, failures
 from yamldag.providers.mcp.transports import STATUSES, Pipes, over_http
 
 HANDSHAKE_SECONDS = 120
 FAREWELL_SECONDS = 5
 LISTING_SECONDS = 10
 Mask = Callable[[str], str]
+Media = types.ImageContent | types.AudioContent
 
 # With no handler at all, Python would print the SDK's warnings, unmasked, on standard error.
 for _logger in ("mcp", "client"):
@@ -31,12 +33,8 @@ class Connection:
     def __init__(self, server: str, way: Program | Address, mask: Mask) -> None:
         self._server = server
         self._mask = mask
+        self._way = way
         self._pipes: Pipes | None = None
-        if isinstance(way, Program):
-            self._pipes = Pipes(way)
-            self._transport = self._pipes.open()
-        else:
-            self._transport = over_http(way)
         self._opened: asyncio.Future[Client | CallError] = asyncio.get_running_loop().create_future()
         self._lost = False
         self._closing = asyncio.Event()
@@ -45,10 +43,11 @@ class Connection:
 
     @property
     def is_usable(self) -> bool:
-        return not (self._lost or self._task.done() or (self._pipes and self._pipes.has_ended))
+        has_exited = self._opened.done() and self._pipes and self._pipes.has_ended
+        return not (self._lost or self._task.done() or has_exited)
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> Any:
-        """Gives the structured result, else the text. Raises CallError."""
+        """Gives the node's output. Raises CallError."""
         client = await asyncio.shield(self._opened)
         if isinstance(client, CallError):
             # Each waiting call gets an error of its own.
@@ -70,7 +69,7 @@ class Connection:
         statuses: list[int] = []
         noting = STATUSES.set(statuses)
         try:
-            return await client.call_tool(tool, arguments)
+            return await client.call_tool(tool, decimals.to_sdk(arguments))
         except Exception as error:
             self._lost = self._lost or failures.is_disconnection(error)
             raise failures.failure_of_call(self._server, error, self._cause(error), statuses) from None
@@ -83,10 +82,13 @@ class Connection:
         cause = f"no answer within {HANDSHAKE_SECONDS}s"
         try:
             with self._scope:
-                async with Client(self._transport, validate_tool_results=False, cache=None) as client:
-                    self._scope.deadline = float("inf")
-                    self._opened.set_result(client)
-                    await self._closing.wait()
+                try:
+                    await self._connect("auto")
+                except Exception:
+                    # A server on an old SDK exits at the `server/discover` request with which "auto" begins.
+                    if self._opened.done() or not self._pipes:
+                        raise
+                    await self._connect("legacy")
         except Exception as error:
             cause = self._cause(error)
         if not self._opened.done():
@@ -94,20 +96,57 @@ class Connection:
                 failures.failure_to_connect(self._server, cause, failures.refusing_status(statuses))
             )
 
+    async def _connect(self, mode: str) -> None:
+        """Returns once the connection is closed."""
+        if isinstance(self._way, Program):
+            self._pipes = Pipes(self._way, is_probe=mode == "auto")
+            transport = self._pipes.open()
+        else:
+            transport = over_http(self._way)
+        async with Client(transport, mode=mode, validate_tool_results=False, cache=None) as client:
+            self._scope.deadline = float("inf")
+            self._opened.set_result(client)
+            await self._closing.wait()
+
     def _cause(self, error: Exception) -> str:
         return (self._pipes and self._pipes.last_words(self._mask)) or failures.describe(error)
 
 
 def _output(result: types.CallToolResult) -> Any:
-    text = "\n".join(filter(None, map(_text, result.content)))
+    """The structured result, else the content: bytes for a lone blob, and otherwise text with a line for each block."""
+    blocks = [each.resource if isinstance(each, types.EmbeddedResource) else each for each in result.content]
     if result.is_error:
-        raise CallError("tool", text or "the tool failed and gave no reason", retryable=True)
-    return text if result.structured_content is None else result.structured_content
+        raise CallError(
+            "tool", _lines(blocks, with_blobs=False) or "the tool failed and gave no reason", retryable=True
+        )
+    try:
+        if result.structured_content is not None:
+            return decimals.from_sdk(result.structured_content)
+        # Beside text, an image or a sound is an illustration; alone, it is the result.
+        blocks = [each for each in blocks if not isinstance(each, Media)] or blocks
+        if len(blocks) == 1 and (data := _base64_of(blocks[0])) is not None:
+            return base64.b64decode(data, validate=True)
+    except ValueError as problem:
+        raise CallError("output", f"the tool's result can't be read: {problem}") from None
+    return _lines(blocks, with_blobs=True)
 
 
-def _text(block: types.ContentBlock) -> str | None:
-    holder = block.resource if isinstance(block, types.EmbeddedResource) else block
-    return holder.text if isinstance(holder, types.TextContent | types.TextResourceContents) else None
+def _lines(blocks: list[Any], with_blobs: bool) -> str:
+    lines = []
+    for block in blocks:
+        if isinstance(block, types.TextContent | types.TextResourceContents):
+            lines.append(block.text)
+        elif isinstance(block, types.ResourceLink):
+            lines.append(block.uri)
+        elif with_blobs and (data := _base64_of(block)) is not None:
+            lines.append(f"data:{block.mime_type or 'application/octet-stream'};base64,{data}")
+    return "\n".join(filter(None, lines))
+
+
+def _base64_of(block: object) -> str | None:
+    if isinstance(block, types.BlobResourceContents):
+        return block.blob
+    return block.data if isinstance(block, Media) else None
 
 
 async def _tool_names(client: Client) -> list[str]:

@@ -16,11 +16,15 @@ from mcp.shared.message import SessionMessage
 
 from yamldag.core import limits
 from yamldag.core.errors import CallError
-from yamldag.providers.mcp import Address, Program, Sink
+from yamldag.core.json_text import write_json
+from yamldag.providers.mcp import Address, Program, Sink, decimals
 
 KEPT_ERROR_BYTES = 64 * 1024
 TAIL_CHARACTERS = 1000
 CONNECT_SECONDS = 30
+WAKE_SECONDS = 0.5
+# Every server must ignore the cancellation of a request that it does not know.
+NO_OP = b'{"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": "none"}}\n'
 # The SDK hides HTTP statuses, but posts a request in the context of the task that made it.
 STATUSES: ContextVar[list[int]] = ContextVar("statuses")
 
@@ -28,7 +32,8 @@ STATUSES: ContextVar[list[int]] = ContextVar("statuses")
 class Pipes:
     """The SDK's own stdio transport keeps the process to itself, so nothing could end it after the runner's death."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, is_probe: bool) -> None:
+        self._awaits_probe_answer = is_probe
         self._program = program
         self._running: asyncio.Task[int] | None = None
         self._line = bytearray()
@@ -47,6 +52,7 @@ class Pipes:
                 self._running.add_done_callback(lambda _: self._inbox.close())
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(_pass_on, outgoing, write)
+                    tasks.start_soon(self._wake_while_silent, write)
                     yield incoming, outbox
                     tasks.cancel_scope.cancel()
 
@@ -59,6 +65,13 @@ class Pipes:
         tail = mask(self._errors.decode(errors="replace")).strip()[-TAIL_CHARACTERS:]
         return f"it ended with exit {self._running.result()}" + (f": {tail}" if tail else "")
 
+    async def _wake_while_silent(self, write: Sink) -> None:
+        """A server on an old Python SDK crashes at the probe for its version, but exits only at its next input."""
+        await anyio.sleep(WAKE_SECONDS)
+        while self._awaits_probe_answer and not self.has_ended:
+            write(NO_OP)
+            await anyio.sleep(WAKE_SECONDS)
+
     def _on_output(self, data: bytes) -> None:
         *ends, rest = data.split(b"\n")
         for end in ends:
@@ -66,6 +79,7 @@ class Pipes:
             # A line that is no message is a stray print, and a closed inbox has nobody left to tell.
             with suppress(ValueError, RecursionError, anyio.ClosedResourceError, anyio.BrokenResourceError):
                 self._inbox.send_nowait(SessionMessage(_message(line)))
+                self._awaits_probe_answer = False
         self._line += rest
         if len(self._line) > limits.OUTPUT_BYTES:
             raise CallError("output", f"it sent a message of more than {limits.OUTPUT_BYTES // limits.MIB} MiB")
@@ -80,7 +94,7 @@ class Pipes:
 def _message(line: bytearray) -> types.JSONRPCMessage:
     """A reply that the SDK can't read becomes an error, or its call would wait for ever. Raises ValueError."""
     try:
-        return types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+        return types.jsonrpc_message_adapter.validate_json(decimals.from_wire(line.decode()), by_name=False)
     except ValueError:
         match json.loads(line.decode(errors="replace")):
             case {"jsonrpc": _, "id": request, **rest} if "method" not in rest:
@@ -93,7 +107,16 @@ def _message(line: bytearray) -> types.JSONRPCMessage:
 
 async def _pass_on(outgoing: AsyncIterator[SessionMessage], write: Sink) -> None:
     async for each in outgoing:
-        write(each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+        write(decimals.to_wire(each.message.model_dump_json(by_alias=True, exclude_unset=True)).encode() + b"\n")
+
+
+class _HttpClient(httpx2.AsyncClient):
+    def build_request(self, *args: Any, **options: Any) -> httpx2.Request:
+        if (message := options.pop("json", None)) is not None:
+            options["content"] = decimals.to_wire(write_json(message)).encode()
+            options["headers"] = httpx2.Headers(options.get("headers"))
+            options["headers"]["Content-Type"] = "application/json"
+        return super().build_request(*args, **options)
 
 
 @asynccontextmanager
@@ -101,7 +124,7 @@ async def over_http(address: Address) -> AsyncIterator[tuple[Any, Any]]:
     """Only connecting is limited here: the node's own timeout limits the wait for an answer."""
     timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)
     async with (
-        httpx2.AsyncClient(headers=address.headers, timeout=timeout, event_hooks={"response": [_note_status]}) as http,
+        _HttpClient(headers=address.headers, timeout=timeout, event_hooks={"response": [_note_status]}) as http,
         streamable_http_client(
             address.url, http_client=http, max_sse_event_size=limits.OUTPUT_BYTES, keep_open_on_network_error=True
         ) as streams,
