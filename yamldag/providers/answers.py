@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from yamldag.document import parse_json
+from yamldag.core.json_text import read_json
 
 # Servers that do not split off a model's reasoning put it first. Some chat templates write the opening tag themselves.
 THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
@@ -22,15 +22,15 @@ def without_thoughts(answer: str, question: str) -> str:
 def json_in(text: str) -> Any:
     """The whole answer, else what it has in a code fence. Raises ValueError."""
     try:
-        return parse_json(text)
+        return read_json(text)
     except ValueError:
         if fenced := FENCED.search(text):
-            return parse_json(fenced[1])
+            return read_json(fenced[1])
         raise
 
 
 def json_or_text(text: str) -> Any:
     try:
-        return parse_json(text)
+        return read_json(text)
     except ValueError:
         return text
