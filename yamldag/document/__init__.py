@@ -2,7 +2,6 @@
 
 from yamldag.document.document import Document, Place, TextDocument
 from yamldag.document.facet import ALL_KINDS, kind
-from yamldag.document.json_text import parse_json
 from yamldag.document.keywords import Mismatch
 from yamldag.document.parsing import ParseSetting, format_of, parse_output
 from yamldag.document.paths import KeyPath
@@ -30,7 +29,6 @@ __all__ = [
     "kind",
     "parse_document",
     "parse_documents",
-    "parse_json",
     "parse_output",
     "parse_yaml",
     "read_text",

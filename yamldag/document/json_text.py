@@ -7,8 +7,6 @@ import yaml
 
 from yamldag.core.json_text import TOKEN, read_json
 
-parse_json = read_json
-
 
 def load_document(text: str) -> tuple[Any, bool]:
     """The value of a file that is JSON, and whether it repeats a key. Raises ValueError for any other file."""
