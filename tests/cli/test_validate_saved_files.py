@@ -2,8 +2,7 @@
 
 import pytest
 
-from yamldag.core.json_text import read_json
-from yamldag.document import convert_columns, parse_csv
+from yamldag.document import parse_output
 
 TOTALS = {"items": {"required": ["order"], "properties": {"total": {"type": "number"}}}}
 
@@ -27,7 +26,11 @@ def test_what_came_along_with_pasted_yaml_is_named(project, text, words, place):
 )
 def test_what_json_does_not_allow_is_named(text, words):
     with pytest.raises(ValueError, match=words):
-        read_json(text)
+        parse_output("json", text, None)
+
+
+def parse_csv(text, schema=None):
+    return parse_output("csv", text, schema)
 
 
 def test_spaces_after_a_delimiter_are_data_unless_the_header_has_them_too():
@@ -39,7 +42,19 @@ def test_spaces_after_a_delimiter_are_data_unless_the_header_has_them_too():
 
 
 def test_a_declared_column_is_found_in_any_case_unless_two_would_do():
-    assert convert_columns(parse_csv("ORDER,Total,Note\n1,2.5,x\n"), TOTALS) == [
-        {"order": "1", "total": 2.5, "Note": "x"}
-    ]
-    assert convert_columns(parse_csv("Total,TOTAL\n1,2\n"), TOTALS) == [{"Total": "1", "TOTAL": "2"}]
+    assert parse_csv("ORDER,Total,Note\n1,2.5,x\n", TOTALS) == [{"order": "1", "total": 2.5, "Note": "x"}]
+    assert parse_csv("Total,TOTAL\n1,2\n", TOTALS) == [{"Total": "1", "TOTAL": "2"}]
+
+
+@pytest.mark.parametrize(
+    "keys", ["foreach: a, b", "matrix:\n      os: linux, macos", "tags: payment, eu"], ids=["foreach", "matrix", "tags"]
+)
+def test_a_list_without_its_brackets_is_not_one_item(project, keys):
+    [found] = project.problems(f"nodes:\n  a:\n    run: date\n    {keys}\n")
+    assert found.severity == "error" and "[a, b]" in found.hint
+
+
+@pytest.mark.parametrize("number", ["1,080.25", "120,50", "1.234.567"])
+def test_a_number_with_separators_in_an_input_gets_its_fix(project, number):
+    [found] = project.problems(f"inputs:\n  n:\n    type: number\n    default: {number}\nnodes: {{a: {{run: date}}}}")
+    assert "decimal point" in found.hint

@@ -22,7 +22,12 @@ def test_no_file_or_a_virtual_environment_of_that_name(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [("TOKEN=hunter2".encode("utf-16"), "save it as UTF-8"), (b'TOKEN="hunter2', "quotes")]
+    ("content", "cause"),
+    [
+        ("TOKEN=hunter2".encode("utf-16"), "save it as UTF-8"),
+        (b'TOKEN="hunter2', "quotes"),
+        ("TOKEN=\u201chunter2\u201d".encode(), "curly quotes"),
+    ],
 )
 def test_a_broken_file_is_refused_only_when_it_is_needed(tmp_path, content, cause):
     (tmp_path / ".env").write_bytes(content)

@@ -1,5 +1,6 @@
 """Says why a value does not fit. The validator gives every verdict, and only the parts that fail are visited."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from yamldag.document.paths import KeyPath
 
 Defer = Callable[[Any], bool]
 COLON_HINT = "if this is meant as text, put it in quotes: YAML reads ': ' and { } as a mapping"
+SEPARATED_NUMBER = re.compile(r"[-+]?[0-9]+(?:[,' ][0-9]+|(?:[.,' ][0-9]+){2,})")
 
 
 class Problem(NamedTuple):
@@ -128,6 +130,8 @@ def _wrong_kind(facet: Facet, value: Any, at: KeyPath) -> Problem:
         if keyword in facet.schema and facet.schema[keyword] != "path":
             return _failure(facet, keyword, value, at)._replace(code="wrong-type")
     hint = COLON_HINT if isinstance(value, dict) and len(value) == 1 and "string" in facet.kinds else None
+    if "integer" in facet.kinds and isinstance(value, str) and SEPARATED_NUMBER.fullmatch(value):
+        hint = "write it with a decimal point and no thousands separator, as in 1234.5"
     return _expected(at, "wrong-type", wording.wanted_kinds(facet.kinds), value, hint)
 
 

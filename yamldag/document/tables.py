@@ -231,7 +231,8 @@ def _header(rows: list[Row], schema: RowSchema, strict: bool) -> Row | None:
         )
     if strict and schema.names and not schema.matches(first):
         raise ValueError(
-            f"the header on line {first.line} has none of the columns in `returns` ({listing(schema.names)}); "
+            f"the header on line {first.line}, which starts with {preview(first.cells[0])}, "
+            f"has none of the columns in `returns` ({listing(schema.names)}); "
             "under `parse: {csv: ...}`, set `columns` if the file has no header, or else `skip` or `delimiter`"
         )
     return first
@@ -305,8 +306,9 @@ class Table:
 
     def _ragged(self, row: Row) -> ValueError:
         source = f"the header on line {self._header.line} has" if self._header.line else "`columns` names"
+        cells = counted(len(row.cells), "cell") + (f" ({preview(row.cells[0])})" if len(row.cells) == 1 else "")
         return ValueError(
-            f"line {row.line} has {counted(len(row.cells), 'cell')}, but {source} {self._width}; give each row one "
+            f"line {row.line} has {cells}, but {source} {self._width}; give each row one "
             "cell a column and quote a cell that holds the delimiter, or under `parse: {csv: ...}` set `delimiter`, "
             "or `skip` for title lines"
         )

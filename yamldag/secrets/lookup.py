@@ -1,9 +1,12 @@
 """Finding secrets in the environment and in `.env`."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from yamldag.core.errors import Refused
+
+CURLY_QUOTED = re.compile("[\u2018\u201c\u201e].*[\u2019\u201c\u201d]")
 
 
 def find_secrets(names: Iterable[str], root: Path, environ: Mapping[str, str]) -> dict[str, str]:
@@ -31,4 +34,6 @@ def _read_dotenv(path: Path, names: list[str]) -> dict[str, str | None]:
     for name in names:
         if name not in found and name in broken:
             raise Refused(f"can't read the line for {name} in {path}; write {name}=value, and close any quotes")
+        if CURLY_QUOTED.fullmatch(found.get(name) or ""):
+            raise Refused(f"the value of {name} in {path} is in curly quotes; use straight ones")
     return found

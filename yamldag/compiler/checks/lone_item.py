@@ -1,8 +1,10 @@
-"""Lone text under `foreach` is a list of one, also where bash would have expanded it."""
+"""Lone text under `foreach` or `matrix` is a list of one, which is wrong for text that stands for several items."""
 
 import re
 
 from yamldag.compiler.model import Workflow
+from yamldag.document import Place
+from yamldag.document.shape import LIST_HINT, may_be_several_items
 
 EXPANSION = re.compile(r"\$\(.*\)|\$\w+|\$\{\w+(?:\[@\])?\}")
 
@@ -10,6 +12,18 @@ EXPANSION = re.compile(r"\$\(.*\)|\$\w+|\$\{\w+(?:\[@\])?\}")
 def check(workflow: Workflow) -> None:
     for section in (workflow.main, workflow.final):
         for node in section.nodes.values():
-            if node.loop and isinstance(text := node.entry.source.get("foreach"), str) and EXPANSION.fullmatch(text):
-                hint = "print the items in a node with `parse: lines`, and write foreach: $<THAT_NODE.output>"
-                (node.entry.place / "foreach").warn("bad-loop", f"no shell reads {text} here, so it is one item", hint)
+            if node.loop:
+                source, place = node.entry.source, node.entry.place
+                _check_text(source.get("foreach"), place / "foreach")
+                for name, axis in source["matrix"].items() if isinstance(source.get("matrix"), dict) else ():
+                    _check_text(axis, place / "matrix" / name)
+
+
+def _check_text(text: object, place: Place) -> None:
+    if not isinstance(text, str) or "$<" in text:
+        return
+    if EXPANSION.fullmatch(text):
+        hint = "print the items in a node with `parse: lines`, and write foreach: $<THAT_NODE.output>"
+        place.error("bad-loop", f"no shell reads {text} here, so it would be one item", hint)
+    elif may_be_several_items(text):
+        place.error("bad-loop", "this text could be one item or several", LIST_HINT)

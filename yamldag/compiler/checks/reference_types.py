@@ -39,6 +39,7 @@ def _check_mention(mention: Mention, node: Node, known: Knowledge) -> None:
             source = mention.expression.source
             message = f"{taker} takes {wanted_kinds(wanted)}, but {source} is {wanted_kinds(kinds)}"
             hint = _fix(source, outline, wanted, taker)
+            # Plain text in the wrong place fails the node with a clear error, and a test's mock may replace it.
             report = mention.place.warn if outline.unparsed else mention.place.error
             report("reference-type", message, hint, word=source, offset=mention.read.offset)
 

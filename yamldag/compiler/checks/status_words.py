@@ -28,4 +28,4 @@ def _check_comparisons(mention: Mention, root: str) -> None:
         if (word := match[1]) not in statuses:
             meant = statuses[0] if word.lower().startswith("succe") else word
             hint, offset = suggest(meant, statuses, "statuses"), expression.offset + match.start(1)
-            mention.place.warn("unknown-status", f"{root}.status is never '{word}'", hint, word=word, offset=offset)
+            mention.place.error("unknown-status", f"{root}.status is never '{word}'", hint, word=word, offset=offset)
