@@ -47,7 +47,9 @@ def test_a_declared_column_is_found_in_any_case_unless_two_would_do():
 
 
 @pytest.mark.parametrize(
-    "keys", ["foreach: a, b", "matrix:\n      os: linux, macos", "tags: payment, eu"], ids=["foreach", "matrix", "tags"]
+    "keys",
+    ["foreach: a, b", "matrix:\n      os: linux, macos", "tags: payment, eu", "parse: {csv: {columns: 'a, b'}}"],
+    ids=["foreach", "matrix", "tags", "columns"],
 )
 def test_a_list_without_its_brackets_is_not_one_item(project, keys):
     [found] = project.problems(f"nodes:\n  a:\n    run: date\n    {keys}\n")

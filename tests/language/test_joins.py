@@ -51,7 +51,7 @@ def test_a_canceled_node_names_the_first_cause_and_never_ran(run):
         ("a.output.gap is defined", "skipped"),
         ("a.output.text", "failed"),
         ("a.output.n", "failed"),
-        ("a.output.gap > 1", "failed"),
+        ("(a.output | to_json | from_json).gap > 1", "failed"),
     ],
 )
 def test_when_must_give_a_boolean(run, when, status):

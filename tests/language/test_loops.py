@@ -45,7 +45,7 @@ def test_outputs_keep_input_order_and_each_item_has_its_own_retries(run):
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ("foreach: $<run.id>", "needs a list"),
+        ("foreach: $<run.id | lower>", "needs a list"),
         ("foreach: \"$<{'a': 1}>\"", "needs a list"),
         ("matrix: $<[1]>", "mapping of lists"),
         ("matrix: {x: '$<range(1000)>', y: '$<range(1000)>'}", "200,000"),

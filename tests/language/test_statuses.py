@@ -19,7 +19,7 @@ CASES = {
     "stop by default": (f"defaults: {{on_failure: stop}}\nnodes: {{a: {OK}}}, b: {BAD}}}}}", "failed", 1),
     "timeout": (f"timeout: 20ms\nnodes: {{a: {OK}}}, b: {{tool: sleep, args: {{for: 1h}}}}}}", "failed", 1),
     "a lost output": (f"nodes: {{a: {BAD}}}, b: {OK}}}}}\noutputs: {{x: '$<a.output>'}}", "failed", 1),
-    "a skipped output": (f"nodes: {{a: {OK}, when: false}}}}\noutputs: {{x: '$<a.output.y>'}}", "succeeded", 0),
+    "a skipped output": (f"nodes: {{a: {OK}, when: false}}}}\noutputs: {{x: '$<a.output>'}}", "succeeded", 0),
     "finally fails": (f"nodes: {{a: {OK}}}}}\nfinally: {{z: {BAD}}}}}", "partial_success", 3),
     "finally can't save it": (f"nodes: {{a: {BAD}}}}}\nfinally: {{z: {OK}}}}}", "failed", 1),
 }

@@ -12,6 +12,7 @@ from yamldag.core.pools import Pool
 from yamldag.core.tool import NO_TIMEOUT
 from yamldag.core.values import Binder, preview
 from yamldag.document import Mismatch, Place, Shape, check_schema
+from yamldag.document.shape import LIST_HINT, may_be_several_items
 
 DEFAULT_RETRIES = 3
 
@@ -136,6 +137,10 @@ def env(source: Mapping[str, Any], place: Place, site: Site) -> Binder | None:
 
 
 def refinement(source: Mapping[str, Any], place: Place, output: Binder | None = None) -> Refinement | None:
+    if isinstance(source.get("parse"), dict):
+        columns = place / "parse" / "csv" / "columns"
+        if may_be_several_items(place.document.value_at(columns.at)):
+            columns.error("wrong-type", "columns: this text could be one name or several", LIST_HINT)
     returns = check_schema(source["returns"], place / "returns") if "returns" in source else None
     if returns is None and output is None and "parse" not in source:
         return None

@@ -1,15 +1,14 @@
 """Nodes that can never run: their `join` can't be met, or they need branches that exclude each other."""
 
-from collections.abc import Callable
-from functools import cache
-from itertools import islice
+from itertools import product
 
 from yamldag.compiler.model import Node, Section, Workflow
 from yamldag.expressions import Expression
 
 STRIKING = ("stop", "fail_fast")
-# Bounds the work in a large graph.
+# These bound the work in a large graph: conditions for each node, and pairs of them in all.
 TRACKED_CONDITIONS = 32
+COMPARED_CONDITIONS = 1000
 
 
 def check(workflow: Workflow) -> None:
@@ -20,43 +19,49 @@ def check(workflow: Workflow) -> None:
 
 
 def _check_conditions(section: Section) -> None:
-    excludes = cache(_excludes)
+    finder = _ExclusionFinder()
     # For each node, the nodes whose `when` must have been true if it succeeded.
     gates: dict[str, list[Node]] = {}
     for node in map(section.nodes.__getitem__, section.graph.order):
         needs_all = node.join == "all_succeeded" or (node.join == "any_succeeded" and len(node.needs) == 1)
-        inherited = dict.fromkeys(gate for name in node.needs if needs_all for gate in gates.get(name, ()))
-        before = list(islice(inherited, TRACKED_CONDITIONS))
-        if len(node.needs) > 1 and (pair := _exclusive_pair(before, before, excludes)):
-            message = f"{node.id} can never run: it needs both {pair}, whose conditions exclude each other"
-            hint = "add `join: none_failed`, and read a skipped node's output with | default(...)"
-            node.entry.place.error("exclusive-branches", message, hint, key=True)
-            continue  # Its dependants would only repeat the error.
-        # `this` differs from node to node.
-        own = [node] if node.when and all(read.path[0] != "this" for read in node.when.reads) else []
-        if pair := _exclusive_pair(before, own, excludes):
-            _report(node, f"the conditions of {pair} exclude each other", "add `join: none_failed`, or change one")
+        before: list[Node] = []
+        for name in node.needs if needs_all else ():
+            added = [gate for gate in gates.get(name, ()) if gate not in before]
+            if pair := finder.pair(before, added):
+                message = f"{node.id} can never run: it needs both {pair}, whose conditions exclude each other"
+                hint = "add `join: none_failed`, and read a skipped node's output with | default(...)"
+                node.entry.place.error("exclusive-branches", message, hint, key=True)
+                break  # It gets no gates, since its dependants would only repeat the error.
+            before = (before + added)[:TRACKED_CONDITIONS]
         else:
-            gates[node.id] = own + before
+            # `this` differs from node to node.
+            own = [node] if node.when and all(read.path[0] != "this" for read in node.when.reads) else []
+            if pair := finder.pair(before, own):
+                _report(node, f"the conditions of {pair} exclude each other", "add `join: none_failed`, or change one")
+            else:
+                gates[node.id] = own + before
 
 
-def _exclusive_pair(
-    some: list[Node], others: list[Node], excludes: Callable[[Expression, Expression], bool]
-) -> str | None:
-    for index, other in enumerate(others):
-        for node in some[:index] if some is others else some:
-            if node.when and other.when and excludes(node.when, other.when):
-                return f"{node.id} and {other.id}"
-    return None
+class _ExclusionFinder:
+    def __init__(self) -> None:
+        self._verdicts: dict[tuple[str, str], bool] = {}
 
+    def pair(self, some: list[Node], others: list[Node]) -> str | None:
+        """A node of each list, if their conditions exclude each other."""
+        for first, second in product(some, others):
+            if first.when and second.when and self._excludes(first.when, second.when):
+                return f"{first.id} and {second.id}"
+        return None
 
-def _excludes(first: Expression, second: Expression) -> bool:
-    paths = {read.path for read in first.reads}
-    if first.source == second.source or paths.isdisjoint(read.path for read in second.reads):
-        return False
-    from yamldag.expressions.jinja.exclusion import exclude_each_other
+    def _excludes(self, first: Expression, second: Expression) -> bool:
+        key = first.source, second.source
+        if key not in self._verdicts and len(self._verdicts) < COMPARED_CONDITIONS:
+            paths = {read.path for read in first.reads}
+            if first.source != second.source and any(read.path in paths for read in second.reads):
+                from yamldag.expressions.jinja.exclusion import exclude_each_other
 
-    return exclude_each_other(first, second)
+                self._verdicts[key] = exclude_each_other(first, second)
+        return self._verdicts.get(key, False)
 
 
 def _check_joins(workflow: Workflow) -> None:
