@@ -76,7 +76,8 @@ def _field(
 ) -> Field:
     kinds = shape.kinds - {"null"}
     reading = _reading(key, values, kinds)
-    choices = schema.get("enum", (True, False) if kinds == {"boolean"} else ())
+    listed = [choice for each in (schema, *schema.get("anyOf", ())) for choice in _choices_of(each)]
+    choices = listed or ((True, False) if kinds == {"boolean"} else ())
     return Field(
         key,
         _text_of(values[key], reading) if key in values else "",
@@ -87,6 +88,10 @@ def _field(
         default=_text_of(schema["default"], "text") if "default" in schema else "",
         suggestions=[_text_of(choice, reading) for choice in choices],
     )
+
+
+def _choices_of(schema: Any) -> list[Any]:
+    return list(schema.get("enum", ())) if isinstance(schema, Mapping) else []
 
 
 def _reading(key: str, values: Mapping[str, Any], kinds: frozenset[str]) -> Reading:
