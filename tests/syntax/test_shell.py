@@ -1,6 +1,7 @@
 import os
 import random
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -114,6 +115,7 @@ def test_a_case_pattern_needs_no_opening_parenthesis():
         ('echo "§"', "$a", 'echo "\\$a"'),
         ("echo §>f", 2, "echo '2'>f"),
         ("echo §", [True], "echo '[true]'"),
+        ("rm $<inputs.x | words> c", ["a b", 1], "rm 'a b' 1 c"),
         ("true # §", None, "true # $<...>"),
     ],
 )
@@ -209,6 +211,89 @@ def test_text_is_free_where_nothing_evaluates_it(script):
     assert list(bound(script, ATTACK).data["values"].values()) == [ATTACK]
 
 
+@pytest.mark.parametrize("script", [each for each in EVALUATED if "%.*" not in each])
+def test_a_leading_zero_is_not_octal(run, script):
+    assert "010" not in bound(script, "010").data["values"].values()
+    assert run(script, "03") == "4\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "value", "printed"),
+    [
+        ("echo § $((§ + 1))", "010", "010 11"),
+        ("echo $((§))", "-08", "-8"),
+        ("echo $((§))", "000", "0"),
+        ("echo $((1§)) $((16#§))", "010", "1010 16"),
+        ("m=§; echo $m $((10#$m + 1))", "010", "010 11"),
+        ("m=§; echo $m $((m + 1))", "07", "07 8"),
+        ("declare -i n=§; echo $n", "010", "10"),
+        ("printf '%s %04d' § §", "010", "010 0010"),
+        ("d=§; echo $((${d:1:1}))", "012", "1"),
+    ],
+)
+def test_text_keeps_its_leading_zeros(run, script, value, printed):
+    assert run(script, value).strip() == printed
+
+
+def test_a_variable_cannot_be_both_padded_text_and_a_number():
+    with pytest.raises(CallError, match="10#"):
+        bound("m=§; mkdir $m; echo $((m + 1))", "010")
+
+
+@pytest.mark.parametrize(
+    ("right_side", "value", "matches"),
+    [("§", "^v[0-9]+ (a|b)$", True), ("§", "^[0-9]", False), ('"§"', "v.*", False), ("^§", "v.*", False)],
+)
+def test_a_bare_reference_after_the_match_operator_is_a_pattern(run, right_side, value, matches):
+    assert run(f"if [[ 'v12 a' =~ {right_side} ]]; then echo yes; fi", value) == "yes\n" * matches
+
+
+W = "$<inputs.x | words>"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f'f() {{ for v; do {P}"$v"; done; }}; f {W}',
+        f'set -- "{W}"; for v; do {P}"$v"; done',
+        f'for v in §; do {P}"$v"; done',
+        f'for v in {W}; do {P}"$v"; done',
+        f'a=(§); for v in "${{a[@]}}"; do {P}"$v"; done',
+        f'f() {{ local -a a; a+=( § ); for v in "${{a[@]}}"; do {P}"$v"; done; }}; f',
+    ],
+)
+def test_a_list_gives_a_word_for_each_item(run, script):
+    assert run(script, ["a  b", "", "*", 2, {"k": 1}, "\n'"]) == '<a  b><><*><2><{"k": 1}><\n\'>'
+    assert run(script, []) == ""
+    assert run(script, "a b") == "<a b>"
+
+
+def test_null_gives_no_word(run):
+    assert run(f"set -- {W}; echo $#", None) == "0\n"
+
+
+def test_each_item_in_arithmetic_is_checked(run):
+    script = "for n in §; do echo $((n + 1)); done"
+    assert run(script, [1, "010"]) == "2\n11\n"
+    with pytest.raises(CallError, match="number"):
+        bound(script, [1, ATTACK])
+
+
+@pytest.mark.parametrize("script", ["rm -f §", "rm logs/§", "f() { :; }; f §", "§ -l", "for f in logs/§; do :; done"])
+def test_a_list_is_no_bare_argument(script):
+    with pytest.raises(CallError, match=r'\| words.*"\$<inputs.x>"'):
+        bound(script, ["a"])
+
+
+@pytest.mark.parametrize("script", ["echo §", "printf %s §", 'curl -d "§"', "curl --data=§", "v=§", "cat <<< §"])
+def test_a_list_is_json_elsewhere(script):
+    assert list(bound(script, ["a"]).data["values"].values()) == ['["a"]']
+
+
+def test_a_command_marked_as_code_is_run(run):
+    assert run("echo a; $<inputs.x | code>; echo $v", "v=b; echo 'c  d'") == "a\nc  d\nb\n"
+
+
 def test_a_part_of_a_value_may_be_the_number(run):
     assert run("v=§; IFS=. read a b <<< §; echo $((${v%.*} + b))", "3.11") == "14\n"
 
@@ -243,6 +328,9 @@ def test_line_numbers_are_kept(run):
         ("echo ${§}", "${!name}"),
         ("echo \"${u:-'§'}\"", "single quotes"),
         ("echo {1..§}", "seq"),
+        ("echo --file=$<inputs.x | words>", "join"),
+        ('echo "rm $<inputs.x | words>"', "quote"),
+        ("#!§\necho", "interpreter"),
         ("echo 'a §", "missing '"),
         ("echo $(echo §", "missing )"),
         ("echo $((echo §) | cat)", "( ("),
@@ -314,4 +402,5 @@ def test_any_text_gives_a_binder_or_a_diagnostic():
         script = "".join(generator.choices(TOKENS, k=generator.randrange(12))) + " §"
         bind, found = compiled(script)
         if all(each.severity == "warning" for each in found):
-            assert "\0" not in bind({"inputs": {"x": 1}}).data["code"]
+            with suppress(CallError):
+                assert "\0" not in bind({"inputs": {"x": 1}}).data["code"]

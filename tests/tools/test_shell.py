@@ -3,6 +3,7 @@ import fcntl
 import gc
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -22,6 +23,7 @@ from yamldag.tools import shell
 from yamldag.tools.processes import trees
 
 pytestmark = pytest.mark.filterwarnings("error")
+BASH = shutil.which("bash")
 SECRET = "s3cr3t" + "-".join(map(str, range(100)))
 
 
@@ -197,6 +199,118 @@ def test_bad_exit(failure, run):
     assert (error.kind, error.message, error.code, error.maybe_done) == ("exit", "exit 7: oops", 7, False)
     assert run("echo fine; exit 7", expect=[0, 7]) == "fine"
     assert failure("true", expect=[1]).code == 0
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("true\n  grep -q a /dev/null\ntrue", "exit 1 at line 2, `grep -q a /dev/null`"),
+        ("f() {\n  false\n}\nf", "exit 1 at line 2, `false`"),
+        ("true\nv=$(false; true)\ntrue", "exit 1 at line 2, `v=$(false; true)`"),
+        ("true\nfalse | cat\ntrue", "exit 1 at line 2, `false | cat`"),
+        ("true\n[[ a == b ]]\ntrue", "exit 1 at line 2, `[[ a == b ]]`"),
+        ("true || exit 3\necho no >&2; exit 3\nexit 3", "exit 3 at line 2, `echo no >&2; exit 3`: no"),
+        ("set +e\nfalse\ndie() { exit; }; false; die", "exit 1 at line 3, `die() { exit; }; false; die`"),
+        ("trap 'echo tidy' EXIT\nexec 2>&1; false\ntrue", "exit 1 at line 2, `exec 2>&1; false`: tidy"),
+        ("echo false > lib\n\n. ./lib", "exit 1 at line 3, `. ./lib`"),
+        ("true\n[ -f a ] && true\n", "exit 1 at line 2, `[ -f a ] && true`"),
+        (f"# {'a' * 40_000}\nfalse\ntrue", "exit 1 at line 2, `false`"),
+        ("#!/bin/bash\nfalse\ntrue", "exit 1 at line 2, `false`"),
+        ("trap 'echo alert' ERR\n(false)", "exit 1: alert"),
+        ("echo 2 tests failed; exit 1", "exit 1: 2 tests failed"),
+        ("echo out; echo err >&2; exit 1", "exit 1: err"),
+        (f"echo {SECRET}; exit 1", "exit 1: ***"),
+    ],
+    ids=lambda text: repr(text[:40]),
+)
+def test_an_error_names_the_line_and_ends_with_the_output(failure, script, message):
+    assert failure(script).message == message
+
+
+def test_finding_the_line_changes_nothing_in_the_script(run):
+    script = 'echo a b >/dev/null; echo "$_"\nfalse | true || echo "${PIPESTATUS[*]} $?"\n! true || echo $?; exit 0'
+    assert run(script) == "b\n1 0 1\n1"
+
+
+def test_a_closed_pipe_is_explained(failure):
+    error = failure("yes | head -1")
+    assert (error.code, error.maybe_done, "closed pipe" in error.message) == (141, False, True)
+
+
+@pytest.mark.parametrize(
+    ("script", "output"),
+    [
+        (f"#!{sys.executable}\nprint(input() * 2)", "abab"),
+        ("#!/usr/bin/env -S awk -f\n{ print toupper($0) }", "AB"),
+        ("#!/usr/bin/env A=1 bash\necho $A", "1"),
+        ("#!/bin/bash -f\necho /*", "/*"),
+        ("#!/bin/sh\necho $#; cat", "0\nab"),
+    ],
+)
+def test_the_first_line_chooses_the_interpreter(run, script, output):
+    assert run(script, stdin="ab") == output
+
+
+@pytest.mark.parametrize("line", ["#!/bin/sh", "#!/bin/bash", "#!/usr/bin/env bash"])
+def test_every_shell_stops_at_a_failure(failure, line):
+    assert failure(f"{line}\nfalse\ntrue").code == 1
+
+
+def test_a_missing_interpreter_is_named(failure):
+    assert "/no/python" in failure("#!/no/python\n1").message
+
+
+def test_a_scripts_file_is_private_and_removed(run):
+    path, mode = run('#!/bin/sh\necho "$0"; ls -ld "${0%/*}"').split()[:2]
+    assert (mode[:10], Path(path).parent.exists()) == ("drwx------", False)
+
+
+@pytest.fixture
+def old_bash(tmp_path, monkeypatch):
+    """The only bash on PATH says that it is the one of macOS."""
+    (folder := tmp_path / "old").mkdir()
+    version = "GNU bash, version 3.2.57(1)-release"
+    (folder / "bash").write_text(
+        f'#!/bin/sh\n[ "$1" != --version ] || exec /bin/echo "{version}"\nOLD=yes exec {BASH} "$@"'
+    )
+    (folder / "bash").chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder))
+    return folder
+
+
+@pytest.mark.parametrize("test", ["[[ -f a ]]", "(( 1 > 2 ))", "true && [[ -f a ]]", "if true; then [[ -f a ]]; fi"])
+def test_old_bash_is_refused_a_script_that_it_would_not_stop(old_bash, failure, tmp_path, test):
+    error = failure(f": > started\n{test}\necho on")
+    assert (error.kind, "3.2.57" in error.message, "line 2" in error.message) == ("args", True, True)
+    assert not (tmp_path / "started").exists()
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "if [[ a ]] && (( 1 )); then :; fi; echo $OLD",
+        "[[ a ]] || exit 1; while [[ ! a ]]; do :; done; ! (( 0 )); echo $OLD",
+        "f() { [[ a ]]; }; f; : '[[ a ]]' $((1)); echo $OLD; [[ a ]]",
+    ],
+)
+def test_old_bash_runs_other_scripts(old_bash, run, script):
+    assert run(script) == "yes"
+
+
+def test_a_newer_bash_later_on_the_path_is_preferred(old_bash, run, monkeypatch):
+    monkeypatch.setenv("PATH", f"{old_bash}:{Path(BASH).parent}")
+    assert run("[[ a ]]; echo ${OLD-no}") == "no"
+
+
+def test_a_list_starts_no_bash(old_bash, run, tmp_path):
+    (old_bash / "bash").write_text(f"#!/bin/sh\n: > {tmp_path}/started")
+    assert (run(["/bin/echo", "a"]), (tmp_path / "started").exists()) == ("a", False)
+
+
+def test_cwd_may_start_at_home(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path.parent))
+    assert Path(run("pwd", cwd="~")).samefile(tmp_path.parent)
+    assert Path(run("pwd", cwd=f"~/{tmp_path.name}")).samefile(tmp_path)
 
 
 def test_death_by_a_signal(failure):

@@ -73,21 +73,14 @@ class Site:
             inner: SyntaxName = syntax if syntax in ("path", "literal") else "text"
             items = [self.value(each, place / index, inner) for index, each in enumerate(value)]
             if syntax == "shell" and any(map(has_reference, value)):
-                self._check_command(value, place)
+                from yamldag.syntax.shell import compile_command
+
+                return _folded(items, compile_command(value, items, self.node_ids, place))
             return _folded(items, lambda scope: [bind(scope) for bind in items])
         elif isinstance(value, dict):
             entries = {key: self.value(each, place / key) for key, each in value.items()}
             return _folded(entries.values(), lambda scope: {key: bind(scope) for key, bind in entries.items()})
         return Constant(value)
-
-    def _check_command(self, words: list[Any], place: Place) -> None:
-        """A list needs no shell, but it may start one."""
-        from yamldag.syntax.shell import code_among, warn_unless_quoted
-
-        code = {(place / index).at for index in code_among(list(map(str, words)))}
-        handed = {(at.at, each.offset): (each, at) for _, at, each in self.mentions if each and at.at in code}
-        for expression, at in handed.values():
-            warn_unless_quoted(expression, at)
 
     def condition(self, value: str | bool, place: Place) -> Expression:
         word = BOOLEAN_TEXT.get(str(value).lower())

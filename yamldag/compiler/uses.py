@@ -16,6 +16,8 @@ from yamldag.document import Place, Shape, format_shape
 # Stands for a tool that could not be found, so that the rest of its node is still checked.
 NO_TOOL = Callee(Tool("?", "", None, idempotent=True, open_ended=True), {}, {})
 ANY_PARAM = Param({})
+# Text with references that reaches a command, and where it is written: by variable, or under None for `stdin`.
+ShellInputs = Mapping[str | None, tuple[str, Place]]
 FOREIGN_TOOLS = {
     "bash": "shell",
     "sh": "shell",
@@ -58,7 +60,8 @@ def compile_use(source: Mapping[str, Any], place: Place, site: Site, catalogue: 
         written, places["run"] = {**written, "run": source["run"]}, place / "run"
     use = Use(callee, {}, (), site.folder)
     reported = len(place.found)
-    _compile_args(use, written, places, site)
+    variables = _variables_in_script(source, written.get("run"), place, site) if callee.tool.name == "shell" else {}
+    _compile_args(use, written, places, site, variables)
     if whole and not any(found.severity == "error" for found in place.found[reported:]):
         _complete(use, place / "tool" if "tool" in source else place / "run")
         if callee.tool.role == "workflow" and isinstance(use.static.get("file"), str):
@@ -96,7 +99,30 @@ def _find_callee(source: Mapping[str, Any], place: Place, catalogue: Catalogue, 
     return NO_TOOL
 
 
-def _compile_args(use: Use, written: Mapping[str, Any], places: Mapping[str, Place], site: Site) -> None:
+def _variables_in_script(source: Mapping[str, Any], run: object, place: Place, site: Site) -> ShellInputs:
+    """Those that a script names, and that `env` sets from a reference on the node or at the top of its file."""
+    if "$" not in (script := str(run)):
+        return {}
+    top = Place(place.document, (), place.found)
+    shared = place.document.value_at(()) if site.means("inputs") else None
+    variables: dict[str | None, tuple[Any, Place]] = {}
+    for holder, at in ((shared, top), (source, place)):
+        if isinstance(holder, Mapping) and isinstance(env := holder.get("env"), Mapping):
+            variables |= {name: (value, at / "env" / name) for name, value in env.items() if name in script}
+    return {name: each for name, each in variables.items() if has_reference(each[0])}
+
+
+def _guarded(binder: Binder, inputs: ShellInputs, run: object, site: Site) -> Binder:
+    for name, (text, place) in inputs.items():
+        from yamldag.syntax.shell import STDIN, guard_input
+
+        binder = guard_input(binder, name or STDIN, text, run, site.node_ids, place)
+    return binder
+
+
+def _compile_args(
+    use: Use, written: Mapping[str, Any], places: Mapping[str, Place], site: Site, variables: ShellInputs
+) -> None:
     tool = use.callee.tool
     bound: list[tuple[str, Binder, Shape | None]] = []
     for name, value in written.items():
@@ -109,6 +135,9 @@ def _compile_args(use: Use, written: Mapping[str, Any], places: Mapping[str, Pla
             value = shape.conform(value, place, defer=has_reference)
             check_argument(tool, name, value, site.folder, place)
         binder = site.value(value, place, (param or ANY_PARAM).syntax, written)
+        if tool.name == "shell" and name in ("run", "stdin"):
+            inputs = variables if name == "run" else {None: (value, place)} if has_reference(value) else {}
+            binder = _guarded(binder, inputs, written.get("run"), site)
         if type(binder) is Constant:
             use.static[name] = binder.value
         else:

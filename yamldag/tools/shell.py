@@ -1,40 +1,72 @@
 """The `shell` tool: a bash script, or a program and its arguments."""
 
 import codecs
+import os
+import re
 import signal
 from collections.abc import Iterable
 from itertools import takewhile
 from typing import Any
 
 from yamldag.core.errors import CallError
+from yamldag.core.shebang import read_shebang
 from yamldag.core.spool import Spool
 from yamldag.core.tool import Args, Context, Stream
 from yamldag.core.values import Blob, Bound, to_text
 from yamldag.tools.processes import Command, Script, supervising
+from yamldag.tools.processes.bash import failed_line
 
 TAIL_CHARACTERS = 2000
-# Secrets are masked in this much of standard error before the tail is cut from it.
+# Secrets are masked in this much of a stream before the tail is cut from it.
 WINDOW_CHARACTERS = 128 * 1024
+LINE_CHARACTERS = 120
+CLOSED_PIPE = (
+    "a closed pipe: a command was still writing when its reader, such as head or grep -q, had ended; "
+    "use a reader that takes all its input, such as sed -n 1p"
+)
+# The variables that stand for one reference.
+REFERENCE_IN_CODE = re.compile(
+    r"""'"\$\{__yamldag_\d+\}"'|(?:"\$\{__yamldag_\w+\}" ?)*"\$\{__yamldag_\w+\}"|\$\{__yamldag_[\w+]+\}"""
+)
 Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 async def call(args: Args, context: Context) -> Any:
-    folder = context.folder / args["cwd"] if args.get("cwd") else context.folder
-    command = Command(_program(args["run"]), folder, context.env, _input(args["stdin"]) if "stdin" in args else None)
+    program, stdin = _program(args["run"]), _input(args["stdin"]) if "stdin" in args else None
+    folder = context.folder / os.path.expanduser(args["cwd"]) if args.get("cwd") else context.folder
     supervisor = await context.shared(supervising)
     capture = _Capture(context)
     try:
-        status = await supervisor.run(command, capture.on_stdout, capture.on_stderr)
+        status = await supervisor.run(
+            Command(program, folder, context.env, stdin), capture.on_stdout, capture.on_stderr
+        )
     finally:
         capture.flush()
     code = status if status >= 0 else 128 - status
-    if code not in args["expect"]:
-        cause = f"exit {code}" if status >= 0 else f"exit {code} ({_signal_name(-status)})"
-        tail = capture.error_tail()
-        # A shell reports a child's death by a signal as 128 plus the signal's number.
-        was_killed = status < 0 or (128 < code < 128 + signal.NSIG and code != 128 + signal.SIGPIPE)
-        raise CallError("exit", f"{cause}: {tail}" if tail else cause, code=code, maybe_done=was_killed)
-    return capture.output.finish(text=True, trim_newlines=True)
+    if code in args["expect"]:
+        return capture.output.finish(text=True, trim_newlines=True)
+    # A shell reports a child's death by a signal as 128 plus the signal's number.
+    was_killed = status < 0 or (128 < code < 128 + signal.NSIG and code != 128 + signal.SIGPIPE)
+    cause, errors = f"exit {code}", capture.tail("stderr")
+    if code == 128 + signal.SIGPIPE:
+        cause += f" ({CLOSED_PIPE})"
+    elif was_killed:
+        cause += f" ({'' if status < 0 else 'a command was '}ended by {_signal_name(code - 128)})"
+    if isinstance(program, Script) and status > 0:
+        cause += _failed_line(program, status, errors, context)
+    tail = errors or capture.tail("stdout")
+    raise CallError("exit", f"{cause}: {tail}" if tail else cause, code=code, maybe_done=was_killed)
+
+
+def _failed_line(script: Script, status: int, errors: str, context: Context) -> str:
+    # Other interpreters name the line themselves, as bash does when it gives up on a script.
+    shebang = read_shebang(script.code)
+    if (shebang and shebang.name != "bash") or (not script.line_record and re.search(r"line \d+: ", errors)):
+        return ""
+    if not (number := failed_line(script.code, script.line_record, status)):
+        return ""
+    line = context.mask(REFERENCE_IN_CODE.sub("$<...>", script.code.split("\n")[number - 1].strip()))
+    return f" at line {number}, `{line if len(line) <= LINE_CHARACTERS else line[:LINE_CHARACTERS] + '...'}`"
 
 
 def _program(run: str | list[str]) -> Script | list[str]:
@@ -59,16 +91,16 @@ def _input(value: Any) -> Iterable[bytes]:
 
 
 def _signal_name(number: int) -> str:
-    return next((f"ended by {known.name}" for known in signal.Signals if known == number), f"ended by signal {number}")
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
 
 
 class _Capture:
-    """Logs both streams, and keeps all of standard output and the end of standard error."""
+    """Logs both streams, and keeps all of standard output and the end of each stream."""
 
     def __init__(self, context: Context) -> None:
         self.output = Spool()
         self._context = context
-        self._errors = ""
+        self._ends: dict[Stream, str] = {"stdout": "", "stderr": ""}
         self._decoders: dict[Stream, codecs.IncrementalDecoder] = {
             "stdout": Decoder("replace"),
             "stderr": Decoder("replace"),
@@ -85,11 +117,12 @@ class _Capture:
         for stream in self._decoders:
             self._log(stream, b"", final=True)
 
-    def error_tail(self) -> str:
-        masked = self._context.mask(self._errors)
-        if len(self._errors) > WINDOW_CHARACTERS:
+    def tail(self, stream: Stream) -> str:
+        end = self._ends[stream]
+        masked = self._context.mask(end)
+        if len(end) > WINDOW_CHARACTERS:
             # The window may open inside a secret. What a later opening masks alike is clear of that.
-            later = self._context.mask(self._errors[WINDOW_CHARACTERS // 2 :])
+            later = self._context.mask(end[WINDOW_CHARACTERS // 2 :])
             from_the_end = zip(reversed(masked), reversed(later), strict=False)
             masked = "".join(first for first, _ in takewhile(lambda pair: pair[0] == pair[1], from_the_end))[::-1]
         return masked.strip()[-TAIL_CHARACTERS:]
@@ -98,7 +131,5 @@ class _Capture:
         if not (text := self._decoders[stream].decode(data, final)):
             return
         self._context.log(stream, text)
-        if stream == "stderr":
-            self._errors += text
-            if len(self._errors) > 2 * WINDOW_CHARACTERS:
-                self._errors = self._errors[-WINDOW_CHARACTERS - 1 :]
+        end = self._ends[stream] + text
+        self._ends[stream] = end[-WINDOW_CHARACTERS - 1 :] if len(end) > 2 * WINDOW_CHARACTERS else end

@@ -1,6 +1,7 @@
 """Validation beyond the schema, one check a file."""
 
 from yamldag.compiler.checks import (
+    command_list,
     default_retry,
     fallback_gap,
     lone_item,
@@ -33,7 +34,7 @@ def check_workflow(workflow: Workflow) -> None:
 def _check_references(workflow: Workflow) -> None:
     known = Knowledge(workflow)
     reference_paths.check(workflow, known)
-    for check in (reference_types.check, fallback_gap.check, status_words.check, text_order.check):
+    for check in (reference_types.check, command_list.check, fallback_gap.check, status_words.check, text_order.check):
         check(known)
 
 

@@ -6,7 +6,19 @@ from dataclasses import dataclass, field, replace
 from yamldag.syntax.shell import quoting as q
 from yamldag.syntax.shell.cursor import Draft
 from yamldag.syntax.shell.here_documents import HereDocument, read_body, read_opening
-from yamldag.syntax.shell.model import NAME, Command, Expansion, Script, Unsafe, Word, altered, value_of, whole
+from yamldag.syntax.shell.model import (
+    HOLE,
+    NAME,
+    Command,
+    Expansion,
+    Script,
+    Unsafe,
+    Word,
+    altered,
+    contents_of,
+    file_variable,
+    value_of,
+)
 from yamldag.syntax.shell.words import WordReader
 
 WORD_END = r"(?![^ \t\n|&;()<>])"
@@ -27,6 +39,8 @@ REDIRECTION = re.compile(rf"(?:[0-9]*+|\{{{NAME}\}})(<<<|<<-?|&>>?|[<>]&|>>|>\||
 EMPTY_PARENTHESES = re.compile(r"\([ \t]*\)")
 SUBSCRIPTED = re.compile(rf"{NAME}\[")
 ASSIGNMENT = re.compile(rf"{NAME}(?:\[.*\])?\+?=", re.DOTALL)
+STATUS_IS_USED = re.compile(r"(?:[ \t]|\\\n)*(?:&&|\|\|)|(?:[\s;]|#[^\n]*)*+\Z")
+END_OF_BRACES = re.compile(r"(?:[\s;]|#[^\n]*)*+\}")
 COMPARISONS = frozenset(("-eq", "-ne", "-lt", "-le", "-gt", "-ge"))
 
 
@@ -35,6 +49,15 @@ def read_script(text: str) -> Script:
     parser = Parser(text)
     parser.substitution("")
     return parser.script
+
+
+def first_assertion(text: str) -> int | None:
+    """The line of the first [[ ]] or (( )) that relies on `set -e` to stop the script."""
+    try:
+        positions = read_script(text).assertions
+    except Unsafe:
+        positions = [each.start(1) for each in re.finditer(r"(?m)^[ \t]*(\[\[|\(\()(?!.*(?:&&|\|\|))", text)]
+    return text.count("\n", 0, min(positions)) + 1 if positions else None
 
 
 @dataclass(slots=True)
@@ -48,6 +71,13 @@ class Level:
     # For each open loop, its standard input.
     loops: list[list[Word]] = field(default_factory=list)
     declared_function: str | None = None
+    # The open compound commands, below one that stands for the whole.
+    compounds: list[Command] = field(default_factory=lambda: [Command()])
+    # What a pipe brings to the next command.
+    piped: list[Word] = field(default_factory=list)
+    # How many conditions of if, while and until are open, and whether ! stands before the next command.
+    conditions: int = 0
+    is_negated: bool = False
 
 
 class Parser(WordReader):
@@ -58,29 +88,44 @@ class Parser(WordReader):
     def substitution(self, closer: str) -> Expansion:
         start, outer = self.at, self._level
         self._level = Level(is_parenthesised=bool(closer))
-        last = self._sequence()
+        self._sequence()
         if not closer and self.peek():
             raise self._unexpected()
         self.close(closer, start)
         if closer and self._level.awaiting_bodies:
             hint = "put the ) after the here-document's last line"
             raise Unsafe(start, "a here-document starts inside $(...) but its body is outside", hint)
-        self._level = outer
-        return Expansion(words=last.printed())
+        everything, self._level = self._level.compounds[0], outer
+        return Expansion(command=everything)
 
-    def _sequence(self) -> Command:
-        """Read commands up to whatever closes them, and return the last."""
-        last, piped = Command(), Command()
+    def _sequence(self) -> None:
+        """Read commands up to whatever closes them."""
+        last = Command()
         with self.nested():
             while self._skip_lines() and not self.sees(END_OF_SEQUENCE):
                 if self.take(PIPE):
-                    piped = last
-                elif self.take(SEPARATOR):
-                    piped = Command()
-                elif command := self._command():
-                    command.stdin.append(whole(piped.printed()))
-                    last, piped = command, Command()
-        return last
+                    last.is_redirected = True
+                    self._level.piped = [Word.of(Expansion(command=last))]
+                elif not self.take(SEPARATOR):
+                    last = self._command() or last
+
+    def _begin(self) -> Command:
+        level = self._level
+        command = Command(parent=level.compounds[-1], function=self.function, stdin=level.piped)
+        level.compounds[-1].members.append(command)
+        level.piped, level.is_negated = [], False
+        return command
+
+    def _open_compound(self) -> Command:
+        self._level.compounds.append(self._begin())
+        return self._level.compounds[-1]
+
+    def _close_compound(self) -> Command:
+        compounds = self._level.compounds
+        command = compounds.pop() if len(compounds) > 1 else Command()
+        while self._skip_blanks() and self._take_redirection(command):
+            pass
+        return command
 
     def _command(self) -> Command | None:
         """Read one command, or a keyword that leads up to one."""
@@ -89,50 +134,82 @@ class Parser(WordReader):
             return self._after_keyword(keyword)
         if self.skip("(("):
             self.arithmetic()
-        elif self.skip("("):
+            self._note_assertion(start)
+            return self._begin()
+        if self.skip("("):
             self._level.declared_function = None
+            self._open_compound()
             self._sequence()
             self.close(")", start)
-        else:
-            return self._simple_command(Command())
-        return Command()
+            return self._close_compound()
+        return self._simple_command(self._begin())
+
+    def _note_assertion(self, start: int) -> None:
+        level = self._level
+        ends_function = level.braces and level.braces[-1] != self.function and self.sees(END_OF_BRACES)
+        if not (level.conditions or level.is_negated or ends_function or self.sees(STATUS_IS_USED)):
+            self.script.assertions.append(start)
 
     def _after_keyword(self, keyword: str) -> Command | None:
         level = self._level
         if keyword in ("while", "until", "for", "select"):
-            level.loops.append([])
+            level.loops.append(self._open_compound().stdin)
+        if keyword in ("if", "elif", "while", "until"):
+            level.conditions += 1
         match keyword:
+            case "if":
+                self._open_compound()
+            case "then" | "do":
+                level.conditions = max(0, level.conditions - 1)
+            case "!":
+                level.is_negated = True
+            case "fi":
+                return self._close_compound()
             case "done" if level.loops:
-                return self._simple_command(Command(stdin=level.loops.pop()))
+                level.loops.pop()
+                return self._close_compound()
             case "{":
+                body = self._open_compound()
+                if level.declared_function:
+                    body.is_redirected = True
+                    output = Word.of(Expansion(command=body))
+                    self.script.assignments.append((f"{level.declared_function} output", output))
                 level.braces.append(self.function)
                 self.function, level.declared_function = level.declared_function or self.function, None
             case "}" if level.braces:
                 self.function = level.braces.pop()
+                return self._close_compound()
             case "function":
                 self._declare_function(self._next_word())
             case "for" | "select":
                 self._loop_header()
             case "case":
+                self._open_compound()
                 self._case()
+                return self._close_compound()
             case "[[":
+                start = self.at
                 self._condition()
+                self._note_assertion(start)
+                return self._begin()
         return None
 
     def _simple_command(self, command: Command) -> Command | None:
         if self._level.loops:
             command.loop_stdin = self._level.loops[-1]
         while self._skip_blanks():
-            if redirection := self.sees(REDIRECTION):
-                self.at = redirection.end()
-                self._redirection(redirection[1], command)
-            elif len(command.words) == 1 and self.sees(EMPTY_PARENTHESES):
+            if self._take_redirection(command):
+                continue
+            if len(command.words) == 1 and self.sees(EMPTY_PARENTHESES):
                 self._declare_function(command.words[0])
+                command.words.clear()
                 return None
-            elif self.peek() in "\n;&|)":
+            if self.peek() in "\n;&|)":
                 break
-            else:
-                self._argument(command)
+            self._argument(command)
+        if command.words and command.words[0].text == "tee":
+            copy = Word.of(Expansion(command=command))
+            self.script.assignments += [(file_variable(path), copy) for path in command.words[1:]]
         self.script.commands.append(command)
         return command
 
@@ -156,18 +233,29 @@ class Parser(WordReader):
         while self._skip_lines() and self.peek() != ")":
             elements.append(self._subscripted_word() if self.peek() == "[" else self._required_word())
         self.close(")", start)
+        self.script.list_items += [each for each in elements if not each.text.startswith("[")]
         return tuple(elements)
 
-    def _redirection(self, operator: str, command: Command) -> None:
+    def _take_redirection(self, command: Command) -> bool:
+        if redirection := self.sees(REDIRECTION):
+            self.at = redirection.end()
+            self._redirection(redirection[1], redirection[0].removesuffix(redirection[1]), command)
+        return bool(redirection)
+
+    def _redirection(self, operator: str, descriptor: str, command: Command) -> None:
         self._skip_blanks()
         if operator in ("<<", "<<-"):
             self._level.awaiting_bodies.append(read_opening(self, operator == "<<-", command.stdin))
             return
-        is_substitution = self.peek() == "<"
         target = self._required_word()
-        if operator == "<<<" or (operator == "<" and is_substitution):
+        if operator == "<<<":
             command.stdin.append(target)
-        elif operator == ">&":
+        elif operator == "<":
+            command.stdin.append(contents_of(target))
+        elif ">" in operator and descriptor in ("", "1"):
+            command.is_redirected = True
+            self.script.assignments.append((file_variable(target), Word.of(Expansion(command=command))))
+        if operator == ">&":
             # Bash expands this word a second time unless it is a number.
             self.script.arithmetic.append(target.only_holes())
 
@@ -193,7 +281,8 @@ class Parser(WordReader):
             # An unquoted variable is split, so the loop gets only parts of it.
             is_split = self.peek() in "$`"
             word = self._required_word()
-            self.script.assignments.append((name.text, altered([word]) if is_split else word))
+            self.script.list_items.append(word)
+            self.script.assignments.append((name.text, altered([word], "fields") if is_split else word))
 
     def _case(self) -> None:
         start = self.at
@@ -217,6 +306,9 @@ class Parser(WordReader):
             word = self.word(is_regex=previous.text == "=~")
             if self.at == word_start:
                 self.next()
+            elif previous.text == "=~" and self.text[word_start : self.at] == HOLE:
+                self.script.references.pop()
+                word = Word(HOLE, (self.reference(word_start, q.REGEX),))
             if word.text in COMPARISONS:
                 self.script.arithmetic.append(previous)
             elif previous.text in COMPARISONS:

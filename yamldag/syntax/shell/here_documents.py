@@ -28,6 +28,9 @@ class HereDocument:
     def delimiter(self) -> str:
         return DELIMITER_PART.sub(r"\1\2\3\4", self.spelling)
 
+    def feed(self, body: Word) -> None:
+        self.feeds.append(Word(re.sub(r"(?m)^\t+", "", body.text), body.holes) if self.strips_tabs else body)
+
 
 def read_opening(reader: WordReader, strips_tabs: bool, feeds: list[Word]) -> HereDocument:
     start, spelling = reader.at, reader.take(DELIMITER)
@@ -44,14 +47,17 @@ def read_body(reader: WordReader, document: HereDocument, in_substitution: bool)
     end = _find_last_line(reader, document, LINE if is_quoted else CONTINUED_LINE, in_substitution)
     if not is_quoted:
         with reader.within(start, end):
-            document.feeds.append(reader.quoted_text(here_document(delimiter, document.strips_tabs)))
+            document.feed(reader.quoted_text(here_document(delimiter, document.strips_tabs)))
     elif HOLE in (body := reader.text[start:end]):
         if not re.fullmatch(r"\w+", delimiter):
             delimiter = _unused_delimiter(body)
         reader.rewrite(document.start, document.start + len(document.spelling), delimiter)
-        document.feeds.append(_escape_body(reader, start, body, here_document(delimiter, document.strips_tabs)))
+        quoting = here_document(delimiter, document.strips_tabs, quoted_as=document.delimiter)
+        document.feed(_escape_body(reader, start, body, quoting))
         if reader.at > end:
             reader.rewrite(end, reader.at, delimiter)
+    else:
+        document.feed(Word(body))
     reader.skip("\n")
 
 

@@ -14,6 +14,13 @@ class Quoting:
     show: Callable[[str], str]
     # Whether quote marks are ordinary characters here.
     is_text: bool = False
+    # Of a here-document: what ends it, and whether the author quoted that, so that nothing in it is expanded.
+    delimiter: str | None = None
+    is_literal: bool = False
+
+    @property
+    def is_bare(self) -> bool:
+        return self is BARE or self is BARE_BESIDE_SYNTAX
 
 
 def _escaper(characters: str) -> Callable[[str], str]:
@@ -45,13 +52,18 @@ def _show_in_here_document(delimiter: str, strips_tabs: bool, value: str) -> str
     )
 
 
-def here_document(delimiter: str, strips_tabs: bool) -> Quoting:
-    return Quoting("${V}", partial(_show_in_here_document, delimiter, strips_tabs), is_text=True)
+def here_document(delimiter: str, strips_tabs: bool, quoted_as: str | None = None) -> Quoting:
+    show = partial(_show_in_here_document, delimiter, strips_tabs)
+    return Quoting("${V}", show, is_text=True, delimiter=quoted_as or delimiter, is_literal=quoted_as is not None)
 
 
 BARE = Quoting('"${V}"', shlex.quote)
 # Where even a simple word could read as syntax, as the 2 of `2>file` does.
 BARE_BESIDE_SYNTAX = Quoting('"${V}"', _single_quoted)
+# The whole right side of =~, which is a regular expression only while it is unquoted.
+REGEX = Quoting("${V}", _escaper(" \t\n'\"`;&<>"))
+# A whole command that is marked with `| code`.
+STATEMENTS = Quoting('eval "${V}"', lambda value: f"eval {shlex.quote(value)}")
 DOUBLE = Quoting("${V}", _escape_in_double_quotes, is_text=True)
 SINGLE = Quoting("'\"${V}\"'", lambda value: value.replace("'", "'\\''"))
 ANSI_C = Quoting("'\"${V}\"$'", _show_in_ansi_c)

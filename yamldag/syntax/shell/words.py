@@ -2,10 +2,11 @@
 
 import re
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
 from yamldag.syntax.shell import quoting as q
 from yamldag.syntax.shell.cursor import Cursor, Draft
-from yamldag.syntax.shell.model import HOLE, NAME, Expansion, Reference, Unsafe, Word, altered, value_of
+from yamldag.syntax.shell.model import HOLE, NAME, Expansion, Reference, Unsafe, Word, altered, unescaped
 from yamldag.syntax.shell.quoting import Quoting
 
 Piece = str | Word | Reference | Expansion
@@ -41,7 +42,7 @@ class WordReader(Cursor, ABC):
             elif character in SPECIAL:
                 draft.add(self._special(q.BARE))
             elif not is_regex and self.take(PROCESS_SUBSTITUTION):
-                draft.add(self.substitution(")"))
+                draft.add(replace(self.substitution(")"), is_file=True))
             elif depth or (is_regex and character in "(|") or self._opens_pattern_list(start):
                 depth += (character == "(") - (character == ")")
                 draft.add(self.next())
@@ -98,7 +99,10 @@ class WordReader(Cursor, ABC):
             beside_syntax = quoting is q.BARE and self.peek() in ("<", ">", "=", ",", "}")
             return self.reference(self.at - 1, q.BARE_BESIDE_SYNTAX if beside_syntax else quoting)
         if character == "\\":
-            return self._escaped()
+            escaped = self._escaped()
+            # In double quotes and here-documents, a backslash stays unless it guards a special character.
+            is_special = escaped in "$`\\" or (escaped == '"' and quoting.delimiter is None)
+            return escaped if is_special or not quoting.is_text else character + escaped
         if character == "'":
             return self._single_quoted(SINGLE_TEXT, q.SINGLE, quoting)
         if character == '"':
@@ -115,7 +119,7 @@ class WordReader(Cursor, ABC):
         draft, start = Draft(), self.at
         while self.peek() not in ("'", ""):
             if text := self.take(plain_text):
-                draft.add(text)
+                draft.add(unescaped(text) if quoting is q.ANSI_C else text)
             elif self.skip("\\"):
                 self._escaped()
             elif outer is q.BARE:
@@ -160,7 +164,11 @@ class WordReader(Cursor, ABC):
         if self.peek() in (HOLE, "`"):
             # What is written in place of these must not join on to the dollar sign or the name.
             self.rewrite(start, self.at, f"${{{name}}}" if name else "\\$")
-        return Expansion(self._variable(name)) if name else "$"
+        return self._reading(self._variable(name)) if name else "$"
+
+    def _reading(self, variable: str) -> Expansion:
+        self.script.expansions.append(Expansion(variable))
+        return self.script.expansions[-1]
 
     def _variable(self, name: str) -> str:
         return f"{self.function} {name.replace('*', '@')}" if name.isdigit() or name in ("@", "*") else name
@@ -175,7 +183,7 @@ class WordReader(Cursor, ABC):
             raise Unsafe(self.at, "a reference can't be part of a variable's name inside ${...}", hint)
         operator = self.take(OPERATOR)
         operand = self._operand(operator, outer)
-        itself = value_of(name)
+        itself = Word.of(self._reading(name))
         if prefix == "!" and operator not in ("@", "*") and subscript.text not in ("@", "*"):
             self.script.names.append(itself)
         if operator == ":":
@@ -208,4 +216,8 @@ def _result(variable: Word, operator: str, operand: Word) -> Expansion:
         return Expansion(words=[operand])
     if operator.endswith(("-", "=")) or operator.startswith("/"):
         return Expansion(words=[altered([variable]), operand])
-    return Expansion() if (operator, operand.text) == ("@", "Q") else Expansion(words=[variable], altered=True)
+    return (
+        Expansion()
+        if (operator, operand.text) == ("@", "Q")
+        else Expansion(words=[variable], altered=True, is_sliced=True)
+    )

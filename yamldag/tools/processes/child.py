@@ -20,6 +20,7 @@ class Child:
 
     def __init__(self) -> None:
         self.mark = new_mark()
+        self._afterwards = ExitStack()
         self._outlets: list[Outlet] = []
         self._inlet: Inlet | None = None
         self._loop = asyncio.get_running_loop()
@@ -37,9 +38,8 @@ class Child:
                 self._inlet = Inlet(stdin, self._fail)
                 stdin = self._inlet.far_end
                 far_ends.callback(os.close, stdin)
-            self.process = start(
-                command, (stdin, self._outlets[0].far_end, self._outlets[1].far_end), watchdog, self.mark
-            )
+            streams = (stdin, self._outlets[0].far_end, self._outlets[1].far_end)
+            self.process = start(command, streams, watchdog, self.mark, self._afterwards)
 
     async def wait(self) -> int:
         """The exit status, once the output is in. Raises whatever a sink or the input raised."""
@@ -60,6 +60,7 @@ class Child:
     def release(self) -> list[Outlet]:
         """Let go of everything but the pipes that something may still write to, and return those."""
         self._outcome.cancel()
+        self._afterwards.close()
         self._close_pidfd()
         if self._linger:
             self._linger.cancel()

@@ -4,18 +4,21 @@ import errno
 import os
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from yamldag.core.errors import CallError, TransientError
+from yamldag.core.shebang import SHELLS, Shebang, read_shebang
+from yamldag.tools.processes import bash
 from yamldag.tools.processes.trees import MARK_VARIABLE
 from yamldag.tools.processes.watchdog import Watchdog
 
-# Without --norc, a bash that finds itself under sshd reads the user's start-up files.
-BASH = ("bash", "--norc", "-euo", "pipefail", "-c")
+STRICT_BASH = ("-euo", "pipefail", "-c")
 INHERIT_ERREXIT = "shopt -s inherit_errexit 2>&- || :; "
+# For other shells, of which some have no pipefail.
+STRICT_SHELL = "set -eu; if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi; "
 # Linux takes 128 KiB for one argument, and a character is up to four bytes.
 LONGEST_INLINE_SCRIPT = 30_000
 SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
@@ -23,12 +26,14 @@ SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 Process = subprocess.Popen[bytes]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Script:
-    """Code for bash, and shell variables that it sees but its children do not."""
+    """Code for bash or for the interpreter of its #! line, and shell variables that its children do not see."""
 
     code: str
     variables: Mapping[str, str] = field(default_factory=dict)
+    # What the traps of `bash.line_traps` wrote, once it has ended.
+    line_record: bytes = b""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,29 +45,78 @@ class Command:
     stdin: Iterable[bytes] | int | None = None
 
 
-def start(command: Command, streams: tuple[int, int, int], watchdog: Watchdog, mark: str) -> Process:
-    """Start a process in a session of its own, known to the watchdog."""
+def start(
+    command: Command, streams: tuple[int, int, int], watchdog: Watchdog, mark: str, afterwards: ExitStack
+) -> Process:
+    """Start a process in a session of its own, known to the watchdog. Close `afterwards` once it has ended."""
     stdin, stdout, stderr = streams
     setting: dict[str, Any] = {"stdin": stdin, "stdout": stdout, "stderr": stderr, "cwd": command.folder}
-    setting["start_new_session"] = True
-    program, env = command.program, {**command.env, MARK_VARIABLE: mark}
-    if not isinstance(program, Script):
-        process = Process(program, env=env, **setting)
-        watchdog.watch(process.pid, mark)
-        return process
+    setting |= {"start_new_session": True, "env": {**command.env, MARK_VARIABLE: mark}}
+    program = command.program
+    if isinstance(program, Script):
+        setting["env"] |= program.variables
+        shebang = read_shebang(program.code)
+        if shebang is None or shebang.name == "bash":
+            return _start_bash(program, shebang, setting, watchdog, mark, afterwards)
+        path = watchdog.temporary_file(f"script-{mark}")
+        afterwards.callback(_remove, path)
+        code = _with_prelude(program) if shebang.name in SHELLS else program.code
+        Path(path).write_bytes(os.fsencode(code))
+        program = [*shebang.command, *shebang.options, path]
+    process = Process(program, **setting)
+    watchdog.watch(process.pid, mark)
+    return process
+
+
+def _with_prelude(script: Script) -> str:
+    """For a shell other than bash. Assigning a variable anew is the portable way to stop exporting it."""
+    hide = "".join(f'set -- "${name}"; unset {name}; {name}=$1; shift; ' for name in script.variables)
+    return f"{STRICT_SHELL}{hide}{script.code}"
+
+
+def _start_bash(
+    script: Script,
+    shebang: Shebang | None,
+    setting: dict[str, Any],
+    watchdog: Watchdog,
+    mark: str,
+    afterwards: ExitStack,
+) -> Process:
+    is_named = shebang and len(shebang.command) == 1 and "/" in shebang.command[0]
+    executable = shebang.command[0] if shebang and is_named else bash.find_bash(setting["env"])
+    bash.check_version(executable, script.code)
+    hide = f"export -n {' '.join(script.variables)}; " if script.variables else ""
+    traps = ""
+    if "\n" in script.code.strip():
+        # With nowhere to write, the script still runs, and its error names no line.
+        with suppress(OSError):
+            record = watchdog.temporary_file(f"line-{mark}")
+            afterwards.callback(_read_record, script, record)
+            traps = bash.line_traps(script.code, record)
+    # The prelude shares the script's first line, so that bash's line numbers stay right.
+    code, passed = f"{hide}{INHERIT_ERREXIT}{traps}{script.code}", [watchdog.descriptor]
     with ExitStack() as files:
-        code, passed = program.code, [watchdog.descriptor]
         if len(code) > LONGEST_INLINE_SCRIPT:
             passed.append(_file_holding(code, files))
             code = _code_that_runs_file(passed[-1])
-        # The prelude shares the script's first line, so that bash's line numbers stay right.
-        argv = [*BASH, _prelude(program, watchdog) + code]
-        return Process(argv, executable=watchdog.bash, env={**env, **program.variables}, pass_fds=passed, **setting)
+        # Without --norc, a bash that finds itself under sshd reads the user's start-up files.
+        options = ["--norc", *(each for each in (shebang.options if shebang else ()) if each not in ("-", "--"))]
+        argv = ["bash", *options, *STRICT_BASH, f"{watchdog.enrolment}; {code}"]
+        if shebang and len(shebang.command) > 2:
+            argv = [*shebang.command[:-1], executable, *argv[1:]]
+            executable = argv[0]
+        return Process(argv, executable=executable, pass_fds=passed, **setting)
 
 
-def _prelude(script: Script, watchdog: Watchdog) -> str:
-    hide = f"export -n {' '.join(script.variables)}; " if script.variables else ""
-    return f"{watchdog.enrolment}; {hide}{INHERIT_ERREXIT}"
+def _read_record(script: Script, record: str) -> None:
+    with suppress(OSError):
+        script.line_record = Path(record).read_bytes()
+        os.unlink(record)
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError):
+        os.unlink(path)
 
 
 def _file_holding(code: str, files: ExitStack) -> int:
@@ -81,7 +135,10 @@ def _code_that_runs_file(descriptor: int) -> str:
 
 
 def start_failure(error: OSError | ValueError, command: Command) -> CallError:
-    name = "bash" if isinstance(command.program, Script) else command.program[0]
+    if isinstance(command.program, Script):
+        name = shebang.command[-1] if (shebang := read_shebang(command.program.code)) else "bash"
+    else:
+        name = command.program[0]
     if isinstance(error, UnicodeError):
         return CallError("args", f"can't start '{name}': an argument or variable is not valid Unicode text")
     if not isinstance(error, OSError):
@@ -93,6 +150,8 @@ def start_failure(error: OSError | ValueError, command: Command) -> CallError:
         return TransientError(f"can't start '{name}': {_cause(error)}; lower the concurrency or raise the ulimit")
     if error.filename == command.folder:
         return CallError("args", f"can't work in the folder {command.folder}: {_cause(error)}; create it or fix cwd")
+    if os.path.basename(error.filename or "").startswith("yamldag-"):
+        return CallError("args", f"can't store the script in {error.filename}: {_cause(error)}; set TMPDIR")
     name = error.filename or name
     # The codes are those that a shell gives.
     if error.errno == errno.ENOENT:

@@ -7,6 +7,7 @@ from functools import partial
 
 import anyio
 
+from yamldag.core.errors import CallError
 from yamldag.tools.processes.child import Child
 from yamldag.tools.processes.command import Command, start_failure
 from yamldag.tools.processes.pipes import Outlet, Sink
@@ -29,10 +30,10 @@ class Supervisor:
         try:
             watchdog = self._running_watchdog()
             child.start(command, stdout, stderr, watchdog)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, CallError) as error:
             for outlet in child.release():
                 outlet.close()
-            raise start_failure(error, command) from None
+            raise error if isinstance(error, CallError) else start_failure(error, command) from None
         try:
             return await child.wait()
         except BaseException:

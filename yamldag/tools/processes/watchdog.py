@@ -1,6 +1,7 @@
-"""A small process that ends the run's process trees if the runner dies."""
+"""A small process that ends the run's process trees if the runner dies, and removes their temporary files."""
 
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -8,15 +9,24 @@ from contextvars import ContextVar
 
 from yamldag.tools.processes import trees
 
-# Bash starts in a millisecond; Python is started only when there is something to end.
+# sh starts in a millisecond; Python is started only when there is something to end.
 # A line of "PID MARK" adds a process, and "PID" alone removes it. The pipe ends when the runner does.
 LOOP = """
-unset TMOUT IFS live
+folder=$1 live=,
+shift
 while read -r pid mark; do
-  if [[ $mark ]]; then live[pid]="$pid $mark"; else unset "live[pid]"; fi
+  if [ "$mark" ]; then
+    live="$live$pid $mark,"
+  else
+    case $live in *",$pid "*) rest=${live#*",$pid "}; live="${live%%",$pid "*},${rest#*,}"; esac
+  fi
 done
-[[ ${live[*]} ]] && exec "$@" ${live[*]}
+IFS=', '
+[ "$live" = , ] || "$@" ${live#,}
+[ ! -d "$folder" ] || command -p rm -rf "$folder"
 """
+# Where sh is bash, these would change what the loop does.
+BASH_SETTINGS = ("BASH_FUNC_", "SHELLOPTS", "TMOUT")
 
 # Gives the open descriptors of the current run's file locks. A watchdog inherits them, so the locks of a runner that
 # was killed stay held until its commands are gone. Set it in the run's own task, before that starts any other.
@@ -25,25 +35,32 @@ RUN_LOCKS: ContextVar[Callable[[], Sequence[int]]] = ContextVar("run_locks", def
 
 class Watchdog:
     def __init__(self) -> None:
-        self.bash = _find_bash()
         # Holding the reading end too means that no writer meets a broken pipe.
         self._reading, self.descriptor = os.pipe()
         self._process: subprocess.Popen[bytes] | None = None
+        self._folder = os.path.abspath(f"{os.environ.get('TMPDIR') or '/tmp'}/yamldag-{os.urandom(8).hex()}")
+        self._has_folder = False
         # A script that enrols itself holds the pipe open until it has, so the runner can't die too early.
         self.enrolment = f'echo "$$ ${trees.MARK_VARIABLE}" >&{self.descriptor}; exec {self.descriptor}>&-'
 
     def ensure_running(self) -> None:
         if self._process is None or self._process.poll() is not None:
-            # -p makes bash ignore BASH_ENV, SHELLOPTS and exported functions.
             self._process = subprocess.Popen(
-                ["bash", "--norc", "-pc", LOOP, "watchdog", sys.executable, "-P", trees.__file__],
-                executable=self.bash,
+                ["/bin/sh", "-c", LOOP, "watchdog", self._folder, sys.executable, "-P", trees.__file__],
+                env={name: value for name, value in os.environ.items() if not name.startswith(BASH_SETTINGS)},
                 stdin=self._reading,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
                 pass_fds=RUN_LOCKS.get()(),
             )
+
+    def temporary_file(self, name: str) -> str:
+        """A path in a private folder that goes when the run does. Raises OSError."""
+        if not (self._has_folder and os.path.isdir(self._folder)):
+            os.mkdir(self._folder, 0o700)
+            self._has_folder = True
+        return os.path.join(self._folder, name)
 
     def watch(self, pid: int, mark: str) -> None:
         os.write(self.descriptor, f"{pid} {mark}\n".encode())
@@ -60,9 +77,5 @@ class Watchdog:
             self._process = None
         os.close(self._reading)
         os.close(self.descriptor)
-
-
-def _find_bash() -> str:
-    """Search the runner's PATH, since a workflow may set one that has no bash."""
-    paths = (os.path.join(folder, "bash") for folder in os.get_exec_path() if os.path.isabs(folder))
-    return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), "/bin/bash")
+        if self._has_folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
