@@ -102,7 +102,7 @@ def test_a_workflows_variable_is_followed_into_a_program(project):
         "own": {"run": "sh -c \"echo '$CITY'\"", "env": {"CITY": "Oslo"}},
     }
     workflow = {"inputs": {"city": "L'Aquila"}, "env": {"CITY": "$<inputs.city>"}, "nodes": nodes}
-    data, code, own = project.run(json.dumps({**workflow, "defaults": {"on_failure": "continue"}})).nodes.values()
+    data, code, own = project.run(json.dumps(workflow)).nodes.values()
     assert (data.output, code.error["kind"], own.output) == ("L'Aquila", "args", "Oslo")
 
 
