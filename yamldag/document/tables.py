@@ -10,7 +10,7 @@ from itertools import chain, islice, repeat
 from typing import Any, NamedTuple
 
 from yamldag.core import limits
-from yamldag.core.diagnostics import counted, listing
+from yamldag.core.diagnostics import counted
 from yamldag.core.values import preview
 from yamldag.document.columns import CellError, Column, NumberColumn, column_for
 from yamldag.document.facet import ALL_KINDS, Facet
@@ -232,7 +232,7 @@ def _header(rows: list[Row], schema: RowSchema, strict: bool) -> Row | None:
     if strict and schema.names and not schema.matches(first):
         raise ValueError(
             f"the header on line {first.line}, which starts with {preview(first.cells[0])}, "
-            f"has none of the columns in `returns` ({listing(schema.names)}); "
+            f"has none of the columns in `returns` ({', '.join(schema.names)}); "
             "under `parse: {csv: ...}`, set `columns` if the file has no header, or else `skip` or `delimiter`"
         )
     return first

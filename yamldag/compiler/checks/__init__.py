@@ -33,7 +33,7 @@ def check_workflow(workflow: Workflow) -> None:
 
 def _check_references(workflow: Workflow) -> None:
     known = Knowledge(workflow)
-    reference_paths.check(workflow, known)
+    reference_paths.check(workflow)
     for check in (reference_types.check, command_list.check, fallback_gap.check, status_words.check, text_order.check):
         check(known)
 

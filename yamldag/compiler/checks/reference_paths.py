@@ -18,7 +18,7 @@ NEAR_MISS = 0.8
 NO_KEYS = "it has no keys; a child workflow gives only what is under its outputs"
 
 
-def check(workflow: Workflow, known: Knowledge) -> None:
+def check(workflow: Workflow) -> None:
     known = Knowledge(workflow, reads_literals=True)
     for node in known.nodes.values():
         for mention in node.mentions:
