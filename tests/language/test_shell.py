@@ -31,6 +31,7 @@ def with_env(**env):
             {"inputs": {"f": {"type": "string", "format": "path", "default": "$HOME/a"}}, **reading("$<inputs.f>")},
             "HOME",
         ),
+        ({"nodes": {"a": {"tool": "sql", "args": {"url": "sqlite:///${DB}.db", "query": "select 1"}}}}, "DB"),
         (with_env(PATH="bin:${PATH}"), "PATH"),
         (with_env(PATH="$VENV/bin:$<env.PATH>"), "VENV"),
         (with_env(PYTHONPATH="lib:$PYTHONPATH"), "PYTHONPATH"),
@@ -112,6 +113,11 @@ def test_a_large_script_is_streamed_to_its_interpreter(project):
         "load": {"run": ["sh"], "args": {"stdin": "$<dump.output | code>"}},
     }
     assert project.run(json.dumps({"nodes": nodes})).nodes["load"].output == "done"
+
+
+def test_a_value_cannot_turn_cwd_into_the_home_folder(project):
+    error = outcome(project, {"run": "pwd", "args": {"cwd": "$<''>$<inputs.x>"}}, "~").error
+    assert "climbs" in error["message"]
 
 
 def test_a_whole_value_as_a_program_is_found_by_validate(project):

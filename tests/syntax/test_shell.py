@@ -337,6 +337,7 @@ def test_line_numbers_are_kept(run):
         ("v=$(cat <<E\n§\nE)", "line of its own"),
         ("f() { echo §; }; declare -f f | bash", "argument"),
         ("echo \0 §", "printf"),
+        ("echo § " + "| cat " * 1000 + "| sh", "split"),
         ("$(" * 1000 + "§", "function"),
         ('"${u:-' * 1000 + "§", "function"),
     ],

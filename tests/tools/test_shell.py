@@ -477,7 +477,7 @@ def test_the_runners_death_ends_the_tree(tmp_path, script):
 
 
 def test_a_killed_runners_locks_are_held_until_its_commands_are_gone(tmp_path):
-    script = "exec 2>/dev/null; trap 'sleep 0.3; touch tidied' EXIT; echo $$ > pids; sleep 60"
+    script = "trap 'sleep 0.3; touch tidied' EXIT; echo $$ > pids; sleep 60"
     code = (
         "import asyncio, fcntl, pathlib, runpy\n"
         "from yamldag.tools.processes import RUN_LOCKS\n"

@@ -136,7 +136,7 @@ def _compile_args(
             check_argument(tool, name, value, site.folder, place)
         binder = site.value(value, place, (param or ANY_PARAM).syntax, written)
         if tool.name == "shell" and name in ("run", "stdin"):
-            inputs = variables if name == "run" else {None: (value, place)} if has_reference(value) else {}
+            inputs: ShellInputs = variables if name == "run" else {None: (value, place)} if has_reference(value) else {}
             binder = _guarded(binder, inputs, written.get("run"), site)
         if type(binder) is Constant:
             use.static[name] = binder.value

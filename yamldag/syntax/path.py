@@ -57,7 +57,7 @@ def _climbs(parts: Parts, texts: Sequence[str]) -> bool:
         return False
     folder = _folder("".join(texts[:first]))
     rest = "".join(texts)[len(folder) :]
-    if not folder and rest.startswith(("/", "~/")):
+    if not folder and (rest.startswith(("/", "~/")) or (rest.startswith("~") and not any(texts[:first]))):
         return True
     depth = 0
     for name in rest.split("/"):

@@ -1,5 +1,6 @@
 """`SERVER.TOOL`: a tool of an MCP server."""
 
+import os
 import re
 from typing import Any
 
@@ -38,7 +39,8 @@ def _as_json(arguments: Args) -> Args:
 
 
 def _program(args: Args, context: Context) -> Program:
-    command = Command(list(map(to_text, args["command"])), context.folder / args.get("cwd", ""), context.env)
+    folder = context.folder / os.path.expanduser(args.get("cwd", ""))
+    command = Command(list(map(to_text, args["command"])), folder, context.env)
     return Program(lambda stdout, stderr: converse(command, stdout, stderr))
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from yamldag.compiler.checks.command_list import check_words
 from yamldag.compiler.checks.python_call import check_call
+from yamldag.compiler.checks.spelling import check_path_variables
 from yamldag.compiler.checks.url_scheme import check_url
 from yamldag.core.tool import Tool
 from yamldag.document import Place
@@ -11,6 +12,9 @@ from yamldag.document import Place
 
 def check_argument(tool: Tool, name: str, value: object, folder: Path, place: Place) -> None:
     syntax = tool.params[name].syntax
+    is_database_file = tool.name == "sql" and name == "url" and str(value).startswith("sqlite:")
+    if isinstance(value, str) and (is_database_file or tool.params[name].schema.get("format") == "path"):
+        check_path_variables(value, place)
     if syntax == "shell" and isinstance(value, list):
         check_words(value, place)
     elif syntax == "url" and isinstance(value, str):

@@ -34,6 +34,7 @@ REASONS = {
     Use.NAME: "bash takes it as a variable's name",
     Use.FRAGMENT: "bash evaluates a part of it as a number or a name",
 }
+TOO_INDIRECT = Unsafe(-1, "the script passes text through too many steps to check it", "split it into several nodes")
 LEADING_ZEROS = re.compile(r"(\s*[-+]?)0+([0-9]+\s*)")
 
 
@@ -192,6 +193,8 @@ def compile_script(parts: Sequence[Part], place: Place) -> Binder:
         bind = _compile_shell_script(text, expressions, place)
     except Unsafe as problem:
         return _refuse(problem, expressions.get(problem.at), place)
+    except RecursionError:
+        return _refuse(TOO_INDIRECT, None, place)
     if text != HOLE:
         return bind
     # A lone reference keeps its type, and a list is the words of a command.
@@ -199,7 +202,7 @@ def compile_script(parts: Sequence[Part], place: Place) -> Binder:
 
 
 def _compile_shell_script(text: str, expressions: dict[int, Expression], place: Place) -> ScriptBinder:
-    script = read_script(text)
+    script = read_script(text, {at: expression.source for at, expression in expressions.items()})
     exports = exports_functions(script)
     tracer = Tracer(script, _sources(expressions), {})
     guards = _guards(tracer.requirements(), expressions, dict.fromkeys(expressions, place))
@@ -311,9 +314,11 @@ def guard_input(bind: Binder, variable: str, text: str, run: object, names: Cont
         script = _with_holes(command or parse_text(str(run), names))[0]
         if (shebang := read_shebang(script)) and shebang.name not in SHELLS:
             return bind
-        requirements = Tracer(read_script(script), {}, {variable: [_as_text(parts)]}).requirements()
+        requirements = list(Tracer(read_script(script), {}, {variable: [_as_text(parts)]}).requirements())
     except (ExpressionError, Unsafe):
         return bind
+    except RecursionError:
+        return _refuse(TOO_INDIRECT, None, place)
     expressions = _with_holes(parts)[1]
     path = _without_filter(expressions[0].source, "code") if len(parts) == len(expressions) == 1 else None
     if variable == STDIN and path and re.fullmatch(r"[\w.-]+", path):

@@ -1,7 +1,7 @@
 """A position in a script's text, and the record of what has been found so far."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from yamldag.syntax.shell.model import HOLE, TOP_LEVEL, Expansion, Reference, Rewrite, Script, Unsafe, Word
@@ -12,7 +12,8 @@ DEEPEST = 50
 
 
 class Cursor:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, labels: Mapping[int, str]) -> None:
+        self._labels = labels
         self.text = text
         self.at = 0
         self.end = len(text)
@@ -51,7 +52,7 @@ class Cursor:
         return Unsafe(opened_at, message, f"add the missing {closer}")
 
     def reference(self, at: int, quoting: Quoting) -> Reference:
-        self.script.references.append(Reference(at, quoting, self.function))
+        self.script.references.append(Reference(at, quoting, self.function, self._labels.get(at, "")))
         return self.script.references[-1]
 
     def rewrite(self, start: int, end: int, text: str) -> None:

@@ -1,6 +1,7 @@
 """Reads commands: as much of bash's grammar as decides where a word starts and ends, and what it is used for."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from yamldag.syntax.shell import quoting as q
@@ -44,9 +45,9 @@ END_OF_BRACES = re.compile(r"(?:[\s;]|#[^\n]*)*+\}")
 COMPARISONS = frozenset(("-eq", "-ne", "-lt", "-le", "-gt", "-ge"))
 
 
-def read_script(text: str) -> Script:
+def read_script(text: str, labels: Mapping[int, str] | None = None) -> Script:
     """Raises Unsafe. Each HOLE in the text is a reference; those in comments are left out of the result."""
-    parser = Parser(text)
+    parser = Parser(text, labels or {})
     parser.substitution("")
     return parser.script
 
@@ -81,8 +82,8 @@ class Level:
 
 
 class Parser(WordReader):
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
+    def __init__(self, text: str, labels: Mapping[int, str]) -> None:
+        super().__init__(text, labels)
         self._level = Level()
 
     def substitution(self, closer: str) -> Expansion:

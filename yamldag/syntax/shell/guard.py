@@ -15,7 +15,7 @@ from yamldag.syntax.shell.flow import RULES, Use
 from yamldag.syntax.shell.grammar import read_script
 from yamldag.syntax.shell.languages import UNCLEAR, Language, Position, both, matching, plain_word, without
 from yamldag.syntax.shell.model import HOLE, STDIN, TOP_LEVEL, Expansion, Reference, Script, Unsafe, Word, joined, whole
-from yamldag.syntax.shell.programs import SHELL, SSH_HOST, Program, ProgramFinder, language_of
+from yamldag.syntax.shell.programs import SHELL, SSH_HOST, TEXT_COMMANDS, Program, ProgramFinder, language_of
 
 DEEPEST = 8
 MOST_PIECES = 5000
@@ -23,7 +23,12 @@ MOST_PIECES = 5000
 UNKNOWN_TEXT = "0"
 UNQUOTED = plain_word("an unquoted word")
 WHOLE_WORD = both(UNQUOTED, matching("", "can't be empty", ".+"))
+# Several words print as one does.
+ECHOED = matching(
+    UNQUOTED.description, f"{UNQUOTED.rule}, and single spaces", r"(?:[\w@%+=:,./-]+(?: [\w@%+=:,./-]+)*)?"
+)
 COMMAND_NAME = matching("place of a command", "would be run", "")
+UNPLACED = plain_word("text that sed inserts")
 HOST = matching("the host", "can't start with -", "(?s)(?!-).*")
 NO_LEADING_ZERO = matching("arithmetic", "can't have a leading zero", r"(?s)(?!\s*[-+]?0+[0-9]*(?:[89]|[1-7][0-9])).*")
 QUOTED = {
@@ -45,6 +50,7 @@ class Source:
     # As in `Expansion`.
     split: str = ""
     escapes: bool = False
+    is_unplaced: bool = False
 
     def arrivals(self, value: str) -> list[str]:
         """The texts that reach the program."""
@@ -90,10 +96,17 @@ class Tracer:
         self._variables: dict[str, list[Text]] = {}
 
     def requirements(self) -> Iterator[Requirement]:
-        finder = ProgramFinder(self._script.functions, self._expanded)
+        wrappers = {
+            each.function
+            for each in self._script.commands
+            if name_and_arguments(each)[0] not in TEXT_COMMANDS
+            and any(word.variable == f"{each.function} @" for word in each.words)
+        }
+        finder = ProgramFinder(wrappers, self._expanded)
         programs = [Program(SHELL, joined([Word(': "'), word, Word('"')], "")) for word in self._script.prompts]
         for command in self._script.commands:
-            programs += finder.programs(command.words, whole(command.input()))
+            if command.words and command.words[0].text not in TEXT_COMMANDS:
+                programs += finder.programs(command.words, whole(command.input()))
         for program in programs:
             for text in self._texts(program.text):
                 yield from self._in_program(text, program)
@@ -103,7 +116,10 @@ class Tracer:
         if language is None:
             shebang = read_shebang(_with_holes(text))
             language = language_of(shebang.name) if shebang else SHELL
-        if language is SSH_HOST:
+        if unplaced := [piece for piece in text if isinstance(piece, Source) and piece.is_unplaced]:
+            yield from (Requirement(source, language, UNPLACED) for source in unplaced)
+            yield from self._in_program(tuple(UNKNOWN_TEXT if each in unplaced else each for each in text), program)
+        elif language is SSH_HOST:
             yield from (Requirement(first, language, HOST) for first in text[:1] if isinstance(first, Source))
         elif language is SHELL:
             yield from self._in_shell(text, program)
@@ -226,6 +242,12 @@ def _in_shell_text(reference: Reference | None, source: Source, script: Script, 
     for command in script.commands:
         if any(word.text == HOLE and word.holes[0] is reference for word in command.words[:1]):
             return COMMAND_NAME
+        if (
+            quoting.is_bare
+            and name_and_arguments(command)[0] == "echo"
+            and any(reference in word.holes for word in command.words)
+        ):
+            return ECHOED
     if quoting.is_bare:
         around = f" {code} "[reference.at : reference.at + 3 : 2]
         return WHOLE_WORD if all(each in " \t\n;&|()" for each in around) else UNQUOTED
@@ -245,7 +267,8 @@ def _is_quoted(source: Source) -> bool:
 def _passed(piece: str | Source, hole: Expansion) -> str | Source:
     if isinstance(piece, str):
         return piece
-    return replace(piece, split=hole.split or piece.split, escapes=hole.escapes or piece.escapes)
+    escapes, is_unplaced = hole.escapes or piece.escapes, hole.is_unplaced or piece.is_unplaced
+    return replace(piece, split=hole.split or piece.split, escapes=escapes, is_unplaced=is_unplaced)
 
 
 def _has_source(text: Text) -> bool:

@@ -243,13 +243,13 @@ REGEX = Literal(
 )
 DOLLAR_QUOTED = Literal(r"(\$(?:[A-Za-z_]\w*)?\$)", forbidden=("$",))
 SQL_NAME_KEYWORDS = (
-    "from|join|into|update|table|database|schema|index|view|exists|user|role|owner to|truncate|column|vacuum|analyze"
+    "select|by|from|join|into|update|table|database|schema|index|view|exists|user|role|owner to|truncate|column|analyze"
 )
 
 
 def _in_sql(before: str) -> Position:
     if re.search(rf"(?i)(?:[a-z_]\w*\.?|(?<!distinct )\b(?:{SQL_NAME_KEYWORDS})\s+)\Z", before):
-        return NAME_IN_CODE
+        return matching(NAME_IN_CODE.description, f"{NAME_IN_CODE.rule} and .", r"\w+(?:\.\w+)*")
     if re.search(r"(?i)\bin\s*\(\s*\Z", before):
         return matching("the code", "must be numbers with commas between", rf"{SQL_NUMBER}(?:, *{SQL_NUMBER})*")
     return matching("the code", "must be a number or a boolean", f"{SQL_NUMBER}|true|false")

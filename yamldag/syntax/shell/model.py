@@ -17,7 +17,7 @@ TOP_LEVEL = "set"
 STDIN = "standard input"
 # Commands that pass on the characters of their arguments, or of their input.
 PATH_FILTERS = frozenset(("basename", "dirname", "realpath"))
-LINE_FILTERS = frozenset(("tee", "sort", "uniq", "head", "tail", "tac", "tr", "envsubst"))
+LINE_FILTERS = frozenset(("tee", "sort", "uniq", "head", "tail", "tac", "envsubst"))
 ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
 DIRECTIVE = r"%[-+ #0-9.]*([a-zA-Z%])"
 
@@ -37,6 +37,8 @@ class Reference:
     at: int
     quoting: Quoting
     function: str
+    # The same for references to the same value.
+    label: str = ""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -56,6 +58,8 @@ class Expansion:
     escapes: bool = False
     # Whether it passes through a file, a function or a filter. Such text is followed only into other programs.
     is_indirect: bool = False
+    # Whether it lands at an unknown place in other text, as a replacement of sed does.
+    is_unplaced: bool = False
     # Whether it is a `<(...)`, and so the name of a file that holds the text.
     is_file: bool = False
 
@@ -119,7 +123,7 @@ def joined(words: Sequence[Word], separator: str | Word) -> Word:
 
 def file_variable(path: Word) -> str:
     """What a script writes to a file is tracked as a variable with this name."""
-    names = iter([Word(HOLE, (hole,)).variable or "" for hole in path.holes])
+    names = (each.label if isinstance(each, Reference) else Word.of(each).variable for each in path.holes)
     return "< " + re.sub(HOLE, lambda _: f"${{{next(names)}}}", path.text.removeprefix("./"))
 
 
@@ -165,15 +169,16 @@ class Command:
         if name == "cat":
             files = [contents_of(each) for each in arguments if each.text != "-"]
             return files if files and len(files) == len(arguments) else [*files, *self.input()]
+        if name == "sed" and self.is_redirected:
+            inserted = Expansion(words=[each for each in arguments if each.text.startswith("s")], is_unplaced=True)
+            return [Word.of(Expansion(words=[*self.input(), Word.of(inserted)], is_indirect=True))]
         if name in PATH_FILTERS:
             sources = arguments
-        elif name in LINE_FILTERS and not (
-            name == "tr" and any(re.match(r"-\w*[dc]", each.text) for each in arguments)
-        ):
+        elif name in LINE_FILTERS or (name == "tr" and not any(re.match(r"-\w*[dc]", each.text) for each in arguments)):
             sources = self.input()
         else:
             sources = [value_of(f"{name} output")]
-        return [Word.of(Expansion(words=sources, is_indirect=True))]
+        return [Word.of(Expansion(words=sources, is_indirect=True, split="lines" if name in ("head", "tail") else ""))]
 
     def _printed_by_members(self) -> list[Word]:
         parts = []

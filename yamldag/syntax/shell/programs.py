@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Literal
 
 from yamldag.core.shebang import SHELLS, program_name
@@ -86,8 +87,24 @@ WRAPPERS = {
 }
 # Programs that run a command somewhere among their arguments, and have too many options to list.
 LAUNCHERS = frozenset(
-    ("docker", "docker-compose", "podman", "nerdctl", "kubectl", "oc", "lxc", "find", "nsenter", "unshare", "strace")
+    (
+        "docker",
+        "docker-compose",
+        "podman",
+        "nerdctl",
+        "kubectl",
+        "oc",
+        "lxc",
+        "find",
+        "nsenter",
+        "unshare",
+        "systemd-run",
+    )
 ) | {"uv", "uvx", "poetry", "pipenv", "pipx", "pdm", "hatch", "conda", "mamba", "micromamba", "npx", "bundle"}
+# Their options whose value is often a name such as node or psql.
+NAMING_OPTIONS = ("--name", "-name", "-iname", "--user", "-u", "--network", "--namespace", "--container")
+# Commands whose arguments are never a command.
+TEXT_COMMANDS = frozenset(("echo", "printf", "grep", "egrep", "pgrep", "logger", "test", "[", "ls", "cat"))
 SSH_OPTIONS = "B b c D E e F I i J L l m O o P p Q R S W w"
 STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0")
 RUN_COMMAND = re.compile(r"-[a-z]*[ce]")
@@ -101,6 +118,7 @@ def language_of(name: str) -> Language:
 
 @dataclass(frozen=True, slots=True)
 class ProgramFinder:
+    # The script's functions that may run their arguments as a command.
     functions: set[str]
     # Gives the words that a variable stands for, as a command's name or options.
     expand: Callable[[Word], list[Word]]
@@ -117,6 +135,8 @@ class ProgramFinder:
         found = [Program(None, contents_of(first), stdin, tuple(rest))]
         for index, word in enumerate(rest):
             # `-c` or `-e` after an interpreter's name gives away a wrapper that is not listed.
+            if index and rest[index - 1].text in NAMING_OPTIONS:
+                continue
             if runs_any or any(RUN_COMMAND.fullmatch(each.text) for each in rest[index + 1 : index + 2]):
                 inner = _own_programs(program_name(word.text), rest[index + 1 :], stdin)
                 found += list(inner)
@@ -177,6 +197,11 @@ def _own_programs(name: str, words: list[Word], stdin: Word) -> Iterator[Program
             yield Program(SHELL, stdin)
     elif name in ("eval", "watch"):
         yield Program(SHELL, joined(parse_options(words, "n interval").operands, " "), stdin)
+    elif name == "parallel":
+        command = takewhile(
+            lambda word: not word.text.startswith(":::"), parse_options(words, "j jobs n I S a").operands
+        )
+        yield Program(SHELL, joined(list(command), " "))
     elif name == "trap":
         yield from (Program(SHELL, text) for text in parse_options(words).operands[:1])
     elif name in ("source", ".") and words:

@@ -86,13 +86,14 @@ def _start_bash(
     executable = shebang.command[0] if shebang and is_named else bash.find_bash(setting["env"])
     bash.check_version(executable, script.code)
     hide = f"export -n {' '.join(script.variables)}; " if script.variables else ""
-    traps = ""
+    # Once the runner is dead, bash's note that a command was ended would kill it before its own traps had run.
+    traps = "trap : PIPE; " if "trap " in script.code else ""
     if "\n" in script.code.strip():
         # With nowhere to write, the script still runs, and its error names no line.
         with suppress(OSError):
             record = watchdog.temporary_file(f"line-{mark}")
             afterwards.callback(_read_record, script, record)
-            traps = bash.line_traps(script.code, record)
+            traps += bash.line_traps(script.code, record)
     # The prelude shares the script's first line, so that bash's line numbers stay right.
     code, passed = f"{hide}{INHERIT_ERREXIT}{traps}{script.code}", [watchdog.descriptor]
     with ExitStack() as files:
