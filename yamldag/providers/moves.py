@@ -30,7 +30,20 @@ async def next_move(
     steps_left: int,
     max_tokens: int | None = None,
 ) -> Move:
-    """Gives `{"tool", "args"}` or `{"answer"}`. Raises CallError."""
+    return read_move(
+        await ask(move_prompt(model, goal, tools, history, returns, steps_left, max_tokens)), tools, returns
+    )
+
+
+def move_prompt(
+    model: str | None,
+    goal: str,
+    tools: Tools,
+    history: list[dict[str, Any]],
+    returns: Schema | None,
+    steps_left: int,
+    max_tokens: int | None = None,
+) -> Prompt:
     system = paragraphs(
         instructions("agent"),
         "Tools:\n" + "\n".join(f"{name}: {as_json(tool)}" for name, tool in tools.items()),
@@ -40,7 +53,7 @@ async def next_move(
     left = f"Tool calls left: {steps_left}." if steps_left > 0 else "No tool calls are left. Give your answer."
     schema = _schema(tools if steps_left > 0 else {}, returns)
     turns: list[Any] = [*earlier, ("user", paragraphs(last, left))]
-    return _read(await ask(Prompt(system, turns, schema, model, max_tokens)), tools, returns)
+    return Prompt(system, turns, schema, model, max_tokens)
 
 
 def _turns(history: list[dict[str, Any]]) -> Iterator[Turn]:
@@ -54,7 +67,8 @@ def _schema(tools: Tools, returns: Schema | None) -> Schema:
     return record({"move": {"anyOf": [*call_schemas(tools), record({"answer": returns or TEXT})]}})
 
 
-def _read(text: str, tools: Tools, returns: Schema | None) -> Move:
+def read_move(text: str, tools: Tools, returns: Schema | None) -> Move:
+    """Gives `{"tool", "args"}` or `{"answer"}`. Raises CallError."""
     try:
         value = json_in(text)
     except ValueError as problem:
