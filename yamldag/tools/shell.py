@@ -26,7 +26,7 @@ CLOSED_PIPE = (
 )
 # The variables that stand for one reference.
 REFERENCE_IN_CODE = re.compile(
-    r"""'"\$\{__yamldag_\d+\}"'|(?:"\$\{__yamldag_\w+\}" ?)*"\$\{__yamldag_\w+\}"|\$\{__yamldag_[\w+]+\}"""
+    r"""'"\$\{__yamldag_\d+\}"'|"\$\{(__yamldag_\d+)(?:_0)?\}"(?: "\$\{\1_[1-9]\d*\}")*|\$\{__yamldag_[\w+]+\}"""
 )
 Decoder = codecs.getincrementaldecoder("utf-8")
 
