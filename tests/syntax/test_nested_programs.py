@@ -210,7 +210,9 @@ def test_the_safe_ways_take_any_value(run, script):
         ("psql -c \"\\copy t from '§' csv\"", ["a b.csv"], ["'", "a\nb"]),
         ("sqlite3 db '.import § t'", ["a.csv"], ["|a", "a b"]),
         ("mysql -pa db -e \"select '§'\"", ["a b"], ["\\", "'"]),
-        ("sed -i.bak 's/§/b/' f", ["a b", "a+"], ["a.c", "a/", "", "[a]"]),
+        ("sed -i.bak 's/§/b/' f", ["a b", "a+", "a.c"], [".*", "a/", "", "[a]"]),
+        ('v=§; sed "s/$v/b/" f', ["1.2.3", "db.example.com"], ["1.5", "a.", ".."]),
+        ("sed 's/[§]/b/' f", ["ab"], ["a.c"]),
         ("sed -E 's/§/b/' f", ["a b"], ["a+", "(a)"]),
         ("sed -i '' 's#a#§#' f", ["/a/b.c"], ["#", "&", "\\1"]),
         ("sed -n '§p' f", [3], ["1e date;1"]),
@@ -247,3 +249,14 @@ def test_any_program_text_is_read_without_a_crash(program):
         text = re.sub(r"\$(?=[<§])", "$ ", text)
         script = f"{program} \"$(cat <<'END'\n{text} §\nEND\n)\""
         assert is_refused(script, "'\"\n/\\`$$*/ ;") or "#" in text or "<<" in text
+
+
+@pytest.mark.parametrize("command", ["sed 's/§/<§>/g'", 'sed -E "s/§/<§>/g"', "perl -pe 's/§/<§>/g'"])
+def test_a_dot_in_a_regular_expression_matches_only_a_dot(run, command):
+    assert run(f"echo 1.5 125 § | {command}", "1.5") == "<1.5> 125 <1.5>"
+
+
+def test_a_list_inside_longer_text_is_its_json(run):
+    assert run("""env printf %s '{"ids":'§'}'""", [1, 2]) == '{"ids":[1, 2]}'
+    with pytest.raises(CallError, match="words"):
+        bound("rm dir/§", ["a"])

@@ -35,6 +35,7 @@ REASONS = {
     Use.FRAGMENT: "bash evaluates a part of it as a number or a name",
 }
 TOO_INDIRECT = Unsafe(-1, "the script passes text through too many steps to check it", "split it into several nodes")
+PATH_OR_OPTION = re.compile(rf"[\w@%+:,./~*?{HOLE}-]*")
 LEADING_ZEROS = re.compile(r"(\s*[-+]?)0+([0-9]+\s*)")
 
 
@@ -78,9 +79,15 @@ class _Guard:
     expression: Expression
     requirements: Sequence[Requirement]
 
-    def check(self, texts: Iterable[str]) -> None:
+    @property
+    def can_escape_dots(self) -> bool:
+        """Whether the value goes straight into a regular expression, and nowhere else."""
+        return all(each.position.is_regex and each.source.is_direct for each in self.requirements)
+
+    def check(self, texts: Iterable[str], escapes_dots: bool = False) -> None:
         for text in texts:
-            if unmet := next((each for each in self.requirements if not each.is_met_by(text)), None):
+            judged = text.replace(".", "_") if escapes_dots else text
+            if unmet := next((each for each in self.requirements if not each.is_met_by(judged)), None):
                 position, language = unmet.position, unmet.language
                 advice = language.advice.replace("$<... | quote>", _filtered(self.expression, "quote"))
                 raise CallError(
@@ -105,6 +112,7 @@ class _Value:
     expression: Expression
     variable: str
     lists: _Lists
+    escapes_dots: bool
     uses: set[Use] = field(default_factory=set)
     guards: list[_Guard] = field(default_factory=list)
 
@@ -125,7 +133,9 @@ class _Value:
             if use in self.uses and not re.fullmatch(pattern, text):
                 raise self._refusal(f"is {preview(text)}, but {REASONS[use]}, so it {rule}")
         for guard in self.guards:
-            guard.check([text])
+            guard.check([text], self.escapes_dots)
+        if self.escapes_dots:
+            return text.replace(".", "\\.")
         if Use.DECIMAL not in self.uses or not (padded := LEADING_ZEROS.fullmatch(text)):
             return text
         if Use.TEXT not in self.uses:
@@ -220,8 +230,9 @@ def _compile_shell_script(text: str, expressions: dict[int, Expression], place: 
             lists, quoting = _Lists.WORDS, q.BARE_BESIDE_SYNTAX if width else quoting
         elif is_code and quoting.is_bare and reference in commands:
             quoting = q.STATEMENTS
-        role = (expression.source, lists, Use.DECIMAL in used_as and (Use.TEXT in used_as,))
-        value = values.setdefault(role, _Value(expression, f"__yamldag_{len(values) + 1}", lists))
+        escapes_dots = at in guards and guards[at].can_escape_dots
+        role = (expression.source, lists, escapes_dots, Use.DECIMAL in used_as and (Use.TEXT in used_as,))
+        value = values.setdefault(role, _Value(expression, f"__yamldag_{len(values) + 1}", lists, escapes_dots))
         value.uses.update(used_as)
         value.guards += [guards[at]] if at in guards else []
         edits.append((at - width, at + 1 + width, _Slot(value, quoting)))
@@ -239,8 +250,8 @@ def _list_roles(script: Script) -> dict[object, _Lists]:
     for command in script.commands:
         name, arguments = name_and_arguments(command)
         if program_name(name) not in ("echo", "printf"):
-            # After an equals sign, as in --data=..., one word is clearly meant.
-            words = [word.split("=")[0] for word in arguments]
+            # One word is clearly meant after an equals sign, as in --data=..., and inside a sentence or JSON.
+            words = [word for word in (each.split("=")[0] for each in arguments) if PATH_OR_OPTION.fullmatch(word.text)]
             roles |= {hole: _Lists.REFUSED for word in words for hole in word.holes}
         roles |= {word.holes[0]: _Lists.REFUSED for word in command.words[:1] if word.text == HOLE and arguments}
     for word in script.list_items:

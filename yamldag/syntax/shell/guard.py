@@ -51,6 +51,8 @@ class Source:
     split: str = ""
     escapes: bool = False
     is_unplaced: bool = False
+    # Whether it is written in the program's own text, and passes through no variable or second shell.
+    is_direct: bool = True
 
     def arrivals(self, value: str) -> list[str]:
         """The texts that reach the program."""
@@ -137,12 +139,12 @@ class Tracer:
         if script is None:
             yield from (Requirement(source, SHELL, UNCLEAR) for source in sources.values() if not _is_quoted(source))
             return
-        onward = dict(sources)
+        onward = {at: replace(source, is_direct=False) for at, source in sources.items()}
         references = {reference.at: reference for reference in script.references}
         for at, source in sources.items():
             reference = references.get(at)
             if reference and reference.quoting.is_bare and _is_quoted(source):
-                onward[at] = replace(source, unquoted=source.unquoted + 1)
+                onward[at] = replace(onward[at], unquoted=source.unquoted + 1)
             else:
                 yield _requirement(source, SHELL, _in_shell_text(reference, source, script, code))
         inner = Tracer(script, onward, given, self)
@@ -268,7 +270,7 @@ def _passed(piece: str | Source, hole: Expansion) -> str | Source:
     if isinstance(piece, str):
         return piece
     escapes, is_unplaced = hole.escapes or piece.escapes, hole.is_unplaced or piece.is_unplaced
-    return replace(piece, split=hole.split or piece.split, escapes=escapes, is_unplaced=is_unplaced)
+    return replace(piece, split=hole.split or piece.split, escapes=escapes, is_unplaced=is_unplaced, is_direct=False)
 
 
 def _has_source(text: Text) -> bool:

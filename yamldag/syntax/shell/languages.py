@@ -18,6 +18,8 @@ class Position(NamedTuple):
     description: str
     rule: str
     accepts: Callable[[str], object]
+    # Whether a backslash before a dot makes it an ordinary character.
+    is_regex: bool = False
 
 
 def matching(description: str, rule: str, pattern: str) -> Position:
@@ -33,7 +35,17 @@ def without(description: str, *texts: str) -> Position:
 
 def both(first: Position, second: Position) -> Position:
     rule = f"{first.rule}, and {second.rule}"
-    return Position(first.description, rule, lambda value: first.accepts(value) and second.accepts(value))
+    return first._replace(rule=rule, accepts=lambda value: first.accepts(value) and second.accepts(value))
+
+
+def in_regex(*forbidden: str) -> Position:
+    """A dot matches any character. That hardly matters in a version or a host name, but 1.5 would match 125."""
+    dots = matching(
+        "",
+        "can hold a dot only inside a name or a version such as 1.2.3",
+        r"(?s)(?![-+]?[0-9]+\.[0-9]+\Z)(?:[^.]|(?<=\w)\.(?=\w))*",
+    )
+    return both(without(REGULAR_EXPRESSION, *forbidden), dots)._replace(is_regex=True)
 
 
 def plain_word(description: str) -> Position:
@@ -57,7 +69,8 @@ NAME_IN_CODE = matching("a name in the code", "can hold only letters, digits and
 JSON_IN_CODE = Position("the code", "must be a number or other JSON", _is_json)
 UNCLEAR = matching("text whose quoting is unclear", "can hold only letters, digits and _ . -", r"[\w.-]*")
 WHOLE_PROGRAM = matching("place of the whole text", "would be run", f"(?:{NUMBER})?")
-REGEX_CHARACTERS = tuple("\\.*[]^$")
+REGULAR_EXPRESSION = "a regular expression"
+REGEX_CHARACTERS = tuple("\\*[]^$")
 EXTENDED_REGEX_CHARACTERS = (*REGEX_CHARACTERS, *"+?(){}|")
 # What comes before a / that opens a regular expression, and is no division.
 BEFORE_AN_OPERAND = re.compile(
@@ -216,6 +229,8 @@ def _position_in(literal: Literal, closer: str, is_run: bool, before: str) -> Po
         if is_quoted and not re.search(r"(?i)\A(?:!|sh|sy)|[`|]|\bprogram\b", before):
             return without(literal.description, "'", '"', "\\", "|", *LINE_BREAKS)
         return plain_word(literal.description)
+    if literal.description == REGULAR_EXPRESSION:
+        return in_regex(*literal.forbidden, closer)
     if len(closer) == 1 or literal.closer == "\n\\.":
         return without(literal.description, *literal.forbidden, *([closer] if len(closer) == 1 else []))
     # A part of a longer closer could join up with the text beside the value.
@@ -236,7 +251,7 @@ def _comment(opener: str) -> Literal:
 BLOCK_COMMENT = Literal(r"/\*", "a comment", "*/", ("/*",))
 REGEX = Literal(
     "(/)",
-    "a regular expression",
+    REGULAR_EXPRESSION,
     forbidden=(*EXTENDED_REGEX_CHARACTERS, *LINE_BREAKS),
     escape=r"\\.|\[[^\]\0\n]*\]",
     is_operand=True,
@@ -419,7 +434,11 @@ def _sed_positions(text: str, is_extended: bool) -> list[Position]:
             pattern = {"s": rf"{first}{second}([\w\0]*)", "y": f"{second}{second}()"}.get(command, f"{first}()()")
             if not (parts := re.compile(pattern, re.DOTALL).match(text, opening.end())):
                 break
-            regex = without("a regular expression", delimiter, "\n", *(("\\",) if command == "y" else special))
+            regex = in_regex(delimiter, "\n", *special)
+            if command == "y":
+                regex = without("a list of characters", delimiter, "\n", "\\")
+            elif delimiter == "." or any(HOLE in each for each in re.findall(rf"\\.|{SED_BRACKETS}", parts[1])):
+                regex = both(regex, without("", "."))._replace(is_regex=False)
             # An empty regular expression means the one that was used last.
             add(parts[1], both(regex, matching("", "can't be empty", "(?s).+")) if parts[1] == HOLE else regex)
             replacement = without("a replacement", delimiter, "\\", "&", "\n")
