@@ -152,3 +152,49 @@ def test_random_patches_read_back_as_merged(text):
             nodes |= {} if op["op"] == "remove" else {name: merged(old or {}, node)}
             assert same(read(edited)["nodes"], nodes)
         assert "# The first." in edited or "a" not in nodes or "{" in text.partition("\n")[0]
+
+
+COMMENTED = """\
+nodes:
+  a:
+    run: echo
+    foreach:  # hosts
+      # Europe
+      - "oslo"  # primary
+      - bergen  # old
+      # America
+      - name: lima
+        # slow link
+        port: 22
+"""
+LIMA = {"name": "lima", "port": 22}
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("items", "old", "new"),
+    [
+        (["oslo", "bergen", LIMA, "rome"], "22\n", "22\n      - rome\n"),
+        (["oslo", LIMA], "      - bergen  # old\n", ""),
+        (["oslo", "bodo", LIMA], "bergen", "bodo"),
+        (
+            ["bergen", "oslo", LIMA],
+            '# Europe\n      - "oslo"  # primary\n      - bergen  # old',
+            '- bergen  # old\n      # Europe\n      - "oslo"  # primary',
+        ),
+        (
+            ["oslo", "bergen", {**LIMA, "port": 23}],
+            "- name: lima\n        # slow link\n        port: 22",
+            "# slow link\n      - name: lima\n        port: 23",
+        ),
+    ],
+)
+def test_comments_follow_the_items_of_a_changed_list(items, old, new, newline):
+    edited = apply_ops(COMMENTED.replace("\n", newline), [update("a", foreach=items)], merged)
+    assert edited == COMMENTED.replace(old, new).replace("\n", newline)
+
+
+def test_comments_in_brackets_stay_too():
+    text = "nodes:\n  a:\n    needs: [\n      b,  # first\n      c  # second\n    ]\n"
+    edited = apply_ops(text, [update("a", needs=["b", "c", "d"])], merged)
+    assert edited == "nodes:\n  a:\n    needs:\n      - b  # first\n      - c  # second\n      - d\n"

@@ -16,6 +16,7 @@ Keys = tuple[str, ...]
 LINE_END = re.compile(r"\r\n|\n|\r|\Z")
 COLON = re.compile(r"\s*:")
 COMMENT = re.compile(r"[ \t]+#[^\r\n]*")
+BARE_COMMENT = re.compile(r"(?<!\S)#[^\r\n]*")
 # A node's own keys are this deep.
 NODE_DEPTH = 2
 
@@ -85,7 +86,7 @@ class _Editor:
 
     def change(self, keys: Keys, old: Any, new: Any) -> None:
         if keys and not self._goes_key_by_key(keys, old, new):
-            self._replace(keys, new)
+            self._replace(keys, old, new)
             return
         written = self._at(keys).entries or {}
         for key, value in new.items():
@@ -111,7 +112,7 @@ class _Editor:
         gains_reference = any("$<" in inline(value) for key, value in new.items() if old.get(key) != value)
         return not gains_reference or bool(re.search(r"[\s{\[,][#&*]", f" {self.text[piece.start : piece.end]}"))
 
-    def _replace(self, keys: Keys, value: Any) -> None:
+    def _replace(self, keys: Keys, old: Any, value: Any) -> None:
         holder = self._at(keys[:-1])
         pair = _entries(holder)[keys[-1]]
         piece, colon = pair.value, COLON.match(self.text, pair.key.end)
@@ -121,6 +122,9 @@ class _Editor:
         if not holder.is_block:
             self._splice(piece.start, piece.end, " " * is_empty + self._bracketed(value, pair))
             return
+        if self._has_commented_items(piece) and isinstance(old, list) and isinstance(value, list) and value:
+            self._replace_items(pair, colon.end(), old, value)
+            return
         head, *rest = value_lines(value, self._step)
         if not (rest or piece.is_block or is_empty):
             self._splice(piece.start, piece.end, head.lstrip())
@@ -129,6 +133,49 @@ class _Editor:
         comment = COMMENT.search(self.text, *first_line) if piece.is_block else COMMENT.match(self.text, piece.end)
         lines = [head + (comment[0] if comment else ""), *indented(rest, self._column(pair.key))]
         self._splice(colon.end(), self._line_end(piece.end).start(), self._newline.join(lines))
+
+    def _has_commented_items(self, piece: Piece) -> bool:
+        if piece.entries is not None or not piece.parts or self.text.startswith("&", piece.start):
+            return False
+        # Comments may also stand between the key and the first item, and after the last.
+        above = self.text[: piece.start].rstrip().splitlines()[-1].lstrip().startswith("#")
+        return bool(self._comments_in(piece) or (piece.is_block and (above or COMMENT.match(self.text, piece.end))))
+
+    def _comments_in(self, piece: Piece) -> list[str]:
+        if not piece.parts:
+            return []
+        found, at = [], piece.start
+        for part in piece.parts:
+            found += BARE_COMMENT.findall(self.text, at, part.start) + self._comments_in(part)
+            at = part.end
+        return found + BARE_COMMENT.findall(self.text, at, piece.end)
+
+    def _replace_items(self, pair: Pair, start: int, old: list[Any], new: list[Any]) -> None:
+        """Write a list anew, one item a line. Comments follow their items, and go only with one that is removed."""
+        piece, end = pair.value, self._line_end(pair.value.end).start()
+        column = self._column(piece) if piece.is_block else self._column(pair.key) + self._step
+        edges = [start, *(edge for part in piece.parts for edge in (part.start, part.end)), end]
+        gaps = [LINE_END.split(self.text[left:right]) for left, right in zip(edges[::2], edges[1::2], strict=True)]
+        # A gap's first line belongs to what is before it, and its other lines to what follows.
+        beside = ["".join(COMMENT.findall(gap[0])) for gap in gaps]
+        above = [BARE_COMMENT.findall("\n".join(gap[1:])) for gap in gaps]
+        lines: list[str] = []
+        for value, index in zip(new, _origins(old, new), strict=True):
+            written = list(block_lines([value], self._step))
+            if index is not None:
+                part = piece.parts[index]
+                if piece.is_block and same(old[index], value) and self._lead(part.start) == f"{' ' * column}- ":
+                    first, *others = re.split(r"\r\n|\n|\r", self.text[part.start : part.end])
+                    written = [f"- {first}", *(line.removeprefix(" " * column) for line in others)]
+                    written[-1] += beside[index + 1]
+                    lines += above[index]
+                else:
+                    inner = self._comments_in(part)
+                    is_one_line = len(written) == 1
+                    lines += [*above[index], *inner, *BARE_COMMENT.findall("" if is_one_line else beside[index + 1])]
+                    written[0] += beside[index + 1] if is_one_line else ""
+            lines += written
+        self._splice(start, end, self._newline.join([beside[0], *indented(lines + above[-1], column)]))
 
     def _append(self, holder: Piece, key: str, value: Any) -> None:
         *others, last = _entries(holder).values()
@@ -219,6 +266,22 @@ class _Editor:
 
     def _splice(self, start: int, end: int, text: str) -> None:
         self.text, self._layout = self.text[:start] + text + self.text[end:], None
+
+
+def _origins(old: list[Any], new: list[Any]) -> list[int | None]:
+    """For each new item, the index of the old one that it is, or that it was changed from."""
+    before, after = [*map(inline, old)], [*map(inline, new)]
+    free = dict(enumerate(before))
+    origins: list[int | None] = []
+    for item in after:
+        origins.append(index := next((index for index, each in free.items() if each == item), None))
+        if index is not None:
+            del free[index]
+    for position, origin in enumerate(origins):
+        previous = origins[position - 1] if position else -1
+        if origin is None and previous is not None and free.pop(previous + 1, None) is not None:
+            origins[position] = previous + 1
+    return origins
 
 
 def _entries(piece: Piece) -> dict[str, Pair]:
