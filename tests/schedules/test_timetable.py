@@ -40,10 +40,15 @@ def serve(workflows, start, hours, servers=1, step=timedelta(seconds=50)):
         ("30 2 * * *", "2027-03-27T23:00Z", ["03:00:00+02:00"]),
         ("30 2 * * *", "2027-10-30T23:00Z", ["02:30:00+02:00"]),
         ("0,30 2,3 * * *", "2027-03-27T23:00Z", ["03:00:00+02:00", "03:30:00+02:00"]),
+        (
+            "30 * * * *",
+            "2027-10-30T23:00Z",
+            [*(f"0{h}:30:00+02:00" for h in (1, 2)), *(f"0{h}:30:00+01:00" for h in (2, 3, 4))],
+        ),
         ("30 1-3 * * *", "2027-10-30T23:00Z", ["01:30:00+02:00", "02:30:00+02:00", "03:30:00+01:00"]),
     ],
 )
-def test_a_skipped_time_runs_when_the_gap_ends_and_a_repeated_one_once(project, cron, start, times):
+def test_times_at_a_clock_change(project, cron, start, times):
     serve([scheduled(project, f"{{cron: '{cron}', timezone: Europe/Oslo}}")], start, hours=5)
     assert [line[11:] for line in project.lines("times")] == times
 

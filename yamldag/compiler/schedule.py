@@ -1,5 +1,6 @@
 """`schedule`: its cron text, its zone, and the times that they name."""
 
+import heapq
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, NamedTuple
@@ -35,17 +36,24 @@ class Schedule(NamedTuple):
     inputs: Mapping[str, Any]
 
     def times_after(self, moment: datetime) -> Iterator[datetime]:
-        """A time on the wall clock that a change skips comes when the gap ends; one that it repeats comes once."""
-        last = moment.astimezone(UTC)
-        for wall in CronSim(self.cron, moment.astimezone(self.zone).replace(tzinfo=None) - LONGEST_SHIFT):
-            if (time := self.instant(wall)) > last:
+        """A time on the wall clock that a change skips comes when the gap ends.
+
+        One that a change repeats comes once, unless the schedule runs in every hour of the day.
+        """
+        last, start = moment.astimezone(UTC), moment.astimezone(self.zone).replace(tzinfo=None, fold=0) - LONGEST_SHIFT
+        walls = CronSim(self.cron, start)
+        times: Iterator[datetime] = map(self.instant, walls)
+        if len(walls.hours) == 24:
+            times = heapq.merge(times, (self.instant(wall, fold=1) for wall in CronSim(self.cron, start)))
+        for time in times:
+            if time > last:
                 last = time
                 yield time.astimezone(self.zone)
 
-    def instant(self, wall: datetime) -> datetime:
-        """In UTC, where times compare by when they happen."""
+    def instant(self, wall: datetime, fold: int = 0) -> datetime:
+        """In UTC, where times compare by when they happen. `fold=1` gives the second of a repeated time."""
         while True:
-            time = wall.replace(tzinfo=self.zone).astimezone(UTC)
+            time = wall.replace(tzinfo=self.zone, fold=fold).astimezone(UTC)
             if time.astimezone(self.zone).replace(tzinfo=None) == wall:
                 return time
             wall += MINUTE
