@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar, cast
 
 from yamldag.core.models import Prompt
 from yamldag.core.numbers import to_floats
@@ -68,7 +68,21 @@ def with_floats(function: ToolFunction) -> ToolFunction:
 
 
 async def _call_with_floats(function: ToolFunction, args: Args, context: Context) -> Any:
-    return await function(to_floats(args), context)
+    return await function(to_floats(args), context_with_floats(context))
+
+
+def context_with_floats(context: Context) -> Context:
+    """For a user's code, which gets floats in `returns` as it does in its arguments."""
+    return context if context.returns is None else cast(Context, _FloatContext(context))
+
+
+class _FloatContext:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.returns = to_floats(context.returns)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
@@ -10,7 +11,7 @@ from yamldag.core.diagnostics import suggest
 from yamldag.core.durations import parse_duration
 from yamldag.core.errors import CallError
 from yamldag.core.numbers import to_floats
-from yamldag.core.tool import NO_TIMEOUT, Args, Context, Param, Tool, ToolFunction, with_floats
+from yamldag.core.tool import NO_TIMEOUT, Args, Context, Param, Tool, ToolFunction, context_with_floats, with_floats
 from yamldag.core.values import normalize
 from yamldag.tools.hints import Converter, Hint, converted, numbers_for, read_hint, resolved
 from yamldag.tools.invoking import by_keyword, invoke
@@ -57,10 +58,49 @@ def as_tool(offered: Tool | Callable[..., Any]) -> Tool:
     if isinstance(offered, Tool):
         params = {name: replace(each, schema=normalize(each.schema)) for name, each in offered.params.items()}
         function = with_floats(offered.function) if callable(offered.function) else offered.function
-        return replace(offered, function=function, params=params)
+        tool = replace(offered, function=function, params=params)
+        return _with_float_callbacks(tool) if tool.foreign else tool
     if not callable(offered):
         raise TypeError(f"{offered!r} is not a function or a yamldag.Tool")
     return _describe(offered, **getattr(offered, ATTRIBUTE, {}))
+
+
+def _with_float_callbacks(tool: Tool) -> Tool:
+    rules = {name: getattr(tool, name) for name in ("idempotent", "contained", "open_files")}
+    wrapped: dict[str, Any] = {name: partial(_ask_with_floats, rule) for name, rule in rules.items() if callable(rule)}
+    return replace(tool, settle=partial(_settle_with_floats, tool.settle) if tool.settle else None, **wrapped)
+
+
+def _ask_with_floats(rule: Callable[[Args], Any], args: Args) -> Any:
+    return rule(_FloatArgs(args))
+
+
+class _FloatArgs(dict[str, Any]):
+    """Reads each argument from the original, since validation notes which ones a rule looks at."""
+
+    def __init__(self, args: Args) -> None:
+        super().__init__(to_floats(dict(args)))
+        self._args = args
+
+    def __getitem__(self, name: str) -> Any:
+        return to_floats(self._args[name])
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return to_floats(self._args.get(name, default))
+
+
+def _settle_with_floats(settle: Callable[[Args], None], args: Args) -> None:
+    """What `settle` leaves alone keeps every digit."""
+    settled = to_floats(args)
+    settle(settled)
+    for name in args.keys() - settled.keys():
+        del args[name]
+    for name, value in settled.items():
+        if name not in args or value != to_floats(args[name]):
+            # An argument that is unknown during validation is no JSON value.
+            args[name] = value
+            with suppress(ValueError):
+                args[name] = normalize(value)
 
 
 def _describe(
@@ -148,7 +188,7 @@ def _adapt(
             except (ValueError, TypeError) as problem:
                 raise CallError("args", f"argument '{name}' does not fit its type: {problem}") from None
         if context_name:
-            arguments[context_name] = context
+            arguments[context_name] = context_with_floats(context)
         return await invoke(target, arguments, context, is_async)
 
     return call
