@@ -36,7 +36,7 @@ def test_text_that_may_be_several_items_is_refused(run, text):
 
 
 def test_an_inputs_file_refuses_it_too(project, run):
-    project.write("in.yaml", "hosts: a, b\njob: {steps: [{read: 'b, c'}]}\n")
+    project.write("in.yaml", "hosts: a, b\njob:\n  steps:\n  - read: b, c\n")
     result = run("--inputs", "in.yaml")
     assert result.code == 2 and result.text.count("write [a, b]") == 2
 
@@ -52,3 +52,9 @@ def test_paths_are_resolved_at_any_depth(project, run, words, folder):
     start = project.root / folder
     steps = [{"read": [f"{start}/b", "/c"], "write": [f"{start}/d"]}]
     assert run(*words).json["nodes"]["a"]["output"]["job"] == {"name": "n", "log": f"{start}/a.log", "steps": steps}
+
+
+@pytest.mark.parametrize("text", ["hosts: 'Smith, John'", '{"hosts": "Smith, John"}'])
+def test_quoted_text_in_an_inputs_file_is_one_item(project, run, text):
+    project.write("in.yaml", text)
+    assert run("--inputs", "in.yaml").json["nodes"]["a"]["output"]["hosts"] == ["Smith, John"]

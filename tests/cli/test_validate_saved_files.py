@@ -48,8 +48,8 @@ def test_a_declared_column_is_found_in_any_case_unless_two_would_do():
 
 @pytest.mark.parametrize(
     "keys",
-    ["foreach: a, b", "matrix:\n      os: linux, macos", "tags: payment, eu", "parse: {csv: {columns: 'a, b'}}"],
-    ids=["foreach", "matrix", "tags", "columns"],
+    ["foreach: a, b", "matrix:\n      os: linux, macos", "parse: {csv: {columns: 'a, b'}}"],
+    ids=["foreach", "matrix", "columns"],
 )
 def test_a_list_without_its_brackets_is_not_one_item(project, keys):
     [found] = project.problems(f"nodes:\n  a:\n    run: date\n    {keys}\n")
@@ -60,3 +60,27 @@ def test_a_list_without_its_brackets_is_not_one_item(project, keys):
 def test_a_number_with_separators_in_an_input_gets_its_fix(project, number):
     [found] = project.problems(f"inputs:\n  n:\n    type: number\n    default: {number}\nnodes: {{a: {{run: date}}}}")
     assert "decimal point" in found.hint
+
+
+def test_quoted_text_with_a_comma_is_one_item(project):
+    workflow = project.load("nodes:\n  a:\n    foreach: 'Smith, John'\n    run: echo $<item>\n")
+    assert [each.code for each in workflow.warnings] == ["bad-loop"]
+    assert workflow.run().nodes["a"].output == ["Smith, John"]
+
+
+def test_tags_without_brackets_are_refused_where_a_rule_would_miss_them(project):
+    workflow = "nodes:\n  a:\n    run: date\n    tags: payment, eu\n"
+    project.write("rules/pay.yaml", "id: pay\nmatch: {tags: payment}\ndeny: not today\n")
+    assert any(each.severity == "error" and "[a, b]" in each.hint for each in project.problems(workflow))
+
+
+def test_an_unknown_status_beside_a_real_one_is_only_a_warning(project):
+    when = "a.status == 'failed' or a.status == 'timeout'"
+    [found] = project.problems(f"nodes:\n  a: {{run: date}}\n  b:\n    run: date\n    join: always\n    when: {when}\n")
+    assert (found.code, found.severity) == ("unknown-status", "warning")
+
+
+@pytest.mark.parametrize("amounts", [["1,080.25", "999.00"], ["9,50", "100,00"], ["1.234,56", "900"]])
+def test_amounts_with_separators_are_not_ordered_as_text(project, amounts):
+    report = project.run(f"nodes:\n  a:\n    tool: value\n    args:\n      value: $<{amounts} | max>\n")
+    assert "type: number" in report.nodes["a"].error["message"]

@@ -15,6 +15,7 @@ def test_json_keeps_digits_and_spelling():
 
 def test_json_never_has_an_exponent():
     assert write_json(read_json("[5e-05, 1E3, 1.50e1, 1e-9]"), compact=True) == "[0.00005,1000,15.0,0.000000001]"
+    assert write_json({"seconds": 3.4e-05, "text": "1e-05,"}) == '{"seconds": 0.000034, "text": "1e-05,"}'
 
 
 def test_equal_values_have_one_canonical_text():

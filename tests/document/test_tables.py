@@ -56,8 +56,13 @@ def test_a_title_is_dropped_only_when_that_is_certain(title, delimiter):
 
 
 def test_a_value_that_equals_a_columns_name_is_no_header():
+    rows = parse_csv("key,value\nid,1\nname,x\n", {"id": {}, "name": {}})
+    assert rows == [{"key": "id", "value": "1"}, {"key": "name", "value": "x"}]
+
+
+def test_a_first_row_of_data_is_no_header():
     with pytest.raises(ValueError, match="none of the columns"):
-        parse_csv("key,value\nid,1\nname,x\n", {"id": {}, "name": {}})
+        parse_csv("1,Ada\n2,Bo\n", {"id": {}, "name": {}})
 
 
 def test_options():

@@ -70,8 +70,17 @@ def test_a_place_that_takes_no_parameter_is_refused(text, words):
     assert problem.hint
 
 
-def test_ordering_by_a_reference_gets_a_warning():
-    assert [problem.severity for problem in compiled("SELECT a FROM t ORDER BY $<x>")[1]] == ["warning"]
+@pytest.mark.parametrize(
+    ("clause", "severities"),
+    [
+        ("ORDER BY $<x>", ["error"]),
+        ("ORDER BY coalesce(a, 0), $<x> DESC LIMIT 3", ["error"]),
+        ("ORDER BY $<x> = a, coalesce(a, $<x>), ARRAY[a, $<x>, 1] LIMIT 1, $<x>", []),
+        ("GROUP BY $<x>", ["warning"]),
+    ],
+)
+def test_a_reference_is_no_column_to_sort_by(clause, severities):
+    assert [problem.severity for problem in compiled(f"SELECT a FROM t {clause}")[1]] == severities
 
 
 def test_a_list_among_other_entries_is_refused():

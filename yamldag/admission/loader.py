@@ -7,13 +7,14 @@ from typing import NamedTuple
 from yamldag.admission.project import Project
 from yamldag.admission.shelf import Shelf
 from yamldag.compiler.drafts import Draft, read_draft
-from yamldag.compiler.fields import names_in, pools
+from yamldag.compiler.fields import as_list, names_in, pools
 from yamldag.compiler.model import Workflow
 from yamldag.compiler.site import Surroundings
 from yamldag.compiler.sources import shown_path
 from yamldag.compiler.workflows import compile_workflow
 from yamldag.core import limits
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, closest, suggest
+from yamldag.core.globs import glob_matcher
 from yamldag.core.pools import Pool
 from yamldag.document import Place
 from yamldag.policy.enforce import Enforcer
@@ -57,6 +58,8 @@ class Loader:
             workflow = compile_workflow(draft, project.inheritance._replace(callers_pools=above), around, enforcer)
         finally:
             self._open.pop()
+        if rules and self._refuses_early:
+            _check_tags(workflow, rules)
         children = [node.child for node in workflow.nodes.values() if node.child]
         self._depth_below[workflow] = max((self._depth_below[child] + 1 for child in children), default=0)
         workflow.size += sum(child.size for child in children)
@@ -104,6 +107,18 @@ class Loader:
         except InvalidWorkflow as problem:
             self._found.extend(problem.diagnostics)
             return None
+
+
+def _check_tags(workflow: Workflow, rules: Sequence[Rule]) -> None:
+    """`tags: payment, eu` is one tag, so a rule for `payment` would not guard the node."""
+    for node in workflow.nodes.values():
+        for tag in (tag for tag in node.tags if "," in tag):
+            for rule in rules:
+                written = rule.place.document.value_at((*rule.place.at, "match", "tags"))
+                selects = glob_matcher([*map(str, as_list(written))])
+                if any(selects(part.strip()) for part in tag.split(",")) and not any(map(selects, node.tags)):
+                    message = f"'{tag}' is one tag, so {rule} would not guard {node.id}"
+                    (node.entry.place / "tags").error("wrong-type", message, "a list takes brackets: [a, b]")
 
 
 def _check_required_rules(draft: Draft, rules: Sequence[Rule]) -> None:

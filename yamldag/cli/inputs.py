@@ -59,8 +59,8 @@ def _read_file(workflow: Workflow, file: Path) -> dict[str, Any]:
 
 
 def _check_lists(written: Any, converted: Any, place: Place) -> None:
-    """A lone value counts as a list of one, but `hosts: a, b` must not."""
-    if isinstance(converted, list) and may_be_several_items(written):
+    """A lone value counts as a list of one, but `hosts: a, b` without quotes must not."""
+    if isinstance(converted, list) and may_be_several_items(written) and not place.document.is_quoted(place.at):
         place.error("wrong-type", "expected a list, got text that could be one item or several", LIST_HINT)
     elif isinstance(written, dict) and isinstance(converted, dict):
         for key in written.keys() & converted.keys():

@@ -13,6 +13,7 @@ from yamldag.core import limits
 from yamldag.core.numbers import MAX_DIGITS, canonical_text, number_text, read_decimal
 
 TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}]|[^\s,:\[\]{}"]+')
+SMALL_FLOAT = re.compile(r"e-0[0-9](?:[,\]}\n]|\Z)")
 NUMBER_START = re.compile(r"-?[0-9IN]")
 SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 ESCAPE = re.compile(r"\\(?:u[dD][89abAB]..\\u[dD][c-fC-F]..|(?P<half>u[dD][89a-fA-F])|.)")
@@ -63,7 +64,13 @@ def write_json(
     What is no JSON value, such as bytes, goes to `default`, or raises TypeError.
     """
     make = _encoder if default else _shared_encoder
-    return make(number_text, indent, compact, sort_keys, ensure_ascii, default)(value)
+    text = make(number_text, indent, compact, sort_keys, ensure_ascii, default)(value)
+    return TOKEN.sub(_without_exponent, text) if "e-0" in text and SMALL_FLOAT.search(text) else text
+
+
+def _without_exponent(token: re.Match[str]) -> str:
+    """A measured time is a float, which the encoder writes as `3.4e-05`."""
+    return number_text(float(token[0])) if token[0][0] != '"' and "e-" in token[0] else token[0]
 
 
 def canonical_json(value: Any, *, default: Callable[[Any], Any] | None = None) -> str:

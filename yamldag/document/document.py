@@ -50,6 +50,13 @@ class Document:
             return located.value.text if located.exact else None
         return to_text(value)
 
+    def is_quoted(self, at: KeyPath) -> bool:
+        """Whether the text at a path is in quotes, as all text is that comes from JSON or Python."""
+        if self._spans is None:
+            return True
+        span = self._spans.locate(self._number, at).value
+        return self.text.endswith(("'", '"'), span.start, span.end)
+
     def diagnostic(
         self,
         at: KeyPath,

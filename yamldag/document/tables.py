@@ -70,7 +70,7 @@ class RowSchema:
         required = [name for each in facets for name in each.schema.get("required", ())]
         self.names = list(dict.fromkeys([*(name for each in facets for name in each.properties), *required]))
         self._folded = {name.casefold() for name in self.names}
-        self._required = {name.casefold() for name in required}
+        self.required = {name.casefold() for name in required}
 
     def matches(self, row: Row) -> int:
         """How many of the columns a row names."""
@@ -83,7 +83,7 @@ class RowSchema:
             return None
         if best is rows[0]:
             return best
-        if not self._required <= set(map(str.casefold, best.names)):
+        if not self.required <= set(map(str.casefold, best.names)):
             return None
         # One name alone might be a value, unless only single cells stand above it.
         is_below_title = all(row.filled == 1 for row in rows if row.line < best.line)
@@ -229,7 +229,9 @@ def _header(rows: list[Row], schema: RowSchema, strict: bool) -> Row | None:
             f"the header, set `parse: {{csv: {{skip: {wider.line - 1}}}}}` or name the columns in `returns`; "
             "if there is one column, put its values in quotes or set `delimiter`"
         )
-    if strict and schema.names and not schema.matches(first):
+    # Optional columns may all be absent, but a number among their names shows a row of data.
+    is_data = len(schema.names) > 1 and any(name[:1].isdigit() for name in first.names)
+    if strict and (schema.required or is_data) and not schema.matches(first):
         raise ValueError(
             f"the header on line {first.line}, which starts with {preview(first.cells[0])}, "
             f"has none of the columns in `returns` ({', '.join(schema.names)}); "

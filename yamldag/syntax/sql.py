@@ -28,6 +28,7 @@ TOKEN = re.compile(
     |(?P<sign>.)""",
     re.VERBOSE | re.DOTALL,
 )
+AFTER_A_SORT_KEY = (";", ",", ")", "asc", "desc", "nulls", "collate", "limit", "offset", "fetch", "for")
 NAME_FIX = "a value can't be a name: write the name out, and choose between queries with when"
 REFUSALS = {
     "quoted": ("a quoted name", f"for text, use single quotes or none; {NAME_FIX}"),
@@ -156,13 +157,27 @@ class _Reader:
             problem, fix = "for a whole statement", "write the SQL out, with references only for its values"
         elif self._is_name(index, opener):
             problem, fix = "for the name of a table or column", NAME_FIX
+        elif self._is_sort_key(index):
+            problem, fix = "for the column to sort by", NAME_FIX
         else:
-            if before == "by":
+            if before == "by" and self._word(index - 2) != "order":
                 self._place.warn("sql-reference", f"{reference} is one value for every row here", NAME_FIX, **where)
             return True
         self._place.error(
             "sql-reference", f"{reference} is a bound parameter, so it can't stand {problem}", fix, **where
         )
+        return False
+
+    def _is_sort_key(self, index: int) -> bool:
+        """Whether the token is a whole term of ORDER BY, which would then sort nothing."""
+        if self._word(index - 1) not in ("by", ",") or self._word(index + 1) not in AFTER_A_SORT_KEY:
+            return False
+        depth = 0
+        for at in range(index - 1, 0, -1):
+            word = self._word(at)
+            depth += (word == ")") - (word == "(")
+            if depth < 0 or (not depth and word in ("by", "limit", "select", "set", "[", ";")):
+                return word == "by" and self._word(at - 1) == "order"
         return False
 
     def _is_name(self, index: int, opener: str) -> bool:

@@ -11,7 +11,7 @@ from yamldag.admission import Admitted, Shelf, find_root
 from yamldag.api.loading import admit_source, toolbox
 from yamldag.api.searching import kind_of_file, yaml_files
 from yamldag.api.served import admit_each
-from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, listing, suggest
+from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
 from yamldag.core.errors import Refused
 from yamldag.document import Place
 from yamldag.web.errors import NotFound
@@ -77,7 +77,7 @@ class Workflows:
             names = (each.name for each in entries)
             raise NotFound(f"there is no workflow '{name}' in this project; {suggest(name, names, 'workflows')}")
         if len(found) > 1:
-            raise Refused(f"several workflows are named '{name}'; give one of {listing(each.file for each in found)}")
+            raise Refused(f"several workflows are named '{name}'; give one of {', '.join(each.file for each in found)}")
         return found[0]
 
     def admit_afresh(self, path: Path) -> Admitted:

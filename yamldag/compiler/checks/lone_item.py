@@ -26,4 +26,5 @@ def _check_text(text: object, place: Place) -> None:
         hint = "print the items in a node with `parse: lines`, and write foreach: $<THAT_NODE.output>"
         place.error("bad-loop", f"no shell reads {text} here, so it would be one item", hint)
     elif may_be_several_items(text):
-        place.error("bad-loop", "this text could be one item or several", LIST_HINT)
+        report = place.warn if place.document.is_quoted(place.at) else place.error
+        report("bad-loop", "this text could be one item or several", LIST_HINT)

@@ -24,8 +24,11 @@ def _check_comparisons(mention: Mention, root: str) -> None:
     expression, statuses = mention.expression, OF_A_RUN if root == "run" else OF_A_NODE
     if expression is None:
         return
-    for match in re.finditer(COMPARED.format(re.escape(root)), expression.source):
+    matches = list(re.finditer(COMPARED.format(re.escape(root)), expression.source))
+    # Beside a real status, as in `== 'failed' or ... == 'timeout'`, the condition may well be right.
+    report = mention.place.warn if any(match[1] in statuses for match in matches) else mention.place.error
+    for match in matches:
         if (word := match[1]) not in statuses:
             meant = statuses[0] if word.lower().startswith("succe") else word
             hint, offset = suggest(meant, statuses, "statuses"), expression.offset + match.start(1)
-            mention.place.error("unknown-status", f"{root}.status is never '{word}'", hint, word=word, offset=offset)
+            report("unknown-status", f"{root}.status is never '{word}'", hint, word=word, offset=offset)

@@ -1,13 +1,14 @@
 """`<` and the filters that put values in order. Each refuses to put '9.50' after '100.00' because it is text."""
 
 import operator
+import re
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
 from jinja2 import Environment, filters, pass_environment
 
-from yamldag.core.numbers import read_number
+from yamldag.core.numbers import Number, read_number
 from yamldag.core.values import preview
 from yamldag.expressions.errors import Fault
 
@@ -25,6 +26,9 @@ COMPARISONS = ORDERINGS | {
     "notin": lambda item, items: item not in items,
 }
 FIX_FOR_LISTS = "make them numbers with | float, as in | map('float'), or give them `type: number` in `returns`"
+FIX_FOR_SEPARATORS = "give a CSV column `type: number` in `returns`, or write 1234.5 with | replace and add | float"
+THOUSANDS_COMMAS = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
+DECIMAL_COMMA = re.compile(r"[-+]?(?:[0-9]+|[0-9]{1,3}(?:[. ][0-9]{3})+),[0-9]+")
 
 
 def compare(left: Any, name: str, right: Any, *more: Any) -> bool:
@@ -39,10 +43,20 @@ def _check(left: Any, test: Callable[[Any, Any], Any], right: Any, as_text: bool
     """Raise if the texts that decide a comparison look like numbers, and as numbers would decide it the other way."""
     while isinstance(left, list) and isinstance(right, list):
         left, right = next(((one, other) for one, other in zip(left, right, strict=False) if one != other), (0, 0))
-    if not (isinstance(left, str) and isinstance(right, str)) or (one := read_number(left)) is None:
+    if not (isinstance(left, str) and isinstance(right, str)) or (one := _number_in(left)) is None:
         return
-    if (other := read_number(right)) is not None and test(one, other) != as_text:
+    if (other := _number_in(right)) is not None and test(one, other) != as_text:
+        fix = FIX_FOR_SEPARATORS if "," in left + right else fix
         raise Fault(f"{preview(left)} and {preview(right)} are text, and as numbers have another order; {fix}")
+
+
+def _number_in(text: str) -> Number | None:
+    """Amounts from an export look like numbers too: `1,080.25`, `9,50`."""
+    if "," not in text:
+        return read_number(text)
+    if THOUSANDS_COMMAS.fullmatch(text):
+        return read_number(text.replace(",", ""))
+    return read_number(re.sub("[. ]", "", text).replace(",", ".")) if DECIMAL_COMMA.fullmatch(text) else None
 
 
 def _case(case_sensitive: bool) -> Callable[[Any], Any] | None:
