@@ -24,10 +24,12 @@ def pytest_make_collect_report():
 
 
 @pytest.fixture(autouse=True)
-def plain_environment(monkeypatch):
+def plain_environment(monkeypatch, tmp_path_factory):
     for name in list(os.environ):
         if name.startswith(("YAMLDAG_HOME", "YAMLDAG_RULES", "YAMLDAG_MODEL", "OPENAI_", "ANTHROPIC_", "CHAT_WEBHOOK")):
             monkeypatch.delenv(name)
+    monkeypatch.delenv("YAMLDAG_KEY", raising=False)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
 
 

@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from yamldag.api.workflow import Workflow, load
     from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
     from yamldag.core.errors import CallError, Refused, TransientError
-    from yamldag.core.events import Event
     from yamldag.core.tool import Context, Param, Tool
     from yamldag.planner.request import PlanRequest
+    from yamldag.record.events import Event
     from yamldag.report.report import NodeReport, Report
     from yamldag.tools.functions import tool
 
@@ -36,7 +36,7 @@ _HOMES = {
     "api.workflow": ("Workflow", "load"),
     "core.diagnostics": ("Diagnostic", "InvalidWorkflow"),
     "core.errors": ("CallError", "Refused", "TransientError"),
-    "core.events": ("Event",),
+    "record.events": ("Event",),
     "core.tool": ("Context", "Param", "Tool"),
     "planner.request": ("PlanRequest",),
     "report.report": ("NodeReport", "Report"),

@@ -121,7 +121,7 @@ def test_a_program_answers_its_own_approvals(project):
     workflow.reject(disliked, "ask")
     assert workflow.resume(liked).nodes["ask"].output == {"approved": True, "by": "the on-call desk", "comment": "fine"}
     assert workflow.resume(disliked).nodes["ask"].error["kind"] == "policy"
-    with pytest.raises(yamldag.Refused, match="no unanswered approval"):
+    with pytest.raises(yamldag.Refused, match="already settled"):
         workflow.approve(liked, "ask")
 
 

@@ -70,6 +70,8 @@ def test_quoted_text_with_a_comma_is_one_item(project):
 
 def test_tags_without_brackets_are_refused_where_a_rule_would_miss_them(project):
     workflow = "nodes:\n  a:\n    run: date\n    tags: payment, eu\n"
+    project.write("rules/other.yaml", "id: other\nmatch: {tool: http}\ndeny: not today\n")
+    assert project.problems(workflow) == []
     project.write("rules/pay.yaml", "id: pay\nmatch: {tags: payment}\ndeny: not today\n")
     assert any(each.severity == "error" and "[a, b]" in each.hint for each in project.problems(workflow))
 

@@ -54,13 +54,15 @@ def test_a_run_waits_and_goes_on_with_the_recorded_answer(project):
     assert project.lines("done") == ["shipped", "succeeded"]
 
 
-def test_a_rejection_is_a_policy_failure_that_never_degrades_and_is_asked_anew(project):
+def test_a_rejection_is_a_policy_failure_that_never_degrades_and_is_final(project):
     workflow = project.load("nodes:\n  ok: {tool: approval, on_failure: degrade, fallback: 1}")
     run_id = workflow.run().run_id
     answer(run_id, approved=False)
     rejected = workflow.resume(run_id).nodes["ok"]
     assert (rejected.status, rejected.error["kind"]) == ("failed", "policy")
-    assert workflow.resume(run_id).status == "waiting"
+    assert workflow.resume(run_id).status == "failed"
+    asked = workflow.resume(run_id, rerun="ok").to_dict()["nodes"]["ok"]["waiting"]
+    assert asked["earlier"] == f"rejected by {getpass.getuser()}"
 
 
 def test_an_answer_reaches_only_its_own_item(project):
@@ -123,8 +125,11 @@ def test_an_approval_lapses_while_the_run_waits(project, answered_late):
     run_id = workflow.run().run_id
     yamldag.load({"nodes": {"pass_time": {"tool": "sleep", "args": {"for": 0.2}}}}).run(journal=False)
     if answered_late:
-        answer(run_id)
-    assert workflow.resume(run_id).nodes["ok"].error["kind"] == "timeout"
+        with pytest.raises(yamldag.Refused, match="has passed"):
+            answer(run_id)
+    for _ in range(2):
+        assert workflow.resume(run_id).nodes["ok"].error["kind"] == "timeout"
+    assert workflow.resume(run_id, rerun="ok").status == "waiting"
 
 
 @pytest.mark.parametrize(("typed", "code"), [("maybe\ny looks fine\n", 0), ("n\n", 1), ("later\n", 4)])

@@ -10,7 +10,7 @@ ONCE = """
 inputs:
   orders: {type: array}
 nodes:
-  refund: {foreach: $<inputs.orders>, once: $<item>, tool: pay, args: {name: order $<item>}}
+  refund: {foreach: $<inputs.orders>, once: $<item>, tool: pay, args: {name: order $<item | int>}}
 """
 
 
@@ -109,7 +109,7 @@ def test_degrading_takes_the_last_success_however_old_and_else_fails(project, ba
 
 def test_cached_bytes_outlive_the_run_that_made_them(project):
     project.write("data.bin", b"\xff\x00")
-    workflow = project.load("nodes:\n  r: {tool: file.read, cache: 1h, args: {path: data.bin, encoding: binary}}")
+    workflow = project.load("nodes:\n  r: {run: cat data.bin, idempotent: true, cache: 1h}")
     workflow.run()
     assert "deleted 1 run" in project.cli("prune", "--older-than", "0s").out
     (project.root / "data.bin").unlink()
@@ -185,7 +185,7 @@ outputs:
     project.write("child.yaml", child)
     workflow = project.load("nodes:\n  c: {once: k, tool: workflow, args: {file: child.yaml}}", tools=bank.tools)
     run_id = workflow.run().run_id
-    assert workflow.run().nodes["c"].error["in_doubt"]
+    assert f"yamldag resume {run_id}" in workflow.run().nodes["c"].error["message"]
     answer(run_id)
     assert workflow.resume(run_id).nodes["c"].status == "degraded"
     assert (workflow.run().nodes["c"].output, bank.paid) == ({"receipt": "receipt order"}, ["order"])

@@ -64,7 +64,7 @@ def test_items_that_move_are_known_by_their_calls(project, bank):
 
 def test_mending_a_loop_does_not_pay_its_finished_items_again(project, bank):
     bank.fail("b", "tool")
-    report = reload(project, bank, LOOP, LOOP.replace("name: $<item>", "name: $<item>, amount: 2"))
+    report = reload(project, bank, LOOP, LOOP.replace("name: $<item>", "name: $<item>, amount: 2"), keep="refund")
     assert (report.status, bank.paid) == ("succeeded", ["a", "c", "b"])
 
 

@@ -79,7 +79,7 @@ def test_a_rerun_takes_its_dependants_with_it(project, bank):
     assert (len(bank.paid), dict(bank.reads)) == (2, {"first": 2, "last": 2})
 
 
-def test_a_handler_of_a_lasting_doubt_is_no_obstacle(project, bank):
+def test_a_handler_that_is_kept_is_not_asked_about_again(project, bank):
     workflow = project.load(
         """
         nodes:
@@ -90,11 +90,15 @@ def test_a_handler_of_a_lasting_doubt_is_no_obstacle(project, bank):
         tools=bank.tools,
     )
     bank.fail("charge", "timeout")
-    assert states(workflow.resume(workflow.run().run_id)) == {
-        "charge": "failed",
-        "ship": "canceled",
-        "alert": "success",
-    }
+    run_id = workflow.run().run_id
+    with pytest.raises(yamldag.Refused, match="alert ran because of a failure"):
+        workflow.resume(run_id)
+    for keep in (["alert"], []):
+        assert states(workflow.resume(run_id, keep=keep)) == {
+            "charge": "failed",
+            "ship": "canceled",
+            "alert": "success",
+        }
     assert bank.paid == ["charge", "alert"]
 
 
@@ -162,153 +166,3 @@ def test_run_time_and_keys_are_unchanged(project):
     )
     workflow.resume(workflow.run().run_id)
     assert seen[0] == seen[1]
-
-
-SENSITIVE = """
-nodes:
-  token: {tool: TOOL, args: {name: t0ken-of-the-day}, sensitive: true}
-  charge: {tool: pay, args: {name: charge $<token.output | length>}}
-  use: {tool: read, args: {name: use, gives: $<token.output | length>}}
-"""
-
-
-def test_a_sensitive_output_is_fetched_again_without_disturbing_those_who_used_it(project, bank):
-    workflow = project.load(SENSITIVE.replace("TOOL", "read"), tools=bank.tools)
-    bank.fail("use", "tool")
-    report = workflow.resume(workflow.run().run_id)
-    assert (report.nodes["use"].output, bank.reads["t0ken-of-the-day"], len(bank.paid)) == (16, 2, 1)
-    workflow.resume(report.run_id)
-    assert bank.reads["t0ken-of-the-day"] == 2
-
-
-def test_a_sensitive_call_with_an_effect_needs_a_word_to_be_made_again(project, bank):
-    workflow = project.load(SENSITIVE.replace("TOOL", "pay"), tools=bank.tools)
-    bank.fail("use", "tool")
-    run_id = workflow.run().run_id
-    with pytest.raises(yamldag.Refused, match="--rerun token"):
-        workflow.resume(run_id)
-    assert workflow.resume(run_id, rerun=["token"]).status == "succeeded"
-    assert bank.paid.count("charge 24") == 1
-
-
-@pytest.mark.parametrize("listed_later", [["alice", "bobby"], ["bobby", "alice"], ["alice"]])
-def test_sensitive_items_are_told_apart(project, bank, listed_later):
-    due = ["alice", "bobby"]
-
-    @yamldag.tool(idempotent=True)
-    async def customers():
-        return due
-
-    workflow = project.load(
-        """
-        nodes:
-          list: {tool: customers, sensitive: true}
-          refund: {tool: pay, foreach: $<list.output>, args: {name: $<item>}}
-        """,
-        tools=[*bank.tools, customers],
-    )
-    bank.fail("alice", "tool")
-    run_id = workflow.run().run_id
-    due[:] = listed_later
-    assert (workflow.resume(run_id).status, bank.paid) == ("succeeded", ["bobby", "alice"])
-
-
-RELISTED = {
-    "a call": "tool: pay, args: {name: $<item.name>}",
-    "a child": "tool: workflow, args: {file: child.yaml, inputs: {name: $<item.name>}}",
-}
-
-
-def relisted(project, bank, cards, body=RELISTED["a call"]):
-    @yamldag.tool(idempotent=True)
-    async def fetch_cards():
-        return cards
-
-    project.write("child.yaml", "inputs: {name: {}}\nnodes:\n  a: {tool: pay, args: {name: $<inputs.name>}}")
-    return project.load(
-        f"nodes:\n  cards: {{tool: fetch_cards, sensitive: true}}\n  refund: {{foreach: $<cards.output>, {body}}}",
-        tools=[*bank.tools, fetch_cards],
-    )
-
-
-@pytest.mark.parametrize("body", RELISTED.values(), ids=RELISTED)
-@pytest.mark.parametrize("first_word", [[], ["refund"]])
-def test_an_item_that_acted_and_comes_back_with_other_values_is_not_paid_again(project, bank, body, first_word):
-    cards = [{"name": "alice-token-1"}, {"name": "bobby-token-1"}]
-    workflow = relisted(project, bank, cards, body)
-    bank.fail("bobby-token-1", "tool")
-    run_id = workflow.run().run_id
-    cards[:] = [{"name": "alice-token-2"}, {"name": "bobby-token-2"}]
-    for rerun in (first_word, []):
-        report = workflow.resume(run_id, rerun=rerun)
-        assert "--rerun refund" in report.nodes["refund"].error["message"]
-        assert bank.paid == ["alice-token-1"]
-    del cards[0]
-    assert workflow.resume(run_id, rerun=["refund"]).status == "succeeded"
-    assert bank.paid == ["alice-token-1", "bobby-token-2"]
-
-
-def test_a_sensitive_list_may_grow_while_the_items_that_acted_are_still_in_it(project, bank):
-    cards = [{"name": "alice"}, {"name": "bobby"}]
-    workflow = relisted(project, bank, cards)
-    bank.fail("bobby", "tool")
-    run_id = workflow.run().run_id
-    cards.insert(0, {"name": "carol"})
-    assert (workflow.resume(run_id).status, sorted(bank.paid)) == ("succeeded", ["alice", "bobby", "carol"])
-
-
-def test_a_sensitive_list_may_change_while_no_item_has_acted(project, bank):
-    cards = [{"name": "alice-token-1"}]
-    workflow = relisted(project, bank, cards)
-    bank.fail("alice-token-1", "tool")
-    run_id = workflow.run().run_id
-    cards[:] = [{"name": "alice-token-2"}]
-    assert (workflow.resume(run_id).status, bank.paid) == ("succeeded", ["alice-token-2"])
-
-
-@pytest.mark.parametrize(("step", "paid"), [(1, ["alice", "bobby"]), (-1, ["alice"])])
-def test_an_item_named_by_position_in_a_sensitive_list_is_never_another_one(project, bank, step, paid):
-    cards = [{"name": "alice"}, {"name": "bobby"}]
-    workflow = relisted(project, bank, cards, RELISTED["a call"] + ", on_failure: degrade")
-    bank.fail("bobby", "tool")
-    run_id = workflow.run().run_id
-    cards[:] = cards[::step]
-    workflow.resume(run_id, rerun=["refund[1]"])
-    assert bank.paid == paid
-
-
-WITH_TOKEN = """
-nodes:
-  token: {tool: fresh_token, sensitive: true}
-  charge: {tool: pay, args: {name: $<token.output>}}
-  last: {tool: read, args: {name: last}, needs: charge}
-"""
-EDITS = {
-    "renamed": ("charge", "collect"),
-    "given a condition": ("tool: pay,", "tool: pay, when: 1 == 1,"),
-    "made a loop": ("tool: pay,", "tool: pay, foreach: [1],"),
-}
-
-
-@pytest.mark.parametrize("in_child", [False, True])
-@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
-def test_a_fresh_token_does_not_make_an_edited_payment_a_new_one(project, bank, edit, in_child):
-    tokens = iter(["token-one", "token-two"])
-
-    @yamldag.tool(idempotent=True)
-    async def fresh_token():
-        return next(tokens)
-
-    def load(text):
-        project.write("child.yaml", text)
-        caller = "nodes:\n  c: {tool: workflow, args: {file: child.yaml}}"
-        return project.load(caller if in_child else text, tools=[*bank.tools, fresh_token])
-
-    bank.fail("last", "tool")
-    run_id = load(WITH_TOKEN).run().run_id
-    edited, charge = load(WITH_TOKEN.replace(*edit)), "c/charge" if in_child else "charge"
-    with pytest.raises(yamldag.Refused, match=f"--rerun {charge}"):
-        edited.resume(run_id, reload=True)
-    assert bank.paid == ["token-one"]
-    assert edited.resume(run_id, reload=True, rerun=[charge]).status == "succeeded"
-    assert bank.paid == ["token-one", "token-two"]

@@ -53,10 +53,8 @@ def test_each_order_is_paid_once_or_refused_through_an_approval_a_kill_and_a_rel
         assert nodes["refund[2]"]["error"]["in_doubt"]
         assert [nodes[f"refund[{index}]"]["error"]["kind"] for index in (1, 3)] == ["policy", "policy"]
 
-        # Every resume asks a rejected question again.
-        assert project.cli("resume", "last", "--done", 'refund[2]={"id": "re_3"}').code == 4
-        project.cli("reject", "last", "refund[3]")
-        assert project.cli("resume", "last").code == 1
+        settled = project.cli("resume", "last", "--done", 'refund[2]={"id": "re_3"}')
+        assert settled.code == 1 and "is final" in settled.err
 
     assert Counter(request.path.split("/")[2] for request in server.requests) == dict.fromkeys("1356", 1)
     assert ledger(project) == dict.fromkeys("1356", "success") | dict.fromkeys("24", "canceled")

@@ -41,3 +41,8 @@ def test_a_file_that_cannot_be_opened_is_refused(tmp_path):
     (tmp_path / ".env").symlink_to(".env")
     with pytest.raises(Refused, match="can't read"):
         find_secrets(["A"], tmp_path, {})
+
+
+def test_curly_quotes_inside_straight_ones_belong_to_the_value(tmp_path):
+    (tmp_path / ".env").write_bytes("TOKEN='\u201chunter2\u201d'".encode())
+    assert find_secrets(["TOKEN"], tmp_path, {}) == {"TOKEN": "\u201chunter2\u201d"}

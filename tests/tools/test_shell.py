@@ -480,7 +480,7 @@ def test_a_killed_runners_locks_are_held_until_its_commands_are_gone(tmp_path):
     script = "trap 'sleep 0.3; touch tidied' EXIT; echo $$ > pids; sleep 60"
     code = (
         "import asyncio, fcntl, pathlib, runpy\n"
-        "from yamldag.tools.processes import RUN_LOCKS\n"
+        "from yamldag.record.interface import RUN_LOCKS\n"
         "async def main():\n"
         "    fcntl.flock(lock := open('lock', 'w'), fcntl.LOCK_EX)\n"
         "    RUN_LOCKS.set(lambda: [lock.fileno()])\n"

@@ -9,10 +9,10 @@ import pytest
 from support.patches import scripted, update
 
 import yamldag
-from yamldag.core.events import Event
+from yamldag.record.events import Event
+from yamldag.record.fold import RunRecord
 from yamldag.report.html import node_detail, run_page, run_view
 from yamldag.report.html.layout import Card, Layout
-from yamldag.report.record import RunRecord
 
 HELLO = "nodes: {hello: {tool: shell, args: {run: 'echo hi; echo careful >&2'}}}"
 

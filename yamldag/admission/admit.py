@@ -18,6 +18,7 @@ from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, in_reading_ord
 from yamldag.document import Document, Place
 from yamldag.policy.enforce import report_misspellings, report_unmet
 from yamldag.policy.rules import Rule
+from yamldag.record.events import Patched
 
 
 class Request(NamedTuple):
@@ -39,8 +40,8 @@ class Admitted(NamedTuple):
     rule_shelves: Sequence[Shelf]
     warnings: list[Diagnostic]
     demands: Demands
-    # Each patch as it was read: `{origin, trigger, reason, ops}`.
-    patches: list[dict[str, Any]]
+    # Each patch as it was read.
+    patches: list[Patched]
 
     def patched(self, patch: Patch) -> "Admitted":
         """Raises InvalidWorkflow, and changes nothing."""
@@ -80,7 +81,7 @@ def _rules_of(request: Request, shelves: Sequence[Shelf], is_new: bool) -> Rules
 
 def _compile(
     request: Request, shelf: Shelf, project: Project, rule_shelves: Sequence[Shelf], found: list[Diagnostic]
-) -> tuple[Workflow, list[dict[str, Any]]]:
+) -> tuple[Workflow, list[Patched]]:
     if request.path:
         place = shelf.place_of(request.path, found)
     else:

@@ -1,15 +1,16 @@
 """The further limits on a patch that comes from a model."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import takewhile
 from typing import Any, NamedTuple
 
-from yamldag.admission.admit import Admitted
+from yamldag.admission.admit import Admitted, admit
 from yamldag.admission.patches import Patch, read_patch
-from yamldag.admission.protection import Allowance, locked_nodes, steering_args, steering_mentions
+from yamldag.admission.protection import Allowance, locked_nodes, once_bypassed, steering_args, steering_mentions
 from yamldag.compiler.fields import as_list
 from yamldag.compiler.model import Mention, Node, Workflow
 from yamldag.compiler.nodes import known_idempotence
-from yamldag.compiler.sections import reads_hidden
+from yamldag.compiler.sensitivity import reads_sensitive
 from yamldag.compiler.steps import BARRED_ARGS, tool_of
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, listing
 from yamldag.core.graph import reachable
@@ -40,7 +41,7 @@ def admit_from_model(admitted: Admitted, patch: Patch, progress: Progress | None
     found: list[Diagnostic] = []
     place = Place(Document.from_value(patch.value, "<patch>"), (), found)
     ops = read_patch(place)["ops"]
-    review = _Review(admitted.workflow, progress)
+    review = _Review(admitted.workflow, _as_people_wrote_it(admitted), progress)
     _refuse(place, ops, review.of_op)
     patched = admitted.patched(patch)
     _refuse(place, ops, lambda op: review.of_result(op, patched.workflow))
@@ -51,6 +52,14 @@ def admit_from_model(admitted: Admitted, patch: Patch, progress: Progress | None
         )
         raise InvalidWorkflow(found)
     return patched
+
+
+def _as_people_wrote_it(admitted: Admitted) -> Workflow:
+    """The workflow before the first of the models' patches."""
+    patches = tuple(takewhile(lambda patch: patch.origin != "model", admitted.request.patches))
+    if patches == admitted.request.patches:
+        return admitted.workflow
+    return admit(admitted.request._replace(patches=patches), admitted.shelf, admitted.rule_shelves).workflow
 
 
 def nodes_by_models(workflow: Workflow) -> int:
@@ -80,7 +89,8 @@ def _refuse(place: Place, ops: list[Any], objections: Callable[[Mapping[str, Any
 
 
 class _Review:
-    def __init__(self, before: Workflow, progress: Progress | None) -> None:
+    def __init__(self, before: Workflow, original: Workflow, progress: Progress | None) -> None:
+        self._original = original
         self._before = before
         self._nodes = before.nodes
         self._progress = progress
@@ -119,7 +129,7 @@ class _Review:
         if tool and not self._allowance.allows(tool):
             yield (
                 f"{tool} is not in planner.tools",
-                f"a model may call: {listing(self._allowance.callees()) or 'nothing'}",
+                f"a model may call: {', '.join(self._allowance.callees()) or 'nothing'}",
             )
         elif barred := [each for each in BARRED_ARGS.get(tool, ()) if each in given.get("args", {})]:
             yield f"a model can't set {listing(barred)} of {tool}", None
@@ -135,6 +145,10 @@ class _Review:
             yield f"{node.id} holds {_dotted(hidden[0])}, so a model can't change where it goes", None
         if old and (freed := self._freed(old, node, after)):
             yield f"{node.id} must go on waiting for the locked {listing(sorted(freed))}", "keep its needs and its join"
+        is_new_call = node.entry.added_by_model or not (old and old.tool == node.tool)
+        if is_new_call and (protector := once_bypassed(node, self._original)):
+            message = f"{protector.id} protects {protector.tool} with once, which another call of it would get round"
+            yield message, f"leave that call to {protector.id}"
         if old and old.tool != node.tool and _only_seems_idempotent(node):
             yield f"{node.id} is marked idempotent, which {node.tool} is not", "remove it, and add a new node"
         if self._progress:
@@ -177,7 +191,7 @@ def _reaches_secret(mention: Mention, workflow: Workflow) -> bool:
     if root == "inputs":
         tainted = _tainted_inputs(workflow)
         return bool(tainted.intersection(keys[:1]) if keys else tainted)
-    return root in ("secrets", "env") or reads_hidden(mention, workflow.main.nodes)
+    return root in ("secrets", "env") or reads_sensitive(mention, workflow.main.nodes)
 
 
 def _tainted_inputs(workflow: Workflow) -> set[str]:

@@ -12,6 +12,7 @@ from yamldag.compiler.model import Entry
 from yamldag.compiler.steps import tags_of_users, tool_of
 from yamldag.core.diagnostics import InvalidWorkflow, suggest
 from yamldag.document import Place, format_shape
+from yamldag.record.events import Patched
 
 
 class Patch(NamedTuple):
@@ -47,7 +48,7 @@ def _without_nulls(value: Any, depth: int = 0) -> Any:
     }
 
 
-def apply_patch(draft: Draft, patch: Patch, place: Place, template: Draft) -> tuple[Draft, dict[str, Any]]:
+def apply_patch(draft: Draft, patch: Patch, place: Place, template: Draft) -> tuple[Draft, Patched]:
     """Gives the new draft, and the patch as it was read. An op that does not fit is reported and left out."""
     source = read_patch(place)
     nodes, final, retired = dict(draft.nodes), dict(draft.final), dict(draft.retired)
@@ -61,7 +62,12 @@ def apply_patch(draft: Draft, patch: Patch, place: Place, template: Draft) -> tu
             retired |= {node_id: patch.failures[node_id]} if node_id in patch.failures else {}
         else:
             section[node_id] = _edited(section.get(node_id), op, at / "node", patch, template)
-    as_read = {"origin": patch.origin, "trigger": patch.trigger, "reason": source.get("reason"), "ops": source["ops"]}
+    as_read: Patched = {
+        "origin": patch.origin,
+        "trigger": patch.trigger,
+        "reason": source.get("reason"),
+        "ops": source["ops"],
+    }
     return draft._replace(nodes=nodes, final=final, retired=retired), as_read
 
 

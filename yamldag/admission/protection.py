@@ -46,6 +46,13 @@ def _is_harmless(callee: Callee) -> bool:
     return not tool.role and bool(known_idempotence(callee.body.use.chain()[-1]) if stated is None else stated)
 
 
+def once_bypassed(call: Node, workflow: Workflow) -> Node | None:
+    """The node whose `once` a model would get round by making this call."""
+    tools = {use.callee.tool.name for use in call.use.chain()}
+    nodes = (node for member in workflow.family() for node in member.nodes.values())
+    return next((node for node in nodes if node.once and node.tool in tools), None)
+
+
 def locked_nodes(workflow: Workflow, allowance: Allowance) -> dict[str, str]:
     """Each locked node, with the reason."""
     nodes = workflow.nodes

@@ -1,5 +1,6 @@
 """Stored runs: finding their journal, and giving them a person's word."""
 
+import math
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,12 +9,12 @@ from pathlib import Path
 
 from yamldag.admission import find_root
 from yamldag.core.diagnostics import listing
-from yamldag.core.errors import Refused
+from yamldag.core.errors import AlreadySettled, Refused
 from yamldag.core.globs import glob_matcher
 from yamldag.journal.database import CANCEL
 from yamldag.journal.folder import NAME, StateFolder
 from yamldag.journal.reader import Reader, RunRow
-from yamldag.report.record import NodeRecord, RunRecord
+from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.resume.origin import root_of
 from yamldag.runner.desk import Answer, answer_of
 from yamldag.runner.resumption import read_record
@@ -54,9 +55,12 @@ def decide(
     chosen = [
         node for node in waiting if matches(node.id) or (node.part in ("items", "checks") and node.parent == pattern)
     ]
+    asked = (node for node in record.nodes.values() if node.question and (matches(node.id) or node.parent == pattern))
+    if not chosen and (settled := next(asked, None)):
+        raise AlreadySettled(f"{settled.id} of run {run.id} is already settled; see `yamldag show {run.id}`")
     if not chosen:
         what = (
-            f"these wait: {listing(node.id for node in waiting)}"
+            f"these wait: {listing(node.id for node in waiting)}; `yamldag show {run.id}` lists them"
             if waiting
             else f"none waits, and it is {record.status}"
         )
@@ -66,15 +70,19 @@ def decide(
 
 
 def record_decision(reader: Reader, run: RunRow, chosen: Sequence[NodeRecord], answer: Answer) -> None:
-    tickets = [node.question["ticket"] for node in chosen if node.question]
+    """Raises Refused, with nothing recorded, if one has timed out or has an answer."""
+    questions = {node.id: node.question for node in chosen if node.question}
+    if late := [node_id for node_id, each in questions.items() if answer["at"] > each.get("deadline", math.inf)]:
+        raise AlreadySettled(
+            f"the time to answer {listing(late)} has passed. `yamldag resume {run.id}` goes on without it, "
+            "and --rerun asks again"
+        )
     if answer["comment"]:
         origin = reader.origin(run)
         vault = open_vault(origin["secrets"], root_of(origin, reader.state), os.environ)[1]
         answer = {**answer, "comment": vault.mask(answer["comment"])}
-    reader.record_answers(run, dict.fromkeys(tickets, answer))
-    standing = reader.answers(run)
-    if any(standing[ticket]["approved"] != answer["approved"] for ticket in tickets):
-        raise Refused(f"someone else answered first; see `yamldag show {run.id}`")
+    if not reader.record_answers(run, {each["ticket"]: answer for each in questions.values()}):
+        raise AlreadySettled(f"it is already settled: someone else answered first; see `yamldag show {run.id}`")
 
 
 def cancel_live(reader: Reader, run: RunRow) -> bool:

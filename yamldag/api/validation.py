@@ -118,7 +118,7 @@ class Validation:
         for workflow in admitted.workflow.family():
             for rule in shelf.rules_of([workflow.folder], admitted.request.rule_paths, paths_must_exist=False):
                 self._rules.setdefault(rule, False)
-            calls = [call for node in workflow.nodes.values() for call in (node, *node.steps.values())]
+            calls = [call for node in workflow.nodes.values() for call in node.calls()]
             self._rules |= {guard.rule: True for call in calls for guard in call.guards}
         return admitted.warnings
 

@@ -15,12 +15,12 @@ from yamldag.admission import Admitted, Request, Shelf
 from yamldag.api.loading import StrPath, admit_source, patch_from, toolbox
 from yamldag.core.diagnostics import Diagnostic
 from yamldag.core.errors import Refused, describe_exception
-from yamldag.core.events import Event, Listener
 from yamldag.core.numbers import to_floats
 from yamldag.core.tool import Tool
 from yamldag.core.values import normalize
 from yamldag.journal.folder import StateFolder
 from yamldag.journal.reader import Reader, RunRow
+from yamldag.record.events import Event, Listener
 from yamldag.report.report import Report
 from yamldag.runner.session import Session
 from yamldag.runner.setup import Options
@@ -48,6 +48,8 @@ class ResumeSettings(TypedDict, total=False):
     rerun: Sequence[str]
     # Id to the output of a call in doubt that did take effect.
     done: Mapping[str, Any]
+    # Nodes whose side effects stand, though an edit or a rerun would otherwise have to repeat them.
+    keep: Sequence[str]
     # Take this workflow in place of the one that is stored with the run.
     reload: bool
     planner: "Planner | None"
@@ -112,6 +114,7 @@ class Workflow:
         *,
         rerun: Sequence[str] = (),
         done: Mapping[str, Any] | None = None,
+        keep: Sequence[str] = (),
         reload: bool = False,
         planner: "Planner | None" = None,
         model: str | None = None,
@@ -119,11 +122,11 @@ class Workflow:
         concurrency: int | None = None,
         on_event: Listener | None = None,
     ) -> Session:
-        from yamldag.resume.seeding import Word
+        from yamldag.resume.options import ResumeOptions
         from yamldag.runner.resumption import resume_session
 
         admitted = self._admitted
-        word = Word([rerun] if isinstance(rerun, str) else rerun, normalize(done or {}))
+        word = ResumeOptions(_ids(rerun), normalize(done or {}), _ids(keep))
         listeners, planner = [_guarded(on_event)] if on_event else [], planner and _given_floats(planner)
         options = Options(concurrency=concurrency, planner=planner, model=model, executor=executor, listeners=listeners)
 
@@ -170,6 +173,10 @@ def load(
     """
     shelf = Shelf(toolbox([as_tool(each) for each in tools]))
     return Workflow(admit_source(source, shelf, [rules] if isinstance(rules, str | os.PathLike) else rules))
+
+
+def _ids(given: Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given
 
 
 def _plain(value: Any) -> Any:

@@ -9,6 +9,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
+import anyio
+
 from yamldag.calls.logs import AttemptLog
 from yamldag.calls.prepare import Call
 from yamldag.calls.results import plain, refine
@@ -16,6 +18,8 @@ from yamldag.core.durations import format_duration
 from yamldag.core.errors import CallError
 from yamldag.core.models import Prompt
 from yamldag.core.tool import Stream, ToolFunction, with_floats
+from yamldag.core.values import is_large
+from yamldag.record import events
 from yamldag.secrets import clip
 
 T = TypeVar("T")
@@ -24,13 +28,13 @@ T = TypeVar("T")
 class Attempt:
     """The strand that yields it is sent the output, or a CallError."""
 
-    __slots__ = ("_left_a_thread", "_log", "call", "cancel", "cut", "deadline", "marks", "me", "started")
+    __slots__ = ("_left_a_thread", "_log", "call", "cancel", "cut", "deadline", "facts", "me", "started")
 
-    def __init__(self, call: Call, marks: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, call: Call, facts: events.Started | None = None) -> None:
         self.call = call
         self.me = call.me
         # Added to the `started` event.
-        self.marks = marks
+        self.facts = facts
         self.started: float | None = None
         self.deadline = math.inf
         # Why it was cut off, and the way to do that once it runs.
@@ -42,12 +46,12 @@ class Attempt:
     def announce(self) -> None:
         me = self.me
         me.attempts += 1
-        data: dict[str, Any] = {"attempt": me.attempts}
+        data: events.Started = {"attempt": me.attempts}
         if me.run.keeps_args:
-            data["args"] = clip(self.call.layers[0].args, me.run.vault)
-        if self.marks:
-            data.update(self.marks)
-        me.run.emit("started", me.id, data)
+            data["args"] = clip(self.call.layers[0].args, me.vault)
+        if self.facts:
+            data.update(self.facts)
+        me.emit(events.STARTED(data))
 
     async def carry_out(self) -> Any:
         call, me = self.call, self.me
@@ -57,16 +61,29 @@ class Attempt:
             value = await me.run.executor(self)
         else:
             assert call.tool.function
-            value = plain(await resolved(call.tool.function)(call.args, self))
+            value = await resolved(call.tool.function)(call.args, self)
+        if value is None or not is_large(value):
+            return self._refined(value)
+        # The call has finished, so neither its timeout nor a cancel can take its result away.
+        self.deadline, self.cancel = math.inf, None
+        with anyio.CancelScope(shield=True):
+            return await me.run.threads.run(self._refined, value)
+
+    def _refined(self, value: Any) -> Any:
+        call, me, value = self.call, self.me, plain(value)
         return refine(call, value) if me.node.refinement or me.is_secret or len(call.layers) > 1 else value
 
     def finish(self, result: Any, now: float) -> Any:
-        """Close the attempt. A success stands even if it was told to end, since it is the truth."""
+        """Close the attempt. A result that arrives during cancellation is kept."""
         if self._log:
             self._log.close()
         if self.started is not None:
             self.me.busy += now - self.started
-        if self.cut is None or not isinstance(result, CallError):
+        if not isinstance(result, CallError):
+            return result
+        if self.cut is None:
+            if self.started is not None:
+                self.me.hide_details(result)
             return result
         tail = "\n".join(self._log.tail) if self._log else ""
         return CallError(
@@ -112,7 +129,7 @@ class Attempt:
         self._log.write(stream, text)
 
     def mask(self, text: str) -> str:
-        return self.me.run.vault.mask(text)
+        return self.me.vault.mask(text)
 
     async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
         try:
@@ -122,7 +139,7 @@ class Attempt:
             raise
 
     async def ask_model(self, prompt: Prompt) -> str:
-        return await self.me.run.models().ask(prompt, self.me.id)
+        return await self.me.run.models().ask(prompt, self.me.id, self.me.vault)
 
     async def shared(self, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         return await self.me.run.resources.get(opener)

@@ -1,12 +1,12 @@
 """A node's end goes into the record."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from yamldag.calls.frames import NodeRun
 from yamldag.calls.outcome import Outcome
 from yamldag.core.ids import check_id
 from yamldag.policy.rules import Rule
+from yamldag.record import events
 
 
 def conclude(me: NodeRun, outcome: Outcome) -> Outcome:
@@ -14,7 +14,7 @@ def conclude(me: NodeRun, outcome: Outcome) -> Outcome:
         rules = [guard.rule for guard in me.node.guards if guard.rule.check]
         announce_checks(me, rules)
         skip_checks(me, rules, f"{me.id} makes no call")
-    data: dict[str, Any] = {"status": outcome.status}
+    data: events.Ended = {"status": outcome.status}
     if outcome.packed:
         data["output"], recipe = outcome.packed
         if recipe is not None:
@@ -27,9 +27,9 @@ def conclude(me: NodeRun, outcome: Outcome) -> Outcome:
         data["reused"] = outcome.reused
     if me.busy:
         data["busy"] = me.busy
-    if me.marks:
-        data.update(me.marks)
-    me.run.emit("ended", me.id, data)
+    if me.end_facts:
+        data.update(me.end_facts)
+    me.emit(events.ENDED(data))
     return outcome
 
 
@@ -37,14 +37,14 @@ def announce_checks(me: NodeRun, rules: list[Rule]) -> None:
     me.is_checked = True
     approvals = [check_id(me.id, rule.label) for rule in rules if rule.asks_a_person]
     nodes = [
-        [check_id(me.id, rule.label), rule.check.tool, f"rule:{rule.id}", [] if rule.asks_a_person else approvals]
+        (check_id(me.id, rule.label), rule.check.tool, f"rule:{rule.id}", [] if rule.asks_a_person else approvals)
         for rule in rules
         if rule.check
     ]
     if nodes:
-        me.run.emit("planned", me.id, {"part": "checks", "nodes": nodes})
+        me.emit(events.PLANNED({"part": "checks", "nodes": nodes}))
 
 
 def skip_checks(me: NodeRun, rules: Iterable[Rule], reason: str) -> None:
     for rule in rules:
-        me.run.emit("ended", check_id(me.id, rule.label), {"status": "skipped", "reason": reason})
+        me.run.emit(check_id(me.id, rule.label), events.ENDED({"status": "skipped", "reason": reason}))

@@ -1,16 +1,31 @@
 """The strands of a run: a frame is one pass over one graph, and a node run is a node, an item or a check in it."""
 
 import hashlib
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import Any
+import shlex
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
-from yamldag.calls.outcome import Failure, Outcome
+from yamldag.calls.outcome import Outcome
 from yamldag.calls.run import Run
 from yamldag.calls.steps import Strand
-from yamldag.compiler.model import Node, Section, Workflow
-from yamldag.core.errors import CallError
+from yamldag.compiler.model import Mention, Node, Section, Workflow
+from yamldag.compiler.sensitivity import Exposure, Origin, Tracker
+from yamldag.core.errors import CallError, Stopped
 from yamldag.core.ids import child_prefix
+from yamldag.core.tool import ToolFunction
 from yamldag.core.values import Scope
+from yamldag.expressions import Read
+from yamldag.record import events
+from yamldag.record.events import Failure
+from yamldag.secrets import Vault
+from yamldag.secrets.vault import CREDENTIAL
+
+if TYPE_CHECKING:
+    from yamldag.calls.prepare import Call
+
+# Errors of these kinds come before a tool has given anything.
+KINDS_WITHOUT_OUTPUT = ("args", "reference", "policy", "conflict")
 
 
 class Inner(dict[str, Any]):
@@ -40,6 +55,7 @@ class Frame(Strand):
         section: Section,
         scope: dict[str, Any],
         variables: Mapping[str, str],
+        vault: Vault,
     ) -> None:
         self.caller = parent if isinstance(parent, NodeRun) else None
         super().__init__(parent, self.caller.tail if self.caller else 0.0, parent.pool)
@@ -52,9 +68,23 @@ class Frame(Strand):
         self.scope = scope
         # What the `env` of this workflow and of its callers add to the environment.
         self.variables = variables
+        # Masks what is sensitive in its inputs and its `env`.
+        self.vault = vault
         self.outcomes: dict[str, Outcome] = {}
         # Why no further node or item starts.
         self.stopped: str | None = None
+
+    def origin_of(self, read: Read) -> Origin:
+        name = str(read.path[0])
+        if not (outcome := self.outcomes.get(name) or self.earlier.get(name)):
+            return Origin([self.vault])
+        if read.path[1:2] in (("status",), ("error",)):
+            return Origin()
+        if outcome.has_sensitive_items and read.path[1:2] != ("output",):
+            return Origin([outcome.vault or self.run.vault], is_whole=True)
+        node = self.section.nodes.get(name) or self.workflow.main.nodes.get(name)
+        label = CREDENTIAL if node and node.refresh else None
+        return Origin([outcome.vault] if outcome.vault else (), outcome.is_sensitive, label)
 
     def strike(self, mode: str, cause: str) -> None:
         """Apply `stop` or `fail_fast`."""
@@ -75,8 +105,14 @@ class NodeRun(Strand):
     held: Outcome | None = None
     is_replaced = False
     cache_key: str | None = None
+    # Of a check: the call that it judges.
+    guarded: "Call | None" = None
+    # Of an agent's turn: what is called in place of its tool.
+    stand_in: ToolFunction | None = None
+    # Of an item: where its list came from.
+    item_origin = Origin()
     # Added to its `ended` event.
-    marks: Mapping[str, Any] | None = None
+    end_facts: events.Ended = {}  # noqa: RUF012
     result: Outcome
 
     def __init__(self, parent: Strand, frame: Frame, node: Node, node_id: str, rank: float, tail: float) -> None:
@@ -88,15 +124,20 @@ class NodeRun(Strand):
         # The longest path after it.
         self.tail: float = tail
         self.scope: Scope = frame.scope
-        # All that happens inside a sensitive workflow node is sensitive.
+        self.record = self.run.record.nodes[node_id]
+        self.vault: Vault = self.run.vault
+        # Marked `sensitive`, or inside a workflow node that is: its output is masked wherever it turns up.
         self.is_secret: bool = node.secret or bool(frame.caller and frame.caller.is_secret)
-        self.attempts = self.run.past.attempts.get(node_id, 0) if self.run.past else 0
+        # Whether it restates something sensitive.
+        self.is_derived = node.sensitive
+        self.attempts = self.record.attempts
         # Seconds spent in attempts.
         self.busy = 0.0
 
-    def become_check(self, scope: Scope) -> None:
+    def become_check(self, guarded: "Call", scope: Scope) -> None:
         """Nothing of the guarded workflow reaches a check: not its names, its env or its pool."""
         self.is_check, self.scope, self.pool = True, scope, self.node.pool
+        self.guarded, self.is_in_turn = guarded, guarded.me.is_in_turn
 
     @property
     def variables(self) -> Mapping[str, str]:
@@ -104,26 +145,43 @@ class NodeRun(Strand):
 
     @property
     def key(self) -> str:
-        return digest(self.run.id, self.id)
-
-    @property
-    def is_call(self) -> bool:
-        """Whether it stands for one call, not for a whole loop."""
-        return self.index is not None or not self.node.loop
+        return digest(self.run.id, self.record.site)
 
     @property
     def is_sensitive(self) -> bool:
-        return self.is_secret or self.node.sensitive
+        """Whether it shows nothing of its output, logs and errors."""
+        return self.is_secret or self.is_derived
 
-    @property
-    def is_named(self) -> bool:
-        """Whether a person has asked, with `--rerun`, that it runs again."""
-        return bool(self.run.past and self.id in self.run.past.named)
+    def emit(self, message: events.Message) -> None:
+        self.run.emit(self.id, message, self.vault)
 
-    @property
-    def has_begun(self) -> bool:
-        """Whether it goes on from children that were recorded before a resume."""
-        return bool(self.run.past and self.id in self.run.past.begun)
+    def track(self, mentions: Iterable[Mention], scope: Scope) -> Exposure:
+        """Mask whatever these references pass to it that is sensitive."""
+        if not self.run.vault.is_active:
+            return Exposure.NONE
+        tracker = Tracker(self.vault, self.origin_of, self.run.memo)
+        exposure = tracker.track(mentions, scope)
+        self.vault = tracker.vault
+        return exposure
+
+    def track_key(self, key: str, scope: Scope) -> Exposure:
+        """The same, for the references under one key of the node."""
+        return self.track((each for each in self.node.mentions if self.node.key_path(each)[0] == key), scope)
+
+    def origin_of(self, read: Read) -> Origin:
+        root = read.path[0]
+        if root == "item":
+            return self.item_origin
+        if root == "target" and self.guarded:
+            return Origin([self.guarded.me.vault])
+        if root in ("this", "params", "env", "target") and root not in self.frame.outcomes:
+            return Origin(list(dict.fromkeys([self.vault, self.frame.vault])))
+        return self.frame.origin_of(read)
+
+    def raise_if_stopped(self) -> None:
+        """After a wait that came before its work began."""
+        if (cause := self.frame.stopped or self.run.broken) and not (self.is_step or self.record.is_begun):
+            raise Stopped(cause)
 
     def lineage(self) -> Iterator["NodeRun"]:
         """It, and the loops and workflow nodes around it."""
@@ -134,8 +192,29 @@ class NodeRun(Strand):
             strand = strand.parent
 
     def failure(self, error: CallError, in_doubt: bool = False) -> Failure:
-        message = self.run.vault.mask(error.message)
-        return {"kind": error.kind, "message": message, "code": error.code, "in_doubt": in_doubt}
+        """Other nodes read it too, so it is masked here."""
+        if error.kind == "output":
+            self.hide_details(error)
+        return {"kind": error.kind, "message": self.vault.mask(error.message), "code": error.code, "in_doubt": in_doubt}
+
+    def hide_details(self, error: CallError) -> None:
+        """A sensitive node's error may quote its output or its response, so only the encrypted log has it."""
+        if not self.is_sensitive or error.kind in KINDS_WITHOUT_OUTPUT or error.is_hidden or self.run.is_test:
+            return
+        self.log_hidden("error", error.message.splitlines())
+        summary = {"exit": "exit code", "output": "its output was refused"}.get(error.kind, f"{error.kind} error")
+        reveal = f"; `yamldag logs {self.run.id} {shlex.quote(self.id)} --reveal` shows them" if self.run.memory else ""
+        code = "" if error.code is None else f" {error.code}"
+        error.message, error.is_hidden = (
+            f"{summary}{code}. The node is sensitive, so the details are hidden{reveal}",
+            True,
+        )
+
+    def log_hidden(self, stream: str, lines: list[str]) -> None:
+        if self.run.memory:
+            with suppress(CallError, OSError):
+                hidden = self.run.store.pack(lines, sensitive=True)
+                self.emit(events.LOG({"attempt": self.attempts, "stream": stream, "lines": [], "hidden": hidden}))
 
 
 def digest(*parts: str) -> str:

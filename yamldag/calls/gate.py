@@ -8,8 +8,8 @@ from yamldag.calls.ending import announce_checks, conclude, skip_checks
 from yamldag.calls.frames import Inner, NodeRun
 from yamldag.calls.outcome import Outcome, passed_on
 from yamldag.calls.prepare import Call
-from yamldag.calls.results import seal
-from yamldag.calls.steps import NEXT_CHILD, Halted, Steps
+from yamldag.calls.results import shown
+from yamldag.calls.steps import NEXT_CHILD, POOL_TURN, Halted, Steps
 from yamldag.core.diagnostics import counted
 from yamldag.core.errors import CallError, Withheld
 from yamldag.core.ids import check_id
@@ -20,6 +20,7 @@ from yamldag.expressions import Expression
 from yamldag.policy.forcing import force
 from yamldag.policy.rules import Guard, Rule
 from yamldag.policy.targets import target_of
+from yamldag.record import events
 from yamldag.secrets import clip
 
 Perform = Callable[[NodeRun], Steps[Outcome]]
@@ -46,7 +47,10 @@ def pass_gate(call: Call, perform: Perform) -> Steps[list[Case]]:
         # A person may take days, so the other checks come last and their verdicts are fresh.
         for by_person in (True, False):
             if checking := [case for case in cases if case.rule.check and case.rule.asks_a_person == by_person]:
-                yield from _run_checks(me, checking, perform, unasked)
+                # The checks and the call take one turn in the pool, so a check sees what earlier calls have done.
+                if me.pool and not (by_person or call.tool.role):
+                    yield POOL_TURN
+                yield from _run_checks(call, checking, perform, unasked)
     except (CallError, Halted):
         skip_checks(me, unasked, f"{me.id} makes no call")
         raise
@@ -72,11 +76,12 @@ def _case_of(call: Call, guard: Guard, unasked: dict[Rule, None]) -> Case | None
         if applies and (rule.when is None or rule.when.holds(case.scope)):
             return case
     except CallError as problem:
+        me.track(rule.mentions, case.scope)
         why = f"its when can't be judged: {problem}"
         if rule.check:
             del unasked[rule]
             failure = me.failure(CallError("policy", why))
-            me.run.emit("ended", check_id(me.id, rule.label), {"status": "failed", "error": failure})
+            me.run.emit(check_id(me.id, rule.label), events.ENDED({"status": "failed", "error": failure}))
         raise _refusal(me, case, why, withheld=bool(rule.check)) from None
     if rule.check:
         del unasked[rule]
@@ -134,37 +139,40 @@ def _unmet(me: NodeRun, awaited: dict[str, Outcome], case: Case) -> dict[str, st
     # Unless `passes` reads the target, an ended node gets the same answer for every call that comes after it.
     reads_target = passes and any(read.path[0] == "target" for read in passes.reads)
     answers = {} if reads_target else me.run.after_answers.setdefault(case.rule, {})
-    answers.update({each: _shortfall(name, each, case) for name, each in awaited.items() if each not in answers})
+    answers.update({each: _shortfall(me, name, each, case) for name, each in awaited.items() if each not in answers})
     return {name: why for name, each in awaited.items() if (why := answers[each])}
 
 
-def _shortfall(name: str, outcome: Outcome, case: Case) -> str | None:
+def _shortfall(me: NodeRun, name: str, outcome: Outcome, case: Case) -> str | None:
     """Why a node does not satisfy `after`."""
     outputs = [outcome.output] if outcome.results is None else [each["output"] for each in outcome.results]
     if outcome.status != "success":
         return f"{name} must succeed first, but ended as {outcome.status}"
     if not outputs or not outcome.made_its_calls:
         return f"{name} made no call"
-    why = next(filter(None, (_objection(case.rule.after_passes, case, each) for each in outputs)), None)
+    why = next(filter(None, (_objection(me, case.rule.after_passes, case, each, outcome) for each in outputs)), None)
     return why and f"for {name}, {why}"
 
 
-def _objection(passes: Expression | None, case: Case, output: Any) -> str | None:
+def _objection(me: NodeRun, passes: Expression | None, case: Case, output: Any, of: Outcome) -> str | None:
     try:
         if passes is None or passes.holds(Inner(case.scope, this={"output": output})):
             return None
     except CallError as problem:
+        if of.vault or me.track(case.rule.mentions, case.scope):
+            return "its passes can't be judged; the cause is hidden, since it may quote a sensitive value"
         return f"its passes can't be judged: {problem}"
     return f"`{passes.source}` is false"
 
 
-def _run_checks(me: NodeRun, cases: list[Case], perform: Perform, unasked: dict[Rule, None]) -> Steps[None]:
+def _run_checks(call: Call, cases: list[Case], perform: Perform, unasked: dict[Rule, None]) -> Steps[None]:
+    me = call.me
     running: dict[NodeRun, Case] = {}
     for case in cases:
         assert case.rule.check
         del unasked[case.rule]
         check = NodeRun(me, me.frame, case.rule.check, check_id(me.id, case.rule.label), me.rank, me.tail)
-        check.become_check(case.scope)
+        check.become_check(call, case.scope)
         running[check] = case
         me.run.scheduler.spawn(check, _live_check(check, case, perform))
     refusal = None
@@ -189,8 +197,14 @@ def _run_checks(me: NodeRun, cases: list[Case], perform: Perform, unasked: dict[
 
 def _live_check(check: NodeRun, case: Case, perform: Perform) -> Steps[Outcome]:
     try:
+        # What a person is shown of the call must be masked as it is for the call itself.
+        if check.guarded and (vault := check.guarded.me.vault) is not check.vault:
+            check.vault = check.vault.local()
+            check.vault.add(vault.masks_in([case.scope["target"]["args"], dict(check.guarded.variables)]))
         outcome = yield from perform(check)
-        if outcome.status == "success" and (why := _objection(case.rule.check_passes, case, outcome.output)):
+        if outcome.status == "success" and (
+            why := _objection(check, case.rule.check_passes, case, outcome.output, outcome)
+        ):
             answer = f"; the check gave {_quoted(check, outcome.packed.shown)}" if outcome.packed else ""
             outcome.status, outcome.error = "failed", check.failure(CallError("policy", why + answer))
     except Halted:
@@ -202,9 +216,16 @@ def _live_check(check: NodeRun, case: Case, perform: Perform) -> Steps[Outcome]:
 
 def _record_verdict(me: NodeRun, case: Case, why: str | None, rests_on: Sequence[str] = ()) -> None:
     target = case.scope["target"]
-    verdict = {"rule": case.rule.label, "passed": why is None, "why": why and me.run.vault.mask(why)}
-    judged = {"tool": target["tool"], "args": seal(me.run, target["args"]).shown}
-    me.run.emit("verdict", me.id, verdict | judged | ({"rests_on": list(rests_on)} if rests_on else {}))
+    verdict: events.Verdict = {
+        "rule": case.rule.label,
+        "passed": why is None,
+        "why": why,
+        "tool": target["tool"],
+        "args": shown(me, target["args"]),
+    }
+    if rests_on:
+        verdict["rests_on"] = list(rests_on)
+    me.emit(events.VERDICT(verdict))
 
 
 def _refusal(me: NodeRun, case: Case, why: str, withheld: bool = False, rests_on: Sequence[str] = ()) -> CallError:
@@ -218,4 +239,4 @@ def _refusal(me: NodeRun, case: Case, why: str, withheld: bool = False, rests_on
 
 
 def _quoted(me: NodeRun, value: Any) -> str:
-    return write_json(clip(value, me.run.vault, QUOTED_CHARACTERS))
+    return write_json(clip(value, me.vault, QUOTED_CHARACTERS))

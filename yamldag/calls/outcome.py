@@ -1,20 +1,11 @@
 """How a node ended."""
 
-from typing import Any, TypedDict
+from typing import Any
 
-from yamldag.core.errors import Kind
 from yamldag.core.states import GOOD, State
 from yamldag.core.values import Absent, Blob
-from yamldag.secrets import Lost, Packed, Store
-
-
-class Failure(TypedDict):
-    """`ID.error`. The message is already masked."""
-
-    kind: Kind
-    message: str
-    code: int | None
-    in_doubt: bool
+from yamldag.record.events import Failure
+from yamldag.secrets import Packed, Vault
 
 
 class Outcome:
@@ -26,8 +17,10 @@ class Outcome:
     # Of a loop: `ID.results`, and every item with its outcome.
     results: list[dict[str, Any]] | None = None
     items: list[tuple[Any, "Outcome"]] | None = None
-    # Of a failure, which a patch may have run again.
-    attempts = 0
+    has_sensitive_items = False
+    # What masks the output, if anything in it is sensitive, and whether all of it is.
+    vault: Vault | None = None
+    is_sensitive = False
 
     def __init__(
         self,
@@ -64,14 +57,6 @@ def passed_on(status: State, cause: str, error: Failure | None = None) -> Outcom
     outcome = Outcome(status, error=error, reason=cause)
     outcome.cause = cause
     return outcome
-
-
-def restored(status: State, packed: Packed, store: Store) -> Outcome:
-    """An outcome from a stored output."""
-    try:
-        return Outcome(status, store.unpack(packed), packed)
-    except Lost as problem:
-        return Outcome(status, Absent(str(problem), lost=True), packed)
 
 
 def loaded(value: Any) -> Any:

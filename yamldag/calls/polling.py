@@ -14,6 +14,7 @@ from yamldag.compiler.model import Poll
 from yamldag.core import limits
 from yamldag.core.durations import format_duration
 from yamldag.core.errors import CallError
+from yamldag.record import events
 
 NOT_YET = ("transient", "timeout", "exit")
 
@@ -53,13 +54,19 @@ def _is_awaited(me: NodeRun, settings: Poll, call: Call, outputs: list[Any]) -> 
         return True
     scope = node_scope(me, outputs[-2] if len(outputs) > 1 else None)
     this = {**scope["this"], "output": outputs[-1]} if me.node.reads_this else {}
-    return settings.until.holds(Inner(call.layers[0].scope, this=this))
+    scope = Inner(call.layers[0].scope, this=this)
+    me.track_key("poll", scope)
+    try:
+        return settings.until.holds(scope)
+    except CallError as problem:  # It may quote the output.
+        raise CallError("output", problem.message) if me.is_sensitive else problem from None
 
 
 def _wait(me: NodeRun, settings: Poll, deadline: float, error: CallError | None) -> Steps[None]:
     delay = max(settings.every, (error.retry_after or 0) if error else 0)
     left = deadline - me.run.clock.now()
-    me.run.emit("retrying", me.id, {"error": me.failure(error) if error else None, "delay": delay, "poll": True})
+    me.run.scheduler.end_turn(me)
+    me.emit(events.RETRYING({"error": me.failure(error) if error else None, "delay": delay, "poll": True}))
     yield Delay(max(0, min(delay, left)))
     if delay >= left:
         last = error.message if error else f"`{settings.until.source if settings.until else ''}` was still false"

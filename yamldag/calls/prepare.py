@@ -1,19 +1,23 @@
 """The first phase of a node: resolve its arguments once, and lower named tools into a `Call`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from yamldag.calls.derived import conceal_carried, conceal_derived, conceal_derived_from_secrets
 from yamldag.calls.frames import Inner, NodeRun, digest
-from yamldag.compiler.model import Declared, Mention, Use
+from yamldag.calls.steps import Aside, Steps
+from yamldag.compiler.model import Body, Declared, Mention, Once, Use
+from yamldag.compiler.sensitivity import CREDENTIAL_HINT, Exposure, Tracker, holds_credential
 from yamldag.core.errors import CallError
 from yamldag.core.json_text import canonical_json
 from yamldag.core.tool import Args, Tool, ToolFunction
-from yamldag.core.values import Binder, Scope, to_text
+from yamldag.core.values import Binder, Scope, is_large, to_text
 from yamldag.document import Mismatch, anchor_paths
+from yamldag.expressions import value_at
+from yamldag.secrets import MissingKey
 
+T = TypeVar("T")
 NO_VARIABLES: Mapping[str, str] = {}
 
 
@@ -24,22 +28,51 @@ class Layer(NamedTuple):
     args: Args
     # What the arguments were resolved in.
     scope: Scope
+    # What the node and the tools above this one add to the environment.
+    variables: Mapping[str, str] = NO_VARIABLES
+
+
+class OnceKey(NamedTuple):
+    # Names the node or the named tool that has `once`, whose arguments are those of `layer`.
+    owner: tuple[str, ...]
+    layer: int
+    text: str
+    # Other texts for the same value.
+    spellings: Sequence[str]
+    compare: bool
+    is_sensitive: bool
+    # `this.key`.
+    key: str
 
 
 class Call:
     """A call's arguments never change once it is prepared: its checks and its tool see the same ones."""
 
-    __slots__ = ("idempotent", "layers", "me", "once", "own_variables", "stand_in", "timeout", "tool", "variables")
+    __slots__ = (
+        "idempotent",
+        "layers",
+        "me",
+        "once",
+        "raw_outputs",
+        "stand_in",
+        "timeout",
+        "tokens",
+        "tool",
+        "variables",
+    )
 
-    def __init__(self, me: NodeRun, layers: list[Layer], once: str | None) -> None:
+    def __init__(self, me: NodeRun, layers: list[Layer], once: Sequence[OnceKey] = ()) -> None:
         self.me = me
         self.layers = layers
         self.once = once
+        # The `once` keys that it holds, each with its token; and by layer, the output before the refinements above.
+        self.tokens: Mapping[str, str] = NO_VARIABLES
+        self.raw_outputs: dict[int, Any] = {}
         self.tool: Tool = layers[-1].use.callee.tool
         self.timeout = me.node.timeout
         self.stand_in: ToolFunction | None = None
-        # What is added to the caller's environment, and the part of it that the node and its tools give.
-        self.variables = self.own_variables = NO_VARIABLES
+        # What is added to the caller's environment.
+        self.variables = NO_VARIABLES
         stated, rule = me.node.idempotent, self.tool.idempotent
         self.idempotent: bool = stated if stated is not None else bool(callable(rule) and rule(layers[-1].args))
 
@@ -53,7 +86,17 @@ class Call:
 
     @property
     def key(self) -> str:
-        return self.once or self.me.key
+        return self.once[-1].key if self.once else self.me.key
+
+    @property
+    def keys_read(self) -> list[str]:
+        """Each value of `this.key` that its arguments may hold."""
+        return [self.me.key, *(each.key for each in self.once)] if self.me.node.reads_this else []
+
+    def refines_from(self, layer: int) -> bool:
+        """Whether the node, or a named tool above this layer, changes or checks the output."""
+        bodies = (each.use.callee.body for each in self.layers[:layer])
+        return bool(self.me.node.refinement or any(body and body.refinement for body in bodies))
 
 
 def node_scope(me: NodeRun, previous: Any = None) -> Scope:
@@ -66,63 +109,82 @@ def node_scope(me: NodeRun, previous: Any = None) -> Scope:
     return Inner(me.scope, this=this)
 
 
+def evaluate(me: NodeRun, work: Callable[[], T]) -> Steps[T]:
+    """Do work on the values that a node reads: in a thread if one is large, so that timers are not held up."""
+    reads = (value_at(me.scope, each.read.path, load=False)[0] for each in me.node.mentions)
+    if not (me.run.has_large_value and any(map(is_large, reads))):
+        return work()
+    result: T = yield Aside(lambda: me.run.threads.run(work), keeps_slot=True)
+    return result
+
+
 def prepare(me: NodeRun, scope: Scope) -> Call:
     """Raises CallError of kind `reference` or `args`."""
-    node = me.node
-    once = _once_key(me, node.once, scope) if node.once else None
+    node, own = me.node, NO_VARIABLES
+    once = [_nodes_key(me, node.once, scope)] if node.once else []
     if once and node.reads_this:
-        scope["this"]["key"] = once
-    own = NO_VARIABLES
-    if node.reveals:
-        conceal_derived(node.reveals, scope, me.run.vault)
+        scope["this"]["key"] = once[0].key
     if node.env:
+        me.track_key("env", scope)
         own = bind_variables(node.env, scope)
         scope = Inner(scope, env={**scope["env"], **own})
-    _conceal_carried(me, node.mentions, scope)
-    call = Call(me, [Layer(node.use, bind_args(node.use, scope), scope)], once) if node.use is node.base else None
-    if call:
-        call.own_variables = own
+    if node.mentions and me.run.vault.is_active:
+        _track_arguments(me, [each for each in node.mentions if node.key_path(each)[0] == "args"], scope)
+    if node.use is node.base:
+        call = Call(me, [Layer(node.use, bind_args(node.use, scope), scope, own)], once)
         call.variables = {**me.variables, **own} if own else me.variables
     else:
         call = _lower(me, scope, once, own)
-    if me.run.stand_in:
-        call.stand_in = me.run.stand_in(call)
+    if me.vault is not me.run.vault:
+        me.vault.conceal_enclosing_tokens([[layer.args for layer in call.layers], dict(call.variables)])
+    call.stand_in = me.stand_in or (me.run.stand_in and me.run.stand_in(call))
     return call
 
 
-def _lower(me: NodeRun, scope: Scope, once: str | None, own: Mapping[str, str]) -> Call:
+def _lower(me: NodeRun, scope: Scope, once: list[OnceKey], own: Mapping[str, str]) -> Call:
     use, run, inherited = me.node.use, me.run, me.variables
-    layers = []
+    layers: list[Layer] = []
     while body := use.callee.body:
         args = bind_args(use, scope)
-        layers.append(Layer(use, args, scope))
         if use.folder != body.use.folder:
             anchor_paths(args, {name: param.schema for name, param in use.callee.tool.params.items()}, use.folder)
-        env = scope["env"]
-        if body.of_server or (body.in_project and not _in_project(layers)):
+        env, given_scope = scope["env"], scope
+        if body.of_server or (body.in_project and not (layers and _is_projects(layers[-1]))):
             env, inherited, own = run.names["env"], NO_VARIABLES, NO_VARIABLES
-        scope = Inner(run.names, params=args, this=scope["this"], env=env)
-        conceal_derived_from_secrets(body.mentions, scope, run.vault)
-        fill_defaults(args, body.late_defaults, scope, "parameter")
+        layers.append(Layer(use, args, given_scope, own))
+        scope = Inner(run.names, params=args, this=given_scope["this"], env=env)
+        if body.late_defaults:
+            me.track(mentions_under("params", body), scope)
+            fill_defaults(args, body.late_defaults, scope, "parameter")
+        if body.once and not me.is_check:
+            once.append(_tools_key(me, use, len(layers) - 1, scope))
+            scope["this"] = {**scope["this"], "key": once[-1].key}
         if body.env:
+            me.track(mentions_under("env", body), scope)
             own = {**bind_variables(body.env, scope), **own}
             scope["env"] = {**env, **own}
-        _conceal_carried(me, body.mentions, scope)
+        if run.vault.is_active:
+            _track_arguments(me, [*mentions_under("args", body), *mentions_under("run", body)], scope)
         use = body.use
-    call = Call(me, [*layers, Layer(use, bind_args(use, scope), scope)], once)
-    call.own_variables, call.variables = own, {**inherited, **own}
+    call = Call(me, [*layers, Layer(use, bind_args(use, scope), scope, own)], once)
+    call.variables = {**inherited, **own}
     return call
 
 
-def _conceal_carried(me: NodeRun, mentions: Sequence[Mention], scope: Scope) -> None:
-    if mentions and me.run.vault and conceal_carried(mentions, scope, me.run.vault):
-        me.is_secret |= me.node.base.callee.tool.restates
+def mentions_under(key: str, body: Body) -> list[Mention]:
+    """What a named tool reads under one of its keys. Those of a server's tool all count as its arguments."""
+    return [each for each in body.mentions if ("args" if body.of_server else each.place.at[2]) == key]
 
 
-def _in_project(layers: list[Layer]) -> bool:
-    """Whether the layer above the last already is a project's tool."""
-    above = layers[-2].use.callee.body if len(layers) > 1 else None
-    return bool(above and above.in_project)
+def _track_arguments(me: NodeRun, mentions: Sequence[Mention], scope: Scope) -> None:
+    exposure, tool = me.track(mentions, scope), me.node.base.callee.tool
+    # A template can compute anything from what it is given, and a value shows just what it is given.
+    in_template = any(param.syntax == "template" for param in tool.params.values())
+    me.is_derived |= (exposure > Exposure.NONE and in_template) or (exposure == Exposure.WHOLE and tool.restates)
+
+
+def _is_projects(layer: Layer) -> bool:
+    return bool(layer.use.callee.body and layer.use.callee.body.in_project)
 
 
 def bind_args(use: Use, scope: Scope) -> Args:
@@ -169,10 +231,43 @@ def bind_variables(bind: Binder, scope: Scope) -> dict[str, str]:
     return variables
 
 
-def _once_key(me: NodeRun, bind: Binder, scope: Scope) -> str:
-    value = bind(scope)
+def _nodes_key(me: NodeRun, once: Once, scope: Scope) -> OnceKey:
+    mentions = [each for each in me.node.mentions if me.node.key_path(each) == ("once",)]
+    identity, name = me.frame.workflow.identity, me.node.id
+    # A node that was renamed during the run keeps its `this.key`.
+    first_name = me.record.site.rpartition("/")[2].partition("[")[0].partition("#")[0]
+    return _once_key(me, once, mentions, scope, (identity, name), 0, (identity, first_name))
+
+
+def _tools_key(me: NodeRun, use: Use, layer: int, scope: Scope) -> OnceKey:
+    body = use.callee.body
+    assert body and body.once
+    owner = ("", "" if body.in_project else me.frame.workflow.identity, use.callee.tool.name)
+    return _once_key(me, body.once, mentions_under("once", body), scope, owner, layer, owner)
+
+
+def _once_key(
+    me: NodeRun,
+    once: Once,
+    mentions: Sequence[Mention],
+    scope: Scope,
+    owner: tuple[str, ...],
+    layer: int,
+    first_owner: tuple[str, ...],
+) -> OnceKey:
+    tracker = Tracker(me.run.vault, me.origin_of, me.run.memo)
+    is_sensitive = me.run.vault.is_active and tracker.track(mentions, scope) > Exposure.NONE
+    if holds_credential(tracker.vault):
+        raise CallError("args", f"a credential with `refresh: true` can't feed once: {CREDENTIAL_HINT}")
+    me.track(mentions, scope)
+    value = once.key(scope)
     if value is None or value == "" or isinstance(value, bytes):
         raise CallError("args", "the key under once is empty; it must name the business event, such as an order id")
     # 7, 7.0 and "7" are one order, whether it came from JSON or from a CSV file.
-    text = canonical_json(value) if isinstance(value, dict | Decimal) else to_text(value)
-    return digest(me.frame.workflow.identity, me.node.id, text)
+    text = canonical_json(value) if isinstance(value, dict | list | Decimal) else to_text(value)
+    key, keyring = digest(*first_owner, text), me.run.store.keyring
+    try:
+        key = keyring.keyed(key).partition(":")[2] if is_sensitive and keyring else key
+    except MissingKey as problem:
+        raise CallError("args", str(problem)) from None
+    return OnceKey(owner, layer, text, [to_text(value)], once.compare, is_sensitive, key)

@@ -1,18 +1,20 @@
-"""From a tool's raw result to a node's output: `parse`, a named tool's `output`, `returns`, and the sealed copy."""
+"""From a tool's raw result to a node's output: `parse`, a named tool's `output`, `returns`, and the stored copy."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from yamldag.calls.frames import Inner, NodeRun
 from yamldag.calls.outcome import Outcome, loaded
-from yamldag.calls.prepare import Call
-from yamldag.calls.run import Run
+from yamldag.calls.prepare import Call, mentions_under
 from yamldag.calls.steps import Aside, Steps
-from yamldag.compiler.model import Refinement
+from yamldag.compiler.model import Mention, Refinement
 from yamldag.core.errors import CallError
 from yamldag.core.states import State
-from yamldag.core.values import Blob, Scope, normalize
+from yamldag.core.values import Absent, Blob, Scope, is_large, normalize
 from yamldag.document import Mismatch, parse_output
-from yamldag.secrets import SENSITIVE, Packed
+from yamldag.record.events import Stored
+from yamldag.secrets import MASK, Lost, Packed, Vault, adopt
+from yamldag.secrets.vault import CREDENTIAL
 
 
 def plain(value: Any) -> Any:
@@ -22,28 +24,36 @@ def plain(value: Any) -> Any:
         raise CallError("output", f"the output can't be kept: {problem}") from None
 
 
-def refine(call: Call, value: Any) -> Any:
-    """Apply each named tool's refinement from the inside out, then the node's."""
-    me, payload = call.me, call.tool.payload
+def refine(call: Call, value: Any, layer: int | None = None) -> Any:
+    """Apply each named tool's refinement from the inside out, then the node's. `layer` is the tool that gave it."""
+    me, first = call.me, len(call.layers) - 1 if layer is None else layer
+    payload = call.layers[first].use.callee.tool.payload
     _conceal(me, value, payload)
-    for index in range(len(call.layers) - 2, -1, -1):
+    for index in range(first, -1, -1):
         callee = call.layers[index].use.callee
-        if callee.body and callee.body.refinement:
-            value = _apply(callee.body.refinement, value, payload, call.layers[index + 1].scope, me)
+        if index < first and callee.body and callee.body.refinement:
+            reads = mentions_under("output", callee.body)
+            value = _apply(callee.body.refinement, value, payload, call.layers[index + 1].scope, me, reads)
         payload = callee.tool.payload
+        if call.once and not me.node.poll and call.refines_from(index):
+            call.raw_outputs[index] = value
     if refinement := me.node.refinement:
         # A poll's early answers need not fit `returns`, so `fit` is left to its end.
         value = _apply(refinement._replace(shape=None) if me.node.poll else refinement, value, payload, me.scope, me)
     return value
 
 
-def _apply(refinement: Refinement, value: Any, payload: str | None, scope: Scope, me: NodeRun) -> Any:
+def _apply(
+    refinement: Refinement, value: Any, payload: str | None, scope: Scope, me: NodeRun, reads: Sequence[Mention] = ()
+) -> Any:
     if refinement.parse:
         value = _parse_output(refinement, loaded(value), payload)
         _conceal(me, value, payload)
     if refinement.output:
+        scope = Inner(scope, this={**scope["this"], "output": value})
+        me.track(reads, scope)
         try:
-            value = plain(refinement.output(Inner(scope, this={**scope["this"], "output": value})))
+            value = plain(refinement.output(scope))
         except CallError as problem:
             raise CallError("output", f"the tool's output can't be computed: {problem}") from None
         _conceal(me, value, None)
@@ -61,7 +71,8 @@ def fit(refinement: Refinement | None, value: Any) -> None:
 
 def _conceal(me: NodeRun, value: Any, payload: str | None) -> None:
     if me.is_secret:
-        me.run.vault.conceal(loaded(value[payload] if payload and isinstance(value, dict) else value))
+        data = value[payload] if payload and isinstance(value, dict) else value
+        me.run.vault.conceal(data, CREDENTIAL if me.node.refresh else None)
 
 
 def _parse_output(refinement: Refinement, value: Any, payload: str | None) -> Any:
@@ -80,21 +91,48 @@ def _parse(refinement: Refinement, text: Any, schema: Any) -> Any:
         raise CallError("output", str(problem)) from None
 
 
-def pack(me: NodeRun, value: Any) -> Packed:
-    return SENSITIVE if me.is_sensitive else seal(me.run, value)
-
-
-def seal(run: Run, value: Any) -> Packed:
+def pack(me: NodeRun, value: Any, vault: Vault | None = None, sensitive: bool | None = None) -> Packed:
+    """As it is shown and stored; by default as the node's own output. Raises CallError."""
     try:
-        return run.store.pack(value)
+        return me.run.store.pack(value, vault or me.vault, me.is_sensitive if sensitive is None else sensitive)
     except OSError as problem:
         raise CallError("output", f"the output can't be stored: {problem}") from None
 
 
+def shown(me: NodeRun, value: Any) -> Any:
+    """A value in full but masked, for people to read. No exact copy is kept."""
+    return pack(me, me.vault.mask_value(value), Vault({}), sensitive=False).shown
+
+
 def keep(me: NodeRun, value: Any, status: State = "success") -> Steps[Outcome]:
     """The outcome of a node that has its output. Raises CallError if the output is too large to keep."""
-    if type(value) is not Blob or me.is_sensitive:
-        return Outcome(status, value, pack(me, value))
-    packed = yield Aside(lambda: me.run.threads.run(pack, me, value))
-    # Reading from the store frees the temporary file, and its descriptor.
-    return Outcome(status, me.run.store.unpack(packed) if packed.restorable else value, packed)
+    run = me.run
+    if value is None or not is_large(value):
+        outcome = Outcome(status, value, packed := pack(me, value))
+    else:
+        packed = yield Aside(lambda: run.threads.run(pack, me, value))
+        # Reading from the store frees the temporary file, and its descriptor.
+        is_stored = type(value) is Blob and not packed.is_masked
+        outcome = Outcome(status, run.store.unpack(packed)[0] if is_stored else value, packed)
+        run.has_large_value = True
+    if packed.recipe and packed.is_masked:
+        outcome.vault, outcome.is_sensitive, run.vault.is_active = me.vault, me.is_sensitive, True
+    return outcome
+
+
+def reused(me: NodeRun, stored: Stored, source: str) -> Outcome:
+    """The outcome of a call that is not made, since its output is stored."""
+    run = me.run
+    try:
+        outcome = run.replay.restored(adopt(Packed(*stored), run.store.folder))
+    except (Lost, OSError) as problem:
+        outcome = Outcome("success", Absent(str(problem), lost=True), Packed(MASK, {"lost": True}))
+    outcome.reused = source
+    if not isinstance(outcome.output, Absent):
+        me.vault = outcome.vault or me.vault
+        me.is_derived |= outcome.is_sensitive
+        _conceal(me, outcome.output, me.node.use.callee.tool.payload)
+        if me.is_sensitive or (run.vault and not outcome.vault and run.vault.masks_in(outcome.output)):
+            outcome.packed, outcome.vault, outcome.is_sensitive = pack(me, outcome.output), me.vault, me.is_sensitive
+        run.has_large_value |= is_large(outcome.output)
+    return outcome

@@ -1,17 +1,17 @@
 """The one place that decides whether a failed call is in doubt, and whether it is tried again."""
 
 import random
-from collections.abc import Mapping
-from typing import Any
 
 from yamldag.calls.attempt import Attempt
-from yamldag.calls.outcome import Failure, Outcome, passed_on
+from yamldag.calls.frames import NodeRun
+from yamldag.calls.outcome import Outcome, passed_on
 from yamldag.calls.prepare import Call
 from yamldag.calls.results import keep
 from yamldag.calls.steps import Delay, Steps
 from yamldag.compiler.model import Retry
 from yamldag.core.durations import format_duration
 from yamldag.core.errors import CallError, doubt_message
+from yamldag.record import events
 
 IDEMPOTENT_RETRY = Retry(2, asked=False)
 NO_RETRY = Retry(0, asked=False)
@@ -20,10 +20,10 @@ PASSING_KINDS = ("transient", "timeout")
 JITTER = random.Random()
 
 
-def attempt_until_settled(call: Call, marks: Mapping[str, Any] | None = None) -> Steps[Outcome]:
+def attempt_until_settled(call: Call, facts: events.Started | None = None) -> Steps[Outcome]:
     me, failures = call.me, 0
     while True:
-        result = yield Attempt(call, marks)
+        result = yield Attempt(call, facts)
         if not isinstance(result, CallError):
             try:
                 return (yield from keep(me, result))
@@ -33,22 +33,27 @@ def attempt_until_settled(call: Call, marks: Mapping[str, Any] | None = None) ->
         if delay is None:
             return failed(call, result)
         failures += 1
-        me.run.emit("retrying", me.id, {"error": me.failure(result), "delay": delay})
+        me.emit(events.RETRYING({"error": me.failure(result), "delay": delay}))
         yield Delay(delay)
 
 
 def failed(call: Call, error: CallError) -> Outcome:
     me = call.me
-    failure = doubt(call, error) if error.maybe_done and not (call.idempotent or me.is_check) else me.failure(error)
+    failure = doubt(me, error) if error.maybe_done and not (call.idempotent or me.is_check) else me.failure(error)
     if me.halted and error.kind == "interrupted":
         return passed_on("canceled", me.halted, failure)
     return Outcome("failed", error=failure)
 
 
-def doubt(call: Call, error: CallError) -> Failure:
-    failure = call.me.failure(error, in_doubt=True)
-    failure["message"] = doubt_message(call.me.run.id, call.me.id, failure["message"])
+def doubt(me: NodeRun, error: CallError) -> events.Failure:
+    failure = me.failure(error, in_doubt=True)
+    failure["message"] = doubt_message(me.run.id, me.id, failure["message"])
     return failure
+
+
+def in_doubt(me: NodeRun, cause: str) -> Outcome:
+    """For a call that is not made, since the same one is in doubt."""
+    return Outcome("failed", error=doubt(me, CallError("interrupted", cause)))
 
 
 def _delay_before_retry(call: Call, error: CallError, failures: int) -> float | None:

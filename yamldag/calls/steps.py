@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from yamldag.core.pools import Pool
 
 T = TypeVar("T")
-# Yields an Attempt, a Delay, an Aside, a Park or NEXT_CHILD, and is sent the answer.
+# Yields an Attempt, a Delay, an Aside, a Park, NEXT_CHILD, POOL_TURN or SUSPEND, and is sent the answer.
 Steps = Generator[Any, Any, T]
 
 
@@ -24,6 +24,8 @@ class Aside(NamedTuple):
 
     work: Callable[[], Awaitable[Any]]
     interruptible: bool = False
+    # A strand that has just been given a slot keeps it meanwhile, so that no more begin than can run.
+    keeps_slot: bool = False
 
 
 class Park(NamedTuple):
@@ -35,6 +37,10 @@ class Park(NamedTuple):
 
 # Answered with a child strand that has ended.
 NEXT_CHILD = object()
+# Answered when the strand has a place in its pool, which it keeps until `Scheduler.end_turn`.
+POOL_TURN = object()
+# Answered when another strand calls `Scheduler.wake`.
+SUSPEND = object()
 
 
 class Strand:
@@ -44,6 +50,7 @@ class Strand:
         "children",
         "ended",
         "halted",
+        "is_in_turn",
         "number",
         "on_halt",
         "parent",
@@ -51,6 +58,7 @@ class Strand:
         "rank",
         "result",
         "steps",
+        "turn",
         "wait",
     )
     steps: Steps[Any]
@@ -61,6 +69,9 @@ class Strand:
         self.parent = parent
         self.rank = rank
         self.pool = pool
+        # The pool in which it has a place, and whether it, or the call that it checks, has one.
+        self.turn: Pool | None = None
+        self.is_in_turn = False
         self.wait: Any = None
         # Why it was told to end early.
         self.halted: str | None = None
@@ -81,5 +92,28 @@ class Scheduler(Protocol):
 
     def wake(self, strand: Strand, answer: Any) -> None: ...
 
+    def end_turn(self, strand: Strand) -> None: ...
+
     def alarm(self, seconds: float, ring: Callable[[], None]) -> Callable[[], None]:
         """Call `ring` after that much time, not counting waits for approval. Gives the way to cancel it."""
+
+
+class Signals:
+    """Lets strands wait for something that another strand of the same run holds."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._waiting: dict[str, deque[Strand]] = {}
+
+    def wait(self, name: str, strand: Strand) -> Steps[None]:
+        self._waiting.setdefault(name, deque()).append(strand)
+        yield SUSPEND
+
+    def send(self, name: str, to_all: bool = True) -> None:
+        waiting = self._waiting.get(name)
+        while waiting:
+            if (strand := waiting.popleft()).wait is SUSPEND:
+                self._scheduler.wake(strand, None)
+                if not to_all:
+                    return
+        self._waiting.pop(name, None)

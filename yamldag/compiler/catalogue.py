@@ -98,5 +98,6 @@ def _named_tool(
     )
     late = {key: each for key, each in params.items() if each.default and type(each.default) is not Constant}
     body = Body(use, source, late, fields.env(source, place, site), refinement, in_project, site.mentions)
+    body.once = fields.once(source, place, site)
     shapes = {key: declared.shape for key, declared in params.items()}
     return Callee(tool, shapes, {**use.callee.settings, **fields.settings(source, place)}, body)

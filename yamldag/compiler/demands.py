@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from yamldag.compiler.model import Mention, Node, Workflow
-from yamldag.compiler.sections import tool_mentions
+from yamldag.compiler.sensitivity import secret_variables
 
 if TYPE_CHECKING:
     from yamldag.policy.rules import Rule
@@ -21,6 +21,8 @@ class Demands(NamedTuple):
     foreign_code: bool
     has_agent: bool
     worker_labels: list[str]
+    has_sensitive_node: bool
+    secret_variables: set[str]
 
 
 def demands_of(workflow: Workflow, only: Collection[str] | None = None) -> Demands:
@@ -28,7 +30,8 @@ def demands_of(workflow: Workflow, only: Collection[str] | None = None) -> Deman
     declared: dict[str, None] = {}
     # A planner is code too, and may add a call of any Python tool.
     scratch, once, foreign = False, None, bool(workflow.planner.replan or workflow.planner.prompt)
-    has_agent = False
+    has_agent = sensitive = False
+    variables: set[str] = set()
     labels: dict[str, None] = {}
     members, seen = [workflow], {workflow}
     for member in members:
@@ -36,12 +39,13 @@ def demands_of(workflow: Workflow, only: Collection[str] | None = None) -> Deman
         rules: dict[Rule, None] = {}
         groups = [member.mentions, *(output.mentions for output in member.outputs.values())]
         for node in _nodes_that_may_run(member, only if member is workflow else None):
-            once = once or (node if node.once else None)
+            once = once or (node if (node.once or node.use is not node.base) and node.has_once else None)
+            sensitive = sensitive or node.secret
             has_agent = has_agent or bool(node.steps)
             if node.worker and node.travels:
                 labels[node.worker] = None
             foreign = foreign or node.base.callee.tool.foreign
-            groups.append([*node.mentions, *tool_mentions(node)] if node.use is not node.base else node.mentions)
+            groups.append([*node.mentions, *node.tool_mentions()] if node.use is not node.base else node.mentions)
             for guard in node.guards:
                 rules[guard.rule] = None
             if node.child and node.child not in seen:
@@ -50,20 +54,19 @@ def demands_of(workflow: Workflow, only: Collection[str] | None = None) -> Deman
         groups += [rule.mentions for rule in rules]
         for mentions in filter(None, groups):
             scratch = scratch or any(each.read.path[:2] in (("run",), ("run", "dir")) for each in mentions)
+            variables |= secret_variables(mentions)
             required = _required_secrets(mentions) | required
         # A rule needs no list of its secrets.
         reads = [each.read.path for rule in rules for each in rule.mentions]
         declared.update({str(path[1]): None for path in reads if path[0] == "secrets" and path[1:]})
         foreign = foreign or any(rule.check.base.callee.tool.foreign for rule in rules if rule.check)
-    return Demands(list(declared), required, scratch, once, foreign, has_agent, list(labels))
+    return Demands(list(declared), required, scratch, once, foreign, has_agent, list(labels), sensitive, variables)
 
 
 def _nodes_that_may_run(workflow: Workflow, only: Collection[str] | None) -> Iterator[Node]:
     for name, node in workflow.nodes.items():
         if only is None or name in only or name in workflow.final.nodes:
-            yield node
-            if node.steps:
-                yield from node.steps.values()
+            yield from node.calls()
 
 
 def _required_secrets(mentions: Sequence[Mention]) -> dict[str, Mention]:

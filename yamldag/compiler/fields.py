@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from yamldag.compiler.checks.spelling import check_env_variables
-from yamldag.compiler.model import Refinement, Retry
+from yamldag.compiler.model import Once, Refinement, Retry
 from yamldag.compiler.site import Site
 from yamldag.core.durations import DURATION_HINT, parse_duration
 from yamldag.core.pools import Pool
@@ -134,6 +134,15 @@ def env(source: Mapping[str, Any], place: Place, site: Site) -> Binder | None:
         for name, value in variables.items()
     }
     return site.value(as_typed, place)
+
+
+def once(source: Mapping[str, Any], place: Place, site: Site) -> Once | None:
+    if "once" not in source:
+        return None
+    written, place = source["once"], place / "once"
+    if isinstance(written, dict):
+        return Once(site.value(written["key"], place / "key"), written.get("compare", True))
+    return Once(site.value(written, place))
 
 
 def refinement(source: Mapping[str, Any], place: Place, output: Binder | None = None) -> Refinement | None:

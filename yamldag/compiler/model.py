@@ -77,6 +77,12 @@ class Poll(NamedTuple):
     collect: bool
 
 
+class Once(NamedTuple):
+    key: Binder
+    # Whether a key that was used with other arguments is a conflict.
+    compare: bool = True
+
+
 class Loop(NamedTuple):
     source: Binder
     is_matrix: bool
@@ -171,6 +177,7 @@ class Body:
     mentions: Sequence[Mention]
     # Whether it only adds the way to an MCP server, and passes its arguments on as they are.
     of_server: bool = False
+    once: Once | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -199,19 +206,22 @@ class Node:
     pool: Pool | None = None
     estimate: float | None = None
     cache: float | None = None
-    once: Binder | None = None
+    once: Once | None = None
     locked: bool = False
     # `secret` is as the author wrote it; `sensitive` also follows from what the node reads.
     secret: bool = False
     sensitive: bool = False
+    # `refresh` is as the author wrote it; `holds_credential` also covers nodes that restate such an output.
+    refresh: bool = False
+    holds_credential: bool = False
     reads_this: bool = False
-    # Expressions that derive text from a secret or a sensitive output, which must be masked in its turn.
-    reveals: Sequence[Expression] = ()
     # Of the template files that it reads.
     texts: Sequence[str] = ()
     child: "Workflow | None" = None
     # Of an agent: for each of its tools, a node whose arguments are open.
     steps: Mapping[str, "Node"] = field(default_factory=dict)
+    # Of an agent: the `llm` call that rules see in each of its turns.
+    turn: "Node | None" = None
     # Added by rules. The nodes that a rule's `after` makes it wait for only order it, and count for no join.
     guards: Sequence["Guard"] = ()
     waits: Mapping["Rule", Sequence[str]] | None = None
@@ -239,6 +249,19 @@ class Node:
         """Where in the node a name is read: `("args", NAME)`, or a key such as `("when",)`."""
         path = mention.place.at[len(self.entry.place.at) :]
         return ("args", "run") if path[:1] == ("run",) else path[:2] if path[:1] == ("args",) else path[:1]
+
+    def calls(self) -> list["Node"]:
+        """It, and for an agent its steps and its turn: all that rules may guard."""
+        return [self, *self.steps.values(), self.turn] if self.turn else [self]
+
+    def tool_mentions(self) -> list[Mention]:
+        """What the named tools beneath it read."""
+        return [mention for use in self.use.chain() if use.callee.body for mention in use.callee.body.mentions]
+
+    @property
+    def has_once(self) -> bool:
+        """Whether it or a named tool beneath it has `once`."""
+        return bool(self.once) or any(use.callee.body and use.callee.body.once for use in self.use.chain())
 
     def model_mentions(self) -> list[Mention]:
         return [mention for mention in self.mentions if self.key_path(mention) in self.entry.model_wrote]

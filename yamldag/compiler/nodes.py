@@ -148,8 +148,8 @@ def _compile_options(node: Node, outer: Site, site: Site) -> None:
         node.poll = _poll(source["poll"], place / "poll", site)
     if "fallback" in source:
         node.fallback = site.value(source["fallback"], place / "fallback")
-    if "once" in source:
-        node.once = site.value(source["once"], place / "once")
+    node.once = fields.once(source, place, site)
+    node.refresh = node.holds_credential = source.get("refresh", False)
     if "cache" in source:
         node.cache = fields.duration(source["cache"], place / "cache")
 
@@ -215,6 +215,10 @@ def check_options(node: Node, pools: Collection[str]) -> None:
         if key in source:
             hint = "add `idempotent: true` if repeating the call is harmless"
             (place / key).error("not-idempotent", f"{key} needs an idempotent node", hint, key=True)
+    if node.refresh and not (node.idempotent and node.secret and not role and not node.has_once):
+        hint = "give it `idempotent: true` and `sensitive: true`, and no once"
+        message = "refresh is for a credential that can be fetched again at any time"
+        (place / "refresh").error("not-idempotent", message, hint, key=True)
     if "fallback" in source and node.on_failure != "degrade":
         (place / "fallback").warn("unused-key", "this fallback is never used", "add `on_failure: degrade`", key=True)
     if "concurrency" in source and not node.loop:

@@ -1,10 +1,10 @@
-"""`nodes` and `finally`: ids, edges, cycles, and the spread of sensitivity along them."""
+"""`nodes` and `finally`: ids, edges and cycles."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import pairwise
 
 from yamldag.compiler.fields import names_in
-from yamldag.compiler.model import Entry, Mention, Node, Section
+from yamldag.compiler.model import Entry, Node, Section
 from yamldag.compiler.nodes import NodeContext, compile_node
 from yamldag.core.graph import Graph
 from yamldag.document import Place
@@ -65,55 +65,3 @@ def _report_cycle(cycle: list[str], nodes: Mapping[str, Node]) -> None:
             return
     read, place, _ = next(mention for mention in node.mentions if mention.read.path[0] == before)
     place.error("cycle", message, hint, word=before, offset=read.offset)
-
-
-def spread_sensitivity(sections: Iterable[Section], nodes: Mapping[str, Node]) -> None:
-    """A node that restates a secret or a sensitive output is sensitive too."""
-    for section in sections:
-        for node_id in section.graph.order:
-            node = nodes[node_id]
-            if node.mentions or node.use.callee.body:
-                spread_sensitivity_to(node, nodes)
-
-
-def spread_sensitivity_to(node: Node, nodes: Mapping[str, Node]) -> None:
-    hidden = [mention for mention in node.mentions if reads_hidden(mention, nodes)]
-    if any(node.key_path(mention) in (("foreach",), ("matrix",)) for mention in hidden):
-        hidden += [each for each in node.mentions if each.read.path[0] == "item" and _computes(each)]
-    node.reveals = [each.expression for each in hidden if each.expression and _derives(each)]
-    if node.base.callee.tool.restates and (hidden or _tool_reads_secret(node)):
-        node.sensitive = True
-
-
-def reads_hidden(mention: Mention, nodes: Mapping[str, Node]) -> bool:
-    path = mention.read.path
-    if path[0] == "secrets":
-        return not _only_asks(mention)
-    node = nodes.get(str(path[0]))
-    if node and node.child and not node.sensitive and path[1:2] == ("output",):
-        keys = path[3:4] if node.loop else path[2:3]
-        return any(output.sensitive for name, output in node.child.outputs.items() if name in keys)
-    return bool(node and node.sensitive and path[1:2] not in (("status",), ("error",)))
-
-
-def _only_asks(mention: Mention) -> bool:
-    """`secrets.X is defined` tells nothing of the secret."""
-    source = mention.expression.source if mention.expression else ""
-    return mention.read.guarded and source.count("secrets") == source.count(" defined") + source.count(" undefined")
-
-
-def _computes(mention: Mention) -> bool:
-    return mention.expression is not None and not mention.expression.is_path
-
-
-def _derives(mention: Mention) -> bool:
-    return not (mention.read.path[0] == "secrets" and mention.expression and mention.expression.is_path)
-
-
-def _tool_reads_secret(node: Node) -> bool:
-    return any(reads_hidden(mention, {}) for mention in tool_mentions(node))
-
-
-def tool_mentions(node: Node) -> list[Mention]:
-    """What the named tools beneath a node read."""
-    return [mention for use in node.use.chain() if use.callee.body for mention in use.callee.body.mentions]

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from yamldag.compiler.fields import as_list
-from yamldag.compiler.model import Catalogue, Entry, Node, Use
+from yamldag.compiler.model import Callee, Catalogue, Entry, Node, Use
 from yamldag.compiler.nodes import NodeContext, compile_node, known_idempotence
-from yamldag.compiler.sections import spread_sensitivity_to
+from yamldag.compiler.sensitivity import mark_node
 from yamldag.compiler.site import Site, Surroundings
 from yamldag.compiler.sources import Sources
 from yamldag.compiler.uses import compile_use
@@ -46,21 +46,29 @@ def open_steps(agent: Node, context: NodeContext, entries: Iterable[Entry]) -> d
                 "key-not-allowed", f"an agent can't call {name}", "list tools that make one call each"
             )
         else:
-            source = {"tool": name, "tags": tags_of_users(name, entries)}
-            entry = Entry(source, agent.entry.place, "model", whole=False, model_wrote=BY_A_MODEL)
-            step = steps[name] = compile_node(agent.id, entry, context)
-            step.use.static.update(dict.fromkeys(callee.tool.params, UNKNOWN))
-            spread_sensitivity_to(step, {})
-            # The model deals with a step's failure, unless a rule says otherwise.
-            step.on_failure = "fail_safe"
+            steps[name] = open_step(agent, callee, tags_of_users(name, entries), context)
     return steps
+
+
+def open_step(agent: Node, callee: Callee, tags: list[str], context: NodeContext) -> Node:
+    source = {"tool": callee.tool.name, "tags": tags}
+    step = compile_node(agent.id, Entry(source, agent.entry.place, "model", False, model_wrote=BY_A_MODEL), context)
+    step.use.static.update(dict.fromkeys(callee.tool.params, UNKNOWN))
+    mark_node(step, {})
+    # The model deals with a step's failure, unless a rule says otherwise.
+    step.on_failure = "fail_safe"
+    return step
 
 
 def fill_step(step: Node, args: Mapping[str, Any]) -> Node:
     """The step with a model's arguments, which are data: no reference in them is followed. Raises CallError."""
-    callee = step.use.callee
     if barred := [name for name in BARRED_ARGS.get(step.tool, ()) if name in args]:
         raise CallError("policy", f"a model can't set {barred[0]} of {step.tool}")
+    return with_arguments(step, args)
+
+
+def with_arguments(step: Node, args: Mapping[str, Any]) -> Node:
+    callee = step.use.callee
     use = _compile_call(step, {name: _escaped(value) for name, value in args.items() if value is not None})
     base = use.chain()[-1]
     stated = "idempotent" in callee.settings or any("idempotent" in guard.rule.settings for guard in step.guards)

@@ -14,9 +14,10 @@ from yamldag.compiler.drafts import Draft
 from yamldag.compiler.echoes import drop_echoes
 from yamldag.compiler.model import Catalogue, Node, Output, PlannerSettings, Workflow
 from yamldag.compiler.nodes import NodeContext, report_unknown_pool
-from yamldag.compiler.sections import RESERVED, compile_nodes, connect, reads_hidden, spread_sensitivity
+from yamldag.compiler.sections import RESERVED, compile_nodes, connect
+from yamldag.compiler.sensitivity import is_sensitive_output, mark_sections
 from yamldag.compiler.site import RUN_FACTS, Names, Site, Surroundings
-from yamldag.compiler.steps import open_steps
+from yamldag.compiler.steps import open_step, open_steps
 from yamldag.core.diagnostics import suggest
 from yamldag.core.globs import has_wildcard
 from yamldag.core.pools import Pool
@@ -65,10 +66,11 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings,
     for node in (*main_nodes.values(), *final_nodes.values()):
         if node.base.callee.tool.role == "agent":
             node.steps = open_steps(node, context, [*draft.nodes.values(), *draft.final.values()])
+            node.turn = open_step(node, context.catalogue.known["llm"], [], context)
     awaited = enforce(main_nodes, final_nodes)
     main, final = connect(main_nodes), connect(final_nodes)
     nodes = {**main.nodes, **final.nodes}
-    spread_sensitivity((main, final), nodes)
+    mark_sections((main, final), nodes)
     top = Site(around, names)
     workflow = Workflow(
         name=source.get("name") or (draft.path.stem if draft.path else "workflow"),
@@ -162,8 +164,5 @@ def _outputs(source: Mapping[str, Any], place: Place, site: Site, nodes: Mapping
     for name, value in source.get("outputs", {}).items():
         site.mentions = []
         bind = site.value(value, place / "outputs" / name)
-        # A plain secret is masked inside the text around it; anything derived from one is hidden whole.
-        hidden = [mention for mention in site.mentions if reads_hidden(mention, nodes)]
-        plain = all(each.read.path[0] == "secrets" and each.expression and each.expression.is_path for each in hidden)
-        outputs[name] = Output(bind, site.mentions, not plain)
+        outputs[name] = Output(bind, site.mentions, is_sensitive_output(site.mentions, nodes))
     return outputs

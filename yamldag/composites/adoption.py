@@ -1,12 +1,10 @@
 """A running graph takes a patch: changed nodes start afresh, and those that their failure canceled are judged again."""
 
 from yamldag.calls.outcome import Outcome
-from yamldag.calls.past import Past
 from yamldag.compiler.model import Workflow
 from yamldag.composites.graph import GraphPass
 from yamldag.core.graph import reachable
-from yamldag.core.ids import item_id
-from yamldag.core.states import GOOD
+from yamldag.record import events
 from yamldag.secrets import Packed
 
 
@@ -28,25 +26,23 @@ class Adoption:
             name for name, node in old.items() if name not in new or new[name].entry.revision != node.entry.revision
         ]
         reopened = reachable(changed, lambda name: filter(self._had_no_turn, frame.section.graph.successors[name]))
-        begun = []
-        for name in (name for name in old if name in reopened):
-            has_new_list = name in new and new[name].entry.source.get("foreach") != old[name].entry.source.get(
-                "foreach"
-            )
-            if self._forget(name, has_new_list) and name in new:
-                begun.append(name)
+        loops = [name for name in old if name in reopened and self._forget(name) and name in new]
+        relisted = [
+            name for name in loops if new[name].entry.source.get("foreach") != old[name].entry.source.get("foreach")
+        ]
+        begun = [name for name in loops if name not in relisted]
         for name, running in self._graph.live.items():
             # A node in the queue has not been prepared yet, so it must not miss a rule's new edge or guard.
             if not running.has_had_its_turn:
                 running.node = new[name]
         reset = [name for name in old if name in reopened and (name in new or name in workflow.retired)]
-        run.emit(
-            "reopened", None, {"reset": reset, "begun": begun, "removed": [name for name in old if name not in new]}
-        )
+        removed = [name for name in old if name not in new]
+        run.emit(None, events.REOPENED({"reset": reset, "begun": begun, "relisted": relisted, "removed": removed}))
         for name in (name for name in workflow.retired if name in old):
             frame.outcomes[name] = retired_outcome(workflow, name)
             run.emit(
-                "ended", name, {"status": "degraded", "error": workflow.retired[name], "reason": "a patch removed it"}
+                name,
+                events.ENDED({"status": "degraded", "error": workflow.retired[name], "reason": "a patch removed it"}),
             )
         frame.workflow, frame.section = workflow, workflow.main
         self._graph.take_graph()
@@ -58,33 +54,17 @@ class Adoption:
         running = self._graph.live.get(name)
         return name in self._graph.passed_over or bool(running and not running.has_had_its_turn)
 
-    def _forget(self, name: str, has_new_list: bool) -> bool:
-        """Gives whether it is a loop that goes on from its finished items."""
+    def _forget(self, name: str) -> bool:
+        """Gives whether it is a loop that keeps its finished items."""
         running = self._graph.live.pop(name, None)
         outcome = self._frame.outcomes.pop(name, None) or (running.held if running else None)
         self._graph.passed_over.discard(name)
         if running:
             running.is_replaced = True
             self._frame.run.scheduler.halt(running, "a patch replaced it")
-        if outcome is None:
+        if outcome is None or outcome.items is None:
             return False
-        run = self._frame.run
-        run.past = run.past or Past()
-        run.past.attempts[name] = outcome.attempts
-        if outcome.items is None:
-            return False
-        if has_new_list:
-            run.past.begun = {*run.past.begun} - {name}
-            run.past.items.pop(name, None)
-            run.past.finished_items[name] = [(item, each) for item, each in outcome.items if each.status == "success"]
-            return False
-        run.past.begun = {*run.past.begun, name}
-        run.past.items[name] = [item for item, _ in outcome.items]
-        for index, (_, each) in enumerate(outcome.items):
-            if each.status in GOOD or each.status == "skipped":
-                run.past.outcomes[item_id(name, index)] = each
-            else:
-                run.past.attempts[item_id(name, index)] = each.attempts
+        self._frame.run.replay.keep_loop(self._frame.run.record.nodes[name], outcome.items)
         return True
 
 

@@ -3,26 +3,28 @@
 from collections.abc import Mapping
 from typing import Any
 
+from yamldag.admission.protection import once_bypassed
 from yamldag.calls.frames import NodeRun
 from yamldag.calls.outcome import Outcome, loaded, passed_on
-from yamldag.calls.past import Past
 from yamldag.calls.prepare import Call
-from yamldag.calls.results import keep, refine
+from yamldag.calls.results import keep, pack, refine
 from yamldag.calls.retries import attempt_until_settled
 from yamldag.calls.steps import NEXT_CHILD, Halted, Steps
 from yamldag.compiler.describing import describe_tools
-from yamldag.compiler.steps import fill_step
+from yamldag.compiler.model import Node
+from yamldag.compiler.steps import fill_step, with_arguments
 from yamldag.composites.node import live
 from yamldag.composites.views import combined_failure
-from yamldag.core.diagnostics import listing
 from yamldag.core.durations import format_duration
 from yamldag.core.errors import CallError
 from yamldag.core.ids import child_prefix
-from yamldag.core.states import GOOD
-from yamldag.core.tool import NO_TIMEOUT, Args, Context
+from yamldag.core.models import Prompt
+from yamldag.core.states import ENDED, GOOD
+from yamldag.core.tool import NO_TIMEOUT, Args, Context, ToolFunction
 from yamldag.core.values import Absent
-from yamldag.providers.moves import next_move
-from yamldag.secrets import SENSITIVE, clip
+from yamldag.providers.moves import move_prompt, read_move
+from yamldag.record import events
+from yamldag.secrets import MASK, clip
 
 THINKING_SECONDS = 300
 OBSERVED_CHARACTERS = 6000
@@ -52,14 +54,18 @@ class _Agent:
         self._tools = describe_tools({name: step.use.callee for name, step in self._steps.items()}, me.run.vault)
         # What the model is told of its earlier turns.
         self._history: list[dict[str, Any]] = []
-        self._recorded, already_spent = (me.run.past or Past()).moves.pop(me.id, ([], 0))
+        self._recorded = [me.run.replay.restored(move).output for move in me.record.moves]
+        # One that ran out of steps gets as many again.
+        already_spent = len(self._recorded) if me.record.is_out_of_steps else 0
         self._left: int = int(call.args["max_steps"]) + already_spent
         self._count = 0
 
     def work(self) -> Steps[Outcome]:
         me = self._me
-        key = {"once": self._call.once} if self._call.once else {}
-        me.run.emit("started", me.id, {"attempt": me.attempts, **key})
+        started: events.Started = {"attempt": me.attempts}
+        if self._call.tokens:
+            started["once"] = self._call.tokens
+        me.emit(events.STARTED(started))
         while True:
             thought = yield from self._next_move()
             if thought.status != "success" and (thought.error or {"kind": ""})["kind"] != "output":
@@ -70,7 +76,7 @@ class _Agent:
                 try:
                     return (yield from keep(me, refine(self._call, move["answer"])))
                 except CallError as misfit:
-                    problem = me.run.vault.mask(misfit.message)
+                    problem = misfit.message
             if self._left <= 0:
                 raise CallError("tool", f"out of steps: no answer within max_steps{f'; {problem}' if problem else ''}")
             self._left -= 1
@@ -83,17 +89,38 @@ class _Agent:
         """A resume never asks the model about the past."""
         if self._count < len(self._recorded):
             return Outcome("success", self._recorded[self._count])
-        thinking = Call(self._me, self._call.layers, None)
-        thinking.idempotent, thinking.timeout, thinking.stand_in = True, THINKING_SECONDS, self._think
+        me, args = self._me, self._call.args
+        refinement = me.node.refinement
+        returns = refinement.returns if refinement and not refinement.parse else None
+        model, most = args.get("model"), args.get("max_tokens")
+        prompt = move_prompt(model, args["goal"], self._tools, self._history, returns, self._left, most)
+
+        async def think(_: Args, context: Context) -> dict[str, Any]:
+            return read_move(await context.ask_model(prompt), self._tools, returns)
+
+        if me.node.turn and me.node.turn.guards:
+            return (yield from self._guarded_turn(me.node.turn, prompt, think))
+        thinking = Call(me, self._call.layers)
+        thinking.idempotent, thinking.timeout, thinking.stand_in = True, THINKING_SECONDS, think
         return (yield from attempt_until_settled(thinking))
 
-    async def _think(self, args: Args, context: Context) -> dict[str, Any]:
-        refinement = self._me.node.refinement
-        returns = refinement.returns if refinement and not refinement.parse else None
-        model, goal = args.get("model"), args["goal"]
-        return await next_move(
-            context.ask_model, model, goal, self._tools, self._history, returns, self._left, args.get("max_tokens")
-        )
+    def _guarded_turn(self, llm: Node, prompt: Prompt, think: ToolFunction) -> Steps[Outcome]:
+        """To the rules, a turn is a call of `llm` with all that the model is sent."""
+        me = self._me
+        turn_id = f"{child_prefix(me.id)}turn-{len(self._history) + 1}"
+        node = with_arguments(llm, me.vault.mask_value(prompt.as_arguments(me.run.models().choose(prompt.model))))
+        me.emit(events.PLANNED({"part": "turns", "nodes": [(turn_id, "llm", "model", [])]}))
+        turn = self._inner(node, turn_id)
+        turn.stand_in, turn.vault = think, me.vault
+        me.run.scheduler.spawn(turn, live(turn))
+        yield NEXT_CHILD
+        return Outcome("failed", error=turn.result.error) if turn.result.refused else turn.result
+
+    def _inner(self, node: Node, node_id: str) -> NodeRun:
+        me = self._me
+        inner = NodeRun(me, me.frame, node, node_id, me.rank, me.tail)
+        inner.is_step, inner.is_secret = True, inner.is_secret or me.is_secret
+        return inner
 
     def _act(self, tool: str, args: Mapping[str, Any]) -> Steps[Outcome | None]:
         """Gives the agent's own end, if this step brings it."""
@@ -101,13 +128,10 @@ class _Agent:
         self._count += 1
         step_id = f"{child_prefix(me.id)}{self._count}"
         if self._count > len(self._recorded):
-            run.emit(
-                "moved", me.id, {"move": SENSITIVE if me.is_sensitive else run.store.pack({"tool": tool, "args": args})}
-            )
-        run.emit("planned", me.id, {"part": "steps", "nodes": [[step_id, run.vault.mask(tool), "model", []]]})
-        outcome = (run.past.outcomes.pop(step_id, None) if run.past else None) or (
-            yield from self._make(step_id, tool, args)
-        )
+            me.emit(events.MOVED({"move": pack(me, {"tool": tool, "args": args})}))
+        me.emit(events.PLANNED({"part": "steps", "nodes": [(step_id, me.vault.mask(tool), "model", [])]}))
+        record = run.record.nodes[step_id]
+        outcome = run.replay.outcome(record) if record.status in ENDED else (yield from self._make(step_id, tool, args))
         if me.halted or outcome.in_doubt or (outcome.status == "canceled" and not outcome.refused):
             error = combined_failure([(step_id, outcome)]) if outcome.in_doubt else None
             if outcome.status == "failed" and not me.halted:
@@ -122,13 +146,16 @@ class _Agent:
         me = self._me
         try:
             if tool not in self._steps:
-                raise CallError("policy", f"{tool} is not among this agent's tools: {listing(self._steps)}")
+                raise CallError("policy", f"{tool} is not among this agent's tools: {', '.join(self._steps)}")
+            if protector := once_bypassed(self._steps[tool], me.frame.workflow):
+                raise CallError(
+                    "policy", f"{protector.id} protects {protector.tool} with once, so no agent may call it"
+                )
             node = fill_step(self._steps[tool], args)
         except CallError as refusal:
-            me.run.emit("ended", step_id, {"status": "failed", "error": me.failure(refusal)})
+            me.run.emit(step_id, events.ENDED({"status": "failed", "error": me.failure(refusal)}))
             return Outcome("failed", error=me.failure(refusal))
-        step = NodeRun(me, me.frame, node, step_id, me.rank, me.tail)
-        step.is_step, step.is_secret = True, step.is_secret or me.is_secret
+        step = self._inner(node, step_id)
         me.run.scheduler.spawn(step, live(step))
         yield NEXT_CHILD
         return step.result
@@ -136,6 +163,6 @@ class _Agent:
     def _observed(self, outcome: Outcome) -> dict[str, Any]:
         if outcome.status not in GOOD:
             return {"error": outcome.error["message"] if outcome.error else outcome.reason}
-        if outcome.packed == SENSITIVE or isinstance(outcome.output, Absent):
-            return {"output": SENSITIVE.shown}
-        return {"output": clip(loaded(outcome.output), self._me.run.vault, OBSERVED_CHARACTERS)}
+        if outcome.is_sensitive or isinstance(outcome.output, Absent):
+            return {"output": MASK}
+        return {"output": clip(loaded(outcome.output), outcome.vault or self._me.vault, OBSERVED_CHARACTERS)}

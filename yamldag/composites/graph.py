@@ -9,8 +9,9 @@ from yamldag.calls.steps import NEXT_CHILD, Steps
 from yamldag.compiler.model import DEFAULT_SECONDS, Node
 from yamldag.composites.node import end_as_before, spawn_node
 from yamldag.composites.views import cause_of, view_of
-from yamldag.core.states import GOOD
+from yamldag.core.states import ENDED, GOOD
 from yamldag.engine import Decision, Flow, judge
+from yamldag.record import events
 
 
 class GraphPass:
@@ -39,8 +40,8 @@ class GraphPass:
             nodes = [
                 (prefix + name, tool, origin, [prefix + each for each in needs]) for name, tool, origin, needs in nodes
             ]
-        part = "nodes" if self._main is None else "finally"
-        frame.run.emit("planned", frame.caller.id if frame.caller else None, {"part": part, "nodes": nodes})
+        part: events.Part = "nodes" if self._main is None else "finally"
+        frame.run.emit(frame.caller.id if frame.caller else None, events.PLANNED({"part": part, "nodes": nodes}))
 
     def steps(self) -> Steps[None]:
         while True:
@@ -70,9 +71,9 @@ class GraphPass:
         rank = frame.rank + self._ranks[name]
         tail = rank - self._seconds(name) if node.child else rank
         me = NodeRun(frame, frame, node, frame.prefix + name, rank, tail)
-        if frame.run.past and (outcome := frame.run.past.outcomes.pop(me.id, None)):
-            self._finish(me, end_as_before(me, outcome))
-        elif not me.has_begun and (outcome := self._reason_not_to_run(node)):
+        if me.record.status in ENDED:
+            self._finish(me, end_as_before(me))
+        elif not me.record.is_begun and (outcome := self._reason_not_to_run(node)):
             self.passed_over.add(name)
             self._finish(me, conclude(me, outcome))
         else:

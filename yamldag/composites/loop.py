@@ -1,31 +1,33 @@
 """`foreach` and `matrix`: one node run for each item, made only when a slot is free for it."""
 
-import itertools
-import math
+from functools import partial
 from typing import Any
 
 from yamldag.calls.distrust import count_items
-from yamldag.calls.ending import conclude
-from yamldag.calls.fingerprints import digest_of
 from yamldag.calls.frames import Inner, NodeRun
+from yamldag.calls.inputs import items_of
 from yamldag.calls.outcome import Outcome, loaded, passed_on, result_of
-from yamldag.calls.prepare import node_scope
-from yamldag.calls.results import keep, seal
+from yamldag.calls.prepare import evaluate, node_scope
+from yamldag.calls.results import keep, pack
 from yamldag.calls.steps import NEXT_CHILD, Steps
 from yamldag.compiler.model import Loop
+from yamldag.compiler.sensitivity import CREDENTIAL_HINT, Exposure, Origin, Tracker, holds_credential
 from yamldag.composites.node import end_as_before, live
-from yamldag.composites.relisting import refuse_changed_list, traces_of
 from yamldag.composites.views import combined_failure
 from yamldag.core import limits
 from yamldag.core.errors import CallError
 from yamldag.core.ids import item_id
-from yamldag.core.states import BAD
-from yamldag.core.values import Absent, Blob, kind_of, too_large
-from yamldag.secrets import SENSITIVE
+from yamldag.core.states import BAD, ENDED
+from yamldag.core.values import Absent, Blob, too_large
+from yamldag.record import events
+from yamldag.secrets import MASK, Packed
+
+LOOP_KEYS = ("foreach", "matrix")
 
 
 def run_loop(me: NodeRun, loop: Loop) -> Steps[Outcome]:
-    items = _expand(me, loop)
+    items, expanded = yield from evaluate(me, partial(_expand, me, loop))
+    me.emit(events.EXPANDED(expanded))
     me.is_checked = True  # Each item has its own checks.
     feed = _Feed(me, loop, items)
     outcomes: dict[int, Outcome] = {}
@@ -37,22 +39,32 @@ def run_loop(me: NodeRun, loop: Loop) -> Steps[Outcome]:
     return (yield from _gather(me, items, outcomes))
 
 
-def _expand(me: NodeRun, loop: Loop) -> list[Any]:
-    """A resumed loop goes on with the very items that it had."""
-    run = me.run
-    items = run.past.items.get(me.id) if run.past else None
-    data: dict[str, Any] = {}
-    if items is None:
-        items = _items(loop, loop.source(node_scope(me)))
-        if me.node.entry.model_wrote:
-            count_items(me, len(items))
-        refuse_changed_list(me, items)
-        if run.memory:
-            data["items"] = sealed = seal(run, items)
-            if not sealed.restorable:
-                data["unstored"] = traces_of(me, items)
-    run.emit("expanded", me.id, {"count": len(items), **data})
-    return items
+def _expand(me: NodeRun, loop: Loop) -> tuple[list[Any], events.Expanded]:
+    run, scope = me.run, node_scope(me)
+    # The list has a vault of its own: each item masks only its own parts.
+    tracker, exposure = Tracker(run.vault, me.origin_of, run.memo), Exposure.NONE
+    if run.vault:
+        exposure = tracker.track((each for each in me.node.mentions if me.node.key_path(each)[0] in LOOP_KEYS), scope)
+    me.item_origin = Origin([tracker.vault], exposure == Exposure.WHOLE)
+    # A loop that goes on has the very items that it had.
+    if (kept := run.replay.items(me.record)) and isinstance(kept.output, list):
+        me.item_origin = Origin([kept.vault or tracker.vault], kept.is_sensitive or me.item_origin.is_whole)
+        return kept.output, {"count": len(kept.output), "same": True}
+    try:
+        items = items_of(loop, loop.source(scope))
+    except CallError:
+        me.vault = tracker.vault
+        raise
+    if holds_credential(tracker.vault):
+        raise CallError("args", f"a credential with `refresh: true` can't feed a loop: {CREDENTIAL_HINT}")
+    if me.node.entry.model_wrote:
+        count_items(me, len(items))
+    expanded: events.Expanded = {"count": len(items)}
+    if run.memory:
+        expanded["items"] = pack(me, items, tracker.vault, me.item_origin.is_whole)
+    if slots := run.replay.slots(me.record, items):
+        expanded["slots"] = slots
+    return items, expanded
 
 
 class _Feed:
@@ -65,8 +77,6 @@ class _Feed:
         self._next = 0
         self._one_is_queued = False
         self.open = 0
-        finished = me.run.past.finished_items.pop(me.id, ()) if me.run.past else ()
-        self._finished = {digest_of(item): outcome for item, outcome in finished}
 
     def offer(self) -> None:
         me, index = self._me, self._next
@@ -74,7 +84,7 @@ class _Feed:
             return
         # For child workflows this is the lower rank, so that those begun go on before another begins.
         item = NodeRun(me, me.frame, me.node, item_id(me.id, index), me.tail, me.tail)
-        item.index = index
+        item.index, item.item_origin = index, me.item_origin
         item.scope = Inner(me.scope, item=self._items[index])
         self._next += 1
         self.open += 1
@@ -84,54 +94,28 @@ class _Feed:
     def _begin(self, item: NodeRun) -> Steps[Outcome]:
         self._one_is_queued = False
         self.offer()
-        if item.run.past and (outcome := item.run.past.outcomes.pop(item.id, None)):
-            return end_as_before(item, outcome)
-        if self._finished and (outcome := self._finished.pop(digest_of(item.scope["item"]), None)):
-            outcome.reused = outcome.reused or "before the patch"
-            return conclude(item, outcome)
+        if item.record.status in ENDED:
+            return end_as_before(item)
         return (yield from live(item))
-
-
-def _items(loop: Loop, source: Any) -> list[Any]:
-    if not loop.is_matrix:
-        _refuse_past_limit(len(_as_list(source, "foreach")))
-        return list(source)
-    if not isinstance(source, dict):
-        raise CallError("args", f"matrix needs a mapping of lists, but got {kind_of(source)}")
-    axes = [_as_list(axis, f"matrix.{name}") for name, axis in source.items()]
-    _refuse_past_limit(math.prod(map(len, axes)))
-    return [dict(zip(source, choice, strict=True)) for choice in itertools.product(*axes)] if axes else []
-
-
-def _as_list(value: Any, key: str) -> list[Any]:
-    if isinstance(value, list):
-        return value
-    fixes = {
-        "text": "set `parse: lines` or `parse: json` on the node that gives it, or add | lines",
-        "a mapping": "name the list inside it, or add | items",
-        "null": "add | default([])",
-    }
-    fix = fixes.get(kind_of(value))
-    raise CallError("args", f"{key} needs a list, but got {kind_of(value)}" + (f"; {fix}" if fix else ""))
-
-
-def _refuse_past_limit(count: int) -> None:
-    if count > limits.ITEMS:
-        raise CallError("args", f"a loop takes at most {limits.ITEMS:,} items, not {count:,}; group them with | batch")
 
 
 def _gather(me: NodeRun, items: list[Any], by_index: dict[int, Outcome]) -> Steps[Outcome]:
     kept = [(item, by_index[index]) for index, item in enumerate(items) if by_index[index].status != "skipped"]
     troubled = [(item_id(me.id, index), each) for index, each in by_index.items() if each.error or each.status in BAD]
+    for _, each in kept:
+        if each.vault:
+            me.is_derived |= each.is_sensitive
+            me.vault = me.vault.local()
+            me.vault.add(each.vault.masks_in(each.output))
     try:
         if sum(each.output.size for _, each in kept if type(each.output) is Blob) > limits.OUTPUT_BYTES:
             kept = []
             raise too_large()
         outcome = _unless_delivered(me, troubled, len(kept))
         if outcome is None and (lost := next((each for _, each in kept if type(each.output) is Absent), None)):
-            outcome = Outcome(
-                "degraded" if troubled else "success", lost.output, SENSITIVE, error=combined_failure(troubled)
-            )
+            packed = Packed(MASK, {"lost": True})
+            outcome = Outcome("degraded" if troubled else "success", lost.output, packed)
+            outcome.error = combined_failure(troubled)
         if outcome is None:
             outcome = yield from keep(
                 me, [loaded(each.output) for _, each in kept], "degraded" if troubled else "success"
@@ -141,6 +125,12 @@ def _gather(me: NodeRun, items: list[Any], by_index: dict[int, Outcome]) -> Step
         outcome = Outcome("failed", error=me.failure(problem))
     outcome.items = [(item, by_index[index]) for index, item in enumerate(items)]
     outcome.results = [result_of(item, each) for item, each in kept]
+    # A loop that failed has no output, but its `results` hold those of its items.
+    origin = me.item_origin
+    is_exposed = (
+        me.vault is not me.run.vault or origin.is_whole or any(each is not me.run.vault for each in origin.vaults)
+    )
+    outcome.has_sensitive_items = origin.is_whole or (is_exposed and not outcome.vault) or me.is_sensitive
     return outcome
 
 

@@ -2,18 +2,21 @@
 
 import math
 from contextlib import suppress
+from functools import partial
 
-from yamldag.calls.distrust import refuse_echoed_secrets
+from yamldag.calls.distrust import refuse_sensitive_reads
 from yamldag.calls.ending import conclude
 from yamldag.calls.frames import NodeRun
 from yamldag.calls.outcome import Outcome, passed_on
-from yamldag.calls.perform import perform
-from yamldag.calls.prepare import Call, node_scope
+from yamldag.calls.perform import from_cache, perform
+from yamldag.calls.prepare import Call, evaluate, node_scope
 from yamldag.calls.results import keep, plain
-from yamldag.calls.reuse import from_cache
 from yamldag.calls.steps import Aside, Halted, Steps
-from yamldag.core.errors import CallError, Withheld
+from yamldag.compiler.sensitivity import Exposure
+from yamldag.core.errors import CallError, Stopped, Withheld
 from yamldag.core.states import BAD
+from yamldag.core.values import is_large
+from yamldag.expressions import Expression
 
 STRIKING = ("stop", "fail_fast")
 
@@ -24,15 +27,15 @@ def spawn_node(me: NodeRun) -> None:
 
 
 def live(me: NodeRun) -> Steps[Outcome]:
-    node, me.has_had_its_turn = me.node, True
+    node, is_begun, me.has_had_its_turn = me.node, me.record.is_begun, True
     try:
-        if (cause := me.halted or (me.frame.stopped if not me.is_step else None) or me.run.broken) and not me.has_begun:
+        if (cause := me.halted or (me.frame.stopped if not me.is_step else None) or me.run.broken) and not is_begun:
             outcome = passed_on("canceled", cause)
             return outcome if me.is_replaced else conclude(me, outcome)
         if node.entry.model_wrote and me.index is None:
-            refuse_echoed_secrets(me)
+            refuse_sensitive_reads(me)
         condition = node.when if me.index is None or not node.loop else node.loop.filter
-        if condition and not me.has_begun and not condition.holds(node_scope(me)):
+        if condition and not is_begun and not (yield from evaluate(me, partial(_holds, me, condition))):
             return conclude(me, Outcome("skipped", reason=f"its when is false: {condition.source}"))
         if node.loop and me.index is None:
             from yamldag.composites.loop import run_loop
@@ -42,6 +45,8 @@ def live(me: NodeRun) -> Steps[Outcome]:
             outcome = yield from perform(me, _run_composite)
     except Halted:
         outcome = passed_on("canceled", me.halted or "")
+    except Stopped as stop:
+        outcome = passed_on("canceled", str(stop))
     except Withheld as refusal:
         outcome = passed_on("canceled", refusal.cause, me.failure(refusal))
     except CallError as error:
@@ -50,12 +55,16 @@ def live(me: NodeRun) -> Steps[Outcome]:
         return (yield from _end_badly(me, outcome))
     if node.entry.replaced_failure and me.index is None and outcome.status == "success":
         outcome.status, outcome.error = "degraded", node.entry.replaced_failure
-        me.marks = {**(me.marks or {}), "delivered": True}
+        me.end_facts = {**me.end_facts, "delivered": True}
     return conclude(me, outcome)
 
 
+def _holds(me: NodeRun, condition: Expression) -> bool:
+    me.track_key("when", scope := node_scope(me))
+    return condition.holds(scope)
+
+
 def _end_badly(me: NodeRun, outcome: Outcome) -> Steps[Outcome]:
-    outcome.attempts = me.attempts
     mend = me.frame.mend
     if not (mend and _may_be_mended(me, outcome)):
         return conclude(me, (yield from _take_failure_course(me, outcome)))
@@ -69,7 +78,9 @@ def _end_badly(me: NodeRun, outcome: Outcome) -> Steps[Outcome]:
 
 
 def _may_be_mended(me: NodeRun, outcome: Outcome) -> bool:
-    ordinary = outcome.status == "failed" and not (outcome.refused or outcome.in_doubt)
+    # A conflict and an approval that timed out are as final as a refusal.
+    is_final = outcome.refused or "refusal" in me.end_facts or (outcome.error and outcome.error["kind"] == "conflict")
+    ordinary = outcome.status == "failed" and not (is_final or outcome.in_doubt)
     return (
         ordinary
         and me.parent is me.frame
@@ -88,10 +99,12 @@ def _run_composite(call: Call) -> Steps[Outcome]:
     return run_child(call)
 
 
-def end_as_before(me: NodeRun, outcome: Outcome) -> Outcome:
+def end_as_before(me: NodeRun) -> Outcome:
     """For a node whose end is in the record already."""
-    if outcome.status == "failed" and me.node.on_failure in STRIKING:
-        me.frame.strike(me.node.on_failure, f"{me.id} failed")
+    outcome = me.run.replay.outcome(me.record)
+    me.run.has_large_value = me.run.has_large_value or is_large(outcome.output)
+    if (outcome.status == "failed" or outcome.refused) and me.node.on_failure in STRIKING:
+        me.frame.strike(me.node.on_failure, outcome.cause or f"{me.id} failed")
     return outcome
 
 
@@ -115,10 +128,11 @@ def _degrade(me: NodeRun, failed: Outcome) -> Steps[Outcome]:
             stale.status, stale.error = "degraded", failed.error
         return stale or failed
     try:
-        fallback = me.node.fallback(node_scope(me)) if me.node.fallback else None
+        me.is_derived |= me.track_key("fallback", scope := node_scope(me)) == Exposure.WHOLE
+        fallback = me.node.fallback(scope) if me.node.fallback else None
         outcome = yield from keep(me, plain(fallback), "degraded")
     except CallError as problem:
-        failed.reason = me.run.vault.mask(f"its fallback can't be used: {problem}")
+        failed.reason = f"its fallback can't be used: {problem}"
         return failed
     outcome.error = failed.error
     return outcome

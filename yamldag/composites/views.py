@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from yamldag.calls.outcome import Failure, Outcome
+from yamldag.calls.outcome import Outcome
 from yamldag.core.states import GOOD
 from yamldag.core.values import Absent
+from yamldag.record.events import Failure
 
 PAST_TENSE = {"failed": "failed", "canceled": "was canceled", "skipped": "was skipped", "degraded": "degraded"}
 NO_OUTPUT = {status: Absent(f"the node {words}", status == "skipped") for status, words in PAST_TENSE.items()}

@@ -2,26 +2,29 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
-from yamldag.calls.derived import conceal_carried, conceal_derived, conceal_derived_from_secrets
 from yamldag.calls.frames import Frame
+from yamldag.calls.inputs import resolve_inputs
 from yamldag.calls.outcome import Outcome
 from yamldag.calls.prepare import bind_variables
 from yamldag.calls.results import plain
 from yamldag.calls.run import Run
-from yamldag.calls.steps import NEXT_CHILD, Steps, Strand
+from yamldag.calls.steps import NEXT_CHILD, Aside, Steps, Strand
 from yamldag.compiler.model import Workflow
+from yamldag.compiler.sensitivity import Exposure, Origin, Tracker
 from yamldag.composites.adoption import Adoption, retired_outcome
 from yamldag.composites.graph import GraphPass
 from yamldag.composites.views import describe
 from yamldag.core.durations import format_duration
 from yamldag.core.errors import CallError, Kind
+from yamldag.core.memo import Memo
 from yamldag.core.states import BAD, GOOD, RunStatus
 from yamldag.core.tool import NO_TIMEOUT
 from yamldag.core.values import Scope
 from yamldag.expressions import MissingOutput
-from yamldag.secrets import SENSITIVE, Vault
+from yamldag.secrets import MASK, Vault
 
 GRACE_FOR_FINALLY = 60.0
 
@@ -30,6 +33,9 @@ GRACE_FOR_FINALLY = 60.0
 class Ending:
     status: RunStatus = "succeeded"
     outputs: dict[str, Any] = field(default_factory=dict)
+    # What masks the outputs, and those that are sensitive as a whole.
+    vault: Vault | None = None
+    sensitive: set[str] = field(default_factory=set)
     # The first cause, masked.
     error: str | None = None
     # Set when that cause is no node's: the timeout, or an output.
@@ -38,32 +44,47 @@ class Ending:
     outcomes: dict[str, Outcome] = field(default_factory=dict)
 
 
+class Opened(NamedTuple):
+    """The names that a workflow's nodes see, what it adds to the environment, and what masks those."""
+
+    scope: dict[str, Any]
+    variables: Mapping[str, str]
+    vault: Vault
+
+
 def open_scope(
-    workflow: Workflow, names: Scope, vault: Vault, inputs: Mapping[str, Any], inherited: Mapping[str, str]
-) -> tuple[dict[str, Any], Mapping[str, str]]:
-    """The names that a workflow's nodes see, and what it adds to the environment. Raises CallError."""
-    scope = {**names, "inputs": inputs}
-    if inherited:
-        scope["env"] = {**scope["env"], **inherited}
-    conceal_derived_from_secrets(workflow.mentions, scope, vault)
-    conceal_carried(workflow.mentions, scope, vault)
-    if not workflow.env:
-        return scope, inherited
-    own = bind_variables(workflow.env, scope)
+    workflow: Workflow,
+    names: Scope,
+    given: Mapping[str, Any],
+    inherited: Mapping[str, str],
+    vault: Vault,
+    memo: Memo,
+) -> Opened:
+    """Resolve a workflow's inputs and its `env`. Raises CallError, masked."""
+    tracker = Tracker(vault, lambda read: Origin([tracker.vault]), memo)
+    scope = {**names, "inputs": given}
+    try:
+        try:
+            scope["inputs"] = resolve_inputs(workflow, given, names, memo)
+        finally:
+            if inherited:
+                scope["env"] = {**scope["env"], **inherited}
+            if vault:
+                tracker.track(workflow.mentions, scope)
+        own = bind_variables(workflow.env, scope) if workflow.env else None
+    except CallError as problem:
+        problem.message = tracker.vault.mask(problem.message)
+        raise
+    if not own:
+        return Opened(scope, inherited, tracker.vault)
     scope["env"] = {**scope["env"], **own}
-    return scope, {**inherited, **own}
+    return Opened(scope, {**inherited, **own}, tracker.vault)
 
 
 def run_workflow(
-    owner: Strand,
-    run: Run,
-    workflow: Workflow,
-    scope: dict[str, Any],
-    variables: Mapping[str, str],
-    limit: float,
-    used: float = 0.0,
+    owner: Strand, run: Run, workflow: Workflow, opened: Opened, limit: float, used: float = 0.0
 ) -> Steps[Ending]:
-    frame = Frame(owner, run, workflow, workflow.main, scope, variables)
+    frame = Frame(owner, run, workflow, workflow.main, *opened)
     main, ending = GraphPass(frame), Ending()
     frame.outcomes.update({name: retired_outcome(workflow, name) for name in workflow.retired})
     if run.mend and not frame.caller:
@@ -74,7 +95,11 @@ def run_workflow(
     yield NEXT_CHILD
     if disarm:
         disarm()
-    _judge(frame, ending, canceled_for=owner.halted)
+    judge = partial(_judge, frame, ending, canceled_for=owner.halted)
+    if run.has_large_value and workflow.outputs:
+        yield Aside(lambda: run.threads.run(judge))
+    else:
+        judge()
     if frame.workflow.final.nodes:
         yield from _run_finally(owner, main, ending)
     return ending
@@ -114,13 +139,14 @@ def _compute_outputs(frame: Frame, ending: Ending, after_finally: bool) -> str |
     for name, output in frame.workflow.outputs.items():
         if any(read.path[0] in final for read, _, _ in output.mentions) != after_finally:
             continue
+        tracker = Tracker(ending.vault or frame.run.vault, frame.origin_of, frame.run.memo)
+        if frame.run.vault and tracker.track(output.mentions, frame.scope) == Exposure.WHOLE:
+            ending.sensitive.add(name)
+        ending.vault = tracker.vault
         try:
-            if output.sensitive:
-                conceal_derived([each for _, _, each in output.mentions if each], frame.scope, frame.run.vault)
-            conceal_carried(output.mentions, frame.scope, frame.run.vault)
             ending.outputs[name] = _output_value(output.bind, frame)
         except CallError as error:
-            problem = problem or frame.run.vault.mask(f"the output '{name}' can't be computed: {error}")
+            problem = problem or tracker.vault.mask(f"the output '{name}' can't be computed: {error}")
     return problem
 
 
@@ -132,14 +158,14 @@ def _output_value(bind: Callable[[Scope], Any], frame: Frame) -> Any:
             return None
         # The run's own outputs are only shown, and this one would be masked.
         if missing.absent.lost and not frame.caller:
-            return SENSITIVE.shown
+            return MASK
         raise
 
 
 def _run_finally(owner: Strand, main: GraphPass, ending: Ending) -> Steps[None]:
     run, workflow = main.frame.run, main.frame.workflow
     scope = {**main.frame.scope, "run": {**run.names["run"], "status": ending.status, "error": ending.error}}
-    frame = Frame(owner, run, workflow, workflow.final, scope, main.frame.variables)
+    frame = Frame(owner, run, workflow, workflow.final, scope, main.frame.variables, main.frame.vault)
     disarms: list[Callable[[], None]] = []
 
     def allow_grace(reason: str) -> None:

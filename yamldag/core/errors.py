@@ -5,7 +5,9 @@ import re
 import shlex
 from typing import Literal
 
-Kind = Literal["transient", "timeout", "exit", "tool", "args", "reference", "output", "policy", "interrupted"]
+Kind = Literal[
+    "transient", "timeout", "exit", "tool", "args", "reference", "output", "policy", "conflict", "interrupted"
+]
 DIED = "the run's process died"
 
 
@@ -15,6 +17,9 @@ class CallError(Exception):
     `maybe_done` says that the work may have taken effect, which `timeout`, `interrupted` and `output` imply.
     `retryable` overrides the kind's rule: True lets an explicit `retry` cover it, False bars every retry.
     """
+
+    # Whether the message has been replaced, since it came from a sensitive node.
+    is_hidden = False
 
     def __init__(
         self,
@@ -50,8 +55,16 @@ class Withheld(CallError):
         self.cause = cause or message
 
 
+class Stopped(Exception):
+    """The run was stopped while a node waited to begin. The message gives the cause."""
+
+
 class Refused(Exception):
     """A request that was turned down before anything ran. The message names the cause and the fix."""
+
+
+class AlreadySettled(Refused):
+    """A decision about an approval or a call in doubt came twice, or too late."""
 
 
 def doubt_message(run_id: str, node_id: str, cause: str) -> str:
@@ -59,13 +72,14 @@ def doubt_message(run_id: str, node_id: str, cause: str) -> str:
     node = shlex.quote(node_id)
     return (
         f"in doubt: the call may have taken effect, so nothing repeats it. Check, then use `yamldag resume {run_id}` "
-        f"with `--done {node}` or `--rerun {node}`; `idempotent: true` on the node lifts this. Cause: {cause}"
+        f"with `--done {node}` or `--rerun {node}`. If repeating this call is harmless, set `idempotent: true`. "
+        f"Cause: {cause}"
     )
 
 
 def plain_cause(message: str) -> str:
     """A message without the advice on doubt, for a screen that gives the advice once for all."""
-    return re.sub(r"in doubt: the call may have taken effect.*?lifts this\. Cause: ", "", message)
+    return re.sub(r"in doubt: the call may have taken effect.*?\. Cause: ", "", message)
 
 
 def describe_exception(error: BaseException) -> str:

@@ -1,4 +1,8 @@
-"""The ids of nodes that nobody writes. They are built here, and never parsed back."""
+"""The ids of loop items, children's nodes and checks."""
+
+import re
+
+POSITION = re.compile(r"\[[0-9]+\]")
 
 
 def item_id(loop_id: str, index: int) -> str:
@@ -16,3 +20,8 @@ def check_id(target_id: str, rule_id: str) -> str:
 def is_within(node_id: str, outer_id: str) -> bool:
     """Whether it is that node, or one of its items, children or checks."""
     return node_id == outer_id or node_id.startswith((f"{outer_id}[", child_prefix(outer_id), check_id(outer_id, "")))
+
+
+def without_positions(node_id: str) -> str:
+    """What the same node has in common across the items of its loops: `pay/send` for `pay[2]/send`."""
+    return POSITION.sub("", node_id) if "[" in node_id else node_id

@@ -16,6 +16,11 @@ class Prompt(NamedTuple):
     # The longest answer, with the model's thinking. None leaves it to the provider's client.
     max_tokens: int | None = None
 
+    def as_arguments(self, model: str | None) -> dict[str, str]:
+        """What rules see of it: the arguments of a call of `llm` that sends the same text."""
+        arguments = {"prompt": "\n\n".join(text for _, text in self.turns), "system": self.system}
+        return {**arguments, "model": model} if model else arguments
+
 
 # One attempt, with no retry: gives the answer's text, or raises CallError. Secrets in the prompt are masked, and the
 # tokens are recorded and counted against the run's `max_tokens`.

@@ -70,7 +70,7 @@ class Absent:
     def __init__(self, why: str, skipped: bool = False, lost: bool = False) -> None:
         self.why = why
         self.skipped = skipped
-        # The node succeeded, in an earlier process, and its output was not stored.
+        # The node succeeded, in an earlier process, and its output can't be read back.
         self.lost = lost
 
 
@@ -198,3 +198,19 @@ def _plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     raise ValueError(f"it holds {kind_of(value)}, which is no JSON value; give text, numbers, lists or mappings")
+
+
+def is_large(value: Any) -> bool:
+    """Whether working through a value takes long enough to hold up timers. The answer itself is quick."""
+    if type(value) is str:
+        return len(value) > limits.LARGE_TEXT
+    pending, room = [value], limits.LARGE_PARTS
+    while pending:
+        each = pending.pop()
+        if isinstance(each, list | dict):
+            if (room := room - len(each)) < 0:
+                return True
+            pending += each.values() if isinstance(each, dict) else each
+        elif type(each) is Blob or (isinstance(each, str | bytes) and len(each) > limits.LARGE_TEXT):
+            return True
+    return False

@@ -10,22 +10,31 @@ from yamldag.core.pools import Pool
 T = TypeVar("T", bound=Hashable)
 # A start that is this late, as a share of the interval, keeps the beat, so that timer delays don't add up.
 TOLERATED_LATENESS = 0.1
+# The rank of a ticket that is part of a turn. It needs no place of its own, so turns can't deadlock on each other.
+IN_TURN = math.inf
 
 
 class _Lane(Generic[T]):
-    __slots__ = ("free", "held", "interval", "is_resting", "opens_at")
+    __slots__ = ("free", "held", "idle", "interval", "is_resting", "opens_at")
 
     def __init__(self, limits: Pool) -> None:
-        self.free = limits.concurrency
+        # Places that no call and no turn has, and places in which no attempt is running.
+        self.free = self.idle = limits.concurrency
         self.interval = limits.interval
         self.opens_at = -math.inf
         self.is_resting = False
-        # The tickets whose turn came while the pool was closed.
+        # The tickets that came up while the pool was closed.
         self.held: list[tuple[float, int, T, Pool | None]] = []
+
+    def has_room(self, rank: float) -> bool:
+        return self.idle > 0 and (self.free > 0 or rank == -IN_TURN)
 
 
 class Slots(Generic[T]):
-    """Tickets are served by highest rank, then lowest number. Serving a ticket takes nothing; `take` does."""
+    """Tickets are served by highest rank, then lowest number. Serving a ticket takes nothing; `take` does.
+
+    A *turn* keeps a place in a pool across several attempts: a call's checks, and then the call.
+    """
 
     def __init__(self, concurrency: int) -> None:
         self.free = concurrency
@@ -57,7 +66,7 @@ class Slots(Generic[T]):
             _, _, ticket, pool = entry = heappop(self._ready)
             if pool:
                 lane = self._pools[pool]
-                if not lane.free or lane.opens_at > now:
+                if not lane.has_room(entry[0]) or lane.opens_at > now:
                     self._hold(entry, pool, lane)
                     continue
                 self._recall(lane)
@@ -69,7 +78,7 @@ class Slots(Generic[T]):
 
     def _hold(self, entry: tuple[float, int, T, Pool | None], pool: Pool, lane: _Lane[T]) -> None:
         heappush(lane.held, entry)
-        if lane.free and not lane.is_resting:
+        if lane.has_room(entry[0]) and not lane.is_resting:
             lane.is_resting = True
             heappush(self._resting, (lane.opens_at, pool))
 
@@ -78,20 +87,36 @@ class Slots(Generic[T]):
         if lane.held:
             heappush(self._ready, heappop(lane.held))
 
-    def take(self, limits: Pool | None, now: float) -> None:
+    def take(self, limits: Pool | None, now: float, is_in_turn: bool = False) -> None:
         self.free -= 1
         if limits:
             pool = self._pools[limits]
-            pool.free -= 1
+            pool.idle -= 1
+            pool.free -= not is_in_turn
             on_the_beat = now - pool.opens_at <= pool.interval * TOLERATED_LATENESS
             pool.opens_at = (pool.opens_at if on_the_beat else now) + pool.interval
 
-    def release(self, limits: Pool | None) -> None:
+    def release(self, limits: Pool | None, is_in_turn: bool = False) -> None:
         self.free += 1
         if limits:
             lane = self._pools[limits]
-            lane.free += 1
+            lane.idle += 1
+            lane.free += not is_in_turn
             self._recall(lane)
+
+    def reserve(self, limits: Pool | None) -> None:
+        """Keep a slot for a ticket that was served, without starting an attempt."""
+        self.free -= 1
+        if limits:
+            self._pools[limits].free -= 1
+            self._pools[limits].idle -= 1
+
+    def begin_turn(self, limits: Pool) -> None:
+        self._pools[limits].free -= 1
+
+    def end_turn(self, limits: Pool) -> None:
+        self._pools[limits].free += 1
+        self._recall(self._pools[limits])
 
     def next_opening(self) -> float | None:
         """When `serve` has nothing: the time at which a rate next lets a ticket through, if only a rate holds one."""

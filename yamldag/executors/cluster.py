@@ -27,6 +27,7 @@ from yamldag.executors.messages import Answer, Request
 from yamldag.executors.requests import request_for
 from yamldag.executors.roster import keeps_secrets, version_problem
 from yamldag.executors.tokens import free_tokens, take_token
+from yamldag.record.events import NOTICE
 
 TASK = f"{tasks.__name__}:{tasks.attempt.__name__}"
 # How often an attempt is sent, as long as it is lost before it starts.
@@ -221,7 +222,7 @@ class Cluster:
 
 
 def _notify(attempt: Attempt, message: str) -> None:
-    attempt.me.run.emit("notice", None, {"message": message})
+    attempt.me.run.emit(None, NOTICE({"message": message}))
 
 
 def _sealed(request: Request) -> bytes:

@@ -64,8 +64,7 @@ class RemoteCall:
         self._request = request
         self._visit = visit
         self.key, self.idempotent, self.returns = request.key, request.idempotent, request.returns
-        self._vault = Vault({})
-        self._vault.conceal(request.hidden)
+        self._vault = Vault({str(index): text for index, text in enumerate(request.hidden)})
         self._pieces: list[LogPiece] = []
         self._first = 0
         self._room = dict(LOGGED_CHARACTERS)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from yamldag.calls.attempt import Attempt
-from yamldag.calls.fingerprints import variables_in_script
+from yamldag.calls.identity import variables_in_script
 from yamldag.calls.outcome import loaded
 from yamldag.core.numbers import is_number, number_text
 from yamldag.core.values import Bound
@@ -19,7 +19,7 @@ MACHINES_OWN = frozenset(
 
 def request_for(attempt: Attempt, root: Path) -> Request:
     """Of the caller's environment, only the variables that the script names go along."""
-    call, vault = attempt.call, attempt.me.run.vault
+    call, vault = attempt.call, attempt.me.vault
     assert call.tool.function
     named = {
         name: value

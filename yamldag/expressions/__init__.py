@@ -3,11 +3,12 @@
 from yamldag.expressions.errors import ExpressionError, MissingOutput
 from yamldag.expressions.expression import Expression, Part, parse_condition, parse_text
 from yamldag.expressions.names import KEYWORDS, RUN_TIME, YAML_READER
-from yamldag.expressions.paths import Read
+from yamldag.expressions.paths import NOTHING, Read, value_at
 from yamldag.expressions.template import Template, parse_template
 
 __all__ = [
     "KEYWORDS",
+    "NOTHING",
     "RUN_TIME",
     "YAML_READER",
     "Expression",
@@ -19,4 +20,5 @@ __all__ = [
     "parse_condition",
     "parse_template",
     "parse_text",
+    "value_at",
 ]

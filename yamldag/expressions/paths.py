@@ -25,6 +25,8 @@ class Read(NamedTuple):
     # Whether it stands under `default`, `is defined` or `is undefined`.
     guarded: bool
     offset: int
+    # Whether it stands under `is defined` or `is undefined`, which tell nothing of its value.
+    is_tested: bool = False
 
 
 class Gap(NamedTuple):
@@ -102,6 +104,16 @@ def look_up(scope: Scope, name: str) -> Any:
         return scope[name]
     except KeyError:
         return NOTHING
+
+
+def value_at(scope: Scope, path: Sequence[Key], load: bool = True) -> tuple[Any, bool]:
+    """The value at the end of a path and True, or else the last one on the way and False. NOTHING if it has none."""
+    value = look_up(scope, str(path[0]))
+    for key in path[1:]:
+        if (inner := member(value.load() if load and type(value) is Blob else value, key)) is NOTHING:
+            return (NOTHING if type(value) is Absent else value), False
+        value = inner
+    return (NOTHING if type(value) is Absent else value), True
 
 
 def follow(value: Any, root: str, keys: Sequence[Any], step: Callable[[Any, Any], Any] = member) -> Any:

@@ -22,6 +22,7 @@ class Use(NamedTuple):
     guarded: bool
     line: int
     called: bool = False
+    is_tested: bool = False
 
 
 class Places:
@@ -41,7 +42,7 @@ class Places:
     def read(self, use: Use) -> Read:
         root = restore(use.root, self.ids)
         whole = ".".join(map(str, (root, *use.keys)))
-        return Read((root, *use.keys), use.guarded, self.offset(use.line, whole, f"{root}.", root))
+        return Read((root, *use.keys), use.guarded, self.offset(use.line, whole, f"{root}.", root), use.is_tested)
 
     @contextmanager
     def locating(self) -> Iterator[None]:

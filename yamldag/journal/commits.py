@@ -3,11 +3,11 @@
 import asyncio
 import sqlite3
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NoReturn
 
-from yamldag.core.events import Event
 from yamldag.journal.database import PATIENCE_SECONDS, JournalError, explained, one, rows_of, to_json, transaction
 from yamldag.journal.folder import StateFolder
+from yamldag.record.events import Event
 
 Change = Callable[[sqlite3.Connection], object]
 InThread = Callable[..., Awaitable[Any]]
@@ -65,6 +65,11 @@ class Committer:
                 await asyncio.shield(self._in_flight)
             else:
                 self._begin_write(durable)
+
+    def fail(self, failure: JournalError) -> NoReturn:
+        self.failure = failure
+        self.on_failure(failure)
+        raise failure
 
     async def last_try(self) -> None:
         """Sync all that is left, even after a failure: there may be room again."""

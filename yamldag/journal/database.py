@@ -152,5 +152,8 @@ def _migrate(connection: sqlite3.Connection) -> None:
         # Read again under the lock, since another process may have got there first.
         for statements in MIGRATIONS[one(connection, "PRAGMA user_version")[0] :]:
             for statement in statements:
-                connection.execute(statement)
+                if callable(statement):
+                    statement(connection)
+                else:
+                    connection.execute(statement)
         connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")

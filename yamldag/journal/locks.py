@@ -15,7 +15,7 @@ class Lock:
     def __init__(self, state: StateFolder, name: str) -> None:
         self._state = state
         self._path: Path = state.path / "locks" / name
-        self._descriptor: int | None = None
+        self.descriptor: int | None = None
 
     def take(self, patience: float = 0.0) -> bool:
         """Raises OSError. Some patience is needed where others look at the lock, since a look holds it for a moment."""
@@ -27,7 +27,7 @@ class Lock:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 # Its last owner may have removed the file between our opening and locking it.
                 if os.path.samestat(os.fstat(descriptor), os.stat(self._path)):
-                    self._descriptor = descriptor
+                    self.descriptor = descriptor
                     return True
             except FileNotFoundError:
                 pass
@@ -36,15 +36,15 @@ class Lock:
                     return False
                 time.sleep(RETRY_SECONDS)
             finally:
-                if self._descriptor != descriptor:
+                if self.descriptor != descriptor:
                     os.close(descriptor)
 
     def release(self) -> None:
-        if self._descriptor is not None:
+        if self.descriptor is not None:
             with suppress(OSError):
                 self._path.unlink()
-            os.close(self._descriptor)
-            self._descriptor = None
+            os.close(self.descriptor)
+            self.descriptor = None
 
     def is_held(self) -> bool:
         try:
@@ -55,3 +55,12 @@ class Lock:
         except FileNotFoundError:
             pass
         return False
+
+
+def commands_lock(state: StateFolder, run_id: str) -> Lock:
+    """The watchdog of a run's commands holds this too, until the last of them has ended."""
+    return Lock(state, f"{run_id}-commands")
+
+
+def is_live(state: StateFolder, run_id: str) -> bool:
+    return Lock(state, run_id).is_held() or commands_lock(state, run_id).is_held()

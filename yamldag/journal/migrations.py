@@ -1,5 +1,10 @@
 """The journal's formats. Format N is what the first N migrations make; a released one is never edited."""
 
+import sqlite3
+from collections.abc import Callable, Sequence
+
+Migration = Sequence[str | Callable[[sqlite3.Connection], None]]
+
 # An event's or log's id is its run's number shifted left by 32 bits, plus a count: one run's rows lie together, and a
 # commit touches one B-tree.
 FORMAT_1 = (
@@ -37,4 +42,26 @@ FORMAT_1 = (
     "CREATE TABLE cache (key TEXT PRIMARY KEY, stored REAL NOT NULL, expires REAL NOT NULL, output TEXT NOT NULL)",
 )
 
-MIGRATIONS = (FORMAT_1,)
+
+def _upgrade_events(connection: sqlite3.Connection) -> None:
+    if connection.execute("SELECT 1 FROM events LIMIT 1").fetchall():
+        from yamldag.journal.format_1 import upgrade_events
+
+        upgrade_events(connection)
+
+
+# A `once` row has the digests of its owner, of its key alone and of each argument; format 1 rows have none of them.
+# `key_id` names the encryption key, where the digest of the `once` key is a keyed one.
+FORMAT_2: Migration = (
+    *(
+        f"ALTER TABLE once ADD COLUMN {column} TEXT"
+        for column in ("token", "site", "owner", "name", "tool", "arguments", "key_id")
+    ),
+    "ALTER TABLE once ADD COLUMN is_raw INTEGER NOT NULL DEFAULT 0",
+    "CREATE INDEX once_by_name ON once (name)",
+    "CREATE INDEX keyed_once_by_owner ON once (owner, key_id) WHERE key_id IS NOT NULL",
+    "CREATE INDEX keyed_once_by_tool ON once (tool, key_id) WHERE key_id IS NOT NULL",
+    _upgrade_events,
+)
+
+MIGRATIONS: Sequence[Migration] = (FORMAT_1, FORMAT_2)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from yamldag.core.errors import DIED
 from yamldag.core.states import UNENDED_RUN
-from yamldag.journal import keys
+from yamldag.journal import cache
 from yamldag.journal.database import explained, rows_of, transaction
 from yamldag.journal.locks import Lock
 from yamldag.journal.reader import Reader, RunRow
@@ -25,8 +25,12 @@ def prune(reader: Reader, older_than: float, died_in_doubt: Callable[[RunRow], b
     runs = reader.runs()
     old = [run for run in runs if run.touched <= cutoff and run.status not in UNENDED_RUN]
     in_doubt = {run.id: None for run in old if (died_in_doubt(run) if run.error == DIED else run.in_doubt)}
-    doomed = [run for run in old if run.id not in in_doubt]
     with explained(reader.state):
+        # Only the run that has a key unfinished can finish it.
+        query = "SELECT DISTINCT run_id FROM once WHERE state IN ('open', 'taken')"
+        holding = {run_id for (run_id,) in reader.connection.execute(query).fetchall()} if old else set()
+        in_doubt |= {run.id: None for run in old if run.id in holding}
+        doomed = [run for run in old if run.id not in in_doubt]
         starts = range(0, len(doomed), RUNS_IN_A_TRANSACTION)
         deleted = sum(_delete(reader, doomed[start : start + RUNS_IN_A_TRANSACTION]) for start in starts)
         if reader.state.database.exists():
@@ -64,7 +68,7 @@ def _delete_expired_cache(reader: Reader, cutoff: float) -> None:
         doomed = reader.connection.execute(f"SELECT key {expired}", times).fetchall()
         reader.connection.execute(f"DELETE {expired}", times)
     for (key,) in doomed:
-        keys.forget_blobs(reader.state, key)
+        cache.forget_blobs(reader.state, key)
 
 
 def _delete_unrecorded_folders(reader: Reader, recorded: set[str], cutoff: float) -> None:

@@ -3,17 +3,18 @@
 import sqlite3
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 
 from yamldag.core.diagnostics import listing
 from yamldag.core.errors import DIED, Refused
-from yamldag.core.events import Event
 from yamldag.core.json_text import read_json
 from yamldag.core.numbers import to_floats
 from yamldag.journal.database import connect, explained, from_json, one, rows_of, storable, to_json, transaction
 from yamldag.journal.folder import StateFolder
-from yamldag.journal.locks import Lock
+from yamldag.journal.locks import Lock, is_live
+from yamldag.record.events import Event
 
 COLUMNS = "number, id, workflow, status, started, touched, wall, error, in_doubt"
 
@@ -44,7 +45,7 @@ class Progress(NamedTuple):
 
 def _event(kind: Any, node: str | None, seconds: Any, data: dict[str, Any]) -> Event:
     """Times are floats, though JSON's numbers are read as decimals."""
-    for key in ("active", "asked_at", "busy", "delay"):
+    for key in ("active", "asked_at", "busy", "deadline", "delay"):
         if key in data:
             data[key] = to_floats(data[key])
     return Event(kind, node, float(seconds), data)
@@ -113,6 +114,11 @@ class Reader:
 
     def is_live(self, run: RunRow) -> bool:
         with explained(self.state):
+            return is_live(self.state, run.id)
+
+    def has_owner(self, run: RunRow) -> bool:
+        """A run that was killed has none, though it is live until its commands have ended."""
+        with explained(self.state):
             return Lock(self.state, run.id).is_held()
 
     def events(self, run: RunRow) -> Iterator[Event]:
@@ -146,11 +152,13 @@ class Reader:
             rows = self.connection.execute("SELECT ticket, answer FROM requests WHERE run = ?", (run.number,))
             return {ticket: to_floats(read_json(answer, check=False)) for ticket, answer in rows}
 
-    def record_answers(self, run: RunRow, answers: dict[str, Any]) -> None:
-        """The first answer to a ticket stands."""
+    def record_answers(self, run: RunRow, answers: dict[str, Any]) -> bool:
+        """Record all or none. Gives False if one of the tickets has an answer already."""
         rows = [(run.number, ticket, to_json(answer)) for ticket, answer in answers.items()]
-        with explained(self.state), transaction(self.connection):
-            self.connection.executemany("INSERT OR IGNORE INTO requests (run, ticket, answer) VALUES (?, ?, ?)", rows)
+        with explained(self.state), suppress(sqlite3.IntegrityError), transaction(self.connection):
+            self.connection.executemany("INSERT INTO requests (run, ticket, answer) VALUES (?, ?, ?)", rows)
+            return True
+        return False
 
     def close_run(self, run: RunRow, event: Event, status: str) -> None:
         """Add a last event to a run whose lock the caller holds."""

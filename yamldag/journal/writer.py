@@ -1,23 +1,23 @@
 """The journal as the owner of one run sees it."""
 
+import os
 import sqlite3
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from yamldag.core.errors import CallError
-from yamldag.core.events import Event
 from yamldag.core.json_text import read_json
-from yamldag.core.keeping import Holder
 from yamldag.core.numbers import to_floats
-from yamldag.journal import keys, scheduled
+from yamldag.journal import cache, once, scheduled
 from yamldag.journal.commits import Committer, InThread
 from yamldag.journal.database import CANCEL, JournalError, connect, explained, one, storable, to_json, transaction
 from yamldag.journal.folder import StateFolder
-from yamldag.journal.locks import Lock
-from yamldag.secrets import Packed
+from yamldag.journal.locks import is_live
+from yamldag.record.events import RETRYING, STARTED, Event, Stored
+from yamldag.record.interface import Claim, Holder
+from yamldag.secrets import Keyring
 
 RUNS_TO_LEARN_FROM = 3
 
@@ -25,12 +25,16 @@ RUNS_TO_LEARN_FROM = 3
 class Writer:
     """Making and closing one block, so both belong in a thread. The caller holds the run's lock."""
 
-    def __init__(self, state: StateFolder, head: Mapping[str, str], origin: Any, in_thread: InThread) -> None:
+    def __init__(
+        self, state: StateFolder, head: Mapping[str, str], origin: Any, keyring: Keyring, in_thread: InThread
+    ) -> None:
+        self._keyring = keyring
         self._state = state
         self._run_id = head["run_id"]
         self._identity = storable(head["identity"])
-        # Node to the `once` key that it holds.
-        self._claims: dict[str, str] = {}
+        # The tokens of the `once` keys that this process has in flight, and by node those that have started a call.
+        self._tokens: set[str] = set()
+        self._started: dict[str | None, Mapping[str, str | None]] = {}
         self._last_request = 0
         self._connections: list[sqlite3.Connection] = []
         try:
@@ -39,6 +43,7 @@ class Writer:
                 self._connections += [connect(state)]
                 self._connections += [connect(state)]
                 self._number = self._register(self._connections[0], head, origin)
+                self._files = {path: os.stat(path) for path in (str(state.database), f"{state.database}-wal")}
                 self.commits = Committer(state, self._connections[0], self._number, in_thread)
         except BaseException:
             self.close()
@@ -75,14 +80,30 @@ class Writer:
 
     def add(self, event: Event) -> None:
         self.commits.add_event(event)
-        if event.node in self._claims:
-            self._follow_claim(event, event.node)
+        if self._tokens:
+            self._follow_keys(event)
 
     async def commit(self, durable: bool, in_company: bool = False) -> None:
         try:
             await self.commits.commit(durable, in_company)
+            self._require_same_files(durable)
         except JournalError as failure:
             raise CallError("interrupted", f"not started: {failure}", maybe_done=False, retryable=False) from None
+
+    def _require_same_files(self, both: bool) -> None:
+        """SQLite goes on writing to a file that has been deleted or replaced, where no resume would find the record."""
+        for path, known in self._files.items():
+            try:
+                now = os.stat(path)
+            except OSError:
+                now = None
+            # The database itself never shrinks, though its log does.
+            if not (now and os.path.samestat(now, known) and (now.st_size >= known.st_size or path.endswith("-wal"))):
+                self.commits.fail(
+                    JournalError(f"the journal {self._state.database} was deleted or replaced during the run")
+                )
+            if not both:
+                return
 
     async def end(self, status: str, wall: float, error: str | None, in_doubt: bool, summary: Any) -> None:
         """Raises JournalError."""
@@ -119,57 +140,81 @@ class Writer:
         query = "REPLACE INTO requests (run, ticket, answer) VALUES (?, ?, ?)"
         self.commits.add_change(lambda connection: connection.execute(query, row))
 
-    def holder(self, key: str) -> Holder | None:
+    def holder(self, claim: Claim, site: str, is_named: bool) -> Holder | None:
         with suppress(sqlite3.Error):  # The claim that follows decides.
-            return keys.holder_of(self._reading, self._state, key)
+            holder = self._find(self._reading, claim, is_named)
+            return holder if holder and self._is_in_the_way(holder, site) else None
         return None
 
-    async def claim(self, key: str, node: str, overrule: bool) -> Holder | None:
-        answers: list[Holder | None] = []
+    async def claim(self, claims: Sequence[Claim], node: str, site: str, is_named: bool) -> dict[str, str] | None:
+        tokens = [os.urandom(8).hex() for _ in claims]
+        taken: dict[str, str] = {}
 
         def change(connection: sqlite3.Connection) -> None:
-            self._claims.pop(node, None)
-            is_live = partial(self._is_live, key)
-            answers.append(keys.claim(connection, self._state, key, self._run_id, node, overrule, is_live))
-            if answers[-1] is None:
-                self._claims[node] = key
+            # It runs again if its transaction has to be tried again.
+            taken.clear()
+            holders = [self._find(connection, claim, is_named) for claim in claims]
+            if not any(holder and self._is_in_the_way(holder, site) for holder in holders):
+                for claim, holder, token in zip(claims, holders, tokens, strict=True):
+                    if holder:
+                        once.move(connection, holder.key, holder.token, None)
+                    taken[once.insert(connection, claim, token, self._run_id, node, site)] = token
+                    # A child that goes on must not lose its key to a crash before its next event.
+                    if holder and holder.state != "claimed":
+                        once.move(connection, claim.keys[0], token, holder.state)
 
+        self._tokens.update(tokens)
         self.commits.add_change(change)
-        await self.commit(durable=False)
-        return answers[-1]
+        try:
+            await self.commit(durable=False)
+        finally:
+            self._tokens.difference_update(tokens if not taken else ())
+        return taken or None
 
-    def settle(self, key: str, node: str, output: Packed) -> None:
-        self.commits.add_change(
-            lambda connection: keys.finish(connection, self._state, key, self._run_id, node, output)
-        )
+    def _find(self, connection: sqlite3.Connection, claim: Claim, is_named: bool) -> Holder | None:
+        holder = once.find(connection, self._state, claim, self._keyring, trusts_new_key=is_named)
+        if holder and holder.state in ("claimed", "open"):
+            is_own = holder.run_id == self._run_id
+            holder = holder._replace(
+                is_live=holder.token in self._tokens if is_own else is_live(self._state, holder.run_id)
+            )
+        return holder
 
-    def recall(self, key: str) -> tuple[float, Any] | None:
+    def _is_in_the_way(self, holder: Holder, site: str) -> bool:
+        """A claim that never started a call is void once its process is gone. A child takes its own key back."""
+        if holder.is_live or holder.state in ("done", "unchecked"):
+            return True
+        return holder.state != "claimed" and (holder.run_id, holder.site or holder.node) != (self._run_id, site)
+
+    def finish(self, key: str, token: str | None, output: Stored, is_raw: bool) -> None:
+        self.commits.add_change(lambda connection: once.finish(connection, self._state, key, token, output, is_raw))
+        self._let_go(token)
+
+    def give_up(self, key: str, token: str | None, state: Literal["open", "taken"] | None) -> None:
+        self._move(key, token, state)
+        self._let_go(token)
+
+    def _let_go(self, token: str | None) -> None:
+        """In its turn, so that a claim that is queued before this still finds the key in flight."""
+        self.commits.add_change(lambda _: self._tokens.discard(token or ""))
+
+    def _follow_keys(self, event: Event) -> None:
+        """A key is `open` from the start of an attempt until that attempt is known to have had no effect."""
+        if (started := event.of(STARTED)) and "once" in started:
+            self._started[event.node] = started["once"]
+            for key, token in started["once"].items():
+                self._move(key, token, "open")
+        elif event.kind == RETRYING:
+            for key, token in self._started.pop(event.node, {}).items():
+                self._move(key, token, "claimed")
+
+    def _move(self, key: str, token: str | None, state: str | None) -> None:
+        self.commits.add_change(lambda connection: once.move(connection, key, token, state))
+
+    def recall(self, key: str) -> tuple[float, Stored] | None:
         with suppress(sqlite3.Error):
-            return keys.recall(self._reading, self._state, key)
+            return cache.recall(self._reading, self._state, key)
         return None
 
-    def remember(self, key: str, packed: Any, seconds: float) -> None:
-        self.commits.add_change(lambda connection: keys.remember(connection, self._state, key, packed, seconds))
-
-    def _is_live(self, key: str, holder: Holder) -> bool:
-        if holder.run_id == self._run_id:
-            return self._claims.get(holder.node) == key
-        return Lock(self._state, holder.run_id).is_held()
-
-    def _follow_claim(self, event: Event, node: str) -> None:
-        """A key's state changes in the same transaction as the event that changes it."""
-        key, data = self._claims[node], event.data
-        if event.kind == "started" and ("effect" in data or "once" in data):
-            self._move(key, "open")
-        elif event.kind == "retrying":
-            self._move(key, "claimed")
-        elif event.kind == "ended":
-            if data["status"] == "success" or "delivered" in data:
-                self.settle(key, node, Packed(data["output"], data.get("recipe")))
-            elif not data.get("error", {}).get("in_doubt"):
-                self._move(key, None)
-            # Dropped in its turn, so that a claim queued before this end still finds the key in use.
-            self.commits.add_change(lambda _: self._claims.pop(node, None))
-
-    def _move(self, key: str, state: str | None) -> None:
-        self.commits.add_change(lambda connection: keys.move(connection, key, state))
+    def remember(self, key: str, output: Stored, seconds: float) -> None:
+        self.commits.add_change(lambda connection: cache.remember(connection, self._state, key, output, seconds))

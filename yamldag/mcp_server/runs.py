@@ -14,7 +14,7 @@ from yamldag.core.states import GOOD
 from yamldag.journal.folder import StateFolder
 from yamldag.journal.reader import Reader
 from yamldag.mcp_server.offers import Answer, Offer, ReportProgress
-from yamldag.report.record import RunRecord
+from yamldag.record.fold import RunRecord
 from yamldag.report.report import Report
 from yamldag.runner.resumption import read_record
 from yamldag.runner.session import Session

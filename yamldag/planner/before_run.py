@@ -5,11 +5,11 @@ from collections.abc import Callable
 from yamldag.admission import Admitted, Patch
 from yamldag.admission.model_patch import admit_from_model
 from yamldag.core.errors import CallError, Refused
-from yamldag.core.events import Emit
 from yamldag.core.values import Scope, to_text
 from yamldag.planner.proposals import Verdict, consult
 from yamldag.planner.request import Planner, Trigger, plan_request
 from yamldag.providers.models import NO_MODEL
+from yamldag.record.events import NOTICE, Emit
 from yamldag.secrets import Vault
 
 NO_PLANNER = NO_MODEL
@@ -33,10 +33,10 @@ class Opening:
         try:
             verdict = await self._consult(admitted, "prompt", to_text(prompt(self._scope)))
         except (CallError, ValueError) as problem:
-            verdict = Verdict(None, self._vault.mask(str(problem)))
+            verdict = Verdict(None, str(problem))
         if not verdict.admitted:
             self._emit(
-                "notice", None, {"message": f"planner.prompt gave no patch, so the plain template runs: {verdict.why}"}
+                None, NOTICE({"message": f"planner.prompt gave no patch, so the plain template runs: {verdict.why}"})
             )
         return verdict.admitted or admitted
 
@@ -46,7 +46,7 @@ class Opening:
         if not verdict.admitted:
             raise Refused(f"there is no acceptable patch for what was asked, so nothing ran: {verdict.why}")
         if not verdict.admitted.patches[-1]["ops"]:
-            self._emit("notice", None, {"message": "the planner found nothing to change for what was asked"})
+            self._emit(None, NOTICE({"message": "the planner found nothing to change for what was asked"}))
         return verdict.admitted
 
     async def _consult(self, admitted: Admitted, trigger: Trigger, instruction: str) -> Verdict:

@@ -6,8 +6,8 @@ from yamldag.compiler.model import Workflow
 from yamldag.core.models import AskModel, Prompt
 from yamldag.planner.patience import ask_patiently
 from yamldag.providers.wording import as_data, instructions, paragraphs
+from yamldag.record.fold import RunRecord
 from yamldag.report.brief import brief_of
-from yamldag.report.record import RunRecord
 from yamldag.secrets import Vault, clip
 
 RESULTS_CHARACTERS = 3000
@@ -23,7 +23,7 @@ async def closing_answer(ask: AskModel, task: str, workflow: Workflow, record: R
         f"Task: {task}",
     )
     answer = await ask_patiently(ask, Prompt(instructions("answer"), [("user", text)], None, workflow.planner.model))
-    return vault.mask(answer.strip())
+    return answer.strip()
 
 
 def _results(workflow: Workflow, record: RunRecord) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from yamldag.admission import Admitted
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import CallError, describe_exception
-from yamldag.core.events import Emit
 from yamldag.core.values import normalize
 from yamldag.planner.request import Planner, PlanRequest
+from yamldag.record.events import PROPOSAL, Emit
 from yamldag.secrets import Vault, clip
 
 TRIES = 3
@@ -43,7 +43,7 @@ async def consult(
         except CallError as failure:
             return Verdict(None, vault.mask(failure.message))
         shown, problems = clip(proposal, vault, RECORDED_CHARACTERS), [vault.mask(each) for each in problems]
-        emit("proposal", None, {"trigger": request.trigger, "try": number, "patch": shown, "problems": problems})
+        emit(None, PROPOSAL({"trigger": request.trigger, "try": number, "patch": shown, "problems": problems}))
         if not problems:
             return Verdict(admitted, "" if admitted else "the planner proposed no patch")
         request = replace(request, problems=problems, refused=shown)

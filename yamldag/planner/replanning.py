@@ -6,14 +6,15 @@ from typing import Any
 
 from yamldag.admission import Admitted, Patch
 from yamldag.admission.model_patch import Progress, admit_from_model, growth
-from yamldag.calls.distrust import call_digest
 from yamldag.calls.frames import NodeRun
 from yamldag.calls.run import Run
 from yamldag.compiler.model import Node, Workflow
 from yamldag.planner.before_run import NO_PLANNER
 from yamldag.planner.proposals import Verdict, consult
 from yamldag.planner.request import Planner, plan_request
-from yamldag.report.record import RunRecord
+from yamldag.record import events
+from yamldag.record.fold import RunRecord
+from yamldag.secrets.digests import digest_of
 
 
 class Replanner:
@@ -46,18 +47,18 @@ class Replanner:
             if me.frame.stopped:
                 verdict = Verdict(None, "the run was stopped meanwhile")
             if not verdict.admitted:
-                self._run.emit("notice", None, {"message": f"no replan for {me.id}: {verdict.why}"})
+                self._run.emit(None, events.NOTICE({"message": f"no replan for {me.id}: {verdict.why}"}))
                 return
             self._run.model_nodes += growth(self._admitted.workflow, verdict.admitted.workflow)
             self._admitted = verdict.admitted
             self._store(verdict.admitted)
-            self._run.emit("patched", None, self._run.vault.mask_value(verdict.admitted.patches[-1]))
+            self._run.emit(None, events.PATCHED(verdict.admitted.patches[-1]))
             adopt(verdict.admitted.workflow)
 
     async def _consult(self, me: NodeRun, has_started: Callable[[str], bool]) -> Verdict:
         assert self._planner
         self._left -= 1
-        self._run.emit("replanning", me.id, {})
+        self._run.emit(me.id, events.REPLANNING({}))
         workflow, vault = self._admitted.workflow, self._run.vault
         goal = workflow.source.get("description", workflow.name)
         request = plan_request(self._admitted, "failure", goal, me.frame.scope["inputs"], self._record, vault)
@@ -87,18 +88,17 @@ class Replanner:
             return "has already started"
         if record.in_doubt:
             return "is in doubt, which only a person can settle"
-        if record.error["kind"] == "policy":
-            return "was refused by a rule or a person"
+        if record.error["kind"] in ("policy", "conflict") or record.site in self._record.refusals:
+            return "was refused by a rule, a person or a once key"
+        if node.steps and record.has_acted_inside:
+            return "is an agent with side effects behind it"
         if op["op"] == "update" and node.child and record.start is not None:
             return "is a workflow that has begun, whose finished work must not be redone"
         items = node.entry.source.get("foreach")
-        if op.get("node", {}).get("foreach", items) != items and self._items_have_acted(name):
+        if op.get("node", {}).get("foreach", items) != items and (record.has_acted_inside or record.in_doubt):
             return "has items with side effects behind it, so its foreach is fixed"
         return None
 
-    def _items_have_acted(self, loop: str) -> bool:
-        return any(effect.node.startswith(f"{loop}[") for effect in self._record.effects.values())
-
     def _was_made(self, node: Node) -> bool:
         known = node.idempotent is False and not node.use.bound
-        return known and call_digest(self._run, node.tool, node.use.static) in (self._run.made or ())
+        return known and (node.tool, digest_of(node.use.static)) in (self._run.made or ())

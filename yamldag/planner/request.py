@@ -12,9 +12,9 @@ from yamldag.admission.rulebook import together
 from yamldag.compiler.describing import describe_tools
 from yamldag.compiler.model import Node, Workflow
 from yamldag.policy.rules import Rule
+from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.report.brief import brief_of
-from yamldag.report.record import NodeRecord, RunRecord
-from yamldag.secrets import SENSITIVE, Lost, Packed, Vault, clip, peek
+from yamldag.secrets import Lost, Packed, Vault, clip, peek
 
 Trigger = Literal["ask", "prompt", "failure"]
 # Names, each with a JSON description.
@@ -110,7 +110,7 @@ def _describe_nodes(workflow: Workflow, record: RunRecord | None, vault: Vault) 
 def _describe_output(node: Node, record: NodeRecord, vault: Vault) -> dict[str, Any]:
     """The shape comes from the masked record, never the live value. A sensitive output has none: keys are data too."""
     outputs = node.child.outputs.values() if node.child else ()
-    if node.sensitive or any(each.sensitive for each in outputs) or record.output == SENSITIVE.shown:
+    if node.sensitive or any(each.sensitive for each in outputs) or Packed(record.output, record.recipe).is_sensitive:
         return {"sensitive": True}
     with suppress(Lost):
         shape = _shape([peek(Packed(record.output, record.recipe))], SHAPE_LEVELS)

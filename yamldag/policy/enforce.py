@@ -33,9 +33,8 @@ class Enforcer:
             satisfiers = Satisfiers(reach.values(), self._rules)
             for node in section.values():
                 if self._rules:
-                    self._guard(node)
-                    for step in node.steps.values():
-                        self._guard(step)
+                    for call in node.calls():
+                        self._guard(call)
                 if node.guards or node.child or node.steps:
                     _order(node, satisfiers, awaited)
         return awaited
@@ -81,7 +80,7 @@ def _order(node: Node, satisfiers: Satisfiers, awaited: dict[Rule, Node | None])
     """A workflow node or an agent waits on behalf of the calls inside it."""
     asking = {
         **(node.child.awaited if node.child else {}),
-        **{each.rule: node for call in (node, *node.steps.values()) for each in call.guards if each.rule.after},
+        **{each.rule: node for call in node.calls() for each in call.guards if each.rule.after},
     }
     waits = {}
     for rule, asker in asking.items():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from yamldag.compiler import fields
 from yamldag.compiler.model import Entry, Mention, Node
 from yamldag.compiler.nodes import NodeContext, compile_node, report_unknown_pool
-from yamldag.compiler.sections import spread_sensitivity_to, tool_mentions
+from yamldag.compiler.sensitivity import mark_node
 from yamldag.compiler.site import RUN_FACTS, Names, Site, Surroundings
 from yamldag.compiler.workflows import Inheritance
 from yamldag.document import Place, format_shape
@@ -92,7 +92,7 @@ def read_rule(place: Place, path: Path, project: Inheritance, around: Surroundin
         deny=source.get("deny"),
         settings=_settings(source.get("set", {}), place / "set", project),
         max_calls=int(source["max_calls"]) if "max_calls" in source else None,
-        mentions=[*site.mentions, *([*check.mentions, *tool_mentions(check)] if check else ())],
+        mentions=[*site.mentions, *([*check.mentions, *check.tool_mentions()] if check else ())],
         meaning=repr([{key: value for key, value in source.items() if key != "description"}, bodies]),
     )
 
@@ -101,7 +101,7 @@ def _check(source: Mapping[str, Any], place: Place, rule_id: str, project: Inher
     entry = Entry({key: value for key, value in source.items() if key != "passes"}, place, f"rule:{rule_id}")
     context = NodeContext(around, project.catalogue, {**RULE_NAMES, "this": ("key",)}, (), (), {}, project.pools)
     check = compile_node("check", entry, context)
-    spread_sensitivity_to(check, {})
+    mark_node(check, {})
     return check
 
 

@@ -64,7 +64,7 @@ class NamesInUse:
 
     def __init__(self, workflow: Workflow) -> None:
         family = workflow.family()
-        nodes = [call for each in family for node in each.nodes.values() for call in (node, *node.steps.values())]
+        nodes = [call for each in family for node in each.nodes.values() for call in node.calls()]
         self._catalogues = [each.catalogue for each in family]
         named = [callee.tool for each in self._catalogues for callee in each.known.values() if callee.body]
         uses = {node.use.callee: node.use for node in nodes}.values()

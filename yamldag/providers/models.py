@@ -7,13 +7,13 @@ from contextlib import suppress
 import anyio
 
 from yamldag.core.errors import CallError, missing_extra
-from yamldag.core.events import Emit
 from yamldag.core.models import MODEL_HINT, Prompt, is_model_name
 from yamldag.providers.answers import json_in, without_thoughts
 from yamldag.providers.budget import Budget
 from yamldag.providers.client import BAD_REQUEST, Client, Reply, require_complete
 from yamldag.providers.schemas import ENVELOPE, portable, record
 from yamldag.providers.wording import as_json
+from yamldag.record.events import TOKENS, Emit
 from yamldag.secrets import Vault, clip
 
 NO_MODEL = "no model is named; give --model, or set YAMLDAG_MODEL or `model` in yamldag.yaml"
@@ -50,18 +50,18 @@ class Models:
         # Each model and schema that was refused, and then answered without the schema.
         self._refused_schemas: set[tuple[str, str]] = set()
 
-    async def ask(self, prompt: Prompt, node: str | None = None) -> str:
-        """An `AskModel`."""
+    async def ask(self, prompt: Prompt, node: str | None = None, vault: Vault | None = None) -> str:
+        """An `AskModel`. `vault` is the node's own, if it has one."""
+        prompt = self.masked(prompt, vault)
         model = self.choose(prompt.model)
         if model is None:
             raise CallError("args", NO_MODEL)
         if not is_model_name(model):
-            raise CallError("args", f"'{self._vault.mask(model)}' is not a model's name; {MODEL_HINT}")
-        schema = prompt.schema and portable(self._vault.mask_value(prompt.schema))
+            raise CallError("args", f"'{model}' is not a model's name; {MODEL_HINT}")
+        schema = prompt.schema and portable(prompt.schema)
         is_enveloped = bool(schema and schema.get("type") != "object")
-        turns = [(role, self._vault.mask(text)) for role, text in prompt.turns]
         sent_schema = record({ENVELOPE: schema}) if schema and is_enveloped else schema
-        sent = prompt._replace(system=self._vault.mask(prompt.system), turns=turns, schema=sent_schema)
+        sent = prompt._replace(schema=sent_schema)
         try:
             text = _answer_text(await self._counted(model, sent, node), sent)
         except CallError as error:
@@ -69,6 +69,14 @@ class Models:
             error.args = (error.message,)
             raise
         return _opened(text) if is_enveloped else text
+
+    def masked(self, prompt: Prompt, vault: Vault | None = None) -> Prompt:
+        """All that is sent to a model passes here."""
+        vault = vault or self._vault
+        turns = [(role, vault.mask(text)) for role, text in prompt.turns]
+        return prompt._replace(
+            system=vault.mask(prompt.system), turns=turns, schema=self._vault.mask_value(prompt.schema)
+        )
 
     async def close(self) -> None:
         for client in self._clients.values():
@@ -83,7 +91,7 @@ class Models:
                 "output": _count(reply.output_tokens, _estimate(reply.text)),
             }
             self._budget.spent += sum(used.values())
-        self._emit("tokens", node, {"model": self._vault.mask(model), **used})
+        self._emit(node, TOKENS({"model": model, "input": used["input"], "output": used["output"]}))
         return reply
 
     async def _complete(self, model: str, prompt: Prompt, tokens_left: int | None) -> Reply:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from yamldag.core.errors import CallError
-from yamldag.core.models import AskModel, Prompt, Turn
+from yamldag.core.models import Prompt, Turn
 from yamldag.providers.answers import FENCED, json_in
 from yamldag.providers.arguments import call_schemas, decode_arguments
 from yamldag.providers.schemas import TEXT, Schema, record
@@ -18,21 +18,6 @@ MOVE_IN_TEXT = re.compile(
     r"""["'](?:move|tool|arguments)\\?["']\s*:|\{\s*["']?(?:move|tool|answer)["']?\s*:"""
     r"|<(?:tool_call|function|invoke)|\[TOOL_CALLS\]"
 )
-
-
-async def next_move(
-    ask: AskModel,
-    model: str | None,
-    goal: str,
-    tools: Tools,
-    history: list[dict[str, Any]],
-    returns: Schema | None,
-    steps_left: int,
-    max_tokens: int | None = None,
-) -> Move:
-    return read_move(
-        await ask(move_prompt(model, goal, tools, history, returns, steps_left, max_tokens)), tools, returns
-    )
 
 
 def move_prompt(

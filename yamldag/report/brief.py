@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from yamldag.core.json_text import write_json
 from yamldag.core.states import GOOD
-from yamldag.report.record import NodeRecord, RunRecord
+from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.secrets import Vault, clip
 
 LIMIT = 7_900

@@ -65,9 +65,11 @@ def guards_of(workflow: Workflow, only: Collection[str] | None = None) -> dict[s
             if prefix or only is None or name in only or name in member.final.nodes:
                 if node.guards:
                     guards[prefix + name] = [guard.rule.label for guard in node.guards]
-                for tool, step in node.steps.items():
+                for step in node.calls()[1:]:
                     if step.guards:
-                        guards[f"{child_prefix(prefix + name)}({tool})"] = [guard.rule.label for guard in step.guards]
+                        guards[f"{child_prefix(prefix + name)}({step.tool})"] = [
+                            guard.rule.label for guard in step.guards
+                        ]
                 if node.child:
                     members.append((child_prefix(prefix + name), node.child))
     return guards

@@ -6,7 +6,8 @@ from typing import Any
 
 from yamldag.core.numbers import to_floats
 from yamldag.core.states import BAD, RunStatus, State
-from yamldag.report.record import NodeRecord, RunRecord
+from yamldag.record.events import Failure, subject_of
+from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.report.timing import Timing, timing_of
 from yamldag.secrets import Packed, peek
 
@@ -36,7 +37,7 @@ class NodeReport:
         self._record = record
         self.id: str = record.id
         self.status: State = record.status
-        self.error: dict[str, Any] | None = record.error
+        self.error: Failure | None = record.error
         self.reason: str | None = record.reason
         self.attempts: int = record.attempts
         self.start: float | None = None if record.start is None else round(record.start, DIGITS)
@@ -47,6 +48,11 @@ class NodeReport:
     def verdicts(self) -> list[dict[str, Any]]:
         """What rules said of its calls: `{rule, passed, why, tool, args}`."""
         return list(map(self._convert, self._record.verdicts))
+
+    @property
+    def reused(self) -> str | None:
+        """Where its output came from, if it made no call: `once`, `the cache`, `the record` or `--done`."""
+        return self._record.reused
 
     @property
     def output(self) -> Any:
@@ -63,12 +69,13 @@ class NodeReport:
             "end": self.end,
             "origin": self.origin,
             **self._question(),
+            **({"reused": self.reused} if self.reused else {}),
             **({"verdicts": self.verdicts} if self.verdicts else {}),
         }
 
     def _question(self) -> dict[str, Any]:
         question = self._record.question if self.status == "waiting" else None
-        return {"waiting": {"message": question["message"], **self._convert(question["about"])}} if question else {}
+        return {"waiting": {"message": question["message"], **self._convert(subject_of(question))}} if question else {}
 
     def __repr__(self) -> str:
         return f"<NodeReport {self.id}: {self.status}>"

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from yamldag.report.record import NodeRecord, RunRecord
+from yamldag.record.fold import NodeRecord, RunRecord
 
 # Node to [successful calls, their seconds, the longest, retries, {error kind: count}]. Items count under their loop.
 Summary = dict[str, list[Any]]

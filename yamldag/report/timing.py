@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from yamldag.core.graph import Graph
-from yamldag.report.record import NodeRecord, RunRecord
+from yamldag.record.fold import NodeRecord, RunRecord
 
 
 class Timing(NamedTuple):

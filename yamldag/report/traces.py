@@ -18,8 +18,8 @@ from opentelemetry.sdk.trace.sampling import DEFAULT_ON
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from yamldag import __version__
-from yamldag.core.events import Event
-from yamldag.report.record import RunRecord
+from yamldag.record.events import Event
+from yamldag.record.fold import RunRecord
 
 BATCH_SETTINGS = (
     # Spans wait in memory for the exporter's thread. The usual 2,048 would drop most of a quick, large run.
@@ -88,7 +88,11 @@ class Tracing:
     def _open_run(self, time: float, resumed: bool) -> None:
         head = self._record.head
         self._zero = int(datetime.fromisoformat(head["started"]).timestamp() * 1e9)
-        facts = {"yamldag.run_id": head["run_id"], "yamldag.workflow": head["workflow"], "yamldag.resumed": resumed}
+        facts: dict[str, str | bool] = {
+            "yamldag.run_id": head["run_id"],
+            "yamldag.workflow": head["workflow"],
+            "yamldag.resumed": resumed,
+        }
         self._spans[None] = self._tracer.start_span(
             head["workflow"], self._outer, attributes=facts, start_time=self._stamp(time)
         )

@@ -27,8 +27,10 @@ class Origin(NamedTuple):
     executor: str | None = None
 
 
-def stored_form(origin: Origin, admitted: Admitted, state: StateFolder, store: Store) -> dict[str, Any]:
-    """Paths start from the project's root, which may move with its state folder. Secrets become placeholders."""
+def stored_form(
+    origin: Origin, admitted: Admitted, state: StateFolder, pack: Callable[[Any], Packed]
+) -> dict[str, Any]:
+    """Paths start from the project's root, which may move with its state folder."""
     root, request = admitted.project.root, origin.request
 
     def relative(path: Path) -> str:
@@ -42,7 +44,7 @@ def stored_form(origin: Origin, admitted: Admitted, state: StateFolder, store: S
         "first_sources": origin.first_sources and _moved_sources(vars(origin.first_sources), relative),
     }
     where = ".." if state.is_in_project else str(root)
-    return {"root": where, "secrets": admitted.demands.declared_secrets, "sealed": store.pack(sealed)}
+    return {"root": where, "secrets": admitted.demands.declared_secrets, "sealed": pack(sealed)}
 
 
 def root_of(stored: Mapping[str, Any], state: StateFolder) -> Path:
@@ -61,7 +63,7 @@ def read_origin(stored: Mapping[str, Any], state: StateFolder, store_for: Callab
         return restored
 
     try:
-        fields = store_for(stored["secrets"], root).unpack(Packed(*stored["sealed"]))
+        fields = store_for(stored["secrets"], root).unpack(Packed(*stored["sealed"]))[0]
     except Lost as problem:
         raise Refused(f"the run's stored workflow and inputs can't be read: {problem}") from None
     request = _moved_request(fields["request"], full)

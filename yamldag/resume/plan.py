@@ -1,15 +1,31 @@
-"""Sorts the nodes of a stored run into those that stand and those that run again."""
+"""Sorts the nodes of a stored run into those that stand and those that run again.
+
+A side effect that has succeeded or is in doubt never runs again unless a person has named it. Where one would have
+to, or where an edit has taken it away, the plan has an obstacle, and the resume is refused before any call.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from enum import IntEnum
+from typing import NamedTuple
 
+from yamldag.calls.inputs import items_of
+from yamldag.calls.replay import Replay
 from yamldag.compiler.model import Node, Section, Workflow
-from yamldag.core.ids import child_prefix
+from yamldag.core.ids import child_prefix, item_id, without_positions
 from yamldag.core.states import BAD, ENDED, GOOD
-from yamldag.report.record import NodeRecord, RunRecord
-from yamldag.resume.changes import meaning
+from yamldag.core.values import Constant
+from yamldag.record.fold import NodeRecord, RunRecord
+from yamldag.resume.changes import Changes
+from yamldag.resume.options import ResumeOptions
 from yamldag.secrets import Packed
+
+PULLED = "depends on a node that runs again"
+CHANGED = "is changed by the edit"
+REMOVED = "is removed by the edit"
+NEW_LIST = "gets a new list, in which an item that has acted may have other values"
+HANDLER = "ran because of a failure"
+UNPLACED = "was made before an edit or a rerun, and an older yamldag did not record which node or item it now is"
 
 
 class Move(IntEnum):
@@ -24,33 +40,50 @@ class Move(IntEnum):
     AGAIN = 4
 
 
-def output_is_lost(record: NodeRecord) -> bool:
-    return not Packed(record.output, record.recipe).restorable
+class Context(NamedTuple):
+    """What a node takes over from the nodes around it."""
+
+    pull: Move = Move.STANDS
+    # `--rerun` on an outer node: for doubts, refusals and fallbacks, or for every side effect.
+    is_named: bool = False
+    repeats: bool = False
+    # `--keep` on an outer node.
+    keeps: bool = False
+    # `finally` runs again each time that `nodes` has ended.
+    is_new_pass: bool = False
+    # The outer node to name, and the reason, if a side effect has succeeded here.
+    obstacle: tuple[str, str] | None = None
+    is_sensitive: bool = False
 
 
 class Plan:
-    def __init__(self, record: RunRecord, rerun: Collection[str], done: Collection[str], keep_failures: bool) -> None:
+    """With `retries`, what failed runs again. Without, the run only continues."""
+
+    def __init__(
+        self, record: RunRecord, options: ResumeOptions, changes: Changes, replay: Replay, retries: bool
+    ) -> None:
         self.record = record
-        self.rerun = rerun
-        self.done = done
-        self._keep_failures = keep_failures
+        self._rerun, self._done, self._keeps = set(options.rerun), options.done, set(options.keep)
+        self._changes = changes
+        self._replay = replay
+        self._retries = retries
         self.below: dict[str | None, list[NodeRecord]] = defaultdict(list)
         for node in record.nodes.values():
             self.below[node.parent].append(node)
         self.kept: set[str] = set()
-        # Loops and child workflows that go on from their recorded children.
+        # Loops, children and agents that go on from where they were.
         self.begun: set[str] = set()
-        # The recorded ids that the workflow still has.
-        self.seen: set[str] = set()
-        self.named = set(rerun)
-        self.edited: set[str] = set()
-        # Nodes whose earlier answer, if they had one, no longer holds.
+        # The recorded ids that the workflow still has, each with its node.
+        self.nodes: dict[str, Node] = {}
+        self.sensitive: set[str] = set()
+        self.named: set[str] = set()
+        # Nodes whose earlier approval, if they had one, no longer holds.
         self.disturbed: set[str] = set()
         self.released: set[int] = set()
-        self.holding_site: set[int] = set()
+        self.accepted: set[int] = set()
         # The calls that were made before a rule's `max_calls` came into force.
         self.uncounted: Counter[str] = Counter()
-        # Nodes that have acted and would have to run again, each with the reason.
+        # The nodes that must be named with `--keep` or `--rerun`, each with the reason.
         self.obstacles: dict[str, str] = {}
 
     def subtree(self, top: NodeRecord) -> Iterator[NodeRecord]:
@@ -60,157 +93,277 @@ class Plan:
             yield node
             pending += self.below.get(node.id, ())
 
-    def sort_workflow(self, new: Workflow, old: Workflow | None, caller: str | None, named: bool = False) -> Move:
-        """`old` is the stored workflow, when it is being replaced by an edited one."""
-        if not caller:
-            for name in new.retired.keys() & self.record.nodes.keys():
-                self._keep(self.record.nodes[name], Move.STANDS)
-        move = self._sort_section(new.main, new, old, caller, named)
-        if move < Move.BEGINS:
-            move = max(move, self._sort_section(new.final, new, old, caller, named))
-        else:
-            for record in self.below.get(caller, ()):
-                if record.part == "finally":
-                    self._start_anew(record)
-        return Move.AGAIN if old and caller and new.source.get("outputs") != old.source.get("outputs") else move
+    def sort(self, workflow: Workflow) -> None:
+        for name in workflow.retired.keys() & self.record.nodes.keys():
+            self._keep(self.record.nodes[name])
+        for effect in self.record.ledger.orphans():
+            if effect.site is None and not effect.is_accepted:
+                if effect.node in self._rerun or effect.node in self._keeps:
+                    (self.released if effect.node in self._rerun else self.accepted).add(effect.serial)
+                else:
+                    self.obstacles[effect.node] = UNPLACED
+        self._sort_workflow(workflow, None, Context())
 
-    def _start_anew(self, top: NodeRecord) -> None:
-        """`finally` starts each time that `nodes` has ended. Only a doubt holds one of its calls back."""
-        for record in self.subtree(top):
-            self.disturbed.add(record.id)
-            if (
-                record.effect
-                and record.id not in self.done
-                and (record.effect.state == "done" or record.id in self.rerun)
-            ):
-                self.released.add(record.effect.serial)
+    def _sort_workflow(self, workflow: Workflow, caller: str | None, context: Context) -> Move:
+        prefix, nodes = child_prefix(caller) if caller else "", workflow.nodes
+        for record in self.below.get(caller, ()):
+            if record.part != "checks" and record.id.removeprefix(prefix) not in nodes and record.id not in self.kept:
+                self._remove(record, context, REMOVED)
+        handlers = [
+            handler
+            for name in _failure_handlers(workflow)
+            if (handler := self.record.nodes.get(prefix + name)) and not handler.is_kept
+            if any(each.has_started_effect for each in self.subtree(handler))
+        ]
+        handler_ids = {record.id for record in handlers}
+        move = self._sort_section(workflow.main, prefix, context, handler_ids)
+        final = context._replace(is_new_pass=True, pull=Move.AGAIN) if move >= Move.BEGINS else context
+        final_move = self._sort_section(workflow.final, prefix, final, handler_ids)
+        # A handler may have undone work that the run takes for done. To continue after an approval changes nothing.
+        if move >= Move.SETTLED or (self._retries and move > Move.STANDS):
+            named = self._rerun | self._keeps | self._done.keys()
+            if not (context.repeats or context.keeps):
+                self.obstacles |= {record.id: HANDLER for record in handlers if record.id not in named}
+        return max(move, final_move) if move < Move.BEGINS else move
 
-    def _sort_section(
-        self, section: Section, new: Workflow, old: Workflow | None, caller: str | None, named: bool
-    ) -> Move:
-        prefix = child_prefix(caller) if caller else ""
-        old_nodes = old.nodes if old else {}
+    def _sort_section(self, section: Section, prefix: str, context: Context, handlers: Collection[str]) -> Move:
         moves: dict[str, Move] = {}
         for name in section.graph.order:
-            node, before, record = section.nodes[name], old_nodes.get(name), self.record.nodes.get(prefix + name)
-            degraded = record is not None and record.status == "degraded"
-            if old and not (before and meaning(before, old, degraded) == meaning(node, new, degraded)):
-                self.edited.add(prefix + name)
+            node, record = section.nodes[name], self.record.nodes.get(prefix + name)
             upstream = [moves[each] for each in node.needs]
-            pull = max(upstream, default=Move.STANDS)
             if record is None:
                 moves[name] = Move.BEGINS
             elif Move.STAYS_BAD in upstream and self._would_be_canceled_again(node, record):
-                self.seen.add(record.id)
+                self.nodes[record.id] = node
                 moves[name] = Move.STAYS_BAD
+            elif record.id in handlers and record.id in self._keeps and record.status in ENDED:
+                moves[name] = self._keep(record, Move.STANDS)
             else:
-                moves[name] = self._sort(node, before, record, pull, named)
-                if moves[name] == Move.AGAIN and self._only_refreshes(record, section.graph.successors[name], prefix):
-                    moves[name] = Move.BEGINS
+                own = context._replace(pull=max([context.pull, *upstream]))
+                repeats = record.id in handlers and record.id in self._rerun
+                moves[name] = self._sort(node, record, own._replace(repeats=True) if repeats else own)
         return max(moves.values(), default=Move.STANDS)
 
+    def _would_be_canceled_again(self, node: Node, record: NodeRecord) -> bool:
+        return self._is_untouched(record) and node.join in ("all_succeeded", "none_failed")
+
+    def _is_untouched(self, record: NodeRecord) -> bool:
+        """Whether it was canceled for another node's sake, before it began."""
+        return record.status == "canceled" and record.start is None and not (record.error or self._has_parts(record))
+
     def _has_parts(self, record: NodeRecord) -> bool:
-        """Whether it has begun as a loop or a child workflow."""
+        """Whether it has begun as a loop, a child workflow or an agent."""
         return any(child.part != "checks" for child in self.below.get(record.id, ()))
 
-    def _would_be_canceled_again(self, node: Node, record: NodeRecord) -> bool:
-        untouched = record.status == "canceled" and record.start is None and not self._has_parts(record)
-        return untouched and node.join in ("all_succeeded", "none_failed")
+    def _has_acted(self, record: NodeRecord) -> bool:
+        return any(each.effect for each in self.subtree(record))
 
-    def _only_refreshes(self, record: NodeRecord, successors: list[str], prefix: str) -> bool:
-        """Running a node again for an output that was never stored does not undo what others did with it."""
-        if record.id in self.record.refreshed and record.status not in GOOD:
-            return True
-        lost = record.status == "success" and record.id in self.rerun and output_is_lost(record)
-        following = [self.record.nodes.get(prefix + name) for name in successors]
-        return lost and self.record.status != "succeeded" and record.id not in self.edited and bool(following)
-
-    def _sort(self, node: Node, old: Node | None, record: NodeRecord, pull: Move, named_above: bool) -> Move:
-        self.seen.add(record.id)
+    def _sort(self, node: Node, record: NodeRecord, context: Context) -> Move:
+        self.nodes[record.id] = node
         if (record.status == "success" or record.effect) and record.attempts and record.item_count is None:
             limited = {guard.rule.id for guard in node.guards if guard.rule.max_calls is not None}
             self.uncounted.update(limited - self.record.call_counts.keys())
-        named = record.id in self.rerun or (named_above and (record.in_doubt or record.status == "degraded"))
-        if named:
-            self.named.add(record.id)
-        if pull > Move.BEGINS or record.id in self.edited or record.id in self.rerun:
+        family, is_rerun = without_positions(record.id), record.id in self._rerun
+        is_edited = family in self._changes.calls or (record.status == "degraded" and family in self._changes.fallbacks)
+        is_edited = is_edited and record.part != "steps"
+        if is_edited and not context.obstacle:
+            context = context._replace(obstacle=(record.id, CHANGED))
+        if context.pull == Move.AGAIN and not (context.obstacle or context.is_new_pass):
+            context = context._replace(obstacle=(record.id, PULLED))
+        if is_edited:
+            context = context._replace(pull=Move.AGAIN)
+        if context.pull > Move.BEGINS or is_rerun:
             self.disturbed.add(record.id)
+        if node.secret or any(guard.rule.settings.get("sensitive") for guard in node.guards):
+            context = context._replace(is_sensitive=True)
+        if context.is_sensitive:
+            self.sensitive.add(record.id)
+        is_named = is_rerun or context.repeats
+        if record.is_kept and record.status in ENDED and context.is_new_pass and not (is_named or is_edited):
+            return self._keep(record)
         if self._has_parts(record):
-            return self._sort_composite(node, old, record, pull, named)
-        return self._sort_call(record, pull, named)
+            return self._sort_composite(node, record, context)
+        move = self._sort_call(record, context)
+        # Fetching a credential or a lost output again does not undo what others did with the old one.
+        is_fetched = node.refresh or (is_rerun and record.status == "success" and not _is_restorable(record))
+        return Move.BEGINS if move == Move.AGAIN and is_fetched and not is_edited else move
 
-    def _sort_call(self, record: NodeRecord, pull: Move, named: bool) -> Move:
-        effect = record.effect
-        if record.id in self.done:
+    def _sort_call(self, record: NodeRecord, context: Context) -> Move:
+        effect, pull, is_refused = record.effect, context.pull, self._is_refused(record)
+        stands = Move.STAYS_BAD if record.status in BAD else Move.STANDS
+        if record.id in self._done:
             return self._keep(record, Move.SETTLED)
-        if named:
+        is_kept = record.status in ENDED and (record.id in self._keeps or (context.keeps and bool(effect)))
+        is_unsettled = record.in_doubt or is_refused or record.status == "degraded"
+        if record.id in self._rerun or (not is_kept and (context.repeats or (context.is_named and is_unsettled))):
+            self.named.add(record.id)
             self.released.update([effect.serial] if effect else ())
             return Move.AGAIN
-        if effect and effect.state == "doubt":
-            return self._keep(record, Move.STAYS_BAD if record.status in BAD else Move.STANDS)
+        if is_kept or (effect and effect.state == "doubt") or (is_refused and pull < Move.AGAIN):
+            return self._keep(record, stands)
         if record.status not in ENDED:
             return Move.BEGINS
+        if effect:
+            if context.obstacle:
+                self.obstacles.setdefault(*context.obstacle)
+            elif context.is_new_pass:
+                self.released.add(effect.serial)
+                return Move.AGAIN
+            return self._keep(record, stands)
+        if pull == Move.AGAIN or (record.status in BAD and self._retries):
+            return Move.AGAIN
         if record.status in BAD:
-            return self._keep(record, Move.STAYS_BAD) if self._keep_failures else Move.AGAIN
-        if effect and pull == Move.AGAIN:
-            self.obstacles[record.id] = "depends on a node that runs again"
-        if record.id in self.edited or pull == Move.AGAIN:
-            return Move.AGAIN
-        return Move.SETTLED if pull == Move.SETTLED and not effect else self._keep(record, Move.STANDS)
+            return pull if self._is_untouched(record) and pull >= Move.BEGINS else self._keep(record, stands)
+        return Move.SETTLED if pull == Move.SETTLED else self._keep(record, stands)
 
-    def _sort_composite(self, node: Node, old: Node | None, record: NodeRecord, pull: Move, named: bool) -> Move:
-        has_acted = any(each.effect for each in self.subtree(record))
-        chosen = [record.items] if record.items else record.moves
-        place_is_lost = record.status not in GOOD and not all(Packed(*each).restorable for each in chosen)
-        if (
-            pull == Move.AGAIN
-            or record.id in self.edited
-            or (named and record.status == "success")
-            or (pull == Move.SETTLED and not has_acted)
-            or place_is_lost
-        ):
-            self.start_over(record, pulled=pull == Move.AGAIN)
+    def _is_refused(self, record: NodeRecord) -> bool:
+        """Whether it ended because an approval, its own or a rule's, was rejected or timed out."""
+        asked = (each for each in (record, *self.below.get(record.id, ())) if each.question)
+        return record.status in ENDED and any(
+            each.status != "success" and each.status != "canceled" and each.site in self.record.refusals
+            for each in asked
+        )
+
+    def _sort_composite(self, node: Node, record: NodeRecord, context: Context) -> Move:
+        family, is_rerun = without_positions(record.id), record.id in self._rerun
+        is_loop = node.loop is not None and record.part != "items"
+        parts = [each for each in self.below[record.id] if each.part != "checks"]
+        has_acted = self._has_acted(record)
+        has_new_list = is_loop and family in self._changes.lists
+        context = context._replace(
+            keeps=context.keeps or record.id in self._keeps, is_named=context.is_named or is_rerun
+        )
+        if has_new_list and not context.obstacle and type(node.loop and node.loop.source) is not Constant:
+            context = context._replace(obstacle=(record.id, NEW_LIST))
+        if is_rerun:
+            self.named.add(record.id)
+            if context.obstacle or record.status == "success":
+                context = context._replace(repeats=True, keeps=False, pull=Move.AGAIN)
+        is_stale = context.pull == Move.AGAIN or (context.pull == Move.SETTLED and not has_acted)
+        # One that has not started since it was reset has yet to be judged by its join and its `when`.
+        restarts = is_stale or has_new_list or record.start is None or not self._has_stored_list(record)
+        expected = (
+            ("items",) if is_loop else ("steps", "turns") if node.steps else ("nodes", "finally") * bool(node.child)
+        )
+        is_same_kind = all(each.part in expected for each in parts)
+        stays_whole = context.keeps and has_acted and not self._names_inside(record)
+        if stays_whole and ((record.status in GOOD and not (is_loop and restarts)) or not is_same_kind):
+            return self._keep(record, Move.STAYS_BAD if record.status in BAD else Move.STANDS)
+        # An agent's model may choose otherwise the next time, so none of its steps can be matched.
+        forgets_steps = (
+            node.steps and not is_loop and restarts and (not has_acted or context.repeats or context.is_new_pass)
+        )
+        if not is_same_kind or (forgets_steps and not stays_whole):
+            self._remove(record, context, CHANGED)
             return Move.AGAIN
-        if node.loop and record.part != "items":
-            items = [each for each in self.below[record.id] if each.part == "items"]
-            move = max(self._sort(node, old, item, Move.STANDS, named) for item in items)
+        inner = context._replace(pull=Move.AGAIN if is_stale else Move.STANDS)
+        if is_loop:
+            move = self._sort_items(node, record, parts, inner, has_new_list)
         elif node.steps:
-            move = self._sort_steps(node, record, named)
+            move, restarts = self._sort_steps(node, record, inner), False
         else:
             assert node.child
-            move = self.sort_workflow(node.child, old.child if old else None, record.id, named)
-        if move == Move.STANDS and record.status in GOOD:
-            return self._keep(record, move)
+            move = self._sort_workflow(node.child, record.id, inner)
+            move = Move.AGAIN if family in self._changes.outputs else move
+        if restarts:
+            return Move.AGAIN if record.status in ENDED else Move.BEGINS
+        stays_failed = record.status in BAD and not (self._retries or is_rerun)
+        if move <= Move.STAYS_BAD and (record.status in GOOD or stays_failed):
+            return self._keep(record, Move.STAYS_BAD if stays_failed else Move.STANDS)
         self.begun.add(record.id)
         if move in (Move.STANDS, Move.BEGINS):
             return Move.AGAIN if record.status in ENDED else Move.BEGINS
         return move
 
-    def _sort_steps(self, agent: Node, record: NodeRecord, named: bool) -> Move:
+    def _names_inside(self, record: NodeRecord) -> bool:
+        return any(each.id in self._rerun or each.id in self._done for each in self.subtree(record))
+
+    @staticmethod
+    def _has_stored_list(record: NodeRecord) -> bool:
+        return record.status in GOOD or record.items is None or Packed(*record.items).restorable
+
+    def _sort_items(
+        self, node: Node, loop: NodeRecord, items: list[NodeRecord], context: Context, has_new_list: bool
+    ) -> Move:
+        assert node.loop
+        gone = self._gone_items(node, loop) if has_new_list and type(node.loop.source) is Constant else {}
+        if has_new_list and any(each.read.path[:2] == ("this", "index") for each in node.mentions):
+            context = context._replace(pull=Move.AGAIN, keeps=True)
+        moves = [Move.STANDS]
+        for item in items:
+            if gone.get(item.id) or (item.id in gone and item.in_doubt):
+                self._remove(item, context._replace(obstacle=context.obstacle or (loop.id, NEW_LIST)), NEW_LIST)
+            else:
+                moves.append(self._sort(node, item, context))
+        return max(moves)
+
+    def _gone_items(self, node: Node, loop: NodeRecord) -> dict[str, bool]:
+        """The items that a list written in the file no longer has, each with whether a new one may be it, changed."""
+        assert node.loop
+        before = self._replay.restored(loop.items).output if loop.items else None
+        if not isinstance(before, list):
+            return {}
+        digest = self._replay.item_digest
+        now = Counter(map(digest, items_of(node.loop, node.loop.source({}))))
+        has_new_items = bool(now - Counter(map(digest, before)))
+        gone = {}
+        for index, item in enumerate(before):
+            now[digest(item)] -= 1
+            if now[digest(item)] < 0:
+                gone[item_id(loop.id, index)] = has_new_items and isinstance(item, dict | list)
+        return gone
+
+    def _sort_steps(self, agent: Node, record: NodeRecord, context: Context) -> Move:
         """The model has acted on every step but the last, so those stand, even the failed ones."""
-        *earlier, last = (each for each in self.below[record.id] if each.part == "steps")
-        for step in earlier:
-            self._keep(step, Move.STANDS)
-        was_seen = last.status in ENDED and record.status in GOOD
-        if was_seen or last.tool not in agent.steps:
-            return self._keep(last, Move.STANDS)
-        return self._sort(agent.steps[last.tool], None, last, Move.STANDS, named)
+        steps = [each for each in self.below[record.id] if each.part == "steps"]
+        if context.obstacle and not context.keeps and self._has_acted(record):
+            self.obstacles.setdefault(*context.obstacle)
+        for turn in (each for each in self.below[record.id] if each.part == "turns"):
+            if turn.status == "success":
+                self._keep(turn)
+            elif context.is_named:
+                self.named.add(turn.id)
+        for step in steps[:-1]:
+            self._keep(step)
+        for last in steps[-1:]:
+            if (last.status in ENDED and record.status in GOOD) or last.tool not in agent.steps:
+                return self._keep(last)
+            return self._sort(agent.steps[last.tool], last, context._replace(pull=Move.STANDS, obstacle=None))
+        return Move.STANDS
 
-    def start_over(self, top: NodeRecord, pulled: bool) -> None:
-        """Its children are forgotten, but not their side effects: each is released, guarded, or in the way."""
-        named = top.id in self.named
-        for record in self.subtree(top):
-            self.disturbed.add(record.id)
-            if not (effect := record.effect):
-                continue
-            all_again = named and (pulled or top.status == "success")
-            if record.id not in self.done and (record.id in self.rerun or all_again or (named and record.in_doubt)):
+    def _remove(self, top: NodeRecord, context: Context, why: str) -> None:
+        """All records below it go. Each side effect among them is released, accepted as it stands, or an obstacle."""
+        repeats, keeps = context.repeats or top.id in self._rerun, context.keeps or top.id in self._keeps
+        self.disturbed.add(top.id)
+        if effect := top.effect:
+            is_due = context.is_new_pass and not context.obstacle and why != REMOVED and effect.state == "done"
+            if top.id not in self._done and (top.id in self._rerun or (repeats and not keeps) or is_due):
                 self.released.add(effect.serial)
-            elif pulled and record.id not in self.done:
-                self.obstacles[top.id] = "depends on a node that runs again"
-            elif top.status != "success":
-                self.holding_site.add(effect.serial)
+            elif keeps or top.id in self._done:
+                self.accepted.add(effect.serial)
+            else:
+                self.obstacles.setdefault(*context.obstacle or (top.id, why))
+        inner = context._replace(repeats=repeats, keeps=keeps, obstacle=context.obstacle)
+        for child in self.below.get(top.id, ()):
+            self._remove(
+                child, inner if inner.obstacle or why != REMOVED else inner._replace(obstacle=(top.id, why)), why
+            )
 
-    def _keep(self, record: NodeRecord, move: Move) -> Move:
+    def _keep(self, record: NodeRecord, move: Move = Move.STANDS) -> Move:
         self.kept.update(each.id for each in self.subtree(record))
         return move
+
+
+def _is_restorable(record: NodeRecord) -> bool:
+    return Packed(record.output, record.recipe).restorable
+
+
+def _failure_handlers(workflow: Workflow) -> Iterator[str]:
+    """The nodes that run only after a failure: those with `join: any_failed`, and those that need one of them."""
+    for section in (workflow.main, workflow.final):
+        found: set[str] = set()
+        for node in map(section.nodes.__getitem__, section.graph.order):
+            needs_one = (any if node.join == "all_succeeded" else all)(name in found for name in node.needs)
+            if node.join == "any_failed" or (found and node.needs and needs_one and node.join.endswith("succeeded")):
+                found.add(node.id)
+                yield node.id

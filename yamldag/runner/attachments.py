@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from yamldag.admission import Admitted
 from yamldag.calls.resources import Threads
 from yamldag.core.errors import Refused, missing_extra
-from yamldag.report.record import RunRecord
+from yamldag.record.fold import RunRecord
 from yamldag.runner.setup import Options, Setup
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ async def open_cluster(
 ) -> "Cluster | None":
     """Raises Refused."""
     address = options.executor or admitted.project.settings.get("executor", "local")
-    if address == "local" or options.stand_in:
+    if address == "local" or options.is_test:
         return None
     if not address.startswith(("tcp://", "tls://")):
         raise Refused(

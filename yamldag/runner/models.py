@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from yamldag.admission import Admitted
-from yamldag.core.events import Emit
 from yamldag.providers.budget import Budget
 from yamldag.providers.models import Models
+from yamldag.record.events import Emit
 from yamldag.runner.setup import Options
 from yamldag.secrets import Vault
 
@@ -16,7 +16,7 @@ def open_models(
     admitted: Admitted, options: Options, environ: Mapping[str, str], vault: Vault, emit: Emit, spent: int = 0
 ) -> Models:
     def choose(own: str | None) -> str | None:
-        if options.stand_in:  # A workflow test asks no model.
+        if options.is_test:  # A workflow test asks no model.
             return None
         return options.model or own or environ.get("YAMLDAG_MODEL") or admitted.project.settings.get("model")
 

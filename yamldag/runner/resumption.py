@@ -10,20 +10,23 @@ from pathlib import Path
 from yamldag.admission import Admitted, Request, Shelf, Toolbox, admit
 from yamldag.admission.project import rule_paths_in
 from yamldag.core.errors import Refused
-from yamldag.core.events import Event
 from yamldag.journal.database import explained
-from yamldag.journal.locks import Lock
+from yamldag.journal.locks import Lock, commands_lock
 from yamldag.journal.reader import Reader, RunRow
-from yamldag.report.record import RunRecord
+from yamldag.record.events import RUN_ABANDONED, RUN_STARTED, Event
+from yamldag.record.fold import RunRecord
+from yamldag.resume.options import ResumeOptions
 from yamldag.resume.origin import Origin, read_origin
-from yamldag.resume.seeding import Word, seed
+from yamldag.resume.planning import plan_resume
 from yamldag.runner.session import Resumed, Session
 from yamldag.runner.setup import Options, open_vault, set_up
-from yamldag.secrets import Store
+from yamldag.secrets import Keyring, Store
 
 # Gives the edited workflow that takes the place of the one that was asked for.
 Reload = Callable[[Request], tuple[Request, Shelf]]
 LOOKER_PATIENCE = 0.3
+# A killed run's commands are told to end, and are killed after a few seconds.
+COMMANDS_PATIENCE = 30
 CANCELED_WAITING = "the run was canceled while it waited"
 
 
@@ -39,14 +42,14 @@ def read_record(reader: Reader, run: RunRow) -> RunRecord:
 def _fold(reader: Reader, run: RunRow) -> RunRecord:
     # From the run's row, since it may have died before its first commit.
     head = {"run_id": run.id, "workflow": run.workflow, "started": run.started}
-    record = RunRecord(chain([Event("run_started", None, 0.0, head)], reader.events(run)))
+    record = RunRecord(chain([Event(RUN_STARTED, None, 0.0, head)], reader.events(run)))
     if run.status == "skipped":
         record.status, record.error = "skipped", run.error
     return record
 
 
 def resume_session(
-    reader: Reader, run: RunRow, toolbox: Toolbox, options: Options, word: Word, reload: Reload | None
+    reader: Reader, run: RunRow, toolbox: Toolbox, options: Options, word: ResumeOptions, reload: Reload | None
 ) -> Session:
     """Raises Refused, with the stored run unchanged."""
     if run.status == "skipped":
@@ -63,7 +66,7 @@ def abandon(reader: Reader, run: RunRow) -> None:
     """Cancel a waiting run without loading its workflow."""
     lock = _own(reader, run)
     try:
-        reader.close_run(run, Event("run_abandoned", None, run.wall or 0, {"error": CANCELED_WAITING}), "canceled")
+        reader.close_run(run, Event(RUN_ABANDONED, None, run.wall or 0, {"error": CANCELED_WAITING}), "canceled")
     finally:
         lock.release()
 
@@ -73,18 +76,32 @@ def _own(reader: Reader, run: RunRow) -> Lock:
     with explained(reader.state):
         if not lock.take(LOOKER_PATIENCE):
             raise Refused(f"run {run.id} is live in another process; wait for it, or use `yamldag cancel {run.id}`")
+        commands = commands_lock(reader.state, run.id)
+        if not commands.take(COMMANDS_PATIENCE):
+            lock.release()
+            raise Refused(f"run {run.id} was killed, but some of its commands are still running; end them first")
+        commands.release()
     return lock
 
 
 def _open(
-    reader: Reader, run: RunRow, lock: Lock, toolbox: Toolbox, options: Options, word: Word, reload: Reload | None
+    reader: Reader,
+    run: RunRow,
+    lock: Lock,
+    toolbox: Toolbox,
+    options: Options,
+    word: ResumeOptions,
+    reload: Reload | None,
 ) -> Session:
     def store_for(names: list[str], root: Path) -> Store:
-        vault = open_vault(names, root, os.environ if options.environ is None else options.environ)[1]
-        return Store(vault, lambda: reader.state.make("runs", run.id, "blobs"))
+        environ = os.environ if options.environ is None else options.environ
+        vault = open_vault(names, root, environ)[1]
+        return Store(vault, lambda: reader.state.make("runs", run.id, "blobs"), Keyring(environ))
 
     record = _fold(reader, run)
     record.note_death()
+    if word.continues and record.status != "waiting":
+        raise Refused(f"run {run.id} no longer waits: it is {record.status}")
     stored_origin = reader.origin(run)
     origin = read_origin(stored_origin, reader.state, store_for)
     stored, admitted = _admit_again(origin, toolbox, reload)
@@ -97,15 +114,19 @@ def _open(
         executor=options.executor or origin.executor,
         time=datetime.fromisoformat(origin.time),
     )
-    setup = set_up(admitted, options, run.id, reader.state, more_secrets=stored_origin["secrets"], need_secrets=False)
-    planted = seed(record, admitted.workflow, stored.workflow if reload else None, word, setup.store)
-    setup.require_secrets(admitted, skipping=planted.past.outcomes)
+    secrets = stored_origin["secrets"]
+    setup = set_up(
+        admitted, options, run.id, reader.state, more_secrets=secrets, need_secrets=False, masks=record.masks
+    )
+    before = stored.workflow if reload else None
+    resumption = plan_resume(record, admitted.workflow, before, word, reader.answers(run), setup.store)
+    setup.require_secrets(admitted, skipping=resumption.kept)
     first_sources = origin.first_sources or (origin.sources if reload else None)
     origin = origin._replace(sources=admitted.shelf.sources, first_sources=first_sources, inputs=setup.scope["inputs"])
     session = Session(
         admitted,
         options,
-        Resumed(setup, record, planted, lock, origin._replace(model=options.model, executor=options.executor)),
+        Resumed(setup, record, resumption, lock, origin._replace(model=options.model, executor=options.executor)),
     )
     if word.cancel:
         session.cancel(CANCELED_WAITING)

@@ -11,14 +11,15 @@ import anyio
 from anyio.abc import TaskGroup
 
 from yamldag.calls.attempt import Attempt
-from yamldag.calls.steps import NEXT_CHILD, Aside, Delay, Halted, Park, Steps, Strand
+from yamldag.calls.steps import NEXT_CHILD, POOL_TURN, SUSPEND, Aside, Delay, Halted, Park, Steps, Strand
 from yamldag.core.errors import CallError
 from yamldag.engine import Slots
+from yamldag.engine.slots import IN_TURN
 from yamldag.runner.alarms import Alarms
 from yamldag.runner.workers import Workers
 
 # What a queued strand waits for before it begins.
-TURN = object()
+QUEUED = object()
 
 
 class TaskScheduler:
@@ -30,13 +31,15 @@ class TaskScheduler:
         self._slots: Slots[Strand] = Slots(concurrency)
         self._workers = Workers(tasks, self._on_result)
         self._numbers = itertools.count()
-        self._runnable: deque[tuple[Strand, Any, BaseException | None]] = deque()
+        # Each strand with its answer or error, and whether a slot is free for it.
+        self._runnable: deque[tuple[Strand, Any, BaseException | None, bool]] = deque()
         # How to call off the timer or task that a strand waits for.
         self._pending: dict[Strand, Callable[[], None] | None] = {}
         self._rate_timer: asyncio.TimerHandle | None = None
         self._attention: asyncio.Future[None] | None = None
         self.alarms = Alarms(self._loop)
         self.parked: dict[Strand, None] = {}
+        self._suspended: dict[Strand, None] = {}
         self.on_park: Callable[[Strand, Any], None] = lambda strand, request: None
         self.finished = False
 
@@ -54,10 +57,10 @@ class TaskScheduler:
             if parent.halted:
                 self._pass_halt_down(strand, parent.halted)
         if queued and not strand.halted:
-            strand.wait = TURN
+            strand.wait = QUEUED
             self._slots.request(strand, strand.pool, strand.rank, strand.number)
         else:
-            self._runnable.append((strand, None, None))
+            self._runnable.append((strand, None, None, False))
 
     def halt(self, strand: Strand, reason: str, *, force: bool = False) -> None:
         """End a strand and all below it early. Only `force` gets past `finally`."""
@@ -71,14 +74,28 @@ class TaskScheduler:
         if first_time:
             self._interrupt(strand, reason)
 
-    def wake(self, strand: Strand, answer: Any, error: BaseException | None = None) -> None:
+    def wake(self, strand: Strand, answer: Any, error: BaseException | None = None, served: bool = False) -> None:
         call_off = self._pending.pop(strand, None)
         if call_off:
             call_off()
         self.parked.pop(strand, None)
+        self._suspended.pop(strand, None)
         strand.wait = None
-        self._runnable.append((strand, answer, error))
+        self._runnable.append((strand, answer, error, served))
         self.call_attention()
+
+    def end_turn(self, strand: Strand) -> None:
+        if strand.turn:
+            self._slots.end_turn(strand.turn)
+            strand.turn, strand.is_in_turn = None, False
+
+    def break_deadlock(self) -> bool:
+        """Fail one strand, if all wait for each other and none for a person."""
+        if self.parked or not self._suspended:
+            return False
+        message = "it waits for a once key or a workflow that is held by a node which waits for it in turn"
+        self.wake(next(reversed(self._suspended)), None, CallError("conflict", message))
+        return True
 
     def alarm(self, seconds: float, ring: Callable[[], None]) -> Callable[[], None]:
         return self.alarms.set(seconds, ring)
@@ -93,8 +110,10 @@ class TaskScheduler:
             strand = slots.serve(now)
             if strand is None:
                 break
-            if strand.wait is TURN:
+            if strand.wait is QUEUED:
                 self._step(strand, None, None, served=True)
+            elif strand.wait is POOL_TURN:
+                self._begin_turn(strand)
             else:
                 self._launch(strand, now)
         if slots.queued and (opening := slots.next_opening()) is not None:
@@ -137,14 +156,22 @@ class TaskScheduler:
                 return
 
     def _serve(self, strand: Strand, wait: Any, served: bool) -> None:
-        if type(wait) is Attempt:
-            if served:
-                self._launch(strand, self._loop.time())
+        if type(wait) is Attempt or wait is POOL_TURN:
+            if not served:
+                self._slots.request(strand, strand.pool, IN_TURN if strand.is_in_turn else strand.rank, strand.number)
+            elif wait is POOL_TURN:
+                self._begin_turn(strand)
             else:
-                self._slots.request(strand, strand.pool, strand.rank, strand.number)
+                self._launch(strand, self._loop.time())
         elif type(wait) is Aside:
             self._pending[strand] = None
-            self._tasks.start_soon(self._do_aside, strand, wait)
+            keeps_slot = served and wait.keeps_slot
+            if keeps_slot:
+                self._slots.reserve(strand.pool)
+            self._tasks.start_soon(self._do_aside, strand, wait, keeps_slot)
+        elif wait is SUSPEND:
+            self._suspended[strand] = None
+            self.call_attention()
         else:
             assert isinstance(wait, Delay | Park)
             timer = self._loop.call_later(wait.seconds, self.wake, strand, None) if wait.seconds != math.inf else None
@@ -168,24 +195,31 @@ class TaskScheduler:
         del parent.children[strand]
         if parent.wait is NEXT_CHILD:
             parent.wait = None
-            self._runnable.append((parent, strand, None))
+            self._runnable.append((parent, strand, None, False))
         else:
             parent.ended.append(strand)
 
+    def _begin_turn(self, strand: Strand) -> None:
+        assert strand.pool
+        self._slots.begin_turn(strand.pool)
+        strand.turn, strand.is_in_turn, strand.wait = strand.pool, True, None
+        self._runnable.append((strand, None, None, False))
+
     def _launch(self, strand: Strand, now: float) -> None:
-        self._slots.take(strand.pool, now)
+        self._slots.take(strand.pool, now, strand.is_in_turn)
         self._workers.launch(strand.wait)
 
     def _on_result(self, attempt: Attempt, result: Any) -> None:
         strand = attempt.me
-        self._slots.release(strand.pool)
+        self._slots.release(strand.pool, strand.is_in_turn)
         strand.wait = None
-        self._runnable.append((strand, result, None))
+        self._runnable.append((strand, result, None, False))
         self.advance()
         if not self._workers.in_flight:
             self.call_attention()
 
-    async def _do_aside(self, strand: Strand, aside: Aside) -> None:
+    async def _do_aside(self, strand: Strand, aside: Aside, keeps_slot: bool) -> None:
+        pool = strand.pool
         with anyio.CancelScope() as scope:
             if strand.wait is not aside:
                 return
@@ -195,8 +229,11 @@ class TaskScheduler:
                 answer = await aside.work()
             except Exception as raised:
                 error = raised
+            if keeps_slot:
+                self._slots.release(pool)
             if strand.wait is aside:
-                self.wake(strand, answer, error)
+                # Other calls may have used up a rate meanwhile.
+                self.wake(strand, answer, error, served=keeps_slot and not (pool and pool.interval))
 
     def _pass_halt_down(self, child: Strand, reason: str) -> None:
         if child.on_halt:
@@ -208,10 +245,10 @@ class TaskScheduler:
         wait = strand.wait
         if type(wait) is Attempt and wait in self._workers.in_flight:
             self._workers.cut(wait, CallError("interrupted", f"the call was cut off: {reason}"))
-        elif wait is TURN or type(wait) is Attempt:
+        elif wait is QUEUED or wait is POOL_TURN or type(wait) is Attempt:
             self._slots.withdraw(strand)
-            self.wake(strand, None, None if wait is TURN else Halted())
-        elif isinstance(wait, Delay | Park) or (type(wait) is Aside and wait.interruptible):
+            self.wake(strand, None, None if wait is QUEUED else Halted())
+        elif wait is SUSPEND or isinstance(wait, Delay | Park) or (type(wait) is Aside and wait.interruptible):
             self.wake(strand, None, Halted())
 
     def _wait_for_rate(self, opening: float) -> None:

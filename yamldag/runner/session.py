@@ -2,21 +2,26 @@
 
 import asyncio
 import os
+from collections import Counter
 from contextlib import AsyncExitStack, closing, suppress
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 
 from yamldag.admission import Admitted
-from yamldag.calls.run import Run
-from yamldag.calls.steps import Strand
+from yamldag.calls.replay import Replay
+from yamldag.calls.run import Run, masked
+from yamldag.calls.steps import Signals, Strand
 from yamldag.composites.workflow import Ending, run_workflow
 from yamldag.core.clock import Clock
 from yamldag.core.errors import CallError
-from yamldag.core.events import Event, EventKind
+from yamldag.core.values import is_large
 from yamldag.journal.locks import Lock
-from yamldag.report.record import RunRecord
+from yamldag.record import events
+from yamldag.record.events import Event
+from yamldag.record.fold import RunRecord
+from yamldag.record.interface import RUN_LOCKS
 from yamldag.report.report import Report
 from yamldag.resume.origin import Origin
 from yamldag.runner.attachments import open_cluster, open_tracing
@@ -24,11 +29,11 @@ from yamldag.runner.desk import Desk
 from yamldag.runner.keeper import Keeper
 from yamldag.runner.scheduler import TaskScheduler
 from yamldag.runner.setup import Options, Setup, set_up
-from yamldag.secrets import SENSITIVE
 
 if TYPE_CHECKING:
     from yamldag.providers.models import Models
-    from yamldag.resume.seeding import Seed
+    from yamldag.resume.planning import Resumption
+    from yamldag.runner.model_rules import GuardedModel
 
 LOOK_FOR_REQUESTS_EVERY = 0.2
 
@@ -36,7 +41,7 @@ LOOK_FOR_REQUESTS_EVERY = 0.2
 class Resumed(NamedTuple):
     setup: Setup
     record: RunRecord
-    seed: "Seed"
+    resumption: "Resumption"
     # Already taken.
     lock: Lock
     origin: Origin
@@ -56,8 +61,9 @@ class Session:
         self._scheduler: TaskScheduler | None = None
         self._canceled: str | None = None
         self._consulting: anyio.CancelScope | None = None
-        self._early_events: list[tuple[EventKind, str | None, dict[str, Any]]] = []
+        self._early_events: list[tuple[str | None, events.Message]] = []
         self._run: Run | None = None
+        self._call_counts = Counter(options.call_counts)
         self._opened_models: Models | None = None
 
     def cancel(self, reason: str, *, force: bool = False) -> None:
@@ -104,6 +110,7 @@ class Session:
             self.listeners += [tracing] if tracing else []
             head = self.record.head if resumed else self._new_head()
             await keeper.open(head, self.admitted, resumed.origin if resumed else self._new_origin())
+            stack.callback(RUN_LOCKS.reset, RUN_LOCKS.set(keeper.locks_for_commands))
             async with anyio.create_task_group() as tasks:
                 scheduler = TaskScheduler(tasks, self.options.concurrency or self.admitted.workflow.concurrency)
                 run = self._run = self._make_run(scheduler, keeper, datetime.fromisoformat(head["started"]))
@@ -123,7 +130,9 @@ class Session:
         from yamldag.runner.planning import patch_before_run
 
         with anyio.CancelScope() as self._consulting:
-            self.admitted = await patch_before_run(self.admitted, self.options, self.setup, self._models(), self._emit)
+            self.admitted = await patch_before_run(
+                self.admitted, self.options, self.setup, self._planners_model(), self._emit
+            )
         return not self._canceled
 
     def _models(self) -> "Models":
@@ -134,16 +143,21 @@ class Session:
             self._opened_models = open_models(self.admitted, self.options, environ, self.setup.vault, self._emit, spent)
         return self._opened_models
 
+    def _planners_model(self) -> "GuardedModel":
+        from yamldag.runner.model_rules import GuardedModel
+
+        return GuardedModel(self.admitted, self.options, self._models(), run_session, self._call_counts, self._emit)
+
     async def _close_models(self) -> None:
         if self._opened_models:
             await self._opened_models.close()
 
-    def _emit(self, kind: EventKind, node: str | None, data: dict[str, Any]) -> None:
+    def _emit(self, node: str | None, message: events.Message) -> None:
         """Events wait while there is no run to hold them."""
         if self._run:
-            self._run.emit(kind, node, data)
+            self._run.emit(node, message)
         else:
-            self._early_events.append((kind, node, data))
+            self._early_events.append((node, message))
 
     def _new_origin(self) -> Origin:
         admitted, options, setup = self.admitted, self.options, self.setup
@@ -161,16 +175,17 @@ class Session:
             options.executor,
         )
 
-    def _announce(self, run: Run, keeper: Keeper, head: dict[str, Any]) -> None:
+    def _announce(self, run: Run, keeper: Keeper, head: events.RunStarted) -> None:
         if self._resumed:
-            run.emit("run_resumed", None, self._resumed.seed.changes)
+            run.emit(None, events.RUN_RESUMED(self._resumed.resumption.event))
+            run.replay = Replay(self.record, run.store)
             run.call_counts.update(self.record.call_counts)
         else:
-            run.emit("run_started", None, head)
+            run.emit(None, events.RUN_STARTED(head))
             for event in self._early_events:
                 run.emit(*event)
         for patch in self.admitted.patches[len(self.record.patches) :]:
-            run.emit("patched", None, run.vault.mask_value(patch))
+            run.emit(None, events.PATCHED(patch))
         if (
             self.admitted.demands.has_agent
             or self.admitted.workflow.planner.replan
@@ -178,15 +193,15 @@ class Session:
         ):
             from yamldag.runner.planning import watch_models
 
-            watch_models(run, self.admitted, self.options, self.setup, self.record, keeper.store_patched)
+            watch_models(run, self.admitted, self.options, self.setup, self._planners_model(), keeper.store_patched)
 
-    def _new_head(self) -> dict[str, Any]:
+    def _new_head(self) -> events.RunStarted:
         started = datetime.now().astimezone().isoformat()
         return {"run_id": self.setup.run_id, "workflow": self.admitted.workflow.name, "started": started}
 
     def _tell_listeners(self, message: str) -> None:
         for listener in self.listeners:
-            listener(Event("notice", None, 0.0, {"message": message}))
+            listener(Event(events.NOTICE, None, 0.0, masked(events.NOTICE({"message": message}), self.setup.vault)[1]))
 
     def _report_not_started(self) -> Report:
         record = RunRecord()
@@ -204,29 +219,38 @@ class Session:
             setup.run_id,
             Clock(asyncio.get_running_loop().time, started, elapsed),
             scheduler,
+            Signals(scheduler),
             setup.vault,
             setup.store,
+            self.record,
+            Replay(self.record, setup.store),
+            keeper.try_lock,
             setup.names,
             [self.record.apply, *self.listeners],
             self._models,
             keeps_args=bool(self.options.listeners),
             only=setup.only,
             stand_in=self.options.stand_in,
-            past=resumed and resumed.seed.past,
+            is_test=self.options.is_test,
+            has_large_value=is_large(setup.scope["inputs"]),
+            call_counts=self._call_counts,
             threads=keeper.threads,
         )
-        keeper.attach(run, resumed and resumed.seed)
+        keeper.attach(run, resumed and resumed.resumption)
         return run
 
     async def _drive(
-        self, run: Run, scheduler: TaskScheduler, desk: Desk, keeper: Keeper, head: dict[str, Any]
+        self, run: Run, scheduler: TaskScheduler, desk: Desk, keeper: Keeper, head: events.RunStarted
     ) -> tuple[Ending, float]:
         """Gives how the run ended, and the seconds that count toward its timeout."""
         workflow, setup = self.admitted.workflow, self.setup
         used = self.record.active if self.record.status == "waiting" else 0.0
         self._announce(run, keeper, head)
+        if self._resumed and run.memory:
+            with suppress(CallError):  # The first call reports it.
+                await run.memory.commit(durable=False)
         try:
-            steps = run_workflow(self._root, run, workflow, setup.scope, setup.variables, workflow.timeout, used)
+            steps = run_workflow(self._root, run, workflow, setup.opened, workflow.timeout, used)
             scheduler.spawn(self._root, steps)
             self._scheduler = scheduler
             if self._canceled:
@@ -241,27 +265,34 @@ class Session:
 
     def _watch(self, desk: Desk) -> None:
         # Under a test's virtual time, nobody else can know of the run, and a day's wait would be all looking.
-        desk.watch(None if self.options.stand_in else LOOK_FOR_REQUESTS_EVERY)
+        desk.watch(None if self.options.is_test else LOOK_FOR_REQUESTS_EVERY)
 
     async def _end(self, run: Run, desk: Desk, ending: Ending, active: float) -> None:
-        outputs: dict[str, Any] = {}
+        outputs: dict[str, events.Stored] = {}
         for name, value in ending.outputs.items():
             try:
-                hidden = self.admitted.workflow.outputs[name].sensitive and value is not None
-                outputs[name] = SENSITIVE if hidden else run.store.pack(value)
+                outputs[name] = run.store.pack(value, ending.vault, name in ending.sensitive and value is not None)
             except (CallError, OSError) as problem:
                 ending.status, ending.error = "failed", ending.error or f"the output '{name}' can't be kept: {problem}"
         status, error = ("failed", run.broken) if run.broken else (ending.status, ending.error)
-        ended = {"status": status, "error": error, "outputs": outputs, "active": active}
+        if run.store.missing_key:
+            run.emit(
+                None, events.NOTICE({"message": f"a resume can't read back what is masked: {run.store.missing_key}"})
+            )
+        ended: events.RunEnded = {"status": status, "error": error, "outputs": outputs, "active": active}
         if self.admitted.workflow.planner.answer and status != "waiting" and not self._canceled:
             from yamldag.runner.planning import give_answer
 
             with closing(desk), anyio.CancelScope() as self._consulting:
                 self._watch(desk)
-                await give_answer(run, self.admitted, self.options, self.setup, self.record, ended)
+                await give_answer(run, self.admitted, self.options, self.setup, self._planners_model(), ended)
             if self._canceled:
-                ended |= {"status": "canceled", "error": error or self._canceled}
-        run.emit("run_ended", None, ended)
+                ended["status"], ended["error"] = "canceled", error or self._canceled
+        run.emit(None, events.RUN_ENDED(ended))
+
+
+async def run_session(admitted: Admitted, options: Options) -> Report:
+    return await Session(admitted, options).run()
 
 
 async def _until_ended_or_waiting(scheduler: TaskScheduler, desk: Desk) -> bool:
@@ -272,6 +303,8 @@ async def _until_ended_or_waiting(scheduler: TaskScheduler, desk: Desk) -> bool:
             return True
         desk.tidy()
         if scheduler.only_people_can_help:
+            if scheduler.break_deadlock():
+                continue
             if not desk.can_go_on():
                 return False
             if not scheduler.only_people_can_help:

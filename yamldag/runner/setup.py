@@ -1,27 +1,33 @@
 """All that is settled before a run starts. Whatever is wrong here is refused, and nothing has run."""
 
 import os
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from yamldag.admission import Admitted
-from yamldag.calls.inputs import BadInputs, resolve_inputs
+from yamldag.calls.inputs import BadInputs
 from yamldag.calls.run import StandIn
 from yamldag.compiler.demands import Demands, demands_of
 from yamldag.compiler.model import Workflow
-from yamldag.composites.workflow import open_scope
+from yamldag.compiler.sensitivity import conceal_variables
+from yamldag.composites.workflow import Opened, open_scope
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
 from yamldag.core.errors import CallError, Refused
-from yamldag.core.events import Listener
 from yamldag.core.graph import reachable
+from yamldag.core.memo import Memo
 from yamldag.core.models import MODEL_HINT, PROVIDER_KEYS, is_model_name
 from yamldag.document import Place, parse_yaml
 from yamldag.expressions import RUN_TIME, YAML_READER
 from yamldag.journal.folder import StateFolder
-from yamldag.secrets import Store, Vault, find_secrets
+from yamldag.record.events import Listener, Stored
+from yamldag.secrets import Keyring, Lost, MissingKey, Packed, Store, Vault, find_secrets
+from yamldag.secrets.keys import VARIABLE as KEY_VARIABLE
+from yamldag.secrets.vault import Masks
 
 if TYPE_CHECKING:
     from yamldag.planner.request import Planner
@@ -58,6 +64,9 @@ class Options:
     # For workflow tests: what replaces a call's tool, and the value of every secret.
     stand_in: StandIn | None = None
     secrets: Mapping[str, str] | None = None
+    is_test: bool = False
+    # The calls that count toward the rules' `max_calls` before it starts.
+    call_counts: Mapping[str, int] = field(default_factory=Counter)
 
 
 class Setup(NamedTuple):
@@ -68,10 +77,13 @@ class Setup(NamedTuple):
     only: Collection[str] | None
     vault: Vault
     store: Store
-    # What tools and rules see, what the workflow's nodes see, and what its `env` adds.
+    # What tools and rules see.
     names: dict[str, Any]
-    scope: dict[str, Any]
-    variables: Mapping[str, str]
+    opened: Opened
+
+    @property
+    def scope(self) -> dict[str, Any]:
+        return self.opened.scope
 
     def require_secrets(self, admitted: Admitted, skipping: Collection[str] = ()) -> None:
         """For a patched or resumed run, which needs none for the nodes that have finished."""
@@ -85,7 +97,11 @@ def open_vault(
     names: Sequence[str], root: Path, environ: Mapping[str, str], given: Mapping[str, str] | None = None
 ) -> tuple[dict[str, str], Vault]:
     secrets = find_secrets(names, root, environ) if given is None else dict(given)
-    keys = {name: environ[name] for name in PROVIDER_KEYS if len(environ.get(name, "")) >= SHORTEST_PROVIDER_KEY}
+    keys = {
+        name: environ[name]
+        for name in (*PROVIDER_KEYS, KEY_VARIABLE)
+        if len(environ.get(name, "")) >= SHORTEST_PROVIDER_KEY
+    }
     return secrets, Vault({**keys, **secrets})
 
 
@@ -97,7 +113,9 @@ def set_up(
     *,
     more_secrets: Sequence[str] = (),
     need_secrets: bool = True,
+    masks: Sequence[Stored] = (),
 ) -> Setup:
+    """`masks` are those that a resumed run has stored."""
     workflow, root = admitted.workflow, admitted.project.root
     environ = dict(os.environ if options.environ is None else options.environ)
     only = selection(workflow, options.only)
@@ -114,9 +132,20 @@ def set_up(
         "date": time.date().isoformat(),
     }
     names = {"run": facts, "secrets": secrets, "env": environ, YAML_READER: parse_yaml, RUN_TIME: time}
-    scope, variables = _open_scope(workflow, options.inputs, names, vault, found)
-    store = Store(vault, lambda: folder.make("runs", run_id, "blobs"))
-    return Setup(run_id, time, folder, demands, only, vault, store, names, scope, variables)
+    store = Store(vault, lambda: folder.make("runs", run_id, "blobs"), Keyring(environ) if options.journal else None)
+    for stored in masks:
+        with suppress(Lost):  # Without the key, nothing that they mask can be read back either.
+            vault.add(Masks(store.unpack(Packed(*stored))[0], {}))
+    vault.unsaved.clear()
+    vault.is_active |= demands.has_sensitive_node
+    conceal_variables(demands.secret_variables, environ, vault)
+    opened = _open_scope(workflow, options.inputs, names, vault, found)
+    if demands.has_sensitive_node and store.keyring:
+        try:
+            store.keyring.require()
+        except MissingKey as problem:
+            raise Refused(str(problem)) from None
+    return Setup(run_id, time, folder, demands, only, vault, store, names, opened)
 
 
 def _run_time(workflow: Workflow, options: Options) -> datetime:
@@ -130,23 +159,23 @@ def _check_options(options: Options, demands: Demands) -> None:
     if options.model is not None and not is_model_name(options.model):
         raise Refused(f"'{options.model}' is not a model's name; {MODEL_HINT}")
     if demands.once and not options.journal:
-        raise Refused(f"{demands.once.id} has `once`, whose keys live in the journal; run it with the journal on")
+        raise Refused(f"{demands.once.id} uses `once`, whose keys live in the journal; run it with the journal on")
 
 
 def _open_scope(
     workflow: Workflow, given: Mapping[str, Any], names: dict[str, Any], vault: Vault, found: list[Diagnostic]
-) -> tuple[dict[str, Any], Mapping[str, str]]:
+) -> Opened:
     """Raises InvalidWorkflow with what was `found` before, and all that is wrong with the inputs."""
     try:
-        inputs = resolve_inputs(workflow, given, names)
+        opened = open_scope(workflow, names, given, {}, vault, Memo())
         if not found:
-            return open_scope(workflow, names, vault, inputs, {})
+            return opened
     except BadInputs as bad:
         for name, code, message, hint in bad.problems:
             Place(workflow.place.document, ("inputs", name), found).error(code, vault.mask(message), hint, key=True)
     except CallError as problem:
         if not found:
-            raise Refused(f"{workflow.place.document.name}: {vault.mask(problem.message)}") from None
+            raise Refused(f"{workflow.place.document.name}: {problem.message}") from None
     raise InvalidWorkflow(found)
 
 

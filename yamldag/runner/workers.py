@@ -15,6 +15,10 @@ from yamldag.runner.open_files import OpenFiles
 
 # Tools that never really wait would keep timers and other tasks from their turn.
 LONGEST_TURN = 0.005
+# A timer that rings this late shows that the loop was held up, so results may be waiting to be read.
+LATE = 0.02
+GRACE = 0.1
+MOST_GRACES = 5
 
 
 class Workers:
@@ -115,8 +119,11 @@ class Workers:
         self._next_deadline = deadline
         self._timer = self._loop.call_at(deadline, self._cut_overdue) if deadline != math.inf else None
 
-    def _cut_overdue(self) -> None:
+    def _cut_overdue(self, graces: int = MOST_GRACES) -> None:
         now = max(self._loop.time(), self._next_deadline)
+        if graces and self._timer and now - self._timer.when() > LATE:
+            self._timer = self._loop.call_later(GRACE, self._cut_overdue, graces - 1)
+            return
         for attempt in self.in_flight:
             if attempt.deadline <= now:
                 attempt.deadline = math.inf

@@ -1,11 +1,25 @@
-"""Where secrets are found, and the one place where they are kept out of whatever is shown or stored."""
+"""Finds secrets, masks them in whatever is shown, and encrypts them in whatever is stored."""
 
+from yamldag.secrets.blobs import Lost
+from yamldag.secrets.keys import Keyring, MissingKey
 from yamldag.secrets.lookup import find_secrets
-from yamldag.secrets.packed import SENSITIVE, Lost, Packed
+from yamldag.secrets.matching import MASK
 from yamldag.secrets.preview import clip
-from yamldag.secrets.restoring import peek
-from yamldag.secrets.store import Store
+from yamldag.secrets.store import Packed, Store, adopt, peek
 from yamldag.secrets.streams import MaskedStream
 from yamldag.secrets.vault import Vault
 
-__all__ = ["SENSITIVE", "Lost", "MaskedStream", "Packed", "Store", "Vault", "clip", "find_secrets", "peek"]
+__all__ = [
+    "MASK",
+    "Keyring",
+    "Lost",
+    "MaskedStream",
+    "MissingKey",
+    "Packed",
+    "Store",
+    "Vault",
+    "adopt",
+    "clip",
+    "find_secrets",
+    "peek",
+]

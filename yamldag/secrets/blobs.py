@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from yamldag.core import limits
-from yamldag.secrets.packed import Lost
 
 CHUNK = limits.MIB
 Pointer = dict[str, Any]
+
+
+class Lost(Exception):
+    """A stored value can't be read back. The message says why."""
 
 
 def write_blob(folder: Path, chunks: Iterable[bytes], suffix: str) -> Pointer:
@@ -30,7 +33,7 @@ def write_blob(folder: Path, chunks: Iterable[bytes], suffix: str) -> Pointer:
     except BaseException:
         os.unlink(draft)
         raise
-    _sync(folder)
+    sync_folder(folder)
     return {"$blob": str(path), "bytes": size}
 
 
@@ -43,7 +46,7 @@ def link_blob(folder: Path, pointer: Pointer) -> Pointer:
         pass
     except OSError:  # Another file system, or one without links.
         return write_blob(folder, read_chunks(source), source.suffix)
-    _sync(folder)
+    sync_folder(folder)
     return {**pointer, "$blob": str(path)}
 
 
@@ -59,19 +62,13 @@ def blob_path(pointer: Pointer) -> Path:
     return path
 
 
-def read_chunks(path: Path, replacements: Iterable[tuple[int, int, bytes]] = ()) -> Iterator[bytes]:
-    """The file's content, with each (position, length, data) of `replacements` put in."""
+def read_chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
-        for position, length, data in replacements:
-            while chunk := file.read(min(CHUNK, position - file.tell())):
-                yield chunk
-            file.seek(length, os.SEEK_CUR)
-            yield data
         while chunk := file.read(CHUNK):
             yield chunk
 
 
-def _sync(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,6 +1,6 @@
 """The ways in which a secret gets written down.
 
-A form's name is stored in place of its text, so a name must keep its meaning for as long as old runs can be resumed.
+Journals of format 1 hold a form's name in place of its text, so a name must keep its meaning.
 """
 
 import json

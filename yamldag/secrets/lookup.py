@@ -6,7 +6,7 @@ from pathlib import Path
 
 from yamldag.core.errors import Refused
 
-CURLY_QUOTED = re.compile("[\u2018\u201c\u201e].*[\u2019\u201c\u201d]")
+CURLY_QUOTED = re.compile(r"[^=]*=\s*[\u2018\u201c\u201e].*[\u2019\u201c\u201d](?:\s+#.*)?\s*")
 
 
 def find_secrets(names: Iterable[str], root: Path, environ: Mapping[str, str]) -> dict[str, str]:
@@ -30,10 +30,12 @@ def _read_dotenv(path: Path, names: list[str]) -> dict[str, str | None]:
     except OSError as error:
         raise Refused(f"can't read {path}: {error.strerror}") from None
     found = {binding.key: binding.value for binding in bindings if binding.key and binding.key in names}
+    lines = {binding.key: binding.original.string for binding in bindings}
     broken = "".join(binding.original.string for binding in bindings if binding.error)
     for name in names:
         if name not in found and name in broken:
             raise Refused(f"can't read the line for {name} in {path}; write {name}=value, and close any quotes")
-        if CURLY_QUOTED.fullmatch(found.get(name) or ""):
-            raise Refused(f"the value of {name} in {path} is in curly quotes; use straight ones")
+        if CURLY_QUOTED.fullmatch(lines.get(name, "")):
+            fix = "use straight ones; if the curly ones belong to the value, put straight ones around them"
+            raise Refused(f"the value of {name} in {path} is in curly quotes; {fix}")
     return found

@@ -41,13 +41,17 @@ class Matcher:
         self._heads: set[str] = set()
         self._openings: set[str] = set()
         # How much text must follow a position before every hit that starts there can be seen.
-        self.reach = 0
+        self._reach = 0
+
+    @property
+    def reach(self) -> int:
+        return self._reach
 
     def add(self, form: str) -> None:
         if not form or form in self._known:
             return
         size, key = len(form), form[:KEY_WIDTH]
-        self.reach = max(self.reach, size + size // 16 + WRAP_WIDTH + 4)
+        self._reach = max(self._reach, size + size // 16 + WRAP_WIDTH + 4)
         self._known.add(form)
         self._forms.append(form)
         index = self._lengths[len(key)]
@@ -86,6 +90,35 @@ class Matcher:
                     break
                 if (form := text[start : start + length]) in self._known:
                     yield Hit(start, start + length, form)
+
+
+class TokenMatcher(Matcher):
+    """Adds short texts to those of another matcher. They match only as whole tokens: 3600 is not found in 136005."""
+
+    def __init__(self, outer: Matcher) -> None:
+        super().__init__()
+        self._outer = outer
+
+    @property
+    def reach(self) -> int:
+        return max(self._reach, self._outer.reach)
+
+    def hits(self, text: str) -> list[Hit]:
+        own = [hit for hit in self.own_hits(text) if is_boundary(text, hit.start) and is_boundary(text, hit.end)]
+        return own + self._outer.hits(text)
+
+    def own_hits(self, text: str) -> list[Hit]:
+        """Also those inside a longer token."""
+        return super().hits(text) if self._reach else []
+
+    def may_go_on(self, text: str, line_end: int) -> bool:
+        return super().may_go_on(text, line_end) or self._outer.may_go_on(text, line_end)
+
+
+def is_boundary(text: str, at: int) -> bool:
+    """Whether a position is not between two digits or two letters."""
+    pair = text[at - 1 : at + 1] if 0 < at < len(text) else ""
+    return not (pair.isdigit() or pair.isalpha())
 
 
 def _occurrences(text: str, form: str) -> Iterator[Hit]:

@@ -1,63 +1,278 @@
-"""The door between live values and what reports and the journal may hold."""
+"""Turns live values into what reports and the journal hold, and back.
 
-from collections.abc import Callable
+A stored value is its `shown` form, which is JSON with all that is sensitive masked, and a recipe. The recipe mirrors
+the parts of `shown` that are not the value itself, with some of these keys:
+
+    items      [index or key, recipe] for each part of a list or mapping that has a recipe
+    spelled    the spelling of a decimal
+    file       "text", "bytes" or "json": `shown` names a blob file
+    lazy       the file is given back as a `Blob`
+    content    the recipe of the value in a "json" file
+    base64     `shown` is bytes in base64, which occurs only inside an encrypted copy
+
+and, at the top only:
+
+    encrypted  [key id, ciphertext in base64 or a blob file]: the exact value, and the masks that it needs
+    sensitive  the whole value is sensitive
+    lost       something is masked, and there is no encrypted copy
+
+Format 1 has placeholders for secrets too: see `placeholders.py`.
+"""
+
+import re
+from binascii import a2b_base64, b2a_base64
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from yamldag.core import limits
-from yamldag.core.json_text import read_json
-from yamldag.secrets.blobs import blob_path, link_blob, write_blob
-from yamldag.secrets.packed import Lost, Packed, Recipe
-from yamldag.secrets.packing import Packing, json_bytes
-from yamldag.secrets.restoring import peek, restore
-from yamldag.secrets.vault import Vault
+from yamldag.core.json_text import read_json, write_json
+from yamldag.core.numbers import exact, number_text
+from yamldag.core.values import Blob, Spelled, too_large
+from yamldag.secrets.blobs import CHUNK, Lost, blob_path, link_blob, read_chunks, write_blob
+from yamldag.secrets.keys import Keyring, MissingKey
+from yamldag.secrets.matching import MASK
+from yamldag.secrets.vault import Masks, Vault
+
+Recipe = dict[str, Any]
+Part = tuple[Any, Recipe | None]
+Folder = Callable[[], Path]
 
 SHORT_TEXT = limits.INLINE_BYTES // 4  # A character takes four bytes at most.
+SURROGATE = re.compile("[\ud800-\udfff]")
+# As JSON, a value takes at most this many bytes for each that `measure` has counted.
+WIDEST_JSON = 32
 # Half the cost of calling the class, on a path that every call's output takes.
 _new_tuple = tuple.__new__
 
 
+class Packed(NamedTuple):
+    shown: Any
+    recipe: Any = None
+
+    @property
+    def is_masked(self) -> bool:
+        return self.recipe is not None and ("encrypted" in self.recipe or "lost" in self.recipe)
+
+    @property
+    def is_sensitive(self) -> bool:
+        """Whether it is masked as a whole."""
+        return self.is_masked and self.shown == MASK and self.recipe.get("sensitive", "lost" in self.recipe)
+
+    @property
+    def restorable(self) -> bool:
+        return self.recipe is None or "lost" not in self.recipe
+
+
 class Store:
-    """`folder` makes and returns the folder for blob files; it is called only when one is written."""
+    """`folder` makes and returns the folder for blob files. Without a keyring, nothing is kept of what is masked."""
 
-    def __init__(self, vault: Vault, folder: Callable[[], Path]) -> None:
-        self._vault = vault
-        self._folder = folder
+    def __init__(self, vault: Vault, folder: Folder, keyring: Keyring | None = None) -> None:
+        self.vault = vault
+        self.folder = folder
+        self.keyring = keyring
+        # Why a value was stored masked, with no encrypted copy.
+        self.missing_key: MissingKey | None = None
 
-    def pack(self, value: Any) -> Packed:
+    def pack(self, value: Any, vault: Vault | None = None, sensitive: bool = False) -> Packed:
         """Raises CallError for a value that is too large, and OSError if a blob can't be written."""
-        kind = type(value)
-        is_small = (kind is str and len(value) <= SHORT_TEXT) or kind is int or kind is Decimal
-        if (is_small and not self._vault) or value is None or kind is bool:
-            return _new_tuple(Packed, (value, None))
-        return Packing(self._vault, self._folder).pack(value)
+        vault, kind = vault or self.vault, type(value)
+        if not (vault.is_active or sensitive):
+            if (kind is str and len(value) <= SHORT_TEXT) or kind is int or kind is bool or value is None:
+                return _new_tuple(Packed, (value, None))
+            return Packed(*_Serializer(self.folder).whole(value))
+        _Serializer(None).measure(value)
+        masks = Masks({}, {}) if sensitive and not vault.labels else vault.masks_in(value)
+        if not (masks or sensitive):
+            return Packed(*_Serializer(self.folder).whole(value))
+        shown, recipe = (MASK, None) if sensitive else _Serializer(self.folder).whole(vault.mask_value(value))
+        return Packed(shown, {**(recipe or {}), **self._encrypted(value, masks), "sensitive": sensitive})
 
-    def unpack(self, packed: Packed) -> Any:
-        """The value that was packed, with large text or bytes as a `Blob`. Raises Lost."""
-        if not packed.restorable:
-            raise Lost("it is sensitive, so it was not stored")
-        return restore(packed.shown, packed.recipe, self._vault)
+    def _encrypted(self, value: Any, masks: Masks) -> Recipe:
+        if self.keyring:
+            try:
+                key_id, data = self.keyring.encrypt(json_bytes([*_Serializer(None).part(value), *masks]))
+            except MissingKey as problem:
+                self.missing_key = problem
+            else:
+                is_small = len(data) <= limits.INLINE_BYTES // 2
+                return {"encrypted": [key_id, _base64(data) if is_small else write_blob(self.folder(), [data], ".enc")]}
+        return {"lost": True}
 
-    peek = staticmethod(peek)
+    def unpack(self, packed: Packed) -> tuple[Any, Vault | None]:
+        """The value, with large text or bytes as a `Blob`, and the vault that masks it if it needs one. Raises Lost."""
+        shown, recipe = packed
+        if recipe is None:
+            return shown, None
+        if "lost" in recipe:
+            raise Lost("it is sensitive, and was not stored")
+        if "encrypted" not in recipe:
+            value = _restore(shown, recipe, self.vault.secrets)
+            return value, self.vault if self.vault.masks_in(value) else None
+        assert self.keyring
+        key_id, stored = recipe["encrypted"]
+        data = a2b_base64(stored) if isinstance(stored, str) else blob_path(stored).read_bytes()
+        shown, recipe, shared, local = read_json(self.keyring.decrypt(key_id, data), check=False)
+        vault = self.vault.local()
+        vault.add(Masks(shared, local))
+        return _restore(shown, recipe, {}), vault
 
-    def adopt(self, packed: Packed) -> Packed:
-        """The same value, with its blob files in this store's folder. Raises Lost if one is gone."""
-        return Packed(self._adopted(packed.shown, packed.recipe), packed.recipe)
 
-    def _adopted(self, shown: Any, recipe: Recipe | None) -> Any:
-        if recipe is None or not _has_files(recipe):
-            return shown
-        if _has_files(recipe.get("content")):
-            content = self._adopted(read_json(blob_path(shown).read_bytes(), check=False), recipe["content"])
-            return write_blob(self._folder(), [json_bytes(content)], ".json")
-        if "file" in recipe:
-            return link_blob(self._folder(), shown)
-        copy = shown.copy()
-        for at, part in recipe["items"]:
-            copy[at] = self._adopted(copy[at], part)
-        return copy
+def peek(packed: Packed) -> Any:
+    """The value with its blobs loaded and its masks left in. Raises Lost if a blob is gone."""
+    return _restore(packed.shown, packed.recipe, None)
+
+
+def adopt(packed: Packed, folder: Folder) -> Packed:
+    """The same value, with its blob files in another folder. Raises Lost if one is gone."""
+    shown, recipe = packed
+    if recipe and isinstance((encrypted := recipe.get("encrypted", [None, None]))[1], dict):
+        recipe = {**recipe, "encrypted": [encrypted[0], link_blob(folder(), encrypted[1])]}
+    return Packed(_adopted(shown, recipe, folder), recipe)
+
+
+def _adopted(shown: Any, recipe: Recipe | None, folder: Folder) -> Any:
+    if recipe is None or not _has_files(recipe):
+        return shown
+    if _has_files(recipe.get("content")):
+        content = _adopted(read_json(blob_path(shown).read_bytes(), check=False), recipe["content"], folder)
+        return write_blob(folder(), [json_bytes(content)], ".json")
+    if "file" in recipe:
+        return link_blob(folder(), shown)
+    copy = shown.copy()
+    for at, part in recipe["items"]:
+        copy[at] = _adopted(copy[at], part, folder)
+    return copy
 
 
 def _has_files(recipe: Recipe | None) -> bool:
     return recipe is not None and ("file" in recipe or any(_has_files(part) for _, part in recipe.get("items", ())))
+
+
+def _restore(shown: Any, recipe: Recipe | None, secrets: Mapping[str, str] | None) -> Any:
+    """Follow a recipe. Without `secrets`, placeholders stay masked and every file is read."""
+    if recipe is None:
+        return shown
+    value = shown
+    if recipe.get("file") == "json":
+        return _restore(read_json(blob_path(shown).read_bytes(), check=False), recipe["content"], secrets)
+    if "file" in recipe:
+        blob = Blob(partial(read_chunks, blob_path(shown)), shown["bytes"], is_text=recipe["file"] == "text")
+        value = blob if recipe["lazy"] and secrets is not None and not recipe.get("marks") else blob.load()
+    elif "items" in recipe:
+        value = shown.copy()
+        for at, part in recipe["items"]:
+            value[at] = _restore(value[at], part, secrets)
+    elif "spelled" in recipe:
+        return Spelled(recipe["spelled"])
+    elif "base64" in recipe:
+        return a2b_base64(shown)
+    if secrets is not None and (recipe.get("marks") or recipe.get("keys")):
+        from yamldag.secrets.placeholders import fill_placeholders
+
+        return fill_placeholders(value, recipe, secrets)
+    return value
+
+
+class _Serializer:
+    """Splits one value into JSON and a recipe. Without a folder for blobs, everything goes into the JSON."""
+
+    def __init__(self, folder: Folder | None) -> None:
+        self._folder = folder
+        self._size = 0
+
+    def whole(self, value: Any) -> Part:
+        assert self._folder
+        if isinstance(value, bytes):
+            return self._file(_slices(value), is_text=False, lazy=len(value) > limits.INLINE_BYTES)
+        if isinstance(value, str) and not _is_short(value) and (value.isascii() or not SURROGATE.search(value)):
+            return self._file((part.encode() for part in _slices(value)), is_text=True, lazy=True)
+        shown, recipe = (value, None) if self.measure(value) else self.part(value)
+        if self._size * WIDEST_JSON <= limits.INLINE_BYTES or (isinstance(value, str) and _is_short(value)):
+            return shown, recipe
+        data = json_bytes(shown)
+        if len(data) <= limits.INLINE_BYTES:
+            return shown, recipe
+        if len(data) > limits.OUTPUT_BYTES:
+            raise too_large()
+        return write_blob(self._folder(), [data], ".json"), {"file": "json", "content": recipe}
+
+    def measure(self, value: Any) -> bool:
+        """Count a value's size, and give whether it is plain JSON. Raises CallError as soon as it is too large."""
+        pending, is_plain = [value], True
+        while pending:
+            each = pending.pop()
+            kind, size = type(each), 1
+            if kind is dict:
+                size += sum(map(len, each))
+                pending += each.values()
+            elif kind is list:
+                pending += each
+            elif kind is str:
+                size += len(each)
+            elif kind is int:
+                size += each.bit_length() // 64 * 16
+            elif kind is Decimal:
+                size += len(number_text(each))
+            elif each is not None and kind is not bool:
+                is_plain = False
+                size += each.size if kind is Blob else len(each) if isinstance(each, bytes | str) else 0
+            self._size += size
+            if self._size > limits.OUTPUT_BYTES + 1:
+                raise too_large()
+        return is_plain
+
+    def part(self, value: Any) -> Part:
+        if isinstance(value, list | dict):
+            places = value.items() if isinstance(value, dict) else enumerate(value)
+            changed = [(at, part) for at, each in places if (part := self.part(each))[1] or part[0] is not each]
+            shown = value.copy() if changed else value
+            for at, part in changed:
+                shown[at] = part[0]
+            recipes = [[at, part[1]] for at, part in changed if part[1]]
+            return shown, {"items": recipes} if recipes else None
+        if isinstance(value, Blob):
+            return self._file(value.chunks(), value.is_text, lazy=True) if self._folder else self.part(value.load())
+        if isinstance(value, bytes):
+            if self._folder:
+                return self._file(_slices(value), is_text=False, lazy=False)
+            return _base64(value), {"base64": True}
+        if isinstance(value, Spelled):
+            return exact(Decimal(value)), {"spelled": value.text}
+        return value, None
+
+    def _file(self, chunks: Iterable[bytes], is_text: bool, lazy: bool) -> Part:
+        assert self._folder
+        pointer = write_blob(self._folder(), _within_limit(chunks), ".txt" if is_text else ".bin")
+        self._size += len(pointer["$blob"])
+        return pointer, {"file": "text" if is_text else "bytes", "lazy": lazy}
+
+
+def json_bytes(value: Any) -> bytes:
+    # A lone surrogate has no UTF-8, and Python's escape for it is also JSON's.
+    return write_json(value, compact=True).encode(errors="backslashreplace")
+
+
+def _base64(data: bytes) -> str:
+    return b2a_base64(data, newline=False).decode()
+
+
+def _is_short(text: str) -> bool:
+    return len(text) <= limits.INLINE_BYTES and len(text.encode(errors="surrogatepass")) <= limits.INLINE_BYTES
+
+
+def _slices(data: Any) -> Iterator[Any]:
+    if len(data) > limits.OUTPUT_BYTES:
+        raise too_large()
+    return (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))
+
+
+def _within_limit(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    size = 0
+    for chunk in chunks:
+        size += len(chunk)
+        if size > limits.OUTPUT_BYTES:
+            raise too_large()
+        yield chunk

@@ -1,53 +1,151 @@
-"""What a run must hide."""
+"""The texts that a run must mask. `compiler/sensitivity.py` decides which they are."""
 
+import codecs
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 from yamldag.core import limits
 from yamldag.core.numbers import Number, number_text
-from yamldag.core.values import Blob, Spelled, to_text
+from yamldag.core.values import Blob, Bound, Spelled, to_text
 from yamldag.secrets.forms import forms_of, substantial_lines
-from yamldag.secrets.matching import MASK, Matcher, Span, between, spans
+from yamldag.secrets.matching import MASK, Matcher, Span, TokenMatcher, between, is_boundary, spans
 from yamldag.secrets.streams import MaskedStream, Window
 
-# Inside a sensitive list or mapping, shorter values are flags and counts that every other output has too.
-SHORTEST_PART = 4
-# A longer sensitive text is hidden block by block, which bounds how much a stream must hold back.
+# A shorter text would turn up in unrelated data, so it is masked only in the nodes that were given it.
+SHORTEST_SHARED = 8
+# A longer sensitive text is masked block by block, which bounds how much a stream must hold back.
 BLOCK = 16 * 1024
+# A label says what a text stands for when its value may change. Calls are compared by label in place of the text.
+SECRET, CREDENTIAL = "secret:", "credential:"
+# Texts, each with its label if it has one.
+Texts = dict[str, str | None]
+
+
+class Masks(NamedTuple):
+    """Some of a vault's texts: those that hold for the whole run, and those that hold for one node."""
+
+    shared: Texts
+    local: Texts
+
+    def __bool__(self) -> bool:
+        return bool(self.shared or self.local)
 
 
 class Vault:
-    """Named secrets, which can be put back where they were masked, and sensitive values, which can't."""
+    """A run has one vault. A node that is given something sensitive gets a local one on top of it."""
 
-    def __init__(self, secrets: Mapping[str, str]) -> None:
-        self._forms = {name: forms_of(secret) for name, secret in secrets.items() if secret}
-        self._origins: dict[str, tuple[str, str]] = {}
-        self._named = Matcher()
-        self._matcher = Matcher()
-        for name, forms in self._forms.items():
-            for form, text in forms.items():
-                self._origins.setdefault(text, (name, form))
-                self._named.add(text)
-                self._matcher.add(text)
-        self._concealed: set[str] = set()
+    def __init__(self, secrets: Mapping[str, str], shared: "Vault | None" = None) -> None:
+        self.shared: Vault = self if shared is None else shared
+        self._matcher: Matcher = Matcher() if shared is None else TokenMatcher(shared._matcher)
+        # Each form of each text, with its label.
+        self._forms: Texts = {}
+        self._texts: Texts = {}
+        # The labels of what this node was given.
+        self.labels: set[str] = set()
+        # Whether anything is sensitive, which can be so with no text to mask.
+        self.is_active = shared is not None
+        # The shared texts that the journal does not hold yet.
+        self.unsaved: Texts = {}
+        self.secrets = {name: secret for name, secret in secrets.items() if secret}
+        for name, secret in self.secrets.items():
+            self._add(secret, SECRET + name)
+        self.unsaved.clear()
 
     def __bool__(self) -> bool:
-        return self._matcher.reach > 0
+        return self.is_active
 
-    def conceal(self, value: Any, *, derived: bool = False) -> None:
-        """From now on, hide a sensitive value too. Text that was `derived` around a named secret needs nothing more."""
-        shortest = SHORTEST_PART if isinstance(value, list | dict) else 1
-        for text in _texts(value):
-            if (
-                len(text) < shortest
-                or text.isspace()
-                or text in self._concealed
-                or (derived and self._named.hits(text))
-            ):
-                continue
-            self._concealed.add(text)
-            for form in _sensitive_forms(text):
-                self._matcher.add(form)
+    def local(self) -> "Vault":
+        """This vault if it is a node's, or else a new one on top of it."""
+        self.is_active = True
+        return Vault({}, self) if self.shared is self else self
+
+    def conceal(self, value: Any, label: str | None = None, unless: frozenset[str] = frozenset()) -> bool:
+        """Mask a value's parts from now on, except those in `unless`. Gives whether there were any others.
+
+        Short parts and keys are masked only by a local vault.
+        """
+        self.shared.is_active, found = True, False
+        for text, is_key in parts_of(value):
+            if text and not text.isspace() and text not in unless:
+                found = True
+                if not is_key and len(text) >= SHORTEST_SHARED:
+                    self.shared._add(text, label)
+                elif self.shared is not self:
+                    self._add(text, None if is_key else label)
+        if label and found and self.shared is not self:
+            self.labels.add(label)
+        return found
+
+    def add(self, masks: Masks) -> None:
+        """Take over masks that were found by another vault, or stored."""
+        for vault, texts in ((self.shared, masks.shared), (self, masks.local)):
+            for text, label in texts.items():
+                if text not in vault._forms:
+                    vault._add(text, label)
+                if label and self.shared is not self:
+                    self.labels.add(label)
+
+    def conceal_enclosing_tokens(self, value: Any) -> None:
+        """Where a short text was joined to other letters or digits, as in `99$<pin.output>`, mask the whole token."""
+        if not (isinstance(self._matcher, TokenMatcher) and self._forms):
+            return
+        for text, _ in parts_of(value):
+            end = 0
+            for hit in sorted(self._matcher.own_hits(text)):
+                if hit.start < end:
+                    continue
+                start, end = hit.start, hit.end
+                while not is_boundary(text, start):
+                    start -= 1
+                while not is_boundary(text, end):
+                    end += 1
+                # A character or two is in most words by chance.
+                if len(hit.form) > 2:
+                    self._add(text[start:end], None)
+
+    def _add(self, text: str, label: str | None) -> None:
+        if text in self._texts and (self._texts[text] or not label):
+            return
+        self.is_active, self._texts[text] = True, label
+        for form in _forms(text):
+            self._forms[form] = self._forms.get(form) or label
+            self._matcher.add(form)
+        if self.shared is self:
+            self.unsaved[text] = label
+
+    def masks_in(self, value: Any) -> Masks:
+        """The masked texts that a value holds. A Blob is read as a stream."""
+        masks = Masks({}, {})
+        if self._matcher.reach:
+            for form in self._forms_in(value):
+                owner, texts = (self.shared, masks.shared) if form in self.shared._forms else (self, masks.local)
+                texts[form] = owner._forms[form]
+        return masks
+
+    def _forms_in(self, value: Any) -> set[str]:
+        if not isinstance(value, Blob):
+            return {hit.form for hit in self._matcher.hits("\0".join(text for text, _ in parts_of(value)))}
+        found, tail = set[str](), ""
+        for text in codecs.iterdecode(value.chunks(), "utf-8", "surrogateescape"):
+            found.update(hit.form for hit in self._matcher.hits(tail + text))
+            tail = (tail + text)[-self.reach :]
+        return found
+
+    def label_of(self, value: Any) -> str | None:
+        """The label of a value that is nothing but a secret or a credential."""
+        return (self._forms.get(value) or self.shared._forms.get(value)) if isinstance(value, str) else None
+
+    def with_labels(self, text: str, kinds: tuple[str, ...]) -> str:
+        """The text with a label in place of each secret or credential that this node was given."""
+        hits = [
+            hit
+            for hit in self._matcher.hits(text)
+            if (label := self.label_of(hit.form)) and label in self.labels and label.startswith(kinds)
+        ]
+        found = spans(hits)
+        labels = [f"\0{self.label_of(span[0].form)}\0" for span in found]
+        return "".join(chain.from_iterable(zip(between(text, found), [*labels, ""], strict=True)))
 
     def mask(self, text: str) -> str:
         found = self.find(text)
@@ -55,12 +153,14 @@ class Vault:
 
     def mask_value(self, value: Any) -> Any:
         """The value with its text, keys and numbers masked. Whatever hides nothing is the same object."""
-        if not self or value is None or isinstance(value, bool):
+        if not self or value is None:
             return value
         if isinstance(value, str):
             return self.mask(value)
+        if isinstance(value, bool):
+            return MASK if to_text(value) in self._texts else value
         if isinstance(value, Number):
-            return self.mask(to_text(value)) if self.shows_in(value) else value
+            return next((self.mask(text) for text, _ in parts_of(value) if self.find(text)), value)
         if isinstance(value, list):
             items = [self.mask_value(each) for each in value]
             return value if _same(items, value) else items
@@ -78,22 +178,12 @@ class Vault:
 
     @property
     def reach(self) -> int:
-        """How far a secret may run on from where it starts."""
+        """How far a masked text may run on from where it starts."""
         return self._matcher.reach
 
     def find(self, text: str) -> list[Span]:
         hits = self._matcher.hits(text) if self._matcher.reach else None
         return spans(hits) if hits else []
-
-    def shows_in(self, number: Number) -> bool:
-        return bool(self.find(number_text(number)) or (isinstance(number, Spelled) and self.find(number.text)))
-
-    def origin(self, text: str) -> tuple[str, str] | None:
-        """The secret's name and the form's, for a hidden text; None for a sensitive value."""
-        return self._origins.get(text)
-
-    def forms(self, name: str) -> Mapping[str, str] | None:
-        return self._forms.get(name)
 
     def _mask_data(self, value: bytes | Blob) -> Any:
         text = _text_of(value)
@@ -102,8 +192,30 @@ class Vault:
         return masked if isinstance(value, Blob) and value.is_text else masked.encode(errors="surrogateescape")
 
 
+def parts_of(value: Any) -> Iterator[tuple[str, bool]]:
+    """The text of each string, number and key in a value, and whether it is a key. A boolean counts only alone."""
+    if isinstance(value, bool):
+        yield to_text(value), False
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, str):
+            yield (str(value) if isinstance(value, Bound) else value), False
+        elif isinstance(value, list | tuple):
+            pending += value
+        elif isinstance(value, dict):
+            yield from ((key, True) for key in value)
+            pending += value.values()
+        elif isinstance(value, bytes | Blob):
+            yield _text_of(value), False
+        elif isinstance(value, Number) and not isinstance(value, bool):
+            yield number_text(value), False
+            if isinstance(value, Spelled):
+                yield value.text, False
+
+
 def distinct_keys(shown: list[str], original: Iterable[str]) -> list[str]:
-    """Number the masked keys that would otherwise fall together. A key that hides nothing stays as it is."""
+    """Number the masked keys that would otherwise be equal. A key that hides nothing stays as it is."""
     pairs = list(zip(shown, original, strict=False))
     taken = {key for key, before in pairs if key is before}
     keys, count = [], 1
@@ -125,19 +237,7 @@ def _text_of(value: bytes | Blob) -> str:
     return (value if isinstance(value, bytes) else b"".join(value.chunks())).decode(errors="surrogateescape")
 
 
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list | dict):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)
-    elif isinstance(value, bytes | Blob):
-        yield _text_of(value)
-    elif isinstance(value, Number) and not isinstance(value, bool):
-        yield from (number_text(value), to_text(value))
-
-
-def _sensitive_forms(text: str) -> Iterator[str]:
+def _forms(text: str) -> Iterator[str]:
     if len(text) <= BLOCK:
         yield from forms_of(text).values()
         return

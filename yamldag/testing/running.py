@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping
 
 from yamldag.admission import Admitted
 from yamldag.core.errors import Refused
-from yamldag.core.events import Event
 from yamldag.core.models import PROVIDER_KEYS
+from yamldag.record.events import Event
 from yamldag.runner.session import Session
 from yamldag.runner.setup import Options
+from yamldag.secrets.keys import VARIABLE as KEY_VARIABLE
 from yamldag.testing.judging import failures, run_errors
 from yamldag.testing.mocks import Mocks
 from yamldag.testing.model import Case, Verdict
@@ -39,6 +40,7 @@ def _run_and_judge(admitted: Admitted, case: Case, home: str) -> tuple[list[str]
     endless = _EndlessPolls(lambda reason: session.cancel(reason, force=True))
     secrets = {name: f"dummy-{name}" for name in admitted.demands.declared_secrets} | dict(case.secrets)
     environ = {**os.environ, **dict.fromkeys(PROVIDER_KEYS), **secrets, **case.env, "YAMLDAG_HOME": home}
+    environ[KEY_VARIABLE] = os.urandom(32).hex()
     options = Options(
         inputs=case.inputs,
         listeners=[mocks.listen, endless.listen],
@@ -47,6 +49,7 @@ def _run_and_judge(admitted: Admitted, case: Case, home: str) -> tuple[list[str]
         ask=case.ask,
         planner=scripted_planner(case.patches),
         stand_in=mocks.stand_in,
+        is_test=True,
         secrets=_without_unset(secrets),
     )
     session: Session = Session(admitted, options)

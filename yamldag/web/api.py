@@ -10,7 +10,7 @@ from yamldag.core.errors import Refused
 from yamldag.core.json_text import read_json
 from yamldag.document import Shape
 from yamldag.report.report import Report
-from yamldag.resume.seeding import Word
+from yamldag.resume.options import ResumeOptions
 from yamldag.runner.resumption import read_record
 from yamldag.web.guard import OPEN_PATH
 from yamldag.web.history import approvals_in, doubts_in
@@ -29,7 +29,7 @@ def _body_of(*required: str, **properties: Any) -> Shape:
 
 START = _body_of("workflow", workflow=TEXT, inputs=MAPPING)
 ANSWER = _body_of("node", node=TEXT, ticket=TEXT, comment=TEXT)
-RESUME = _body_of(rerun={"type": "array", "items": TEXT}, done=MAPPING)
+RESUME = _body_of(rerun={"type": "array", "items": TEXT}, done=MAPPING, keep={"type": "array", "items": TEXT})
 
 routes = web.RouteTableDef()
 
@@ -119,7 +119,8 @@ async def cancel(request: web.Request) -> web.Response:
 @routes.post("/api/runs/{id}/resume")
 async def resume(request: web.Request) -> web.Response:
     site, run_id, body = request.app[SITE], request.match_info["id"], await read_body(request, RESUME)
-    await site.background.call(site.conductor.resume(run_id, Word(body.get("rerun", ()), body.get("done", {}))))
+    options = ResumeOptions(body.get("rerun", ()), body.get("done", {}), body.get("keep", ()))
+    await site.background.call(site.conductor.resume(run_id, options))
     return _accepted(run_id)
 
 

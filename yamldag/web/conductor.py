@@ -14,7 +14,7 @@ from yamldag.core.errors import Refused, describe_exception
 from yamldag.core.states import UNENDED_RUN
 from yamldag.journal.database import CANCEL
 from yamldag.journal.reader import Reader, RunRow
-from yamldag.resume.seeding import Word
+from yamldag.resume.options import ResumeOptions
 from yamldag.runner.resumption import abandon, read_record, resume_session
 from yamldag.runner.session import Session
 from yamldag.runner.setup import Options
@@ -62,7 +62,7 @@ class Conductor:
         await self._runs.begin(session)
         return session.setup.run_id
 
-    async def resume(self, run_id: str, word: Word) -> None:
+    async def resume(self, run_id: str, word: ResumeOptions) -> None:
         async with self._taking_over:
             self._runs.require_room()
             await self._runs.begin(await asyncio.to_thread(self._resumed_session, run_id, word))
@@ -106,15 +106,15 @@ class Conductor:
         admitted = self._workflows.admit_afresh(path)
         return Session(admitted, Options(confined_inputs(admitted.workflow, inputs, self._root)))
 
-    def _resumed_session(self, run_id: str, word: Word) -> Session:
+    def _resumed_session(self, run_id: str, word: ResumeOptions) -> Session:
         with self._history.opened(run_id) as (reader, run):
-            if reader.is_live(run):
+            if reader.has_owner(run):
                 raise Conflict(f"run {run.id} is live; wait for it, or cancel it")
-            if run.status in ("succeeded", "skipped") and not word.rerun:
+            if run.status in ("succeeded", "skipped") and not (word.rerun or word.done):
                 raise Conflict(f"run {run.id} has ended as {run.status}, so there is nothing to go on with")
             return self._take_over(reader, run, word)
 
-    def _take_over(self, reader: Reader, run: RunRow, word: Word) -> Session:
+    def _take_over(self, reader: Reader, run: RunRow, word: ResumeOptions) -> Session:
         """It queues behind a live run of its workflow, since being skipped would drop a person's word."""
         if run.status != "skipped":
             self._history.require_own(reader, run)
@@ -164,11 +164,11 @@ class Conductor:
             if CANCEL in answers:
                 return self._session_to_cancel(reader, run)
             is_answered = len(unanswered(record, answers)) < len(unanswered(record, {}))
-            return self._take_over(reader, run, Word()) if is_answered else None
+            return self._take_over(reader, run, ResumeOptions(continues=True)) if is_answered else None
 
     def _session_to_cancel(self, reader: Reader, run: RunRow) -> Session | None:
         try:
-            return self._take_over(reader, run, Word(cancel=True))
+            return self._take_over(reader, run, ResumeOptions(cancel=True))
         except Refused as refusal:
             abandon(reader, run)
             self._say(f"run {run.id} is canceled without its finally nodes: {refusal}")

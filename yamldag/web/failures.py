@@ -6,14 +6,14 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
-from yamldag.core.errors import Refused, describe_exception
+from yamldag.core.errors import AlreadySettled, Refused, describe_exception
 from yamldag.journal.database import JournalError
 from yamldag.web.errors import Conflict, NotFound, Unavailable
 from yamldag.web.guard import LARGEST_BODY, SIGN_IN_PATH
 from yamldag.web.rendering import json_response, page
 from yamldag.web.site import SITE
 
-STATUSES = {NotFound: 404, Conflict: 409, Unavailable: 503, JournalError: 500}
+STATUSES = {NotFound: 404, Conflict: 409, AlreadySettled: 409, Unavailable: 503, JournalError: 500}
 WORDING = {
     404: "there is nothing at this address",
     405: "this address does not take that method",

@@ -10,7 +10,7 @@ from yamldag.compiler.fields import as_list
 from yamldag.compiler.model import Declared, Workflow
 from yamldag.core.errors import Refused
 from yamldag.core.json_text import read_json, write_json
-from yamldag.resume.seeding import Word
+from yamldag.resume.options import ResumeOptions
 
 COLLECTIONS = {"array", "object"}
 
@@ -77,11 +77,15 @@ def inputs_from(workflow: Workflow, form: Mapping[str, str]) -> tuple[dict[str, 
     return inputs, problems
 
 
-def word_from(form: Mapping[str, str]) -> Word:
-    """Each call in doubt has a choice `settle.ID` and a field `output.ID`."""
+def word_from(form: Mapping[str, str]) -> ResumeOptions:
+    """Each call in doubt has a choice `settle.ID#ATTEMPT` and a field `output.ID#ATTEMPT`."""
     chosen = {name.removeprefix("settle."): how for name, how in form.items() if name.startswith("settle.")}
     done = {node: _output(node, form.get(f"output.{node}", "")) for node, how in chosen.items() if how == "done"}
-    return Word([*(node for node, how in chosen.items() if how == "rerun"), *form.get("rerun", "").split()], done)
+    return ResumeOptions(
+        [*(node for node, how in chosen.items() if how == "rerun"), *form.get("rerun", "").split()],
+        done,
+        form.get("keep", "").split(),
+    )
 
 
 def _output(node: str, text: str) -> Any:

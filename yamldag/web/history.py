@@ -15,7 +15,8 @@ from yamldag.core.errors import Refused
 from yamldag.journal.database import JournalError
 from yamldag.journal.folder import StateFolder
 from yamldag.journal.reader import Reader, RunRow
-from yamldag.report.record import NodeRecord, RunRecord
+from yamldag.record.events import subject_of
+from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.runner.desk import Answer, answer_of
 from yamldag.runner.resumption import read_record
 from yamldag.web.errors import Conflict, NotFound
@@ -79,7 +80,7 @@ class History:
             waiting = {node.id: node for node in unanswered(read_record(reader, run), reader.answers(run))}
             if not (node := waiting.get(node_id)):
                 what = f"these wait: {listing(waiting)}" if waiting else f"none waits, and the run is {run.status}"
-                raise Conflict(f"'{node_id}' is no unanswered approval of run {run.id}; {what}")
+                raise Conflict(f"'{node_id}' is already settled, or is no approval of run {run.id}; {what}")
             if node.question and ticket not in (None, node.question["ticket"]):
                 raise Conflict(f"{node_id} has asked anew since you read it; read it again, then answer")
             record_decision(reader, run, [node], web_answer(approved, comment))
@@ -119,7 +120,7 @@ def web_answer(approved: bool, comment: str | None = None) -> Answer:
 def approvals_in(record: RunRecord, answers: Mapping[str, object]) -> list[Approval]:
     run_id, workflow = record.head["run_id"], record.head["workflow"]
     return [
-        Approval(run_id, workflow, node.id, question["ticket"], question["message"], question["about"])
+        Approval(run_id, workflow, node.id, question["ticket"], question["message"], subject_of(question))
         for node in unanswered(record, answers)
         if (question := node.question)
     ]
@@ -127,4 +128,4 @@ def approvals_in(record: RunRecord, answers: Mapping[str, object]) -> list[Appro
 
 def doubts_in(record: RunRecord) -> list[NodeRecord]:
     """The calls themselves, without the loops and children that are in doubt through them."""
-    return [node for node in record.nodes.values() if node.in_doubt and (node.effect or node.once)]
+    return [node for node in record.nodes.values() if node.awaits_finding]

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
 
-from yamldag.core.events import Event
-from yamldag.report.record import NodeRecord, RunRecord
+from yamldag.record.events import Event
+from yamldag.record.fold import NodeRecord, RunRecord
 
 BUCKETS = (0.01, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 21600)
 # Edits and models make ever new names. Past this many sets of labels, a metric counts new ones together.

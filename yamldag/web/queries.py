@@ -9,9 +9,9 @@ from aiohttp import web
 
 from yamldag.core.diagnostics import suggest
 from yamldag.core.errors import Refused
-from yamldag.core.events import Event
 from yamldag.core.states import RunStatus
 from yamldag.journal.reader import RunRow
+from yamldag.record.events import Event
 from yamldag.web.site import SITE, Site
 from yamldag.web.workflows import Entry
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from aiohttp import web
 
-from yamldag.core.events import Event
 from yamldag.journal.reader import Reader, RunRow
+from yamldag.record.events import Event
 from yamldag.report.html import node_detail, run_view
 from yamldag.runner.resumption import read_record
 from yamldag.web.errors import NotFound

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from yamldag.core.errors import Refused, describe_exception
-from yamldag.core.events import Event
+from yamldag.record.events import Event
 from yamldag.runner.session import Session
 from yamldag.web.errors import Unavailable
 from yamldag.web.metrics import Metrics
@@ -61,7 +61,7 @@ class Runs:
         self.require_open()
         run_id = session.setup.run_id
         self.live[run_id] = session
-        if not session.record.head:
+        if not session.record.head["run_id"]:
             self.unrecorded[run_id] = Standing(run_id, session.admitted.workflow.name, QUEUED)
         session.listeners += [partial(self._metrics.count_event, session.record), partial(self._note_start, run_id)]
         task = asyncio.ensure_future(self._conduct(session))

@@ -9,7 +9,7 @@ from yamldag.cli.options import run_argument
 from yamldag.core.errors import Refused
 from yamldag.core.states import UNENDED_RUN
 from yamldag.journal.reader import Reader, RunRow
-from yamldag.resume.seeding import Word
+from yamldag.resume.options import ResumeOptions
 from yamldag.runner.resumption import abandon, resume_session
 from yamldag.runner.setup import Options
 
@@ -33,7 +33,7 @@ def command(run: str) -> int:
 
 def _cancel_waiting(reader: Reader, row: RunRow) -> None:
     try:
-        session = resume_session(reader, row, toolbox(), Options(), Word(cancel=True), reload=None)
+        session = resume_session(reader, row, toolbox(), Options(), ResumeOptions(cancel=True), reload=None)
     except Refused as refusal:
         abandon(reader, row)
         sys.stderr.write(f"its finally nodes did not run, since the workflow can't be run from here: {refusal}\n")

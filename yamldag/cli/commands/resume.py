@@ -12,7 +12,7 @@ from yamldag.cli.display.problems import show_diagnostics
 from yamldag.cli.options import executor_option, model_option, quiet_option, run_argument
 from yamldag.core.errors import Refused
 from yamldag.core.json_text import read_json
-from yamldag.resume.seeding import Word
+from yamldag.resume.options import ResumeOptions
 from yamldag.runner.resumption import resume_session
 from yamldag.runner.setup import Options
 
@@ -21,6 +21,7 @@ from yamldag.runner.setup import Options
 @run_argument
 @click.option("--rerun", multiple=True, metavar="ID", help="Run this node again, even if it has acted or is in doubt.")
 @click.option("--done", multiple=True, metavar="ID[=JSON]", help="This call in doubt took effect, with this output.")
+@click.option("--keep", multiple=True, metavar="ID", help="What this node did stands, and it is not to run again.")
 @click.option("--reload", is_flag=True, help="Take the edited file, and keep the results that it leaves good.")
 @click.option("-j", "--concurrency", type=click.IntRange(min=1), metavar="N", help="Calls in flight at once.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report in place of the outputs.")
@@ -31,6 +32,7 @@ def command(
     run: str,
     rerun: tuple[str, ...],
     done: tuple[str, ...],
+    keep: tuple[str, ...],
     reload: bool,
     concurrency: int | None,
     as_json: bool,
@@ -39,7 +41,7 @@ def command(
     executor: str | None,
 ) -> int:
     """Go on with a run that crashed, failed, was canceled or is waiting."""
-    word = Word(rerun, _outputs(done))
+    word = ResumeOptions(rerun, _outputs(done), keep)
     with stored_run(run) as (reader, row):
         session = resume_session(
             reader,

@@ -14,7 +14,7 @@ from yamldag.cli.display.terminal import Paint, print_json
 from yamldag.cli.options import run_argument
 from yamldag.core.durations import format_duration
 from yamldag.core.json_text import write_json
-from yamldag.report.record import NodeRecord, RunRecord
+from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.report.report import Report
 from yamldag.runner.resumption import read_record
 

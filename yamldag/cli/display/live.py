@@ -11,8 +11,8 @@ from rich.text import Text
 from yamldag.cli.display.plain import PlainDisplay, describe_end, describe_event
 from yamldag.cli.display.terminal import Paint
 from yamldag.core.durations import format_duration
-from yamldag.core.events import Event
-from yamldag.report.record import RunRecord
+from yamldag.record.events import Event
+from yamldag.record.fold import RunRecord
 
 REFRESH_SECONDS = 0.1
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"

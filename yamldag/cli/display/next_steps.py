@@ -7,7 +7,8 @@ from pathlib import Path
 from yamldag.cli.display.approvals import question_lines
 from yamldag.cli.display.terminal import Paint
 from yamldag.journal.folder import StateFolder
-from yamldag.report.record import RunRecord
+from yamldag.record.events import subject_of
+from yamldag.record.fold import RunRecord
 from yamldag.report.report import Report
 
 LISTED = 20
@@ -19,7 +20,7 @@ def next_steps(
     record = report.record
     if record.status in ("succeeded", "skipped") or report.only_degraded:
         return
-    doubts = [node for node in record.nodes.values() if node.in_doubt and (node.effect or node.once)]
+    doubts = [node for node in record.nodes.values() if node.awaits_finding]
     from yamldag.api.history import unanswered
 
     here = _is_at_hand(state)
@@ -32,23 +33,29 @@ def next_steps(
     waiting = unanswered(record, answers)
     for node in waiting[:listed]:
         assert node.question
-        yield from question_lines(node.id, node.question["message"], node.question["about"], paint)
+        yield from question_lines(node.id, node.question["message"], subject_of(node.question), paint)
         yield f"  {command('approve', node.id)}   # or reject"
     if listed and len(waiting) > listed:
         yield f"{len(waiting) - listed:,} more wait; see them all with\n{command('show')}"
     if record.status == "running":
         return
     if doubts:
-        yield "A call in doubt may have taken effect, so nothing repeats it (`idempotent: true` lifts this)."
+        yield "A call in doubt may have taken effect, so nothing repeats it."
+        yield "If repeating it is harmless, set `idempotent: true`."
         for option, lead in (("--done", "Find out whether it did. If it did:"), ("--rerun", "If it did not:")):
             yield lead
             yield command("resume", *(word for node in doubts[:LISTED] for word in (option, node.id)))
         yield "--done ID gives later nodes null as the call's output; --done 'ID=JSON' gives them the real one."
     elif record.status == "failed" and _only_outputs_failed(record):
-        yield f"Every node is done, so mend `outputs` in the file, then:\n{command('resume', '--reload')}"
+        yield f"Every node is done, so fix `outputs` in the file, then:\n{command('resume', '--reload')}"
         return
     again = (word for name in _refusers(record) for word in ("--rerun", name))
-    yield f"{'Then' if waiting else 'To leave that open and' if doubts else 'To'} go on:\n{command('resume', *again)}"
+    lead = "Then go on" if waiting else "To run the other nodes and decide later" if doubts else "To go on"
+    yield f"{lead}:\n{command('resume', *again)}"
+    refused = [node for node in record.nodes.values() if node.status == "failed" and node.site in record.refusals]
+    if refused and not waiting:
+        asked = (word for node in refused[:LISTED] for word in ("--rerun", node.id))
+        yield f"An approval that was rejected or timed out is final. To ask again:\n{command('resume', *asked)}"
 
 
 def _refusers(record: RunRecord) -> list[str]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
@@ -10,8 +10,8 @@ from yamldag.cli.display.terminal import printable
 from yamldag.core.diagnostics import listing
 from yamldag.core.durations import format_duration
 from yamldag.core.errors import plain_cause
-from yamldag.core.events import Event
-from yamldag.report.record import NodeRecord, RunRecord
+from yamldag.record.events import Event
+from yamldag.record.fold import NodeRecord, RunRecord
 
 # Standard output is usually data for the next node, so only its start is worth showing.
 STDOUT_LINES = 20
@@ -34,7 +34,7 @@ class PlainDisplay:
         elif words := describe_event(event, self.record):
             self._add([f"{time:8.3f} {node} {words}" if node else f"{time:8.3f} {words}"])
 
-    def log_lines(self, node: str, data: dict[str, Any]) -> list[str]:
+    def log_lines(self, node: str, data: Mapping[str, Any]) -> list[str]:
         lines: list[str] = data["lines"]
         if data["stream"] == "stdout":
             room = STDOUT_LINES - self._stdout_shown[node]

@@ -9,8 +9,8 @@ from yamldag.cli.display.terminal import LOOKS, Paint, printable
 from yamldag.core.diagnostics import listing
 from yamldag.core.durations import format_duration
 from yamldag.core.errors import plain_cause
+from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.report.drawing import path_text
-from yamldag.report.record import NodeRecord, RunRecord
 from yamldag.report.report import Report
 
 LISTED_FAILURES = 20
@@ -39,6 +39,9 @@ def summary_lines(report: Report, paint: Paint) -> Iterator[str]:
     counts: Counter[str] = Counter(node.status for node in record.nodes.values())
     tally = ", ".join(f"{counts[state]:,} {state}" for state in LOOKS if state in counts)
     yield paint.state(report.status, f"{report.workflow}: {report.status}") + (f" ({tally})" if tally else "")
+    for source in dict.fromkeys(filter(None, (node.reused for node in record.nodes.values()))):
+        ids = [node.id for node in record.nodes.values() if node.reused == source]
+        yield f"  reused from {source}, with no call: {listing(ids)}"
     if record.model_calls:
         models = listing(dict.fromkeys(call["model"] for call in record.model_calls))
         yield paint(f"  {record.tokens:,} tokens with {printable(models)}", dim=True)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from yamldag.compiler.model import Mention, Node, Workflow
-from yamldag.compiler.sections import reads_hidden
+from yamldag.compiler.sensitivity import reads_sensitive
 from yamldag.core.models import MODEL_HINT, PROVIDER_KEYS, is_model_name
 from yamldag.document import Place
 
@@ -53,7 +53,7 @@ def _spread(known: Tainted, mentions: Sequence[Mention], depth: int, nodes: Mapp
     tainted, size = dict(known), -1
     while size < (size := len(tainted)):
         for mention in mentions:
-            if reads_hidden(mention, nodes) or _reads(mention, tainted):
+            if reads_sensitive(mention, nodes) or _reads(mention, tainted):
                 slot = mention.place.at[depth : depth + 2]
                 tainted.setdefault(("item",) if slot[0] in ("foreach", "matrix") else slot, mention)
     return tainted

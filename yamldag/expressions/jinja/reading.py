@@ -138,7 +138,12 @@ class _Reader:
         check_arguments(node)
         if node.name in NAMING_FILTERS and (inner := trees.text_argument(node, NAMING_FILTERS[node.name])):
             _check_name("filter" if node.name == "map" else "test", inner, node.lineno)
+        first = len(self.uses)
         self._each([node.node], node.name in trees.GUARDS)
+        is_test = node.name in trees.GUARDS - trees.DEFAULTS
+        base = trees.path(node.node)[0] if is_test and node.node else None
+        if isinstance(base, nodes.Name) and base.name not in self.bound:
+            self.uses[first] = self.uses[first]._replace(is_tested=True)
         self._each(node.args, guarded and node.name in trees.DEFAULTS)
         self._each([*node.kwargs, node.dyn_args, node.dyn_kwargs])
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
-from yamldag.core.events import Event
+from yamldag.record.events import Event
 
 # In characters: what a line costs beyond its text, so that short lines are bounded too.
 LINE_COST = 20

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.report.brief import ORDER
 from yamldag.report.html.layout import MOST_CARDS
-from yamldag.report.record import NodeRecord, RunRecord
 
 MOST_IN_A_FOLD = 200
 MOST_IN_ALL_FOLDS = 2_000

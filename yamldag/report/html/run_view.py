@@ -6,14 +6,14 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from yamldag.core.durations import format_duration
-from yamldag.core.events import Event
+from yamldag.record.events import Event
+from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.report.html.layout import Card, Layout
 from yamldag.report.html.logs import LogTail, tails_of
 from yamldag.report.html.outline import NOTABLE, Outline, state_counts
 from yamldag.report.html.rendering import page, render
 from yamldag.report.html.timeline import Timeline
 from yamldag.report.html.wording import FULL_ROOM, counted
-from yamldag.report.record import NodeRecord, RunRecord
 from yamldag.report.timing import timing_of
 
 # In characters. The nodes of a page share this room, except the first notable ones, which get their full room.
@@ -60,7 +60,7 @@ def run_view(record: RunRecord, logs: Iterable[Event], *, detail_url: str | None
         timeline=Timeline(top, record.wall, timing.critical_path),
         folds=[_fold(outline, node, drawn=True) for node in folded],
         failures=[node for node in top if node.status == "failed"],
-        doubts=[node for node in outline.shown.values() if node.in_doubt and (node.effect or node.once)],
+        doubts=[node for node in outline.shown.values() if node.awaits_finding],
         waiting=[node for node in outline.shown.values() if node.status == "waiting" and node.question],
         details=[] if detail_url else _details(outline, list(outline.shown.values()), logs),
         detail_url=detail_url,

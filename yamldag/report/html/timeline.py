@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from yamldag.core.durations import format_duration
+from yamldag.record.fold import NodeRecord
 from yamldag.report.html.outline import NOTABLE
-from yamldag.report.record import NodeRecord
 
 MOST_BARS = 150
 TICKS = 4

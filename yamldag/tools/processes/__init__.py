@@ -6,6 +6,5 @@ A tool asks for the run's one supervisor with `await context.shared(supervising)
 from yamldag.tools.processes.command import Command, Script
 from yamldag.tools.processes.pipes import Sink
 from yamldag.tools.processes.supervisor import Supervisor, supervising
-from yamldag.tools.processes.watchdog import RUN_LOCKS
 
-__all__ = ["RUN_LOCKS", "Command", "Script", "Sink", "Supervisor", "supervising"]
+__all__ = ["Command", "Script", "Sink", "Supervisor", "supervising"]

@@ -4,9 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 
+from yamldag.record.interface import RUN_LOCKS
 from yamldag.tools.processes import trees
 
 # sh starts in a millisecond; Python is started only when there is something to end.
@@ -27,10 +26,6 @@ IFS=', '
 """
 # Where sh is bash, these would change what the loop does.
 BASH_SETTINGS = ("BASH_FUNC_", "SHELLOPTS", "TMOUT")
-
-# Gives the open descriptors of the current run's file locks. A watchdog inherits them, so the locks of a runner that
-# was killed stay held until its commands are gone. Set it in the run's own task, before that starts any other.
-RUN_LOCKS: ContextVar[Callable[[], Sequence[int]]] = ContextVar("run_locks", default=tuple)
 
 
 class Watchdog:

@@ -1,0 +1,311 @@
+"""Events are the record of a run. Each kind has a typed payload of JSON values, with all that is sensitive masked."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, Literal, NamedTuple, NotRequired, TypedDict, TypeVar, cast
+
+from yamldag.core.errors import Kind as ErrorKind
+from yamldag.core.states import RunStatus, State
+
+# A stored value, as `[shown, recipe]`: see `secrets/store.py`.
+Stored = Sequence[Any]
+# What a node is to its parent.
+Part = Literal["nodes", "finally", "items", "steps", "turns", "checks"]
+
+
+class Failure(TypedDict):
+    """`ID.error`."""
+
+    kind: ErrorKind
+    message: str
+    code: int | None
+    in_doubt: bool
+
+
+class RunStarted(TypedDict):
+    run_id: str
+    workflow: str
+    started: str
+
+
+class Renamed(TypedDict):
+    """What an edit does to the names of nodes."""
+
+    # Old id to new id.
+    ids: dict[str, str]
+    # A node's id, without the positions of items, to the name that its site goes by.
+    aliases: dict[str, str]
+    # The sites of new and changed nodes, without the positions of items.
+    edited: list[str]
+
+
+class RunResumed(TypedDict):
+    """All that a resume changes in the record, by node id unless it says otherwise."""
+
+    renamed: NotRequired[Renamed]
+    # Calls in doubt that did take effect, with their outputs.
+    settled: Mapping[str, Stored]
+    # Serial numbers of the side effects that may be made again, and of those with no node that are to stand.
+    released: list[int]
+    accepted: list[int]
+    # Sites of the approvals that are to be asked again.
+    withdrawn: list[str]
+    dropped: list[str]
+    reset: list[str]
+    # Of those that are reset: loops, children and agents that go on where they were.
+    begun: list[str]
+    # Named with `--rerun`, and with `--keep`.
+    named: list[str]
+    kept: list[str]
+    # Changes to the counts for `max_calls`, by rule.
+    counts: Mapping[str, int]
+    # In format 1, an item's position says nothing about which item it was.
+    loses_sites: NotRequired[bool]
+
+
+class RunEnded(TypedDict):
+    status: RunStatus
+    error: str | None
+    outputs: dict[str, Stored]
+    # The seconds that count toward the run's timeout.
+    active: float
+
+
+class RunAbandoned(TypedDict):
+    """A waiting run was canceled where its workflow could not be loaded."""
+
+    error: str
+
+
+class Planned(TypedDict):
+    """The event's node is their parent."""
+
+    part: Part
+    # Each node's id, tool, origin and predecessors.
+    nodes: Sequence[tuple[str, str, str, Sequence[str]]]
+
+
+class Expanded(TypedDict):
+    """A loop has its items."""
+
+    count: int
+    items: NotRequired[Stored]
+    # The number that each item goes by in its site, where that is not its position.
+    slots: NotRequired[list[int]]
+    # It goes on with the list that it had.
+    same: NotRequired[bool]
+    # Format 1 kept only these of a sensitive list.
+    digests: NotRequired[list[str]]
+
+
+class Moved(TypedDict):
+    """An agent has chosen a call."""
+
+    move: Stored
+
+
+class Started(TypedDict, total=False):
+    attempt: int
+    args: Any
+    # Of a side effect: the digest of its arguments and variables.
+    effect: str
+    # Where models may add calls: the digest of its arguments alone, and whether a model chose it.
+    call: tuple[str, bool]
+    # The `once` keys that it holds, each with the token of its claim.
+    once: Mapping[str, str | None]
+
+
+class Retrying(TypedDict):
+    error: Failure | None
+    delay: float
+    poll: NotRequired[bool]
+
+
+class Refusal(TypedDict):
+    """A rejection, or with no `by` an approval that timed out."""
+
+    by: str | None
+    comment: str | None
+
+
+class Question(TypedDict):
+    """An approval that is asked for. Its answer is filed under the ticket, and holds for the same digest only."""
+
+    message: str
+    about: dict[str, Any]
+    ticket: str
+    # None in format 1.
+    digest: str | None
+    asked_at: float
+    # In seconds since 1970.
+    deadline: NotRequired[float]
+    earlier: NotRequired[Refusal]
+
+
+def subject_of(question: Question) -> dict[str, Any]:
+    """What is shown beside the message: the arguments, and how the same approval ended before."""
+    return (
+        {**question["about"], "earlier": describe_refusal(question["earlier"])}
+        if "earlier" in question
+        else question["about"]
+    )
+
+
+def describe_refusal(refusal: Refusal) -> str:
+    if refusal["by"] is None:
+        return "timed out"
+    return f"rejected by {refusal['by']}" + (f": {refusal['comment']}" if refusal["comment"] else "")
+
+
+class Verdict(TypedDict):
+    rule: str
+    passed: bool
+    why: str | None
+    tool: str
+    args: Any
+    # Of an `after` that said no: the nodes whose results it judged.
+    rests_on: NotRequired[list[str]]
+
+
+class Counted(TypedDict):
+    """The rules whose `max_calls` a call counts for."""
+
+    rules: list[str]
+
+
+class Ended(TypedDict, total=False):
+    status: State
+    output: Any
+    recipe: Any
+    error: Failure
+    reason: str
+    # Seconds in attempts.
+    busy: float
+    # Where the output came from, when no call was made.
+    reused: str
+    # The side effect from before a resume that stands for this call.
+    serial: int
+    # The `once` keys that held it back, each with the token of the claim on it.
+    once: Mapping[str, str | None]
+    # Its call succeeded, though it counts as degraded.
+    delivered: bool
+    refusal: Refusal
+
+
+class Log(TypedDict):
+    attempt: int
+    stream: str
+    lines: list[str]
+    # The lines of a sensitive node, for `logs --reveal`.
+    hidden: NotRequired[Stored]
+
+
+class Masked(TypedDict):
+    """Texts that must stay masked after a resume."""
+
+    texts: Stored
+
+
+# `try` is no name in Python.
+Proposal = TypedDict("Proposal", {"trigger": str, "try": int, "patch": Any, "problems": list[str]})
+
+
+class Patched(TypedDict):
+    origin: str
+    trigger: str | None
+    reason: str | None
+    ops: list[dict[str, Any]]
+
+
+class Reopened(TypedDict):
+    """What a patch does to a running graph."""
+
+    reset: list[str]
+    begun: list[str]
+    # Loops with a new list, which keep their finished items.
+    relisted: NotRequired[list[str]]
+    removed: list[str]
+
+
+class Tokens(TypedDict):
+    """Of one request to a model."""
+
+    model: str
+    input: int
+    output: int
+
+
+class Answered(TypedDict):
+    answer: str
+
+
+class Notice(TypedDict):
+    message: str
+
+
+class Empty(TypedDict):
+    pass
+
+
+# An event that has no node and no time yet.
+Message = tuple[str, Mapping[str, Any]]
+Data = TypeVar("Data", bound=Mapping[str, Any])
+
+
+class Kind(str, Generic[Data]):
+    """The name of a kind of event. Calling it with a payload of its type gives what `emit` takes."""
+
+    def __call__(self, data: Data) -> Message:
+        return self, data
+
+
+RUN_STARTED = Kind[RunStarted]("run_started")
+RUN_RESUMED = Kind[RunResumed]("run_resumed")
+RUN_ENDED = Kind[RunEnded]("run_ended")
+RUN_ABANDONED = Kind[RunAbandoned]("run_abandoned")
+PLANNED = Kind[Planned]("planned")
+EXPANDED = Kind[Expanded]("expanded")
+MOVED = Kind[Moved]("moved")
+STARTED = Kind[Started]("started")
+RETRYING = Kind[Retrying]("retrying")
+WAITING = Kind[Question]("waiting")
+VERDICT = Kind[Verdict]("verdict")
+COUNTED = Kind[Counted]("counted")
+ENDED = Kind[Ended]("ended")
+LOG = Kind[Log]("log")
+MASKED = Kind[Masked]("masked")
+REPLANNING = Kind[Empty]("replanning")
+PROPOSAL = Kind[Proposal]("proposal")
+PATCHED = Kind[Patched]("patched")
+REOPENED = Kind[Reopened]("reopened")
+TOKENS = Kind[Tokens]("tokens")
+ANSWERED = Kind[Answered]("answered")
+NOTICE = Kind[Notice]("notice")
+
+# The fields that may quote anything. They are masked as the event is emitted; values are masked as they are stored.
+FREE_TEXT: dict[str, tuple[str, ...]] = {
+    RUN_ENDED: ("error",),
+    WAITING: ("message",),
+    VERDICT: ("why",),
+    ENDED: ("reason",),
+    PROPOSAL: ("problems",),
+    PATCHED: ("reason", "ops"),
+    TOKENS: ("model",),
+    ANSWERED: ("answer",),
+    NOTICE: ("message",),
+}
+
+
+class Event(NamedTuple):
+    kind: str
+    node: str | None
+    # Seconds from the run's start.
+    time: float
+    data: Mapping[str, Any]
+
+    def of(self, kind: Kind[Data]) -> Data | None:
+        """The payload, if the event is of this kind."""
+        return cast(Data, self.data) if self.kind == kind else None
+
+
+Listener = Callable[[Event], object]
+Emit = Callable[[str | None, Message], None]

@@ -1,0 +1,401 @@
+"""Folds events into the record of a run. The display, reports and resume all read this one account."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from yamldag.core.errors import DIED, doubt_message, plain_cause
+from yamldag.core.ids import item_id, without_positions
+from yamldag.core.states import ENDED, RunStatus, State
+from yamldag.record import events
+from yamldag.record.events import Event, Failure, Part, Question, Refusal, Stored
+from yamldag.record.ledger import Effect, Ledger
+
+SETTLED_BY_HAND = "--done"
+
+
+class NodeRecord:
+    """Fields that most nodes never set are class attributes, so that a large run's records stay small."""
+
+    status: State = "pending"
+    # As shown; the recipe restores the live value.
+    output: Any = None
+    recipe: Any = None
+    error: Failure | None = None
+    reason: str | None = None
+    reused: str | None = None
+    attempts = 0
+    start: float | None = None
+    end: float | None = None
+    # In attempts and in the delays between them.
+    seconds = 0.0
+    # The error kind behind each retry.
+    retried: Sequence[str] = ()
+    args: Any = None
+    # Of a loop: how many items it has, and their stored list.
+    item_count: int | None = None
+    items: Stored | None = None
+    # Of an agent: each call that it chose.
+    moves: Sequence[Stored] = ()
+    is_out_of_steps = False
+    question: Question | None = None
+    effect: Effect | None = None
+    # Whether it has started a side effect since it was last reset, and whether one ever succeeded inside it.
+    has_started_effect = False
+    has_acted_inside = False
+    # The `once` keys that it holds or that held it back, each with the token of the claim.
+    once: Mapping[str, str | None] = {}
+    verdicts: Sequence[events.Verdict] = ()
+    # The rules whose `max_calls` its calls count for.
+    counted: Sequence[str] = ()
+    # What the last resume or patch said of it: see `events.RunResumed`.
+    is_begun = False
+    is_named = False
+    is_kept = False
+    # The attempt in doubt that a person said did not take effect.
+    denied_attempt: int | None = None
+
+    def __init__(
+        self, node_id: str, site: str, tool: str, origin: str, needs: Sequence[str], parent: str | None, part: Part
+    ) -> None:
+        self.id = node_id
+        # See `ledger.py`.
+        self.site = site
+        self.tool = tool
+        self.origin = origin
+        self.needs = needs
+        self.parent = parent
+        self.part = part
+
+    @property
+    def in_doubt(self) -> bool:
+        return bool(self.error and self.error["in_doubt"])
+
+    @property
+    def awaits_finding(self) -> bool:
+        """Whether it is itself a call in doubt, and not only a loop or a child around one."""
+        return self.in_doubt and bool(self.effect or self.once) and self.item_count is None
+
+    def reopened(self, is_begun: bool) -> "NodeRecord":
+        """Pending again. It keeps what a resume that dies in its turn must still know."""
+        fresh = NodeRecord(self.id, self.site, self.tool, self.origin, self.needs, self.parent, self.part)
+        fresh.attempts, fresh.retried, fresh.verdicts = self.attempts, self.retried, self.verdicts
+        fresh.has_acted_inside, fresh.denied_attempt = self.has_acted_inside, self.denied_attempt
+        fresh.is_named = self.is_named and self.status not in ENDED
+        if is_begun:
+            fresh.is_begun, fresh.start, fresh.moves, fresh.counted = True, self.start, self.moves, self.counted
+            fresh.item_count, fresh.items = self.item_count, self.items
+            fresh.is_out_of_steps = self.is_out_of_steps or bool(self.error and self.error["kind"] == "tool")
+        return fresh
+
+
+class RunRecord:
+    def __init__(self, stored: Iterable[Event] = ()) -> None:
+        self.head: events.RunStarted = {"run_id": "", "workflow": "", "started": ""}
+        self.status: RunStatus = "running"
+        self.error: str | None = None
+        self.outputs: dict[str, Stored] = {}
+        self.nodes: dict[str, NodeRecord] = {}
+        self.ledger = Ledger()
+        # By site: each approval's question for as long as its answer holds, and its last refusal.
+        self.questions: dict[str, Question] = {}
+        self.refusals: dict[str, Refusal] = {}
+        # By site: every list that a loop has had.
+        self.lists: dict[str, list[events.Expanded]] = {}
+        self.aliases: dict[str, str] = {}
+        # The sites of new and changed nodes, without positions, each with the ledger's count at the edit.
+        self.edited: dict[str, int] = {}
+        self.resumes = 0
+        self.masks: list[Stored] = []
+        self.notices: list[str] = []
+        self.patches: list[events.Patched] = []
+        self.proposals: list[events.Proposal] = []
+        self.replans = 0
+        # Each call to a model: `{node, model, input, output}`.
+        self.model_calls: list[dict[str, Any]] = []
+        self.answer: str | None = None
+        self.call_counts: Counter[str] = Counter()
+        self.wall = 0.0
+        # What counts toward the run's timeout.
+        self.active = 0.0
+        self.ended_count = 0
+        for event in stored:
+            self.apply(event)
+
+    def apply(self, event: Event) -> None:
+        kind, node, time, data = event
+        if kind == events.RUN_RESUMED:
+            self.note_death()
+        self.wall = time
+        if fold := FOLDS.get(kind):
+            fold(self, node, data)
+
+    @property
+    def has_doubt(self) -> bool:
+        return any(effect.state == "doubt" for effect in self.ledger.effects.values())
+
+    @property
+    def tokens(self) -> int:
+        return sum(call["input"] + call["output"] for call in self.model_calls)
+
+    def note_death(self) -> None:
+        """A run that has no owner and no end has failed, and so has whatever it was in the middle of."""
+        if self.status != "running":
+            return
+        self.status, self.error = "failed", DIED
+        for node in reversed(self.nodes.values()):
+            if node.status == "running":
+                message = doubt_message(self.head["run_id"], node.id, DIED) if node.effect else DIED
+                in_doubt = node.effect is not None or node.in_doubt
+                error: Failure = {"kind": "interrupted", "message": message, "code": None, "in_doubt": in_doubt}
+                self._on_ended(node.id, {"status": "failed", "error": error})
+            # Its parent comes later in this order, and is in doubt with it.
+            if node.in_doubt and node.parent and self.nodes[node.parent].status == "running":
+                self.nodes[node.parent].error = node.error
+
+    def rename(self, renamed: events.Renamed) -> None:
+        """Applying it twice changes nothing more, so a resume can plan on the new ids before it records them."""
+        self.aliases = renamed["aliases"]
+        self.edited |= dict.fromkeys(renamed["edited"], self.ledger.count)
+        if moves := renamed["ids"]:
+            self._move(self.nodes.values(), dict(moves))
+            self.nodes = {node.id: node for node in self.nodes.values()}
+
+    def _move(self, nodes: Collection[NodeRecord], moves: dict[str, str]) -> None:
+        """Give records new ids, along with all below them. Parents come first."""
+        for node in nodes:
+            old_id = node.id
+            if node.parent in moves:
+                moves.setdefault(old_id, moves[node.parent] + old_id.removeprefix(node.parent))
+                node.parent = moves[node.parent]
+            node.id = moves.get(old_id, old_id)
+            if node.effect and node.id != old_id:
+                node.effect.node = node.id
+            if node.error and node.awaits_finding and node.id != old_id:
+                advice = doubt_message(self.head["run_id"], node.id, plain_cause(node.error["message"]))
+                node.error = {**node.error, "message": advice}
+        for node in nodes:
+            node.needs = [moves.get(each, each) for each in node.needs]
+
+    def _drop(self, node_id: str, loses_site: bool = False) -> None:
+        node = self.nodes.pop(node_id)
+        self.ended_count -= node.status in ENDED
+        if node.effect:
+            self.ledger.orphan(node.effect, loses_site)
+
+    def _reset(self, node_id: str, is_begun: bool, loses_site: bool = False) -> None:
+        node = self.nodes[node_id]
+        self.ended_count -= node.status in ENDED
+        if node.effect:
+            self.ledger.orphan(node.effect, loses_site)
+        self.nodes[node_id] = node.reopened(is_begun)
+
+    def _on_run_started(self, _: None, data: events.RunStarted) -> None:
+        self.head = data
+
+    def _on_run_resumed(self, _: None, data: events.RunResumed) -> None:
+        self.status, self.error, self.outputs, self.answer = "running", None, {}, None
+        self.resumes += 1
+        if "renamed" in data:
+            self.rename(data["renamed"])
+        for node_id, (output, recipe) in data["settled"].items():
+            self._on_ended(
+                node_id, {"status": "success", "output": output, "recipe": recipe, "reused": SETTLED_BY_HAND}
+            )
+        self._release(data["released"])
+        for serial in data["accepted"]:
+            self.ledger.effects[serial].is_accepted = True
+        for site in data["withdrawn"]:
+            self.questions.pop(site, None)
+        begun, loses_sites = set(data["begun"]), data.get("loses_sites", False)
+        for node_id in data["dropped"]:
+            self._drop(node_id, loses_sites)
+        for node_id in data["reset"]:
+            self._reset(node_id, node_id in begun, loses_sites)
+        for node_id in data["named"]:
+            self.nodes[node_id].is_named = True
+        for node_id in data["kept"]:
+            self.nodes[node_id].is_kept = True
+        for node in self.nodes.values():
+            if node.status == "canceled" and node.effect:
+                node.status = "failed"
+        self.call_counts.update(data["counts"])
+
+    def _release(self, serials: Iterable[int]) -> None:
+        for effect in map(self.ledger.effects.__getitem__, serials):
+            self.ledger.remove(effect)
+            if (node := self.nodes.get(effect.node)) and node.effect is effect:
+                node.effect, node.denied_attempt = None, node.attempts if effect.state == "doubt" else None
+
+    def _on_run_ended(self, _: None, data: events.RunEnded) -> None:
+        self.status, self.error = data["status"], data["error"]
+        self.outputs, self.active = data["outputs"], data["active"]
+
+    def _on_run_abandoned(self, _: None, data: events.RunAbandoned) -> None:
+        self.status, self.error = "canceled", data["error"]
+        for node in self.nodes.values():
+            if node.status not in ENDED:
+                self._on_ended(node.id, {"status": "canceled", "reason": data["error"]})
+
+    def _on_moved(self, node_id: str, data: events.Moved) -> None:
+        self.nodes[node_id].moves = [*self.nodes[node_id].moves, data["move"]]
+
+    def _on_verdict(self, node_id: str, data: events.Verdict) -> None:
+        self.nodes[node_id].verdicts = [*self.nodes[node_id].verdicts, data]
+
+    def _on_counted(self, node_id: str | None, data: events.Counted) -> None:
+        self.call_counts.update(data["rules"])
+        if node_id:
+            self.nodes[node_id].counted = data["rules"]
+
+    def _on_masked(self, _: None, data: events.Masked) -> None:
+        self.masks.append(data["texts"])
+
+    def _on_replanning(self, _: str, data: events.Empty) -> None:
+        self.replans += 1
+
+    def _on_tokens(self, node_id: str | None, data: events.Tokens) -> None:
+        self.model_calls.append({"node": node_id, **data})
+
+    def _on_answered(self, _: None, data: events.Answered) -> None:
+        self.answer = data["answer"]
+
+    def _on_proposal(self, _: None, data: events.Proposal) -> None:
+        self.proposals.append(data)
+
+    def _on_patched(self, _: None, data: events.Patched) -> None:
+        self.patches.append(data)
+
+    def _on_notice(self, _: str | None, data: events.Notice) -> None:
+        self.notices.append(data["message"])
+
+    def _on_reopened(self, _: None, data: events.Reopened) -> None:
+        reset, begun, removed = set(data["reset"]), set(data["begun"]), set(data["removed"])
+        gone, keeping_items = removed - reset, begun.union(data.get("relisted", ()))
+        for node in list(self.nodes.values()):
+            if node.parent in keeping_items and node.status not in ("success", "degraded", "skipped"):
+                reset.add(node.id)
+            is_outdated = node.parent in reset and node.parent not in removed and node.part in ("items", "steps")
+            is_outdated = is_outdated and not (node.part == "items" and node.parent in keeping_items)
+            is_asked_again = node.parent in reset and node.part in ("checks", "turns")
+            if node.id in gone or node.parent in gone or is_outdated or is_asked_again:
+                gone.add(node.id)
+                self._drop(node.id)
+                self.questions.pop(node.site, None)
+            elif node.id in reset and node.id not in removed:
+                self._reset(node.id, node.id in begun)
+
+    def _on_planned(self, parent_id: str | None, data: events.Planned) -> None:
+        nodes, part = self.nodes, data["part"]
+        parent = nodes[parent_id] if parent_id else None
+        has_own_sites = self.aliases or (parent and parent.site != parent.id)
+        for node_id, tool, origin, needs in data["nodes"]:
+            if known := nodes.get(node_id):
+                known.tool, known.origin, known.needs, known.part = tool, origin, needs, part
+            else:
+                site = self.site_for(node_id, parent) if has_own_sites else node_id
+                nodes[node_id] = NodeRecord(node_id, site, tool, origin, needs, parent_id, part)
+
+    def site_for(self, node_id: str, parent: NodeRecord | None) -> str:
+        """The site of a node, a step or a check."""
+        alias = self.aliases.get(without_positions(node_id))
+        if parent is None:
+            return alias or node_id
+        return f"{parent.site}/{alias}" if alias else parent.site + node_id.removeprefix(parent.id)
+
+    def _on_expanded(self, node_id: str, data: events.Expanded) -> None:
+        loop = self._on_started(node_id, {})
+        loop.item_count = data["count"]
+        if not data.get("same"):
+            loop.items = data.get("items")
+            self.lists.setdefault(loop.site, []).append(data)
+        listed = self.lists[loop.site]
+        subtrees = self._take_items(loop) if len(listed) > 1 and not data.get("same") else {}
+        for index, slot in enumerate(listed[-1].get("slots") or range(data["count"])):
+            name = item_id(node_id, index)
+            site = name if slot == index and loop.site == node_id else item_id(loop.site, slot)
+            if subtree := subtrees.pop(site, None):
+                self._move(subtree, {subtree[0].id: name})
+                self.nodes.update((node.id, node) for node in subtree)
+            elif name not in self.nodes:
+                self.nodes[name] = NodeRecord(name, site, loop.tool, loop.origin, (), node_id, "items")
+        for node in (node for subtree in subtrees.values() for node in subtree):
+            self.ended_count -= node.status in ENDED
+            if node.effect:
+                self.ledger.orphan(node.effect)
+
+    def _take_items(self, loop: NodeRecord) -> dict[str, list[NodeRecord]]:
+        """Take a loop's items out of the record, each with all below it, by site."""
+        subtrees: dict[str, list[NodeRecord]] = {}
+        subtree_of: dict[str | None, list[NodeRecord]] = {}
+        prefix = f"{loop.id}["
+        for node in [self.nodes.pop(node_id) for node_id in list(self.nodes) if node_id.startswith(prefix)]:
+            subtree = subtrees.setdefault(node.site, []) if node.parent == loop.id else subtree_of[node.parent]
+            subtree.append(node)
+            subtree_of[node.id] = subtree
+        return subtrees
+
+    def _on_started(self, node_id: str, data: events.Started) -> NodeRecord:
+        node = self.nodes[node_id]
+        # A poll's check runs again in each round.
+        self.ended_count -= node.status in ENDED
+        node.status = "running"
+        if node.start is None:
+            node.start = self.wall
+        node.attempts = data.get("attempt", 1)
+        if "args" in data:
+            node.args = data["args"]
+        if "once" in data:
+            node.once = data["once"]
+        if "effect" in data:
+            node.effect = self.ledger.begin(node_id, node.site, node.tool, data["effect"], data.get("call"))
+            node.has_started_effect = True
+        return node
+
+    def _on_waiting(self, node_id: str, data: Question) -> None:
+        node = self._on_started(node_id, {})
+        node.status, node.start = "waiting", data["asked_at"]
+        node.question = self.questions[node.site] = data
+
+    def _on_retrying(self, node_id: str, data: events.Retrying) -> None:
+        node = self.nodes[node_id]
+        node.seconds += data["delay"]
+        if data["error"] and "poll" not in data:
+            node.retried = [*node.retried, data["error"]["kind"]]
+        self._forget_effect(node)
+
+    def _on_ended(self, node_id: str, data: events.Ended) -> None:
+        node = self.nodes[node_id]
+        self.ended_count += node.status not in ENDED
+        node.status = data["status"]
+        node.output, node.recipe, node.error = data.get("output"), data.get("recipe"), data.get("error")
+        node.reason, node.reused = data.get("reason"), data.get("reused")
+        node.seconds += data.get("busy", 0)
+        if node.start is not None:
+            node.end = self.wall
+        if "once" in data:
+            node.once = data["once"]
+        if "refusal" in data:
+            self.refusals[node.site] = data["refusal"]
+        if "serial" in data:
+            node.effect = self.ledger.effects[data["serial"]]
+            self.ledger.move(node.effect, node_id, node.site)
+        elif node.effect and (node.status == "success" or "delivered" in data):
+            node.effect.state, node.effect.output = "done", (node.output, node.recipe)
+            while node.parent and not (node := self.nodes[node.parent]).has_acted_inside:
+                node.has_acted_inside = True
+        elif node.effect and node.in_doubt:
+            node.effect.state = "doubt"
+        elif node.effect:
+            self._forget_effect(node)
+
+    def _forget_effect(self, node: NodeRecord) -> None:
+        """The call is known to have had none."""
+        if node.effect:
+            self.ledger.remove(node.effect)
+            node.effect = None
+
+
+FOLDS: dict[str, Callable[[RunRecord, Any, Any], object]] = {
+    name.removeprefix("_on_"): fold for name, fold in vars(RunRecord).items() if name.startswith("_on_")
+}

@@ -1,0 +1,86 @@
+"""What a person says on resuming a run, checked against its record."""
+
+from collections.abc import Mapping, Sequence
+from shlex import quote
+from typing import Any, NamedTuple
+
+from yamldag.core.diagnostics import listing, suggest
+from yamldag.core.errors import AlreadySettled, Refused
+from yamldag.core.ids import is_within
+from yamldag.core.states import GOOD
+from yamldag.record.fold import SETTLED_BY_HAND, NodeRecord, RunRecord
+
+
+class ResumeOptions(NamedTuple):
+    """An id in `rerun` or `done` may end in `#ATTEMPT`. The decision then holds only for that attempt."""
+
+    rerun: Sequence[str] = ()
+    # Id to the output of a call in doubt that did take effect.
+    done: Mapping[str, Any] = {}
+    # `ID`, or `OLD=NEW` for a node that an edit has both renamed and changed.
+    keep: Sequence[str] = ()
+    # Only to bring a waiting run to its end, so that `finally` runs.
+    cancel: bool = False
+    # After an answer: the run must still be waiting, since going on with any other would retry what failed.
+    continues: bool = False
+
+    @property
+    def successors(self) -> dict[str, str]:
+        return {old: new for old, _, new in (each.partition("=") for each in self.keep) if new}
+
+    def as_words(self) -> list[str]:
+        """The options that name nodes, other than `--done`, as they are typed."""
+        return [*(f"--rerun {quote(each)}" for each in self.rerun), *(f"--keep {quote(each)}" for each in self.keep)]
+
+
+def checked(options: ResumeOptions, record: RunRecord, renamed: Mapping[str, str]) -> ResumeOptions:
+    """The options with plain ids, as they are after an edit's renames. Raises Refused."""
+    unplaced = {effect.node for effect in record.ledger.orphans() if effect.site is None}
+
+    def find(option: str, name: str) -> tuple[str, NodeRecord | None]:
+        node_id, _, attempt = name.partition("#")
+        node = record.nodes.get(node_id := renamed.get(node_id, node_id))
+        if node is None and (option == "--done" or node_id not in unplaced):
+            raise Refused(f"{option}: this run has no node '{node_id}'; {suggest(node_id, record.nodes, 'nodes')}")
+        is_open = node and (node.awaits_finding or option == "--rerun") and attempt == str(node.attempts)
+        if attempt and not is_open:
+            raise AlreadySettled(
+                f"attempt {attempt} of {node_id} is already settled; see `yamldag show {record.head['run_id']}`"
+            )
+        if node and node.part == "checks":
+            if option == "--rerun" and node.site in record.refusals and node.parent:
+                return node.parent, None
+            raise Refused(f"{option}: {node_id} is a rule's check, which is made afresh whenever its call is")
+        return node_id, node
+
+    rerun = []
+    for name in options.rerun:
+        node_id, node = find("--rerun", name)
+        if node and "#" not in name:
+            _refuse_second_denial(node)
+        rerun.append(node_id)
+    done = {find("--done", name)[0]: output for name, output in options.done.items()}
+    keep = [find("--keep", name.partition("=")[0])[0] for name in options.keep]
+    for node_id in (node_id for node_id in rerun if node_id in done or node_id in keep):
+        other = "--done" if node_id in done else "--keep"
+        raise Refused(f"{node_id} is named with both {other} and --rerun; choose one")
+    for node_id in done:
+        _require_doubt(record.nodes[node_id], record)
+    return ResumeOptions(rerun, done, keep, options.cancel, options.continues)
+
+
+def _refuse_second_denial(node: NodeRecord) -> None:
+    """The same command, sent twice, must not repeat the call that its first sending made."""
+    if node.denied_attempt is not None and node.status in GOOD and node.effect:
+        raise AlreadySettled(
+            f"the doubt about {node.id} is already settled: it ran again, and succeeded. "
+            f"To run it once more all the same, use --rerun {quote(f'{node.id}#{node.attempts}')}"
+        )
+
+
+def _require_doubt(node: NodeRecord, record: RunRecord) -> None:
+    if not (node.awaits_finding or node.reused == SETTLED_BY_HAND):
+        doubts = [each.id for each in record.nodes.values() if each.awaits_finding and is_within(each.id, node.id)]
+        inside = f"; name each of {listing(doubts)}" if doubts else ""
+        settled = ": it is already settled" if node.denied_attempt is not None else ""
+        raise Refused(f"--done settles only a call in doubt, and {node.id} is not one{settled}{inside}")

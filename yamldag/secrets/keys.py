@@ -1,0 +1,135 @@
+"""The encryption key. It lives outside the project: in YAMLDAG_KEY, or else in a private file of the user's."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from yamldag.secrets.blobs import Lost, sync_folder
+
+VARIABLE = "YAMLDAG_KEY"
+RANDOM_KEY = re.compile(r"[0-9a-f]{64}")
+NONCE_BYTES = 12
+
+
+class MissingKey(Lost):
+    """The key can't be read or made, or it is not the one that a value was stored with."""
+
+
+class Key(NamedTuple):
+    # Stored beside whatever the key protects, to tell a wrong key from damage.
+    id: str
+    for_cipher: bytes
+    for_digests: bytes
+
+
+class Keyring:
+    """Reads the key when it is first needed, and makes one only when something is to be stored."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._text = environ.get(VARIABLE, "").strip()
+        home = environ.get("XDG_STATE_HOME", "")
+        default = Path(environ.get("HOME") or os.path.expanduser("~"), ".local", "state")
+        self.path = (Path(home) if os.path.isabs(home) else default) / "yamldag" / "key"
+        self._key: Key | None = None
+
+    def existing(self) -> Key | None:
+        if not self._key:
+            with suppress(OSError, UnicodeDecodeError):
+                self._text = self._text or self.path.read_text().strip()
+            self._key = _derive(self._text) if self._text else None
+        return self._key
+
+    def require(self) -> Key:
+        """The key, made if there is none. Raises MissingKey."""
+        cause = "it is empty or can't be read"
+        if not self.existing():
+            try:
+                _create(self.path)
+            except OSError as problem:
+                cause = problem.strerror or cause
+        if key := self.existing():
+            return key
+        raise MissingKey(
+            f"sensitive values are stored encrypted, but the key can't be kept in {self.path} ({cause}); "
+            f"set {VARIABLE} to a long random text, or XDG_STATE_HOME to a writable folder"
+        )
+
+    def named(self, key_id: str) -> Key:
+        """Raises MissingKey unless the key at hand has this id."""
+        if (key := self.existing()) and key.id == key_id:
+            return key
+        raise self.missing()
+
+    def missing(self) -> MissingKey:
+        return MissingKey(
+            f"it is encrypted, and its key is missing; set {VARIABLE} to the key that it was stored with, "
+            f"or restore {self.path}"
+        )
+
+    def encrypt(self, data: bytes) -> tuple[str, bytes]:
+        """The key's id and the ciphertext. Raises MissingKey."""
+        key, nonce = self.require(), os.urandom(NONCE_BYTES)
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        return key.id, nonce + AESGCM(key.for_cipher).encrypt(nonce, data, None)
+
+    def decrypt(self, key_id: str, data: bytes) -> bytes:
+        """Raises Lost."""
+        key = self.named(key_id)
+        from cryptography.exceptions import InvalidTag
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        try:
+            return AESGCM(key.for_cipher).decrypt(data[:NONCE_BYTES], data[NONCE_BYTES:], None)
+        except (InvalidTag, ValueError):
+            raise Lost("its encrypted copy is damaged or was changed; restore the journal from a backup") from None
+
+    def keyed(self, digest: str) -> str:
+        """The form in which the digest of a sensitive value is stored, as `KEY_ID:HMAC`. Raises MissingKey."""
+        key = self.require()
+        return f"{key.id}:{_hmac(key.for_digests, digest).hex()[:32]}"
+
+    def stored_forms(self, digest: str) -> tuple[str, ...]:
+        """Every form in which a digest may have been stored with the key at hand."""
+        return (digest, self.keyed(digest)) if self.existing() else (digest,)
+
+    def matches(self, stored: str, digest: str) -> bool:
+        """Raises MissingKey if the stored digest was keyed with another key."""
+        key_id, is_keyed, _ = stored.partition(":")
+        if is_keyed:
+            self.named(key_id)
+        return stored == (self.keyed(digest) if is_keyed else digest)
+
+
+@lru_cache(maxsize=4)
+def _derive(text: str) -> Key:
+    if RANDOM_KEY.fullmatch(text):
+        master = bytes.fromhex(text)
+    else:  # It may be a passphrase, so guessing must be slow.
+        master = hashlib.scrypt(os.fsencode(text), salt=b"yamldag", n=2**14, r=8, p=1, dklen=32)
+    return Key(_hmac(master, "id").hex()[:8], _hmac(master, "cipher"), _hmac(master, "digests"))
+
+
+def _hmac(key: bytes, text: str) -> bytes:
+    import hmac
+
+    return hmac.digest(key, text.encode(), "sha256")
+
+
+def _create(path: Path) -> None:
+    """The file appears whole, and of two processes that make one at once, both use the first."""
+    import tempfile
+
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".draft-") as draft:
+        draft.write(f"{os.urandom(32).hex()}\n")
+        draft.flush()
+        os.fsync(draft.fileno())
+        with suppress(FileExistsError):
+            os.link(draft.name, path)
+    sync_folder(path.parent)
