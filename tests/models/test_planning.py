@@ -175,7 +175,7 @@ def test_a_sensitive_output_has_no_shape(project, model):
           child: {tool: workflow, args: {file: child.yaml}}
           broken: {run: exit 1, needs: [copy, each, child]}
     """)
-    assert [part for part in ('"output_shape"', "8261") if part in model.prompts[0]] == []
+    assert [part for part in ('"output_shape"', "8261", "ann-4111") if part in model.prompts[0]] == []
 
 
 def test_the_shipped_template_is_mended(project, each_model):

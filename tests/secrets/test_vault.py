@@ -81,18 +81,20 @@ def test_overlapping_secrets_leave_nothing():
 
 def test_an_empty_vault():
     vault, value = Vault({"EMPTY": ""}), {"a": [1]}
+    assert not vault
     vault.conceal(["abc", 12, None, True])
     vault.conceal("")
-    assert not vault
     assert vault.mask("text") == "text"
     assert vault.mask_value(value) is value
 
 
-def test_concealed_values():
-    vault = Vault({})
-    vault.conceal(42)
-    vault.conceal({"token": ["long-enough", "ok", 12345, b"raw-bytes"]})
-    assert vault.mask("42 token long-enough ok 12345 raw-bytes") == "*** token *** ok *** ***"
+def test_short_parts_and_keys_are_masked_only_by_a_local_vault_and_as_whole_tokens():
+    shared = Vault({})
+    local = shared.local()
+    local.conceal({"token": ["long-enough", "ok", 3600, b"raw-bytes"]})
+    text = "token long-enough ok 3600 136005 broken raw-bytes"
+    assert shared.mask(text) == "token *** ok 3600 136005 broken ***"
+    assert local.mask(text) == "*** *** *** *** 136005 broken ***"
 
 
 def test_many_concealed_values():
