@@ -37,7 +37,10 @@ tools:
   charge:
     description: Charge a customer's card.
     tags: [payment]
+    # Whoever calls this tool, an invoice is charged once.
+    once: $<params.invoice>
     params:
+      invoice: {type: string}
       customer: {type: string}
       amount: {type: number, exclusiveMinimum: 0}
     # For a real service, which also gets an Idempotency-Key header:
@@ -74,8 +77,8 @@ nodes:
   pay:
     needs: contact
     tool: charge
-    once: $<inputs.invoice>
     args:
+      invoice: $<inputs.invoice>
       customer: $<inputs.customer>
       amount: $<inputs.amount>
 

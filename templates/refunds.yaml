@@ -17,6 +17,8 @@ tools:
     description: Give an order's money back.
     tags: [payment]
     pool: payment_service
+    # Run the same file again, or another that repeats an order, and that order is not refunded twice.
+    once: $<params.order>
     params:
       order: {type: string}
       customer: {type: string}
@@ -57,8 +59,6 @@ nodes:
 
   refund:
     foreach: $<orders.output>
-    # Run the same file again, or another that repeats an order, and that order is not refunded twice.
-    once: $<item.order>
     tool: refund_order
     args:
       order: $<item.order>

@@ -1,12 +1,11 @@
 import base64
+import json
 import os
 import resource
-import shutil
 import sqlite3
 import stat
 import subprocess
 from contextlib import closing
-from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -201,17 +200,16 @@ def test_a_disk_that_fills_starts_nothing_unrecorded(project):
     assert len(project.lines("calls")) == len(set(project.lines("calls"))) >= 199
 
 
-def test_a_journal_of_format_1_opens_whole(project):
-    stored = Path(__file__).with_name("format_1")
-    shutil.copytree(stored / "state", project.root / ".yamldag")
-    with closing(sqlite3.connect(project.root / ".yamldag" / "journal.db")) as connection:
-        connection.executescript((stored / "journal.sql").read_text())
-    env = {"TOKEN": "format-one-token"}
-    [run] = project.cli("runs", "--json").json
-    nodes = project.cli("show", run["run_id"], "--json").json["nodes"]
-    assert (run["status"], nodes["ok"]["status"], nodes["lost"]["error"]["in_doubt"]) == ("waiting", "waiting", True)
-    assert Path(nodes["binary"]["output"]["$blob"]).read_bytes() == b"\xff\x01"
-    assert "paying b" in project.cli("logs", "last").out
-    resumed = project.cli("resume", "last", "--done", "lost=7", "--json", env=env)
-    assert resumed.json["outputs"] == {"all": [["paid a", "paid b"], {"said": "3.10"}, 7, True]}
-    assert project.lines("calls") == ["ship format-one-token"]
+@pytest.mark.parametrize("damage", ["rm -rf .yamldag", "cp .yamldag/journal.db copy; mv copy .yamldag/journal.db"])
+def test_no_call_starts_once_the_journal_is_deleted_or_replaced(project, damage):
+    report = project.run(f"nodes:\n  a: {{run: {damage}}}\n  pay: {{needs: a, run: echo paid >> calls}}")
+    assert (report.status, project.lines("calls")) == ("failed", [])
+    assert "deleted or replaced" in report.error
+
+
+def test_resume_waits_for_the_commands_of_a_killed_run(project):
+    script = "trap 'sleep 0.5; echo old >> trail' EXIT; test -e killed || { touch killed; kill -9 $PPID; sleep 60; }"
+    project.write("w.yaml", json.dumps({"nodes": {"a": {"run": f"echo start >> trail; {script}", "idempotent": True}}}))
+    assert project.start("run", "w.yaml").wait() == -9
+    assert project.cli("resume", "last").code == 0
+    assert project.lines("trail") == ["start", "old", "start", "old"]

@@ -196,3 +196,76 @@ def test_the_cache_key_covers_every_row_of_a_large_value(project):
     workflow = yamldag.load({"inputs": {"rows": {"type": "array"}}, "nodes": {"a": node}})
     for last in (1, 2, 1):
         assert workflow.run(inputs={"rows": [0] * 99 + [last]}).nodes["a"].output == ["0", str(last)]
+
+
+CHARGE = "inputs: {amount: 5}\nnodes:\n  pay: {tool: pay, once: KEY, args: {name: acme, amount: $<inputs.amount>}}"
+
+
+def test_the_same_key_with_other_arguments_is_a_conflict_unless_they_are_not_compared(project, bank):
+    project.run(CHARGE.replace("KEY", "INV-1"), tools=bank.tools)
+    error = project.run(CHARGE.replace("KEY", "INV-1"), tools=bank.tools, inputs={"amount": 7}).nodes["pay"].error
+    assert error["kind"] == "conflict" and "these differ: amount." in error["message"]
+    lax = project.run(CHARGE.replace("KEY", "{key: INV-1, compare: false}"), tools=bank.tools, inputs={"amount": 7})
+    assert (lax.nodes["pay"].reused, bank.paid) == ("once", ["acme"])
+
+
+def test_the_same_key_with_the_same_call_is_one_effect_under_any_name(project):
+    node = "{once: INV-1, run: 'echo $<this.key> >> calls; echo 12'"
+    project.write("a.yaml", f"nodes:\n  pay: {node}}}")
+    project.write("b.yaml", f"nodes:\n  bill: {node}, parse: json}}\n  other: {{once: INV-1, run: echo mail >> calls}}")
+    project.cli("run", "a.yaml")
+    second = project.cli("run", "b.yaml", "--json")
+    assert (second.json["nodes"]["bill"]["output"], len(project.lines("calls"))) == (12, 2)
+    assert "reused from once, with no call: bill" in second.err
+
+
+def test_a_tools_keys_hold_through_wrappers_and_give_one_idempotency_key(project):
+    project.write(
+        "yamldag.yaml",
+        "tools: {charge: {params: {id: {}}, once: $<params.id>, run: 'echo $<this.key> >> keys; test -e go; echo 7'}}",
+    )
+    project.write("a.yaml", "nodes: {pay: {tool: charge, args: {id: A}}}")
+    project.write(
+        "b.yaml", "tools: {mine: {tool: charge, args: {id: A}, output: 'id $<this.output>'}}\nnodes: {x: {tool: mine}}"
+    )
+    assert yamldag.load("a.yaml").run().status == "failed"
+    project.write("go", "")
+    outputs = [next(iter(yamldag.load(name).run().nodes.values())).output for name in ("b.yaml", "a.yaml", "b.yaml")]
+    assert outputs == ["id 7", "7", "id 7"] and len(project.lines("keys")) == 2 and len(set(project.lines("keys"))) == 1
+
+
+def test_a_second_call_for_a_key_in_flight_gets_the_result_of_the_first(project):
+    script = "echo x >> calls; until [ -e go ]; do sleep 0.02; done; echo $$"
+    project.write("w.yaml", f"nodes:\n  pay: {{foreach: [1, 1], once: $<item>, run: '{script}'}}")
+    first = project.start("run", "w.yaml", "--json")
+    wait_until(lambda: project.lines("calls"))
+    second = project.start("run", "w.yaml", "--json")
+    assert "started" in second.stderr.readline()
+    project.write("go", "")
+    outputs = [each for process in (first, second) for each in finish(process).json["nodes"]["pay"]["output"]]
+    assert (len(outputs), len(set(outputs)), project.lines("calls")) == (4, 1, ["x"])
+
+
+@pytest.mark.parametrize(("fails", "kind"), [("order", None), ("mail", "conflict")])
+def test_a_child_that_fails_keeps_its_key_only_if_it_has_acted(project, bank, fails, kind):
+    project.write(
+        "child.yaml", "nodes: {a: {tool: pay, args: {name: order}}, b: {tool: pay, args: {name: mail}, needs: a}}"
+    )
+    workflow = project.load("nodes: {c: {once: k, tool: workflow, args: {file: child.yaml}}}", tools=bank.tools)
+    bank.fail(fails, "tool")
+    run_id = workflow.run().run_id
+    assert (workflow.run().nodes["c"].error or {}).get("kind") == kind
+    assert ("kept in doubt" in project.cli("prune", "--older-than", "1ms").out) == bool(kind)
+    if kind:
+        assert workflow.resume(run_id).status == "succeeded"
+    assert (workflow.run().status, bank.paid) == ("succeeded", ["order", "mail"])
+
+
+def test_overlap_holds_for_a_child(project):
+    project.write("child.yaml", HOLDING.replace("OVERLAP", "skip"))
+    workflow = project.load("nodes: {each: {foreach: [1, 2], tool: workflow, args: {file: child.yaml}}}")
+    alone = project.start("run", "child.yaml")
+    wait_until(lambda: project.lines("trail"))
+    assert workflow.run().nodes["each[0]"].status == "skipped"
+    project.write("go", "")
+    assert (finish(alone).code, workflow.run().status, project.lines("trail")) == (0, "succeeded", ["in", "out"] * 3)

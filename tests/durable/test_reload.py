@@ -114,3 +114,73 @@ def test_naming_an_item_does_not_free_the_one_that_an_edit_moves_to_its_place(pr
     run_id = project.run(text.replace("ITEMS", "a, b"), tools=bank.tools).run_id
     project.load(text.replace("ITEMS", "b, a"), tools=bank.tools).resume(run_id, reload=True, rerun=["each[0]"])
     assert sorted(bank.paid) == ["a", "a", "b"]
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        BEFORE.replace("name: charge", "name: charge, amount: 2"),
+        BEFORE.replace("tool: pay,", "tool: pay, when: 1 == 1,"),
+        BEFORE.replace("tool: pay,", "tool: pay, foreach: [1],"),
+        BEFORE.replace("tool: pay,", "tool: read,"),
+        "nodes: {first: {tool: read, args: {name: first}}}",
+    ],
+)
+def test_a_payment_that_is_changed_or_removed_must_be_named(project, bank, after):
+    run_id = project.run(BEFORE, tools=bank.tools).run_id
+    edited = project.load(after, tools=bank.tools)
+    with pytest.raises(yamldag.Refused, match="--keep charge"):
+        edited.resume(run_id, reload=True)
+    for keep in (["charge"], []):
+        assert (edited.resume(run_id, reload=True, keep=keep).status, bank.paid) == ("succeeded", ["charge"])
+
+
+def test_a_payment_that_is_renamed_and_changed_can_be_named_as_one(project, bank):
+    after = (
+        BEFORE.replace("  charge:", "  bill:")
+        .replace("needs: charge", "needs: bill")
+        .replace("name: charge", "name: x")
+    )
+    with pytest.raises(yamldag.Refused, match="--keep OLD=NEW"):
+        reload(project, bank, BEFORE, after)
+    report = project.load(after, tools=bank.tools).resume("last", reload=True, keep="charge=bill")
+    assert (report.nodes["bill"].output, bank.paid) == ("receipt charge", ["charge"])
+
+
+@pytest.fixture
+def keys():
+    """A tool that notes its item and `this.key`, and fails for the item b the first time."""
+
+    @yamldag.tool
+    async def note(item: str, key: str):
+        seen.append((item, key))
+        assert item != "b" or seen.count((item, key)) > 1
+        return item
+
+    seen = []
+    return [note], seen
+
+
+KEYED = """
+nodes:
+  NAME: {tool: note, foreach: ITEMS, args: {item: $<item>, key: $<this.key>}}
+  after: {tool: value, args: {value: "$<NAME.output | join>"}}
+"""
+
+
+def test_an_item_keeps_its_key_through_a_rename_and_a_new_list_and_no_other_gets_it(project, keys):
+    tools, seen = keys
+    run_id = project.run(KEYED.replace("NAME", "pay").replace("ITEMS", "[a, b]"), tools=tools).run_id
+    renamed = KEYED.replace("NAME", "bill")
+    project.load(renamed.replace("ITEMS", "[a, b]"), tools=tools).resume(run_id, reload=True)
+    report = project.load(renamed.replace("ITEMS", "[c, b, a]"), tools=tools).resume(run_id, reload=True)
+    assert [item for item, _ in seen] == ["a", "b", "b", "c"] and len({key for _, key in seen}) == 3
+    assert report.nodes["after"].output == "cba"
+
+
+def test_a_mapping_that_has_acted_may_be_the_new_item_with_other_values(project, bank):
+    text = "nodes:\n  refund: {foreach: [{id: a, sum: 5}, {id: b, sum: 5}], tool: pay, args: {name: $<item.id>}}"
+    with pytest.raises(yamldag.Refused, match="--keep refund"):
+        reload(project, bank, text, text.replace("a, sum: 5", "a, sum: 6"))
+    project.load(text.replace("a, sum: 5", "a, sum: 6"), tools=bank.tools).resume("last", reload=True, keep="refund")
+    assert bank.paid == ["a", "b"]

@@ -166,3 +166,97 @@ def test_run_time_and_keys_are_unchanged(project):
     )
     workflow.resume(workflow.run().run_id)
     assert seen[0] == seen[1]
+
+
+def test_a_sensitive_list_is_the_same_after_a_resume(project, bank):
+    due = ["alice-token-1", "bobby-token-1"]
+
+    @yamldag.tool(idempotent=True)
+    async def cards():
+        return due
+
+    text = """
+        nodes:
+          list: {tool: cards, sensitive: true}
+          refund: {tool: pay, foreach: $<list.output>, args: {name: $<item>}}
+    """
+    workflow = project.load(text, tools=[*bank.tools, cards])
+    bank.fail("bobby-token-1", "tool")
+    run_id = workflow.run().run_id
+    due[:] = ["alice-token-2", "bobby-token-2"]
+    assert (workflow.resume(run_id).status, bank.paid) == ("succeeded", ["alice-token-1", "bobby-token-1"])
+
+
+def test_continuing_after_an_approval_retries_nothing(project, bank):
+    text = """
+        nodes:
+          mail: {tool: pay, args: {name: mail}}
+          each: {tool: read, foreach: [x], args: {name: $<item>}}
+          ok: {tool: approval}
+    """
+    workflow = project.load(text, tools=bank.tools)
+    bank.fail("mail", "tool")
+    bank.fail("x", "tool")
+    run_id = workflow.run().run_id
+    workflow.approve(run_id, "ok")
+    assert (workflow.resume(run_id).status, bank.paid, bank.reads["x"]) == ("partial_success", [], 1)
+    assert (workflow.resume(run_id).status, bank.paid, bank.reads["x"]) == ("succeeded", ["mail"], 2)
+
+
+@pytest.mark.parametrize("decision", [{"rerun": ["charge"]}, {"done": {"charge": "seen"}}, {"rerun": ["charge#1"]}])
+def test_a_decision_that_is_sent_twice_is_refused(project, bank, decision):
+    workflow = project.load(CHAIN, tools=bank.tools)
+    bank.fail("charge first", "timeout")
+    run_id = workflow.run().run_id
+    assert workflow.resume(run_id, **decision).status == "succeeded"
+    paid = list(bank.paid)
+    with pytest.raises(yamldag.Refused, match="already settled"):
+        workflow.resume(run_id, **decision)
+    assert bank.paid == paid
+
+
+def test_a_decision_about_an_earlier_attempt_does_not_settle_the_next(project, bank):
+    workflow = project.load(CHAIN, tools=bank.tools)
+    bank.fail("charge first", "timeout", "timeout")
+    run_id = workflow.run().run_id
+    workflow.resume(run_id, rerun=["charge#1"])
+    for stale in ({"rerun": ["charge#1"]}, {"done": {"charge#1": "seen"}}):
+        with pytest.raises(yamldag.Refused, match="already settled"):
+            workflow.resume(run_id, **stale)
+    assert len(bank.paid) == 2
+
+
+def test_done_needs_an_output_that_is_read_inside_and_can_correct_it(project, bank):
+    text = CHAIN.replace("$<charge.output>", "$<charge.output.id>").replace("tool: pay,", "tool: pay, once: k,")
+    workflow = project.load(text, tools=bank.tools)
+    bank.fail("charge first", "timeout")
+    run_id = workflow.run().run_id
+    with pytest.raises(yamldag.Refused, match=r"charge\.output\.id is read later"):
+        workflow.resume(run_id, done={"charge": None})
+    for given in (7, 8):
+        assert workflow.resume(run_id, done={"charge": {"id": given}}).outputs == {"last": given}
+    assert (workflow.run().outputs, len(bank.paid)) == ({"last": 8}, 1)
+
+
+ROLLBACK = """
+nodes:
+  migrate: {tool: pay, args: {name: up}}
+  release: {tool: read, args: {name: release}, needs: migrate}
+SECTION
+  ask: {tool: read, args: {name: ask}, join: any_failed NEEDS}
+  rollback: {tool: pay, args: {name: down}, needs: ask}
+"""
+
+
+@pytest.mark.parametrize(("section", "needs"), [("", ", needs: release"), ("finally:", "")])
+@pytest.mark.parametrize(
+    ("options", "paid"),
+    [({"keep": ["rollback"]}, ["up", "down"]), ({"rerun": ["rollback", "migrate"]}, ["up", "down", "up"])],
+)
+def test_a_rollback_must_be_named_before_a_resume(project, bank, section, needs, options, paid):
+    workflow = project.load(ROLLBACK.replace("SECTION", section).replace("NEEDS", needs), tools=bank.tools)
+    bank.fail("release", "tool")
+    run_id = workflow.run().run_id
+    with pytest.raises(yamldag.Refused, match=r"(?s)rollback ran because of a failure.*idempotent"):
+        workflow.resume(run_id)
+    assert (workflow.resume(run_id, **options).status, bank.paid) == ("succeeded", paid)

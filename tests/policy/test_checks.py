@@ -1,6 +1,10 @@
+import asyncio
+
 import pytest
 from support.bank import answer
 from support.project import states
+
+import yamldag
 
 APPROVAL = "match: {tags: payment}\nwhen: target.args.amount > 50\ncheck: {tool: approval, args: {message: Pay}}"
 PROJECT_TOOLS = """
@@ -179,3 +183,29 @@ def test_a_refusal_shows_no_secret(shop, project, monkeypatch):
     shop.rule("risk", "match: {tool: pay}\ncheck: {tool: value, args: {value: $<secrets.CARD>}, passes: 1 > 2}")
     report = shop.run("nodes: {a: {tool: pay, args: {amount: 5, currency: $<secrets.CARD>}}}")
     assert states(report)["a"] == "canceled" and "4242-secret" not in str(report.to_dict())
+
+
+@pytest.mark.parametrize("check_pool", ["", ", pool: bank", ", pool: other"])
+def test_a_check_sees_the_calls_before_it_in_its_pool(project, bank, check_pool):
+    @yamldag.tool(idempotent=True)
+    async def count():
+        await asyncio.sleep(0)
+        return len(bank.paid)
+
+    project.write("yamldag.yaml", "pools: {bank: {concurrency: 1}, other: {concurrency: 1}}")
+    project.write(
+        "rules/cap.yaml", f"match: {{tool: pay}}\ncheck: {{tool: count, passes: this.output < 3{check_pool}}}"
+    )
+    project.write("rules/person.yaml", "match: {tool: pay}\nwhen: target.args.name == 'a'\ncheck: {tool: approval}")
+    text = "nodes:\n  pay: {foreach: [a, b, c, d, e, f], pool: bank, tool: pay, args: {name: $<item>}}"
+    assert (project.run(text, tools=[*bank.tools, count]).status, bank.paid) == ("waiting", ["b", "c", "d"])
+
+
+def test_calls_whose_checks_use_each_others_pools_do_not_deadlock(project, bank):
+    project.write("yamldag.yaml", "pools: {a: {concurrency: 1}, b: {concurrency: 1}}")
+    for own, other in ("ab", "ba"):
+        project.write(
+            f"rules/{own}.yaml", f"match: {{id: {own}}}\ncheck: {{tool: sleep, args: {{for: 0}}, pool: {other}}}"
+        )
+    nodes = "".join(f"\n  {each}: {{foreach: [1, 2], pool: {each}, tool: pay, args: {{name: x}}}}" for each in "ab")
+    assert project.run(f"nodes:{nodes}", tools=bank.tools).status == "succeeded"

@@ -21,6 +21,7 @@ from yamldag.secrets.digests import Digest, digest_of
 
 # How often a key that another process has in flight is looked at.
 POLL_SECONDS = 0.05
+DEFINING_KEYS = ("tool", "args", "run", "env")
 TRAILING_ZEROS = re.compile(r"(?<=[0-9])(\.[0-9]+?)0+(?![0-9])")
 
 
@@ -36,11 +37,15 @@ def _claim(call: Call, once: OnceKey) -> Claim:
 
     callee = call.layers[once.layer].use.callee
     # Two workflows may each have a tool of their own with one name.
-    definition = f" {digest_of(callee.body.source)}" if callee.body and not callee.body.in_project else ""
+    source = callee.body.source if callee.body and not callee.body.in_project else None
+    definition = f" {digest_of([source.get(key) for key in DEFINING_KEYS])}" if source else ""
+    # When `once` moves from a node to its tool, the node's keys still hold.
+    me = call.me
+    of_node = forms(me.frame.workflow.identity, me.node.id, once.text) if not me.node.once else []
     arguments = {name: identify(call, value) for name, value in arguments_of(call, once.layer).items()}
     respellings = {*once.spellings, TRAILING_ZEROS.sub(r"\1", once.text)} - {once.text}
     return Claim(
-        keys=forms(*once.owner, once.text),
+        keys=[*forms(*once.owner, once.text), *of_node],
         names=forms(once.text),
         owner=digest(*once.owner),
         respellings=[digest(*once.owner, text) for text in respellings],

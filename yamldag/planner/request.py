@@ -19,6 +19,7 @@ from yamldag.secrets import Lost, Packed, Vault, clip, peek
 Trigger = Literal["ask", "prompt", "failure"]
 # Names, each with a JSON description.
 Described = dict[str, dict[str, Any]]
+PROMPT_PATHS = (("target", "args", "prompt"), ("target", "args", "system"))
 NODE_CHARACTERS = 1500
 SHAPE_CHARACTERS = 800
 # A shape is taken from this many levels, and this many items of a list or keys of a mapping.
@@ -75,7 +76,12 @@ def plan_request(
 def describe_rules(admitted: Admitted, vault: Vault) -> Described:
     request, shelves = admitted.request, admitted.rule_shelves or [admitted.shelf]
     rules = together([shelf.rules_of([request.folder], request.rule_paths, False) for shelf in shelves])
-    return {rule.label: vault.mask_value(_describe_rule(rule)) for rule in rules}
+    return {rule.label: vault.mask_value(_describe_rule(rule)) for rule in rules if not _judges_prompts(rule)}
+
+
+def _judges_prompts(rule: Rule) -> bool:
+    """Such a rule judges this very request too, and would find its own words in it."""
+    return any(each.read.path[:3] in PROMPT_PATHS for each in rule.mentions)
 
 
 def _describe_rule(rule: Rule) -> dict[str, Any]:

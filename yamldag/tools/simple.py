@@ -8,6 +8,7 @@ import anyio
 from yamldag.core.durations import parse_duration
 from yamldag.core.errors import CallError
 from yamldag.core.tool import Args, Context
+from yamldag.core.values import is_large
 
 HTML_FILE = re.compile(r"\.x?html?(\.(j2|jinja2?))?$", re.IGNORECASE)
 
@@ -30,4 +31,7 @@ async def check(args: Args, context: Context) -> bool:
 async def template(args: Args, context: Context) -> Any:
     html = args["escape"] == "html" if "escape" in args else bool(HTML_FILE.search(args.get("file", "")))
     source = args["text"] if "text" in args else args["file"]
-    return source.data["render"](args.get("vars", {}), html)
+    render, variables = source.data["render"], args.get("vars", {})
+    if is_large([source.data["names"], variables]):
+        return await context.in_thread(render, variables, html)
+    return render(variables, html)
