@@ -232,3 +232,11 @@ def test_a_call_gets_the_trace_context_of_its_own_span(run, monkeypatch):
     monkeypatch.setenv("OTEL_TRACES_EXPORTER", "console")
     _, seen_trace, span, _ = run("a: {run: echo $TRACEPARENT}").nodes["a"].output.split("-")
     assert (seen_trace, span != outer) == (trace, True)
+
+
+def test_a_sensitive_node_that_fails_on_a_worker_shows_nothing(project, cluster):
+    workflow = "nodes: {a: {run: expr 470000 + 1108 | tee /dev/stderr; exit 1, sensitive: true}}"
+    report = project.run(workflow, executor=cluster.address)
+    assert report.nodes["a"].error["code"] == 1
+    assert "471108" not in report.brief() + project.cli("logs", "last").text
+    assert "471108" in project.cli("logs", "last", "a", "--reveal").out

@@ -2,7 +2,7 @@
 
 import hashlib
 import shlex
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -168,6 +168,10 @@ class NodeRun(Strand):
         """The same, for the references under one key of the node."""
         return self.track((each for each in self.node.mentions if self.node.key_path(each)[0] == key), scope)
 
+    def conceal_joined(self, value: Any, mentions: Sequence[Mention], scope: Scope) -> None:
+        tracker = Tracker(self.vault, self.origin_of, self.run.memo)
+        tracker.conceal_joined(value, mentions, scope, dict(self.node.entry.source))
+
     def origin_of(self, read: Read) -> Origin:
         root = read.path[0]
         if root == "item":
@@ -199,7 +203,9 @@ class NodeRun(Strand):
 
     def hide_details(self, error: CallError) -> None:
         """A sensitive node's error may quote its output or its response, so only the encrypted log has it."""
-        if not self.is_sensitive or error.kind in KINDS_WITHOUT_OUTPUT or error.is_hidden or self.run.is_test:
+        # A template's `reference` error may quote whatever it has computed.
+        is_early = error.kind in KINDS_WITHOUT_OUTPUT and not (self.is_derived and error.kind == "reference")
+        if not self.is_sensitive or is_early or error.is_hidden or self.run.is_test:
             return
         self.log_hidden("error", error.message.splitlines())
         summary = {"exit": "exit code", "output": "its output was refused"}.get(error.kind, f"{error.kind} error")

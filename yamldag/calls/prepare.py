@@ -135,10 +135,20 @@ def prepare(me: NodeRun, scope: Scope) -> Call:
         call.variables = {**me.variables, **own} if own else me.variables
     else:
         call = _lower(me, scope, once, own)
+    if call.variables and me.frame.vault is not me.run.vault and not call.tool.restates:
+        _track_inherited_variables(call)
     if me.vault is not me.run.vault:
-        me.vault.conceal_enclosing_tokens([[layer.args for layer in call.layers], dict(call.variables)])
+        me.conceal_joined([[layer.args for layer in call.layers], dict(call.variables)], node.mentions, scope)
     call.stand_in = me.stand_in or (me.run.stand_in and me.run.stand_in(call))
     return call
+
+
+def _track_inherited_variables(call: Call) -> None:
+    """A workflow's `env` reaches a tool without any reference in the node."""
+    me = call.me
+    if (masks := me.frame.vault.masks_in(list(call.variables.values()))).local:
+        me.vault = me.vault.local()
+        me.vault.add(masks)
 
 
 def _lower(me: NodeRun, scope: Scope, once: list[OnceKey], own: Mapping[str, str]) -> Call:

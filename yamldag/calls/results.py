@@ -56,6 +56,7 @@ def _apply(
             value = plain(refinement.output(scope))
         except CallError as problem:
             raise CallError("output", f"the tool's output can't be computed: {problem}") from None
+        me.conceal_joined(value, reads, scope)
         _conceal(me, value, None)
     fit(refinement, value)
     return value

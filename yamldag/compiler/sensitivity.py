@@ -17,10 +17,12 @@ from yamldag.core.values import Scope
 from yamldag.expressions import NOTHING, Expression, Read, value_at
 from yamldag.secrets import Vault
 from yamldag.secrets.digests import digest_in
-from yamldag.secrets.vault import CREDENTIAL, SECRET, SHORTEST_SHARED, Masks, parts_of
+from yamldag.secrets.vault import CREDENTIAL, SECRET, SHORTEST_SHARED, Masks, has_token, parts_of
 
 SECRET_VARIABLE = re.compile(r"(?:SECRET|TOKEN|PASSWORD|API_KEY|PRIVATE_KEY)(?![A-Z])", re.IGNORECASE)
 CONDITIONS = ("when", "until", "passes", "that")
+# Below these keys a name is the user's own, even if it is `until`.
+USER_MAPPINGS = frozenset(("args", "env", "fallback", "foreach", "inputs", "matrix", "once", "output", "outputs"))
 NAMESPACES = ("secrets", "env")
 NOT_THE_OUTPUT = (("status",), ("error",))
 CREDENTIAL_HINT = "its value changes when it is fetched again; read stable values, such as ids, from another node"
@@ -91,6 +93,10 @@ def _names_secret_variable(path: Sequence[object]) -> bool:
     return len(path) > 1 and bool(SECRET_VARIABLE.search(str(path[1])))
 
 
+def _is_condition(mention: Mention) -> bool:
+    return mention.place.at[-1] in CONDITIONS and USER_MAPPINGS.isdisjoint(mention.place.at)
+
+
 def _is_plain(expression: Expression | None) -> bool:
     return expression is not None and expression.is_path
 
@@ -139,8 +145,20 @@ class Tracker:
             sources = [source for each in same if (source := self._source(each.read, scope, expression))]
             if any(source.is_sensitive for source in sources):
                 self.vault = self.vault.local()
-                exposure = max(exposure, self._follow(expression, sources, scope, same[0].place.at[-1] in CONDITIONS))
+                exposure = max(exposure, self._follow(expression, sources, scope, _is_condition(same[0])))
         return exposure
+
+    def conceal_joined(self, value: Any, mentions: Sequence[Mention], scope: Scope, written: Any = None) -> None:
+        """Mask the tokens of a bound value that were made by joining a short sensitive text to other text.
+
+        One that is `written` in the file, or read from other data, contains it by chance, as 136005 contains 3600.
+        """
+
+        def is_unrelated(token: str) -> bool:
+            sources = (self._source(each.read, scope, each.expression) for each in mentions)
+            return has_token([written, *(each.value for each in sources if each and not each.is_sensitive)], token)
+
+        self.vault.conceal_enclosing_tokens(value, is_unrelated)
 
     def reads_sensitive(self, mention: Mention, scope: Scope) -> bool:
         source = self._source(mention.read, scope, mention.expression)

@@ -55,6 +55,8 @@ def _expand(me: NodeRun, loop: Loop) -> tuple[list[Any], events.Expanded]:
     except CallError:
         me.vault = tracker.vault
         raise
+    if exposure == Exposure.EMBEDDED:
+        tracker.conceal_joined(items, me.node.mentions, scope, dict(me.node.entry.source))
     if holds_credential(tracker.vault):
         raise CallError("args", f"a credential with `refresh: true` can't feed a loop: {CREDENTIAL_HINT}")
     if me.node.entry.model_wrote:

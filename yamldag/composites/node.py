@@ -130,6 +130,7 @@ def _degrade(me: NodeRun, failed: Outcome) -> Steps[Outcome]:
     try:
         me.is_derived |= me.track_key("fallback", scope := node_scope(me)) == Exposure.WHOLE
         fallback = me.node.fallback(scope) if me.node.fallback else None
+        me.conceal_joined(fallback, me.node.mentions, scope)
         outcome = yield from keep(me, plain(fallback), "degraded")
     except CallError as problem:
         failed.reason = f"its fallback can't be used: {problem}"

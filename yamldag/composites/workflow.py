@@ -75,6 +75,7 @@ def open_scope(
     except CallError as problem:
         problem.message = tracker.vault.mask(problem.message)
         raise
+    tracker.conceal_joined([own, scope["inputs"]], workflow.mentions, scope, dict(given))
     if not own:
         return Opened(scope, inherited, tracker.vault)
     scope["env"] = {**scope["env"], **own}
@@ -145,6 +146,7 @@ def _compute_outputs(frame: Frame, ending: Ending, after_finally: bool) -> str |
         ending.vault = tracker.vault
         try:
             ending.outputs[name] = _output_value(output.bind, frame)
+            tracker.conceal_joined(ending.outputs[name], output.mentions, frame.scope)
         except CallError as error:
             problem = problem or tracker.vault.mask(f"the output '{name}' can't be computed: {error}")
     return problem

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from yamldag.admission import Admitted
 from yamldag.calls.inputs import BadInputs
 from yamldag.calls.run import StandIn
+from yamldag.compiler.checks.credentials import literal_credentials
 from yamldag.compiler.demands import Demands, demands_of
 from yamldag.compiler.model import Workflow
 from yamldag.compiler.sensitivity import conceal_variables
@@ -139,6 +140,7 @@ def set_up(
     vault.unsaved.clear()
     vault.is_active |= demands.has_sensitive_node
     conceal_variables(demands.secret_variables, environ, vault)
+    _conceal_literals(admitted, store)
     opened = _open_scope(workflow, options.inputs, names, vault, found)
     if demands.has_sensitive_node and store.keyring:
         try:
@@ -146,6 +148,15 @@ def set_up(
         except MissingKey as problem:
             raise Refused(str(problem)) from None
     return Setup(run_id, time, folder, demands, only, vault, store, names, opened)
+
+
+def _conceal_literals(admitted: Admitted, store: Store) -> None:
+    """Mask what looks like a credential in the files. That is a guess, so it never stops a run that has no key."""
+    if found := [each for text in list(admitted.shelf.sources.texts.values()) for each in literal_credentials(text)]:
+        with suppress(MissingKey):
+            if store.keyring:
+                store.keyring.require()
+            store.vault.conceal(found)
 
 
 def _run_time(workflow: Workflow, options: Options) -> datetime:

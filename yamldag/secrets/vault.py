@@ -1,7 +1,7 @@
 """The texts that a run must mask. `compiler/sensitivity.py` decides which they are."""
 
 import codecs
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -86,7 +86,7 @@ class Vault:
                 if label and self.shared is not self:
                     self.labels.add(label)
 
-    def conceal_enclosing_tokens(self, value: Any) -> None:
+    def conceal_enclosing_tokens(self, value: Any, is_unrelated: Callable[[str], bool]) -> None:
         """Where a short text was joined to other letters or digits, as in `99$<pin.output>`, mask the whole token."""
         if not (isinstance(self._matcher, TokenMatcher) and self._forms):
             return
@@ -101,8 +101,8 @@ class Vault:
                 while not is_boundary(text, end):
                     end += 1
                 # A character or two is in most words by chance.
-                if len(hit.form) > 2:
-                    self._add(text[start:end], None)
+                if len(hit.form) > 2 and (token := text[start:end]) not in self._forms and not is_unrelated(token):
+                    self._add(token, None)
 
     def _add(self, text: str, label: str | None) -> None:
         if text in self._texts and (self._texts[text] or not label):
@@ -212,6 +212,12 @@ def parts_of(value: Any) -> Iterator[tuple[str, bool]]:
             yield number_text(value), False
             if isinstance(value, Spelled):
                 yield value.text, False
+
+
+def has_token(value: Any, token: str) -> bool:
+    matcher = TokenMatcher(Matcher())
+    matcher.add(token)
+    return any(token in text and matcher.hits(text) for text, _ in parts_of(value))
 
 
 def distinct_keys(shown: list[str], original: Iterable[str]) -> list[str]:

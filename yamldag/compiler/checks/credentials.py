@@ -40,6 +40,17 @@ def check_credentials(place: Place) -> None:
         _report(list(found.values()), text, place)
 
 
+def literal_credentials(text: str) -> list[str]:
+    """What a run should mask. Of a private key, that is each line."""
+    found = []
+    for what, match in _matches(text):
+        if what == "a private key":
+            found += re.findall(r"[\w+/=]{16,}", text[match.end("secret") :].partition("-----")[0])
+        else:
+            found.append(match["secret"])
+    return found
+
+
 def _matches(text: str) -> Iterator[tuple[str, re.Match[str]]]:
     for start, (what, rest) in SIGNS.items():
         if start in text:
