@@ -1,0 +1,347 @@
+"""A history is a random project, and a random series of the things that people do to its runs.
+
+`history_workflows.py` writes and edits the workflows, and `history_ledger.py` has the tools that judge each call.
+To cover a new feature, give `Author.add` its keys, `Ledger` its promise, and `History.ACTIONS` what a person does.
+"""
+
+import json
+import os
+import random
+import re
+import shlex
+import shutil
+import sqlite3
+from collections import Counter
+from contextlib import chdir, closing
+from typing import ClassVar
+from unittest import mock
+
+import yamldag
+from support.history_ledger import Ledger, Run, is_within
+from support.history_workflows import MAIN, SECRET, Author
+from yamldag.api.history import stored_run
+from yamldag.runner.resumption import read_record
+
+# With `show`, all that is used beyond the public API.
+MODEL_CLIENT = "yamldag.providers.models._open_client"
+JOURNAL = ".yamldag/journal.db"
+MOST_RESUMES_TO_END = 25
+
+
+def show(run_id):
+    """A killed run's report, as `yamldag show` has it, and the kinds of its stored events."""
+    with stored_run(run_id) as (reader, run):
+        return yamldag.Report(read_record(reader, run), floats=True), [event.kind for event in reader.events(run)]
+
+
+class Violation(AssertionError):
+    """Its first line names the promise that was broken, and the rest tells the history."""
+
+
+def play(seed, folder):
+    """Play one history in an empty folder. Gives counts of what happened, or raises Violation."""
+    history = History(seed)
+    with (
+        chdir(folder),
+        mock.patch.dict(os.environ, {SECRET: "first-secret", "YAMLDAG_MODEL": "openai:scripted"}),
+        mock.patch(MODEL_CLIENT, lambda *_: history.ledger),
+    ):
+        try:
+            history.play()
+        except Exception as problem:
+            lines = [line for line in repr(problem).split("\\n") if not re.search("warning:|hint:", line)]
+            cause = problem if isinstance(problem, Violation) else f"error: {lines}"
+            raise Violation("\n".join([f"{cause} (seed {seed})", *history.ledger.trace])) from problem
+    return history.tally
+
+
+class History:
+    # Each action's weight: in any history, and in one that is compared with an unbroken run.
+    ACTIONS: ClassVar = {
+        "answer": (5, 5),
+        "resume": (3, 4),
+        "settle": (4, 4),
+        "edit": (5, 0),
+        "rerun": (2, 0),
+        "keep": (1, 0),
+        "change_source": (3, 2),
+        "change_secret": (1, 1),
+        "run_again": (1, 0),
+    }
+
+    def __init__(self, seed):
+        self.seed, self.rng, self.tally = seed, random.Random(seed), Counter()
+        self.is_plain = self.rng.random() < 0.25
+        self.author = Author(self.rng, self.tally, self.is_plain)
+        self.ledger = Ledger(seed, self.author, self.tally, self._copy_journal)
+        self.runs, self.run = [], None
+        self.kill_rate = 0.3
+        self._workflow = self._journal_at_kill = None
+
+    def play(self):
+        expected = self._unbroken_result() if self.is_plain else None
+        self._load()
+        self.ledger.fault_rate = self.rng.choice([0.05, 0.15, 0.3])
+        self.run_again()
+        weights = [each[self.is_plain] for each in self.ACTIONS.values()]
+        for action in self.rng.choices(list(self.ACTIONS), weights, k=self.rng.randint(3, 8)):
+            self.run = self.ledger.run = self.rng.choice(self.runs)
+            getattr(self, action)()
+        self.ledger.fault_rate = self.kill_rate = 0
+        for self.run in self.runs:
+            self._bring_to_an_end()
+        if expected:
+            result = self._result(self.ledger, self.run.report)
+            self._require(result == expected, "differs from an unbroken run", f"{result} is not {expected}")
+            self.tally["compared with an unbroken run"] += 1
+
+    def run_again(self):
+        self.run = Run(len(self.runs))
+        self.runs.append(self.run)
+        self.run.lists = self._lists()
+        patch = self.author.patch() if not self.is_plain and self.rng.random() < 0.15 else None
+        self._note("run with a patch" if patch else "run", patch or "")
+        self._process(self._workflow.run, patch=patch, concurrency=self.rng.choice([1, 2, 16]))
+
+    def answer(self):
+        """Answer some approvals, maybe twice. The world may change before the run goes on."""
+        rng = self.rng
+        for node_id in self._waiting():
+            if rng.random() < 0.8 and self._answer(node_id, rng.random() < 0.7) and rng.random() < 0.3:
+                self._note("answer twice", node_id)
+                self._require(not self._answer(node_id, rng.random() < 0.5), "second answer accepted", node_id)
+        rng.choice([self.resume, self.resume, self.change_source, self.change_secret])()
+
+    def resume(self):
+        self._resume()
+
+    def settle(self):
+        """Decide some doubts, usually by the truth. The same decision may be sent twice."""
+        rng, nodes = self.rng, self.run.report.nodes
+        done, rerun = self._findings([each for each in self._doubts() if rng.random() < 0.8])
+        if done and not self.is_plain and rng.random() < 0.15:
+            rerun.append(done.popitem()[0])
+        rerun = [f"{each}#{nodes[each].attempts}" for each in rerun]
+        is_sent = self._resume(done=done, rerun=rerun)
+        if is_sent and done and rng.random() < 0.3:
+            self._note("settle twice")
+            self._resume(done=done, rerun=rerun, may_be_refused=True)
+
+    def edit(self):
+        for _ in range(self.rng.choice([1, 1, 2, 3])):
+            self.author.edit()
+        self._load()
+        if self.rng.random() < 0.9:
+            self._resume(reload=True)
+
+    def rerun(self):
+        self._resume(rerun=self._any_node(), may_be_refused=True)
+
+    def keep(self):
+        self._resume(keep=self._any_node(), may_be_refused=True)
+
+    def change_source(self):
+        """An unbroken run reads each source once, so a change after that must not show."""
+        nodes = self.run.report.nodes.values()
+        sources = {name: node for node in nodes if (name := self.run.name_of(node.id)) in self.run.reads}
+        for name, node in sources.items():
+            is_final = any(each.section == "finally" for each in self.ledger.nodes_in(name))
+            if not self.is_plain or (node.status == "success" and not is_final):
+                self._note("change a source", name)
+                self.ledger.source_versions[name] += 1
+        self._resume(rerun=[node.id for node in sources.values() if not self.is_plain and self.rng.random() < 0.6])
+
+    def change_secret(self):
+        self._note("change a secret")
+        os.environ[SECRET] = f"secret-{self.rng.getrandbits(40)}"
+        self._resume()
+
+    def _bring_to_an_end(self):
+        """Approve, settle and retry until all that is left is a `once` conflict, which is final."""
+        self.ledger.run, tried = self.run, Counter()
+        for _ in range(MOST_RESUMES_TO_END):
+            waiting, doubts = self._waiting(), self._doubts()
+            failed = [each.id for each in self._innermost(self._has_failed) if each.error["kind"] != "conflict"]
+            has_conflict = any(each.error["kind"] == "conflict" for each in self._innermost(self._has_failed))
+            is_whole = all(each.status in ("success", "degraded", "skipped") for each in self._top_nodes())
+            was_killed = self.run.report.status == "failed" and not (has_conflict and tried)
+            if not (waiting or doubts or failed or was_killed) and (is_whole or has_conflict):
+                return
+            if is_whole and not (waiting or doubts or was_killed):
+                return
+            for node_id in waiting:
+                self._answer(node_id, True)
+            done, rerun = self._findings(doubts)
+            # A rejection is final, and so is a refusal to repeat a model's call.
+            stuck = [each for each in failed if each not in doubts and not waiting and tried[each]]
+            rerun += {self._asker(each) for each in stuck} - {*rerun, *done}
+            tried.update([*failed, None])
+            self._resume(done=done, rerun=sorted(rerun), advice="--keep")
+        left = {each.id: (each.status, each.error) for each in self.run.report.nodes.values() if not each.output}
+        self._require(False, "can't be ended", left)
+
+    @staticmethod
+    def _has_failed(node):
+        return node.status == "failed"
+
+    @staticmethod
+    def _asker(node_id):
+        return node_id.partition("@")[0]
+
+    def _top_nodes(self):
+        return [each for each in self.run.report.nodes.values() if not re.search(r"[\[/@]", each.id)]
+
+    def _innermost(self, condition):
+        found = [each for each in self.run.report.nodes.values() if condition(each)]
+        return [each for each in found if not any(o is not each and is_within(o.id, each.id) for o in found)]
+
+    def _waiting(self):
+        return [each.id for each in self.run.report.nodes.values() if "waiting" in each.to_dict()]
+
+    def _doubts(self):
+        return [each.id for each in self._innermost(lambda node: node.error and node.error["in_doubt"])]
+
+    def _any_node(self):
+        ids = sorted(self.run.report.nodes)
+        return self.rng.sample(ids, min(1, len(ids)))
+
+    def _findings(self, doubts):
+        """`--done` for the calls that the ledger has, and `--rerun` for the others."""
+        paid = {each: self.ledger.paid.get(self.ledger.scoped(self.run.name_of(each))) for each in doubts}
+        return {each: paid[each].receipt for each in doubts if paid[each]}, [each for each in doubts if not paid[each]]
+
+    def _answer(self, node_id, is_approved):
+        run, name = self.run, self.run.name_of(node_id)
+        try:
+            (self._workflow.approve if is_approved else self._workflow.reject)(run.id, node_id)
+        except yamldag.Refused:
+            return False
+        self._note("approve" if is_approved else "reject", node_id)
+        run.approved.pop(name, None)
+        (run.approved if is_approved else run.rejected)[name] = run.last_shown("waiting", name)
+        return True
+
+    def _resume(self, *, done=None, rerun=(), keep=(), reload=False, advice=None, may_be_refused=False):
+        """Follows the advice of each refusal, with `advice` or with either choice. Gives whether the run went on."""
+        options = {"done": done or {}, "rerun": list(rerun), "keep": list(keep), "reload": reload}
+        for _ in range(10):
+            self._note("resume", {name: value for name, value in options.items() if value})
+            try:
+                self._resume_once(options)
+            except yamldag.InvalidWorkflow:
+                # A stored patch names a node that the edit has taken away.
+                if not (reload and self.run.is_patched):
+                    raise
+                self._note("reload refused by a patch")
+                return False
+            except yamldag.Refused as refusal:
+                self._note("refusal", refusal)
+                self._require(not self.ledger.calls, "refused after a call", refusal)
+                if "resume with:" not in str(refusal):
+                    self._require(may_be_refused, "refused with no advice", refusal)
+                    return False
+                self._follow_advice(str(refusal), options, advice)
+            else:
+                self.tally.update(f"resumed with --{name}" for name, value in options.items() if value)
+                return True
+        return self._require(False, "the advice does not help", options)
+
+    def _follow_advice(self, refusal, options, choice):
+        offers = [shlex.split(line) for line in re.findall("resume with: (.*)", refusal)]
+        given = {*options["rerun"], *options["keep"]}
+        for index in (index for index in range(1, len(offers[0]), 2) if offers[0][index] not in given):
+            node_id, choices = offers[0][index], [words[index - 1] for words in offers]
+            option = choice if choice in choices else self.rng.choice(choices)
+            if option == "--keep" and f"{node_id} is removed" in refusal:
+                node = self.ledger.nodes_in(self.run.name_of(node_id))[-1]
+                node_id += "" if node.is_removed else f"={''.join(node_id.rpartition('/')[:2])}{node.id}"
+            options[option.removeprefix("--")].append(node_id)
+            self.tally[f"advice taken: {option}{' OLD=NEW' * ('=' in node_id)}"] += 1
+
+    def _resume_once(self, options):
+        ledger, run = self.ledger, self.run
+        before = set(ledger.permits), set(ledger.kept), set(ledger.doubts), dict(run.rejected), run.lists
+        doubts = set(map(run.name_of, self._doubts()))
+        for node_id in options["rerun"]:
+            ledger.allow_again(run.name_of(node_id.partition("#")[0]), doubts.__contains__)
+        ledger.kept |= {ledger.scoped(run.name_of(each.partition("=")[0])) for each in options["keep"]} & {*ledger.paid}
+        ledger.doubts -= {ledger.scoped(run.name_of(each)) for each in options["done"]}
+        run.lists = self._lists() if options["reload"] else run.lists
+        try:
+            self._process(self._workflow.resume, run.id, **options)
+        except (yamldag.Refused, yamldag.InvalidWorkflow):
+            ledger.permits, ledger.kept, ledger.doubts, run.rejected, run.lists = before
+            raise
+
+    def _process(self, start, *args, **options):
+        """Run or resume, as one process would. After a kill it goes on, but all that it then does is discarded."""
+        ledger, run = self.ledger, self.run
+        ledger.begin(run, self.rng.randrange(25) if self.rng.random() < self.kill_rate else None)
+        run.report = start(*args, planner=ledger.plan, on_event=ledger.watch, **options)
+        if ledger.is_killed:
+            self._note("kill")
+            self._restore_journal()
+            run.report, kinds = show(run.id)
+            del run.shown[sum(kind in ("expanded", "waiting") for kind in kinds) :]
+            ledger.is_killed = False
+        else:
+            self._check_rejections()
+        states = (f"{each.id}={each.status}{_cause(each)}" for each in run.report.nodes.values())
+        ledger.trace.append(f"    {run.report.status}: {' '.join(states)}")
+        self._require(True, "", "")
+
+    def _check_rejections(self):
+        for name in map(self.run.name_of, self._waiting()):
+            is_same = self.run.rejected.pop(name, None) == self.run.last_shown("waiting", name)
+            self.ledger.require(not is_same or self.ledger.may_be_new_node(name), "asked again after a rejection", name)
+
+    def _copy_journal(self):
+        self._journal_at_kill = sqlite3.connect(":memory:", check_same_thread=False)
+        with closing(sqlite3.connect(JOURNAL)) as journal:
+            journal.backup(self._journal_at_kill)
+
+    def _restore_journal(self):
+        with closing(self._journal_at_kill) as copy, closing(sqlite3.connect(JOURNAL)) as journal:
+            copy.backup(journal)
+
+    def _unbroken_result(self):
+        ledger = Ledger(self.seed, self.author, Counter(), None)
+        ledger.begin(Run(0), None)
+        self.author.save(has_approvals=False)
+        with mock.patch(MODEL_CLIENT, lambda *_: ledger):
+            report = yamldag.load(MAIN, tools=ledger.tools).run(planner=ledger.plan)
+        self._require(report.status == "succeeded", "the unbroken run failed", report.error)
+        result = self._result(ledger, report)
+        shutil.rmtree(".yamldag")
+        return result
+
+    def _result(self, ledger, report):
+        """The payments, with the data that reached them, and what each node gave."""
+        nodes = [each for each in report.nodes.values() if "@" not in each.id]
+        is_approval = {each.id: ledger.nodes_in(each.id)[-1].tool == "approval" for each in nodes}
+        ends = {each.id: (each.status, is_approval[each.id] or json.dumps(each.output)) for each in nodes}
+        return report.status, set(ledger.paid.values()), ends
+
+    def _load(self):
+        self.author.save()
+        self._workflow = yamldag.load(MAIN, tools=self.ledger.tools)
+        for node in self.author.nodes.values():
+            line = f"  {node.file} {node.section} {node.id}: {'removed' if node.is_removed else node.written(True)}"
+            self.ledger.trace += [line] * (line not in self.ledger.trace)
+
+    def _lists(self):
+        return {label: list(node.items) for label, node in self.author.nodes.items() if isinstance(node.items, list)}
+
+    def _note(self, what, detail=""):
+        self.tally[what] += 1
+        self.ledger.trace.append(f"run {self.run.number}: {what} {detail}")
+
+    def _require(self, holds, promise, detail):
+        """Also raises the first violation that the ledger has seen."""
+        self.ledger.require(holds, promise, detail)
+        if self.ledger.violations:
+            raise Violation(self.ledger.violations[0])
+
+
+def _cause(node):
+    return f"({node.error['kind']}{', in doubt' * node.error['in_doubt']})" if node.error else ""
