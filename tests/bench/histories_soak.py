@@ -6,7 +6,6 @@ It prints each seed that breaks a promise, and counts of what was generated. `--
 import argparse
 import os
 import sys
-import tempfile
 import time
 from collections import Counter
 from pathlib import Path
@@ -16,8 +15,6 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from support.histories import Violation, play
 
 REPORT_EVERY = 500
-# Syncing a journal costs nothing in memory.
-SCRATCH = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 
 def main():
@@ -29,13 +26,12 @@ def main():
     tally, broken, began = Counter(), Counter(), time.perf_counter()
     os.environ["YAMLDAG_KEY"] = os.urandom(32).hex()
     for count, seed in enumerate(range(options.first, options.first + options.histories), 1):
-        with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
-            try:
-                tally += play(seed, folder)
-            except Violation as violation:
-                broken[str(violation).partition(":")[0]] += 1
-                told = str(violation) if options.verbose else str(violation).partition("\n")[0][:200]
-                print(f"seed {seed}: {told}", flush=True)
+        try:
+            tally += play(seed)
+        except Violation as violation:
+            broken[str(violation).partition(":")[0]] += 1
+            told = str(violation) if options.verbose else str(violation).partition("\n")[0][:200]
+            print(f"seed {seed}: {told}", flush=True)
         if count % REPORT_EVERY == 0 or count == options.histories:
             seconds = f"{time.perf_counter() - began:.0f} s ({time.process_time():.0f} s of CPU)"
             print(f"{count:,} histories in {seconds}; {broken.total()} broke a promise {dict(broken)}", flush=True)

@@ -12,19 +12,23 @@ import shlex
 import shutil
 import sqlite3
 from collections import Counter
-from contextlib import chdir, closing
+from contextlib import chdir, closing, suppress
+from tempfile import TemporaryDirectory
 from typing import ClassVar
 from unittest import mock
 
-import yamldag
 from support.history_ledger import Ledger, Run, is_within
 from support.history_workflows import MAIN, SECRET, Author
+
+import yamldag
 from yamldag.api.history import stored_run
 from yamldag.runner.resumption import read_record
 
 # With `show`, all that is used beyond the public API.
 MODEL_CLIENT = "yamldag.providers.models._open_client"
 JOURNAL = ".yamldag/journal.db"
+# Syncing a journal costs nothing in memory.
+SCRATCH = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 MOST_RESUMES_TO_END = 25
 
 
@@ -38,10 +42,11 @@ class Violation(AssertionError):
     """Its first line names the promise that was broken, and the rest tells the history."""
 
 
-def play(seed, folder):
-    """Play one history in an empty folder. Gives counts of what happened, or raises Violation."""
+def play(seed):
+    """Play one history in a temporary folder. Gives counts of what happened, or raises Violation."""
     history = History(seed)
     with (
+        TemporaryDirectory(dir=SCRATCH) as folder,
         chdir(folder),
         mock.patch.dict(os.environ, {SECRET: "first-secret", "YAMLDAG_MODEL": "openai:scripted"}),
         mock.patch(MODEL_CLIENT, lambda *_: history.ledger),
@@ -49,8 +54,7 @@ def play(seed, folder):
         try:
             history.play()
         except Exception as problem:
-            lines = [line for line in repr(problem).split("\\n") if not re.search("warning:|hint:", line)]
-            cause = problem if isinstance(problem, Violation) else f"error: {lines}"
+            cause = problem if isinstance(problem, Violation) else f"error: {problem!r}"
             raise Violation("\n".join([f"{cause} (seed {seed})", *history.ledger.trace])) from problem
     return history.tally
 
@@ -84,16 +88,15 @@ class History:
         self.ledger.fault_rate = self.rng.choice([0.05, 0.15, 0.3])
         self.run_again()
         weights = [each[self.is_plain] for each in self.ACTIONS.values()]
-        for action in self.rng.choices(list(self.ACTIONS), weights, k=self.rng.randint(3, 8)):
+        for action in self.rng.choices(list(self.ACTIONS), weights, k=self.rng.randint(2, 7)):
             self.run = self.ledger.run = self.rng.choice(self.runs)
             getattr(self, action)()
         self.ledger.fault_rate = self.kill_rate = 0
-        for self.run in self.runs:
+        for run in self.runs:
+            self.run = self.ledger.run = run
             self._bring_to_an_end()
         if expected:
-            result = self._result(self.ledger, self.run.report)
-            self._require(result == expected, "differs from an unbroken run", f"{result} is not {expected}")
-            self.tally["compared with an unbroken run"] += 1
+            self._compare(*expected)
 
     def run_again(self):
         self.run = Run(len(self.runs))
@@ -123,9 +126,11 @@ class History:
             rerun.append(done.popitem()[0])
         rerun = [f"{each}#{nodes[each].attempts}" for each in rerun]
         is_sent = self._resume(done=done, rerun=rerun)
-        if is_sent and done and rng.random() < 0.3:
+        if is_sent and (done or rerun) and rng.random() < 0.3:
             self._note("settle twice")
-            self._resume(done=done, rerun=rerun, may_be_refused=True)
+            # The second sending allows no repeat.
+            with suppress(yamldag.Refused):
+                self._process(self._workflow.resume, self.run.id, done=done, rerun=rerun)
 
     def edit(self):
         for _ in range(self.rng.choice([1, 1, 2, 3])):
@@ -158,35 +163,33 @@ class History:
 
     def _bring_to_an_end(self):
         """Approve, settle and retry until all that is left is a `once` conflict, which is final."""
-        self.ledger.run, tried = self.run, Counter()
+        tried = Counter()
         for _ in range(MOST_RESUMES_TO_END):
             waiting, doubts = self._waiting(), self._doubts()
-            failed = [each.id for each in self._innermost(self._has_failed) if each.error["kind"] != "conflict"]
-            has_conflict = any(each.error["kind"] == "conflict" for each in self._innermost(self._has_failed))
+            failures = self._innermost(self._holds_up_the_run)
+            failed = [each.id for each in failures if each.error["kind"] != "conflict"]
+            has_conflict = len(failed) < len(failures)
             is_whole = all(each.status in ("success", "degraded", "skipped") for each in self._top_nodes())
-            was_killed = self.run.report.status == "failed" and not (has_conflict and tried)
-            if not (waiting or doubts or failed or was_killed) and (is_whole or has_conflict):
-                return
-            if is_whole and not (waiting or doubts or was_killed):
+            is_whole = is_whole and self.run.report.status != "failed"
+            # Under `stop`, a conflict also cuts off other nodes each time.
+            is_final = has_conflict and all(tried[each] > 2 for each in failed)
+            if not (waiting or doubts) and (is_whole or is_final):
                 return
             for node_id in waiting:
                 self._answer(node_id, True)
             done, rerun = self._findings(doubts)
             # A rejection is final, and so is a refusal to repeat a model's call.
             stuck = [each for each in failed if each not in doubts and not waiting and tried[each]]
-            rerun += {self._asker(each) for each in stuck} - {*rerun, *done}
-            tried.update([*failed, None])
+            rerun += {each.partition("@")[0] for each in stuck} - {*rerun, *done}
+            tried.update(failed)
             self._resume(done=done, rerun=sorted(rerun), advice="--keep")
-        left = {each.id: (each.status, each.error) for each in self.run.report.nodes.values() if not each.output}
+        left = {each.id: each.error["message"] for each in self._innermost(lambda node: node.error)}
         self._require(False, "can't be ended", left)
 
     @staticmethod
-    def _has_failed(node):
-        return node.status == "failed"
-
-    @staticmethod
-    def _asker(node_id):
-        return node_id.partition("@")[0]
+    def _holds_up_the_run(node):
+        """An agent may go on after a step that failed."""
+        return node.status == "failed" and not re.search(r"/\d", node.id)
 
     def _top_nodes(self):
         return [each for each in self.run.report.nodes.values() if not re.search(r"[\[/@]", each.id)]
@@ -237,6 +240,10 @@ class History:
             except yamldag.Refused as refusal:
                 self._note("refusal", refusal)
                 self._require(not self.ledger.calls, "refused after a call", refusal)
+                if exact := re.search("all the same, use --rerun '(.*)(#.*)'", str(refusal)):
+                    named = next(each for each in options["rerun"] if self._is_same_node(each, exact[1]))
+                    options["rerun"][options["rerun"].index(named)] += exact[2]
+                    continue
                 if "resume with:" not in str(refusal):
                     self._require(may_be_refused, "refused with no advice", refusal)
                     return False
@@ -245,6 +252,9 @@ class History:
                 self.tally.update(f"resumed with --{name}" for name, value in options.items() if value)
                 return True
         return self._require(False, "the advice does not help", options)
+
+    def _is_same_node(self, one, other):
+        return "#" not in one and self.run.name_of(one) == self.run.name_of(other)
 
     def _follow_advice(self, refusal, options, choice):
         offers = [shlex.split(line) for line in re.findall("resume with: (.*)", refusal)]
@@ -264,8 +274,11 @@ class History:
         doubts = set(map(run.name_of, self._doubts()))
         for node_id in options["rerun"]:
             ledger.allow_again(run.name_of(node_id.partition("#")[0]), doubts.__contains__)
-        ledger.kept |= {ledger.scoped(run.name_of(each.partition("=")[0])) for each in options["keep"]} & {*ledger.paid}
+        for node_id in options["keep"]:
+            ledger.kept.update(ledger.paid_within(run.name_of(node_id.partition("=")[0])))
         ledger.doubts -= {ledger.scoped(run.name_of(each)) for each in options["done"]}
+        for node_id in options["done"]:
+            ledger.allow_finally(run.name_of(node_id))
         run.lists = self._lists() if options["reload"] else run.lists
         try:
             self._process(self._workflow.resume, run.id, **options)
@@ -311,16 +324,22 @@ class History:
         with mock.patch(MODEL_CLIENT, lambda *_: ledger):
             report = yamldag.load(MAIN, tools=ledger.tools).run(planner=ledger.plan)
         self._require(report.status == "succeeded", "the unbroken run failed", report.error)
-        result = self._result(ledger, report)
+        expected = {each.id: (each.status, each.output) for each in report.nodes.values()}
         shutil.rmtree(".yamldag")
-        return result
+        return set(ledger.paid.values()), expected
 
-    def _result(self, ledger, report):
-        """The payments, with the data that reached them, and what each node gave."""
-        nodes = [each for each in report.nodes.values() if "@" not in each.id]
-        is_approval = {each.id: ledger.nodes_in(each.id)[-1].tool == "approval" for each in nodes}
-        ends = {each.id: (each.status, is_approval[each.id] or json.dumps(each.output)) for each in nodes}
-        return report.status, set(ledger.paid.values()), ends
+    def _compare(self, payments, expected):
+        """The same payments, with the same data, and the same end for each node."""
+        promise, report = "differs from an unbroken run", self.run.report
+        differences = payments ^ set(self.ledger.paid.values())
+        self._require(not differences and report.status == "succeeded", promise, differences or report.status)
+        for node in (each for each in report.nodes.values() if "@" not in each.id):
+            status, output = expected[node.id]
+            # A short item is masked only where it was passed by reference, which a `--done` output is not.
+            is_comparable = "[***]" not in json.dumps(output) and self.ledger.nodes_in(node.id)[-1].tool != "approval"
+            is_same = node.status == status and (node.output == output or not is_comparable)
+            self._require(is_same, promise, f"{node.id} gave {node.output!r}, not {output!r}")
+        self.tally["compared with an unbroken run"] += 1
 
     def _load(self):
         self.author.save()

@@ -12,8 +12,9 @@ from collections import Counter
 from types import SimpleNamespace
 from typing import NamedTuple
 
-import yamldag
 from support.history_workflows import ITEMS, PAYMENT_TOOLS, SECRET
+
+import yamldag
 
 ID_PART = re.compile(r"(n\d+)(?:_\d+)?(?:\[(\d+)\])?(?:@.*)?")
 
@@ -98,13 +99,15 @@ class Ledger:
         if not (holds or self.is_killed):
             self.violations.append(f"{promise}: {detail}")
 
+    def paid_within(self, outer):
+        return [key for key in self.paid if is_within(key[1], outer) and key == self.scoped(key[1])]
+
     def allow_again(self, outer, is_in_doubt):
         """`--rerun`. A `once` key that has succeeded still holds."""
-        for scope, name in self.paid:
-            if is_within(name, outer) and (scope, name) == self.scoped(name):
-                if is_in_doubt(name) or not self.nodes_in(name)[-1].has_once or self._is_step(name):
-                    self.permits.add((scope, name))
-                self.kept.discard((scope, name))
+        for scope, name in self.paid_within(outer):
+            if is_in_doubt(name) or not self.nodes_in(name)[-1].has_once or self._is_step(name):
+                self.permits.add((scope, name))
+            self.kept.discard((scope, name))
         self.run.rejected = {name: args for name, args in self.run.rejected.items() if not is_within(name, outer)}
 
     @staticmethod
@@ -126,7 +129,7 @@ class Ledger:
             name = run.name_of(event.node)
             run.shown.append(("waiting", name, self._real_arguments(name, event.data)))
         elif event.kind == "ended":
-            self._allow_finally(run.name_of(event.node))
+            self.allow_finally(run.name_of(event.node))
         self._pass_moment()
 
     def _list_of(self, name, data):
@@ -143,8 +146,8 @@ class Ledger:
         account = self.run.reads[f"{name.rpartition('/')[0]}/{args['source']}"]["account"] if args["source"] else ""
         return (args["amount"], args["note"], account, args["secret"] and os.environ[SECRET])
 
-    def _allow_finally(self, ended):
-        """`finally` runs again after any of `nodes` has, but for failure handlers and calls in doubt or kept."""
+    def allow_finally(self, ended):
+        """`finally` runs again once one of `nodes` has ended, except for handlers and calls in doubt or kept."""
         if self.nodes_in(ended)[-1].section != "nodes":
             return
         scope = ended[: ended.rindex("/n")]
@@ -229,6 +232,7 @@ class Ledger:
         self.tally["payments: allowed repeats" if key in self.paid else "payments"] += 1
         self.paid[key] = payment
         self.permits.discard(key)
+        self.kept.discard(key)
         self.doubts.add(key)
         self.run.approved.pop(payment.name, None)
 

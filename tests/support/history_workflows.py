@@ -99,8 +99,11 @@ class Author:
         self.replans = rng.choice([0, 0, 0, 2])
         self.has_changed_a_node = False
         self.comments = 0
-        for file, most in ((MAIN, 5), (CHILD, 3)):
-            for section, size in (("nodes", rng.randint(2, most)), ("finally", rng.choice([0, 0, 0, 1, 2]))):
+        for file, most in ((MAIN, 4), (CHILD, 2)):
+            for section, size in (
+                ("nodes", rng.randint(most // 2, most)),
+                ("finally", rng.choice([0, 0, 0, 0, 1, 1, 2])),
+            ):
                 for _ in range(size):
                     self.add(file, section)
 

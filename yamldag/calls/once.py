@@ -55,6 +55,19 @@ def _claim(call: Call, once: OnceKey) -> Claim:
     )
 
 
+def own_finished_keys(call: Call, claims: Sequence[Claim], memory: Memory) -> dict[str, str] | None:
+    """The keys and tokens of a child or an agent that had finished, and goes on since a node inside it was named."""
+    me, tokens = call.me, {}
+    for claim in claims if me.record.is_begun else ():
+        holder = memory.holder(claim, me.record.site, me.record.is_named)
+        if not (holder and holder.token and holder.state == "done") or holder.differing:
+            return None
+        if (holder.run_id, holder.site) != (me.run.id, me.record.site):
+            return None
+        tokens[holder.key] = holder.token
+    return tokens or None
+
+
 def earlier_result(call: Call, claims: Sequence[Claim], memory: Memory) -> Steps[Outcome | None]:
     """None once every key is free. A key in flight is waited for. Raises CallError for a conflict."""
     me = call.me
@@ -102,11 +115,18 @@ def _result_of(call: Call, once: OnceKey, holder: Holder) -> Steps[Outcome]:
 
 
 def with_keys(
-    call: Call, claims: Sequence[Claim], memory: Memory, make: Callable[[], Steps[Outcome]]
+    call: Call,
+    claims: Sequence[Claim],
+    memory: Memory,
+    make: Callable[[], Steps[Outcome]],
+    tokens: dict[str, str] | None,
 ) -> Steps[Outcome | None]:
-    """Make the call while holding its keys. None if another call has taken one first."""
+    """Make the call while holding its keys. None if another call has taken one first.
+
+    `tokens` are given if it has the keys already.
+    """
     me = call.me
-    tokens: dict[str, str] | None = yield Aside(lambda: memory.claim(claims, me.id, me.record.site, me.record.is_named))
+    tokens = tokens or (yield Aside(lambda: memory.claim(claims, me.id, me.record.site, me.record.is_named)))
     if tokens is None:
         return None
     call.tokens = tokens

@@ -59,14 +59,15 @@ def _earlier_call(call: Call) -> Outcome | None:
 
 
 def _once(call: Call, memory: Memory, run_composite: Composite | None) -> Steps[Outcome]:
-    from yamldag.calls.once import claims_of, earlier_result, with_keys
+    from yamldag.calls.once import claims_of, earlier_result, own_finished_keys, with_keys
 
     claims = claims_of(call)
-    while not (outcome := (yield from earlier_result(call, claims, memory))):
+    tokens = own_finished_keys(call, claims, memory)
+    while not (outcome := None if tokens else (yield from earlier_result(call, claims, memory))):
         try:
             cases = (yield from _pass_gate(call)) if call.me.node.guards else []
             make = partial(_from_cache_or_make, call, cases, run_composite)
-            if outcome := (yield from with_keys(call, claims, memory, make)):
+            if outcome := (yield from with_keys(call, claims, memory, make, tokens)):
                 break
         finally:
             call.me.run.scheduler.end_turn(call.me)

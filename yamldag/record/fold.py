@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from yamldag.core.errors import DIED, doubt_message, plain_cause
-from yamldag.core.ids import item_id, without_positions
+from yamldag.core.ids import child_prefix, item_id, without_positions
 from yamldag.core.states import ENDED, RunStatus, State
 from yamldag.record import events
 from yamldag.record.events import Event, Failure, Part, Question, Refusal, Stored
@@ -52,6 +52,8 @@ class NodeRecord:
     is_begun = False
     is_named = False
     is_kept = False
+    # Whether it has had nodes or steps of its own.
+    has_inner_nodes = False
     # The attempt in doubt that a person said did not take effect.
     denied_attempt: int | None = None
 
@@ -81,6 +83,7 @@ class NodeRecord:
         fresh = NodeRecord(self.id, self.site, self.tool, self.origin, self.needs, self.parent, self.part)
         fresh.attempts, fresh.retried, fresh.verdicts = self.attempts, self.retried, self.verdicts
         fresh.has_acted_inside, fresh.denied_attempt = self.has_acted_inside, self.denied_attempt
+        fresh.has_inner_nodes = self.has_inner_nodes
         fresh.is_named = self.is_named and self.status not in ENDED
         if is_begun:
             fresh.is_begun, fresh.start, fresh.moves, fresh.counted = True, self.start, self.moves, self.counted
@@ -288,6 +291,8 @@ class RunRecord:
     def _on_planned(self, parent_id: str | None, data: events.Planned) -> None:
         nodes, part = self.nodes, data["part"]
         parent = nodes[parent_id] if parent_id else None
+        if parent and part != "checks":
+            parent.has_inner_nodes = True
         has_own_sites = self.aliases or (parent and parent.site != parent.id)
         for node_id, tool, origin, needs in data["nodes"]:
             if known := nodes.get(node_id):
@@ -375,6 +380,8 @@ class RunRecord:
             node.end = self.wall
         if "once" in data:
             node.once = data["once"]
+        if node.has_inner_nodes and node.reused == "once":
+            self._drop_inner_nodes(node)
         if "refusal" in data:
             self.refusals[node.site] = data["refusal"]
         if "serial" in data:
@@ -388,6 +395,12 @@ class RunRecord:
             node.effect.state = "doubt"
         elif node.effect:
             self._forget_effect(node)
+
+    def _drop_inner_nodes(self, node: NodeRecord) -> None:
+        """A child that gets a stored result runs none of its nodes, so they must not be left pending."""
+        node.has_inner_nodes, prefix = False, child_prefix(node.id)
+        for node_id in [node_id for node_id in self.nodes if node_id.startswith(prefix)]:
+            self._drop(node_id)
 
     def _forget_effect(self, node: NodeRecord) -> None:
         """The call is known to have had none."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from yamldag.calls.inputs import items_of
 from yamldag.calls.replay import Replay
 from yamldag.compiler.model import Node, Section, Workflow
+from yamldag.core.errors import Refused
 from yamldag.core.ids import child_prefix, item_id, without_positions
 from yamldag.core.states import BAD, ENDED, GOOD
 from yamldag.core.values import Constant
@@ -24,6 +25,7 @@ PULLED = "depends on a node that runs again"
 CHANGED = "is changed by the edit"
 REMOVED = "is removed by the edit"
 NEW_LIST = "gets a new list, in which an item that has acted may have other values"
+LOST_DOUBT = "gets a new list, which lacks an item that is in doubt"
 HANDLER = "ran because of a failure"
 UNPLACED = "was made before an edit or a rerun, and an older yamldag did not record which node or item it now is"
 
@@ -136,13 +138,16 @@ class Plan:
             elif Move.STAYS_BAD in upstream and self._would_be_canceled_again(node, record):
                 self.nodes[record.id] = node
                 moves[name] = Move.STAYS_BAD
-            elif record.id in handlers and record.id in self._keeps and record.status in ENDED:
+            elif record.id in handlers and record.id in self._keeps and self._may_stay_whole(record):
                 moves[name] = self._keep(record, Move.STANDS)
             else:
                 own = context._replace(pull=max([context.pull, *upstream]))
                 repeats = record.id in handlers and record.id in self._rerun
                 moves[name] = self._sort(node, record, own._replace(repeats=True) if repeats else own)
         return max(moves.values(), default=Move.STANDS)
+
+    def _may_stay_whole(self, record: NodeRecord) -> bool:
+        return record.status in ENDED and not self._names_inside(record)
 
     def _would_be_canceled_again(self, node: Node, record: NodeRecord) -> bool:
         return self._is_untouched(record) and node.join in ("all_succeeded", "none_failed")
@@ -179,8 +184,10 @@ class Plan:
         if context.is_sensitive:
             self.sensitive.add(record.id)
         is_named = is_rerun or context.repeats
-        if record.is_kept and record.status in ENDED and context.is_new_pass and not (is_named or is_edited):
-            return self._keep(record)
+        if record.is_kept and context.is_new_pass and not (is_named or is_edited):
+            if self._may_stay_whole(record):
+                return self._keep(record)
+            context = context._replace(keeps=True)
         if self._has_parts(record):
             return self._sort_composite(node, record, context)
         move = self._sort_call(record, context)
@@ -230,6 +237,8 @@ class Plan:
         parts = [each for each in self.below[record.id] if each.part != "checks"]
         has_acted = self._has_acted(record)
         has_new_list = is_loop and family in self._changes.lists
+        if context.is_new_pass and not (is_loop or context.obstacle or context.repeats) and self._goes_on(node, record):
+            context = context._replace(is_new_pass=False, pull=Move.STANDS)
         context = context._replace(
             keeps=context.keeps or record.id in self._keeps, is_named=context.is_named or is_rerun
         )
@@ -275,6 +284,16 @@ class Plan:
             return Move.AGAIN if record.status in ENDED else Move.BEGINS
         return move
 
+    def _goes_on(self, node: Node, record: NodeRecord) -> bool:
+        """Whether a child or an agent under `finally` must go on where it was, since starting over would repeat a call.
+
+        A `once` key covers all that it has done. An agent can't start over and leave out one step.
+        """
+        if node.has_once and self._has_acted(record):
+            return True
+        steps = (each for each in self.below[record.id] if each.part == "steps" and each.effect)
+        return any(each.in_doubt or each.is_kept or each.id in self._keeps for each in steps)
+
     def _names_inside(self, record: NodeRecord) -> bool:
         return any(each.id in self._rerun or each.id in self._done for each in self.subtree(record))
 
@@ -292,7 +311,8 @@ class Plan:
         moves = [Move.STANDS]
         for item in items:
             if gone.get(item.id) or (item.id in gone and item.in_doubt):
-                self._remove(item, context._replace(obstacle=context.obstacle or (loop.id, NEW_LIST)), NEW_LIST)
+                why, repeats = NEW_LIST if gone[item.id] else LOST_DOUBT, context.repeats or loop.id in self._rerun
+                self._remove(item, context._replace(obstacle=context.obstacle or (loop.id, why), repeats=repeats), why)
             else:
                 moves.append(self._sort(node, item, context))
         return max(moves)
@@ -323,13 +343,17 @@ class Plan:
                 self._keep(turn)
             elif context.is_named:
                 self.named.add(turn.id)
-        for step in steps[:-1]:
+        is_named = context.is_named or any(each.id in self._rerun or each.id in self._done for each in steps[-1:])
+        is_over = record.status == "success" or (record.status == "degraded" and not is_named)
+        last = steps.pop() if steps and not is_over and steps[-1].tool in agent.steps else None
+        for step in steps:
+            if step.id in self._rerun:
+                raise Refused(f"--rerun: the model has already acted on {step.id}; name {record.id} instead")
             self._keep(step)
-        for last in steps[-1:]:
-            if (last.status in ENDED and record.status in GOOD) or last.tool not in agent.steps:
-                return self._keep(last)
-            return self._sort(agent.steps[last.tool], last, context._replace(pull=Move.STANDS, obstacle=None))
-        return Move.STANDS
+        inner = context._replace(pull=Move.STANDS, obstacle=None)
+        move = self._sort(agent.steps[last.tool], last, inner) if last else Move.STANDS
+        # A fallback took the place of its answer.
+        return max(move, Move.BEGINS) if record.status == "degraded" and is_named else move
 
     def _remove(self, top: NodeRecord, context: Context, why: str) -> None:
         """All records below it go. Each side effect among them is released, accepted as it stands, or an obstacle."""

@@ -159,9 +159,15 @@ def _event(
         "reset": list(reset),
         "begun": sorted(plan.begun),
         "named": [node_id for node_id in reset if node_id in plan.named],
-        "kept": [node_id for node_id in options.keep if node_id in plan.kept],
+        "kept": list(_kept_for_good(plan, options)),
         "counts": _recount(plan),
     }
+
+
+def _kept_for_good(plan: Plan, options: ResumeOptions) -> Iterator[str]:
+    """`--keep` holds for later resumes too. Of a loop or a child that goes on, it holds for the side effects inside."""
+    for named in filter(None, map(plan.record.nodes.get, options.keep)):
+        yield from (each.id for each in plan.subtree(named) if each.id in plan.kept and (each is named or each.effect))
 
 
 def _is_withdrawn(approval: NodeRecord, plan: Plan, answers: Mapping[str, Any]) -> bool:

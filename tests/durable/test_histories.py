@@ -1,0 +1,125 @@
+"""Random histories of what people do to runs, and the faults that longer series of them have found."""
+
+from collections import Counter
+
+import pytest
+from support.histories import MODEL_CLIENT, play
+from support.history_ledger import Ledger
+
+import yamldag
+
+CHILD = """
+nodes:
+  first: {tool: pay, args: {name: first}}
+  second: {tool: pay, args: {name: second}, needs: first}
+"""
+
+
+def test_random_histories_keep_every_promise():
+    tally = sum(map(play, range(70)), Counter())
+    assert all(tally[what] for what in ("payments", "kill", "approve", "resumed with --done", "resumed with --reload"))
+
+
+def test_a_doubt_inside_a_kept_handler_can_be_settled(project, bank):
+    bank.fail("work", "tool")
+    bank.fail("b", "timeout")
+    text = """
+    nodes:
+      work: {tool: read, args: {name: work}}
+      undo: {needs: work, join: any_failed, foreach: [a, b], tool: pay, args: {name: $<item>}}
+    """
+    workflow = project.load(text, tools=bank.tools)
+    report = workflow.resume(workflow.run().run_id, done={"undo[1]": "receipt"}, keep=["undo"])
+    assert (report.status, sorted(bank.paid)) == ("succeeded", ["a", "b"])
+
+
+def test_a_doubt_inside_a_kept_loop_under_finally_can_be_settled_later(project, bank):
+    bank.fail("work", "tool", "tool")
+    bank.fail("b", "timeout")
+    text = """
+    nodes:
+      work: {tool: read, args: {name: work}}
+    finally:
+      tidy: {foreach: [a, b], tool: pay, args: {name: $<item>}}
+    """
+    workflow = project.load(text, tools=bank.tools)
+    run_id = workflow.resume(workflow.run().run_id, keep=["tidy"]).run_id
+    report = workflow.resume(run_id, done={"tidy[1]": "receipt"})
+    assert (report.status, sorted(bank.paid)) == ("succeeded", ["a", "b"])
+
+
+def test_a_child_with_once_under_finally_goes_on_where_it_was(project, bank):
+    bank.fail("work", "tool")
+    bank.fail("second", "tool")
+    project.write("child.yaml", CHILD)
+    text = """
+    nodes:
+      work: {tool: read, args: {name: work}}
+    finally:
+      close: {tool: workflow, args: {file: child.yaml}, once: today}
+    """
+    workflow = project.load(text, tools=bank.tools)
+    assert (workflow.resume(workflow.run().run_id).status, bank.paid) == ("succeeded", ["first", "second"])
+
+
+@pytest.mark.parametrize(
+    ("named", "paid"), [("close/second", ["first", "second", "second"]), ("close", ["first", "second"])]
+)
+def test_a_rerun_of_a_finished_child_with_once_leaves_nothing_pending(project, bank, named, paid):
+    project.write("child.yaml", CHILD)
+    text = "nodes: {close: {tool: workflow, args: {file: child.yaml}, once: today}}"
+    workflow = project.load(text, tools=bank.tools)
+    report = workflow.resume(workflow.run().run_id, rerun=[named])
+    assert {node.status for node in report.nodes.values()} == {"success"}
+    assert (workflow.run().nodes["close"].reused, bank.paid) == ("once", paid)
+
+
+@pytest.mark.parametrize("option", ["keep", "rerun"])
+def test_either_choice_gets_past_an_item_in_doubt_that_left_the_list(project, bank, option):
+    bank.fail("a", "timeout")
+    text = "nodes: {refund: {foreach: [a, b], tool: pay, args: {name: $<item>}}}"
+    run_id = project.run(text, tools=bank.tools).run_id
+    edited = project.load(text.replace("[a, b]", "[b, c]"), tools=bank.tools)
+    with pytest.raises(yamldag.Refused, match="lacks an item that is in doubt"):
+        edited.resume(run_id, reload=True)
+    report = edited.resume(run_id, reload=True, **{option: ["refund"]})
+    assert (report.status, sorted(bank.paid)) == ("succeeded", ["a", "b", "c"])
+
+
+@pytest.fixture
+def model(monkeypatch):
+    """Given the goal `pay tip 1`, it pays `tip/1` and `tip/2`."""
+    monkeypatch.setattr(MODEL_CLIENT, lambda *_: Ledger(0, None, Counter(), None))
+    monkeypatch.setenv("YAMLDAG_MODEL", "openai:scripted")
+
+
+@pytest.mark.parametrize(
+    ("options", "repeats"),
+    [({"done": {"clerk/1": "receipt"}}, 0), ({"rerun": ["clerk/1"]}, 1), ({"rerun": ["clerk"]}, 1)],
+)
+def test_an_agent_that_degraded_goes_on_when_its_doubt_is_settled(project, bank, model, options, repeats):
+    bank.fail("tip/1", "timeout")
+    text = "nodes: {clerk: {tool: agent, args: {goal: pay tip 1, tools: [pay]}, on_failure: degrade}}"
+    workflow = project.load(text, tools=bank.tools)
+    report = workflow.resume(workflow.run().run_id, **options)
+    assert (report.status, bank.paid) == ("succeeded", ["tip/1"] * (1 + repeats) + ["tip/2"])
+
+
+def test_a_rerun_of_a_step_that_the_model_has_acted_on_is_refused(project, bank, model):
+    workflow = project.load("nodes: {clerk: {tool: agent, args: {goal: pay tip 1, tools: [pay]}}}", tools=bank.tools)
+    with pytest.raises(yamldag.Refused, match="name clerk instead"):
+        workflow.resume(workflow.run().run_id, rerun=["clerk/1"])
+
+
+def test_an_agent_under_finally_keeps_its_step_in_doubt(project, bank, model):
+    bank.fail("work", "tool")
+    bank.fail("tip/2", "timeout")
+    text = """
+    nodes:
+      work: {tool: read, args: {name: work}}
+    finally:
+      clerk: {tool: agent, args: {goal: pay tip 1, tools: [pay]}}
+    """
+    workflow = project.load(text, tools=bank.tools)
+    report = workflow.resume(workflow.run().run_id)
+    assert (report.nodes["clerk/2"].error["in_doubt"], bank.paid) == (True, ["tip/1", "tip/2"])
