@@ -73,7 +73,7 @@ class Ledger:
         # These are by `scoped(name)`. A permit allows one repeat.
         self.paid, self.permits, self.kept, self.doubts = {}, set(), set(), set()
         self.source_versions = Counter()
-        self._key_names, self._name_keys = {}, {}
+        self._key_names, self._name_keys, self._last_calls = {}, {}, {}
         self._attempts = Counter()
         self.begin(None, None)
         self.tools = [*map(self._payment_tool, ("pay", "wire", "charge", "tip")), *self._idempotent_tools()]
@@ -200,7 +200,7 @@ class Ledger:
             try:
                 await self._pause(rng)
                 if not self.is_killed and (fault is None or (fault == "timeout" and rng.random() < 0.7)):
-                    self._pay(payment)
+                    self._pay(payment, note)
                 await self._pause(rng)
             finally:
                 self._in_pool -= is_pooled
@@ -225,10 +225,19 @@ class Ledger:
             self.require((name, arguments[2]) in self._checked, "not checked", name)
             self.require(not self._in_pool, "pool exceeded", name)
 
-    def _pay(self, payment):
+    def _has_new_once_key(self, payment, note):
+        """A node's keys belong to its id. After a rename, only the same arguments make it the same effect."""
+        nodes = self.nodes_in(payment.name)
+        is_renamed = any(node.renames and node.has_once and node.tool != "pay_once" for node in nodes)
+        is_changed = self._last_calls.get(payment.name) != (payment, note) or self.author.has_changed_a_node
+        return is_renamed and is_changed
+
+    def _pay(self, payment, note):
         key = self.scoped(payment.name)
+        is_allowed = key not in self.paid or key in self.permits or self._has_new_once_key(payment, note)
+        self._last_calls[payment.name] = payment, note
         self.trace.append(f"    paid {payment}")
-        self.require(key not in self.paid or key in self.permits, "repeated", payment.name)
+        self.require(is_allowed, "repeated", payment.name)
         self.tally["payments: allowed repeats" if key in self.paid else "payments"] += 1
         self.paid[key] = payment
         self.permits.discard(key)

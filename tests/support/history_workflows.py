@@ -167,10 +167,12 @@ class Author:
 
     def edit(self):
         rng = self.rng
-        file = rng.choice([MAIN, MAIN, CHILD])
+        has_child = any(each.tool == "workflow" for each in self.nodes.values())
+        file = rng.choice([MAIN, CHILD]) if has_child else MAIN
         nodes = self.section(file, "nodes") + self.section(file, "finally")
-        node, lists = rng.choice(nodes), [each for each in nodes if isinstance(each.items, list)]
-        kinds = ["YAML comment", "note", "amount", "rename", "rename", "add", "remove"]
+        [node] = rng.choices(nodes, [4 if each.tool in PAYMENT_TOOLS else 1 for each in nodes])
+        lists = [each for each in nodes if isinstance(each.items, list)]
+        kinds = ["YAML comment", "note", "note", "amount", "rename", "rename", "add", "remove"]
         kind = rng.choice(kinds + ["reorder a list", "change a list"] * 2 * bool(lists))
         match kind:
             case "YAML comment":
