@@ -123,3 +123,28 @@ def test_an_agent_under_finally_keeps_its_step_in_doubt(project, bank, model):
     workflow = project.load(text, tools=bank.tools)
     report = workflow.resume(workflow.run().run_id)
     assert (report.nodes["clerk/2"].error["in_doubt"], bank.paid) == (True, ["tip/1", "tip/2"])
+
+
+def test_a_kept_loop_that_is_held_back_does_not_withdraw_a_later_approval(project, bank):
+    text = """
+    nodes:
+      source: {tool: read, args: {name: source}}
+      refund: {needs: source, foreach: [a], tool: pay, args: {name: $<item>}}
+      ask: {needs: refund, join: any_failed, tool: approval, args: {message: Go on}}
+    """
+    workflow = project.load(text, tools=bank.tools)
+    run_id = workflow.run().run_id
+    bank.fail("source", "tool")
+    assert workflow.resume(run_id, rerun=["source"], keep=["refund"]).status == "waiting"
+    workflow.approve(run_id, "ask")
+    assert (workflow.resume(run_id).nodes["ask"].status, bank.paid) == ("success", ["a"])
+
+
+def test_a_successor_in_a_child_holds_for_all_its_callers(project, bank):
+    project.write("child.yaml", "nodes: {old: {tool: pay, args: {name: fee}}}")
+    text = "nodes: {a: {tool: workflow, args: {file: child.yaml}}, b: {tool: workflow, args: {file: child.yaml}}}"
+    run_id = project.run(text, tools=bank.tools).run_id
+    project.write("child.yaml", "nodes: {new: {tool: pay, args: {name: fee, amount: 2}}}")
+    edited = project.load(text.replace(" b:", " c:"), tools=bank.tools)
+    report = edited.resume(run_id, reload=True, keep=["a", "c/old=c/new"])
+    assert (report.status, bank.paid) == ("succeeded", ["fee", "fee"])

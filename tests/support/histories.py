@@ -265,8 +265,18 @@ class History:
             if option == "--keep" and f"{node_id} is removed" in refusal:
                 node = self.ledger.nodes_in(self.run.name_of(node_id))[-1]
                 node_id += "" if node.is_removed else f"={''.join(node_id.rpartition('/')[:2])}{node.id}"
+            elif option == "--keep" and "OLD=NEW" in refusal:
+                options["keep"] += self._renames_inside(node_id)
             options[option.removeprefix("--")].append(node_id)
             self.tally[f"advice taken: {option}{' OLD=NEW' * ('=' in node_id)}"] += 1
+
+    def _renames_inside(self, outer):
+        """`OLD=NEW` for each node in a child that has another id in the edited file."""
+        for old in self.run.report.nodes:
+            name, nodes = self.run.name_of(old), self.ledger.nodes_in(old)
+            is_inner_node = re.search(r"/n[\d_]+$", old) and is_within(name, self.run.name_of(outer))
+            if is_inner_node and not (nodes[-1].is_removed or old.endswith(f"/{nodes[-1].id}")):
+                yield f"{old}={'/'.join(node.id for node in nodes)}"
 
     def _resume_once(self, options):
         ledger, run = self.ledger, self.run

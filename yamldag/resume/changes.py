@@ -28,6 +28,7 @@ class Changes:
     fallbacks: set[str] = field(default_factory=set)
     outputs: set[str] = field(default_factory=set)
     added: list[str] = field(default_factory=list)
+    has_removed: bool = False
     # A node's old name under its parent's new id, to its new name.
     renames: dict[str, str] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
@@ -51,6 +52,10 @@ def compare(old: Workflow, new: Workflow, record: RunRecord, successors: Mapping
     comparison.workflows(old, new, "", "", "")
     for before, after in comparison.successors.items():
         raise Refused(f"--keep {before}={after}: the edit must remove {before}, and add {after} beside it")
+    if successors:
+        # What was said of a child's node holds for all its callers, also those that were compared before it.
+        comparison.changes = Changes()
+        comparison.workflows(old, new, "", "", "")
     return comparison.changes
 
 
@@ -58,6 +63,8 @@ class _Comparison:
     def __init__(self, record: RunRecord, successors: dict[str, str]) -> None:
         self._record = record
         self.successors = successors
+        # By workflow: new names to old ones, as a person has given them.
+        self._by_workflow: dict[str, dict[str, str]] = {}
         self.changes = Changes()
 
     def workflows(self, old: Workflow, new: Workflow, old_prefix: str, prefix: str, site_prefix: str) -> None:
@@ -66,7 +73,7 @@ class _Comparison:
         for name in (name for name in old_nodes if name not in nodes):
             gone.setdefault(_meaning(old_nodes[name], old, {}), []).append(name)
         # From new names to old ones.
-        earlier = self._named_successors(old_nodes, nodes, old_prefix, prefix)
+        earlier = self._named_successors(old, new, old_prefix, prefix)
         taken = set(earlier.values())
         for name in (*new.main.graph.order, *new.final.graph.order):
             node, meaning = nodes[name], _meaning(nodes[name], new, earlier)
@@ -92,23 +99,20 @@ class _Comparison:
             if before and before.child and node.child:
                 prefixes = map(child_prefix, (old_prefix + before.id, prefix + name, site_prefix + alias))
                 self.workflows(before.child, node.child, *prefixes)
+        changes.has_removed |= bool(old_nodes.keys() - nodes.keys() - set(earlier.values()))
         if prefix and _written(old.source.get("outputs"), {}) != _written(new.source.get("outputs"), earlier):
             changes.outputs.add(prefix.removesuffix("/"))
 
-    def _named_successors(
-        self, old: Mapping[str, Node], new: Mapping[str, Node], old_prefix: str, prefix: str
-    ) -> dict[str, str]:
-        found = {}
+    def _named_successors(self, old: Workflow, new: Workflow, old_prefix: str, prefix: str) -> dict[str, str]:
+        gone, added = old.nodes.keys() - new.nodes.keys(), new.nodes.keys() - old.nodes.keys()
+        found = self._by_workflow.setdefault(old.identity, {})
         for before, after in list(self.successors.items()):
-            old_name, name = before.removeprefix(old_prefix), after.removeprefix(prefix)
-            if (
-                before.startswith(old_prefix)
-                and old_name in old.keys() - new.keys()
-                and name in new.keys() - old.keys()
-            ):
-                found[name] = old_name
+            # A refusal names a node under its caller's new id, and a report under the old one.
+            caller, slash, old_name = before.rpartition("/")
+            if caller + slash in (old_prefix, prefix) and old_name in gone and after.removeprefix(prefix) in added:
+                found[after.removeprefix(prefix)] = old_name
                 del self.successors[before]
-        return found
+        return {name: old_name for name, old_name in found.items() if name in added and old_name in gone}
 
     def _nodes(
         self, before: Node, old: Workflow, node: Node, new: Workflow, earlier: Mapping[str, str], node_id: str

@@ -36,6 +36,9 @@ class ResumeOptions(NamedTuple):
 def checked(options: ResumeOptions, record: RunRecord, renamed: Mapping[str, str]) -> ResumeOptions:
     """The options with plain ids, as they are after an edit's renames. Raises Refused."""
     unplaced = {effect.node for effect in record.ledger.orphans() if effect.site is None}
+    # A refusal gives a removed node's old name under its caller's new id.
+    inner = {f"{new.rpartition('/')[0]}/{old.rpartition('/')[2]}": new for old, new in renamed.items() if "/" in old}
+    renamed = {**inner, **renamed}
 
     def find(option: str, name: str) -> tuple[str, NodeRecord | None]:
         node_id, _, attempt = name.partition("#")

@@ -274,6 +274,8 @@ class Plan:
             assert node.child
             move = self._sort_workflow(node.child, record.id, inner)
             move = Move.AGAIN if family in self._changes.outputs else move
+        if restarts and self._stays_canceled(node, record, context.pull):
+            return Move.STAYS_BAD
         if restarts:
             return Move.AGAIN if record.status in ENDED else Move.BEGINS
         stays_failed = record.status in BAD and not (self._retries or is_rerun)
@@ -283,6 +285,14 @@ class Plan:
         if move in (Move.STANDS, Move.BEGINS):
             return Move.AGAIN if record.status in ENDED else Move.BEGINS
         return move
+
+    def _stays_canceled(self, node: Node, record: NodeRecord, pull: Move) -> bool:
+        """Whether a loop or a child that holds earlier results was held back, and will be again."""
+        if record.status != "canceled" or record.start is not None or record.error or pull > Move.STAYS_BAD:
+            return False
+        if self._retries or self._names_inside(record):
+            return pull == Move.STAYS_BAD and node.join in ("all_succeeded", "none_failed")
+        return True
 
     def _goes_on(self, node: Node, record: NodeRecord) -> bool:
         """Whether a child or an agent under `finally` must go on where it was, since starting over would repeat a call.

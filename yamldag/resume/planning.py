@@ -14,7 +14,7 @@ from yamldag.record.fold import SETTLED_BY_HAND, NodeRecord, RunRecord
 from yamldag.resume.changes import Changes, compare
 from yamldag.resume.needs import Needs
 from yamldag.resume.options import ResumeOptions, checked
-from yamldag.resume.plan import HANDLER, REMOVED, Plan
+from yamldag.resume.plan import HANDLER, Plan
 from yamldag.secrets import Packed, Store
 
 HANDLER_ADVICE = (
@@ -71,7 +71,7 @@ def _refuse_obstacles(plan: Plan, given: ResumeOptions, changes: Changes) -> Non
     lines.append("Name each with --keep, if what it did stands, or with --rerun, to have it made again.")
     if HANDLER in plan.obstacles.values():
         lines.append(HANDLER_ADVICE)
-    if REMOVED in plan.obstacles.values() and changes.added:
+    if changes.has_removed and changes.added:
         lines.append(
             f"New nodes do run ({listing(changes.added)}). If one is a removed node renamed, use --keep OLD=NEW."
         )
