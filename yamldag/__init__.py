@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from yamldag.api.workflow import Workflow, load
     from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
     from yamldag.core.errors import CallError, Refused, TransientError
     from yamldag.core.tool import Context, Param, Tool
     from yamldag.planner.request import PlanRequest
     from yamldag.record.events import Event
     from yamldag.report.report import NodeReport, Report
+    from yamldag.service.workflow import Workflow, load
     from yamldag.tools.functions import tool
 
 __all__ = [
@@ -33,7 +33,7 @@ __all__ = [
     "tool",
 ]
 _HOMES = {
-    "api.workflow": ("Workflow", "load"),
+    "service.workflow": ("Workflow", "load"),
     "core.diagnostics": ("Diagnostic", "InvalidWorkflow"),
     "core.errors": ("CallError", "Refused", "TransientError"),
     "record.events": ("Event",),

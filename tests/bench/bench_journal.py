@@ -7,7 +7,7 @@ from functools import partial
 from measure import YAMLDAG, command, median_seconds, row, scratch_folder
 
 import yamldag
-from yamldag.journal.database import RUN_SHIFT
+from yamldag.record.database import RUN_SHIFT
 
 NODES = 2_000
 STORED_RUNS = 10_000

@@ -17,9 +17,9 @@ from pathlib import Path
 
 from measure import YAMLDAG, command, row, scratch_folder
 
-from yamldag.api.history import stored_run, unanswered
 from yamldag.core.errors import DIED
-from yamldag.runner.resumption import read_record
+from yamldag.runtime.replay.resumption import read_record
+from yamldag.service.history import stored_run, unanswered
 
 CLIENT = """
 import os, socket, time

@@ -5,9 +5,9 @@ from functools import cache
 import jsonschema
 import pytest
 
-from yamldag.api.schemas import FORMS, schema_text
-from yamldag.document import parse_documents, parse_yaml
-from yamldag.document.keywords import every_schema
+from yamldag.language.document.reader import parse_documents, parse_yaml
+from yamldag.language.schemas.keywords import every_schema
+from yamldag.service.schemas import FORMS, schema_text
 from yamldag.tools.builtin import BUILT_IN
 
 AS_TYPED = """

@@ -2,7 +2,7 @@
 
 import pytest
 
-from yamldag.document import parse_output
+from yamldag.language.document.parsing import parse_output
 
 TOTALS = {"items": {"required": ["order"], "properties": {"total": {"type": "number"}}}}
 

@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from yamldag.core.diagnostics import InvalidWorkflow
-from yamldag.document import Document, Place, parse_document, parse_documents
+from yamldag.language.document.document import Document, Place
+from yamldag.language.document.reader import parse_document, parse_documents
 
 
 def report(text, at, **how):

@@ -8,7 +8,7 @@ import yaml
 from yamldag.core import limits
 from yamldag.core.diagnostics import InvalidWorkflow
 from yamldag.core.values import to_text
-from yamldag.document import parse_document, parse_documents, parse_yaml, read_text
+from yamldag.language.document.reader import parse_document, parse_documents, parse_yaml, read_text
 
 
 def clean(text):

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from yamldag.document import parse_output
+from yamldag.language.document.parsing import parse_output
 
 ROWS = [{"name": "A", "n": "1"}, {"name": "B", "n": "2"}]
 NUMBER, DATE = {"type": "number"}, {"type": "string", "format": "date"}

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from yamldag.core.pools import Pool
-from yamldag.engine import Slots
+from yamldag.runtime.slots import Slots
 
 POOLS = [None, Pool("one", 1), Pool("two", 2), Pool("slow", interval=3), Pool("both", 1, 2)]
 

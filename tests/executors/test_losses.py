@@ -91,7 +91,7 @@ def test_a_function_that_kills_its_worker_is_not_passed_on_to_the_next(project, 
 
 
 def test_what_waits_on_a_frozen_worker_moves_and_does_not_start_there_when_it_wakes(project, cluster, monkeypatch):
-    monkeypatch.setattr("yamldag.executors.lookout.SILENCE", 1)
+    monkeypatch.setattr("yamldag.executors.monitor.SILENCE", 1)
 
     def freeze(event):
         if event.kind == "run_started":

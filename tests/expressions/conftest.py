@@ -1,8 +1,8 @@
 import pytest
 
 from yamldag.core.values import Absent, Blob, Spelled
-from yamldag.document import parse_yaml
-from yamldag.expressions import YAML_READER, parse_template, parse_text
+from yamldag.language.document.reader import parse_yaml
+from yamldag.language.expressions import YAML_READER, parse_template, parse_text
 
 ROWS = [{"id": 1, "team": "red", "cost": 2}, {"id": 2, "team": "blue", "cost": 3}, {"id": 3, "team": "red"}]
 

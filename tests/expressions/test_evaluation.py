@@ -5,7 +5,7 @@ import pytest
 
 from yamldag.core.errors import CallError
 from yamldag.core.values import Blob
-from yamldag.expressions import MissingOutput, parse_text
+from yamldag.language.expressions import MissingOutput, parse_text
 
 
 @pytest.mark.parametrize(

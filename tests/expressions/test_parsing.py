@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from yamldag.core.errors import CallError
-from yamldag.expressions import ExpressionError, parse_condition, parse_template, parse_text
+from yamldag.language.expressions import ExpressionError, parse_condition, parse_template, parse_text
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from yamldag.core.errors import CallError
-from yamldag.expressions import ExpressionError, MissingOutput, parse_template
+from yamldag.language.expressions import ExpressionError, MissingOutput, parse_template
 
 FILES = {
     "row": "{{ row.id }}:{{ fetch-data.output }} ",

@@ -8,7 +8,7 @@ import pytest
 
 import yamldag
 from yamldag.core import limits
-from yamldag.expressions.jinja import running
+from yamldag.language.jinja import running
 
 ROWS = limits.LARGE_PARTS + 1
 READERS = {

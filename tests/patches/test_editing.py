@@ -6,10 +6,10 @@ import random
 import pytest
 from support.patches import add, remove, update
 
-from yamldag.admission.patches import merged
-from yamldag.document import parse_document
-from yamldag.document.editing import CannotEdit, apply_ops
-from yamldag.document.writing import dump, same
+from yamldag.language.document.editing import CannotEdit, apply_ops
+from yamldag.language.document.reader import parse_document
+from yamldag.language.document.writing import dump, same
+from yamldag.workflow.patches import merged
 
 BLOCK = """\
 # Top ✓ 😀.

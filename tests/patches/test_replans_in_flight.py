@@ -8,10 +8,10 @@ import pytest
 from support.patches import add, remove, scripted, update
 from support.project import PATIENCE, states
 
-from yamldag.admission import Shelf
-from yamldag.api.loading import admit_source, toolbox
-from yamldag.runner.session import Session
-from yamldag.runner.setup import Options
+from yamldag.runtime.session import Session
+from yamldag.runtime.setup import Options
+from yamldag.service.loading import admit_source, toolbox
+from yamldag.workflow.shelf import Shelf
 
 BASE = """
 planner: {replan: 2, tools: [read, value, pay], max_nodes: 1}

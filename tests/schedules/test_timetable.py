@@ -4,10 +4,10 @@ from datetime import datetime, timedelta
 import pytest
 from support.project import wait_until
 
-from yamldag.admission import Shelf
-from yamldag.api.loading import admit_source, toolbox
-from yamldag.runner.session import Session
-from yamldag.schedules.timetable import Timetable
+from yamldag.runtime.session import Session
+from yamldag.server.schedules import Timetable
+from yamldag.service.loading import admit_source, toolbox
+from yamldag.workflow.shelf import Shelf
 
 NOTING = 'nodes:\n  note: {tool: file.write, args: {path: times, append: true, content: "$<run.time>\\n"}}\n'
 

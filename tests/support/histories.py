@@ -21,8 +21,8 @@ from support.history_ledger import Ledger, Run, is_within
 from support.history_workflows import MAIN, SECRET, Author
 
 import yamldag
-from yamldag.api.history import stored_run
-from yamldag.runner.resumption import read_record
+from yamldag.runtime.replay.resumption import read_record
+from yamldag.service.history import stored_run
 
 # With `show`, all that is used beyond the public API.
 MODEL_CLIENT = "yamldag.providers.models._open_client"

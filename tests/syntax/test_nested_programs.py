@@ -10,9 +10,10 @@ import sys
 import pytest
 
 from yamldag.core.errors import CallError
-from yamldag.document import Place, parse_document
-from yamldag.expressions import parse_text
-from yamldag.syntax.shell import compile_script
+from yamldag.language.document.document import Place
+from yamldag.language.document.reader import parse_document
+from yamldag.language.expressions import parse_text
+from yamldag.language.shell.binding import compile_script
 
 # Like the real ones, ssh hands its words to a shell as one line, and the others run theirs.
 STAND_INS = {

@@ -4,9 +4,10 @@ import random
 import pytest
 
 from yamldag.core.errors import CallError
-from yamldag.document import Place, parse_document
-from yamldag.expressions import parse_text
-from yamldag.syntax.path import compile_path
+from yamldag.language.binding.path import compile_path
+from yamldag.language.document.document import Place
+from yamldag.language.document.reader import parse_document
+from yamldag.language.expressions import parse_text
 
 
 def compiled(text):

@@ -5,9 +5,10 @@ from contextlib import closing
 import pytest
 
 from yamldag.core.errors import CallError
-from yamldag.document import Place, parse_document
-from yamldag.expressions import parse_text
-from yamldag.syntax.sql import compile_query
+from yamldag.language.binding.sql import compile_query
+from yamldag.language.document.document import Place
+from yamldag.language.document.reader import parse_document
+from yamldag.language.expressions import parse_text
 
 
 def compiled(text):

@@ -4,9 +4,10 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import pytest
 
 from yamldag.core.errors import CallError
-from yamldag.document import Place, parse_document
-from yamldag.expressions import parse_text
-from yamldag.syntax.url import compile_url
+from yamldag.language.binding.url import compile_url
+from yamldag.language.document.document import Place
+from yamldag.language.document.reader import parse_document
+from yamldag.language.expressions import parse_text
 
 
 def compiled(text):

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from yamldag.admission import Shelf
-from yamldag.api.loading import toolbox
 from yamldag.core.shipped import shipped
+from yamldag.service.loading import toolbox
 from yamldag.testing import check_test_file
+from yamldag.workflow.shelf import Shelf
 
 WORKFLOW = """
     inputs: {amount: 1}

@@ -8,7 +8,7 @@ from typing import NoReturn
 import click
 
 from yamldag import __version__
-from yamldag.cli import surroundings
+from yamldag.cli import process
 
 COMMANDS = (
     "init",
@@ -54,7 +54,7 @@ class Commands(click.Group):
             code = super().invoke(ctx)
             sys.stdout.flush()
         except BrokenPipeError:  # Left to click, it would exit with 1, which means a failed run.
-            surroundings.drop_output()
+            process.drop_output()
             return CLOSED_PIPE
         return code
 
@@ -78,8 +78,8 @@ def cli() -> None:
 
 def main() -> NoReturn:
     gc.set_threshold(GC_THRESHOLD)
-    surroundings.insist_on_utf8()
-    surroundings.steady_streams()
+    process.insist_on_utf8()
+    process.steady_streams()
     code = _dispatch()
     # Nothing is left to collect, and tearing a large run's objects down one by one takes seconds.
     gc.freeze()
@@ -97,11 +97,11 @@ def _dispatch() -> int:
     except (click.Abort, KeyboardInterrupt):
         return INTERRUPTED
     except Refused as refusal:
-        from yamldag.cli.display.problems import show_refusal
+        from yamldag.cli.problems import show_refusal
 
         show_refusal(refusal)
         return REFUSED
     except OSError as problem:  # Nodes may have run, so this is no refusal.
-        sys.stderr.write(f"error: {surroundings.explain(problem)}\n")
-        surroundings.drop_output()
+        sys.stderr.write(f"error: {process.explain(problem)}\n")
+        process.drop_output()
         return FAILED

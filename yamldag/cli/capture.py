@@ -11,9 +11,9 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
-from yamldag.cli.display.terminal import printable
+from yamldag.cli.terminal import printable
 from yamldag.core.tool import Stream
-from yamldag.runner.session import Session
+from yamldag.runtime.session import Session
 from yamldag.secrets import Vault
 
 LAST_WORDS_SECONDS = 0.2

@@ -18,9 +18,9 @@ def yaml_names(ctx: click.Context, param: click.Parameter, typed: str) -> "list[
 
     from click.shell_completion import CompletionItem
 
-    from yamldag.admission import find_root
-    from yamldag.api.searching import TEST_SUFFIXES
-    from yamldag.compiler.sources import YAML_SUFFIXES
+    from yamldag.service.searching import TEST_SUFFIXES
+    from yamldag.workflow.project import find_root
+    from yamldag.workflow.sources import YAML_SUFFIXES
 
     folders = (Path.cwd(), find_root(Path.cwd()) / "templates")
     found = {name for folder in folders for name in glob.glob(f"{glob.escape(typed)}*", root_dir=folder)}
@@ -41,9 +41,9 @@ def _needs_no_quotes(name: str) -> bool:
 def run_ids(ctx: click.Context, param: click.Parameter, typed: str) -> "list[CompletionItem]":
     from click.shell_completion import CompletionItem
 
-    from yamldag.api.history import state_at
     from yamldag.core.errors import Refused
-    from yamldag.journal.reader import Reader
+    from yamldag.record.reader import Reader
+    from yamldag.service.history import state_at
 
     try:
         with Reader(state_at(Path.cwd())) as reader:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from yamldag.compiler.model import Workflow
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
 from yamldag.core.errors import Refused
-from yamldag.document import Place, anchor_paths, parse_document, read_text
-from yamldag.document.shape import LIST_HINT, may_be_several_items
+from yamldag.language.document.document import Place
+from yamldag.language.document.reader import parse_document, read_text
+from yamldag.language.schemas.schema import LIST_HINT, anchor_paths, may_be_several_items
+from yamldag.workflow.model import Workflow
 
 
 def gather_inputs(workflow: Workflow, pairs: Sequence[str], file: Path | None) -> dict[str, Any]:

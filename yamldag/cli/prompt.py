@@ -7,13 +7,13 @@ import termios
 from contextlib import suppress
 from typing import TextIO
 
-from yamldag.admission import Admitted
-from yamldag.calls.approval import Request
 from yamldag.cli.display.approvals import question_lines
-from yamldag.cli.display.plain import PlainDisplay
-from yamldag.cli.display.terminal import Paint
-from yamldag.runner.desk import Answer, Asker, answer_of
-from yamldag.runner.setup import Options
+from yamldag.cli.progress import PlainDisplay
+from yamldag.cli.terminal import Paint
+from yamldag.runtime.approval_broker import Answer, Asker, answer_of
+from yamldag.runtime.call.approval import Request
+from yamldag.runtime.setup import Options
+from yamldag.workflow.loader import Admitted
 
 REPLIES = {"y": True, "yes": True, "n": False, "no": False}
 LATER = ("l", "later")

@@ -16,18 +16,18 @@ import anyio
 import cloudpickle
 
 from yamldag import __version__
-from yamldag.calls.attempt import Attempt
-from yamldag.core.durations import format_duration, parse_duration
 from yamldag.core.errors import CallError, Refused, describe_exception
+from yamldag.core.time import format_duration, parse_duration
 from yamldag.executors import tasks
 from yamldag.executors.flights import Flight, Lost
 from yamldag.executors.link import Link, ask
-from yamldag.executors.lookout import Lookout
 from yamldag.executors.messages import Answer, Request
+from yamldag.executors.monitor import Lookout
 from yamldag.executors.requests import request_for
 from yamldag.executors.roster import keeps_secrets, version_problem
 from yamldag.executors.tokens import free_tokens, take_token
 from yamldag.record.events import NOTICE
+from yamldag.runtime.call.attempt import Attempt
 
 TASK = f"{tasks.__name__}:{tasks.attempt.__name__}"
 # How often an attempt is sent, as long as it is lost before it starts.

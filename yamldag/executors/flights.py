@@ -3,9 +3,9 @@
 import asyncio
 from typing import Any
 
-from yamldag.calls.attempt import Attempt
 from yamldag.core.errors import CallError, describe_exception
 from yamldag.executors.messages import Answer, Progress
+from yamldag.runtime.call.attempt import Attempt
 
 
 class Lost(Exception):

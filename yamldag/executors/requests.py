@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from yamldag.calls.attempt import Attempt
-from yamldag.calls.identity import variables_in_script
-from yamldag.calls.outcome import loaded
 from yamldag.core.numbers import is_number, number_text
 from yamldag.core.values import Bound
 from yamldag.executors.messages import Request
+from yamldag.runtime.call.attempt import Attempt
+from yamldag.runtime.call.identity import variables_in_script
+from yamldag.runtime.outcome import loaded
 
 # These describe a machine, so each has its own.
 MACHINES_OWN = frozenset(

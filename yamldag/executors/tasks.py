@@ -17,8 +17,8 @@ from distributed import Nanny, Worker, get_worker
 from yamldag import __version__
 from yamldag.core.errors import CallError, describe_exception
 from yamldag.executors.messages import Answer, Progress, Request
-from yamldag.executors.outpost import RemoteCall, Visit, event_loop
 from yamldag.executors.tokens import take_token
+from yamldag.executors.worker import RemoteCall, Visit, event_loop
 
 T = TypeVar("T")
 LOOK_EVERY = 0.1

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 
-from yamldag.admission import Admitted, Patch
-from yamldag.admission.model_patch import admit_from_model
 from yamldag.core.errors import CallError, Refused
 from yamldag.core.values import Scope, to_text
+from yamldag.planner.limits import admit_from_model
 from yamldag.planner.proposals import Verdict, consult
 from yamldag.planner.request import Planner, Trigger, plan_request
 from yamldag.providers.models import NO_MODEL
 from yamldag.record.events import NOTICE, Emit
 from yamldag.secrets import Vault
+from yamldag.workflow.loader import Admitted
+from yamldag.workflow.patches import Patch
 
 NO_PLANNER = NO_MODEL
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from yamldag.compiler.model import Workflow
 from yamldag.core.models import AskModel, Prompt
 from yamldag.planner.patience import ask_patiently
-from yamldag.providers.wording import as_data, instructions, paragraphs
+from yamldag.providers.prompting import as_data, instructions, paragraphs
 from yamldag.record.fold import RunRecord
 from yamldag.report.brief import brief_of
 from yamldag.secrets import Vault, clip
+from yamldag.workflow.model import Workflow
 
 RESULTS_CHARACTERS = 3000
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from yamldag.planner.request import Described, PlanRequest
-from yamldag.providers.wording import as_json
+from yamldag.providers.prompting import as_json
 
 NODES_CHARACTERS = 8_000
 TOOLS_CHARACTERS = 12_000

@@ -10,7 +10,7 @@ from yamldag.planner.patience import ask_patiently
 from yamldag.planner.proposals import BadAnswer
 from yamldag.planner.request import PlanRequest
 from yamldag.providers.answers import json_in
-from yamldag.providers.wording import as_data, as_json, examples, instructions, paragraphs
+from yamldag.providers.prompting import as_data, as_json, examples, instructions, paragraphs
 
 LEADS = {"ask": "Order", "prompt": "Advice, to follow where it applies", "failure": "The run's goal"}
 REFUSAL_CHARACTERS = 3000

@@ -2,10 +2,10 @@
 
 import anyio
 
-from yamldag.calls.retries import IDEMPOTENT_RETRY, PASSING_KINDS, delay_within
-from yamldag.core.durations import format_duration
 from yamldag.core.errors import CallError
 from yamldag.core.models import AskModel, Prompt
+from yamldag.core.time import format_duration
+from yamldag.runtime.call.retries import IDEMPOTENT_RETRY, PASSING_KINDS, delay_within
 
 DEADLINE = 300
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from yamldag.admission import Admitted
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import CallError, describe_exception
 from yamldag.core.values import normalize
 from yamldag.planner.request import Planner, PlanRequest
 from yamldag.record.events import PROPOSAL, Emit
 from yamldag.secrets import Vault, clip
+from yamldag.workflow.loader import Admitted
 
 TRIES = 3
 RECORDED_CHARACTERS = 20_000

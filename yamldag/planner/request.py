@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Literal
 
-from yamldag.admission import Admitted
-from yamldag.admission.protection import Allowance, locked_nodes
-from yamldag.admission.rulebook import together
-from yamldag.compiler.describing import describe_tools
-from yamldag.compiler.model import Node, Workflow
-from yamldag.policy.rules import Rule
 from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.report.brief import brief_of
 from yamldag.secrets import Lost, Packed, Vault, clip, peek
+from yamldag.workflow.describing import describe_tools
+from yamldag.workflow.loader import Admitted
+from yamldag.workflow.model import Node, Workflow
+from yamldag.workflow.protection import Allowance, locked_nodes
+from yamldag.workflow.rulebook import together
+from yamldag.workflow.rules import Rule
 
 Trigger = Literal["ask", "prompt", "failure"]
 # Names, each with a JSON description.

@@ -11,8 +11,8 @@ from yamldag.core.models import MODEL_HINT, Prompt, is_model_name
 from yamldag.providers.answers import json_in, without_thoughts
 from yamldag.providers.budget import Budget
 from yamldag.providers.client import BAD_REQUEST, Client, Reply, require_complete
+from yamldag.providers.prompting import as_json
 from yamldag.providers.schemas import ENVELOPE, portable, record
-from yamldag.providers.wording import as_json
 from yamldag.record.events import TOKENS, Emit
 from yamldag.secrets import Vault, clip
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from yamldag.compiler.fields import as_list
-from yamldag.compiler.model import Node, Workflow
-from yamldag.core.durations import parse_duration
 from yamldag.core.ids import child_prefix
-from yamldag.document.writing import same
+from yamldag.core.time import parse_duration
+from yamldag.language.document.writing import same
+from yamldag.workflow.fields import as_list
+from yamldag.workflow.model import Node, Workflow
 
 Kind = Literal["node", "tool", "edge", "key", "effect", "check", "rule", "setting"]
 How = Literal["added", "removed", "changed"]

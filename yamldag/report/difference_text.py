@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from yamldag.document.writing import inline
+from yamldag.language.document.writing import inline
 from yamldag.report.difference import Change
 
 NO_CHANGE = "no changes"

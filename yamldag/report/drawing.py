@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from yamldag.core.diagnostics import listing
-from yamldag.core.durations import format_duration
 from yamldag.core.json_text import write_json
+from yamldag.core.time import format_duration
 from yamldag.report.plan import Plan, PlannedNode
 
 WIDEST_COLUMN = 40

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from yamldag.compiler.model import Node, Section, Workflow
 from yamldag.core.graph import Graph
 from yamldag.core.ids import check_id, child_prefix
+from yamldag.workflow.model import Node, Section, Workflow
 
 
 class PlannedNode(NamedTuple):

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from yamldag.admission import Shelf
-from yamldag.api.loading import find_workflow, toolbox
-from yamldag.api.searching import TEST_SUFFIXES, kind_of_file, yaml_files
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import Refused
+from yamldag.service.loading import find_workflow, toolbox
+from yamldag.service.searching import TEST_SUFFIXES, kind_of_file, yaml_files
 from yamldag.testing.model import Suite
 from yamldag.testing.reading import read_suite
+from yamldag.workflow.shelf import Shelf
 
 
 def load_suites(paths: Sequence[Path]) -> list[Suite]:

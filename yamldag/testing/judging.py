@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from yamldag.calls.outcome import loaded
 from yamldag.core.diagnostics import counted
 from yamldag.core.errors import CallError
 from yamldag.core.json_text import write_json
 from yamldag.core.tool import Args
 from yamldag.core.values import Absent, Blob
-from yamldag.expressions import Expression
-from yamldag.expressions.paths import Key
+from yamldag.language.expressions import Expression
+from yamldag.language.expressions.paths import Key
+from yamldag.runtime.outcome import loaded
 from yamldag.testing.model import Expected
 from yamldag.testing.observing import Observed
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import anyio
 
-from yamldag.calls.prepare import Call
 from yamldag.core.errors import CallError
 from yamldag.core.json_text import write_json
 from yamldag.core.tool import Args, Context, ToolFunction
 from yamldag.record.events import Event
+from yamldag.runtime.call.prepare import Call
 from yamldag.testing.model import Answer
 from yamldag.testing.names import ids_for
 

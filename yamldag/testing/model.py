@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from yamldag.admission import Admitted
 from yamldag.core.tool import Args
-from yamldag.document import Place
-from yamldag.expressions import Expression
+from yamldag.language.document.document import Place
+from yamldag.language.expressions import Expression
+from yamldag.workflow.loader import Admitted
 
 
 class Answer(NamedTuple):

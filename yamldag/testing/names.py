@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from yamldag.compiler.model import Node, Workflow
 from yamldag.core.diagnostics import closest, suggest
 from yamldag.core.ids import child_prefix, item_id
-from yamldag.document import Place
+from yamldag.language.document.document import Place
+from yamldag.workflow.model import Node, Workflow
 
 INDEX = re.compile(r"\[(?:0|[1-9][0-9]*)\]")
 

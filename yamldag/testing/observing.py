@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from yamldag.calls.frames import NodeRun
-from yamldag.calls.outcome import Outcome, loaded
-from yamldag.calls.steps import Strand
-from yamldag.composites.views import view_of
-from yamldag.composites.workflow import Ending
 from yamldag.core.states import ENDED
 from yamldag.core.values import Absent, Scope
 from yamldag.report.report import Report
-from yamldag.runner.setup import Setup
+from yamldag.runtime.node_run import NodeRun
+from yamldag.runtime.outcome import Outcome, loaded
+from yamldag.runtime.setup import Setup
+from yamldag.runtime.tasks import Strand
+from yamldag.runtime.views import view_of
+from yamldag.runtime.workflow import Ending
 from yamldag.secrets import Vault
 from yamldag.testing.mocks import Mocks
 

@@ -6,20 +6,24 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from yamldag.admission import Admitted, Shelf, find_root
-from yamldag.api.loading import admit_source
-from yamldag.calls.inputs import BadInputs, resolve_inputs
-from yamldag.compiler import fields
-from yamldag.compiler.site import RUN_FACTS, Site, Surroundings
-from yamldag.compiler.sources import Sources, absolute, shown_path
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, closest, in_reading_order, suggest
 from yamldag.core.errors import CallError
 from yamldag.core.values import kind_of, preview, to_text
-from yamldag.document import Place, anchor_paths, format_shape, parse_yaml
-from yamldag.expressions import YAML_READER, Expression
+from yamldag.language.document.document import Place
+from yamldag.language.document.reader import parse_yaml
+from yamldag.language.expressions import YAML_READER, Expression
+from yamldag.language.schemas.schema import anchor_paths, format_shape
+from yamldag.runtime.inputs import BadInputs, resolve_inputs
+from yamldag.service.loading import admit_source
 from yamldag.testing.model import Answer, Case, Expected, Suite
 from yamldag.testing.names import Names
 from yamldag.testing.scripting import names_brought_by
+from yamldag.workflow import fields
+from yamldag.workflow.loader import Admitted
+from yamldag.workflow.project import find_root
+from yamldag.workflow.scope import RUN_FACTS, Site, Surroundings
+from yamldag.workflow.shelf import Shelf
+from yamldag.workflow.sources import Sources, absolute, shown_path
 
 Written = Mapping[str, Any]
 

@@ -6,12 +6,11 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 
-from yamldag.admission import Admitted
 from yamldag.core.errors import Refused
 from yamldag.core.models import PROVIDER_KEYS
 from yamldag.record.events import Event
-from yamldag.runner.session import Session
-from yamldag.runner.setup import Options
+from yamldag.runtime.session import Session
+from yamldag.runtime.setup import Options
 from yamldag.secrets.keys import VARIABLE as KEY_VARIABLE
 from yamldag.testing.judging import failures, run_errors
 from yamldag.testing.mocks import Mocks
@@ -19,6 +18,7 @@ from yamldag.testing.model import Case, Verdict
 from yamldag.testing.observing import observe
 from yamldag.testing.scripting import scripted_planner
 from yamldag.testing.virtual_time import VirtualTimeLoop
+from yamldag.workflow.loader import Admitted
 
 ROUNDS_IN_NO_TIME = 5000
 ROUNDS_IN_ALL = 200_000

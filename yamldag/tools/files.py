@@ -13,10 +13,10 @@ from typing import Any
 from yamldag.core import limits
 from yamldag.core.diagnostics import closest
 from yamldag.core.errors import CallError
-from yamldag.core.spool import Spool
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import Blob, to_text, too_large
-from yamldag.document import binary_format
+from yamldag.language.document.reader import binary_format
+from yamldag.tools.spool import Spool
 
 CHUNK = limits.MIB
 SEARCHED_NAMES = 1000

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
 from yamldag.core.diagnostics import suggest
-from yamldag.core.durations import parse_duration
 from yamldag.core.errors import CallError
 from yamldag.core.numbers import to_floats
+from yamldag.core.time import parse_duration
 from yamldag.core.tool import NO_TIMEOUT, Args, Context, Param, Tool, ToolFunction, context_with_floats, with_floats
 from yamldag.core.values import normalize
 from yamldag.tools.hints import Converter, Hint, converted, numbers_for, read_hint, resolved

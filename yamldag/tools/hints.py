@@ -190,8 +190,8 @@ def _union(members: list[Hint]) -> Hint:
 
 
 def _fits(hint: Hint, value: Any) -> bool:
-    from yamldag.compiler.fields import fits
-    from yamldag.document import Shape
+    from yamldag.language.schemas.schema import Shape
+    from yamldag.workflow.fields import fits
 
     return fits(Shape(hint.schema), normalize(value))
 

@@ -7,7 +7,7 @@ from yamldag.core.errors import CallError
 from yamldag.core.models import Prompt
 from yamldag.core.tool import Args, Context
 from yamldag.providers.answers import json_in
-from yamldag.providers.wording import as_data, as_json, instructions, paragraphs
+from yamldag.providers.prompting import as_data, as_json, instructions, paragraphs
 
 
 async def call(args: Args, context: Context) -> Any:

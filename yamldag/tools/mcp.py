@@ -9,7 +9,7 @@ from yamldag.core.json_text import read_json, write_json
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import to_text
 from yamldag.providers.mcp import Address, Program, missing_sdk
-from yamldag.tools.processes import Command
+from yamldag.tools.processes.command import Command
 from yamldag.tools.processes.dialogue import converse
 
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)

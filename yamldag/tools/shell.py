@@ -9,12 +9,13 @@ from itertools import takewhile
 from typing import Any
 
 from yamldag.core.errors import CallError
-from yamldag.core.shebang import read_shebang
-from yamldag.core.spool import Spool
 from yamldag.core.tool import Args, Context, Stream
 from yamldag.core.values import Blob, Bound, to_text
-from yamldag.tools.processes import Command, Script, supervising
+from yamldag.language.shell.shebang import read_shebang
 from yamldag.tools.processes.bash import failed_line
+from yamldag.tools.processes.command import Command, Script
+from yamldag.tools.processes.supervisor import supervising
+from yamldag.tools.spool import Spool
 
 TAIL_CHARACTERS = 2000
 # Secrets are masked in this much of a stream before the tail is cut from it.

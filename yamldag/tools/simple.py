@@ -5,8 +5,8 @@ from typing import Any
 
 import anyio
 
-from yamldag.core.durations import parse_duration
 from yamldag.core.errors import CallError
+from yamldag.core.time import parse_duration
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import is_large
 

@@ -2,8 +2,8 @@ import sys
 
 import click
 
-from yamldag.api.history import decide, stored_run
 from yamldag.cli.options import run_argument
+from yamldag.service.history import decide, stored_run
 
 
 def answering(name: str, approved: bool) -> click.Command:

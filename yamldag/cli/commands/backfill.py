@@ -10,16 +10,17 @@ from typing import NoReturn
 
 import click
 
-from yamldag.admission import Admitted, Shelf
-from yamldag.api.loading import admit_source, toolbox
 from yamldag.cli import INTERRUPTED, REFUSED
-from yamldag.cli.conduct import SIGNAL_NAMES, conduct
-from yamldag.cli.display.problems import show_diagnostics, show_refusal
-from yamldag.compiler.schedule import Schedule
+from yamldag.cli.foreground import SIGNAL_NAMES, conduct
+from yamldag.cli.problems import show_diagnostics, show_refusal
 from yamldag.core.errors import Refused
 from yamldag.report.report import EXIT_CODES
-from yamldag.runner.session import Session
-from yamldag.schedules.claims import claimed, options_for
+from yamldag.runtime.session import Session
+from yamldag.server.claims import claimed, options_for
+from yamldag.service.loading import admit_source, toolbox
+from yamldag.workflow.loader import Admitted
+from yamldag.workflow.schedule import Schedule
+from yamldag.workflow.shelf import Shelf
 
 DAY = click.DateTime(["%Y-%m-%d"])
 OUTCOMES = {0: "ran", EXIT_CODES["waiting"]: "waiting for approval", EXIT_CODES["partial_success"]: "partly failed"}

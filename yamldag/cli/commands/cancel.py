@@ -2,16 +2,16 @@ import sys
 
 import click
 
-from yamldag.api.history import cancel_live, stored_run
-from yamldag.api.loading import toolbox
-from yamldag.cli.conduct import watch
+from yamldag.cli.foreground import watch
 from yamldag.cli.options import run_argument
 from yamldag.core.errors import Refused
 from yamldag.core.states import UNENDED_RUN
-from yamldag.journal.reader import Reader, RunRow
-from yamldag.resume.options import ResumeOptions
-from yamldag.runner.resumption import abandon, resume_session
-from yamldag.runner.setup import Options
+from yamldag.record.reader import Reader, RunRow
+from yamldag.runtime.replay.options import ResumeOptions
+from yamldag.runtime.replay.resumption import abandon, resume_session
+from yamldag.runtime.setup import Options
+from yamldag.service.history import cancel_live, stored_run
+from yamldag.service.loading import toolbox
 
 
 @click.command("cancel")

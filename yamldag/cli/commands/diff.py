@@ -2,11 +2,11 @@ import sys
 
 import click
 
-from yamldag.api.loading import toolbox
-from yamldag.api.revisions import admit_revision
-from yamldag.cli.display.terminal import print_json
+from yamldag.cli.terminal import print_json
 from yamldag.report.difference import compare
 from yamldag.report.difference_text import as_markdown, as_text
+from yamldag.service.loading import toolbox
+from yamldag.service.revisions import admit_revision
 
 RENDERINGS = {"text": as_text, "markdown": as_markdown}
 

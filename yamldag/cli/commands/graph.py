@@ -3,13 +3,13 @@ from pathlib import Path
 
 import click
 
-from yamldag.admission import Shelf
-from yamldag.api.loading import admit_source, toolbox
-from yamldag.cli.display.problems import show_diagnostics
-from yamldag.cli.display.terminal import print_json
 from yamldag.cli.options import file_argument, patch_option, rules_option
+from yamldag.cli.problems import show_diagnostics
+from yamldag.cli.terminal import print_json
 from yamldag.report.drawing import as_dot, as_mermaid, as_text
 from yamldag.report.plan import Plan
+from yamldag.service.loading import admit_source, toolbox
+from yamldag.workflow.shelf import Shelf
 
 DRAWINGS = {"text": as_text, "dot": as_dot, "mermaid": as_mermaid}
 

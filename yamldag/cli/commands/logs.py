@@ -5,17 +5,17 @@ from typing import Any
 
 import click
 
-from yamldag.api.history import stored_run
-from yamldag.cli.display.terminal import printable
 from yamldag.cli.options import run_argument
+from yamldag.cli.terminal import printable
 from yamldag.core.diagnostics import listing, suggest
 from yamldag.core.errors import Refused
 from yamldag.core.ids import is_within
 from yamldag.core.json_text import write_json
 from yamldag.record.events import LOG, Stored
 from yamldag.record.fold import RunRecord
-from yamldag.runner.resumption import read_record
+from yamldag.runtime.replay.resumption import read_record
 from yamldag.secrets import Keyring, Lost, MissingKey, Packed, Store, Vault
+from yamldag.service.history import stored_run
 
 FOLLOW_EVERY = 0.1
 

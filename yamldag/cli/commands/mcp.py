@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, TextIO
 import anyio
 import click
 
-from yamldag.admission import find_root
 from yamldag.cli.capture import divert_for_good, lasting_copy
-from yamldag.cli.conduct import SIGNAL_NAMES
-from yamldag.cli.display.terminal import printable
-from yamldag.compiler.sources import shown_path
-from yamldag.core.durations import parse_duration
+from yamldag.cli.foreground import SIGNAL_NAMES
+from yamldag.cli.terminal import printable
 from yamldag.core.errors import Refused
+from yamldag.core.time import parse_duration
 from yamldag.providers.mcp import missing_sdk
+from yamldag.workflow.project import find_root
+from yamldag.workflow.sources import shown_path
 
 if TYPE_CHECKING:
-    from yamldag.mcp_server.server import ProjectServer
+    from yamldag.server.mcp.server import ProjectServer
 
 
 @click.command("mcp")
@@ -41,7 +41,7 @@ def command(tools: tuple[str, ...], wait: float) -> int:
     """Serve this project over MCP, on standard input and output."""
     if problem := missing_sdk():
         raise Refused(problem)
-    from yamldag.mcp_server.server import ProjectServer
+    from yamldag.server.mcp.server import ProjectServer
 
     incoming, outgoing, screen = (
         lasting_copy(sys.stdin, "r"),

@@ -4,17 +4,17 @@ from pathlib import Path
 
 import click
 
-from yamldag.admission import Shelf
-from yamldag.admission.rewriting import patched_text, standalone_patch
-from yamldag.api.loading import admit_source, toolbox
-from yamldag.api.saving import check_target, rewrite, save
 from yamldag.cli.display.changes import proposal_text
 from yamldag.cli.options import file_argument, model_option, rules_option
-from yamldag.compiler.sources import shown_path
 from yamldag.core.errors import Refused
-from yamldag.document.writing import dump
-from yamldag.runner.planning import propose
-from yamldag.runner.setup import Options
+from yamldag.language.document.writing import dump
+from yamldag.planner.planning import propose
+from yamldag.runtime.setup import Options
+from yamldag.service.files import check_target, rewrite, save
+from yamldag.service.loading import admit_source, toolbox
+from yamldag.service.rewriting import patched_text, standalone_patch
+from yamldag.workflow.shelf import Shelf
+from yamldag.workflow.sources import shown_path
 
 
 @click.command("patch")

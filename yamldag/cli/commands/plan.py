@@ -6,18 +6,19 @@ from typing import Any
 
 import click
 
-from yamldag.admission import Admitted, Shelf
-from yamldag.admission.rewriting import written_nodes
-from yamldag.api.loading import toolbox
-from yamldag.api.plans import allowed_tools, empty_plan, require_tools
-from yamldag.api.saving import check_target, create
-from yamldag.cli.conduct import conduct
+from yamldag.cli.foreground import conduct
 from yamldag.cli.options import model_option, rules_option
 from yamldag.core.errors import Refused
-from yamldag.document.writing import dump
-from yamldag.runner.planning import propose
-from yamldag.runner.session import Session
-from yamldag.runner.setup import Options
+from yamldag.language.document.writing import dump
+from yamldag.planner.planning import propose
+from yamldag.runtime.session import Session
+from yamldag.runtime.setup import Options
+from yamldag.service.files import check_target, create
+from yamldag.service.loading import toolbox
+from yamldag.service.plans import allowed_tools, empty_plan, require_tools
+from yamldag.service.rewriting import written_nodes
+from yamldag.workflow.loader import Admitted
+from yamldag.workflow.shelf import Shelf
 
 WHEN_RUN = {"replan": 2, "answer": "Answer the goal from the results, and say what was not done."}
 

@@ -3,13 +3,13 @@ from pathlib import Path
 
 import click
 
-from yamldag.api.history import state_at
 from yamldag.core.diagnostics import counted, listing
-from yamldag.core.durations import DURATION_HINT, parse_duration
 from yamldag.core.errors import Refused
-from yamldag.journal.pruning import prune
-from yamldag.journal.reader import Reader
-from yamldag.runner.resumption import read_record
+from yamldag.core.time import DURATION_HINT, parse_duration
+from yamldag.record.pruning import prune
+from yamldag.record.reader import Reader
+from yamldag.runtime.replay.resumption import read_record
+from yamldag.service.history import state_at
 
 
 @click.command("prune")

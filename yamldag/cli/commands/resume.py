@@ -4,17 +4,18 @@ from typing import Any
 
 import click
 
-from yamldag.admission import Request, Shelf
-from yamldag.api.history import stored_run
-from yamldag.api.loading import toolbox
-from yamldag.cli.conduct import conduct
-from yamldag.cli.display.problems import show_diagnostics
+from yamldag.cli.foreground import conduct
 from yamldag.cli.options import executor_option, model_option, quiet_option, run_argument
+from yamldag.cli.problems import show_diagnostics
 from yamldag.core.errors import Refused
 from yamldag.core.json_text import read_json
-from yamldag.resume.options import ResumeOptions
-from yamldag.runner.resumption import resume_session
-from yamldag.runner.setup import Options
+from yamldag.runtime.replay.options import ResumeOptions
+from yamldag.runtime.replay.resumption import resume_session
+from yamldag.runtime.setup import Options
+from yamldag.service.history import stored_run
+from yamldag.service.loading import toolbox
+from yamldag.workflow.loader import Request
+from yamldag.workflow.shelf import Shelf
 
 
 @click.command("resume")

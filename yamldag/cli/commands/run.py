@@ -6,16 +6,17 @@ from typing import Any
 
 import click
 
-from yamldag.admission import Admitted, Shelf
-from yamldag.api.loading import admit_source, toolbox
-from yamldag.cli.conduct import conduct
-from yamldag.cli.display.problems import show_diagnostics
-from yamldag.cli.display.terminal import print_json
+from yamldag.cli.foreground import conduct
 from yamldag.cli.inputs import gather_inputs
 from yamldag.cli.options import executor_option, file_argument, model_option, patch_option, quiet_option, rules_option
+from yamldag.cli.problems import show_diagnostics
+from yamldag.cli.terminal import print_json
 from yamldag.core.errors import Refused
-from yamldag.runner.session import Session
-from yamldag.runner.setup import Options, set_up
+from yamldag.runtime.session import Session
+from yamldag.runtime.setup import Options, set_up
+from yamldag.service.loading import admit_source, toolbox
+from yamldag.workflow.loader import Admitted
+from yamldag.workflow.shelf import Shelf
 
 
 @click.command("run")
@@ -68,7 +69,7 @@ def _show_plan(admitted: Admitted, options: Options, as_json: bool) -> int:
     setup = set_up(admitted, options, "dry-run", need_secrets=False)
     before = admitted
     if options.ask is not None:
-        from yamldag.runner.planning import propose
+        from yamldag.planner.planning import propose
 
         admitted = asyncio.run(propose(admitted, options))
         setup = set_up(admitted, options, "dry-run", need_secrets=False)
@@ -88,13 +89,13 @@ def _show_change(before: Admitted, after: Admitted, as_json: bool) -> dict[str, 
     import hashlib
     import shlex
 
-    from yamldag.admission.rewriting import standalone_patch
-    from yamldag.api.saving import save
     from yamldag.cli.display.changes import proposal_text
-    from yamldag.compiler.sources import shown_path
-    from yamldag.document.writing import dump
-    from yamldag.journal.folder import StateFolder
+    from yamldag.language.document.writing import dump
+    from yamldag.record.folder import StateFolder
     from yamldag.report.difference import compare
+    from yamldag.service.files import save
+    from yamldag.service.rewriting import standalone_patch
+    from yamldag.workflow.sources import shown_path
 
     if not as_json:
         sys.stdout.write(f"{proposal_text(before, after)}\n")

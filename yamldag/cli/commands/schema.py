@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from yamldag.api.schemas import FORMS, schema_text
+from yamldag.service.schemas import FORMS, schema_text
 
 
 @click.command("schema")

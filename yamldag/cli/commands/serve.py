@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, TextIO
 
 import click
 
-from yamldag.admission import find_root
 from yamldag.cli.capture import divert_for_good, lasting_copy
-from yamldag.cli.conduct import SIGNAL_NAMES
-from yamldag.cli.display.terminal import printable
+from yamldag.cli.foreground import SIGNAL_NAMES
+from yamldag.cli.terminal import printable
+from yamldag.workflow.project import find_root
 
 if TYPE_CHECKING:
-    from yamldag.web.site import Site
+    from yamldag.server.site import Site
 
 # A wrapper such as `timeout` or `make` passes on a signal that the terminal has already sent.
 ECHO_SECONDS = 0.2
@@ -44,9 +44,9 @@ def command(host: str, port: int, names: tuple[str, ...]) -> int:
 
 
 async def _serve(host: str, port: int, names: tuple[str, ...], screen: TextIO) -> None:
-    from yamldag.web.guard import TOKEN_VARIABLE, Guard, is_loopback, take_token
-    from yamldag.web.server import listening
-    from yamldag.web.site import Site
+    from yamldag.server.guard import TOKEN_VARIABLE, Guard, is_loopback, take_token
+    from yamldag.server.server import listening
+    from yamldag.server.site import Site
 
     token, signals = take_token(os.environ, host), _signals()
     site, guard = Site(find_root(Path.cwd()), partial(_say, screen)), Guard(token, host, names)

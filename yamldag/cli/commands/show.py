@@ -5,18 +5,18 @@ from typing import Any
 
 import click
 
-from yamldag.api.history import stored_run
 from yamldag.cli.display.next_steps import next_steps
-from yamldag.cli.display.plain import one_line, shortened
-from yamldag.cli.display.summary import summary_lines
 from yamldag.cli.display.tables import table
-from yamldag.cli.display.terminal import Paint, print_json
 from yamldag.cli.options import run_argument
-from yamldag.core.durations import format_duration
+from yamldag.cli.progress import one_line, shortened
+from yamldag.cli.summary import summary_lines
+from yamldag.cli.terminal import Paint, print_json
 from yamldag.core.json_text import write_json
+from yamldag.core.time import format_duration
 from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.report.report import Report
-from yamldag.runner.resumption import read_record
+from yamldag.runtime.replay.resumption import read_record
+from yamldag.service.history import stored_run
 
 LISTED_NODES = 500
 DETAIL_CHARACTERS = 70
@@ -48,8 +48,8 @@ def command(run: str, as_json: bool, brief: bool, html: Path | None) -> int:
 
 
 def _save_page(run: str, path: Path) -> None:
-    from yamldag.api.saving import check_target, save
     from yamldag.report.html import run_page
+    from yamldag.service.files import check_target, save
 
     check_target(path, may_exist=True)
     with stored_run(run) as (reader, row):

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from yamldag.cli.display.terminal import Paint, printable
 from yamldag.cli.options import paths_argument
+from yamldag.cli.terminal import Paint, printable
 from yamldag.core.errors import Refused
 from yamldag.testing import Suite, Verdict, junit_xml, load_suites, run_case
 

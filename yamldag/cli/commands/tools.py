@@ -5,16 +5,16 @@ from typing import Any
 
 import click
 
-from yamldag.admission import Shelf
-from yamldag.api.loading import toolbox
-from yamldag.cli.display.terminal import Paint, print_json, printable
-from yamldag.compiler.model import Callee
-from yamldag.compiler.nodes import known_idempotence
+from yamldag.cli.terminal import Paint, print_json, printable
 from yamldag.core.diagnostics import InvalidWorkflow, in_reading_order, suggest
 from yamldag.core.errors import Refused
 from yamldag.core.json_text import write_json
 from yamldag.core.tool import Param
+from yamldag.service.loading import toolbox
 from yamldag.tools.builtin import BUILT_IN
+from yamldag.workflow.model import Callee
+from yamldag.workflow.nodes import known_idempotence
+from yamldag.workflow.shelf import Shelf
 
 Entry = dict[str, Any]
 IDEMPOTENCE = {True: "idempotent", False: "not idempotent", None: "idempotent for some arguments"}

@@ -3,14 +3,14 @@ from pathlib import Path
 
 import click
 
-from yamldag.admission import Shelf
-from yamldag.api.validation import Validation
 from yamldag.cli.display.annotations import github_commands, sarif_log
-from yamldag.cli.display.problems import show_diagnostics
-from yamldag.cli.display.terminal import print_json
 from yamldag.cli.options import paths_argument, rules_option
+from yamldag.cli.problems import show_diagnostics
+from yamldag.cli.terminal import print_json
 from yamldag.core.diagnostics import Diagnostic, counted
 from yamldag.report.drawing import guard_lines
+from yamldag.service.validation import Validation
+from yamldag.workflow.shelf import Shelf
 
 FORMATS = ("text", "json", "github", "sarif")
 

@@ -8,9 +8,9 @@ from typing import Any
 from urllib.parse import quote
 
 from yamldag import __version__
-from yamldag.compiler.sources import absolute
 from yamldag.core.diagnostics import Diagnostic
 from yamldag.core.shipped import shipped
+from yamldag.workflow.sources import absolute
 
 SARIF_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 DESCRIBED_CODE = re.compile(r"^### ([\w-]+)\n\n(.+)$", re.MULTILINE)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from textwrap import indent
 from typing import Any
 
-from yamldag.cli.display.terminal import Paint, printable
+from yamldag.cli.terminal import Paint, printable
 from yamldag.core.json_text import write_json
 
 

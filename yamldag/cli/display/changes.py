@@ -1,9 +1,9 @@
 """A model's patch, as it is shown before anyone acts on it."""
 
-from yamldag.admission import Admitted
-from yamldag.cli.display.terminal import printable
+from yamldag.cli.terminal import printable
 from yamldag.report.difference import compare
 from yamldag.report.difference_text import as_text
+from yamldag.workflow.loader import Admitted
 
 
 def proposal_text(before: Admitted, after: Admitted) -> str:

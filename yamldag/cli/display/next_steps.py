@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from yamldag.cli.display.approvals import question_lines
-from yamldag.cli.display.terminal import Paint
-from yamldag.journal.folder import StateFolder
+from yamldag.cli.terminal import Paint
 from yamldag.record.events import subject_of
 from yamldag.record.fold import RunRecord
+from yamldag.record.folder import StateFolder
 from yamldag.report.report import Report
 
 LISTED = 20
@@ -21,7 +21,7 @@ def next_steps(
     if record.status in ("succeeded", "skipped") or report.only_degraded:
         return
     doubts = [node for node in record.nodes.values() if node.awaits_finding]
-    from yamldag.api.history import unanswered
+    from yamldag.service.history import unanswered
 
     here = _is_at_hand(state)
     run_id = record.head["run_id"]
@@ -70,7 +70,7 @@ def _only_outputs_failed(record: RunRecord) -> bool:
 
 
 def _is_at_hand(state: StateFolder) -> bool:
-    from yamldag.api.history import state_at
+    from yamldag.service.history import state_at
 
     try:
         return state_at(Path.cwd()).path == state.path

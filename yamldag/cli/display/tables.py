@@ -1,6 +1,6 @@
 """Plain columns, which suit both eyes and `grep`."""
 
-from yamldag.cli.display.terminal import ESCAPE_SEQUENCE
+from yamldag.cli.terminal import ESCAPE_SEQUENCE
 
 WIDEST = 48
 

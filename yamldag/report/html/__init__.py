@@ -2,7 +2,7 @@
 
 from yamldag.report.html.plan_view import graph_page, graph_view
 from yamldag.report.html.rendering import SCRIPT, STYLE, policy_hash, templates_in
-from yamldag.report.html.run_view import node_detail, run_page, run_view
+from yamldag.report.html.views import node_detail, run_page, run_view
 
 __all__ = [
     "SCRIPT",

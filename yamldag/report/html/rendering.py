@@ -9,8 +9,8 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from yamldag.core.durations import format_duration
 from yamldag.core.errors import plain_cause
+from yamldag.core.time import format_duration
 from yamldag.report.html import wording
 
 FOLDER = Path(__file__).parent

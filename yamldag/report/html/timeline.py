@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from yamldag.core.durations import format_duration
+from yamldag.core.time import format_duration
 from yamldag.record.fold import NodeRecord
 from yamldag.report.html.outline import NOTABLE
 

@@ -15,7 +15,7 @@ from yamldag.core import limits
 from yamldag.core.errors import CallError
 from yamldag.core.tool import Context
 from yamldag.core.values import Blob
-from yamldag.tools.http.request import Request, parse_url
+from yamldag.tools.http_messages import Request, parse_url
 from yamldag.tools.network import certificate_paths, proxy_for, tls_context
 
 LONGEST_HEADER = 64 * 1024

@@ -11,11 +11,11 @@ from yarl import URL
 
 from yamldag.core import limits
 from yamldag.core.errors import CallError, Kind
-from yamldag.core.statuses import kind_of_status, retry_after
+from yamldag.core.http_status import kind_of_status, retry_after
 from yamldag.core.tool import Args, Context
 from yamldag.tools.http.body import decode_body, read_body, read_error_body
 from yamldag.tools.http.connection import Client
-from yamldag.tools.http.request import Request, parse_url, url_label
+from yamldag.tools.http_messages import Request, parse_url, url_label
 
 READS = ("GET", "HEAD", "OPTIONS")
 REDIRECTS = (301, 302, 303, 307, 308)

@@ -50,7 +50,7 @@ def check_version(bash: str, code: str) -> None:
     """Refuse a script that this bash would carry on with after a failed test."""
     if not (("[[" in code or "((" in code) and (version := _old_version(bash))):
         return
-    from yamldag.syntax.shell.grammar import first_assertion
+    from yamldag.language.shell.grammar import first_assertion
 
     if line := first_assertion(code):
         raise CallError(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from yamldag.core.errors import CallError, TransientError
-from yamldag.core.shebang import SHELLS, Shebang, read_shebang
+from yamldag.language.shell.shebang import SHELLS, Shebang, read_shebang
 from yamldag.tools.processes import bash
 from yamldag.tools.processes.trees import MARK_VARIABLE
 from yamldag.tools.processes.watchdog import Watchdog

@@ -12,7 +12,8 @@ from yamldag.core import limits
 from yamldag.core.errors import CallError
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import too_large
-from yamldag.tools.processes import Command, supervising
+from yamldag.tools.processes.command import Command
+from yamldag.tools.processes.supervisor import supervising
 
 # The runner's search path comes first in the input, since yamldag itself may be found only there.
 START = (

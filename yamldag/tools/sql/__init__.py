@@ -7,7 +7,7 @@ from typing import Any, cast
 from yamldag.core.errors import CallError, missing_extra
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import Bound
-from yamldag.syntax.sql import Statements, tokens
+from yamldag.language.binding.sql import Statements, tokens
 from yamldag.tools.blocking import Brake, in_stoppable_thread
 from yamldag.tools.sql.query import Query
 

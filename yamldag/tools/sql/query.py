@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from yamldag.core import limits
 from yamldag.core.errors import CallError
-from yamldag.syntax.sql import Statements
+from yamldag.language.binding.sql import Statements
 
 SEVERAL_STATEMENTS = "a query with references must be one statement; give each statement a node of its own"
 

@@ -1,1 +1,0 @@
-"""What outlives a run: the state folder, and the SQLite journal in it that many processes share."""

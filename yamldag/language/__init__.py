@@ -1,0 +1,1 @@
+"""The workflow language: YAML, schemas, expressions, and how values are bound into text."""

@@ -1,0 +1,74 @@
+"""How references are bound into each kind of text, so that data never becomes code.
+
+Each syntax is written once: it reports what it can't make safe, and gives the binder that the run uses.
+"""
+
+import html
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any
+
+from yamldag.core.tool import SyntaxName
+from yamldag.core.values import Binder, Bound, Constant, Scope
+from yamldag.language.binding.site import Site
+from yamldag.language.document.document import Place
+from yamldag.language.expressions import Expression, ExpressionError, Part, parse_condition
+
+__all__ = ["SCANNED_WITHOUT_REFERENCES", "Site", "compile_condition", "compile_text"]
+
+# These are code even when they hold no `$<`.
+SCANNED_WITHOUT_REFERENCES = frozenset({"template", "template_file", "condition"})
+COMPILERS = {
+    "shell": ("shell.binding", "compile_script"),
+    "url": ("binding.url", "compile_url"),
+    "path": ("binding.path", "compile_path"),
+    "sql": ("binding.sql", "compile_query"),
+}
+
+
+def compile_text(text: str, syntax: SyntaxName, place: Place, site: Site, siblings: Mapping[str, Any]) -> Binder:
+    """`siblings` are the other arguments of the call, as written."""
+    try:
+        if syntax == "condition":
+            return _claim(compile_condition(text, place, site), text)
+        if syntax in SCANNED_WITHOUT_REFERENCES:
+            from yamldag.language.binding.template import compile_template, compile_template_file
+
+            return (compile_template if syntax == "template" else compile_template_file)(text, place, site, siblings)
+        return _compile_parts(site.parse(text, place), syntax, place)
+    except ExpressionError as problem:
+        place.error(problem.code, problem.message, problem.hint, word=problem.word, offset=problem.offset)
+        return site.broken
+
+
+def compile_condition(text: str, place: Place, site: Site) -> Expression:
+    try:
+        expression = parse_condition(text, site.node_ids)
+    except ExpressionError as problem:
+        place.error(problem.code, problem.message, problem.hint, word=problem.word, offset=problem.offset)
+        return parse_condition("false", ())
+    site.mention(expression.reads, place, expression)
+    return expression
+
+
+def _compile_parts(parts: list[Part], syntax: SyntaxName, place: Place) -> Binder:
+    if all(isinstance(part, str) for part in parts):
+        return Constant("".join(map(str, parts)))
+    if syntax == "literal":
+        place.error("not-literal", "this argument can't hold a reference", "write the value out", word="$<")
+    if syntax in COMPILERS:
+        embed: Callable[[list[Part], Place], Binder] = getattr(
+            import_module(f"yamldag.language.{COMPILERS[syntax][0]}"), COMPILERS[syntax][1]
+        )
+        return embed(parts, place)
+    if len(parts) == 1 and isinstance(parts[0], Expression):
+        return parts[0].evaluate_lazily if syntax == "stream" else parts[0].evaluate
+    write = html.escape if syntax == "html" else str
+    return lambda scope: "".join([part if isinstance(part, str) else write(part.text(scope)) for part in parts])
+
+
+def _claim(expression: Expression, text: str) -> Binder:
+    def bind(scope: Scope) -> Bound:
+        return Bound(text, {"holds": expression.holds(scope)})
+
+    return bind

@@ -1,0 +1,159 @@
+"""Jinja templates as arguments: their names make edges, and a call carries just the values that they read."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from yamldag.core.diagnostics import InvalidWorkflow
+from yamldag.core.errors import CallError
+from yamldag.core.values import Binder, Bound, Scope
+from yamldag.language.binding.path import compile_path
+from yamldag.language.binding.site import Site
+from yamldag.language.document.document import Place
+from yamldag.language.document.reader import read_text
+from yamldag.language.expressions import RUN_TIME, YAML_READER, ExpressionError, Read, Template, parse_template
+from yamldag.language.expressions.paths import look_up
+
+INSIDE_REFERENCE = re.compile(r"(?<!\$)\$<[^>\n]*$")
+
+
+class Unusable(ValueError):
+    """A template file can't be read, or has a `mistake` in it."""
+
+    def __init__(self, message: str, mistake: ExpressionError | None = None) -> None:
+        super().__init__(message)
+        self.mistake = mistake
+
+
+def compile_template(text: str, place: Place, site: Site, siblings: Mapping[str, Any]) -> Binder:
+    template = parse_template(text, site.node_ids, variables=_variables(siblings))
+    reads = _outside_reads(template, site, siblings)
+    _mention(reads, text, place, site)
+    return _binder(text, [text], template, reads)
+
+
+def compile_template_file(name: str, place: Place, site: Site, siblings: Mapping[str, Any]) -> Binder:
+    parts = site.parse(name, place)
+    if not all(isinstance(part, str) for part in parts):
+        return _chosen_at_run_time(compile_path(parts, place), place, site, _variables(siblings))
+    path = site.folder / "".join(map(str, parts))
+
+    @cache
+    def place_of(file: str) -> Place:
+        return site.place_in(_beside(path, file), place)
+
+    try:
+        texts, template = _load(path, site, site.read_file, _variables(siblings))
+    except Unusable as problem:
+        if problem.mistake:
+            file, found = problem.mistake.included or (path.name, problem.mistake)
+            place_of(file).error(found.code, found.message, found.hint, word=found.word, offset=found.offset)
+        else:
+            hint = "a path starts from the folder of the file that it is written in"
+            place.error("template-file", f"the template {name} can't be used: {problem}", hint)
+        return site.broken
+    reads = _outside_reads(template, site, siblings)
+    for read in reads:
+        file, placed = template.included.get(read, (path.name, read))
+        _mention([placed], place_of(file).document.value, place_of(file), site)
+    return _binder(name, texts, template, reads)
+
+
+def _beside(path: Path, name: str) -> Path:
+    return Path(os.path.normpath(path.parent / name))
+
+
+def _variables(siblings: Mapping[str, Any]) -> Collection[str]:
+    written = siblings.get("vars")
+    return written if isinstance(written, dict) else ()
+
+
+def _load(
+    path: Path, site: Site, read: Callable[[Path], str], variables: Collection[str]
+) -> tuple[list[str], Template]:
+    """The texts of a template file and of all that it includes, and the template. Raises Unusable."""
+    texts: list[str] = []
+
+    def load(name: str) -> str:
+        try:
+            texts.append(read(_beside(path, name)))
+        except InvalidWorkflow as problem:
+            raise Unusable(problem.diagnostics[0].message) from None
+        return texts[-1]
+
+    text = load(path.name)
+    try:
+        return texts, parse_template(text, site.node_ids, load=load, variables=variables)
+    except ExpressionError as problem:
+        line = text.count("\n", 0, problem.offset) + 1
+        raise Unusable("; ".join(filter(None, [f"line {line}: {problem.message}", problem.hint])), problem) from None
+
+
+def _outside_reads(template: Template, site: Site, siblings: Mapping[str, Any]) -> list[Read]:
+    """The reads that `vars` does not answer."""
+    variables = siblings.get("vars", {})
+    if isinstance(variables, dict):
+        reads = [read for read in template.reads if read.path[0] not in variables]
+        reads = [read for read in reads if site.means(str(read.path[0])) or not (read.guarded and len(read.path) == 1)]
+    else:
+        reads = [read for read in template.reads if site.means(str(read.path[0]))]
+    return reads
+
+
+def _mention(reads: list[Read], text: str, place: Place, site: Site) -> None:
+    for read in reads:
+        if read.path[0] == "secrets" and not INSIDE_REFERENCE.search(text, max(0, read.offset - 200), read.offset):
+            hint = "hand it over under vars, as in `token: $<secrets.TOKEN>`"
+            place.error("misplaced-name", "a template does not see secrets", hint, word="secrets", offset=read.offset)
+    site.mention(reads, place)
+
+
+def _binder(shown: str, texts: list[str], template: Template, reads: list[Read]) -> Binder:
+    return lambda scope: _bind(shown, texts, template, reads, scope)
+
+
+def _bind(shown: str, texts: list[str], template: Template, reads: Iterable[Read], scope: Scope) -> Bound:
+    names = _capture(reads, scope)
+
+    def render(variables: Mapping[str, Any], html: bool) -> str:
+        hidden = {name: look_up(scope, name) for name in (YAML_READER, RUN_TIME)}
+        return template.render({**hidden, **names, **variables}, html=html)
+
+    return Bound(shown, {"texts": texts, "names": names, "render": render})
+
+
+def _capture(reads: Iterable[Read], scope: Scope) -> dict[str, Any]:
+    """Only the members that are read, so that `run.date` does not put `run.id` into a cache key."""
+    members: dict[str, list[Any] | None] = {}
+    for read in reads:
+        root = str(read.path[0])
+        so_far = members.setdefault(root, [])
+        if len(read.path) == 1:
+            members[root] = None
+        elif so_far is not None:
+            so_far.append(read.path[1])
+    names = {}
+    for root, keys in members.items():
+        value = scope[root]
+        partial = keys is not None and isinstance(value, dict) and all(key in value for key in keys)
+        names[root] = {key: value[key] for key in keys or ()} if partial else value
+    return names
+
+
+def _chosen_at_run_time(bind_path: Binder, place: Place, site: Site, variables: Collection[str]) -> Binder:
+    """Nobody knows yet what such a template names, so it sees only the nodes under `needs`."""
+    reads = site.settled_names()
+    site.mention(reads, place)
+
+    def bind(scope: Scope) -> Bound:
+        name = bind_path(scope)
+        try:
+            texts, template = _load(site.folder / name, site, read_text, variables)
+        except ValueError as problem:
+            raise CallError("args", f"the template {name} can't be used: {problem}") from None
+        return _bind(name, texts, template, reads, scope)
+
+    return bind

@@ -1,0 +1,1 @@
+"""Reads, locates, edits and writes YAML, JSON and CSV text."""

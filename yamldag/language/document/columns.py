@@ -1,0 +1,271 @@
+"""Converts the cells of one CSV column to the type that a schema gives it.
+
+A cell such as `1.234` or `01/02/2027` has two readings. An option or the column's other cells choose between them.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+from yamldag.core.numbers import read_number
+from yamldag.core.values import preview
+from yamldag.language.document.scalars import boolean_from
+from yamldag.language.schemas.convert import Converter
+from yamldag.language.schemas.subschema import Facet
+from yamldag.language.schemas.wording import wanted_kinds
+
+# What a cell means in each notation that can read it. The key is ANY_NOTATION if the notation makes no difference.
+Readings = dict[str, Any]
+ANY_NOTATION = ""
+CACHED_CELLS = 20_000
+
+PLAIN_NUMBERS = {
+    mark: re.compile(rf"(?:-?[0-9]{{1,99}}+(?:[{mark}][0-9]{{1,99}}+)?+\n)*+" if mark else r"(?:-?[0-9]{1,99}+\n)*+")
+    for mark in (".", ",", "")
+}
+AMBIGUOUS_NUMBER = re.compile(r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}$", re.MULTILINE)
+# For each decimal mark. Digits are grouped in threes, or as in India: 12,34,567.
+WRITTEN_NUMBERS = {
+    mark: re.compile(
+        rf"([-+]?)([0-9]*|[1-9][0-9]{{0,2}}([{group}' ])[0-9]{{3}}(?:\3[0-9]{{3}})*"
+        rf"|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}})"
+        rf"([{mark}][0-9]*)?([eE][-+]?[0-9]+)?"
+    )
+    for mark, group in (".,", ",.")
+}
+TYPOGRAPHY = str.maketrans("\u2212\u2019\u00a0\u202f\u2009", "-'   ") | {
+    full_width: full_width - 0xFEE0 for full_width in range(0xFF0B, 0xFF1A)
+}
+ACCOUNTING_NEGATIVE = re.compile(r"\(([0-9].*)\)|([0-9].*)-")
+
+MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+MONTH_NUMBERS = {"sept": 9} | {name: number for number, month in enumerate(MONTHS, 1) for name in (month, month[:3])}
+MIDNIGHT = re.compile(r"[ T]0?0:00(?::00(?:\.0+)?)?\Z")
+YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|((?:19|20)\d\d)(\d\d)(\d\d)")
+YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4})")
+NAMED_MONTH = (
+    re.compile(r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[-/ ]?(?P<month>[a-z]+)\.?,?[-/ ]?(?P<year>\d{4})"),
+    re.compile(r"(?P<month>[a-z]+)\.?[-/ ](?P<day>\d\d?)(?:st|nd|rd|th)?,?[-/ ](?P<year>\d{4})"),
+)
+
+
+class CellError(ValueError):
+    """A cell that can't be read. `text` lets the reader find its line."""
+
+    def __init__(self, text: str, cause: str) -> None:
+        super().__init__(f"{preview(text)} {cause}" if text.strip() else f"the cell {cause}")
+        self.text = text
+
+
+class Ambiguous(dict[str, Any]):
+    """The readings of a cell, which stand in its place until the column's notation is known."""
+
+
+class Column:
+    """Converts as arguments are converted. Subclasses read numbers and dates."""
+
+    def __init__(self, facet: Facet, strict: bool) -> None:
+        self._facet = facet
+        self._strict = strict
+        self._cache: dict[str, Any] = {}
+        # The notations that cells have shown the column to be in.
+        self.notations: set[str] = set()
+        # The first cell with two readings.
+        self.ambiguous: str | None = None
+
+    def convert(self, cells: Sequence[str]) -> Sequence[Any]:
+        """Raises CellError. Pass the result to `resolve` if `ambiguous` is set."""
+        if len(self._cache) > CACHED_CELLS:
+            self._cache.clear()
+        for text in dict.fromkeys(cells):
+            if text not in self._cache:
+                self._cache[text] = self._cell(text)
+        return list(map(self._cache.__getitem__, cells))
+
+    def resolve(self, values: Sequence[Any]) -> Sequence[Any]:
+        """Choose the reading of each ambiguous cell. The column must have one notation by now."""
+        [notation] = self.notations
+        return [value[notation] if type(value) is Ambiguous else value for value in values]
+
+    def ambiguity(self) -> str:
+        """Why the ambiguous cell can't be read, and the option to set."""
+        raise NotImplementedError
+
+    def _cell(self, text: str) -> Any:
+        if not text.strip() and "null" in self._facet.kinds:
+            return None
+        readings = self._readings(text)
+        if not readings:
+            return self._other(text)
+        first, *others = readings.values()
+        if not others:
+            self.notations |= readings.keys() - {ANY_NOTATION}
+        if not others or others == [first]:
+            return first
+        self.ambiguous = self.ambiguous or text
+        return Ambiguous(readings)
+
+    def _readings(self, text: str) -> Readings:
+        value = boolean_from(text) if self._facet.kinds - {"null"} == {"boolean"} else None
+        return {} if value is None else {ANY_NOTATION: value}
+
+    def _other(self, text: str) -> Any:
+        value = Converter().convert(self._facet, text)
+        if not self._strict or not isinstance(value, str) or self._is_allowed(text):
+            return value
+        if text.strip():
+            raise CellError(text, self._mismatch(text))
+        kind = "number" if "number" in self._facet.kinds else min(self._facet.kinds, default="string")
+        raise CellError(text, f"is empty; fill it in, or give the column `type: [{kind}, 'null']`")
+
+    def _is_allowed(self, text: str) -> bool:
+        """Whether the cell can stay text. Checking the whole list reports what else is wrong with it."""
+        return "string" in self._facet.kinds
+
+    def _mismatch(self, text: str) -> str:
+        return f"is not {wanted_kinds(self._facet.kinds - {'null'})}; correct it, or declare the column as a string"
+
+
+class NumberColumn(Column):
+    """Its notations are the decimal marks."""
+
+    def __init__(self, facet: Facet, strict: bool, mark: str | None) -> None:
+        super().__init__(facet, strict)
+        self._marks = mark or ".,"
+        self._takes_text = "string" in facet.kinds
+        self._is_whole = "number" not in facet.kinds
+        self.notations |= set(mark or ())
+
+    def convert(self, cells: Sequence[str]) -> Sequence[Any]:
+        """Most columns hold only plain numbers, which one match shows for all the cells at once."""
+        mark = min(self.notations) if len(self.notations) == 1 and not self._is_whole else ""
+        joined = "\n".join(cells) + "\n"
+        if self._takes_text or joined.count("\n") != len(cells) or not PLAIN_NUMBERS[mark].fullmatch(joined):
+            return super().convert(cells)
+        if not mark or mark not in joined:
+            return list(map(int, cells))
+        if len(self._marks) > 1 and not self.ambiguous and (found := AMBIGUOUS_NUMBER.search(joined)):
+            self.ambiguous = found[0]
+        return [Decimal(text) if "." in text else int(text) for text in joined.replace(",", ".").split()]
+
+    def ambiguity(self) -> str:
+        option = "parse: {csv: {decimal: '.'}}"
+        return f"has two readings, since its separator may mark decimals or thousands; set `{option}` or `','`"
+
+    def _cell(self, text: str) -> Any:
+        return text if self._takes_text and text.strip() and self._facet.fits(text) else super()._cell(text)
+
+    def _readings(self, text: str) -> Readings:
+        readings = _number_readings(text, self._marks)
+        if self._is_whole:
+            return {mark: int(number) if number == int(number) else number for mark, number in readings.items()}
+        return readings
+
+    def _other(self, text: str) -> Any:
+        if _number_readings(text, ".,"):
+            cause = f"is not a number with the decimal mark '{self._marks}'; correct it, or change `decimal`"
+            raise CellError(text, cause)
+        return super()._other(text)
+
+
+def _number_readings(text: str, marks: str) -> Readings:
+    text = text.strip() if text.isascii() else text.translate(TYPOGRAPHY).strip()
+    if negative := ACCOUNTING_NEGATIVE.fullmatch(text):
+        text = f"-{negative[1] or negative[2]}"
+    readings = {}
+    for mark in marks:
+        if match := WRITTEN_NUMBERS[mark].fullmatch(text):
+            sign, whole, _, fraction, exponent = match.groups("")
+            plain = sign + re.sub("[^0-9]", "", whole) + fraction.replace(",", ".") + exponent
+            if mark not in whole and (number := read_number(plain)) is not None:
+                readings[mark] = number
+    return readings
+
+
+class DateColumn(Column):
+    """Gives ISO dates. Its notations are `day` first and `month` first."""
+
+    def __init__(self, facet: Facet, strict: bool, pattern: str | None) -> None:
+        super().__init__(facet, strict)
+        self._pattern = pattern
+
+    def ambiguity(self) -> str:
+        day_first = re.sub(r"\d+(\D+)\d+(\D+).*", r"%d\1%m\2%Y", (self.ambiguous or "").strip())
+        month_first = day_first.replace("%m", "%d").replace("%d", "%m", 1)
+        option = f"parse: {{csv: {{dates: '{day_first}'}}}}"
+        return f"has two readings, since the day or the month may come first; set `{option}` or `'{month_first}'`"
+
+    def _readings(self, text: str) -> Readings:
+        text = " ".join(text.split())
+        if not self._pattern:
+            return _date_readings(MIDNIGHT.sub("", text).lower())
+        with suppress(ValueError):
+            return {ANY_NOTATION: datetime.strptime(text, self._pattern).date().isoformat()}
+        # The option is for the whole file, in which another column may hold ISO dates.
+        is_iso = YEAR_FIRST.fullmatch(text) and not self._pattern.startswith("%Y")
+        return _date_readings(text) if is_iso else {}
+
+    def _is_allowed(self, text: str) -> bool:
+        return self._facet.fits(text) and not (self._pattern and YEAR_FIRST.fullmatch(text))
+
+    def _mismatch(self, text: str) -> str:
+        if self._pattern:
+            return f"is not a date in the format '{self._pattern}'; correct it, or change `dates`"
+        if re.fullmatch(r"\d{5}(?:[.,]\d+)?", text.strip()):
+            return "looks like a spreadsheet's serial number; format the column as dates, and export it again"
+        return "is not a date in a known format; correct it, or set one, as in `parse: {csv: {dates: '%d/%m/%y'}}`"
+
+
+def _date_readings(text: str) -> Readings:
+    candidates: dict[str, Sequence[Any]] = {}
+    if match := YEAR_FIRST.fullmatch(text):
+        candidates[ANY_NOTATION] = [part for part in match.groups() if part]
+    elif match := YEAR_LAST.fullmatch(text):
+        first, _, second, year = match.groups()
+        candidates = {"day": (year, second, first), "month": (year, first, second)}
+    elif match := NAMED_MONTH[0].fullmatch(text) or NAMED_MONTH[1].fullmatch(text):
+        candidates[ANY_NOTATION] = (match["year"], MONTH_NUMBERS.get(match["month"], 0), match["day"])
+    readings = {}
+    for notation, parts in candidates.items():
+        with suppress(ValueError):
+            readings[notation] = date(*map(int, parts)).isoformat()
+    return readings
+
+
+class TimeColumn(Column):
+    """Gives ISO times. A time with no UTC offset is not one moment, so it is refused."""
+
+    def __init__(self, facet: Facet, strict: bool, pattern: str | None) -> None:
+        super().__init__(facet, strict)
+        self._pattern = pattern
+
+    def _readings(self, text: str) -> Readings:
+        iso = text.strip().replace(" ", "T", 1)
+        if self._pattern and "%z" in self._pattern:
+            with suppress(ValueError):
+                iso = datetime.strptime(text.strip(), self._pattern).isoformat()
+        return {ANY_NOTATION: iso} if not self._facet.fits(text) and self._facet.fits(iso) else {}
+
+    def _is_allowed(self, text: str) -> bool:
+        return self._facet.fits(text)
+
+    def _mismatch(self, text: str) -> str:
+        return "is not a time with a UTC offset, such as 2027-01-13T09:30:00+01:00; set `dates` to a format with %z"
+
+
+def column_for(facet: Facet, options: Mapping[str, Any], strict: bool) -> Column | None:
+    """The converter for a column's schema. None if its cells stay as they are."""
+    formats = _formats(facet)
+    if "date" in formats or "date-time" in formats:
+        return (DateColumn if "date" in formats else TimeColumn)(facet, strict, options.get("dates"))
+    if "integer" in facet.kinds:
+        return NumberColumn(facet, strict, options.get("decimal"))
+    return None if facet.kinds == {"string"} else Column(facet, strict)
+
+
+def _formats(facet: Facet) -> set[str | None]:
+    inner = (*facet.parts, *(branch for choice in facet.choices for branch in choice))
+    return {facet.schema.get("format")}.union(*map(_formats, inner))

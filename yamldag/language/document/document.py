@@ -1,0 +1,200 @@
+"""A value together with where it came from, and places in it that diagnostics can point at."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from yamldag.core import limits
+from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, Severity
+from yamldag.core.values import normalize, to_text
+from yamldag.language.document.paths import KeyPath, path_text
+from yamldag.language.document.positions import Spans, nearest_word
+from yamldag.language.document.source import Flaw, Source
+
+SHOWN_STEPS = 12
+
+
+class Document:
+    """`value` may hold one list or mapping in several places, through aliases, so it must not be changed."""
+
+    __slots__ = ("_number", "_spans", "name", "value")
+
+    def __init__(self, name: str, value: Any, spans: Spans | None = None, number: int = 0) -> None:
+        self.name = name
+        self.value = value
+        self._spans = spans
+        self._number = number
+
+    @classmethod
+    def from_value(cls, value: Any, name: str) -> Self:
+        """A document that no file holds. Its diagnostics name the key path in place of a line."""
+        document = cls(name, None)
+        document.value = _json_copy(value, Place(document, (), []))
+        return document
+
+    @property
+    def text(self) -> str:
+        """That of the whole file, if there is one."""
+        return self._spans.source.text if self._spans else ""
+
+    def typed(self, at: KeyPath) -> str | None:
+        """The text of the scalar at a path, as it was typed. JSON's null has none: it is never a slip for text."""
+        value = self.value_at(at)
+        if isinstance(value, list | dict):
+            return None
+        spans = self._spans
+        if spans is None or spans.is_json:
+            return None if value is None else to_text(value)
+        # Only these have several spellings, so only these need the file to be parsed again.
+        if value is None or (isinstance(value, bool) and spans.has_capital_booleans):
+            located = spans.locate(self._number, at)
+            return located.value.text if located.exact else None
+        return to_text(value)
+
+    def is_quoted(self, at: KeyPath) -> bool:
+        """Whether the text at a path is in quotes, as all text is that comes from JSON or Python."""
+        if self._spans is None:
+            return True
+        span = self._spans.locate(self._number, at).value
+        return self.text.endswith(("'", '"'), span.start, span.end)
+
+    def diagnostic(
+        self,
+        at: KeyPath,
+        severity: Severity,
+        code: str,
+        message: str,
+        hint: str | None = None,
+        *,
+        key: bool = False,
+        word: str | None = None,
+        offset: int | None = None,
+    ) -> Diagnostic:
+        if self._spans is None:
+            where = f" (at {path_text(at)})" if at else ""
+            return Diagnostic(self.name, 1, 1, severity, code, message + where, hint)
+        located = self._spans.locate(self._number, at)
+        span = located.value
+        is_blank = span.start == span.end
+        lacks_part = not located.exact and span.text is None
+        if located.key and (key or is_blank or lacks_part):
+            span = located.key
+        start, end = self._spans.extent(span, word, offset)
+        return self._spans.source.diagnostic(Flaw(start, code, message, hint, end=end), severity)
+
+    def value_at(self, at: KeyPath) -> Any:
+        """What is written at a path, or None. A lone value is also the first item of the list that it stands for."""
+        value = self.value
+        for step in at:
+            if isinstance(value, dict) and step != 0:
+                value = value.get(step)
+            elif isinstance(value, list):
+                value = value[step] if isinstance(step, int) and 0 <= step < len(value) else None
+            elif step != 0:
+                return None
+        return value
+
+
+class TextDocument(Document):
+    """A file that is one text, such as a template. Every path leads to that text."""
+
+    __slots__ = ("_source",)
+
+    def __init__(self, name: str, text: str) -> None:
+        super().__init__(name, text)
+        self._source = Source(text, name)
+
+    def diagnostic(
+        self,
+        at: KeyPath,
+        severity: Severity,
+        code: str,
+        message: str,
+        hint: str | None = None,
+        *,
+        key: bool = False,
+        word: str | None = None,
+        offset: int | None = None,
+    ) -> Diagnostic:
+        # The offset counts in the text as it was saved, whose line ends may be two characters long.
+        start = (offset or 0) - self.value.count("\r\n", 0, offset or 0)
+        is_there = word and self._source.text.startswith(word, start)
+        nearest = nearest_word(self._source.text, word, start) if word and not is_there else None
+        start = start if nearest is None else nearest
+        return self._source.diagnostic(Flaw(start, code, message, hint, end=start + len(word or "")), severity)
+
+
+class Place:
+    """A path in a document, and the list that collects what is wrong there."""
+
+    __slots__ = ("at", "document", "found")
+
+    def __init__(self, document: Document, at: KeyPath, found: list[Diagnostic]) -> None:
+        self.document = document
+        self.at = at
+        self.found = found
+
+    def reporting_to(self, found: list[Diagnostic]) -> "Place":
+        return Place(self.document, self.at, found)
+
+    def __truediv__(self, key: str | int) -> "Place":
+        return Place(self.document, (*self.at, key), self.found)
+
+    def error(
+        self,
+        code: str,
+        message: str,
+        hint: str | None = None,
+        *,
+        key: bool = False,
+        word: str | None = None,
+        offset: int | None = None,
+    ) -> None:
+        """Report at the value or its key; or at the `word` in it that is nearest to the index `offset`."""
+        found = self.document.diagnostic(self.at, "error", code, message, hint, key=key, word=word, offset=offset)
+        self.found.append(found)
+
+    def warn(
+        self,
+        code: str,
+        message: str,
+        hint: str | None = None,
+        *,
+        key: bool = False,
+        word: str | None = None,
+        offset: int | None = None,
+    ) -> None:
+        found = self.document.diagnostic(self.at, "warning", code, message, hint, key=key, word=word, offset=offset)
+        self.found.append(found)
+
+    @property
+    def line(self) -> int:
+        """The line of the entry. Like a diagnostic, the first use parses the file again."""
+        return self.document.diagnostic(self.at, "warning", "", "", key=True).line
+
+
+def _json_copy(value: Any, place: Place) -> Any:
+    if value is None or type(value) in (str, bool):
+        return value
+    if not isinstance(value, Mapping | list | tuple):
+        plain = _normalized(value, place)
+        if isinstance(plain, bytes):
+            raise _refusal(place, "it holds bytes, which a document can't; give text")
+        return _json_copy(plain, place) if isinstance(plain, list | dict) else plain
+    if len(place.at) >= limits.NESTING:
+        raise _refusal(place, f"it is nested more than {limits.NESTING} levels deep, or contains itself")
+    if isinstance(value, Mapping):
+        keys = value if all(type(key) is str for key in value) else _normalized(dict.fromkeys(value), place)
+        return {key: _json_copy(each, place / key) for key, each in zip(keys, value.values(), strict=True)}
+    return [_json_copy(each, place / index) for index, each in enumerate(value)]
+
+
+def _normalized(value: Any, place: Place) -> Any:
+    try:
+        return normalize(value)
+    except ValueError as error:
+        raise _refusal(place, str(error)) from None
+
+
+def _refusal(place: Place, why: str) -> InvalidWorkflow:
+    at = place.at[:SHOWN_STEPS]
+    return InvalidWorkflow([place.document.diagnostic(at, "error", "bad-value", f"this value can't be used: {why}")])

@@ -1,0 +1,138 @@
+"""Paths such as `a.output.items[0]`: reading them from text and following them through data."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from yamldag.core.diagnostics import LISTED_CHOICES, closest, listing
+from yamldag.core.values import Absent, Blob, Scope, kind_of, preview
+from yamldag.language.expressions.errors import Fault
+
+Key = str | int
+NOTHING: Any = object()
+STEP = re.compile(r"""\.([^\W\d]\w*+)|\[(0|-?[1-9][0-9]{0,17})\]|\['([^'\\\r]*)'\]|\["([^"\\\r]*)"\]""")
+PLAIN_PATH = re.compile(rf"([^\W\d]\w*+)(?:{STEP.pattern})*+")
+# A result of `groupby` is a pair. Its halves have these names wherever it goes, even after it was stored as JSON.
+GROUP_KEYS = ("grouper", "list")
+SIMPLE_KEY = re.compile(r"[^\W\d][\w-]*")
+
+
+class Read(NamedTuple):
+    """One use of a free name, with its keys as far as they are constant."""
+
+    path: tuple[Key, ...]
+    # Whether it stands under `default`, `is defined` or `is undefined`.
+    guarded: bool
+    offset: int
+    # Whether it stands under `is defined` or `is undefined`, which tell nothing of its value.
+    is_tested: bool = False
+
+
+class Gap(NamedTuple):
+    """Where a path ran out: the steps that it took, what it found there, and the key that was not in it."""
+
+    path: tuple[Any, ...]
+    found: Any
+    key: Any = NOTHING
+
+    def fault(self) -> Fault:
+        place = spell(self.path)
+        if isinstance(self.found, Absent):
+            return Fault(f"{place} has no value: {self.found.why}", self.found)
+        if self.found is NOTHING:
+            return Fault(f"nothing is named '{place}' here")
+        if isinstance(self.found, Mapping):
+            return Fault(f"{place} has no key {preview(self.key)}; {self._known_keys()}")
+        if isinstance(self.found, list) and isinstance(self.key, int):
+            return Fault(f"{place} has no item {self.key}: its length is {len(self.found)}")
+        return Fault(f"{place} is {kind_of(self.found)}, which has no key {preview(self.key)}{self._advice()}")
+
+    def _known_keys(self) -> str:
+        keys = self.found
+        match = closest(self.key, keys) if isinstance(self.key, str) else None
+        suggestion = f"did you mean '{match}'? " if match else ""
+        if self.path == ("env",):
+            # The caller's environment is long, and no business of a report.
+            dotenv = f"a .env file feeds secrets, not env: list {self.key} under secrets and write secrets.{self.key}"
+            return f"{suggestion}set the variable, or add | default(...); {dotenv}"
+        if len(keys) > LISTED_CHOICES:
+            return f"{suggestion}the keys are: {listing(keys)}; {spell(self.path)} | list gives them all"
+        return f"{suggestion}the keys are: {', '.join(map(str, keys))}" if keys else "it is empty"
+
+    def _advice(self) -> str:
+        if isinstance(self.found, list | str) and self.key in ("length", "size", "count"):
+            return "; write | length"
+        if isinstance(self.found, str):
+            return "; if it holds JSON, set `parse: json` on its node or write | from_json"
+        if isinstance(self.found, list):
+            return f"; pick an item with [0], or all with | map(attribute={preview(self.key)})"
+        return "; add | default(...) to allow for that"
+
+
+def plain_path(code: str) -> tuple[str, tuple[Key, ...]] | None:
+    """The root and keys of an expression that is nothing but a path."""
+    match = PLAIN_PATH.fullmatch(code)
+    if match is None:
+        return None
+    steps = STEP.findall(code, match.end(1))
+    return match[1], tuple(int(index) if index else name or single or double for name, index, single, double in steps)
+
+
+def spell(path: Sequence[Any]) -> str:
+    root, *keys = path
+    steps = (f".{key}" if isinstance(key, str) and SIMPLE_KEY.fullmatch(key) else f"[{preview(key)}]" for key in keys)
+    return f"{root}{''.join(steps)}"
+
+
+def member(value: Any, key: Any) -> Any:
+    """What data holds under a key, or NOTHING. Data has no attributes."""
+    if isinstance(value, Mapping):
+        if type(key) is int and key not in value:
+            # JSON has only text keys, so `counts[200]` can mean nothing else.
+            key = str(key)
+        return value.get(key, NOTHING) if isinstance(key, str | int | Decimal) else NOTHING
+    if isinstance(value, list | str) and isinstance(key, int) and -len(value) <= key < len(value):
+        return value[key]
+    if key in GROUP_KEYS and isinstance(value, list) and len(value) == 2 and isinstance(value[1], list):
+        return value[GROUP_KEYS.index(key)]
+    return NOTHING
+
+
+def look_up(scope: Scope, name: str) -> Any:
+    try:
+        return scope[name]
+    except KeyError:
+        return NOTHING
+
+
+def value_at(scope: Scope, path: Sequence[Key], load: bool = True) -> tuple[Any, bool]:
+    """The value at the end of a path and True, or else the last one on the way and False. NOTHING if it has none."""
+    value = look_up(scope, str(path[0]))
+    for key in path[1:]:
+        if (inner := member(value.load() if load and type(value) is Blob else value, key)) is NOTHING:
+            return (NOTHING if type(value) is Absent else value), False
+        value = inner
+    return (NOTHING if type(value) is Absent else value), True
+
+
+def follow(value: Any, root: str, keys: Sequence[Any], step: Callable[[Any, Any], Any] = member) -> Any:
+    """The value at the end of a path, which may be a Blob that is still unread, or else a Gap."""
+    for taken, key in enumerate(keys):
+        if value is NOTHING or type(value) is Absent:
+            return Gap((root, *keys[:taken]), value)
+        holder = value.load() if type(value) is Blob else value
+        value = step(holder, key)
+        if value is NOTHING:
+            return Gap((root, *keys[:taken]), holder, key)
+    if value is NOTHING or type(value) is Absent:
+        return Gap((root, *keys), value)
+    return value if keys else _whole(value, root)
+
+
+def _whole(value: Any, root: str) -> Any:
+    """A node that is read whole gives up its output too."""
+    output = value.get("output") if type(value) is dict else None
+    if type(output) is Absent:
+        return Gap((root, "output"), output)
+    return {**value, "output": output.load()} if type(output) is Blob else value

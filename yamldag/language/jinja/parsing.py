@@ -1,0 +1,243 @@
+"""Parses code, and finds its free names and its mistakes without running it."""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from jinja2 import TemplateSyntaxError, nodes
+from jinja2.parser import Parser
+
+from yamldag.core import limits
+from yamldag.language.expressions import hints
+from yamldag.language.expressions.errors import Mistake
+from yamldag.language.expressions.paths import Key
+from yamldag.language.expressions.places import Use
+from yamldag.language.jinja import trees
+from yamldag.language.jinja.arity import check_arguments
+from yamldag.language.jinja.sandbox import FUNCTIONS, PLAIN
+
+Bound = frozenset[str]
+TOO_DEEP = "this is nested too deeply", "split it into smaller steps"
+# Filters that take the name of another filter or a test, and which argument that is.
+NAMING_FILTERS = {"map": 0, "select": 0, "reject": 0, "selectattr": 1, "rejectattr": 1}
+
+
+class Include(NamedTuple):
+    name: str
+    optional: bool
+    bound: Bound
+    line: int
+
+
+class Reading(NamedTuple):
+    uses: tuple[Use, ...]
+    includes: tuple[Include, ...]
+    # Names that `set`, `macro` or `import` bind anywhere.
+    assigned: Bound
+
+
+def expression_tree(code: str) -> nodes.Expr:
+    parser = Parser(PLAIN, code, state="variable")
+    tree = parser.parse_expression()
+    if not parser.stream.eos:
+        parser.fail(f"unexpected '{parser.stream.current.value}'")
+    return tree
+
+
+@lru_cache(maxsize=4096)
+def read_expression(code: str) -> tuple[Use, ...]:
+    uses = _read(expression_tree, code, in_template=False).uses
+    for use in uses:
+        if use.called:
+            raise hints.unknown_function(use.root, use.line)
+    return uses
+
+
+@lru_cache(maxsize=256)
+def read_template(code: str) -> Reading:
+    return _read(PLAIN.parse, code, in_template=True)
+
+
+def _read(parse: Callable[[str], nodes.Node], code: str, in_template: bool) -> Reading:
+    reader = _Reader(in_template)
+    try:
+        reader.visit(parse(code))
+    except TemplateSyntaxError as error:
+        raise _syntax_mistake(error, code, in_template) from None
+    except RecursionError:
+        raise Mistake("bad-expression", *TOO_DEEP) from None
+    except ValueError:
+        raise Mistake("bad-expression", "a number is too large, or has too many digits", "put it in quotes") from None
+    return Reading(tuple(reader.uses), tuple(reader.includes), frozenset(reader.assigned))
+
+
+def _syntax_mistake(error: TemplateSyntaxError, code: str, in_template: bool) -> Mistake:
+    cause = (error.message or "").rstrip(".").partition(" at ")[0]
+    cause = cause[:1].lower() + cause[1:]
+    if in_template:
+        line = "".join(code.split("\n")[error.lineno - 1 : error.lineno])
+        word, hint = hints.foreign_operator(line.replace("{{", ""))
+        return Mistake("bad-template", f"the template can't be read: {cause}", hint, word, error.lineno)
+    word, hint = hints.foreign_operator(code)
+    cause = cause.replace("end of template", "end of the expression")
+    hint = hint or "text takes quotes, as in a.output == 'ok', and a filter its arguments in brackets"
+    return Mistake("bad-expression", f"the expression can't be read: {cause}", hint, word, error.lineno)
+
+
+class _Reader:
+    """Walks a tree in the order in which it runs, keeping the names that are sure to be bound."""
+
+    def __init__(self, in_template: bool) -> None:
+        self.uses: list[Use] = []
+        self.includes: list[Include] = []
+        self.assigned: set[str] = set()
+        self.modules = {"loop", "self"}
+        self.in_template = in_template
+        self.bound: Bound = frozenset({"self"} if in_template else ())
+        self.depth = 0
+
+    def visit(self, node: nodes.Node, guarded: bool = False) -> None:
+        self.depth += 1
+        if self.depth > limits.NESTING:
+            raise Mistake("bad-expression", *TOO_DEEP, line=node.lineno or 1)
+        match node:
+            case nodes.Name() | nodes.Getattr() | nodes.Getitem():
+                self._path(node, guarded)
+            case nodes.Filter() | nodes.Test():
+                self._filter_or_test(node, guarded)
+            case nodes.CondExpr():
+                self.visit(node.test)
+                self._each(node.iter_child_nodes(exclude=("test",)), guarded)
+            case nodes.BinExpr():
+                self._each(trees.operands(node))
+            case nodes.Call():
+                self._call(node)
+            case nodes.Stmt():
+                self._statement(node)
+            case _:
+                self._each(node.iter_child_nodes())
+        self.depth -= 1
+
+    def _each(self, children: Iterable[nodes.Node | None], guarded: bool = False) -> None:
+        for child in filter(None, children):
+            self.visit(child, guarded)
+
+    def _path(self, node: nodes.Expr, guarded: bool) -> None:
+        base, keys = trees.path(node)
+        if isinstance(base, nodes.Name):
+            if base.name not in self.bound:
+                self.uses.append(Use(base.name, _constant_prefix(keys), guarded, base.lineno))
+        elif trees.is_slice(base):
+            self._each(base.iter_child_nodes())
+        else:
+            self.visit(base, guarded)
+        self._each(keys)
+
+    def _filter_or_test(self, node: nodes.Filter | nodes.Test, guarded: bool) -> None:
+        _check_name("filter" if isinstance(node, nodes.Filter) else "test", node.name, node.lineno)
+        check_arguments(node)
+        if node.name in NAMING_FILTERS and (inner := trees.text_argument(node, NAMING_FILTERS[node.name])):
+            _check_name("filter" if node.name == "map" else "test", inner, node.lineno)
+        first = len(self.uses)
+        self._each([node.node], node.name in trees.GUARDS)
+        is_test = node.name in trees.GUARDS - trees.DEFAULTS
+        base = trees.path(node.node)[0] if is_test and node.node else None
+        if isinstance(base, nodes.Name) and base.name not in self.bound:
+            self.uses[first] = self.uses[first]._replace(is_tested=True)
+        self._each(node.args, guarded and node.name in trees.DEFAULTS)
+        self._each([*node.kwargs, node.dyn_args, node.dyn_kwargs])
+
+    def _call(self, node: nodes.Call) -> None:
+        match node.node:
+            case nodes.Name(name=name):
+                if name not in self.bound and name != "range" and not (self.in_template and name in FUNCTIONS):
+                    self.uses.append(Use(name, (), False, node.lineno, called=True))
+            case nodes.Getattr(node=nodes.Name(name=owner), attr=name) if self._may_have_macro(owner, name):
+                if owner not in self.bound:
+                    self.uses.append(Use(owner, (), False, node.lineno))
+            case nodes.Getattr(attr=name):
+                raise hints.method_call(name, node.lineno)
+            case _:
+                raise Mistake("bad-expression", "a value can't be called", "add an operator", "(", node.lineno)
+        self._each(node.iter_child_nodes(exclude=("node",)))
+
+    def _may_have_macro(self, owner: str, name: str) -> bool:
+        """Another file may have imported a name that this one has not bound."""
+        return self.in_template and (owner in self.modules or (owner not in self.bound and name not in hints.SPELLINGS))
+
+    def _statement(self, node: nodes.Stmt) -> None:
+        match node:
+            case nodes.For():
+                self._loop(node)
+            case nodes.If():
+                self.visit(node.test)
+                for branch in (node.body, node.elif_, node.else_):
+                    self._block(branch)
+            case nodes.Assign() | nodes.AssignBlock():
+                self._block(node.iter_child_nodes(exclude=("target",)))
+                self._assign(trees.stored_names([node.target]))
+            case nodes.With():
+                self._each(node.values)
+                self._block(node.body, trees.stored_names(node.targets))
+            case nodes.Macro() | nodes.CallBlock():
+                self._macro(node)
+            case nodes.Block():
+                outer, self.bound = self.bound, self.bound if node.scoped else frozenset({"self"})
+                self._block(node.body, ["super"])
+                self.bound = outer
+            case nodes.Include() | nodes.Extends() | nodes.Import() | nodes.FromImport():
+                self._include(node)
+            case _:
+                self._block(node.iter_child_nodes())
+
+    def _block(self, body: Iterable[nodes.Node | None], names: Iterable[str] = ()) -> None:
+        outer = self.bound
+        self.bound = outer.union(names)
+        self._each(body)
+        self.bound = outer
+
+    def _assign(self, names: list[str]) -> None:
+        self.assigned.update(names)
+        self.bound = self.bound.union(names)
+
+    def _loop(self, node: nodes.For) -> None:
+        targets = trees.stored_names([node.target])
+        self.visit(node.iter)
+        self._block([node.test], targets)
+        self._block(node.body, [*targets, "loop"])
+        self._block(node.else_)
+
+    def _macro(self, node: nodes.Macro | nodes.CallBlock) -> None:
+        if isinstance(node, nodes.Macro):
+            self._assign([node.name])
+        else:
+            self.visit(node.call)
+        self._block([*node.defaults, *node.body], [*trees.stored_names(node.args), "caller", "varargs", "kwargs"])
+
+    def _include(self, node: nodes.Include | nodes.Extends | nodes.Import | nodes.FromImport) -> None:
+        name = trees.constant(node.template)
+        if not isinstance(name, str) or not name:
+            hint = "write the name in quotes, and choose between files with {% if %}"
+            raise Mistake("bad-template", "the name of an included file can't be computed", hint, line=node.lineno)
+        optional = isinstance(node, nodes.Include) and node.ignore_missing
+        self.includes.append(Include(name, optional, self.bound, node.lineno))
+        if isinstance(node, nodes.Import):
+            self.modules.add(node.target)
+            self._assign([node.target])
+        elif isinstance(node, nodes.FromImport):
+            self._assign([each if isinstance(each, str) else each[1] for each in node.names])
+
+
+def _check_name(what: str, name: str, line: int) -> None:
+    known: dict[str, Any] = PLAIN.filters if what == "filter" else PLAIN.tests
+    if name not in known:
+        raise hints.unknown(what, name, known, line)
+
+
+def _constant_prefix(keys: list[nodes.Expr]) -> tuple[Key, ...]:
+    prefix = []
+    for key in map(trees.constant, keys):
+        if type(key) not in (str, int):
+            break
+        prefix.append(key)
+    return tuple(prefix)

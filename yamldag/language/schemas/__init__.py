@@ -1,0 +1,1 @@
+"""Validates and converts values by JSON Schema, and explains what does not fit."""

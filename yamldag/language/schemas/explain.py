@@ -1,0 +1,164 @@
+"""Says why a value does not fit. The validator gives every verdict, and only the parts that fail are visited."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from yamldag.core.diagnostics import closest, suggest
+from yamldag.core.values import preview
+from yamldag.language.document.paths import KeyPath
+from yamldag.language.schemas import wording
+from yamldag.language.schemas.subschema import Facet
+
+Defer = Callable[[Any], bool]
+COLON_HINT = "if this is meant as text, put it in quotes: YAML reads ': ' and { } as a mapping"
+SEPARATED_NUMBER = re.compile(r"[-+]?[0-9]+(?:[,' ][0-9]+|(?:[.,' ][0-9]+){2,})")
+
+
+class Problem(NamedTuple):
+    at: KeyPath
+    code: str
+    message: str
+    hint: str | None = None
+    # Set where the message has the form "expected ..., got ...".
+    wanted: str | None = None
+    # Whether the last step of `at` is what is wrong, and not the value there.
+    is_key: bool = False
+
+
+class Explainer:
+    """`defer` marks the strings that fit any schema, and `what` is the noun for the outermost keys."""
+
+    def __init__(self, defer: Defer | None = None, what: str = "key") -> None:
+        self.defer = defer
+        self.what = what
+
+    def is_deferred(self, value: Any) -> bool:
+        return self.defer is not None and isinstance(value, str) and self.defer(value)
+
+    def problems(self, facet: Facet, value: Any, at: KeyPath = ()) -> list[Problem]:
+        return [] if facet.fits(value) else list(dict.fromkeys(self.of_misfit(facet, value, at)))
+
+    def of_misfit(self, facet: Facet, value: Any, at: KeyPath = ()) -> Iterator[Problem]:
+        if self.is_deferred(value):
+            return
+        hint = facet.schema.get("x-hint")
+        explained = False
+        for problem in self._causes(facet, value, at):
+            explained = True
+            yield problem._replace(hint=hint) if hint and problem.at == at else problem
+        if not explained and not self._holds_deferred(value):
+            yield _unexplained(facet, value, at)._replace(hint=hint)
+
+    def _causes(self, facet: Facet, value: Any, at: KeyPath) -> Iterator[Problem]:
+        if not facet.admits(value) and not any(part.kinds == facet.kinds for part in facet.parts):
+            yield _wrong_kind(facet, value, at)
+            return
+        if failed := self._failed_keyword(facet, value):
+            yield _failure(facet, failed, value, at)
+        if isinstance(value, dict):
+            yield from self._of_keys(facet, value, at)
+        for step, inner in facet.misfits(value):
+            if inner.written is not False or isinstance(step, int):
+                yield from self.of_misfit(inner, value[step], (*at, step))
+        for part in facet.parts_for(value):
+            if not part.fits(value):
+                yield from self.of_misfit(part, value, at)
+        for branches in facet.choices:
+            yield from self._of_choice(branches, value, at)
+
+    def _failed_keyword(self, facet: Facet, value: Any) -> str | None:
+        for keyword in wording.PLAIN_KEYWORDS:
+            fails = keyword in facet.schema and not facet.passes(keyword, value)
+            if fails and not (keyword in ("const", "enum") and self._holds_deferred(value)):
+                return keyword
+        return None
+
+    def _of_keys(self, facet: Facet, value: dict[str, Any], at: KeyPath) -> Iterator[Problem]:
+        what = "key" if at else self.what
+        meant = set()
+        for key in _forbidden_keys(facet, value):
+            ours, hint = _suggestion(facet, key, what)
+            meant.add(ours)
+            yield Problem((*at, key), "unknown-key", f"unknown {what} {preview(key)}", hint, is_key=True)
+        for key in _required_keys(facet, value):
+            if key not in value and key not in meant:  # A misspelt key is one mistake, not two.
+                yield Problem(at, "missing-key", f"the required {what} {preview(key)} is missing")
+        if "propertyNames" in facet.schema and not facet.passes("propertyNames", value):
+            names = facet.of(facet.schema["propertyNames"])
+            for key in value:
+                for problem in Explainer().problems(names, key, (*at, key)):
+                    yield problem._replace(code="bad-key", message=f"bad {what}: {problem.message}", is_key=True)
+
+    def _of_choice(self, branches: list[Facet], value: Any, at: KeyPath) -> list[Problem]:
+        """The problems under the branch of the value's kind that comes nearest to fitting."""
+        if any(branch.fits(value) for branch in branches):
+            return []
+        outcomes = [list(self.of_misfit(branch, value, at)) for branch in branches if branch.admits(value)]
+        if len(outcomes) > 1 and all(len(each) == 1 and each[0].at == at and each[0].wanted for each in outcomes):
+            wanted = wording.either(each[0].wanted or "" for each in outcomes)
+            hint = next((each[0].hint for each in outcomes if each[0].hint), None)
+            return [_expected(at, outcomes[0][0].code, wanted, value, hint)]
+        return min(outcomes, key=len, default=[])
+
+    def _holds_deferred(self, value: Any) -> bool:
+        if self.defer and isinstance(value, dict | list):
+            return any(map(self._holds_deferred, value.values() if isinstance(value, dict) else value))
+        return self.is_deferred(value)
+
+
+def _expected(at: KeyPath, code: str, wanted: str, value: Any, hint: str | None = None) -> Problem:
+    return Problem(at, code, f"expected {wanted}, got {wording.described(value)}", hint, wanted)
+
+
+def _failure(facet: Facet, keyword: str, value: Any, at: KeyPath) -> Problem:
+    setting = facet.schema[keyword]
+    alias = facet.schema.get("x-aliases", {}).get(value) if isinstance(value, str) else None
+    hint = _alias_hint(alias) if alias else wording.hint_for(keyword, setting, value)
+    return _expected(at, "bad-value", wording.wanted_by(keyword, setting), value, hint)
+
+
+def _alias_hint(alias: str) -> str:
+    """`x-aliases` gives our word for another runner's key or value, or else a sentence."""
+    return alias if " " in alias else f"did you mean '{alias}'?"
+
+
+def _wrong_kind(facet: Facet, value: Any, at: KeyPath) -> Problem:
+    if facet.schema.get("enum"):
+        return _failure(facet, "enum", value, at)
+    for keyword in ("const", "format"):
+        if keyword in facet.schema and facet.schema[keyword] != "path":
+            return _failure(facet, keyword, value, at)._replace(code="wrong-type")
+    hint = COLON_HINT if isinstance(value, dict) and len(value) == 1 and "string" in facet.kinds else None
+    if "integer" in facet.kinds and isinstance(value, str) and SEPARATED_NUMBER.fullmatch(value):
+        hint = "write it with a decimal point and no thousands separator, as in 1234.5"
+    return _expected(at, "wrong-type", wording.wanted_kinds(facet.kinds), value, hint)
+
+
+def _unexplained(facet: Facet, value: Any, at: KeyPath) -> Problem:
+    """For the keywords whose failure lies in no one part, such as `not`, or a `oneOf` that is met twice."""
+    keywords = ("not", "oneOf", "contains", "unevaluatedProperties", "unevaluatedItems")
+    named = [f"'{keyword}'" for keyword in keywords if keyword in facet.schema]
+    rule = f"the schema's {wording.either(named)}" if named else "the schema"
+    return _expected(at, "bad-value", f"a value that meets {rule}", value)
+
+
+def _forbidden_keys(facet: Facet, value: dict[str, Any]) -> Iterator[str]:
+    return (key for key in value if any(inner.written is False for inner in facet.for_step(key)))
+
+
+def _required_keys(facet: Facet, value: dict[str, Any]) -> Iterator[str]:
+    yield from facet.schema.get("required", ())
+    for key, needed in facet.schema.get("dependentRequired", {}).items():
+        if key in value:
+            yield from needed
+
+
+def _suggestion(facet: Facet, key: str, what: str) -> tuple[str | None, str]:
+    """The key that was probably meant, and a hint."""
+    alias = facet.schema.get("x-aliases", {}).get(key)
+    if alias:
+        return None if " " in alias else alias, _alias_hint(alias)
+    known = [name for name, inner in facet.properties.items() if inner.written is not False]
+    match, hint = closest(key, known), suggest(key, known, f"{what}s")
+    return match, f"a tool's arguments go under args; {hint}" if "args" in known and not match else hint

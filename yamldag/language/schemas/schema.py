@@ -1,0 +1,179 @@
+"""A JSON Schema put to work on the values in a file and on those of a run."""
+
+import os
+import re
+from collections.abc import Mapping
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from yamldag.core.json_text import read_json
+from yamldag.core.shipped import shipped
+from yamldag.language.document.document import Document, Place
+from yamldag.language.document.paths import KeyPath, path_text
+from yamldag.language.document.reader import parse_yaml
+from yamldag.language.document.scalars import plain_scalar
+from yamldag.language.schemas.convert import Converter, with_defaults
+from yamldag.language.schemas.explain import COLON_HINT, Defer, Explainer, Problem
+from yamldag.language.schemas.keywords import Mismatch, Schema, every_schema, resolve
+from yamldag.language.schemas.subschema import Facet
+
+# In text that is given for a list, these may or may not separate items.
+ITEM_SEPARATOR = re.compile(r"[,\n]")
+LIST_HINT = 'for several items write [a, b], and for one ["a, b"]'
+
+
+class Shape:
+    def __init__(self, schema: Schema, root: Schema | None = None) -> None:
+        """`root` is what `$ref`s start from, when the schema is a part of a larger one."""
+        self.schema = schema
+        self._facet = Facet(schema, schema if root is None else root)
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        """The JSON Schema types that may fit."""
+        return self._facet.kinds
+
+    @property
+    def alternatives(self) -> list[Schema]:
+        """Other schemas of which every value must fit at least one: its `anyOf` or `oneOf`, or its `$ref`."""
+        facets = self._facet.choices[0] if self._facet.choices else self._facet.parts[:1]
+        return [facet.written for facet in facets]
+
+    def conform(self, value: Any, place: Place, *, defer: Defer | None = None, what: str = "key") -> Any:
+        """Convert a value that is written at `place`, and report what still does not fit, which stays in it."""
+        converted = Converter(place, defer).convert(self._facet, value)
+        for problem in Explainer(defer, what).problems(self._facet, converted):
+            _report(problem, place)
+        return converted
+
+    def accept(self, value: Any) -> Any:
+        """Convert a value of a run, fill in nested defaults, and check it. Raises Mismatch."""
+        if type(value) in self._facet.free_types:
+            return value
+        value = Converter().convert(self._facet, value)
+        if self._has_defaults:
+            value = with_defaults(self._facet, value)
+        self.check(value)
+        return value
+
+    def check(self, value: Any) -> None:
+        """Raise Mismatch unless the value fits as it is."""
+        if not self._facet.fits(value):
+            raise Mismatch(_sentence(next(Explainer().of_misfit(self._facet, value))))
+
+    def from_text(self, text: str) -> Any:
+        """Read text from the command line as the declared type, and accept it."""
+        return self.accept(_read(self._facet, text))
+
+    @cached_property
+    def _has_defaults(self) -> bool:
+        return any(at and "default" in each for at, each in every_schema(self._facet.root))
+
+
+@cache
+def format_shape(name: str) -> Shape:
+    """The shape of a shipped schema, such as `workflow`, or of a part, such as `workflow#/$defs/node`."""
+    file, _, fragment = name.partition("#")
+    if not fragment:
+        return Shape(_format_schema(file))
+    root = format_shape(file).schema
+    return Shape(resolve(root, f"#{fragment}"), root)
+
+
+def _format_schema(name: str) -> Any:
+    """The other formats refer to the workflow's definitions, which are copied in so that every `$ref` is local."""
+    text = (shipped("schemas") / f"{name}.schema.json").read_text(encoding="utf-8")
+    local = text.replace('"workflow.schema.json#/', '"#/')
+    schema = read_json(local, check=False)
+    if local != text:
+        schema["$defs"] = _format_schema("workflow")["$defs"] | schema.get("$defs", {})
+    return schema
+
+
+def anchor_paths(values: dict[str, Any], schemas: Mapping[str, Schema], folder: Path) -> None:
+    """Make each `format: path` value absolute, at any depth, so that it starts from where it was given."""
+    for name, value in values.items():
+        if isinstance(value, str | list | dict) and (schema := schemas.get(name)) and "'path'" in repr(schema):
+            values[name] = _anchored(Facet(schema, schema), value, folder)
+
+
+def _anchored(facet: Facet, value: Any, folder: Path) -> Any:
+    if isinstance(value, str) and facet.schema.get("format") == "path":
+        path = os.path.expanduser(value)
+        return path if not path or os.path.isabs(path) else os.path.join(folder.absolute(), path)
+    if "array" in facet.own_kinds and value is not None and not facet.admits(value):
+        return _anchored(facet.for_step(0)[0], value, folder)  # It will become a list of one.
+    parts = list(facet.parts_for(value))
+    for branches in facet.choices:
+        # A value that has yet to be converted may fit no branch.
+        likely = [each for each in branches if each.fits(value)] or [each for each in branches if each.admits(value)]
+        parts += (likely or [each for each in branches if "array" in each.kinds])[:1]
+    if isinstance(value, dict | list):
+        value = value.copy()
+        for step in list(value) if isinstance(value, dict) else range(len(value)):
+            for inner in facet.for_step(step):
+                if inner.schema:
+                    value[step] = _anchored(inner, value[step], folder)
+    for part in parts:
+        value = _anchored(part, value, folder)
+    return value
+
+
+def may_be_several_items(value: Any) -> bool:
+    """Whether text such as `a, b`, given for a list, has two readings."""
+    return isinstance(value, str) and bool(ITEM_SEPARATOR.search(value.strip()))
+
+
+def _read(facet: Facet, text: str) -> Any:
+    kinds = facet.kinds
+    if "string" in kinds:
+        return text
+    if "null" in kinds and plain_scalar(text) is None:
+        return None
+    if "array" in kinds and not text.strip():
+        return []
+    is_parsed = "object" in kinds or ("array" in kinds and text.lstrip().startswith(("[", "{", "- ", "-\n")))
+    value = _read_collection(text) if is_parsed else text
+    if "array" in kinds and may_be_several_items(value):
+        raise Mismatch(f"the text could be one item or several; {LIST_HINT}")
+    if is_parsed:
+        return value
+    if kinds == {"array"} or kinds == {"array", "null"}:
+        [item] = facet.for_step(0)
+        return [plain_scalar(text) if item.written is True else _read(item, text)]
+    return text
+
+
+def _read_collection(text: str) -> Any:
+    try:
+        value = parse_yaml(text)
+    except ValueError as error:
+        raise Mismatch(f"expected YAML or JSON: {error}") from None
+    return value if isinstance(value, list | dict) else text
+
+
+def _report(problem: Problem, place: Place) -> None:
+    at = place.at + problem.at
+    name = "" if problem.is_key else _own_name(_as_typed(at, place.document))
+    message = f"{name}: {problem.message}" if name else problem.message
+    points_at_key = problem.is_key or problem.code == "missing-key"
+    Place(place.document, at, place.found).error(problem.code, message, problem.hint, key=points_at_key)
+
+
+def _as_typed(at: KeyPath, document: Document) -> KeyPath:
+    """A lone value that was made a list has an index that nobody typed."""
+    return tuple(step for depth, step in enumerate(at) if step != 0 or isinstance(document.value_at(at[:depth]), list))
+
+
+def _own_name(at: KeyPath) -> str:
+    """The last key of a path, with the indexes after it."""
+    last_key = max((index for index, step in enumerate(at) if isinstance(step, str)), default=0)
+    return path_text(at[last_key:])
+
+
+def _sentence(problem: Problem) -> str:
+    at = problem.at[:-1] if problem.is_key else problem.at
+    text = f"at {path_text(at)}: {problem.message}" if at else problem.message
+
+    return f"{text}; {problem.hint}" if problem.hint not in (None, COLON_HINT) else text

@@ -1,0 +1,1 @@
+"""Parses bash, so that references can be bound into a script safely."""

@@ -1,0 +1,217 @@
+"""The further limits on a patch that comes from a model."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, listing
+from yamldag.core.graph import reachable
+from yamldag.language.document.document import Document, Place
+from yamldag.workflow.agent_steps import BARRED_ARGS, tool_of
+from yamldag.workflow.fields import as_list
+from yamldag.workflow.loader import Admitted, admit
+from yamldag.workflow.model import Mention, Node, Workflow
+from yamldag.workflow.nodes import known_idempotence
+from yamldag.workflow.patches import Patch, read_patch
+from yamldag.workflow.protection import Allowance, locked_nodes, once_bypassed, steering_args, steering_mentions
+from yamldag.workflow.sensitivity import reads_sensitive
+
+MODEL_KEYS = ("tool", "args", "description", "needs", "when", "join", "foreach")
+# From the joins that stop at any setback, to all of them.
+STRICTNESS = (("all_succeeded",), ("all_succeeded", "none_failed"), None)
+# A message and a hint.
+Objection = tuple[str, str | None]
+
+
+class Progress(NamedTuple):
+    """A run as it stands when a patch arrives."""
+
+    # Why a node can no longer be changed or removed, or None if it can.
+    why_fixed: Callable[[str, Mapping[str, Any]], str | None]
+    # Whether a call with these arguments, all literal, has been made.
+    was_made: Callable[[Node], bool]
+    # The nodes and items that models have added, also those that are gone again.
+    model_nodes: int
+    # The nodes that `--only` left out.
+    left_out: Collection[str]
+
+
+def admit_from_model(admitted: Admitted, patch: Patch, progress: Progress | None) -> Admitted:
+    """`progress` is None before the run starts. Raises InvalidWorkflow."""
+    found: list[Diagnostic] = []
+    place = Place(Document.from_value(patch.value, "<patch>"), (), found)
+    ops = read_patch(place)["ops"]
+    review = _Review(admitted.workflow, _as_people_wrote_it(admitted), progress)
+    _refuse(place, ops, review.of_op)
+    patched = admitted.patched(patch)
+    _refuse(place, ops, lambda op: review.of_result(op, patched.workflow))
+    so_far = progress.model_nodes if progress else nodes_by_models(admitted.workflow)
+    if (count := so_far + growth(admitted.workflow, patched.workflow)) > (most := admitted.workflow.planner.max_nodes):
+        (place / "ops").error(
+            "model-limit", f"models may add {most} nodes and items in a run, not {count}", "add fewer"
+        )
+        raise InvalidWorkflow(found)
+    return patched
+
+
+def _as_people_wrote_it(admitted: Admitted) -> Workflow:
+    """The workflow before the first of the models' patches."""
+    patches = tuple(takewhile(lambda patch: patch.origin != "model", admitted.request.patches))
+    if patches == admitted.request.patches:
+        return admitted.workflow
+    return admit(admitted.request._replace(patches=patches), admitted.shelf, admitted.rule_shelves).workflow
+
+
+def nodes_by_models(workflow: Workflow) -> int:
+    """As far as it is known before their loops run."""
+    return sum(map(_count, workflow.main.nodes.values()))
+
+
+def growth(before: Workflow, after: Workflow) -> int:
+    """What a model's patch adds. Removing a node earns nothing back."""
+    old = before.main.nodes
+    return sum(max(0, _count(node) - _count(old.get(name))) for name, node in after.main.nodes.items())
+
+
+def _count(node: Node | None) -> int:
+    if node is None or node.entry.origin != "model":
+        return 0
+    items = node.entry.source.get("foreach") if ("foreach",) in node.entry.model_wrote else None
+    return max(len(items) if isinstance(items, list) else 0, node.entry.added)
+
+
+def _refuse(place: Place, ops: list[Any], objections: Callable[[Mapping[str, Any]], Iterator[Objection]]) -> None:
+    for index, op in enumerate(ops):
+        for message, hint in objections(op):
+            (place / "ops" / index).error("model-limit", message, hint)
+    if place.found:
+        raise InvalidWorkflow(place.found)
+
+
+class _Review:
+    def __init__(self, before: Workflow, original: Workflow, progress: Progress | None) -> None:
+        self._original = original
+        self._before = before
+        self._nodes = before.nodes
+        self._progress = progress
+        self._allowance = Allowance(before)
+        self._locked = locked_nodes(before, self._allowance)
+        self._tools = {name: node.tool for name, node in self._nodes.items()}
+
+    def of_op(self, op: Mapping[str, Any]) -> Iterator[Objection]:
+        name, given = op["id"], op.get("node", {})
+        old = self._nodes.get(name)
+        if old and op["op"] == "add":
+            yield f"the id {name} is taken", "use op: update, or a new id"
+        elif name in self._locked:
+            yield f"{name} is locked: {self._locked[name]}", "leave it as it is"
+        elif old and self._progress and (why := self._progress.why_fixed(name, op)):
+            yield f"{name} {why}", "leave it as it is, and add a new node if more is needed"
+        elif barred := [key for key in given if key not in MODEL_KEYS]:
+            yield f"a model can't set {listing(barred)}", f"it may set: {', '.join(MODEL_KEYS)}"
+        elif old and not self._allowance.covers(old):
+            yield from self._of_unlisted(op, old)
+        elif op["op"] != "remove":
+            yield from self._of_call(name, given)
+
+    def _of_unlisted(self, op: Mapping[str, Any], old: Node) -> Iterator[Objection]:
+        lead = f"{old.id} calls {old.tool}, which is not in planner.tools,"
+        if op["op"] == "remove":
+            if self._progress:
+                yield f"{lead} so it can't be removed once the run has started", None
+        elif set(op.get("node", {})) - {"needs"}:
+            yield f"{lead} so only its needs may be added to", None
+        elif lost := set(as_list(old.entry.source.get("needs"))) - set(as_list(op.get("node", {}).get("needs"))):
+            yield f"{lead} so it keeps all its needs", f"include {listing(sorted(lost))}"
+
+    def _of_call(self, name: str, given: Mapping[str, Any]) -> Iterator[Objection]:
+        tool = self._tools[name] = tool_of(given) or self._tools.get(name, "")
+        if tool and not self._allowance.allows(tool):
+            yield (
+                f"{tool} is not in planner.tools",
+                f"a model may call: {', '.join(self._allowance.callees()) or 'nothing'}",
+            )
+        elif barred := [each for each in BARRED_ARGS.get(tool, ()) if each in given.get("args", {})]:
+            yield f"a model can't set {listing(barred)} of {tool}", None
+
+    def of_result(self, op: Mapping[str, Any], after: Workflow) -> Iterator[Objection]:
+        node, old = after.main.nodes.get(op["id"]), self._nodes.get(op["id"])
+        if node is None:
+            return
+        hidden = [each for each in node.mentions if _reaches_secret(each, after)]
+        if written := [each for each in node.model_mentions() if each in hidden]:
+            yield f"{node.id} reads {_dotted(written[0])}, which a model's text can't reach", None
+        elif hidden and _could_divert(node, op.get("node", {}), old):
+            yield f"{node.id} holds {_dotted(hidden[0])}, so a model can't change where it goes", None
+        if old and (freed := self._freed(old, node, after)):
+            yield f"{node.id} must go on waiting for the locked {listing(sorted(freed))}", "keep its needs and its join"
+        is_new_call = node.entry.added_by_model or not (old and old.tool == node.tool)
+        if is_new_call and (protector := once_bypassed(node, self._original)):
+            message = f"{protector.id} protects {protector.tool} with once, which another call of it would get round"
+            yield message, f"leave that call to {protector.id}"
+        if old and old.tool != node.tool and _only_seems_idempotent(node):
+            yield f"{node.id} is marked idempotent, which {node.tool} is not", "remove it, and add a new node"
+        if self._progress:
+            yield from _of_timing(node, self._progress)
+
+    def _freed(self, old: Node, new: Node, after: Workflow) -> Collection[str]:
+        """The locked nodes that held it back, in any degree, and no longer would."""
+        freed: set[str] = set()
+        for joins in STRICTNESS:
+            holding = self._locked.keys() & _waited_for(old.id, self._before, joins)
+            freed |= holding - _waited_for(new.id, after, joins)
+        # Under an `any` join, one more predecessor is a way round the others.
+        if old.join.startswith("any") and (old.join, set(old.needs)) != (new.join, set(new.needs)):
+            freed |= holding
+        return freed
+
+
+def _of_timing(node: Node, progress: Progress) -> Iterator[Objection]:
+    if node.entry.makes_own_call and progress.was_made(node):
+        yield f"the call of {node.id} is not idempotent, and has already been made in this run", None
+    if absent := [name for name in (node.id, *node.needs) if name in progress.left_out]:
+        yield f"--only left {listing(absent)} out of this run", "use the other nodes"
+
+
+def _only_seems_idempotent(node: Node) -> bool:
+    """The author's word was about the old tool. Kept for another, it would let a side effect be repeated."""
+    by_tool = node.use.callee.settings.get("idempotent", known_idempotence(node.base))
+    return bool(node.entry.source.get("idempotent")) and not by_tool
+
+
+def _waited_for(name: str, workflow: Workflow, joins: Collection[str] | None) -> set[str]:
+    nodes = workflow.main.nodes
+    return reachable([name], lambda each: nodes[each].needs if joins is None or nodes[each].join in joins else ()) - {
+        name
+    }
+
+
+def _reaches_secret(mention: Mention, workflow: Workflow) -> bool:
+    root, *keys = mention.read.path
+    if root == "inputs":
+        tainted = _tainted_inputs(workflow)
+        return bool(tainted.intersection(keys[:1]) if keys else tainted)
+    return root in ("secrets", "env") or reads_sensitive(mention, workflow.main.nodes)
+
+
+def _tainted_inputs(workflow: Workflow) -> set[str]:
+    """Those whose default reads a secret or a variable, be it through another input."""
+    reads = [(str(place.at[1]), read.path) for read, place, _ in workflow.mentions if place.at[0] == "inputs"]
+    return reachable(
+        [name for name, path in reads if path[0] in ("secrets", "env")],
+        lambda tainted: [name for name, path in reads if path[:2] in (("inputs",), ("inputs", tainted))],
+    )
+
+
+def _could_divert(node: Node, given: Mapping[str, Any], old: Node | None) -> bool:
+    """Whether the secret that the template gave this node could now go elsewhere."""
+    args = given.get("args", {})
+    if old is None or old.tool != node.tool or (args and node.base.callee.tool.restates):
+        return True
+    if "foreach" in given and any(each.read.path[0] == "item" for each in steering_mentions(node)):
+        return True
+    return any(name in steering_args(node.use, node.child) for name in args)
+
+
+def _dotted(mention: Mention) -> str:
+    return ".".join(map(str, mention.read.path[:2]))

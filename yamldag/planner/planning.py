@@ -1,0 +1,102 @@
+"""Wires a planner into a session. A run that has none imports none of this."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from copy import copy
+
+from yamldag.core.errors import CallError, Refused
+from yamldag.core.values import to_text
+from yamldag.planner.before_run import Opening
+from yamldag.planner.closing import closing_answer
+from yamldag.planner.limits import nodes_by_models
+from yamldag.planner.model import ModelPlanner
+from yamldag.planner.replanning import Replanner
+from yamldag.planner.request import Planner
+from yamldag.record import events
+from yamldag.record.events import Emit, Event
+from yamldag.runtime.model_rules import GuardedModel
+from yamldag.runtime.models import open_models
+from yamldag.runtime.run import Run, masked
+from yamldag.runtime.session import run_session
+from yamldag.runtime.setup import Options, Setup, open_vault
+from yamldag.workflow.loader import Admitted
+
+
+async def patch_before_run(
+    admitted: Admitted, options: Options, setup: Setup, model: GuardedModel, emit: Emit
+) -> Admitted:
+    """Raises Refused."""
+    opening = Opening(_planner(admitted, options, model), setup.scope, setup.vault, emit, setup.require_secrets)
+    advised = await opening.take_advice(admitted)
+    if options.ask is None:
+        return advised
+    ordered = await opening.obey(advised, options.ask)
+    if options.confirm and not await options.confirm(advised, ordered):
+        raise Refused("the change was not confirmed, so nothing ran")
+    return ordered
+
+
+async def propose(admitted: Admitted, options: Options) -> Admitted:
+    """The patch for `options.ask`, with no run, and so with no need for inputs or secrets. Raises Refused."""
+    assert options.ask is not None
+    environ = os.environ if options.environ is None else options.environ
+    secrets, vault = open_vault(admitted.demands.declared_secrets, admitted.project.root, environ, options.secrets)
+    inputs = {name: declared.schema.get("default") for name, declared in admitted.workflow.inputs.items()}
+
+    def emit(node: str | None, message: events.Message) -> None:
+        kind, data = masked(message, vault)
+        for listener in options.listeners:
+            listener(Event(kind, node, 0.0, data))
+
+    models = open_models(admitted, options, {**environ, **secrets}, vault, emit)
+    scope = {"inputs": {**inputs, **options.inputs}}
+    try:
+        model = GuardedModel(admitted, options, models, run_session, Counter(), emit)
+        opening = Opening(_planner(admitted, options, model), scope, vault, emit, lambda _: None)
+        return await opening.obey(admitted, options.ask)
+    finally:
+        await models.close()
+
+
+async def give_answer(
+    run: Run, admitted: Admitted, options: Options, setup: Setup, model: GuardedModel, ended: events.RunEnded
+) -> None:
+    """`ended` is the `run_ended` event that is about to come. Having no answer changes nothing in it."""
+    workflow, record = admitted.workflow, run.record
+    assert workflow.planner.answer
+    if (options.planner or options.is_test) and not model.choose(workflow.planner.model):
+        return
+    as_ended = copy(record)
+    as_ended.apply(Event(events.RUN_ENDED, None, record.wall, masked(events.RUN_ENDED(ended), run.vault)[1]))
+    try:
+        task = to_text(workflow.planner.answer(setup.scope))
+        run.emit(
+            None, events.ANSWERED({"answer": await closing_answer(model.ask, task, workflow, as_ended, run.vault)})
+        )
+    except (CallError, ValueError) as problem:
+        run.emit(None, events.NOTICE({"message": f"planner.answer gave no answer: {problem}"}))
+
+
+def _planner(admitted: Admitted, options: Options, model: GuardedModel) -> Planner | None:
+    own = admitted.workflow.planner.model
+    return options.planner or (ModelPlanner(model.ask, own) if model.choose(own) else None)
+
+
+def watch_models(
+    run: Run, admitted: Admitted, options: Options, setup: Setup, model: GuardedModel, store: Callable[[Admitted], None]
+) -> None:
+    """Keep what the limits on models need to know, and let a failure ask for a patch."""
+    workflow, record = admitted.workflow, run.record
+    run.made = {(each.tool, each.call[0]): each.call[1] for each in record.ledger.effects.values() if each.call}
+    run.model_nodes = nodes_by_models(workflow) + sum(
+        max(0, (record.nodes[name].item_count or 0) - node.entry.added)
+        for name, node in workflow.main.nodes.items()
+        if name in record.nodes and node.entry.has_open_loop
+    )
+    if workflow.planner.replan:
+
+        def require(patched: Admitted) -> None:
+            setup.require_secrets(patched, [name for name, node in record.nodes.items() if node.status == "success"])
+
+        run.mend = Replanner(admitted, _planner(admitted, options, model), run, record, require, store).mend

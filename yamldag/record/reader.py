@@ -1,0 +1,185 @@
+"""The journal as everyone but a run's owner sees it."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from types import TracebackType
+from typing import Any, NamedTuple, Self
+
+from yamldag.core.diagnostics import listing
+from yamldag.core.errors import DIED, Refused
+from yamldag.core.json_text import read_json
+from yamldag.core.numbers import to_floats
+from yamldag.record.database import connect, explained, from_json, one, rows_of, storable, to_json, transaction
+from yamldag.record.events import Event
+from yamldag.record.folder import StateFolder
+from yamldag.record.locks import Lock, is_live
+
+COLUMNS = "number, id, workflow, status, started, touched, wall, error, in_doubt"
+
+
+class RunRow(NamedTuple):
+    number: int
+    id: str
+    workflow: str
+    status: str
+    started: str
+    touched: float
+    wall: float | None
+    error: str | None
+    in_doubt: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        keys = ("workflow", "status", "started", "wall", "error")
+        return {"run_id": self.id, **{key: getattr(self, key) for key in keys}}
+
+
+class Progress(NamedTuple):
+    """It changes whenever an event, a log line or an answer is added to a run."""
+
+    last_event: int
+    last_log: int
+    answers: int
+
+
+def _event(kind: Any, node: str | None, seconds: Any, data: dict[str, Any]) -> Event:
+    """Times are floats, though JSON's numbers are read as decimals."""
+    for key in ("active", "asked_at", "busy", "deadline", "delay"):
+        if key in data:
+            data[key] = to_floats(data[key])
+    return Event(kind, node, float(seconds), data)
+
+
+class Reader:
+    """A context manager. Reading makes no state folder, and every fault is a JournalError."""
+
+    def __init__(self, state: StateFolder) -> None:
+        self.state = state
+
+    def __enter__(self) -> Self:
+        with explained(self.state):
+            self._connection = connect(self.state) if self.state.database.exists() else None
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._connection:
+            self._connection.close()
+
+    @property
+    def connection(self) -> sqlite3.Connection:
+        if not self._connection:
+            raise Refused(f"there are no runs in {self.state.path}; go to the workflow's project, or set YAMLDAG_HOME")
+        return self._connection
+
+    def runs(self, limit: int | None = None) -> list[RunRow]:
+        """The newest first."""
+        return self._rows("ORDER BY number DESC LIMIT ?", -1 if limit is None else limit) if self._connection else []
+
+    def matching(self, workflow: str | None, status: str | None, limit: int | None = None) -> list[RunRow]:
+        """The newest first. A run whose owner died is stored as running, and counts as failed."""
+        if not self._connection:
+            return []
+        query = "WHERE workflow = coalesce(?, workflow) AND status = coalesce(?, status) ORDER BY number DESC LIMIT ?"
+        name, rows = storable(workflow), []
+        if status in ("running", "failed"):
+            rows += self._rows(query, name, "running", -1)
+        if status != "running":
+            rows += self._rows(query, name, status, limit or -1)
+        return sorted({row for row in rows if status in (None, row.status)}, key=lambda row: -row.number)[:limit]
+
+    def latest(self, identity: str) -> RunRow | None:
+        query = "WHERE identity = ? ORDER BY number DESC LIMIT 1"
+        return next(iter(self._rows(query, storable(identity))), None) if self._connection else None
+
+    def progress(self, run: RunRow) -> Progress:
+        last = "SELECT coalesce(max(id), 0) FROM {} WHERE id BETWEEN ? AND ?"
+        with explained(self.state):
+            ends = [one(self.connection, last.format(table), *rows_of(run.number))[0] for table in ("events", "logs")]
+            return Progress(ends[0], ends[1], len(self.answers(run)))
+
+    def find(self, name: str) -> RunRow:
+        """By id, by a unique prefix, or `last`."""
+        if name == "last":
+            rows = self._rows("WHERE status != 'skipped' ORDER BY number DESC LIMIT 1")
+        else:
+            rows = self._rows("WHERE id >= ? AND id < ? LIMIT 20", storable(name), storable(f"{name}~")) if name else []
+        if not rows:
+            raise Refused(f"there is no run '{name}' in {self.state.path}; `yamldag runs` lists them")
+        if len(rows) > 1:
+            raise Refused(f"'{name}' starts several runs' ids: {listing(row.id for row in rows)}; type more of it")
+        return rows[0]
+
+    def is_live(self, run: RunRow) -> bool:
+        with explained(self.state):
+            return is_live(self.state, run.id)
+
+    def has_owner(self, run: RunRow) -> bool:
+        """A run that was killed has none, though it is live until its commands have ended."""
+        with explained(self.state):
+            return Lock(self.state, run.id).is_held()
+
+    def events(self, run: RunRow) -> Iterator[Event]:
+        for _, batch in self.batches("events", run):
+            yield from batch
+
+    def batches(self, table: str, run: RunRow, after: int = 0) -> Iterator[tuple[int, list[Event]]]:
+        """Of `events` or `logs`, each with the id to go on after."""
+        first, last = rows_of(run.number)
+        query = f"SELECT id, batch FROM {table} WHERE id BETWEEN ? AND ? ORDER BY id"
+        with explained(self.state):
+            for row_id, text in self.connection.execute(query, (max(first, after + 1), last)):
+                yield row_id, [_event(*each) for each in self._decoded(text, run)]
+
+    def origin(self, run: RunRow) -> Any:
+        with explained(self.state):
+            text = one(self.connection, "SELECT origin FROM origins WHERE run = ?", run.number)[0]
+            return self._decoded(text, run)
+
+    def summaries(self) -> Iterator[tuple[str, Any]]:
+        """Each ended run's workflow and summary."""
+        if self._connection:
+            with explained(self.state):
+                for workflow, text in self._connection.execute(
+                    "SELECT workflow, nodes FROM runs JOIN summaries ON run = number"
+                ):
+                    yield workflow, to_floats(read_json(text, check=False))
+
+    def answers(self, run: RunRow) -> dict[str, Any]:
+        with explained(self.state):
+            rows = self.connection.execute("SELECT ticket, answer FROM requests WHERE run = ?", (run.number,))
+            return {ticket: to_floats(read_json(answer, check=False)) for ticket, answer in rows}
+
+    def record_answers(self, run: RunRow, answers: dict[str, Any]) -> bool:
+        """Record all or none. Gives False if one of the tickets has an answer already."""
+        rows = [(run.number, ticket, to_json(answer)) for ticket, answer in answers.items()]
+        with explained(self.state), suppress(sqlite3.IntegrityError), transaction(self.connection):
+            self.connection.executemany("INSERT INTO requests (run, ticket, answer) VALUES (?, ?, ?)", rows)
+            return True
+        return False
+
+    def close_run(self, run: RunRow, event: Event, status: str) -> None:
+        """Add a last event to a run whose lock the caller holds."""
+        first, last = rows_of(run.number)
+        with explained(self.state), transaction(self.connection):
+            query = "INSERT INTO events SELECT max(id) + 1, ? FROM events WHERE id BETWEEN ? AND ?"
+            self.connection.execute(query, (to_json([event]), first, last))
+            facts = (status, event.data["error"], time.time(), run.number)
+            self.connection.execute("UPDATE runs SET status = ?, error = ?, touched = ? WHERE number = ?", facts)
+
+    def _rows(self, condition: str, *parameters: Any) -> list[RunRow]:
+        with explained(self.state):
+            rows = self.connection.execute(f"SELECT {COLUMNS} FROM runs {condition}", parameters).fetchall()
+            return [self._unless_dead(RunRow(*row)) for row in rows]
+
+    def _unless_dead(self, run: RunRow) -> RunRow:
+        if run.status != "running" or self.is_live(run):
+            return run
+        # It may have ended between the query and the look at its lock.
+        run = RunRow(*one(self.connection, f"SELECT {COLUMNS} FROM runs WHERE number = ?", run.number) or run)
+        return run._replace(status="failed", error=DIED) if run.status == "running" else run
+
+    def _decoded(self, text: str, run: RunRow) -> Any:
+        return from_json(text, self.state, f"runs/{run.id}")

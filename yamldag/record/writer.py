@@ -1,0 +1,220 @@
+"""The journal as the owner of one run sees it."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Literal
+
+from yamldag.core.errors import CallError
+from yamldag.core.json_text import read_json
+from yamldag.core.numbers import to_floats
+from yamldag.record import cache, once, scheduled
+from yamldag.record.commits import Committer, InThread
+from yamldag.record.database import CANCEL, JournalError, connect, explained, one, storable, to_json, transaction
+from yamldag.record.events import RETRYING, STARTED, Event, Stored
+from yamldag.record.folder import StateFolder
+from yamldag.record.interface import Claim, Holder
+from yamldag.record.locks import is_live
+from yamldag.secrets import Keyring
+
+RUNS_TO_LEARN_FROM = 3
+
+
+class Writer:
+    """Making and closing one block, so both belong in a thread. The caller holds the run's lock."""
+
+    def __init__(
+        self, state: StateFolder, head: Mapping[str, str], origin: Any, keyring: Keyring, in_thread: InThread
+    ) -> None:
+        self._keyring = keyring
+        self._state = state
+        self._run_id = head["run_id"]
+        self._identity = storable(head["identity"])
+        # The tokens of the `once` keys that this process has in flight, and by node those that have started a call.
+        self._tokens: set[str] = set()
+        self._started: dict[str | None, Mapping[str, str | None]] = {}
+        self._last_request = 0
+        self._connections: list[sqlite3.Connection] = []
+        try:
+            with explained(state):
+                # The second is for reading on the event loop while a commit is in its thread.
+                self._connections += [connect(state)]
+                self._connections += [connect(state)]
+                self._number = self._register(self._connections[0], head, origin)
+                self._files = {path: os.stat(path) for path in (str(state.database), f"{state.database}-wal")}
+                self.commits = Committer(state, self._connections[0], self._number, in_thread)
+        except BaseException:
+            self.close()
+            raise
+        self._reading = self._connections[1]
+
+    def close(self) -> None:
+        for connection in self._connections:
+            with suppress(sqlite3.Error):
+                connection.close()
+
+    def _register(self, connection: sqlite3.Connection, head: Mapping[str, str], origin: Any) -> int:
+        connection.execute("PRAGMA synchronous = NORMAL")
+        facts = (self._run_id, storable(head["workflow"]), self._identity, head["started"])
+        with transaction(connection):
+            connection.execute(
+                "INSERT INTO runs (id, workflow, identity, started, status, touched) "
+                "VALUES (?, ?, ?, ?, 'running', ?) "
+                "ON CONFLICT (id) DO UPDATE "
+                "SET status = 'running', touched = excluded.touched, error = NULL, wall = NULL",
+                (*facts, time.time()),
+            )
+            number: int = one(connection, "SELECT number FROM runs WHERE id = ?", self._run_id)[0]
+            connection.execute("INSERT OR IGNORE INTO origins VALUES (?, ?)", (number, to_json(origin)))
+            connection.execute("DELETE FROM requests WHERE run = ? AND ticket = ?", (number, CANCEL))
+            if "scheduled" in head:
+                scheduled.mark(connection, head, "started")
+        return number
+
+    def replace_origin(self, origin: Any) -> None:
+        """In one transaction with the event that says what the change undoes."""
+        row = (self._number, to_json(origin))
+        self.commits.add_change(lambda connection: connection.execute("REPLACE INTO origins VALUES (?, ?)", row))
+
+    def add(self, event: Event) -> None:
+        self.commits.add_event(event)
+        if self._tokens:
+            self._follow_keys(event)
+
+    async def commit(self, durable: bool, in_company: bool = False) -> None:
+        try:
+            await self.commits.commit(durable, in_company)
+            self._require_same_files(durable)
+        except JournalError as failure:
+            raise CallError("interrupted", f"not started: {failure}", maybe_done=False, retryable=False) from None
+
+    def _require_same_files(self, both: bool) -> None:
+        """SQLite goes on writing to a file that has been deleted or replaced, where no resume would find the record."""
+        for path, known in self._files.items():
+            try:
+                now = os.stat(path)
+            except OSError:
+                now = None
+            # The database itself never shrinks, though its log does.
+            if not (now and os.path.samestat(now, known) and (now.st_size >= known.st_size or path.endswith("-wal"))):
+                self.commits.fail(
+                    JournalError(f"the journal {self._state.database} was deleted or replaced during the run")
+                )
+            if not both:
+                return
+
+    async def end(self, status: str, wall: float, error: str | None, in_doubt: bool, summary: Any) -> None:
+        """Raises JournalError."""
+
+        def change(connection: sqlite3.Connection) -> None:
+            connection.execute(
+                "UPDATE runs SET status = ?, wall = ?, error = ?, in_doubt = ?, touched = ? WHERE number = ?",
+                (status, wall, storable(error), in_doubt, time.time(), self._number),
+            )
+            connection.execute("REPLACE INTO summaries VALUES (?, ?)", (self._number, to_json(summary)))
+
+        self.commits.add_change(change)
+        await self.commits.last_try()
+
+    def recent_summaries(self) -> list[Any]:
+        query = "SELECT nodes FROM runs JOIN summaries ON run = number WHERE identity = ? ORDER BY number DESC LIMIT ?"
+        with explained(self._state):
+            return [
+                to_floats(read_json(text, check=False))
+                for (text,) in self._reading.execute(query, (self._identity, RUNS_TO_LEARN_FROM))
+            ]
+
+    def new_requests(self) -> dict[str, Any]:
+        """Ticket to answer: what people have recorded for this run since the last look."""
+        query = "SELECT id, ticket, answer FROM requests WHERE run = ? AND id > ?"
+        with suppress(sqlite3.Error):  # A journal that is really broken shows at the next commit.
+            rows = self._reading.execute(query, (self._number, self._last_request)).fetchall()
+            self._last_request = max((row[0] for row in rows), default=self._last_request)
+            return {ticket: to_floats(read_json(answer, check=False)) for _, ticket, answer in rows}
+        return {}
+
+    def record_answer(self, ticket: str, answer: Any) -> None:
+        row = (self._number, ticket, to_json(answer))
+        query = "REPLACE INTO requests (run, ticket, answer) VALUES (?, ?, ?)"
+        self.commits.add_change(lambda connection: connection.execute(query, row))
+
+    def holder(self, claim: Claim, site: str, is_named: bool) -> Holder | None:
+        with suppress(sqlite3.Error):  # The claim that follows decides.
+            holder = self._find(self._reading, claim, is_named)
+            return holder if holder and self._is_in_the_way(holder, site) else None
+        return None
+
+    async def claim(self, claims: Sequence[Claim], node: str, site: str, is_named: bool) -> dict[str, str] | None:
+        tokens = [os.urandom(8).hex() for _ in claims]
+        taken: dict[str, str] = {}
+
+        def change(connection: sqlite3.Connection) -> None:
+            # It runs again if its transaction has to be tried again.
+            taken.clear()
+            holders = [self._find(connection, claim, is_named) for claim in claims]
+            if not any(holder and self._is_in_the_way(holder, site) for holder in holders):
+                for claim, holder, token in zip(claims, holders, tokens, strict=True):
+                    if holder:
+                        once.move(connection, holder.key, holder.token, None)
+                    taken[once.insert(connection, claim, token, self._run_id, node, site)] = token
+                    # A child that goes on must not lose its key to a crash before its next event.
+                    if holder and holder.state != "claimed":
+                        once.move(connection, claim.keys[0], token, holder.state)
+
+        self._tokens.update(tokens)
+        self.commits.add_change(change)
+        try:
+            await self.commit(durable=False)
+        finally:
+            self._tokens.difference_update(tokens if not taken else ())
+        return taken or None
+
+    def _find(self, connection: sqlite3.Connection, claim: Claim, is_named: bool) -> Holder | None:
+        holder = once.find(connection, self._state, claim, self._keyring, trusts_new_key=is_named)
+        if holder and holder.state in ("claimed", "open"):
+            is_own = holder.run_id == self._run_id
+            holder = holder._replace(
+                is_live=holder.token in self._tokens if is_own else is_live(self._state, holder.run_id)
+            )
+        return holder
+
+    def _is_in_the_way(self, holder: Holder, site: str) -> bool:
+        """A claim that never started a call is void once its process is gone. A child takes its own key back."""
+        if holder.is_live or holder.state in ("done", "unchecked"):
+            return True
+        return holder.state != "claimed" and (holder.run_id, holder.site or holder.node) != (self._run_id, site)
+
+    def finish(self, key: str, token: str | None, output: Stored, is_raw: bool) -> None:
+        self.commits.add_change(lambda connection: once.finish(connection, self._state, key, token, output, is_raw))
+        self._let_go(token)
+
+    def give_up(self, key: str, token: str | None, state: Literal["open", "taken"] | None) -> None:
+        self._move(key, token, state)
+        self._let_go(token)
+
+    def _let_go(self, token: str | None) -> None:
+        """In its turn, so that a claim that is queued before this still finds the key in flight."""
+        self.commits.add_change(lambda _: self._tokens.discard(token or ""))
+
+    def _follow_keys(self, event: Event) -> None:
+        """A key is `open` from the start of an attempt until that attempt is known to have had no effect."""
+        if (started := event.of(STARTED)) and "once" in started:
+            self._started[event.node] = started["once"]
+            for key, token in started["once"].items():
+                self._move(key, token, "open")
+        elif event.kind == RETRYING:
+            for key, token in self._started.pop(event.node, {}).items():
+                self._move(key, token, "claimed")
+
+    def _move(self, key: str, token: str | None, state: str | None) -> None:
+        self.commits.add_change(lambda connection: once.move(connection, key, token, state))
+
+    def recall(self, key: str) -> tuple[float, Stored] | None:
+        with suppress(sqlite3.Error):
+            return cache.recall(self._reading, self._state, key)
+        return None
+
+    def remember(self, key: str, output: Stored, seconds: float) -> None:
+        self.commits.add_change(lambda connection: cache.remember(connection, self._state, key, output, seconds))

@@ -1,0 +1,167 @@
+"""One attempt of a call: the ticket for a slot, and the `Context` that its tool gets."""
+
+import asyncio
+import math
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+import anyio
+
+from yamldag.core.errors import CallError
+from yamldag.core.models import Prompt
+from yamldag.core.time import format_duration
+from yamldag.core.tool import Stream, ToolFunction, with_floats
+from yamldag.core.values import is_large
+from yamldag.record import events
+from yamldag.runtime.call.logs import AttemptLog
+from yamldag.runtime.call.prepare import Call
+from yamldag.runtime.call.results import plain, refine
+from yamldag.secrets import clip
+
+T = TypeVar("T")
+
+
+class Attempt:
+    """The strand that yields it is sent the output, or a CallError."""
+
+    __slots__ = ("_left_a_thread", "_log", "call", "cancel", "cut", "deadline", "facts", "me", "started")
+
+    def __init__(self, call: Call, facts: events.Started | None = None) -> None:
+        self.call = call
+        self.me = call.me
+        # Added to the `started` event.
+        self.facts = facts
+        self.started: float | None = None
+        self.deadline = math.inf
+        # Why it was cut off, and the way to do that once it runs.
+        self.cut: CallError | None = None
+        self.cancel: Callable[[], None] | None = None
+        self._log: AttemptLog | None = None
+        self._left_a_thread = False
+
+    def announce(self) -> None:
+        me = self.me
+        me.attempts += 1
+        data: events.Started = {"attempt": me.attempts}
+        if me.run.keeps_args:
+            data["args"] = clip(self.call.layers[0].args, me.vault)
+        if self.facts:
+            data.update(self.facts)
+        me.emit(events.STARTED(data))
+
+    async def carry_out(self) -> Any:
+        call, me = self.call, self.me
+        if call.stand_in:
+            return plain(await call.stand_in(call.args, self))
+        if me.run.executor and me.node.travels:
+            value = await me.run.executor(self)
+        else:
+            assert call.tool.function
+            value = await resolved(call.tool.function)(call.args, self)
+        if value is None or not is_large(value):
+            return self._refined(value)
+        # The call has finished, so neither its timeout nor a cancel can take its result away.
+        self.deadline, self.cancel = math.inf, None
+        with anyio.CancelScope(shield=True):
+            return await me.run.threads.run(self._refined, value)
+
+    def _refined(self, value: Any) -> Any:
+        call, me, value = self.call, self.me, plain(value)
+        return refine(call, value) if me.node.refinement or me.is_secret or len(call.layers) > 1 else value
+
+    def finish(self, result: Any, now: float) -> Any:
+        """Close the attempt. A result that arrives during cancellation is kept."""
+        if self._log:
+            self._log.close()
+        if self.started is not None:
+            self.me.busy += now - self.started
+        if not isinstance(result, CallError):
+            return result
+        if self.cut is None:
+            if self.started is not None:
+                self.me.hide_details(result)
+            return result
+        tail = "\n".join(self._log.tail) if self._log else ""
+        return CallError(
+            self.cut.kind,
+            f"{self.cut.message}: {tail}" if tail else self.cut.message,
+            maybe_done=self.started is not None,
+            retryable=False if self._left_a_thread else None,
+        )
+
+    @property
+    def key(self) -> str:
+        return self.call.key
+
+    @property
+    def idempotent(self) -> bool:
+        return self.call.idempotent
+
+    @property
+    def folder(self) -> Path:
+        return self.call.folder
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        environment: Mapping[str, str] = self.me.run.names["env"]
+        variables = self.variables
+        return {**environment, **variables} if variables else environment
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        """What this call adds to the environment: the trace context, then the declared `env`."""
+        trace_variables = self.me.run.trace_variables
+        return {**trace_variables(self.me.id), **self.call.variables} if trace_variables else self.call.variables
+
+    @property
+    def returns(self) -> Mapping[str, Any] | None:
+        bodies = [layer.use.callee.body for layer in reversed(self.call.layers)]
+        refinements = [*(body.refinement for body in bodies if body), self.me.node.refinement]
+        first = next(filter(None, refinements), None)
+        return first.returns if first and not (first.parse or first.output) else None
+
+    def log(self, stream: Stream, text: str) -> None:
+        self._log = self._log or AttemptLog(self.me)
+        self._log.write(stream, text)
+
+    def mask(self, text: str) -> str:
+        return self.me.vault.mask(text)
+
+    async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
+        try:
+            return await self.me.run.threads.run(function, *args)
+        except asyncio.CancelledError:
+            self._left_a_thread = True
+            raise
+
+    async def ask_model(self, prompt: Prompt) -> str:
+        return await self.me.run.models().ask(prompt, self.me.id, self.me.vault)
+
+    async def shared(self, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
+        return await self.me.run.resources.get(opener)
+
+
+def timed_out(seconds: float) -> CallError:
+    return CallError("timeout", f"no result within the timeout of {format_duration(seconds)}")
+
+
+def import_tool(call: Call) -> None:
+    """Before any clock starts: a slow import would use up a timeout, a poll's time or a rate's first interval."""
+    if call.tool.function and not (call.stand_in or call.me.run.executor):
+        with suppress(ImportError):  # The attempt reports it.
+            resolved(call.tool.function)
+
+
+def resolved(function: ToolFunction | str) -> ToolFunction:
+    return _imported(function) if isinstance(function, str) else function
+
+
+@cache
+def _imported(name: str) -> ToolFunction:
+    module, _, attribute = name.partition(":")
+    function: ToolFunction = getattr(import_module(module), attribute)
+    return function if module.startswith("yamldag.") else with_floats(function)

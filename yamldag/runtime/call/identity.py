@@ -1,0 +1,86 @@
+"""What makes two calls the same, for resume, `once`, approvals, the limits on models, and the cache."""
+
+import re
+from decimal import Decimal
+from typing import Any
+
+from yamldag.core.errors import CallError
+from yamldag.core.memo import Memo
+from yamldag.core.values import Blob, Bound, to_text
+from yamldag.runtime.call.prepare import Call
+from yamldag.secrets import MissingKey
+from yamldag.secrets.digests import Digest, digest_in, digest_of
+from yamldag.secrets.vault import CREDENTIAL, SECRET
+
+SHELL_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
+MANY_PARTS = 64
+
+
+def arguments_of(call: Call, layer: int = 0) -> dict[str, Any]:
+    """The arguments of one of a call's tools, with the variables that the node and the tools above give it."""
+    args, variables = call.layers[layer].args, call.layers[layer].variables
+    return {**args, **{f"env.{name}": text for name, text in variables.items()}} if variables else args
+
+
+def identify(call: Call, value: Any) -> Digest:
+    """The digest of a call's arguments, or of one. `this.key` and the values of secrets and credentials don't count."""
+    return digest_in(call.me.vault, value, (SECRET, CREDENTIAL), call.keys_read)
+
+
+def stored(call: Call, digest: Digest) -> str:
+    """A digest as the journal may hold it. Raises CallError."""
+    keyring = call.me.run.store.keyring
+    try:
+        return digest.stored(keyring) if keyring else digest.plain
+    except MissingKey as problem:
+        raise CallError("args", str(problem)) from None
+
+
+def stored_forms(call: Call, digest: Digest) -> tuple[str, ...]:
+    keyring = call.me.run.store.keyring
+    return keyring.stored_forms(digest.plain) if keyring else (digest.plain,)
+
+
+def variables_in_script(call: Call) -> dict[str, str | None]:
+    """Those of the caller's environment that a shell call names."""
+    run = call.args["run"] if call.tool.name == "shell" else ""
+    # A value's own text is data, and names no variable.
+    script = run.data["code"] if isinstance(run, Bound) else run if isinstance(run, str) else ""
+    return {name: call.me.run.names["env"].get(name) for name in SHELL_VARIABLE.findall(script)}
+
+
+def cache_key(call: Call) -> str:
+    """The built-in call, its folder, all that it reads, and what is done to its result. Raises CallError.
+
+    It is stricter than `identify`: another secret, spelling or order of keys may give another result.
+    """
+    me = call.me
+    definitions = [layer.use.callee.body.source for layer in call.layers if layer.use.callee.body]
+    arguments = [{name: _in_key(value, me.run.memo) for name, value in layer.args.items()} for layer in call.layers]
+    key = digest_in(
+        me.vault,
+        [
+            [call.tool.name, str(call.folder), dict(call.variables), arguments, definitions],
+            variables_in_script(call),
+            [me.node.entry.source.get(key) for key in ("parse", "returns", "poll")],
+            me.run.models().choose(call.args.get("model")) if call.tool.asks_model else None,
+        ],
+    )
+    return stored(call, key._replace(is_sensitive=key.is_sensitive or me.vault is not me.run.vault))
+
+
+def _in_key(value: Any, memo: Memo) -> Any:
+    """A large value stands as its digest, which the items of a loop share."""
+    if isinstance(value, Blob) or (isinstance(value, list | dict) and len(value) >= MANY_PARTS):
+        return memo.result("cache", value, lambda large: {"digest": digest_of(_as_written(large, Memo()))})
+    return _as_written(value, memo)
+
+
+def _as_written(value: Any, memo: Memo) -> Any:
+    if isinstance(value, Bound):
+        return [str(value), _in_key(value.data, memo)]
+    if isinstance(value, dict):
+        return {"pairs": [[key, _in_key(each, memo)] for key, each in value.items() if not callable(each)]}
+    if isinstance(value, list | tuple):
+        return [_in_key(each, memo) for each in value]
+    return {"decimal": to_text(value)} if isinstance(value, Decimal) else value

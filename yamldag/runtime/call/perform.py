@@ -1,0 +1,156 @@
+"""The path of a call, in order."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from yamldag.core.errors import CallError
+from yamldag.core.values import Absent
+from yamldag.record import events
+from yamldag.record.interface import Memory
+from yamldag.runtime.call.attempt import import_tool
+from yamldag.runtime.call.identity import arguments_of, cache_key, identify, stored, stored_forms
+from yamldag.runtime.call.prepare import Call, evaluate, node_scope, prepare
+from yamldag.runtime.call.results import reused
+from yamldag.runtime.call.retries import attempt_until_settled, in_doubt
+from yamldag.runtime.model_limits import note_call
+from yamldag.runtime.node_run import NodeRun
+from yamldag.runtime.outcome import Outcome
+from yamldag.runtime.tasks import Steps
+
+if TYPE_CHECKING:
+    from yamldag.runtime.call.checks import Case
+
+Composite = Callable[[Call], Steps[Outcome]]
+
+
+def perform(me: NodeRun, run_composite: Composite | None = None) -> Steps[Outcome]:
+    """Raises CallError if the node fails, or is refused, before or between attempts."""
+    run, scope = me.run, node_scope(me)
+    call = (yield from evaluate(me, partial(prepare, me, scope))) if run.has_large_value else prepare(me, scope)
+    # Before the checks, since nobody should have to approve what will not be done again.
+    if run.replay.may_know_calls and not (call.tool.role or me.is_check) and (outcome := _earlier_call(call)):
+        return outcome
+    if call.once and run.memory:
+        return (yield from _once(call, run.memory, run_composite))
+    if not me.node.guards:
+        return (yield from _from_cache_or_make(call, [], run_composite))
+    try:
+        return (yield from _from_cache_or_make(call, (yield from _pass_gate(call)), run_composite))
+    finally:
+        run.scheduler.end_turn(me)
+
+
+def _earlier_call(call: Call) -> Outcome | None:
+    me = call.me
+    digests = stored_forms(call, identify(call, arguments_of(call)))
+    found = me.run.replay.earlier_call([each.record for each in me.lineage()], digests)
+    if not found:
+        return None
+    effect, has_own_node = found
+    if not has_own_node:
+        me.end_facts = {"serial": effect.serial}
+    if effect.state == "done":
+        return reused(me, effect.output, "the record")
+    if has_own_node:
+        raise CallError("conflict", f"the same call is in doubt as {effect.node}; settle that one, then resume")
+    return in_doubt(me, f"the same call was in doubt as {effect.node} before this resume")
+
+
+def _once(call: Call, memory: Memory, run_composite: Composite | None) -> Steps[Outcome]:
+    from yamldag.runtime.call.once import claims_of, earlier_result, own_finished_keys, with_keys
+
+    claims = claims_of(call)
+    tokens = own_finished_keys(call, claims, memory)
+    while not (outcome := None if tokens else (yield from earlier_result(call, claims, memory))):
+        try:
+            cases = (yield from _pass_gate(call)) if call.me.node.guards else []
+            make = partial(_from_cache_or_make, call, cases, run_composite)
+            if outcome := (yield from with_keys(call, claims, memory, make, tokens)):
+                break
+        finally:
+            call.me.run.scheduler.end_turn(call.me)
+    return outcome
+
+
+def _pass_gate(call: Call) -> Steps[list["Case"]]:
+    from yamldag.runtime.call.checks import pass_gate
+
+    return pass_gate(call, perform)
+
+
+def _from_cache_or_make(call: Call, cases: list["Case"], run_composite: Composite | None) -> Steps[Outcome]:
+    me = call.me
+    if me.node.cache is None or me.is_sensitive or not me.run.memory:
+        return _make(call, cases, run_composite)
+    return _with_cache(call, me.node.cache, me.run.memory, partial(_make, call, cases, run_composite))
+
+
+def _with_cache(call: Call, lifetime: float, memory: Memory, make: Callable[[], Steps[Outcome]]) -> Steps[Outcome]:
+    me = call.me
+    with suppress(CallError):  # With no key for a digest of sensitive arguments, nothing is cached.
+        me.cache_key = cache_key(call)
+    # A file is as quick to read as the cache, and may have changed. Its entry still serves `degrade`.
+    if call.tool.name != "file.read" and not me.record.is_named and (cached := from_cache(me, lifetime)):
+        return cached
+    outcome = yield from make()
+    if me.cache_key and outcome.status == "success" and outcome.packed and outcome.packed.restorable:
+        memory.remember(me.cache_key, outcome.packed, lifetime)
+    return outcome
+
+
+def from_cache(me: NodeRun, lifetime: float) -> Outcome | None:
+    entry = me.run.memory.recall(me.cache_key) if me.run.memory and me.cache_key else None
+    if entry is None or not 0 <= entry[0] < lifetime:
+        return None
+    outcome = reused(me, entry[1], "the cache")
+    return None if isinstance(outcome.output, Absent) else outcome
+
+
+def _make(call: Call, cases: list["Case"], run_composite: Composite | None) -> Steps[Outcome]:
+    me = call.me
+    facts = None if call.idempotent or me.is_check else _side_effect_facts(call)
+    if cases:
+        count(me, cases)
+    if call.tool.role == "approval" and not call.stand_in:
+        from yamldag.runtime.call.approval import await_approval
+
+        return await_approval(call)
+    if call.tool.role and not call.stand_in:
+        assert run_composite
+        return run_composite(call)
+    import_tool(call)
+    if me.node.poll:
+        from yamldag.runtime.call.polling import poll
+
+        return poll(call, me.node.poll, partial(_next_round, me))
+    return attempt_until_settled(call, facts)
+
+
+def _side_effect_facts(call: Call) -> events.Started:
+    """What its `started` event adds, for the ledger."""
+    run, facts = call.me.run, events.Started()
+    if run.made is not None:
+        facts["call"] = note_call(call, run.made)
+    if (run.memory or run.made is not None) and (call.stand_in or not call.tool.role):
+        facts["effect"] = stored(call, identify(call, arguments_of(call)))
+    if call.tokens:
+        facts["once"] = call.tokens
+    return facts
+
+
+def count(me: NodeRun, cases: list["Case"]) -> None:
+    from yamldag.runtime.call.checks import count_call
+
+    # A child workflow that goes on after a resume was counted when it began.
+    if not me.record.is_begun and (counted := count_call(me, cases)):
+        me.emit(events.COUNTED({"rules": counted}))
+
+
+def _next_round(me: NodeRun, previous: Any) -> Steps[Call]:
+    """Each round of a poll is a call of its own, with arguments of its own."""
+    call = prepare(me, node_scope(me, previous))
+    if me.node.guards:
+        count(me, (yield from _pass_gate(call)))
+    return call

@@ -1,0 +1,284 @@
+"""The first phase of a node: resolve its arguments once, and lower named tools into a `Call`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from yamldag.core.errors import CallError
+from yamldag.core.json_text import canonical_json
+from yamldag.core.tool import Args, Tool, ToolFunction
+from yamldag.core.values import Binder, Scope, is_large, to_text
+from yamldag.language.expressions import value_at
+from yamldag.language.schemas.keywords import Mismatch
+from yamldag.language.schemas.schema import anchor_paths
+from yamldag.runtime.node_run import Inner, NodeRun, digest
+from yamldag.runtime.tasks import Aside, Steps
+from yamldag.secrets import MissingKey
+from yamldag.workflow.model import Body, Declared, Mention, Once, Use
+from yamldag.workflow.sensitivity import CREDENTIAL_HINT, Exposure, Tracker, holds_credential
+
+T = TypeVar("T")
+NO_VARIABLES: Mapping[str, str] = {}
+
+
+class Layer(NamedTuple):
+    """One tool of a call, such as `charge` or the `http` beneath it, with its final arguments."""
+
+    use: Use
+    args: Args
+    # What the arguments were resolved in.
+    scope: Scope
+    # What the node and the tools above this one add to the environment.
+    variables: Mapping[str, str] = NO_VARIABLES
+
+
+class OnceKey(NamedTuple):
+    # Names the node or the named tool that has `once`, whose arguments are those of `layer`.
+    owner: tuple[str, ...]
+    layer: int
+    text: str
+    # Other texts for the same value.
+    spellings: Sequence[str]
+    compare: bool
+    is_sensitive: bool
+    # `this.key`.
+    key: str
+
+
+class Call:
+    """A call's arguments never change once it is prepared: its checks and its tool see the same ones."""
+
+    __slots__ = (
+        "idempotent",
+        "layers",
+        "me",
+        "once",
+        "raw_outputs",
+        "stand_in",
+        "timeout",
+        "tokens",
+        "tool",
+        "variables",
+    )
+
+    def __init__(self, me: NodeRun, layers: list[Layer], once: Sequence[OnceKey] = ()) -> None:
+        self.me = me
+        self.layers = layers
+        self.once = once
+        # The `once` keys that it holds, each with its token; and by layer, the output before the refinements above.
+        self.tokens: Mapping[str, str] = NO_VARIABLES
+        self.raw_outputs: dict[int, Any] = {}
+        self.tool: Tool = layers[-1].use.callee.tool
+        self.timeout = me.node.timeout
+        self.stand_in: ToolFunction | None = None
+        # What is added to the caller's environment.
+        self.variables = NO_VARIABLES
+        stated, rule = me.node.idempotent, self.tool.idempotent
+        self.idempotent: bool = stated if stated is not None else bool(callable(rule) and rule(layers[-1].args))
+
+    @property
+    def args(self) -> Args:
+        return self.layers[-1].args
+
+    @property
+    def folder(self) -> Path:
+        return self.layers[-1].use.folder
+
+    @property
+    def key(self) -> str:
+        return self.once[-1].key if self.once else self.me.key
+
+    @property
+    def keys_read(self) -> list[str]:
+        """Each value of `this.key` that its arguments may hold."""
+        return [self.me.key, *(each.key for each in self.once)] if self.me.node.reads_this else []
+
+    def refines_from(self, layer: int) -> bool:
+        """Whether the node, or a named tool above this layer, changes or checks the output."""
+        bodies = (each.use.callee.body for each in self.layers[:layer])
+        return bool(self.me.node.refinement or any(body and body.refinement for body in bodies))
+
+
+def node_scope(me: NodeRun, previous: Any = None) -> Scope:
+    """The names that a node's own values see, before its `env` and `once` are known."""
+    if not me.node.reads_this:
+        return me.scope
+    this: dict[str, Any] = {"key": me.key, "previous": previous}
+    if me.index is not None:
+        this["index"] = me.index
+    return Inner(me.scope, this=this)
+
+
+def evaluate(me: NodeRun, work: Callable[[], T]) -> Steps[T]:
+    """Do work on the values that a node reads: in a thread if one is large, so that timers are not held up."""
+    reads = (value_at(me.scope, each.read.path, load=False)[0] for each in me.node.mentions)
+    if not (me.run.has_large_value and any(map(is_large, reads))):
+        return work()
+    result: T = yield Aside(lambda: me.run.threads.run(work), keeps_slot=True)
+    return result
+
+
+def prepare(me: NodeRun, scope: Scope) -> Call:
+    """Raises CallError of kind `reference` or `args`."""
+    node, own = me.node, NO_VARIABLES
+    once = [_nodes_key(me, node.once, scope)] if node.once else []
+    if once and node.reads_this:
+        scope["this"]["key"] = once[0].key
+    if node.env:
+        me.track_key("env", scope)
+        own = bind_variables(node.env, scope)
+        scope = Inner(scope, env={**scope["env"], **own})
+    if node.mentions and me.run.vault.is_active:
+        _track_arguments(me, [each for each in node.mentions if node.key_path(each)[0] == "args"], scope)
+    if node.use is node.base:
+        call = Call(me, [Layer(node.use, bind_args(node.use, scope), scope, own)], once)
+        call.variables = {**me.variables, **own} if own else me.variables
+    else:
+        call = _lower(me, scope, once, own)
+    if call.variables and me.frame.vault is not me.run.vault and not call.tool.restates:
+        _track_inherited_variables(call)
+    if me.vault is not me.run.vault:
+        me.conceal_joined([[layer.args for layer in call.layers], dict(call.variables)], node.mentions, scope)
+    call.stand_in = me.stand_in or (me.run.stand_in and me.run.stand_in(call))
+    return call
+
+
+def _track_inherited_variables(call: Call) -> None:
+    """A workflow's `env` reaches a tool without any reference in the node."""
+    me = call.me
+    if (masks := me.frame.vault.masks_in(list(call.variables.values()))).local:
+        me.vault = me.vault.local()
+        me.vault.add(masks)
+
+
+def _lower(me: NodeRun, scope: Scope, once: list[OnceKey], own: Mapping[str, str]) -> Call:
+    use, run, inherited = me.node.use, me.run, me.variables
+    layers: list[Layer] = []
+    while body := use.callee.body:
+        args = bind_args(use, scope)
+        if use.folder != body.use.folder:
+            anchor_paths(args, {name: param.schema for name, param in use.callee.tool.params.items()}, use.folder)
+        env, given_scope = scope["env"], scope
+        if body.of_server or (body.in_project and not (layers and _is_projects(layers[-1]))):
+            env, inherited, own = run.names["env"], NO_VARIABLES, NO_VARIABLES
+        layers.append(Layer(use, args, given_scope, own))
+        scope = Inner(run.names, params=args, this=given_scope["this"], env=env)
+        if body.late_defaults:
+            me.track(mentions_under("params", body), scope)
+            fill_defaults(args, body.late_defaults, scope, "parameter")
+        if body.once and not me.is_check:
+            once.append(_tools_key(me, use, len(layers) - 1, scope))
+            scope["this"] = {**scope["this"], "key": once[-1].key}
+        if body.env:
+            me.track(mentions_under("env", body), scope)
+            own = {**bind_variables(body.env, scope), **own}
+            scope["env"] = {**env, **own}
+        if run.vault.is_active:
+            _track_arguments(me, [*mentions_under("args", body), *mentions_under("run", body)], scope)
+        use = body.use
+    call = Call(me, [*layers, Layer(use, bind_args(use, scope), scope, own)], once)
+    call.variables = {**inherited, **own}
+    return call
+
+
+def mentions_under(key: str, body: Body) -> list[Mention]:
+    """What a named tool reads under one of its keys. Those of a server's tool all count as its arguments."""
+    return [each for each in body.mentions if ("args" if body.of_server else each.place.at[2]) == key]
+
+
+def _track_arguments(me: NodeRun, mentions: Sequence[Mention], scope: Scope) -> None:
+    exposure, tool = me.track(mentions, scope), me.node.base.callee.tool
+    # A template can compute anything from what it is given, and a value shows just what it is given.
+    in_template = any(param.syntax == "template" for param in tool.params.values())
+    me.is_derived |= (exposure > Exposure.NONE and in_template) or (exposure == Exposure.WHOLE and tool.restates)
+
+
+def _is_projects(layer: Layer) -> bool:
+    return bool(layer.use.callee.body and layer.use.callee.body.in_project)
+
+
+def bind_args(use: Use, scope: Scope) -> Args:
+    args = dict(use.static)
+    if not use.bound:
+        return args
+    tool = use.callee.tool
+    for name, bind, shape in use.bound:
+        value = bind(scope)
+        try:
+            args[name] = shape.accept(value) if shape else value
+        except Mismatch as problem:
+            param = tool.params[name]
+            if value is not None or param.required:
+                raise CallError("args", f"argument '{name}' of {tool.name}: {problem}") from None
+            # As in a file, a null for an optional argument counts as not given.
+            del args[name]
+            if "default" in param.schema and not (use.callee.body and name in use.callee.body.late_defaults):
+                args[name] = param.schema["default"]
+    if tool.settle:
+        tool.settle(args)
+    return args
+
+
+def fill_defaults(values: dict[str, Any], declared: Mapping[str, Declared], scope: Scope, noun: str) -> None:
+    for name, each in declared.items():
+        if name not in values and each.default:
+            try:
+                default = each.default(scope)
+                values[name] = None if default is None else each.shape.accept(default)
+            except (Mismatch, CallError) as problem:
+                raise CallError("args", f"the default of {noun} '{name}': {problem}") from None
+
+
+def bind_variables(bind: Binder, scope: Scope) -> dict[str, str]:
+    variables = {}
+    for name, value in bind(scope).items():
+        try:
+            variables[name] = to_text(value)
+        except ValueError as problem:
+            raise CallError("reference", f"env.{name}: {problem}") from None
+        if "\0" in variables[name]:
+            raise CallError("args", f"env.{name} holds a NUL character, which no variable can; pass it through stdin")
+    return variables
+
+
+def _nodes_key(me: NodeRun, once: Once, scope: Scope) -> OnceKey:
+    mentions = [each for each in me.node.mentions if me.node.key_path(each) == ("once",)]
+    identity, name = me.frame.workflow.identity, me.node.id
+    # A node that was renamed during the run keeps its `this.key`.
+    first_name = me.record.site.rpartition("/")[2].partition("[")[0].partition("#")[0]
+    return _once_key(me, once, mentions, scope, (identity, name), 0, (identity, first_name))
+
+
+def _tools_key(me: NodeRun, use: Use, layer: int, scope: Scope) -> OnceKey:
+    body = use.callee.body
+    assert body and body.once
+    owner = ("", "" if body.in_project else me.frame.workflow.identity, use.callee.tool.name)
+    return _once_key(me, body.once, mentions_under("once", body), scope, owner, layer, owner)
+
+
+def _once_key(
+    me: NodeRun,
+    once: Once,
+    mentions: Sequence[Mention],
+    scope: Scope,
+    owner: tuple[str, ...],
+    layer: int,
+    first_owner: tuple[str, ...],
+) -> OnceKey:
+    tracker = Tracker(me.run.vault, me.origin_of, me.run.memo)
+    is_sensitive = me.run.vault.is_active and tracker.track(mentions, scope) > Exposure.NONE
+    if holds_credential(tracker.vault):
+        raise CallError("args", f"a credential with `refresh: true` can't feed once: {CREDENTIAL_HINT}")
+    me.track(mentions, scope)
+    value = once.key(scope)
+    if value is None or value == "" or isinstance(value, bytes):
+        raise CallError("args", "the key under once is empty; it must name the business event, such as an order id")
+    # 7, 7.0 and "7" are one order, whether it came from JSON or from a CSV file.
+    text = canonical_json(value) if isinstance(value, dict | list | Decimal) else to_text(value)
+    key, keyring = digest(*first_owner, text), me.run.store.keyring
+    try:
+        key = keyring.keyed(key).partition(":")[2] if is_sensitive and keyring else key
+    except MissingKey as problem:
+        raise CallError("args", str(problem)) from None
+    return OnceKey(owner, layer, text, [to_text(value)], once.compare, is_sensitive, key)

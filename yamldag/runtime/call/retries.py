@@ -1,0 +1,81 @@
+"""The one place that decides whether a failed call is in doubt, and whether it is tried again."""
+
+import random
+
+from yamldag.core.errors import CallError, doubt_message
+from yamldag.core.time import format_duration
+from yamldag.record import events
+from yamldag.runtime.call.attempt import Attempt
+from yamldag.runtime.call.prepare import Call
+from yamldag.runtime.call.results import keep
+from yamldag.runtime.node_run import NodeRun
+from yamldag.runtime.outcome import Outcome, passed_on
+from yamldag.runtime.tasks import Delay, Steps
+from yamldag.workflow.model import Retry
+
+IDEMPOTENT_RETRY = Retry(2, asked=False)
+NO_RETRY = Retry(0, asked=False)
+PASSING_KINDS = ("transient", "timeout")
+# Its own generator, so that the library neither uses nor disturbs a seed of the program around it.
+JITTER = random.Random()
+
+
+def attempt_until_settled(call: Call, facts: events.Started | None = None) -> Steps[Outcome]:
+    me, failures = call.me, 0
+    while True:
+        result = yield Attempt(call, facts)
+        if not isinstance(result, CallError):
+            try:
+                return (yield from keep(me, result))
+            except CallError as refusal:
+                result = refusal
+        delay = _delay_before_retry(call, result, failures)
+        if delay is None:
+            return failed(call, result)
+        failures += 1
+        me.emit(events.RETRYING({"error": me.failure(result), "delay": delay}))
+        yield Delay(delay)
+
+
+def failed(call: Call, error: CallError) -> Outcome:
+    me = call.me
+    failure = doubt(me, error) if error.maybe_done and not (call.idempotent or me.is_check) else me.failure(error)
+    if me.halted and error.kind == "interrupted":
+        return passed_on("canceled", me.halted, failure)
+    return Outcome("failed", error=failure)
+
+
+def doubt(me: NodeRun, error: CallError) -> events.Failure:
+    failure = me.failure(error, in_doubt=True)
+    failure["message"] = doubt_message(me.run.id, me.id, failure["message"])
+    return failure
+
+
+def in_doubt(me: NodeRun, cause: str) -> Outcome:
+    """For a call that is not made, since the same one is in doubt."""
+    return Outcome("failed", error=doubt(me, CallError("interrupted", cause)))
+
+
+def _delay_before_retry(call: Call, error: CallError, failures: int) -> float | None:
+    node = call.me.node
+    retry = node.retry or ((node.default_retry or IDEMPOTENT_RETRY) if call.idempotent else NO_RETRY)
+    return delay_within(retry, error, failures) if not call.me.halted and _is_covered(call, error, retry) else None
+
+
+def delay_within(retry: Retry, error: CallError, failures: int) -> float | None:
+    """None when no further attempt is left, or the wait would be too long."""
+    if failures >= retry.times:
+        return None
+    if error.retry_after is not None and error.retry_after > retry.max_delay:
+        wanted, limit = format_duration(error.retry_after), format_duration(retry.max_delay)
+        error.message = f"Retry-After asks for {wanted}, more than the retry's max_delay of {limit}: {error.message}"
+        return None
+    backoff = min(retry.max_delay, retry.delay * 2.0 ** min(failures, 60) * JITTER.uniform(1, 1.25))
+    return max(backoff, error.retry_after or 0)
+
+
+def _is_covered(call: Call, error: CallError, retry: Retry) -> bool:
+    if error.retryable is False or (error.maybe_done and not call.idempotent):
+        return False
+    may_differ = error.kind == "exit" or error.retryable is True or (error.kind == "output" and call.tool.asks_model)
+    return error.kind in PASSING_KINDS or (retry.asked and may_differ)

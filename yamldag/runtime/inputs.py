@@ -1,0 +1,89 @@
+"""A workflow's inputs, from what its caller gives, and a loop's items, from its list."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from yamldag.core import limits
+from yamldag.core.diagnostics import suggest
+from yamldag.core.errors import CallError
+from yamldag.core.memo import Memo
+from yamldag.core.values import Scope, kind_of, normalize
+from yamldag.language.schemas.schema import Shape
+from yamldag.runtime.call.prepare import fill_defaults
+from yamldag.runtime.node_run import Inner
+from yamldag.workflow.model import Loop, Workflow
+
+
+class InputProblem(NamedTuple):
+    name: str
+    code: str
+    message: str
+    hint: str | None = None
+
+
+class BadInputs(CallError):
+    def __init__(self, problems: list[InputProblem]) -> None:
+        super().__init__("args", "; ".join(problem.message for problem in problems))
+        self.problems = problems
+
+
+def resolve_inputs(
+    workflow: Workflow, given: Mapping[str, Any], names: Scope, memo: Memo | None = None
+) -> dict[str, Any]:
+    """Convert and check them, and fill in the defaults. Raises CallError."""
+    problems = [
+        InputProblem(name, "unknown-input", f"unknown input '{name}'", suggest(name, workflow.inputs, "inputs"))
+        for name in given
+        if name not in workflow.inputs
+    ]
+    inputs, memo = {}, memo or Memo()
+    for name, declared in workflow.inputs.items():
+        if name in given:
+            try:
+                inputs[name] = memo.result(declared.shape, given[name], partial(_accepted, declared.shape))
+            except ValueError as problem:
+                # As in a file, a null for an optional input counts as not given.
+                if given[name] is not None or declared.default is None:
+                    problems.append(InputProblem(name, "bad-input", f"input '{name}': {problem}"))
+        elif declared.default is None:
+            hint = f"give it, as with -i {name}=VALUE, or add a default"
+            problems.append(InputProblem(name, "missing-input", f"the input '{name}' is required", hint))
+    if problems:
+        raise BadInputs(problems)
+    fill_defaults(inputs, workflow.inputs, Inner(names, inputs=inputs), "input")
+    return inputs
+
+
+def _accepted(shape: Shape, value: Any) -> Any:
+    return normalize(shape.accept(value))
+
+
+def items_of(loop: Loop, source: Any) -> list[Any]:
+    if not loop.is_matrix:
+        _refuse_past_limit(len(_as_list(source, "foreach")))
+        return list(source)
+    if not isinstance(source, dict):
+        raise CallError("args", f"matrix needs a mapping of lists, but got {kind_of(source)}")
+    axes = [_as_list(axis, f"matrix.{name}") for name, axis in source.items()]
+    _refuse_past_limit(math.prod(map(len, axes)))
+    return [dict(zip(source, choice, strict=True)) for choice in itertools.product(*axes)] if axes else []
+
+
+def _as_list(value: Any, key: str) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    fixes = {
+        "text": "set `parse: lines` or `parse: json` on the node that gives it, or add | lines",
+        "a mapping": "name the list inside it, or add | items",
+        "null": "add | default([])",
+    }
+    fix = fixes.get(kind_of(value))
+    raise CallError("args", f"{key} needs a list, but got {kind_of(value)}" + (f"; {fix}" if fix else ""))
+
+
+def _refuse_past_limit(count: int) -> None:
+    if count > limits.ITEMS:
+        raise CallError("args", f"a loop takes at most {limits.ITEMS:,} items, not {count:,}; group them with | batch")

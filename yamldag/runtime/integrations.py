@@ -1,0 +1,65 @@
+"""What a session holds only when it is asked for: a cluster, and traces. Each is an extra, imported when used."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
+
+from yamldag.core.errors import Refused, missing_extra
+from yamldag.record.fold import RunRecord
+from yamldag.runtime.resources import Threads
+from yamldag.runtime.setup import Options, Setup
+from yamldag.workflow.loader import Admitted
+
+if TYPE_CHECKING:
+    from yamldag.executors.cluster import Cluster
+    from yamldag.report.traces import Tracing
+
+TRACE_SWITCHES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_TRACES_EXPORTER")
+# A collector that is down must not hold a run's end for long.
+FLUSH_SECONDS = 3
+
+
+async def open_cluster(
+    admitted: Admitted, options: Options, setup: Setup, stack: AsyncExitStack, say: Callable[[str], None]
+) -> "Cluster | None":
+    """Raises Refused."""
+    address = options.executor or admitted.project.settings.get("executor", "local")
+    if address == "local" or options.is_test:
+        return None
+    if not address.startswith(("tcp://", "tls://")):
+        raise Refused(
+            f"'{address}' is no executor; give a Dask scheduler as tcp://HOST:PORT or tls://HOST:PORT, or local"
+        )
+    try:
+        from yamldag.executors.cluster import Cluster
+    except ImportError:
+        raise Refused(missing_extra("dask", "an executor needs Dask")) from None
+    cluster = Cluster(address, setup.run_id, admitted.project.root, admitted.project.settings, say)
+    stack.push_async_callback(cluster.close)
+    await cluster.connect(setup.demands.worker_labels)
+    return cluster
+
+
+async def open_tracing(
+    record: RunRecord, environ: Mapping[str, str], threads: Threads, stack: AsyncExitStack, say: Callable[[str], None]
+) -> "Tracing | None":
+    switched_off = (
+        environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
+        or environ.get("OTEL_TRACES_EXPORTER", "").lower() == "none"
+    )
+    if switched_off or not any(environ.get(name) for name in TRACE_SWITCHES):
+        return None
+    try:
+        from yamldag.report.traces import Tracing
+
+        tracing = Tracing(record, environ)
+    except (ImportError, ValueError) as problem:
+        say(missing_extra("otel", f"no traces are sent ({problem})"))
+        return None
+
+    async def flush() -> None:
+        await asyncio.wait([threads.run(tracing.flush)], timeout=FLUSH_SECONDS)
+
+    stack.push_async_callback(flush)
+    return tracing

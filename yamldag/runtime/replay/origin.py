@@ -1,0 +1,99 @@
+"""All that a run was started from, as the journal stores it."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from yamldag.core.errors import Refused
+from yamldag.record.folder import StateFolder
+from yamldag.secrets import Lost, Packed, Store
+from yamldag.workflow.loader import Admitted, Request
+from yamldag.workflow.patches import Patch
+from yamldag.workflow.sources import Sources
+
+
+class Origin(NamedTuple):
+    request: Request
+    sources: Sources
+    # After a reload, the files that the run began with, whose rules still hold.
+    first_sources: Sources | None
+    # After defaults; `given` names those that the caller gave.
+    inputs: Mapping[str, Any]
+    given: list[str]
+    only: list[str]
+    concurrency: int | None
+    time: str
+    model: str | None = None
+    executor: str | None = None
+
+
+def stored_form(
+    origin: Origin, admitted: Admitted, state: StateFolder, pack: Callable[[Any], Packed]
+) -> dict[str, Any]:
+    """Paths start from the project's root, which may move with its state folder."""
+    root, request = admitted.project.root, origin.request
+
+    def relative(path: Path) -> str:
+        return os.path.relpath(path, root)
+
+    sealed = origin._asdict() | {
+        "request": _moved_request(
+            request._asdict() | {"patches": [each._asdict() for each in request.patches]}, relative
+        ),
+        "sources": _moved_sources(vars(origin.sources), relative),
+        "first_sources": origin.first_sources and _moved_sources(vars(origin.first_sources), relative),
+    }
+    where = ".." if state.is_in_project else str(root)
+    return {"root": where, "secrets": admitted.demands.declared_secrets, "sealed": pack(sealed)}
+
+
+def root_of(stored: Mapping[str, Any], state: StateFolder) -> Path:
+    return Path(os.path.normpath(state.path / stored["root"]))
+
+
+def read_origin(stored: Mapping[str, Any], state: StateFolder, store_for: Callable[[list[str], Path], Store]) -> Origin:
+    root = root_of(stored, state)
+
+    def full(path: str) -> Path:
+        return Path(os.path.normpath(root / path))
+
+    def sources(fields: Mapping[str, Any]) -> Sources:
+        restored = Sources(are_stored=True)
+        vars(restored).update(_moved_sources(fields, full))
+        return restored
+
+    try:
+        fields = store_for(stored["secrets"], root).unpack(Packed(*stored["sealed"]))[0]
+    except Lost as problem:
+        raise Refused(f"the run's stored workflow and inputs can't be read: {problem}") from None
+    request = _moved_request(fields["request"], full)
+    request |= {
+        "rule_paths": tuple(request["rule_paths"]),
+        "patches": tuple(Patch(**each) for each in request["patches"]),
+    }
+    return Origin(**fields)._replace(
+        request=Request(**request),
+        sources=sources(fields["sources"]),
+        first_sources=fields["first_sources"] and sources(fields["first_sources"]),
+    )
+
+
+def _moved_request(fields: Mapping[str, Any], move: Callable[[Any], Any]) -> dict[str, Any]:
+    return {
+        "folder": move(fields["folder"]),
+        "path": fields["path"] and move(fields["path"]),
+        "mapping": fields["mapping"],
+        "rule_paths": [move(path) for path in fields["rule_paths"]],
+        "patches": [{**patch, "path": patch["path"] and move(patch["path"])} for patch in fields["patches"]],
+    }
+
+
+def _moved_sources(fields: Mapping[str, Any], move: Callable[[Any], Any]) -> dict[str, Any]:
+    return {
+        "texts": {move(path): text for path, text in fields["texts"].items()},
+        "listings": {
+            move(path): files and [move(each) for each in files] for path, files in fields["listings"].items()
+        },
+        "roots": {move(folder): move(root) for folder, root in fields["roots"].items()},
+    }

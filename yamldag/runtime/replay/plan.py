@@ -1,0 +1,403 @@
+"""Sorts the nodes of a stored run into those that stand and those that run again.
+
+A side effect that has succeeded or is in doubt never runs again unless a person has named it. Where one would have
+to, or where an edit has taken it away, the plan has an obstacle, and the resume is refused before any call.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+from yamldag.core.errors import Refused
+from yamldag.core.ids import child_prefix, item_id, without_positions
+from yamldag.core.states import BAD, ENDED, GOOD
+from yamldag.core.values import Constant
+from yamldag.record.fold import NodeRecord, RunRecord
+from yamldag.runtime.inputs import items_of
+from yamldag.runtime.replay.changes import Changes
+from yamldag.runtime.replay.options import ResumeOptions
+from yamldag.runtime.replay.replay import Replay
+from yamldag.secrets import Packed
+from yamldag.workflow.model import Node, Section, Workflow
+
+PULLED = "depends on a node that runs again"
+CHANGED = "is changed by the edit"
+REMOVED = "is removed by the edit"
+NEW_LIST = "gets a new list, in which an item that has acted may have other values"
+LOST_DOUBT = "gets a new list, which lacks an item that is in doubt"
+HANDLER = "ran because of a failure"
+UNPLACED = "was made before an edit or a rerun, and an older yamldag did not record which node or item it now is"
+
+
+class Move(IntEnum):
+    """What becomes of a node, as far as its dependants care. A higher one outweighs a lower."""
+
+    STANDS = 0
+    STAYS_BAD = 1
+    # It has yet to run, so nothing has acted on its result.
+    BEGINS = 2
+    # A person settled it. Its dependants are judged again, but none that has acted is disturbed.
+    SETTLED = 3
+    AGAIN = 4
+
+
+class Context(NamedTuple):
+    """What a node takes over from the nodes around it."""
+
+    pull: Move = Move.STANDS
+    # `--rerun` on an outer node: for doubts, refusals and fallbacks, or for every side effect.
+    is_named: bool = False
+    repeats: bool = False
+    # `--keep` on an outer node.
+    keeps: bool = False
+    # `finally` runs again each time that `nodes` has ended.
+    is_new_pass: bool = False
+    # The outer node to name, and the reason, if a side effect has succeeded here.
+    obstacle: tuple[str, str] | None = None
+    is_sensitive: bool = False
+
+
+class Plan:
+    """With `retries`, what failed runs again. Without, the run only continues."""
+
+    def __init__(
+        self, record: RunRecord, options: ResumeOptions, changes: Changes, replay: Replay, retries: bool
+    ) -> None:
+        self.record = record
+        self._rerun, self._done, self._keeps = set(options.rerun), options.done, set(options.keep)
+        self._changes = changes
+        self._replay = replay
+        self._retries = retries
+        self.below: dict[str | None, list[NodeRecord]] = defaultdict(list)
+        for node in record.nodes.values():
+            self.below[node.parent].append(node)
+        self.kept: set[str] = set()
+        # Loops, children and agents that go on from where they were.
+        self.begun: set[str] = set()
+        # The recorded ids that the workflow still has, each with its node.
+        self.nodes: dict[str, Node] = {}
+        self.sensitive: set[str] = set()
+        self.named: set[str] = set()
+        # Nodes whose earlier approval, if they had one, no longer holds.
+        self.disturbed: set[str] = set()
+        self.released: set[int] = set()
+        self.accepted: set[int] = set()
+        # The calls that were made before a rule's `max_calls` came into force.
+        self.uncounted: Counter[str] = Counter()
+        # The nodes that must be named with `--keep` or `--rerun`, each with the reason.
+        self.obstacles: dict[str, str] = {}
+
+    def subtree(self, top: NodeRecord) -> Iterator[NodeRecord]:
+        pending = [top]
+        while pending:
+            node = pending.pop()
+            yield node
+            pending += self.below.get(node.id, ())
+
+    def sort(self, workflow: Workflow) -> None:
+        for name in workflow.retired.keys() & self.record.nodes.keys():
+            self._keep(self.record.nodes[name])
+        for effect in self.record.ledger.orphans():
+            if effect.site is None and not effect.is_accepted:
+                if effect.node in self._rerun or effect.node in self._keeps:
+                    (self.released if effect.node in self._rerun else self.accepted).add(effect.serial)
+                else:
+                    self.obstacles[effect.node] = UNPLACED
+        self._sort_workflow(workflow, None, Context())
+
+    def _sort_workflow(self, workflow: Workflow, caller: str | None, context: Context) -> Move:
+        prefix, nodes = child_prefix(caller) if caller else "", workflow.nodes
+        for record in self.below.get(caller, ()):
+            if record.part != "checks" and record.id.removeprefix(prefix) not in nodes and record.id not in self.kept:
+                self._remove(record, context, REMOVED)
+        handlers = [
+            handler
+            for name in _failure_handlers(workflow)
+            if (handler := self.record.nodes.get(prefix + name)) and not handler.is_kept
+            if any(each.has_started_effect for each in self.subtree(handler))
+        ]
+        handler_ids = {record.id for record in handlers}
+        move = self._sort_section(workflow.main, prefix, context, handler_ids)
+        final = context._replace(is_new_pass=True, pull=Move.AGAIN) if move >= Move.BEGINS else context
+        final_move = self._sort_section(workflow.final, prefix, final, handler_ids)
+        # A handler may have undone work that the run takes for done. To continue after an approval changes nothing.
+        if move >= Move.SETTLED or (self._retries and move > Move.STANDS):
+            named = self._rerun | self._keeps | self._done.keys()
+            if not (context.repeats or context.keeps):
+                self.obstacles |= {record.id: HANDLER for record in handlers if record.id not in named}
+        return max(move, final_move) if move < Move.BEGINS else move
+
+    def _sort_section(self, section: Section, prefix: str, context: Context, handlers: Collection[str]) -> Move:
+        moves: dict[str, Move] = {}
+        for name in section.graph.order:
+            node, record = section.nodes[name], self.record.nodes.get(prefix + name)
+            upstream = [moves[each] for each in node.needs]
+            if record is None:
+                moves[name] = Move.BEGINS
+            elif Move.STAYS_BAD in upstream and self._would_be_canceled_again(node, record):
+                self.nodes[record.id] = node
+                moves[name] = Move.STAYS_BAD
+            elif record.id in handlers and record.id in self._keeps and self._may_stay_whole(record):
+                moves[name] = self._keep(record, Move.STANDS)
+            else:
+                own = context._replace(pull=max([context.pull, *upstream]))
+                repeats = record.id in handlers and record.id in self._rerun
+                moves[name] = self._sort(node, record, own._replace(repeats=True) if repeats else own)
+        return max(moves.values(), default=Move.STANDS)
+
+    def _may_stay_whole(self, record: NodeRecord) -> bool:
+        return record.status in ENDED and not self._names_inside(record)
+
+    def _would_be_canceled_again(self, node: Node, record: NodeRecord) -> bool:
+        return self._is_untouched(record) and node.join in ("all_succeeded", "none_failed")
+
+    def _is_untouched(self, record: NodeRecord) -> bool:
+        """Whether it was canceled for another node's sake, before it began."""
+        return record.status == "canceled" and record.start is None and not (record.error or self._has_parts(record))
+
+    def _has_parts(self, record: NodeRecord) -> bool:
+        """Whether it has begun as a loop, a child workflow or an agent."""
+        return any(child.part != "checks" for child in self.below.get(record.id, ()))
+
+    def _has_acted(self, record: NodeRecord) -> bool:
+        return any(each.effect for each in self.subtree(record))
+
+    def _sort(self, node: Node, record: NodeRecord, context: Context) -> Move:
+        self.nodes[record.id] = node
+        if (record.status == "success" or record.effect) and record.attempts and record.item_count is None:
+            limited = {guard.rule.id for guard in node.guards if guard.rule.max_calls is not None}
+            self.uncounted.update(limited - self.record.call_counts.keys())
+        family, is_rerun = without_positions(record.id), record.id in self._rerun
+        is_edited = family in self._changes.calls or (record.status == "degraded" and family in self._changes.fallbacks)
+        is_edited = is_edited and record.part != "steps"
+        if is_edited and not context.obstacle:
+            context = context._replace(obstacle=(record.id, CHANGED))
+        if context.pull == Move.AGAIN and not (context.obstacle or context.is_new_pass):
+            context = context._replace(obstacle=(record.id, PULLED))
+        if is_edited:
+            context = context._replace(pull=Move.AGAIN)
+        if context.pull > Move.BEGINS or is_rerun:
+            self.disturbed.add(record.id)
+        if node.secret or any(guard.rule.settings.get("sensitive") for guard in node.guards):
+            context = context._replace(is_sensitive=True)
+        if context.is_sensitive:
+            self.sensitive.add(record.id)
+        is_named = is_rerun or context.repeats
+        if record.is_kept and context.is_new_pass and not (is_named or is_edited):
+            if self._may_stay_whole(record):
+                return self._keep(record)
+            context = context._replace(keeps=True)
+        if self._has_parts(record):
+            return self._sort_composite(node, record, context)
+        move = self._sort_call(record, context)
+        # Fetching a credential or a lost output again does not undo what others did with the old one.
+        is_fetched = node.refresh or (is_rerun and record.status == "success" and not _is_restorable(record))
+        return Move.BEGINS if move == Move.AGAIN and is_fetched and not is_edited else move
+
+    def _sort_call(self, record: NodeRecord, context: Context) -> Move:
+        effect, pull, is_refused = record.effect, context.pull, self._is_refused(record)
+        stands = Move.STAYS_BAD if record.status in BAD else Move.STANDS
+        if record.id in self._done:
+            return self._keep(record, Move.SETTLED)
+        is_kept = record.status in ENDED and (record.id in self._keeps or (context.keeps and bool(effect)))
+        is_unsettled = record.in_doubt or is_refused or record.status == "degraded"
+        if record.id in self._rerun or (not is_kept and (context.repeats or (context.is_named and is_unsettled))):
+            self.named.add(record.id)
+            self.released.update([effect.serial] if effect else ())
+            return Move.AGAIN
+        if is_kept or (effect and effect.state == "doubt") or (is_refused and pull < Move.AGAIN):
+            return self._keep(record, stands)
+        if record.status not in ENDED:
+            return Move.BEGINS
+        if effect:
+            if context.obstacle:
+                self.obstacles.setdefault(*context.obstacle)
+            elif context.is_new_pass:
+                self.released.add(effect.serial)
+                return Move.AGAIN
+            return self._keep(record, stands)
+        if pull == Move.AGAIN or (record.status in BAD and self._retries):
+            return Move.AGAIN
+        if record.status in BAD:
+            return pull if self._is_untouched(record) and pull >= Move.BEGINS else self._keep(record, stands)
+        return Move.SETTLED if pull == Move.SETTLED else self._keep(record, stands)
+
+    def _is_refused(self, record: NodeRecord) -> bool:
+        """Whether it ended because an approval, its own or a rule's, was rejected or timed out."""
+        asked = (each for each in (record, *self.below.get(record.id, ())) if each.question)
+        return record.status in ENDED and any(
+            each.status != "success" and each.status != "canceled" and each.site in self.record.refusals
+            for each in asked
+        )
+
+    def _sort_composite(self, node: Node, record: NodeRecord, context: Context) -> Move:
+        family, is_rerun = without_positions(record.id), record.id in self._rerun
+        is_loop = node.loop is not None and record.part != "items"
+        parts = [each for each in self.below[record.id] if each.part != "checks"]
+        has_acted = self._has_acted(record)
+        has_new_list = is_loop and family in self._changes.lists
+        if context.is_new_pass and not (is_loop or context.obstacle or context.repeats) and self._goes_on(node, record):
+            context = context._replace(is_new_pass=False, pull=Move.STANDS)
+        context = context._replace(
+            keeps=context.keeps or record.id in self._keeps, is_named=context.is_named or is_rerun
+        )
+        if has_new_list and not context.obstacle and type(node.loop and node.loop.source) is not Constant:
+            context = context._replace(obstacle=(record.id, NEW_LIST))
+        if is_rerun:
+            self.named.add(record.id)
+            if context.obstacle or record.status == "success":
+                context = context._replace(repeats=True, keeps=False, pull=Move.AGAIN)
+        is_stale = context.pull == Move.AGAIN or (context.pull == Move.SETTLED and not has_acted)
+        # One that has not started since it was reset has yet to be judged by its join and its `when`.
+        restarts = is_stale or has_new_list or record.start is None or not self._has_stored_list(record)
+        expected = (
+            ("items",) if is_loop else ("steps", "turns") if node.steps else ("nodes", "finally") * bool(node.child)
+        )
+        is_same_kind = all(each.part in expected for each in parts)
+        stays_whole = context.keeps and has_acted and not self._names_inside(record)
+        if stays_whole and ((record.status in GOOD and not (is_loop and restarts)) or not is_same_kind):
+            return self._keep(record, Move.STAYS_BAD if record.status in BAD else Move.STANDS)
+        # An agent's model may choose otherwise the next time, so none of its steps can be matched.
+        forgets_steps = (
+            node.steps and not is_loop and restarts and (not has_acted or context.repeats or context.is_new_pass)
+        )
+        if not is_same_kind or (forgets_steps and not stays_whole):
+            self._remove(record, context, CHANGED)
+            return Move.AGAIN
+        inner = context._replace(pull=Move.AGAIN if is_stale else Move.STANDS)
+        if is_loop:
+            move = self._sort_items(node, record, parts, inner, has_new_list)
+        elif node.steps:
+            move, restarts = self._sort_steps(node, record, inner), False
+        else:
+            assert node.child
+            move = self._sort_workflow(node.child, record.id, inner)
+            move = Move.AGAIN if family in self._changes.outputs else move
+        if restarts and self._stays_canceled(node, record, context.pull):
+            return Move.STAYS_BAD
+        if restarts:
+            return Move.AGAIN if record.status in ENDED else Move.BEGINS
+        stays_failed = record.status in BAD and not (self._retries or is_rerun)
+        if move <= Move.STAYS_BAD and (record.status in GOOD or stays_failed):
+            return self._keep(record, Move.STAYS_BAD if stays_failed else Move.STANDS)
+        self.begun.add(record.id)
+        if move in (Move.STANDS, Move.BEGINS):
+            return Move.AGAIN if record.status in ENDED else Move.BEGINS
+        return move
+
+    def _stays_canceled(self, node: Node, record: NodeRecord, pull: Move) -> bool:
+        """Whether a loop or a child that holds earlier results was held back, and will be again."""
+        if record.status != "canceled" or record.start is not None or record.error or pull > Move.STAYS_BAD:
+            return False
+        if self._retries or self._names_inside(record):
+            return pull == Move.STAYS_BAD and node.join in ("all_succeeded", "none_failed")
+        return True
+
+    def _goes_on(self, node: Node, record: NodeRecord) -> bool:
+        """Whether a child or an agent under `finally` must go on where it was, since starting over would repeat a call.
+
+        A `once` key covers all that it has done. An agent can't start over and leave out one step.
+        """
+        if node.has_once and self._has_acted(record):
+            return True
+        steps = (each for each in self.below[record.id] if each.part == "steps" and each.effect)
+        return any(each.in_doubt or each.is_kept or each.id in self._keeps for each in steps)
+
+    def _names_inside(self, record: NodeRecord) -> bool:
+        return any(each.id in self._rerun or each.id in self._done for each in self.subtree(record))
+
+    @staticmethod
+    def _has_stored_list(record: NodeRecord) -> bool:
+        return record.status in GOOD or record.items is None or Packed(*record.items).restorable
+
+    def _sort_items(
+        self, node: Node, loop: NodeRecord, items: list[NodeRecord], context: Context, has_new_list: bool
+    ) -> Move:
+        assert node.loop
+        gone = self._gone_items(node, loop) if has_new_list and type(node.loop.source) is Constant else {}
+        if has_new_list and any(each.read.path[:2] == ("this", "index") for each in node.mentions):
+            context = context._replace(pull=Move.AGAIN, keeps=True)
+        moves = [Move.STANDS]
+        for item in items:
+            if gone.get(item.id) or (item.id in gone and item.in_doubt):
+                why, repeats = NEW_LIST if gone[item.id] else LOST_DOUBT, context.repeats or loop.id in self._rerun
+                self._remove(item, context._replace(obstacle=context.obstacle or (loop.id, why), repeats=repeats), why)
+            else:
+                moves.append(self._sort(node, item, context))
+        return max(moves)
+
+    def _gone_items(self, node: Node, loop: NodeRecord) -> dict[str, bool]:
+        """The items that a list written in the file no longer has, each with whether a new one may be it, changed."""
+        assert node.loop
+        before = self._replay.restored(loop.items).output if loop.items else None
+        if not isinstance(before, list):
+            return {}
+        digest = self._replay.item_digest
+        now = Counter(map(digest, items_of(node.loop, node.loop.source({}))))
+        has_new_items = bool(now - Counter(map(digest, before)))
+        gone = {}
+        for index, item in enumerate(before):
+            now[digest(item)] -= 1
+            if now[digest(item)] < 0:
+                gone[item_id(loop.id, index)] = has_new_items and isinstance(item, dict | list)
+        return gone
+
+    def _sort_steps(self, agent: Node, record: NodeRecord, context: Context) -> Move:
+        """The model has acted on every step but the last, so those stand, even the failed ones."""
+        steps = [each for each in self.below[record.id] if each.part == "steps"]
+        if context.obstacle and not context.keeps and self._has_acted(record):
+            self.obstacles.setdefault(*context.obstacle)
+        for turn in (each for each in self.below[record.id] if each.part == "turns"):
+            if turn.status == "success":
+                self._keep(turn)
+            elif context.is_named:
+                self.named.add(turn.id)
+        is_named = context.is_named or any(each.id in self._rerun or each.id in self._done for each in steps[-1:])
+        is_over = record.status == "success" or (record.status == "degraded" and not is_named)
+        last = steps.pop() if steps and not is_over and steps[-1].tool in agent.steps else None
+        for step in steps:
+            if step.id in self._rerun:
+                raise Refused(f"--rerun: the model has already acted on {step.id}; name {record.id} instead")
+            self._keep(step)
+        inner = context._replace(pull=Move.STANDS, obstacle=None)
+        move = self._sort(agent.steps[last.tool], last, inner) if last else Move.STANDS
+        # A fallback took the place of its answer.
+        return max(move, Move.BEGINS) if record.status == "degraded" and is_named else move
+
+    def _remove(self, top: NodeRecord, context: Context, why: str) -> None:
+        """All records below it go. Each side effect among them is released, accepted as it stands, or an obstacle."""
+        repeats, keeps = context.repeats or top.id in self._rerun, context.keeps or top.id in self._keeps
+        self.disturbed.add(top.id)
+        if effect := top.effect:
+            is_due = context.is_new_pass and not context.obstacle and why != REMOVED and effect.state == "done"
+            if top.id not in self._done and (top.id in self._rerun or (repeats and not keeps) or is_due):
+                self.released.add(effect.serial)
+            elif keeps or top.id in self._done:
+                self.accepted.add(effect.serial)
+            else:
+                self.obstacles.setdefault(*context.obstacle or (top.id, why))
+        inner = context._replace(repeats=repeats, keeps=keeps, obstacle=context.obstacle)
+        for child in self.below.get(top.id, ()):
+            self._remove(
+                child, inner if inner.obstacle or why != REMOVED else inner._replace(obstacle=(top.id, why)), why
+            )
+
+    def _keep(self, record: NodeRecord, move: Move = Move.STANDS) -> Move:
+        self.kept.update(each.id for each in self.subtree(record))
+        return move
+
+
+def _is_restorable(record: NodeRecord) -> bool:
+    return Packed(record.output, record.recipe).restorable
+
+
+def _failure_handlers(workflow: Workflow) -> Iterator[str]:
+    """The nodes that run only after a failure: those with `join: any_failed`, and those that need one of them."""
+    for section in (workflow.main, workflow.final):
+        found: set[str] = set()
+        for node in map(section.nodes.__getitem__, section.graph.order):
+            needs_one = (any if node.join == "all_succeeded" else all)(name in found for name in node.needs)
+            if node.join == "any_failed" or (found and node.needs and needs_one and node.join.endswith("succeeded")):
+                found.add(node.id)
+                yield node.id

@@ -1,0 +1,196 @@
+"""From a stored record and a person's options to the event that resumes the run."""
+
+from collections.abc import Iterator, Mapping
+from shlex import quote
+from typing import Any, NamedTuple
+
+from yamldag.core.diagnostics import listing
+from yamldag.core.errors import AlreadySettled, Refused
+from yamldag.core.ids import without_positions
+from yamldag.record import events
+from yamldag.record.fold import SETTLED_BY_HAND, NodeRecord, RunRecord
+from yamldag.runtime.replay.changes import Changes, compare
+from yamldag.runtime.replay.needs import Needs
+from yamldag.runtime.replay.options import ResumeOptions, checked
+from yamldag.runtime.replay.plan import HANDLER, Plan
+from yamldag.runtime.replay.replay import Replay
+from yamldag.secrets import Packed, Store
+from yamldag.workflow.model import Mention, Workflow
+
+HANDLER_ADVICE = (
+    "A handler may have rolled back earlier work, which this run still counts as done: name that work with --rerun "
+    "too. A handler that only alerts should have `idempotent: true`."
+)
+
+
+class Resumption(NamedTuple):
+    event: events.RunResumed
+    # The `once` keys that a person has settled, each with its token, and its output or None to free it.
+    keys: list[tuple[str, str | None, Packed | None]]
+    # The top-level nodes that do not run again.
+    kept: set[str]
+
+
+def plan_resume(
+    record: RunRecord,
+    workflow: Workflow,
+    stored: Workflow | None,
+    given: ResumeOptions,
+    answers: Mapping[str, Any],
+    store: Store,
+) -> Resumption:
+    """`stored` is given when `workflow` is an edit of it. Raises Refused, with the journal unchanged."""
+    if given.successors and not stored:
+        raise Refused("--keep OLD=NEW is for a node that an edit has renamed, so it needs --reload")
+    changes = compare(stored, workflow, record, given.successors) if stored else Changes()
+    renamed = changes.as_event(record)
+    if stored:
+        record.rename(renamed)
+    options, replay = checked(given, record, renamed["ids"]), Replay(record, store)
+    plan = Plan(record, options, changes, replay, retries=record.status != "waiting" and not options.cancel)
+    plan.sort(workflow)
+    settled = {
+        name: _settle(record.nodes[name], output, plan, workflow, store) for name, output in options.done.items()
+    }
+    if not options.cancel:
+        _refuse_obstacles(plan, given, changes)
+        needs = Needs(plan, store, settled)
+        needs.check(workflow, None)
+        _refuse_missing(needs.missing, given)
+    event = _event(plan, options, settled, answers)
+    if stored:
+        event["renamed"] = renamed
+    return Resumption(event, list(_settled_keys(plan, settled)), plan.kept)
+
+
+def _refuse_obstacles(plan: Plan, given: ResumeOptions, changes: Changes) -> None:
+    if not plan.obstacles:
+        return
+    lines = ["these side effects have been made, or may have been, so nothing ran:"]
+    lines += [f"  {node_id} {why}" for node_id, why in plan.obstacles.items()]
+    lines.append("Name each with --keep, if what it did stands, or with --rerun, to have it made again.")
+    if HANDLER in plan.obstacles.values():
+        lines.append(HANDLER_ADVICE)
+    if changes.has_removed and changes.added:
+        lines.append(
+            f"New nodes do run ({listing(changes.added)}). If one is a removed node renamed, use --keep OLD=NEW."
+        )
+    for option, lead in (("--keep", "To keep them all"), ("--rerun", "To make them all again")):
+        words = [*given.as_words(), *(f"{option} {quote(node_id)}" for node_id in plan.obstacles)]
+        lines.append(f"{lead}, resume with: {' '.join(words)}")
+    raise Refused("\n".join(lines))
+
+
+def _refuse_missing(missing: Mapping[str, str], given: ResumeOptions) -> None:
+    if missing:
+        words = [*given.as_words(), *(f"--rerun {quote(node_id)}" for node_id in missing)]
+        lines = ["the run can't go on, so nothing ran:", *(f"  {node_id}: {why}" for node_id, why in missing.items())]
+        raise Refused("\n".join([*lines, f"To make those calls again, resume with: {' '.join(words)}"]))
+
+
+def _settle(record: NodeRecord, output: Any, plan: Plan, workflow: Workflow, store: Store) -> Packed:
+    if record.reused == SETTLED_BY_HAND and Replay(plan.record, store).outcome(record).output == output:
+        raise AlreadySettled(f"{record.id} is already settled, with that output")
+    if output is None and (reader := next(_reads_inside(record, workflow), None)):
+        raise Refused(
+            f"{'.'.join(map(str, reader.read.path))} is read later, so --done needs the output of {record.id}: "
+            f"give it as JSON, as in --done {quote(record.id + '=' + _sketch(reader))}"
+        )
+    is_sensitive = record.id in plan.sensitive and output is not None
+    if is_sensitive:
+        store.vault.conceal(output)
+    return store.pack(output, sensitive=is_sensitive)
+
+
+def _reads_inside(record: NodeRecord, workflow: Workflow) -> Iterator[Mention]:
+    """The references that would fail if this node's output were null."""
+    *callers, name = without_positions(record.id).split("/")
+    for caller in callers:
+        if not (caller in workflow.nodes and (child := workflow.nodes[caller].child)):
+            return
+        workflow = child
+    depth = 3 if record.part == "items" else 2
+    for mentions in [
+        *(each.mentions for each in workflow.nodes.values()),
+        *(each.mentions for each in workflow.outputs.values()),
+    ]:
+        for each in mentions:
+            # A filter such as `map` may reach into each of a loop's outputs.
+            is_inside = len(each.read.path) > depth or (each.expression and "attribute" in each.expression.source)
+            if each.read.path[:2] == (name, "output") and is_inside and not each.read.guarded:
+                yield each
+
+
+def _sketch(reader: Mention) -> str:
+    key = reader.read.path[-1]
+    return f'{{"{key}": ...}}' if isinstance(key, str) and key != "output" else "JSON"
+
+
+def _settled_keys(plan: Plan, settled: Mapping[str, Packed]) -> Iterator[tuple[str, str | None, Packed | None]]:
+    for node in (node for node in plan.record.nodes.values() if node.once):
+        is_denied = node.id in plan.named and node.id not in plan.begun and node.status != "success"
+        if node.id in settled or is_denied or (node.effect and node.effect.serial in plan.released):
+            yield from ((key, token, settled.get(node.id)) for key, token in node.once.items())
+
+
+def _event(
+    plan: Plan, options: ResumeOptions, settled: Mapping[str, Packed], answers: Mapping[str, Any]
+) -> events.RunResumed:
+    nodes = plan.record.nodes
+    # A loop or a child that restarts keeps only what stands inside it.
+    holding: set[str | None] = set()
+    for node in reversed(nodes.values()):
+        if node.id in plan.kept or node.id in plan.begun or node.id in holding:
+            holding.add(node.parent)
+    reset: dict[str, None] = {}
+    dropped = []
+    for node in (node for node in nodes.values() if node.id not in plan.kept):
+        has_place = node.parent is None or node.parent in plan.begun or node.id in holding or node.id in plan.begun
+        if node.id in plan.nodes and (has_place or (node.id in plan.named and node.parent in reset)):
+            reset[node.id] = None
+        else:
+            dropped.append(node.id)
+    return {
+        "settled": settled,
+        "released": sorted(plan.released),
+        "accepted": sorted(plan.accepted),
+        "withdrawn": [node.site for node in nodes.values() if node.question and _is_withdrawn(node, plan, answers)],
+        "dropped": dropped,
+        "reset": list(reset),
+        "begun": sorted(plan.begun),
+        "named": [node_id for node_id in reset if node_id in plan.named],
+        "kept": list(_kept_for_good(plan, options)),
+        "counts": _recount(plan),
+    }
+
+
+def _kept_for_good(plan: Plan, options: ResumeOptions) -> Iterator[str]:
+    """`--keep` holds for later resumes too. Of a loop or a child that goes on, it holds for the side effects inside."""
+    for named in filter(None, map(plan.record.nodes.get, options.keep)):
+        yield from (each.id for each in plan.subtree(named) if each.id in plan.kept and (each is named or each.effect))
+
+
+def _is_withdrawn(approval: NodeRecord, plan: Plan, answers: Mapping[str, Any]) -> bool:
+    """Whether it must be asked again even if its arguments are the same."""
+    assert approval.question
+    asker = plan.record.nodes[approval.parent] if approval.part == "checks" and approval.parent else approval
+    answer = answers.get(approval.question["ticket"])
+    is_refused = not answer["approved"] if answer else approval.status in ("failed", "degraded")
+    if approval.id in plan.kept or asker.id in plan.named:
+        return asker.id in plan.named and (is_refused or approval is asker or asker.start is not None)
+    if is_refused:
+        return False
+    if approval is asker:
+        return approval.status == "success" or approval.id in plan.disturbed
+    # A check's yes holds until a call has used it.
+    return asker.start is not None and asker.id not in plan.begun
+
+
+def _recount(plan: Plan) -> dict[str, int]:
+    """Trying a failed call again is a retry, which `max_calls` does not count twice."""
+    counts = plan.uncounted.copy()
+    for node in plan.record.nodes.values():
+        stands = node.id in plan.kept or node.id in plan.begun or node.status == "success"
+        if not stands and (node.effect is None or node.effect.serial in plan.released):
+            counts.subtract(node.counted)
+    return counts

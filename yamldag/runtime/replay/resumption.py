@@ -1,0 +1,160 @@
+"""From a stored run to a session that goes on with it."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+from itertools import chain
+from pathlib import Path
+
+from yamldag.core.errors import Refused
+from yamldag.record.database import explained
+from yamldag.record.events import RUN_ABANDONED, RUN_STARTED, Event
+from yamldag.record.fold import RunRecord
+from yamldag.record.locks import Lock, commands_lock
+from yamldag.record.reader import Reader, RunRow
+from yamldag.runtime.replay.options import ResumeOptions
+from yamldag.runtime.replay.origin import Origin, read_origin
+from yamldag.runtime.replay.planning import plan_resume
+from yamldag.runtime.session import Resumed, Session
+from yamldag.runtime.setup import Options, open_vault, set_up
+from yamldag.secrets import Keyring, Store
+from yamldag.workflow.loader import Admitted, Request, admit
+from yamldag.workflow.project import Toolbox, rule_paths_in
+from yamldag.workflow.shelf import Shelf
+
+# Gives the edited workflow that takes the place of the one that was asked for.
+Reload = Callable[[Request], tuple[Request, Shelf]]
+LOOKER_PATIENCE = 0.3
+# A killed run's commands are told to end, and are killed after a few seconds.
+COMMANDS_PATIENCE = 30
+CANCELED_WAITING = "the run was canceled while it waited"
+
+
+def read_record(reader: Reader, run: RunRow) -> RunRecord:
+    """The record as it stands, whether the run is live, ended or dead."""
+    was_live = reader.is_live(run)
+    record = _fold(reader, run)
+    if not (was_live or reader.is_live(run)):
+        record.note_death()
+    return record
+
+
+def _fold(reader: Reader, run: RunRow) -> RunRecord:
+    # From the run's row, since it may have died before its first commit.
+    head = {"run_id": run.id, "workflow": run.workflow, "started": run.started}
+    record = RunRecord(chain([Event(RUN_STARTED, None, 0.0, head)], reader.events(run)))
+    if run.status == "skipped":
+        record.status, record.error = "skipped", run.error
+    return record
+
+
+def resume_session(
+    reader: Reader, run: RunRow, toolbox: Toolbox, options: Options, word: ResumeOptions, reload: Reload | None
+) -> Session:
+    """Raises Refused, with the stored run unchanged."""
+    if run.status == "skipped":
+        raise Refused(f"run {run.id} is a scheduled time that was skipped; `yamldag backfill` runs it")
+    lock = _own(reader, run)
+    try:
+        return _open(reader, reader.find(run.id), lock, toolbox, options, word, reload)
+    except BaseException:
+        lock.release()
+        raise
+
+
+def abandon(reader: Reader, run: RunRow) -> None:
+    """Cancel a waiting run without loading its workflow."""
+    lock = _own(reader, run)
+    try:
+        reader.close_run(run, Event(RUN_ABANDONED, None, run.wall or 0, {"error": CANCELED_WAITING}), "canceled")
+    finally:
+        lock.release()
+
+
+def _own(reader: Reader, run: RunRow) -> Lock:
+    lock = Lock(reader.state, run.id)
+    with explained(reader.state):
+        if not lock.take(LOOKER_PATIENCE):
+            raise Refused(f"run {run.id} is live in another process; wait for it, or use `yamldag cancel {run.id}`")
+        commands = commands_lock(reader.state, run.id)
+        if not commands.take(COMMANDS_PATIENCE):
+            lock.release()
+            raise Refused(f"run {run.id} was killed, but some of its commands are still running; end them first")
+        commands.release()
+    return lock
+
+
+def _open(
+    reader: Reader,
+    run: RunRow,
+    lock: Lock,
+    toolbox: Toolbox,
+    options: Options,
+    word: ResumeOptions,
+    reload: Reload | None,
+) -> Session:
+    def store_for(names: list[str], root: Path) -> Store:
+        environ = os.environ if options.environ is None else options.environ
+        vault = open_vault(names, root, environ)[1]
+        return Store(vault, lambda: reader.state.make("runs", run.id, "blobs"), Keyring(environ))
+
+    record = _fold(reader, run)
+    record.note_death()
+    if word.continues and record.status != "waiting":
+        raise Refused(f"run {run.id} no longer waits: it is {record.status}")
+    stored_origin = reader.origin(run)
+    origin = read_origin(stored_origin, reader.state, store_for)
+    stored, admitted = _admit_again(origin, toolbox, reload)
+    options = replace(
+        options,
+        inputs=_inputs(origin, stored, admitted),
+        only=[name for name in origin.only if name in admitted.workflow.main.nodes] or origin.only,
+        concurrency=options.concurrency or origin.concurrency,
+        model=options.model or origin.model,
+        executor=options.executor or origin.executor,
+        time=datetime.fromisoformat(origin.time),
+    )
+    secrets = stored_origin["secrets"]
+    setup = set_up(
+        admitted, options, run.id, reader.state, more_secrets=secrets, need_secrets=False, masks=record.masks
+    )
+    before = stored.workflow if reload else None
+    resumption = plan_resume(record, admitted.workflow, before, word, reader.answers(run), setup.store)
+    setup.require_secrets(admitted, skipping=resumption.kept)
+    first_sources = origin.first_sources or (origin.sources if reload else None)
+    origin = origin._replace(sources=admitted.shelf.sources, first_sources=first_sources, inputs=setup.scope["inputs"])
+    session = Session(
+        admitted,
+        options,
+        Resumed(setup, record, resumption, lock, origin._replace(model=options.model, executor=options.executor)),
+    )
+    if word.cancel:
+        session.cancel(CANCELED_WAITING)
+    return session
+
+
+def _admit_again(origin: Origin, toolbox: Toolbox, reload: Reload | None) -> tuple[Admitted, Admitted]:
+    """The workflow as it was stored, and the one to run, which is under the rules of then and of now."""
+    more_rules = rule_paths_in(os.environ)
+    if missing := next((path for path in more_rules if not path.exists()), None):
+        raise Refused(f"YAMLDAG_RULES names {missing}, where there are no rules")
+    request = origin.request._replace(rule_paths=tuple(dict.fromkeys([*origin.request.rule_paths, *more_rules])))
+    then = [Shelf(toolbox, sources) for sources in (origin.sources, origin.first_sources) if sources]
+    if not reload:
+        admitted = admit(request, then[0], [Shelf(toolbox), *then])
+        return admitted, admitted
+    edited, shelf = reload(request)
+    # A program's shelf is as old as its `load`, so the disk is read again for the rules in force now.
+    return admit(request, then[0]), admit(edited, shelf, [Shelf(toolbox), shelf, *then])
+
+
+def _inputs(origin: Origin, stored: Admitted, admitted: Admitted) -> dict[str, object]:
+    """Defaults keep the values that they had, unless a reload has edited them."""
+    before, now = stored.workflow.inputs, admitted.workflow.inputs
+    return {
+        name: value
+        for name, value in origin.inputs.items()
+        if name in now
+        and (name in origin.given or before[name].schema.get("default") == now[name].schema.get("default"))
+    }

@@ -1,0 +1,313 @@
+"""One run in one process, from its first event to its report. A resume is another session of the same run."""
+
+import asyncio
+import os
+from collections import Counter
+from contextlib import AsyncExitStack, closing, suppress
+from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple
+
+import anyio
+
+from yamldag.core.clock import Clock
+from yamldag.core.errors import CallError
+from yamldag.core.values import is_large
+from yamldag.record import events
+from yamldag.record.events import Event
+from yamldag.record.fold import RunRecord
+from yamldag.record.interface import RUN_LOCKS
+from yamldag.record.locks import Lock
+from yamldag.report.report import Report
+from yamldag.runtime.approval_broker import Desk
+from yamldag.runtime.integrations import open_cluster, open_tracing
+from yamldag.runtime.replay.origin import Origin
+from yamldag.runtime.replay.replay import Replay
+from yamldag.runtime.run import Run, masked
+from yamldag.runtime.scheduler import TaskScheduler
+from yamldag.runtime.setup import Options, Setup, set_up
+from yamldag.runtime.storage import Keeper
+from yamldag.runtime.tasks import Signals, Strand
+from yamldag.runtime.workflow import Ending, run_workflow
+from yamldag.workflow.loader import Admitted
+
+if TYPE_CHECKING:
+    from yamldag.providers.models import Models
+    from yamldag.runtime.model_rules import GuardedModel
+    from yamldag.runtime.replay.planning import Resumption
+
+LOOK_FOR_REQUESTS_EVERY = 0.2
+
+
+class Resumed(NamedTuple):
+    setup: Setup
+    record: RunRecord
+    resumption: "Resumption"
+    # Already taken.
+    lock: Lock
+    origin: Origin
+
+
+class Session:
+    """Making one raises Refused if the run can't start, and so does `run` if the journal can't be opened."""
+
+    def __init__(self, admitted: Admitted, options: Options, resumed: Resumed | None = None) -> None:
+        self.admitted = admitted
+        self.options = options
+        self.setup = resumed.setup if resumed else set_up(admitted, options, os.urandom(6).hex())
+        self.record = resumed.record if resumed else RunRecord()
+        self.listeners = list(options.listeners)
+        self._resumed = resumed
+        self._root = Strand(None)
+        self._scheduler: TaskScheduler | None = None
+        self._canceled: str | None = None
+        self._consulting: anyio.CancelScope | None = None
+        self._early_events: list[tuple[str | None, events.Message]] = []
+        self._run: Run | None = None
+        self._call_counts = Counter(options.call_counts)
+        self._opened_models: Models | None = None
+
+    def cancel(self, reason: str, *, force: bool = False) -> None:
+        """End the run early. `finally` still runs, unless forced. Call it on the run's event loop."""
+        self._canceled = self._canceled or reason
+        if self._consulting:
+            self._consulting.cancel()
+        if self._scheduler:
+            self._scheduler.halt(self._root, self._canceled, force=force)
+            self._scheduler.call_attention()
+
+    async def run(self) -> Report:
+        """Cancelling this cancels the run cleanly: it has a task of its own, which is told and then awaited."""
+        task = asyncio.ensure_future(self._conduct())
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            self.cancel("the run was canceled")
+            with anyio.CancelScope(shield=True):
+                while not task.done():
+                    with suppress(asyncio.CancelledError):
+                        await asyncio.wait([task])
+            raise
+
+    async def _conduct(self) -> Report:
+        resumed = self._resumed
+        keeper = Keeper(self.admitted, self.options, self.setup, resumed and resumed.lock)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(keeper.close)
+            stack.push_async_callback(self._close_models)
+            if not await keeper.wait_for_turn(lambda: self._canceled is not None, self._tell_listeners):
+                report = self._report_not_started()
+                if report.status == "skipped":
+                    await keeper.record_skip(report.record.head, report.error or "")
+                return report
+            if not (resumed or await self._consult_planner()):
+                return self._report_not_started()
+            with anyio.CancelScope() as self._consulting:
+                cluster = await open_cluster(self.admitted, self.options, self.setup, stack, self._tell_listeners)
+            if self._consulting.cancelled_caught:
+                return self._report_not_started()
+            environ = self.setup.names["env"]
+            tracing = await open_tracing(self.record, environ, keeper.threads, stack, self._tell_listeners)
+            self.listeners += [tracing] if tracing else []
+            head = self.record.head if resumed else self._new_head()
+            await keeper.open(head, self.admitted, resumed.origin if resumed else self._new_origin())
+            stack.callback(RUN_LOCKS.reset, RUN_LOCKS.set(keeper.locks_for_commands))
+            async with anyio.create_task_group() as tasks:
+                scheduler = TaskScheduler(tasks, self.options.concurrency or self.admitted.workflow.concurrency)
+                run = self._run = self._make_run(scheduler, keeper, datetime.fromisoformat(head["started"]))
+                run.executor = cluster.call if cluster else None
+                run.trace_variables = tracing.variables if tracing else None
+                stack.push_async_callback(run.resources.close)
+                desk = Desk(scheduler, keeper.journal, self.options.asker, self.cancel, lambda: self._canceled)
+                ending, active = await self._drive(run, scheduler, desk, keeper, head)
+            await self._end(run, desk, ending, active)
+            await keeper.end(run, self.record)
+        return Report(self.record)
+
+    async def _consult_planner(self) -> bool:
+        """Gives False if the run was canceled meanwhile."""
+        if self.options.ask is None and not self.admitted.workflow.planner.prompt:
+            return True
+        from yamldag.planner.planning import patch_before_run
+
+        with anyio.CancelScope() as self._consulting:
+            self.admitted = await patch_before_run(
+                self.admitted, self.options, self.setup, self._planners_model(), self._emit
+            )
+        return not self._canceled
+
+    def _models(self) -> "Models":
+        if not self._opened_models:
+            from yamldag.runtime.models import open_models
+
+            environ, spent = {**self.setup.names["env"], **self.setup.names["secrets"]}, self.record.tokens
+            self._opened_models = open_models(self.admitted, self.options, environ, self.setup.vault, self._emit, spent)
+        return self._opened_models
+
+    def _planners_model(self) -> "GuardedModel":
+        from yamldag.runtime.model_rules import GuardedModel
+
+        return GuardedModel(self.admitted, self.options, self._models(), run_session, self._call_counts, self._emit)
+
+    async def _close_models(self) -> None:
+        if self._opened_models:
+            await self._opened_models.close()
+
+    def _emit(self, node: str | None, message: events.Message) -> None:
+        """Events wait while there is no run to hold them."""
+        if self._run:
+            self._run.emit(node, message)
+        else:
+            self._early_events.append((node, message))
+
+    def _new_origin(self) -> Origin:
+        admitted, options, setup = self.admitted, self.options, self.setup
+        given, only, time = list(options.inputs), list(options.only), setup.time.isoformat()
+        return Origin(
+            admitted.request,
+            admitted.shelf.sources,
+            None,
+            setup.scope["inputs"],
+            given,
+            only,
+            options.concurrency,
+            time,
+            options.model,
+            options.executor,
+        )
+
+    def _announce(self, run: Run, keeper: Keeper, head: events.RunStarted) -> None:
+        if self._resumed:
+            run.emit(None, events.RUN_RESUMED(self._resumed.resumption.event))
+            run.replay = Replay(self.record, run.store)
+            run.call_counts.update(self.record.call_counts)
+        else:
+            run.emit(None, events.RUN_STARTED(head))
+            for event in self._early_events:
+                run.emit(*event)
+        for patch in self.admitted.patches[len(self.record.patches) :]:
+            run.emit(None, events.PATCHED(patch))
+        if (
+            self.admitted.demands.has_agent
+            or self.admitted.workflow.planner.replan
+            or any(patch["origin"] == "model" for patch in self.admitted.patches)
+        ):
+            from yamldag.planner.planning import watch_models
+
+            watch_models(run, self.admitted, self.options, self.setup, self._planners_model(), keeper.store_patched)
+
+    def _new_head(self) -> events.RunStarted:
+        started = datetime.now().astimezone().isoformat()
+        return {"run_id": self.setup.run_id, "workflow": self.admitted.workflow.name, "started": started}
+
+    def _tell_listeners(self, message: str) -> None:
+        for listener in self.listeners:
+            listener(Event(events.NOTICE, None, 0.0, masked(events.NOTICE({"message": message}), self.setup.vault)[1]))
+
+    def _report_not_started(self) -> Report:
+        record = RunRecord()
+        record.head = self._new_head()
+        record.status = "canceled" if self._canceled else "skipped"
+        record.error = (
+            self._canceled or f"another run of {self.admitted.workflow.name} is live, and its overlap is skip"
+        )
+        return Report(record)
+
+    def _make_run(self, scheduler: TaskScheduler, keeper: Keeper, started: datetime) -> Run:
+        setup, resumed = self.setup, self._resumed
+        elapsed = max(self.record.wall, (datetime.now().astimezone() - started).total_seconds()) if resumed else 0.0
+        run = Run(
+            setup.run_id,
+            Clock(asyncio.get_running_loop().time, started, elapsed),
+            scheduler,
+            Signals(scheduler),
+            setup.vault,
+            setup.store,
+            self.record,
+            Replay(self.record, setup.store),
+            keeper.try_lock,
+            setup.names,
+            [self.record.apply, *self.listeners],
+            self._models,
+            keeps_args=bool(self.options.listeners),
+            only=setup.only,
+            stand_in=self.options.stand_in,
+            is_test=self.options.is_test,
+            has_large_value=is_large(setup.scope["inputs"]),
+            call_counts=self._call_counts,
+            threads=keeper.threads,
+        )
+        keeper.attach(run, resumed and resumed.resumption)
+        return run
+
+    async def _drive(
+        self, run: Run, scheduler: TaskScheduler, desk: Desk, keeper: Keeper, head: events.RunStarted
+    ) -> tuple[Ending, float]:
+        """Gives how the run ended, and the seconds that count toward its timeout."""
+        workflow, setup = self.admitted.workflow, self.setup
+        used = self.record.active if self.record.status == "waiting" else 0.0
+        self._announce(run, keeper, head)
+        if self._resumed and run.memory:
+            with suppress(CallError):  # The first call reports it.
+                await run.memory.commit(durable=False)
+        try:
+            steps = run_workflow(self._root, run, workflow, setup.opened, workflow.timeout, used)
+            scheduler.spawn(self._root, steps)
+            self._scheduler = scheduler
+            if self._canceled:
+                self.cancel(self._canceled)
+            self._watch(desk)
+            ending = self._root.result if await _until_ended_or_waiting(scheduler, desk) else Ending("waiting")
+            return ending, used + scheduler.alarms.active_seconds
+        finally:
+            self._scheduler = None
+            desk.close()
+            scheduler.close()
+
+    def _watch(self, desk: Desk) -> None:
+        # Under a test's virtual time, nobody else can know of the run, and a day's wait would be all looking.
+        desk.watch(None if self.options.is_test else LOOK_FOR_REQUESTS_EVERY)
+
+    async def _end(self, run: Run, desk: Desk, ending: Ending, active: float) -> None:
+        outputs: dict[str, events.Stored] = {}
+        for name, value in ending.outputs.items():
+            try:
+                outputs[name] = run.store.pack(value, ending.vault, name in ending.sensitive and value is not None)
+            except (CallError, OSError) as problem:
+                ending.status, ending.error = "failed", ending.error or f"the output '{name}' can't be kept: {problem}"
+        status, error = ("failed", run.broken) if run.broken else (ending.status, ending.error)
+        if run.store.missing_key:
+            run.emit(
+                None, events.NOTICE({"message": f"a resume can't read back what is masked: {run.store.missing_key}"})
+            )
+        ended: events.RunEnded = {"status": status, "error": error, "outputs": outputs, "active": active}
+        if self.admitted.workflow.planner.answer and status != "waiting" and not self._canceled:
+            from yamldag.planner.planning import give_answer
+
+            with closing(desk), anyio.CancelScope() as self._consulting:
+                self._watch(desk)
+                await give_answer(run, self.admitted, self.options, self.setup, self._planners_model(), ended)
+            if self._canceled:
+                ended["status"], ended["error"] = "canceled", error or self._canceled
+        run.emit(None, events.RUN_ENDED(ended))
+
+
+async def run_session(admitted: Admitted, options: Options) -> Report:
+    return await Session(admitted, options).run()
+
+
+async def _until_ended_or_waiting(scheduler: TaskScheduler, desk: Desk) -> bool:
+    while True:
+        scheduler.alarms.go_on()
+        scheduler.advance()
+        if scheduler.finished:
+            return True
+        desk.tidy()
+        if scheduler.only_people_can_help:
+            if scheduler.break_deadlock():
+                continue
+            if not desk.can_go_on():
+                return False
+            if not scheduler.only_people_can_help:
+                continue
+            scheduler.alarms.pause()
+        await scheduler.attention()

@@ -1,0 +1,210 @@
+"""All that is settled before a run starts. Whatever is wrong here is refused, and nothing has run."""
+
+import os
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
+from yamldag.core.errors import CallError, Refused
+from yamldag.core.graph import reachable
+from yamldag.core.memo import Memo
+from yamldag.core.models import MODEL_HINT, PROVIDER_KEYS, is_model_name
+from yamldag.language.document.document import Place
+from yamldag.language.document.reader import parse_yaml
+from yamldag.language.expressions import RUN_TIME, YAML_READER
+from yamldag.record.events import Listener, Stored
+from yamldag.record.folder import StateFolder
+from yamldag.runtime.inputs import BadInputs
+from yamldag.runtime.run import StandIn
+from yamldag.runtime.workflow import Opened, open_scope
+from yamldag.secrets import Keyring, Lost, MissingKey, Packed, Store, Vault, find_secrets
+from yamldag.secrets.keys import VARIABLE as KEY_VARIABLE
+from yamldag.secrets.vault import Masks
+from yamldag.workflow.checks.credentials import literal_credentials
+from yamldag.workflow.loader import Admitted
+from yamldag.workflow.model import Workflow
+from yamldag.workflow.requirements import Demands, demands_of
+from yamldag.workflow.sensitivity import conceal_variables
+
+if TYPE_CHECKING:
+    from yamldag.planner.request import Planner
+    from yamldag.runtime.approval_broker import Asker
+
+# A local model server takes any key, and masking one such as "x" would garble every log.
+SHORTEST_PROVIDER_KEY = 8
+
+
+@dataclass(slots=True)
+class Options:
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    concurrency: int | None = None
+    only: Sequence[str] = ()
+    listeners: Sequence[Listener] = ()
+    journal: bool = True
+    ask: str | None = None
+    planner: "Planner | None" = None
+    # Beats every other choice of a model.
+    model: str | None = None
+    # Given the workflow before and after the patch for `ask`, says whether to run.
+    confirm: Callable[[Admitted, Admitted], Awaitable[bool]] | None = None
+    # A Dask scheduler's address, or `local`; the project's if not given.
+    executor: str | None = None
+    # Puts approvals to someone at hand.
+    asker: "Asker | None" = None
+    # The caller's environment; the process's if not given.
+    environ: Mapping[str, str] | None = None
+    # `run.time`; the start if not given.
+    time: datetime | None = None
+    # Whether `time` is a scheduled one, and whether the run queues where its overlap says skip.
+    is_scheduled: bool = False
+    waits_its_turn: bool = False
+    # For workflow tests: what replaces a call's tool, and the value of every secret.
+    stand_in: StandIn | None = None
+    secrets: Mapping[str, str] | None = None
+    is_test: bool = False
+    # The calls that count toward the rules' `max_calls` before it starts.
+    call_counts: Mapping[str, int] = field(default_factory=Counter)
+
+
+class Setup(NamedTuple):
+    run_id: str
+    time: datetime
+    state: StateFolder
+    demands: Demands
+    only: Collection[str] | None
+    vault: Vault
+    store: Store
+    # What tools and rules see.
+    names: dict[str, Any]
+    opened: Opened
+
+    @property
+    def scope(self) -> dict[str, Any]:
+        return self.opened.scope
+
+    def require_secrets(self, admitted: Admitted, skipping: Collection[str] = ()) -> None:
+        """For a patched or resumed run, which needs none for the nodes that have finished."""
+        finished = set(skipping)
+        left = [name for name in self.only or admitted.workflow.main.nodes if name not in finished]
+        if found := _missing_secrets(demands_of(admitted.workflow, set(left)), self.names["secrets"], admitted):
+            raise InvalidWorkflow(found)
+
+
+def open_vault(
+    names: Sequence[str], root: Path, environ: Mapping[str, str], given: Mapping[str, str] | None = None
+) -> tuple[dict[str, str], Vault]:
+    secrets = find_secrets(names, root, environ) if given is None else dict(given)
+    keys = {
+        name: environ[name]
+        for name in (*PROVIDER_KEYS, KEY_VARIABLE)
+        if len(environ.get(name, "")) >= SHORTEST_PROVIDER_KEY
+    }
+    return secrets, Vault({**keys, **secrets})
+
+
+def set_up(
+    admitted: Admitted,
+    options: Options,
+    run_id: str,
+    state: StateFolder | None = None,
+    *,
+    more_secrets: Sequence[str] = (),
+    need_secrets: bool = True,
+    masks: Sequence[Stored] = (),
+) -> Setup:
+    """`masks` are those that a resumed run has stored."""
+    workflow, root = admitted.workflow, admitted.project.root
+    environ = dict(os.environ if options.environ is None else options.environ)
+    only = selection(workflow, options.only)
+    demands = demands_of(workflow, only) if only else admitted.demands
+    _check_options(options, demands)
+    secrets, vault = open_vault([*admitted.demands.declared_secrets, *more_secrets], root, environ, options.secrets)
+    found = _missing_secrets(demands, secrets, admitted) if need_secrets else []
+    folder, time = state or StateFolder(root, environ), _run_time(workflow, options)
+    facts = {
+        "id": run_id,
+        "name": workflow.name,
+        "dir": str(folder.path / "runs" / run_id / "scratch"),
+        "time": time.isoformat(timespec="seconds"),
+        "date": time.date().isoformat(),
+    }
+    names = {"run": facts, "secrets": secrets, "env": environ, YAML_READER: parse_yaml, RUN_TIME: time}
+    store = Store(vault, lambda: folder.make("runs", run_id, "blobs"), Keyring(environ) if options.journal else None)
+    for stored in masks:
+        with suppress(Lost):  # Without the key, nothing that they mask can be read back either.
+            vault.add(Masks(store.unpack(Packed(*stored))[0], {}))
+    vault.unsaved.clear()
+    vault.is_active |= demands.has_sensitive_node
+    conceal_variables(demands.secret_variables, environ, vault)
+    _conceal_literals(admitted, store)
+    opened = _open_scope(workflow, options.inputs, names, vault, found)
+    if demands.has_sensitive_node and store.keyring:
+        try:
+            store.keyring.require()
+        except MissingKey as problem:
+            raise Refused(str(problem)) from None
+    return Setup(run_id, time, folder, demands, only, vault, store, names, opened)
+
+
+def _conceal_literals(admitted: Admitted, store: Store) -> None:
+    """Mask what looks like a credential in the files. That is a guess, so it never stops a run that has no key."""
+    if found := [each for text in list(admitted.shelf.sources.texts.values()) for each in literal_credentials(text)]:
+        with suppress(MissingKey):
+            if store.keyring:
+                store.keyring.require()
+            store.vault.conceal(found)
+
+
+def _run_time(workflow: Workflow, options: Options) -> datetime:
+    zone = workflow.schedule.zone if workflow.schedule else None
+    return options.time if options.time and not zone else (options.time or datetime.now()).astimezone(zone)
+
+
+def _check_options(options: Options, demands: Demands) -> None:
+    if options.concurrency is not None and options.concurrency < 1:
+        raise Refused(f"concurrency must be at least 1, not {options.concurrency}")
+    if options.model is not None and not is_model_name(options.model):
+        raise Refused(f"'{options.model}' is not a model's name; {MODEL_HINT}")
+    if demands.once and not options.journal:
+        raise Refused(f"{demands.once.id} uses `once`, whose keys live in the journal; run it with the journal on")
+
+
+def _open_scope(
+    workflow: Workflow, given: Mapping[str, Any], names: dict[str, Any], vault: Vault, found: list[Diagnostic]
+) -> Opened:
+    """Raises InvalidWorkflow with what was `found` before, and all that is wrong with the inputs."""
+    try:
+        opened = open_scope(workflow, names, given, {}, vault, Memo())
+        if not found:
+            return opened
+    except BadInputs as bad:
+        for name, code, message, hint in bad.problems:
+            Place(workflow.place.document, ("inputs", name), found).error(code, vault.mask(message), hint, key=True)
+    except CallError as problem:
+        if not found:
+            raise Refused(f"{workflow.place.document.name}: {problem.message}") from None
+    raise InvalidWorkflow(found)
+
+
+def selection(workflow: Workflow, only: Sequence[str]) -> set[str] | None:
+    """The named nodes and what they need."""
+    for name in only:
+        if name not in workflow.main.nodes:
+            raise Refused(f"--only: there is no node '{name}'; {suggest(name, workflow.main.nodes, 'nodes')}")
+    return reachable(only, workflow.main.graph.needs.__getitem__) if only else None
+
+
+def _missing_secrets(demands: Demands, secrets: Mapping[str, str], admitted: Admitted) -> list[Diagnostic]:
+    found: list[Diagnostic] = []
+    for name, (read, place, _) in demands.required_secrets.items():
+        if name not in secrets:
+            hint = f"set it in the environment, or in {admitted.project.root / '.env'}"
+            Place(place.document, place.at, found).error(
+                "missing-secret", f"the secret {name} is not set", hint, word=name, offset=read.offset
+            )
+    return found

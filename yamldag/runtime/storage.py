@@ -1,0 +1,158 @@
+"""A session's hold on the state folder: its locks, its scratch folder and its journal."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from yamldag.core.errors import CallError
+from yamldag.record.database import JournalError, explained
+from yamldag.record.events import RunStarted
+from yamldag.record.fold import RunRecord
+from yamldag.record.locks import Lock, commands_lock
+from yamldag.record.scheduled import record_skip
+from yamldag.record.writer import Writer
+from yamldag.report.statistics import summarize, usual_durations
+from yamldag.runtime.node_run import digest
+from yamldag.runtime.replay.origin import Origin, stored_form
+from yamldag.runtime.resources import Threads
+from yamldag.runtime.run import Run
+from yamldag.runtime.setup import Options, Setup
+from yamldag.workflow.loader import Admitted
+
+if TYPE_CHECKING:
+    from yamldag.runtime.replay.planning import Resumption
+
+QUEUE_POLL_SECONDS = 0.05
+
+
+class Keeper:
+    _origin: Origin
+
+    def __init__(self, admitted: Admitted, options: Options, setup: Setup, owner_lock: Lock | None) -> None:
+        self._admitted = admitted
+        self._options = options
+        self._setup = setup
+        self._is_resume = owner_lock is not None
+        self._owner_lock = owner_lock or Lock(setup.state, setup.run_id)
+        self._commands_lock = commands_lock(setup.state, setup.run_id)
+        # For `overlap`: those of the run's workflow and of its children.
+        self._overlap_locks: set[Lock] = set()
+        self._history: dict[str, float] = {}
+        self.threads = Threads()
+        self.journal: Writer | None = None
+
+    async def wait_for_turn(self, gave_up: Callable[[], bool], say: Callable[[str], None]) -> bool:
+        """Apply `overlap`. Gives whether the run may start."""
+        overlap, identity = self._admitted.workflow.overlap, self._admitted.workflow.identity
+        with explained(self._setup.state):
+            # Ending a waiting run adds no work that could overlap.
+            if overlap == "allow" or (self._is_resume and gave_up()) or self.try_lock(identity):
+                return True
+            if overlap == "skip" and not self._options.waits_its_turn:
+                return False
+            say(f"waiting for the live run of {self._admitted.workflow.name} to end")
+            while not gave_up():
+                await asyncio.sleep(QUEUE_POLL_SECONDS)
+                if self.try_lock(identity):
+                    return True
+        return False
+
+    def try_lock(self, identity: str) -> Callable[[], None] | None:
+        """A `TryLock`. Raises OSError."""
+        lock = Lock(self._setup.state, f"workflow-{digest(identity)}")
+        if not lock.take():
+            return None
+        self._overlap_locks.add(lock)
+
+        def release() -> None:
+            self._overlap_locks.discard(lock)
+            lock.release()
+
+        return release
+
+    def locks_for_commands(self) -> list[int]:
+        """The descriptors that stay open until the run's last command has ended, even if this process is killed."""
+        return [lock.descriptor for lock in (self._commands_lock, *self._overlap_locks) if lock.descriptor is not None]
+
+    async def open(self, head: RunStarted, admitted: Admitted, origin: Origin) -> None:
+        self._admitted, self._origin = admitted, origin
+        if self._options.journal or self._needs_scratch_folder():
+            await self.threads.run(self._open, head)
+
+    def store_patched(self, admitted: Admitted) -> None:
+        """A resume runs the patches as they were stored, and asks nobody again."""
+        self._admitted = admitted
+        if self.journal:
+            self.journal.replace_origin(self._stored_origin())
+
+    async def record_skip(self, head: RunStarted, reason: str) -> None:
+        if self._options.is_scheduled:
+            await self.threads.run(record_skip, self._setup.state, self._entry(head), reason)
+
+    def _entry(self, head: RunStarted) -> dict[str, str]:
+        scheduled = {"scheduled": str(int(self._setup.time.timestamp()))} if self._options.is_scheduled else {}
+        facts = {"run_id": head["run_id"], "workflow": head["workflow"], "started": head["started"]}
+        return {**facts, **scheduled, "identity": self._admitted.workflow.identity}
+
+    def _needs_scratch_folder(self) -> bool:
+        return self._admitted.demands.scratch_folder or bool(self._admitted.workflow.planner.replan)
+
+    def _stored_origin(self) -> dict[str, Any]:
+        admitted, setup = self._admitted, self._setup
+        try:
+            origin = self._origin._replace(request=admitted.request)
+            return stored_form(origin, admitted, setup.state, partial(setup.store.pack, vault=setup.opened.vault))
+        except CallError:
+            raise JournalError("the inputs are too large to store; put the data in a file, and pass its path") from None
+
+    def _open(self, head: RunStarted) -> None:
+        workflow, options, setup = self._admitted.workflow, self._options, self._setup
+        with explained(setup.state):
+            if not self._is_resume:
+                self._owner_lock.take(patience=1)
+            self._commands_lock.take(patience=1)
+            if self._needs_scratch_folder():
+                setup.state.make("runs", setup.run_id, "scratch")
+            if not options.journal:
+                return
+            origin = self._stored_origin()
+        assert setup.store.keyring
+        self.journal = Writer(setup.state, self._entry(head), origin, setup.store.keyring, self.threads.run)
+        if workflow.size > (options.concurrency or workflow.concurrency) or workflow.pools:
+            self._history = usual_durations(self.journal.recent_summaries())
+
+    def attach(self, run: Run, resumption: "Resumption | None") -> None:
+        if not (journal := self.journal):
+            return
+
+        def stop_starting(failure: JournalError) -> None:
+            run.broken = run.broken or str(failure)
+
+        journal.commits.on_failure = stop_starting
+        run.listeners.insert(0, journal.add)
+        run.memory, run.history, run.keeps_args = journal, self._history, True
+        if resumption:
+            self.store_patched(self._admitted)
+            for key, token, output in resumption.keys:
+                if output:
+                    journal.finish(key, token, output, is_raw=False)
+                else:
+                    journal.give_up(key, token, None)
+
+    async def end(self, run: Run, record: RunRecord) -> None:
+        if self.journal:
+            try:
+                await self.journal.end(record.status, record.wall, record.error, record.has_doubt, summarize(record))
+            except JournalError as failure:
+                record.status, record.error = "failed", run.broken or str(failure)
+
+    async def close(self) -> None:
+        try:
+            if self.journal:
+                await self.journal.commits.settle_down()
+                await self.threads.run(self.journal.close)
+        finally:
+            self.threads.close()
+            for lock in (*self._overlap_locks, self._commands_lock, self._owner_lock):
+                lock.release()

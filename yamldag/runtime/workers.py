@@ -1,0 +1,136 @@
+"""The tasks that make attempts. They are reused, with one timer for all their deadlines, since both cost dearly."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from yamldag.core.errors import CallError, describe_exception
+from yamldag.runtime.call.attempt import Attempt, timed_out
+from yamldag.runtime.open_files import OpenFiles
+
+# Tools that never really wait would keep timers and other tasks from their turn.
+LONGEST_TURN = 0.005
+# A timer that rings this late shows that the loop was held up, so results may be waiting to be read.
+LATE = 0.02
+GRACE = 0.1
+MOST_GRACES = 5
+
+
+class Workers:
+    def __init__(self, tasks: TaskGroup, on_result: Callable[[Attempt, Any], None]) -> None:
+        self._tasks = tasks
+        self._on_result = on_result
+        self._loop = asyncio.get_running_loop()
+        self._granted: deque[Attempt] = deque()
+        self._idle: list[asyncio.Future[None]] = []
+        # Workers that are about to look for an attempt.
+        self._coming = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._next_deadline = math.inf
+        self._closed = False
+        self._files = OpenFiles()
+        self.in_flight: dict[Attempt, None] = {}
+
+    def launch(self, attempt: Attempt) -> None:
+        self.in_flight[attempt] = None
+        self._granted.append(attempt)
+        if len(self._granted) > self._coming:
+            self._coming += 1
+            if self._idle:
+                self._idle.pop().set_result(None)
+            else:
+                self._tasks.start_soon(self._work)
+
+    def cut(self, attempt: Attempt, why: CallError) -> None:
+        attempt.cut = attempt.cut or why
+        self._files.excuse(attempt)
+        if attempt.cancel:
+            attempt.cancel()
+
+    def close(self) -> None:
+        self._closed = True
+        if self._timer:
+            self._timer.cancel()
+        for waiting in self._idle:
+            if not waiting.done():
+                waiting.set_result(None)
+
+    async def _work(self) -> None:
+        while not self._closed:
+            with anyio.CancelScope() as scope:
+                await self._work_until_cut(scope)
+
+    async def _work_until_cut(self, scope: anyio.CancelScope) -> None:
+        time, turn_began = self._loop.time, self._loop.time()
+        while not (scope.cancel_called or self._closed):
+            self._coming -= 1
+            if not self._granted:
+                self._idle.append(self._loop.create_future())
+                await self._idle[-1]
+                turn_began = time()
+                continue
+            attempt = self._granted.popleft()
+            result = await self._make(attempt, scope)
+            now = time()
+            del self.in_flight[attempt]
+            self._coming += 1
+            self._files.release(attempt)
+            self._on_result(attempt, attempt.finish(result, now))
+            del attempt, result
+            if now - turn_began > LONGEST_TURN and not scope.cancel_called:
+                await asyncio.sleep(0)
+                turn_began = time()
+
+    async def _make(self, attempt: Attempt, scope: anyio.CancelScope) -> Any:
+        try:
+            if turn := self._files.claim(attempt):
+                await turn
+            if attempt.cut is None:
+                attempt.announce()
+                if memory := attempt.me.run.memory:
+                    await memory.commit(not attempt.call.idempotent, in_company=len(self.in_flight) > 1)
+            if attempt.cut:
+                return attempt.cut
+            attempt.cancel = scope.cancel
+            attempt.started = self._loop.time()
+            attempt.deadline = attempt.started + attempt.call.timeout
+            if attempt.deadline < self._next_deadline:
+                self._watch(attempt.deadline)
+            return await attempt.carry_out()
+        except CallError as error:
+            return error
+        except asyncio.CancelledError as error:
+            if self._tasks.cancel_scope.cancel_called or (attempt.cut is None and _is_being_cancelled()):
+                raise
+            return attempt.cut or CallError("tool", describe_exception(error), retryable=True)
+        except BaseException as error:  # Whatever a tool raises is its own failure, not the run's.
+            return CallError("tool", describe_exception(error), retryable=True)
+        finally:
+            attempt.cancel = None
+
+    def _watch(self, deadline: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._next_deadline = deadline
+        self._timer = self._loop.call_at(deadline, self._cut_overdue) if deadline != math.inf else None
+
+    def _cut_overdue(self, graces: int = MOST_GRACES) -> None:
+        now = max(self._loop.time(), self._next_deadline)
+        if graces and self._timer and now - self._timer.when() > LATE:
+            self._timer = self._loop.call_later(GRACE, self._cut_overdue, graces - 1)
+            return
+        for attempt in self.in_flight:
+            if attempt.deadline <= now:
+                attempt.deadline = math.inf
+                self.cut(attempt, timed_out(attempt.call.timeout))
+        self._watch(min((attempt.deadline for attempt in self.in_flight), default=math.inf))
+
+
+def _is_being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())

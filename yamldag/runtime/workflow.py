@@ -1,0 +1,193 @@
+"""A whole workflow, at the top of a run or as a child: `nodes`, its outputs and status, then `finally`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from yamldag.core.errors import CallError, Kind
+from yamldag.core.memo import Memo
+from yamldag.core.states import BAD, GOOD, RunStatus
+from yamldag.core.time import format_duration
+from yamldag.core.tool import NO_TIMEOUT
+from yamldag.core.values import Scope
+from yamldag.language.expressions import MissingOutput
+from yamldag.runtime.adoption import Adoption, retired_outcome
+from yamldag.runtime.call.prepare import bind_variables
+from yamldag.runtime.call.results import plain
+from yamldag.runtime.graph import GraphPass
+from yamldag.runtime.inputs import resolve_inputs
+from yamldag.runtime.node_run import Frame
+from yamldag.runtime.outcome import Outcome
+from yamldag.runtime.run import Run
+from yamldag.runtime.tasks import NEXT_CHILD, Aside, Steps, Strand
+from yamldag.runtime.views import describe
+from yamldag.secrets import MASK, Vault
+from yamldag.workflow.model import Workflow
+from yamldag.workflow.sensitivity import Exposure, Origin, Tracker
+
+GRACE_FOR_FINALLY = 60.0
+
+
+@dataclass(slots=True)
+class Ending:
+    status: RunStatus = "succeeded"
+    outputs: dict[str, Any] = field(default_factory=dict)
+    # What masks the outputs, and those that are sensitive as a whole.
+    vault: Vault | None = None
+    sensitive: set[str] = field(default_factory=set)
+    # The first cause, masked.
+    error: str | None = None
+    # Set when that cause is no node's: the timeout, or an output.
+    own_kind: Kind | None = None
+    # By full id, in the order of their ends.
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+
+
+class Opened(NamedTuple):
+    """The names that a workflow's nodes see, what it adds to the environment, and what masks those."""
+
+    scope: dict[str, Any]
+    variables: Mapping[str, str]
+    vault: Vault
+
+
+def open_scope(
+    workflow: Workflow,
+    names: Scope,
+    given: Mapping[str, Any],
+    inherited: Mapping[str, str],
+    vault: Vault,
+    memo: Memo,
+) -> Opened:
+    """Resolve a workflow's inputs and its `env`. Raises CallError, masked."""
+    tracker = Tracker(vault, lambda read: Origin([tracker.vault]), memo)
+    scope = {**names, "inputs": given}
+    try:
+        try:
+            scope["inputs"] = resolve_inputs(workflow, given, names, memo)
+        finally:
+            if inherited:
+                scope["env"] = {**scope["env"], **inherited}
+            if vault:
+                tracker.track(workflow.mentions, scope)
+        own = bind_variables(workflow.env, scope) if workflow.env else None
+    except CallError as problem:
+        problem.message = tracker.vault.mask(problem.message)
+        raise
+    tracker.conceal_joined([own, scope["inputs"]], workflow.mentions, scope, dict(given))
+    if not own:
+        return Opened(scope, inherited, tracker.vault)
+    scope["env"] = {**scope["env"], **own}
+    return Opened(scope, {**inherited, **own}, tracker.vault)
+
+
+def run_workflow(
+    owner: Strand, run: Run, workflow: Workflow, opened: Opened, limit: float, used: float = 0.0
+) -> Steps[Ending]:
+    frame = Frame(owner, run, workflow, workflow.main, *opened)
+    main, ending = GraphPass(frame), Ending()
+    frame.outcomes.update({name: retired_outcome(workflow, name) for name in workflow.retired})
+    if run.mend and not frame.caller:
+        adoption, mend = Adoption(main), run.mend
+        frame.mend = lambda me: mend(me, adoption.has_started, adoption.adopt)
+    disarm = run.scheduler.alarm(limit - used, lambda: _time_out(frame, limit, ending)) if limit != NO_TIMEOUT else None
+    run.scheduler.spawn(frame, main.steps())
+    yield NEXT_CHILD
+    if disarm:
+        disarm()
+    judge = partial(_judge, frame, ending, canceled_for=owner.halted)
+    if run.has_large_value and workflow.outputs:
+        yield Aside(lambda: run.threads.run(judge))
+    else:
+        judge()
+    if frame.workflow.final.nodes:
+        yield from _run_finally(owner, main, ending)
+    return ending
+
+
+def _time_out(frame: Frame, limit: float, ending: Ending) -> None:
+    if not frame.halted:
+        whose = frame.caller.id if frame.caller else "the run"
+        ending.own_kind, ending.error = "timeout", f"{whose} passed its timeout of {format_duration(limit)}"
+        frame.strike("fail_fast", ending.error)
+
+
+def _judge(frame: Frame, ending: Ending, canceled_for: str | None) -> None:
+    outcomes, successors = frame.outcomes, frame.section.graph.successors
+    ending.outcomes = {frame.prefix + name: outcome for name, outcome in outcomes.items()} if frame.prefix else outcomes
+    troubled = [(name, outcome) for name, outcome in ending.outcomes.items() if outcome.status in BAD or outcome.error]
+    bad = [(name, outcome) for name, outcome in troubled if outcome.status in BAD]
+    if first := next((part for part in bad if part[1].status == "failed" or part[1].refused), None):
+        ending.error = describe(*first) if not (ending.own_kind and frame.stopped == ending.error) else ending.error
+    output_problem = _compute_outputs(frame, ending, after_finally=False)
+    if output_problem and not (ending.error or canceled_for):
+        ending.own_kind, ending.error = "reference", output_problem
+    nothing_delivered = bad and not any(
+        outcomes[name].status in GOOD for name, after in successors.items() if not after
+    )
+    if canceled_for:
+        ending.status, ending.error = "canceled", ending.error or canceled_for
+    elif frame.stopped or output_problem or nothing_delivered:
+        ending.status = "failed"
+    elif troubled:
+        ending.status, ending.error = "partial_success", ending.error or describe(*troubled[0])
+
+
+def _compute_outputs(frame: Frame, ending: Ending, after_finally: bool) -> str | None:
+    """Fill in the outputs that can be computed, and say why the first of the others can't."""
+    problem, final = None, frame.workflow.final.nodes
+    for name, output in frame.workflow.outputs.items():
+        if any(read.path[0] in final for read, _, _ in output.mentions) != after_finally:
+            continue
+        tracker = Tracker(ending.vault or frame.run.vault, frame.origin_of, frame.run.memo)
+        if frame.run.vault and tracker.track(output.mentions, frame.scope) == Exposure.WHOLE:
+            ending.sensitive.add(name)
+        ending.vault = tracker.vault
+        try:
+            ending.outputs[name] = _output_value(output.bind, frame)
+            tracker.conceal_joined(ending.outputs[name], output.mentions, frame.scope)
+        except CallError as error:
+            problem = problem or tracker.vault.mask(f"the output '{name}' can't be computed: {error}")
+    return problem
+
+
+def _output_value(bind: Callable[[Scope], Any], frame: Frame) -> Any:
+    try:
+        return plain(bind(frame.scope))
+    except MissingOutput as missing:
+        if missing.absent.skipped:
+            return None
+        # The run's own outputs are only shown, and this one would be masked.
+        if missing.absent.lost and not frame.caller:
+            return MASK
+        raise
+
+
+def _run_finally(owner: Strand, main: GraphPass, ending: Ending) -> Steps[None]:
+    run, workflow = main.frame.run, main.frame.workflow
+    scope = {**main.frame.scope, "run": {**run.names["run"], "status": ending.status, "error": ending.error}}
+    frame = Frame(owner, run, workflow, workflow.final, scope, main.frame.variables, main.frame.vault)
+    disarms: list[Callable[[], None]] = []
+
+    def allow_grace(reason: str) -> None:
+        cause = f"{reason}, and finally took more than {format_duration(GRACE_FOR_FINALLY)}"
+        disarms.append(run.scheduler.alarm(GRACE_FOR_FINALLY, lambda: run.scheduler.halt(frame, cause)))
+
+    frame.on_halt, frame.earlier = allow_grace, main.frame.outcomes
+    final = GraphPass(frame, main)
+    run.scheduler.spawn(frame, final.steps())
+    yield NEXT_CHILD
+    for disarm in disarms:
+        disarm()
+    outcomes = {frame.prefix + name: outcome for name, outcome in frame.outcomes.items()}
+    ending.outcomes = {**ending.outcomes, **outcomes}
+    troubled = next((part for part in outcomes.items() if part[1].status in BAD or part[1].error), None)
+    output_problem = _compute_outputs(frame, ending, after_finally=True)
+    ending.outputs = {name: ending.outputs[name] for name in workflow.outputs if name in ending.outputs}
+    if owner.halted:
+        ending.status, ending.error = "canceled", ending.error or owner.halted
+    elif output_problem:
+        ending.status, ending.error = "failed", ending.error or output_problem
+    elif troubled and ending.status == "succeeded":
+        ending.status, ending.error = "partial_success", describe(*troubled)

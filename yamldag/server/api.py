@@ -1,0 +1,154 @@
+"""The JSON API, and what monitors ask for."""
+
+import asyncio
+from itertools import islice
+from typing import Any
+
+from aiohttp import web
+
+from yamldag.core.errors import Refused
+from yamldag.core.json_text import read_json
+from yamldag.language.schemas.schema import Shape
+from yamldag.report.report import Report
+from yamldag.runtime.replay.options import ResumeOptions
+from yamldag.runtime.replay.resumption import read_record
+from yamldag.server.guard import OPEN_PATH
+from yamldag.server.history import approvals_in, doubts_in
+from yamldag.server.queries import Overview, log_lines, overviews, runs_page, whole_number
+from yamldag.server.responses import in_thread, json_response, text_response
+from yamldag.server.runs import QUEUED
+from yamldag.server.site import SITE
+
+LOG_BATCHES = 200
+TEXT, MAPPING = {"type": "string"}, {"type": "object"}
+
+
+def _body_of(*required: str, **properties: Any) -> Shape:
+    return Shape({"type": "object", "properties": properties, "required": [*required], "additionalProperties": False})
+
+
+START = _body_of("workflow", workflow=TEXT, inputs=MAPPING)
+ANSWER = _body_of("node", node=TEXT, ticket=TEXT, comment=TEXT)
+RESUME = _body_of(rerun={"type": "array", "items": TEXT}, done=MAPPING, keep={"type": "array", "items": TEXT})
+
+routes = web.RouteTableDef()
+
+
+@routes.get(OPEN_PATH)
+async def health(request: web.Request) -> web.Response:
+    return json_response({"status": "ok"})
+
+
+@routes.get("/metrics")
+@in_thread
+def metrics(request: web.Request) -> web.Response:
+    site = request.app[SITE]
+    broken = sum(bool(entry.errors) for entry in site.workflows.current())
+    return text_response(site.metrics.text(len(site.runs.live), broken), "text/plain; version=0.0.4")
+
+
+@routes.get("/api/workflows")
+@in_thread
+def workflows(request: web.Request) -> web.Response:
+    return json_response({"workflows": list(map(_workflow_entry, overviews(request.app[SITE])))})
+
+
+@routes.post("/api/runs")
+async def start(request: web.Request) -> web.Response:
+    site, body = request.app[SITE], await read_body(request, START)
+    entry = await asyncio.to_thread(site.workflows.find, body["workflow"])
+    run_id = await site.background.call(site.conductor.start(entry.path, body.get("inputs", {})))
+    standing = site.runs.unrecorded.get(run_id)
+    if standing and standing.status != QUEUED:
+        return json_response(standing._asdict(), 409)
+    return _accepted(run_id)
+
+
+@routes.get("/api/runs")
+@in_thread
+def runs(request: web.Request) -> web.Response:
+    rows, number, has_more = runs_page(request.app[SITE], request.query)
+    return json_response({"runs": [row.to_dict() for row in rows], "next_page": number + 1 if has_more else None})
+
+
+@routes.get("/api/runs/{id}")
+@in_thread
+def run(request: web.Request) -> web.Response:
+    site, run_id = request.app[SITE], request.match_info["id"]
+    if standing := site.runs.unrecorded.get(run_id):
+        return json_response(standing._asdict())
+    with site.history.opened(run_id) as (reader, row):
+        # Asked first, so that the report of a run that is not live is its last.
+        is_live, record = reader.is_live(row), read_record(reader, row)
+        approvals = [each._asdict() for each in approvals_in(record, reader.answers(row))]
+    more = {"live": is_live, "approvals": approvals, "in_doubt": [node.id for node in doubts_in(record)]}
+    return json_response(Report(record).to_dict() | more)
+
+
+@routes.get("/api/runs/{id}/logs")
+@in_thread
+def logs(request: web.Request) -> web.Response:
+    after = whole_number(request.query, "after", least=0)
+    with request.app[SITE].history.opened(request.match_info["id"]) as (reader, row):
+        batches = list(islice(reader.batches("logs", row, after), LOG_BATCHES))
+    lines = [line._asdict() for _, batch in batches for line in log_lines(batch)]
+    return json_response({"lines": lines, "after": batches[-1][0] if batches else after})
+
+
+@routes.get("/api/approvals")
+@in_thread
+def approvals(request: web.Request) -> web.Response:
+    return json_response({"approvals": [each._asdict() for each in request.app[SITE].history.approvals()]})
+
+
+@routes.post("/api/runs/{id}/{verb:approve|reject}")
+async def answer(request: web.Request) -> web.Response:
+    site, run_id, body = request.app[SITE], request.match_info["id"], await read_body(request, ANSWER)
+    approved, comment = request.match_info["verb"] == "approve", body.get("comment")
+    await site.background.call(site.conductor.answer(run_id, body["node"], body.get("ticket"), approved, comment))
+    return _accepted(run_id)
+
+
+@routes.post("/api/runs/{id}/cancel")
+async def cancel(request: web.Request) -> web.Response:
+    site, run_id = request.app[SITE], request.match_info["id"]
+    await site.background.call(site.conductor.cancel(run_id))
+    return _accepted(run_id)
+
+
+@routes.post("/api/runs/{id}/resume")
+async def resume(request: web.Request) -> web.Response:
+    site, run_id, body = request.app[SITE], request.match_info["id"], await read_body(request, RESUME)
+    options = ResumeOptions(body.get("rerun", ()), body.get("done", {}), body.get("keep", ()))
+    await site.background.call(site.conductor.resume(run_id, options))
+    return _accepted(run_id)
+
+
+async def read_body(request: web.Request, shape: Shape) -> Any:
+    text = (await request.read()).decode("utf-8-sig")
+    try:
+        body = read_json(text) if text.strip() else {}
+        shape.check(body)
+    except ValueError as problem:
+        raise Refused(f"the request's JSON body: {problem}") from None
+    return body
+
+
+def _accepted(run_id: str) -> web.Response:
+    response = json_response({"run_id": run_id, "url": f"/runs/{run_id}"}, 202)
+    response.headers["Location"] = f"/api/runs/{run_id}"
+    return response
+
+
+def _workflow_entry(overview: Overview) -> dict[str, Any]:
+    entry, last_run, next_time = overview
+    inputs = entry.admitted.workflow.inputs if entry.admitted else {}
+    return {
+        "name": entry.name,
+        "file": entry.file,
+        "description": entry.description,
+        "inputs": {name: declared.schema for name, declared in inputs.items()},
+        "diagnostics": [each.to_dict() for each in entry.diagnostics],
+        "last_run": last_run and last_run.to_dict(),
+        "next_run": next_time and next_time.isoformat(),
+    }

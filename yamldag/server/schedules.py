@@ -1,0 +1,109 @@
+"""A project's schedules, kept as its files change."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from yamldag.core.errors import Refused
+from yamldag.runtime.setup import Options
+from yamldag.server.claims import claimed, options_for
+from yamldag.workflow.loader import Admitted
+
+# Runs a workflow to its end. It may raise Refused.
+Launch = Callable[[Admitted, Options], Awaitable[object]]
+# A time that is met this late, as on a busy machine, was not missed.
+ON_TIME = timedelta(seconds=60)
+
+
+class Timetable:
+    """Its owner calls `tick` about once a second, with the project's valid workflows as they are then."""
+
+    def __init__(self, launch: Launch, complain: Callable[[str], None]) -> None:
+        self._launch = launch
+        self._complain = complain
+        # For each file, the schedule that was last seen, and its next time.
+        self._next: dict[Path, tuple[object, datetime | None]] = {}
+        self._latest: dict[Path, Admitted] = {}
+        # The times that a workflow still has to make up for, one after another.
+        self._backlog: dict[Path, deque[datetime]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def next_time(self, path: Path) -> datetime | None:
+        return self._next[path][1] if path in self._latest and path in self._next else None
+
+    def tick(self, workflows: Sequence[Admitted], now: datetime) -> None:
+        self._latest = {each.workflow.path: each for each in workflows if each.workflow.path and each.workflow.schedule}
+        for path, admitted in self._latest.items():
+            if due := self._due(path, admitted, now):
+                self._take_on(path, admitted, due, now)
+
+    async def settled(self) -> None:
+        """Wait for the runs that were started."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
+    def stop(self) -> None:
+        """Start nothing more."""
+        self._latest = {}
+
+    def _due(self, path: Path, admitted: Admitted, now: datetime) -> list[datetime]:
+        schedule, now = admitted.workflow.schedule, now.astimezone(UTC)
+        assert schedule
+        seen, time = self._next.get(path, (None, None))
+        if seen != schedule[:3]:
+            time = next(schedule.times_after(now - timedelta(seconds=schedule.catchup)), None)
+        elif time and now - time > _reach(admitted):
+            # The machine slept, or the file was broken for a while.
+            time = next(schedule.times_after(now - _reach(admitted)), None)
+        due = []
+        if time and time <= now:
+            following = schedule.times_after(time)
+            while time and time <= now:
+                due.append(time)
+                time = next(following, None)
+        self._next[path] = schedule[:3], time
+        return due
+
+    def _take_on(self, path: Path, admitted: Admitted, due: list[datetime], now: datetime) -> None:
+        """Runs that outlast their interval never catch up, so no time joins a backlog that has fallen out of reach."""
+        backlog, is_on_time = self._backlog.get(path), len(due) == 1 and now - due[0] <= ON_TIME
+        if is_on_time and (backlog is None or (backlog and now - backlog[0] > _reach(admitted))):
+            self._start(self._run(path, due[0], is_late=False))
+        elif backlog is None:
+            self._backlog[path] = deque(due)
+            self._start(self._catch_up(path))
+        else:
+            backlog += due
+
+    def _start(self, work: Awaitable[None]) -> None:
+        task = asyncio.ensure_future(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _catch_up(self, path: Path) -> None:
+        try:
+            while self._backlog[path] and path in self._latest:
+                await self._run(path, self._backlog[path].popleft(), is_late=True)
+        finally:
+            if left := self._backlog.pop(path):
+                # The file is broken or gone. These are due again once it is back.
+                self._next[path] = self._next[path][0], left[0]
+
+    async def _run(self, path: Path, time: datetime, is_late: bool) -> None:
+        if not (admitted := self._latest.get(path)):
+            return
+        try:
+            with ExitStack() as stack:
+                if await asyncio.to_thread(stack.enter_context, claimed(admitted, time)):
+                    await self._launch(admitted, options_for(admitted, time, is_late))
+        except Refused as refusal:
+            self._complain(f"{admitted.workflow.name} did not run for {time.isoformat()}: {refusal}")
+
+
+def _reach(admitted: Admitted) -> timedelta:
+    """How long after its time a run may still start."""
+    assert admitted.workflow.schedule
+    return max(timedelta(seconds=admitted.workflow.schedule.catchup), ON_TIME)

@@ -1,0 +1,114 @@
+"""A workflow as a git commit has it, with that commit's own settings, rules, children and templates."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
+from yamldag.core.errors import Refused
+from yamldag.language.document.reader import decode_text
+from yamldag.service.loading import admit_source
+from yamldag.workflow.loader import Admitted, Request, admit
+from yamldag.workflow.project import Toolbox, find_root, rule_paths_in
+from yamldag.workflow.shelf import Shelf
+from yamldag.workflow.sources import YAML_SUFFIXES, Sources, absolute, shown_path
+
+LINK_MODE = "120000"
+MOST_LINKS = 40
+
+
+def admit_revision(name: str, toolbox: Toolbox) -> Admitted:
+    """`name` is a file, or else `GITREF:path`. Raises Refused."""
+    ref, colon, file = name.partition(":")
+    if not colon or os.path.lexists(name):
+        return admit_source(name, Shelf(toolbox))
+    sources = GitSources(ref)
+    folders = (Path.cwd(), sources.top, find_root(Path.cwd(), sources.has) / "templates")
+    path = next(filter(sources.has, (absolute(folder / file) for folder in folders)), None)
+    if path is None:
+        raise Refused(f"{ref} has no file {file}; give its path from here, or from the top of the repository")
+    try:
+        return admit(Request(path.parent, path, rule_paths=rule_paths_in(os.environ)), Shelf(toolbox, sources))
+    except InvalidWorkflow as problem:
+        raise InvalidWorkflow([replace(each, file=f"{ref}:{each.file}") for each in problem.diagnostics]) from None
+
+
+class GitSources(Sources):
+    """Paths inside the repository are read from the commit, and any others from the disk."""
+
+    def __init__(self, ref: str) -> None:
+        super().__init__()
+        self.top = absolute(os.fsdecode(_git(ref, "rev-parse", "--show-cdup")).strip())
+        self._ref = ref
+        self._blobs: dict[Path, str] = {}
+        self._links: set[Path] = set()
+        self._names: dict[Path, set[str]] = {}
+        listing = _git(ref, "ls-tree", "-r", "-z", "--full-tree", "--end-of-options", ref)
+        for line in filter(None, os.fsdecode(listing).split("\0")):
+            facts, _, name = line.partition("\t")
+            self._take(self.top / name, *facts.split())
+
+    def _take(self, path: Path, mode: str, kind: str, blob: str) -> None:
+        if kind != "blob":
+            return
+        self._blobs[path] = blob
+        if mode == LINK_MODE:
+            self._links.add(path)
+        while path != self.top and path.name not in self._names.setdefault(path.parent, set()):
+            self._names[path.parent].add(path.name)
+            path = path.parent
+
+    def read(self, path: Path) -> str:
+        real = self._resolved(path)
+        if not real.is_relative_to(self.top):
+            return super().read(real)
+        if real not in self._blobs:
+            message = f"this file is not in {self._ref}"
+            raise InvalidWorkflow([Diagnostic(shown_path(path), 1, 1, "error", "unreadable-file", message)])
+        if path not in self.texts:
+            self.texts[path] = decode_text(self._content(real), shown_path(path))
+        return self.texts[path]
+
+    def has(self, path: Path) -> bool:
+        real = self._resolved(path)
+        return real in self._blobs if real.is_relative_to(self.top) else super().has(real)
+
+    def yaml_files(self, path: Path) -> list[Path] | None:
+        real = self._resolved(path)
+        if not real.is_relative_to(self.top):
+            return super().yaml_files(real)
+        return list(self._yaml_under(real)) if real in self._names else [path] if real in self._blobs else None
+
+    def _yaml_under(self, top: Path) -> Iterator[Path]:
+        folders = [top]
+        for folder in folders:
+            for path in (folder / name for name in sorted(self._names[folder])):
+                real = self._resolved(path)
+                if real in self._names:
+                    folders += [real] * (real not in folders)
+                elif path.name.lower().endswith(YAML_SUFFIXES):
+                    yield path
+
+    def _resolved(self, path: Path) -> Path:
+        for _ in range(MOST_LINKS):
+            link = next((each for each in (*path.parents, path) if each in self._links), None)
+            if link is None:
+                return path
+            path = absolute(link.parent / os.fsdecode(self._content(link)) / path.relative_to(link))
+        raise Refused(f"the links at {shown_path(path)} in {self._ref} go round in a circle")
+
+    def _content(self, path: Path) -> bytes:
+        return _git(self._ref, "cat-file", "blob", self._blobs[path])
+
+
+def _git(ref: str, *words: str) -> bytes:
+    try:
+        done = subprocess.run(["git", *words], stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    except OSError as problem:
+        raise Refused(f"reading '{ref}' takes git, which can't be started: {problem.strerror}") from None
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().partition("\n")[0].removeprefix("fatal: ")
+        raise Refused(f"git can't read '{ref}': {cause}")
+    return done.stdout

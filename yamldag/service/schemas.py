@@ -1,0 +1,159 @@
+"""JSON Schemas for editors, worked out from those in `schemas/` and from the built-in tools.
+
+The files in `schemas/` describe a value after yamldag has converted it, so that `yes` is already a boolean. An editor
+sees it before, so each type here is widened to all that converts to it.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from yamldag import __version__
+from yamldag.core.json_text import write_json
+from yamldag.core.numbers import NUMERIC_TEXT
+from yamldag.core.tool import Tool
+from yamldag.language.document.scalars import BOOLEAN_TEXT
+from yamldag.language.schemas.keywords import map_subschemas, resolve
+from yamldag.language.schemas.schema import format_shape
+from yamldag.tools.builtin import BUILT_IN
+
+Schema = dict[str, Any]
+FORMS = ("workflow", "rule", "patch", "config", "test")
+MAY_BE_EMPTY = ("rule", "config")
+# The draft that every editor reads. Nothing here means anything else in a later one.
+DRAFT = "http://json-schema.org/draft-07/schema#"
+# `format` is left out because JSON Schema's `duration` is not ours.
+NOT_FOR_EDITORS = ("x-", "$schema", "$defs", "format")
+ANY_TYPE = ["string", "number", "boolean", "null", "array", "object"]
+REFERENCE = r"\$<"
+# JSON Schema's patterns have no flag to ignore case.
+BOOLEAN = "|".join("".join(f"[{letter}{letter.upper()}]" for letter in word) for word in BOOLEAN_TEXT)
+SPELLINGS = {"boolean": BOOLEAN, "integer": NUMERIC_TEXT.pattern, "number": NUMERIC_TEXT.pattern}
+WORDING = {"boolean": "true or false", "integer": "a whole number", "number": "a number"}
+
+
+def schema_text(form: str) -> str:
+    return write_json(_Widener(form).whole(), indent=2, ensure_ascii=True) + "\n"
+
+
+class _Widener:
+    def __init__(self, form: str) -> None:
+        self._form = form
+        self._source: Any = format_shape(form).schema
+        self._definitions: Schema = {}
+
+    def whole(self) -> Schema:
+        schema = self._widen(self._source)
+        return {
+            "$schema": DRAFT,
+            "$comment": f"Printed by `yamldag schema {self._form}`, version {__version__}.",
+            **(_or_null(schema) if self._form in MAY_BE_EMPTY else schema),
+            "$defs": self._definitions,
+        }
+
+    def _widen(self, source: Any, takes_references: bool = False) -> Any:
+        if not isinstance(source, Mapping):
+            return source
+        if "$ref" in source:
+            name = source["$ref"].rpartition("/")[2]
+            return self._define(name, resolve(self._source, source["$ref"]))
+
+        def inner(part: Any, at: tuple[str | int, ...]) -> Any:
+            if at[0] != "properties":
+                return self._widen(part, takes_references)
+            widened = self._widen(self._inlined(part), takes_references)
+            return widened if at[1] in source.get("required", ()) else _or_null(widened)
+
+        schema = map_subschemas(_for_editors(source), inner)
+        if {"tool", "args"} <= schema.get("properties", {}).keys():
+            schema["properties"]["tool"] |= {"type": ["string", "null"], "examples": [tool.name for tool in BUILT_IN]}
+            schema["allOf"] = [*schema.get("allOf", ()), *self._argument_rules()]
+        return _as_typed(schema, takes_references)
+
+    def _inlined(self, source: Any) -> Any:
+        """A key's schema with its definition written out, so that it has a description and can allow null."""
+        if not isinstance(source, Mapping) or "$ref" not in source:
+            return source
+        own = {keyword: held for keyword, held in source.items() if keyword != "$ref"}
+        return {**self._inlined(resolve(self._source, source["$ref"])), **own}
+
+    def _define(self, name: str, source: Any) -> Schema:
+        if name not in self._definitions:
+            self._definitions[name] = self._widen(source)
+        return {"$ref": f"#/$defs/{name}"}
+
+    def _argument_rules(self) -> Iterator[Schema]:
+        for tool in BUILT_IN:
+            named = {"properties": {"tool": {"description": tool.description, "const": tool.name}}}
+            condition: Schema = {**named, "required": ["tool"]}
+            if tool.name == "shell":
+                condition = {"anyOf": [condition, {"required": ["run"]}]}
+            arguments = self._arguments(tool)
+            needed = {"required": ["args"]} if "required" in arguments else {}
+            yield {"if": condition, "then": {"properties": {"args": arguments}, **needed}}
+
+    def _arguments(self, tool: Tool) -> Schema:
+        # A patch gives only the arguments that change, and shell's `run` may stand beside `args`.
+        may_lack = self._form == "patch" or tool.name == "shell"
+        required = [name for name, param in tool.params.items() if param.required and not may_lack]
+        source = {"properties": {name: param.schema for name, param in tool.params.items()}, "required": required}
+        return {
+            "description": f"The arguments of {tool.name}. {tool.description}",
+            "properties": self._widen(source, takes_references=True)["properties"],
+            "additionalProperties": tool.open_ended,
+            **({"type": "object", "required": required} if required else {}),
+        }
+
+
+def _for_editors(source: Mapping[str, Any]) -> Schema:
+    return {keyword: held for keyword, held in source.items() if not keyword.startswith(NOT_FOR_EDITORS)}
+
+
+def _types(schema: Schema) -> list[str]:
+    named = schema.get("type", [])
+    return [named] if isinstance(named, str) else list(named)
+
+
+def _as_typed(schema: Schema, takes_references: bool) -> Schema:
+    types = _types(schema)
+    if "enum" in schema:
+        spelled = [str(each) for each in schema["enum"] if type(each) is int]
+        if spelled:
+            schema = {**schema, "enum": [*schema["enum"], *spelled], "type": [*types, "string"]}
+        return _either(schema, {"type": "string", "pattern": REFERENCE}) if takes_references else schema
+    if schema.keys() <= {"description", "default"}:
+        return {**schema, "type": ANY_TYPE}  # Without a type, an editor completes the key without its colon.
+    if "string" in types:
+        # Any scalar is the text as typed, `null` too where nothing but text will do.
+        more = ["number", "boolean", *(["null"] if types == ["string"] else [])]
+        return {**schema, "type": list(dict.fromkeys([*types, *more]))}
+    if "array" in types:
+        return _either(schema, schema.get("items", {}))
+    return _or_spelled_out(schema, takes_references) if types else schema
+
+
+def _or_spelled_out(schema: Schema, takes_references: bool) -> Schema:
+    """Also the text that reads as one of its types, such as `yes` or `"5"`."""
+    types = _types(schema)
+    patterns = [rf"^\s*(?:{SPELLINGS[each]})\s*$" for each in types if each in SPELLINGS]
+    wanted = [WORDING.get(each, "a mapping") for each in types if each != "null"]
+    if takes_references:
+        patterns.append(REFERENCE)
+        wanted.append("a reference")
+    if not patterns:
+        return schema
+    message = f"Expected {', or '.join(wanted)}."
+    return {**schema, "type": [*types, "string"], "pattern": "|".join(patterns), "patternErrorMessage": message}
+
+
+def _either(schema: Schema, other: Schema) -> Schema:
+    notes: Schema = {keyword: schema[keyword] for keyword in ("description", "default") if keyword in schema}
+    return {**notes, "anyOf": [{key: held for key, held in schema.items() if key not in notes}, other]}
+
+
+def _or_null(schema: Any) -> Any:
+    """An optional key that is left empty counts as not given."""
+    if not isinstance(schema, dict):
+        return schema
+    more = {"type": "null", "enum": None, "anyOf": {"type": "null"}}
+    held = {**schema, "type": _types(schema)}
+    return schema | {key: [*held[key], null] for key, null in more.items() if key in schema and null not in held[key]}

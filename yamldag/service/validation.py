@@ -1,0 +1,144 @@
+"""Checking files and folders. Nothing here runs a node, imports the project's code or opens a connection."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, in_reading_order
+from yamldag.language.document.document import Place
+from yamldag.report.plan import guards_of
+from yamldag.service.loading import admit_source, find_workflow, toolbox
+from yamldag.service.searching import kind_of_file, yaml_files
+from yamldag.workflow.patches import read_patch
+from yamldag.workflow.project import CONFIG_NAME
+from yamldag.workflow.rules import Rule
+from yamldag.workflow.shelf import Shelf
+from yamldag.workflow.sources import absolute, shown_path
+
+Check = Callable[[Path, Shelf], list[Diagnostic]]
+
+
+class _Checked(NamedTuple):
+    found: list[Diagnostic]
+    # The workflows that were checked as a part of this one.
+    children: set[Path]
+
+
+class _WatchedShelf(Shelf):
+    """Notes the files that it opens, which shows a workflow's children even when it is refused."""
+
+    def __init__(self) -> None:
+        super().__init__(toolbox())
+        self.opened: set[Path] = set()
+
+    def place_of(self, path: Path, found: list[Diagnostic]) -> Place:
+        if path.name != CONFIG_NAME:
+            self.opened.add(path)
+        return super().place_of(path, found)
+
+
+class Validation:
+    def __init__(self, rule_paths: Sequence[Path], more_checks: Mapping[str, Check]) -> None:
+        """`more_checks` are for the kinds of file that packages above this one read."""
+        self._shelf = _WatchedShelf()
+        self._rule_paths = rule_paths
+        self._checks = {"workflow": self._workflow, "config": _config, "rule": _rule, "patch": _patch, **more_checks}
+        self.diagnostics: list[Diagnostic] = []
+        # How many files of each kind.
+        self.checked: Counter[str] = Counter()
+        self.passed_over = 0
+        # File to node to the rules that guard it.
+        self.guards: dict[str, dict[str, list[str]]] = {}
+        # Each rule in force for a checked workflow, and whether it guards a node of any.
+        self._rules: dict[Rule, bool] = {}
+
+    @property
+    def unused_rules(self) -> list[Rule]:
+        """The rules that guard nothing. Empty after an error, since a refused workflow's guards are unknown."""
+        if any(each.severity == "error" for each in self.diagnostics):
+            return []
+        return [rule for rule, is_used in self._rules.items() if not is_used]
+
+    def check(self, paths: Sequence[Path]) -> None:
+        kinds = {file: kind_of_file(file) for path in paths if path.is_dir() for file in yaml_files(path)}
+        kinds |= {file: kind_of_file(file, named=True) for file in self._named(paths)}
+        for path, kind in kinds.items():
+            if kind in ("workflow", "config"):
+                self._read_rules_of(path.parent)
+        kinds |= {path: "rule" for path in kinds if self._shelf.rulebook.has_read(path)}
+        reached = self._check_workflows([path for path, kind in kinds.items() if kind == "workflow"])
+        for path, kind in kinds.items():
+            if path in reached:
+                self.checked["workflow"] += 1
+            elif kind:
+                self.checked[kind] += 1
+                self.diagnostics += self._file(path, kind).found
+            else:
+                self.passed_over += 1
+        self.diagnostics = in_reading_order([*self.diagnostics, *self._shelf.found])
+
+    def _named(self, paths: Sequence[Path]) -> Iterable[Path]:
+        for path in paths:
+            try:
+                if not path.is_dir():
+                    yield find_workflow(path)
+            except InvalidWorkflow as problem:
+                self.diagnostics += problem.diagnostics
+
+    def _read_rules_of(self, folder: Path) -> None:
+        """A file that is in force as a rule is one, whatever it holds."""
+        with suppress(InvalidWorkflow):  # The file's own check meets the same problem, and reports it.
+            self._shelf.rules_of([folder], tuple(map(absolute, self._rule_paths)), paths_must_exist=False)
+
+    def _check_workflows(self, paths: Sequence[Path]) -> set[Path]:
+        """Gives them and their children. A child is judged under its callers, whose tools and rules it may need."""
+        results = {path: self._file(path, "workflow") for path in paths}
+        called = {child for result in results.values() for child in result.children}
+        reached: set[Path] = set()
+        for path in sorted(paths, key=called.__contains__):
+            if path not in reached:
+                self.diagnostics += results[path].found
+                reached |= {path, *results[path].children}
+        return reached
+
+    def _file(self, path: Path, kind: str) -> _Checked:
+        self._shelf.opened = set()
+        try:
+            found = self._checks[kind](path, self._shelf)
+        except InvalidWorkflow as problem:
+            found = problem.diagnostics
+        return _Checked(found, self._shelf.opened - {path})
+
+    def _workflow(self, path: Path, shelf: Shelf) -> list[Diagnostic]:
+        shelf.sources.read(path)  # Says why a file or a folder that the search came upon can't be read.
+        admitted = admit_source(path, shelf, self._rule_paths)
+        if guards := guards_of(admitted.workflow):
+            self.guards[shown_path(path)] = guards
+        for workflow in admitted.workflow.family():
+            for rule in shelf.rules_of([workflow.folder], admitted.request.rule_paths, paths_must_exist=False):
+                self._rules.setdefault(rule, False)
+            calls = [call for node in workflow.nodes.values() for call in node.calls()]
+            self._rules |= {guard.rule: True for call in calls for guard in call.guards}
+        return admitted.warnings
+
+
+def workflow_files(top: Path) -> list[Path]:
+    return [path for path in yaml_files(top) if kind_of_file(path) == "workflow"]
+
+
+def _config(path: Path, shelf: Shelf) -> list[Diagnostic]:
+    shelf.rules_of([path.parent], (), paths_must_exist=False)
+    return []
+
+
+def _rule(path: Path, shelf: Shelf) -> list[Diagnostic]:
+    list(shelf.rulebook.at(path, shelf.project_of(path.parent)))
+    return []
+
+
+def _patch(path: Path, shelf: Shelf) -> list[Diagnostic]:
+    place = shelf.place_of(path, [])
+    read_patch(place)
+    return place.found

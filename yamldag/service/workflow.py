@@ -1,0 +1,238 @@
+"""`load`, and the workflow that it gives."""
+
+import asyncio
+import contextvars
+import inspect
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from yamldag.core.diagnostics import Diagnostic
+from yamldag.core.errors import Refused, describe_exception
+from yamldag.core.numbers import to_floats
+from yamldag.core.tool import Tool
+from yamldag.core.values import normalize
+from yamldag.record.events import Event, Listener
+from yamldag.record.folder import StateFolder
+from yamldag.record.reader import Reader, RunRow
+from yamldag.report.report import Report
+from yamldag.runtime.session import Session
+from yamldag.runtime.setup import Options
+from yamldag.service.loading import StrPath, admit_source, patch_from, toolbox
+from yamldag.tools.functions import as_tool
+from yamldag.workflow.loader import Admitted, Request
+from yamldag.workflow.shelf import Shelf
+
+if TYPE_CHECKING:
+    from yamldag.planner.request import Planner
+
+
+class RunSettings(TypedDict, total=False):
+    concurrency: int | None
+    journal: bool
+    # A person's patch, as a file or a mapping.
+    patch: StrPath | Mapping[str, Any] | None
+    # An order for the model, or for the planner that stands in for it.
+    ask: str | None
+    planner: "Planner | None"
+    model: str | None
+    executor: str | None
+    # Called on the event loop with each event, so it must be quick.
+    on_event: Listener | None
+
+
+class ResumeSettings(TypedDict, total=False):
+    rerun: Sequence[str]
+    # Id to the output of a call in doubt that did take effect.
+    done: Mapping[str, Any]
+    # Nodes whose side effects stand, though an edit or a rerun would otherwise have to repeat them.
+    keep: Sequence[str]
+    # Take this workflow in place of the one that is stored with the run.
+    reload: bool
+    planner: "Planner | None"
+    model: str | None
+    executor: str | None
+    concurrency: int | None
+    on_event: Listener | None
+
+
+class Workflow:
+    """A checked and compiled workflow. It never changes, so it may be run many times at once."""
+
+    def __init__(self, admitted: Admitted) -> None:
+        self._admitted = admitted
+        self.name: str = admitted.workflow.name
+        self.warnings: list[Diagnostic] = admitted.warnings
+
+    async def arun(self, inputs: Mapping[str, Any] | None = None, **settings: Unpack[RunSettings]) -> Report:
+        """Run it on the current event loop, and give a report for any outcome. Cancelling this cancels the run.
+
+        Raises InvalidWorkflow, with nothing run, if an input or a secret is wrong or missing.
+        """
+        return _with_floats(await self._session(inputs, **settings).run())
+
+    def run(self, inputs: Mapping[str, Any] | None = None, **settings: Unpack[RunSettings]) -> Report:
+        """The same as `arun`, for code that is not asynchronous. KeyboardInterrupt cancels the run, and is raised."""
+        return _with_floats(run_in_thread(self._session(inputs, **settings)))
+
+    async def aresume(self, run_id: str, **settings: Unpack[ResumeSettings]) -> Report:
+        """Go on with a stored run, as `yamldag resume` does, with this workflow's Python tools. Raises Refused."""
+        return _with_floats(await (await asyncio.to_thread(self._resumed_session, run_id, **settings)).run())
+
+    def resume(self, run_id: str, **settings: Unpack[ResumeSettings]) -> Report:
+        """The same as `aresume`, for code that is not asynchronous."""
+        return _with_floats(run_in_thread(self._resumed_session(run_id, **settings)))
+
+    def approve(self, run_id: str, node: str, *, by: str | None = None, comment: str | None = None) -> None:
+        """Say yes to what waits at a node, which may be a glob. A live run acts on it; resume any other."""
+        self._decide(run_id, node, True, comment, by)
+
+    def reject(self, run_id: str, node: str, *, by: str | None = None, comment: str | None = None) -> None:
+        """The opposite of `approve`. Both raise Refused if nothing waits there."""
+        self._decide(run_id, node, False, comment, by)
+
+    def _decide(self, run_id: str, node: str, approved: bool, comment: str | None, by: str | None) -> None:
+        from yamldag.service.history import decide
+
+        with self._stored_run(run_id) as (reader, run):
+            decide(reader, run, node, approved, comment, by)
+
+    @contextmanager
+    def _stored_run(self, run_id: str) -> Iterator[tuple[Reader, RunRow]]:
+        with Reader(StateFolder(self._admitted.project.root, os.environ)) as reader:
+            run = reader.find(run_id)
+            if run.workflow != self.name:
+                raise Refused(f"run {run.id} is one of {run.workflow}, not of {self.name}")
+            yield reader, run
+
+    def _resumed_session(
+        self,
+        run_id: str,
+        *,
+        rerun: Sequence[str] = (),
+        done: Mapping[str, Any] | None = None,
+        keep: Sequence[str] = (),
+        reload: bool = False,
+        planner: "Planner | None" = None,
+        model: str | None = None,
+        executor: str | None = None,
+        concurrency: int | None = None,
+        on_event: Listener | None = None,
+    ) -> Session:
+        from yamldag.runtime.replay.options import ResumeOptions
+        from yamldag.runtime.replay.resumption import resume_session
+
+        admitted = self._admitted
+        word = ResumeOptions(_ids(rerun), normalize(done or {}), _ids(keep))
+        listeners, planner = [_guarded(on_event)] if on_event else [], planner and _given_floats(planner)
+        options = Options(concurrency=concurrency, planner=planner, model=model, executor=executor, listeners=listeners)
+
+        def as_loaded(stored: Request) -> tuple[Request, Shelf]:
+            return admitted.request._replace(rule_paths=stored.rule_paths, patches=stored.patches), admitted.shelf
+
+        with self._stored_run(run_id) as (reader, run):
+            return resume_session(reader, run, admitted.shelf.toolbox, options, word, as_loaded if reload else None)
+
+    def _session(
+        self,
+        inputs: Mapping[str, Any] | None,
+        *,
+        concurrency: int | None = None,
+        journal: bool = True,
+        patch: StrPath | Mapping[str, Any] | None = None,
+        ask: str | None = None,
+        planner: "Planner | None" = None,
+        model: str | None = None,
+        executor: str | None = None,
+        on_event: Listener | None = None,
+    ) -> Session:
+        given = {name: _plain(value) for name, value in (inputs or {}).items()}
+        listeners, planner = [_guarded(on_event)] if on_event else [], planner and _given_floats(planner)
+        admitted = self._admitted if patch is None else self._admitted.patched(patch_from(patch))
+        options = Options(
+            given, concurrency, (), listeners, journal, ask=ask, planner=planner, model=model, executor=executor
+        )
+        return Session(admitted, options)
+
+    def __repr__(self) -> str:
+        return f"<Workflow {self.name}>"
+
+
+def load(
+    source: StrPath | Mapping[str, Any],
+    *,
+    tools: Iterable[Tool | Callable[..., Any]] = (),
+    rules: StrPath | Iterable[StrPath] = (),
+) -> Workflow:
+    """Check and compile a workflow file, or a mapping of the same form. Raises InvalidWorkflow.
+
+    `rules` names files or folders of rules, which add to the project's.
+    """
+    shelf = Shelf(toolbox([as_tool(each) for each in tools]))
+    return Workflow(admit_source(source, shelf, [rules] if isinstance(rules, str | os.PathLike) else rules))
+
+
+def _ids(given: Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given
+
+
+def _plain(value: Any) -> Any:
+    with suppress(ValueError):  # The input's own check refuses it, and names the place.
+        return normalize(value)
+    return value
+
+
+def _with_floats(report: Report) -> Report:
+    return Report(report.record, floats=True)
+
+
+def _given_floats(planner: "Planner") -> "Planner":
+    def plan(request: Any) -> Any:
+        return planner(
+            replace(request, **{each.name: to_floats(getattr(request, each.name)) for each in fields(request)})
+        )
+
+    return plan
+
+
+def _guarded(listener: Listener) -> Listener:
+    """A fault in an observer must not strand a run in the middle of its side effects."""
+    if inspect.iscoroutinefunction(listener):
+        raise TypeError("on_event must be a plain function; to await something, put the event on a queue")
+
+    def tell(event: Event) -> None:
+        try:
+            listener(event._replace(data=to_floats(event.data)))
+        except Exception as problem:
+            message = f"on_event raised {describe_exception(problem)}"
+            asyncio.get_running_loop().call_exception_handler({"message": message, "exception": problem})
+
+    return tell
+
+
+def run_in_thread(session: Session) -> Report:
+    """The loop gets a thread of its own: no signal handler is needed, and an interrupt can't land inside the run."""
+    result: Future[Report] = Future()
+    loop = asyncio.new_event_loop()
+
+    def conduct() -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                report = runner.run(session.run())
+            result.set_result(report)
+        except BaseException as problem:
+            result.set_exception(problem)
+
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(conduct,), name="yamldag-run")
+    thread.start()
+    try:
+        return result.result()
+    finally:
+        if not result.done():
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(session.cancel, "the run was interrupted")
+        thread.join()

@@ -1,5 +1,0 @@
-"""Editing a workflow in the browser. The page holds the unsaved text, so the server keeps nothing between requests."""
-
-from yamldag.web.editor.handlers import routes
-
-__all__ = ["routes"]

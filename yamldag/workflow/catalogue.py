@@ -1,0 +1,104 @@
+"""The tools in reach of a file: built-ins, plug-ins and Python functions, with named tools laid over them."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from yamldag.core import limits
+from yamldag.core.graph import Graph
+from yamldag.core.tool import Param, Tool
+from yamldag.core.values import Constant
+from yamldag.language.document.document import Document, Place
+from yamldag.language.schemas.schema import Shape
+from yamldag.workflow import fields
+from yamldag.workflow.declarations import compile_declarations
+from yamldag.workflow.model import Body, Callee, Catalogue, Entry
+from yamldag.workflow.scope import RUN_FACTS, Site, Surroundings
+from yamldag.workflow.tool_calls import NO_TOOL, compile_use
+
+TOOL_NAME = re.compile(r"[^\W\d][\w.-]*")
+THIS_IN_TOOL = ("key", "index", "previous")
+
+
+def callee_of(tool: Tool) -> Callee:
+    """A tool that is written in Python."""
+    settings: dict[str, Any] = {}
+    if tool.timeout is not None:
+        settings["timeout"] = tool.timeout
+    if tool.retry is not None:
+        settings["retry"] = fields.retry(tool.retry, Place(Document.from_value(None, tool.name), (), []))
+    return Callee(tool, {name: Shape(param.schema) for name, param in tool.params.items()}, settings)
+
+
+def with_named_tools(
+    base: Catalogue,
+    entries: Mapping[str, Entry],
+    around: Surroundings,
+    secrets: Collection[str],
+    in_project: bool,
+) -> Catalogue:
+    if not entries:
+        return base
+    own = {name: entry for name, entry in entries.items() if _may_define(name, entry.place, base)}
+    catalogue = Catalogue({**base.known, **dict.fromkeys(own, NO_TOOL)}, base.installed, base.servers)
+    graph = Graph(
+        {name: [entry.source["tool"]] if entry.source.get("tool") in own else [] for name, entry in own.items()}
+    )
+    for cycle in graph.cycles():
+        message = f"these tools wrap each other: {' -> '.join(reversed(cycle))}"
+        (own[cycle[0]].place / "tool").error("cycle", message, "let one of them call a built-in tool")
+    for depth, wave in enumerate(graph.waves[: limits.WORKFLOW_DEPTH + 1]):
+        for name in wave:
+            if depth == limits.WORKFLOW_DEPTH:
+                own[name].place.error("limit", f"tools are wrapped more than {depth} deep", key=True)
+            else:
+                catalogue.known[name] = _named_tool(name, own[name], catalogue, around, secrets, in_project)
+    return catalogue
+
+
+def _may_define(name: str, place: Place, base: Catalogue) -> bool:
+    if taken := base.known.get(name) or base.served(name):
+        whose = "the project" if taken.body else "yamldag"
+        place.error("tool-redefined", f"'{name}' is already a tool of {whose}", "give yours another name", key=True)
+        return False
+    if not TOOL_NAME.fullmatch(name):
+        hint = "use letters, digits, _, - and ., and start with a letter"
+        place.error("bad-id", f"'{name}' can't name a tool", hint, key=True)
+    return True
+
+
+def _named_tool(
+    name: str,
+    entry: Entry,
+    catalogue: Catalogue,
+    around: Surroundings,
+    secrets: Collection[str],
+    in_project: bool,
+) -> Callee:
+    source, place = entry.source, entry.place
+    written_params = source.get("params", {})
+    names = {"params": written_params if entry.whole else None, "secrets": secrets, "env": None, "run": RUN_FACTS}
+    site = Site(around, {**names, "this": THIS_IN_TOOL})
+    params = compile_declarations(written_params, place / "params", site, "params")
+    use = compile_use(source, place, site, catalogue, entry.whole)
+    reshaping = site.widened(this=(*THIS_IN_TOOL, "output"))
+    output = reshaping.value(source["output"], place / "output") if "output" in source else None
+    refinement = fields.refinement(source, place, output)
+    inner = use.callee.tool
+    tool = replace(
+        inner,
+        name=name,
+        description=source.get("description", ""),
+        params={key: Param(declared.schema, declared.default is None) for key, declared in params.items()},
+        settle=None,
+        open_ended=not entry.whole,
+        returns=refinement.returns if refinement else inner.returns,
+        tags=tuple(dict.fromkeys([*fields.as_list(source.get("tags")), *inner.tags])),
+        payload=None if output else inner.payload,
+    )
+    late = {key: each for key, each in params.items() if each.default and type(each.default) is not Constant}
+    body = Body(use, source, late, fields.env(source, place, site), refinement, in_project, site.mentions)
+    body.once = fields.once(source, place, site)
+    shapes = {key: declared.shape for key, declared in params.items()}
+    return Callee(tool, shapes, {**use.callee.settings, **fields.settings(source, place)}, body)

@@ -1,0 +1,74 @@
+"""What goes to a model: it holds no secret, and the model has a proper name."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from yamldag.core.models import MODEL_HINT, PROVIDER_KEYS, is_model_name
+from yamldag.language.document.document import Place
+from yamldag.workflow.model import Mention, Node, Workflow
+from yamldag.workflow.sensitivity import reads_sensitive
+
+# Such as `("env", "TOKEN")` or `("args", "prompt")`.
+Slot = tuple[object, ...]
+# The slots that hold a secret, each with the mention through which it came, if the node has one.
+Tainted = dict[Slot, Mention | None]
+HINT = "a model never gets a secret; let a named tool use it, and pass on only what the model needs"
+
+
+def check(workflow: Workflow) -> None:
+    check_model_name(workflow.planner.model, workflow.place / "planner" / "model")
+    nodes = workflow.nodes
+    if not (askers := [node for node in nodes.values() if node.base.callee.tool.asks_model]):
+        return
+    secrets: Tainted = dict.fromkeys(("env", name) for name in (*workflow.secrets, *PROVIDER_KEYS))
+    around: Tainted = dict.fromkeys(_spread(secrets, workflow.mentions, 0, {}))
+    for node in askers:
+        place = node.entry.place
+        check_model_name(node.base.static.get("model"), place / "args" / "model" if node.base is node.use else place)
+        for culprit in _tainted_arguments(node, around, nodes):
+            _report(node, culprit)
+
+
+def check_model_name(name: Any, place: Place) -> None:
+    if isinstance(name, str) and not is_model_name(name):
+        place.error("bad-model", f"'{name}' is not a model's name", MODEL_HINT)
+
+
+def _tainted_arguments(node: Node, around: Tainted, nodes: Mapping[str, Node]) -> list[Mention | None]:
+    """Follows each secret down through the named tools, to the arguments of the tool that asks the model."""
+    tainted = _spread(around, node.mentions, len(node.entry.place.at), nodes)
+    for body in (use.callee.body for use in node.use.chain() if use.callee.body):
+        given = {("params", slot[1]): each for slot, each in tainted.items() if slot[0] == "args"}
+        variables = {slot: each for slot, each in tainted.items() if slot[0] == "env"}
+        inherited = given | variables
+        tainted = {
+            slot: inherited.get(each.read.path[:2]) if each and slot not in inherited else each
+            for slot, each in _spread(inherited, body.mentions, 2, {}).items()
+        }
+    return [each for slot, each in tainted.items() if slot[0] == "args"]
+
+
+def _spread(known: Tainted, mentions: Sequence[Mention], depth: int, nodes: Mapping[str, Node]) -> Tainted:
+    """`depth` is how many keys of a mention's place lead to what holds it: a node, a tool or the workflow."""
+    tainted, size = dict(known), -1
+    while size < (size := len(tainted)):
+        for mention in mentions:
+            if reads_sensitive(mention, nodes) or _reads(mention, tainted):
+                slot = mention.place.at[depth : depth + 2]
+                tainted.setdefault(("item",) if slot[0] in ("foreach", "matrix") else slot, mention)
+    return tainted
+
+
+def _reads(mention: Mention, tainted: Tainted) -> bool:
+    path = mention.read.path
+    return path[:2] in tainted or path[:1] in tainted or (len(path) == 1 and any(path == each[:1] for each in tainted))
+
+
+def _report(node: Node, culprit: Mention | None) -> None:
+    tool = node.base.callee.tool.name
+    if culprit is None:
+        (node.entry.place / "tool").error("secret-to-model", f"{node.tool} would hand a secret to {tool}", HINT)
+        return
+    read, place, _ = culprit
+    message = f"{'.'.join(map(str, read.path[:2]))} is secret or sensitive, so it can't be an argument of {tool}"
+    place.error("secret-to-model", message, HINT, word=str(read.path[0]), offset=read.offset)

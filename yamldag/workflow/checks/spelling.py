@@ -1,0 +1,78 @@
+"""A reference in the spelling of another runner, or of the shell, would reach the tool as literal text."""
+
+import re
+from collections.abc import Collection
+
+from yamldag.language.document.document import Place
+from yamldag.language.expressions import ExpressionError
+from yamldag.language.expressions.scanner import split_references
+
+FOREIGN = re.compile(
+    r"(?:\$?\{\{-?|\$\{)\s*(?:(?:steps|needs)\.)?(?P<path>(?P<root>[^\s.{}$<>|\[]+)\.(?P<member>\w+)[^{}]{0,200}?)\s*\}\}?"
+)
+NODE_MEMBERS = frozenset({"output", "outputs", "status", "error", "results"})
+# Other programs have templates of their own with such names, so these only warn.
+OWN_ROOTS = frozenset({"inputs", "secrets", "item", "params"})
+
+# What only one other runner writes, with our spelling.
+HABITS = {
+    r"\$\{\{\s*matrix\.([\w-]+)\s*\}\}": r"$<item.\1>",
+    r"\$\{\{\s*(?:env|vars)\.(\w+)\s*\}\}": r"$<env.\1>",
+    r"\$\{\{\s*github\.run_id\s*\}\}": "$<run.id>",
+    r"\{\{\s*ds\s*\}\}": "$<run.date>",
+    r"\{\{\s*ts\s*\}\}": "$<run.time>",
+    r"\{\{\s*\w+\.xcom_pull\((?:task_ids=)?['\"]([\w-]+)['\"]\)\s*\}\}": r"$<\1.output>",
+}
+
+# `Outer$Inner.class`, `~$report.xlsx` and `$RECYCLE.BIN` are ordinary file names.
+SHELL_VARIABLE = re.compile(
+    r"\$\{(?P<braced>[A-Za-z_]\w*)(?::?[-=?][^}]*)?\}"
+    r"|(?<!~)\$(?!RECYCLE\.BIN)(?P<bare>[A-Z_][A-Z0-9_]+\b|(?<![^/:]\$)[a-z_]\w*(?=[/:]|\Z))"
+)
+HOME = re.compile(r"\$(?:HOME|\{HOME\})(?:/|\Z)")
+
+
+def check_path_variables(path: str, place: Place) -> None:
+    """No shell reads a path, so `$HOME/out` would be a folder named `$HOME`."""
+    for name, spelling in _shell_variables(path):
+        _report_variable(name, spelling, place)
+
+
+def check_env_variables(variable: str, value: str, place: Place) -> None:
+    """Another variable's value may hold a `$` on purpose, such as a prompt or a snippet of script."""
+    for name, spelling in _shell_variables(value):
+        is_search_path = variable == "PATH" or (name == variable and variable.endswith("PATH"))
+        if is_search_path or (name == "HOME" and HOME.match(value)):
+            _report_variable(name, spelling, place)
+
+
+def _shell_variables(text: str) -> list[tuple[str, str]]:
+    try:
+        pieces = [piece for piece in split_references(text) if isinstance(piece, str)] if "$" in text else []
+    except ExpressionError:  # It is reported when the text is compiled.
+        return []
+    return [(each["braced"] or each["bare"], each[0]) for piece in pieces for each in SHELL_VARIABLE.finditer(piece)]
+
+
+def _report_variable(name: str, spelling: str, place: Place) -> None:
+    message = f"no shell reads this text, so {spelling} would not be expanded"
+    place.error("shell-variable", message, f"write $<env.{name}>, or $<'$'> for a dollar sign", word=spelling)
+
+
+def check_spelling(text: str, node_ids: Collection[str], place: Place) -> None:
+    if "{" not in text:
+        return
+    for match in FOREIGN.finditer(text):
+        is_node = match["root"] in node_ids and match["member"] in NODE_MEMBERS
+        if is_node or match["root"] in OWN_ROOTS:
+            path = re.sub(r"\.outputs\b", ".output", match["path"], count=1) if is_node else match["path"]
+            _report(match, f"$<{path}>", place, is_sure=is_node)
+    for habit, ours in HABITS.items() if "{{" in text else ():
+        for match in re.finditer(habit, text):
+            _report(match, match.expand(ours), place, is_sure=False)
+
+
+def _report(match: re.Match[str], ours: str, place: Place, is_sure: bool) -> None:
+    report = place.error if is_sure else place.warn
+    message = f"{match[0]} is not a reference, and would stay as it is"
+    report("reference-spelling", message, f"write {ours}", word=match[0], offset=match.start())

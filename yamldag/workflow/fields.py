@@ -1,0 +1,158 @@
+"""Small readers for the keys that workflows, nodes, named tools and rules share."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from yamldag.core.pools import Pool
+from yamldag.core.time import DURATION_HINT, parse_duration
+from yamldag.core.tool import NO_TIMEOUT
+from yamldag.core.values import Binder, preview
+from yamldag.language.document.document import Place
+from yamldag.language.schemas.keywords import Mismatch
+from yamldag.language.schemas.schema import LIST_HINT, Shape, may_be_several_items
+from yamldag.language.schemas.user_schema import check_schema
+from yamldag.workflow.checks.spelling import check_env_variables
+from yamldag.workflow.model import Once, Refinement, Retry
+from yamldag.workflow.scope import Site
+
+DEFAULT_RETRIES = 3
+
+
+def conform(shape: Shape, value: Any, place: Place) -> tuple[dict[str, Any], bool]:
+    """A mapping converted to fit, and whether it did. Keys that don't fit are reported and dropped."""
+    reported = len(place.found)
+    result = shape.conform(value, place)
+    if len(place.found) == reported:
+        return result, True
+    return fitting_keys(shape, result), False
+
+
+def fitting_keys(shape: Shape, value: Any) -> dict[str, Any]:
+    return {key: each for key, each in value.items() if fits(shape, {key: each})} if isinstance(value, dict) else {}
+
+
+def fits(shape: Shape, value: Any) -> bool:
+    try:
+        shape.check(value)
+    except Mismatch:
+        return False
+    return True
+
+
+def names_in(source: Mapping[str, Any], key: str, place: Place) -> Iterator[tuple[str, Place]]:
+    """A key that holds a name or a list of names."""
+    value = source.get(key, ())
+    if isinstance(value, str):
+        yield value, place / key
+    else:
+        for index, name in enumerate(value):
+            yield name, place / key / index
+
+
+def as_list(value: str | list[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else list(value or ())
+
+
+def duration(value: Any, place: Place) -> float:
+    try:
+        return parse_duration(value)
+    except ValueError:
+        hint = "this key takes no reference" if "$<" in str(value) else DURATION_HINT
+        place.error("bad-duration", f"{preview(value)} is not a duration", hint)
+        return 1.0
+
+
+def timeout(value: Any, place: Place) -> float:
+    if isinstance(value, str) and value.lower() == "none":
+        return NO_TIMEOUT
+    seconds = duration(value, place)
+    if not seconds:
+        place.error("bad-duration", "a limit of 0 would end it at once", "write none for no limit")
+    return seconds
+
+
+def retry(value: int | Mapping[str, Any], place: Place) -> Retry:
+    if not isinstance(value, Mapping):
+        return Retry(int(value))
+    delays = {key: duration(value[key], place / key) for key in ("delay", "max_delay") if key in value}
+    plain = Retry(int(value.get("times", DEFAULT_RETRIES)))
+    delay = delays.get("delay", plain.delay)
+    return plain._replace(delay=delay, max_delay=delays.get("max_delay", max(plain.max_delay, delay)))
+
+
+SETTING_READERS = {"timeout": timeout, "retry": retry, "estimate": duration}
+SETTINGS = frozenset({*SETTING_READERS, "idempotent", "pool", "on_failure", "sensitive"})
+
+
+def settings(source: Mapping[str, Any], place: Place) -> dict[str, Any]:
+    """The keys that a node may also get from its tool, from `defaults` or from a rule."""
+    return {
+        key: SETTING_READERS[key](value, place / key) if key in SETTING_READERS else value
+        for key, value in source.items()
+        if key in SETTINGS
+    }
+
+
+def pools(source: Mapping[str, Any], place: Place) -> dict[str, Pool]:
+    limits = {}
+    for name, pool in source.items():
+        if not pool:
+            (place / name).error("empty-pool", f"pool '{name}' limits nothing", "give it concurrency or rate", key=True)
+        interval = _interval(pool["rate"], place / name / "rate") if "rate" in pool else 0.0
+        limits[name] = Pool(name, pool.get("concurrency", math.inf), interval)
+    return limits
+
+
+RATE_UNITS = {"sec": "s", "second": "s", "min": "m", "minute": "m", "hour": "h", "day": "d"}
+
+
+def _interval(rate: str, place: Place) -> float:
+    count, _, period = (part.strip() for part in rate.partition("/"))
+    period = RATE_UNITS.get(period, period)
+    try:
+        interval = parse_duration(period if period[:1].isdigit() else f"1{period or '?'}") / float(count)
+    except (ValueError, ZeroDivisionError):
+        interval = 0.0
+    if not 0 < interval < math.inf:
+        place.error("bad-rate", f"{preview(rate)} is not a rate", "write starts a period, such as 50/s, 10/m or 100/5m")
+    return interval
+
+
+def env(source: Mapping[str, Any], place: Place, site: Site) -> Binder | None:
+    variables = source.get("env")
+    if not variables:
+        return None
+    place = place / "env"
+    for name, value in variables.items():
+        if isinstance(value, str):
+            check_env_variables(name, value, place / name)
+        if not name or "=" in name or "\0" in name:
+            (place / name).error(
+                "bad-variable", f"{preview(name)} can't name a variable", "write NAME: value", key=True
+            )
+    as_typed = {
+        name: value if isinstance(value, str) else place.document.typed((*place.at, name)) or value
+        for name, value in variables.items()
+    }
+    return site.value(as_typed, place)
+
+
+def once(source: Mapping[str, Any], place: Place, site: Site) -> Once | None:
+    if "once" not in source:
+        return None
+    written, place = source["once"], place / "once"
+    if isinstance(written, dict):
+        return Once(site.value(written["key"], place / "key"), written.get("compare", True))
+    return Once(site.value(written, place))
+
+
+def refinement(source: Mapping[str, Any], place: Place, output: Binder | None = None) -> Refinement | None:
+    if isinstance(source.get("parse"), dict):
+        columns = place / "parse" / "csv" / "columns"
+        if may_be_several_items(place.document.value_at(columns.at)):
+            columns.error("wrong-type", "columns: this text could be one name or several", LIST_HINT)
+    returns = check_schema(source["returns"], place / "returns") if "returns" in source else None
+    if returns is None and output is None and "parse" not in source:
+        return None
+    return Refinement(source.get("parse"), output, returns, None if returns is None else Shape(returns))

@@ -1,0 +1,351 @@
+"""What the compiler makes. Nothing here changes once a workflow is admitted, so many runs may share it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from yamldag.core.globs import has_wildcard
+from yamldag.core.graph import Graph
+from yamldag.core.pools import Pool
+from yamldag.core.tool import Tool
+from yamldag.core.values import Binder
+from yamldag.language.document.document import Place
+from yamldag.language.document.parsing import ParseSetting
+from yamldag.language.expressions import Expression, Read
+from yamldag.language.schemas.schema import Shape
+
+if TYPE_CHECKING:
+    from yamldag.workflow.rules import Guard, Rule
+    from yamldag.workflow.schedule import Schedule
+    from yamldag.workflow.servers import Server
+
+# For a node with no estimate.
+DEFAULT_SECONDS = 1.0
+
+
+class Mention(NamedTuple):
+    """One name that is read, and where."""
+
+    read: Read
+    place: Place
+    expression: Expression | None
+
+
+class Entry(NamedTuple):
+    """A node as it is written, in a file or a patch."""
+
+    source: Mapping[str, Any]
+    place: Place
+    origin: str = "template"
+    # False when keys were dropped for their errors, so that what seems missing may not be.
+    whole: bool = True
+    # How many patch operations have touched it, and whether one added it.
+    revision: int = 0
+    added: bool = False
+    # The keys that a model gave, as `("when",)` or `("args", NAME)`.
+    model_wrote: frozenset[tuple[str, ...]] = frozenset()
+    # The error of the failed node whose tool it has replaced.
+    replaced_failure: Any = None
+
+    @property
+    def added_by_model(self) -> bool:
+        return self.added and self.origin == "model"
+
+    @property
+    def has_open_loop(self) -> bool:
+        """Whether a model gave it items that can't be counted before it runs."""
+        return ("foreach",) in self.model_wrote and not isinstance(self.source["foreach"], list)
+
+    @property
+    def makes_own_call(self) -> bool:
+        """Whether a model chose its tool, arguments or items, and not only its place in the graph."""
+        return any(key[0] in ("tool", "args", "foreach") for key in self.model_wrote)
+
+
+class Retry(NamedTuple):
+    times: int
+    delay: float = 0.5
+    max_delay: float = 60.0
+    # Whether someone asked for it, which also covers exit codes and exceptions.
+    asked: bool = True
+
+
+class Poll(NamedTuple):
+    until: Expression | None
+    every: float
+    limit: float
+    collect: bool
+
+
+class Once(NamedTuple):
+    key: Binder
+    # Whether a key that was used with other arguments is a conflict.
+    compare: bool = True
+
+
+class Loop(NamedTuple):
+    source: Binder
+    is_matrix: bool
+    concurrency: float
+    filter: Expression | None
+
+
+class Declared(NamedTuple):
+    """An input of a workflow, or a parameter of a named tool."""
+
+    schema: Mapping[str, Any]
+    shape: Shape
+    default: Binder | None
+    place: Place
+
+
+class Refinement(NamedTuple):
+    """What a node or a named tool does to a result, in this order."""
+
+    parse: ParseSetting | None
+    output: Binder | None
+    returns: Mapping[str, Any] | None
+    shape: Shape | None
+
+
+@dataclass(slots=True, eq=False)
+class Callee:
+    """A tool in a catalogue. A named tool has a `body`."""
+
+    tool: Tool
+    shapes: Mapping[str, Shape]
+    # timeout, retry, idempotent, pool and estimate, as far as this tool or one beneath it sets them.
+    settings: Mapping[str, Any]
+    body: "Body | None" = None
+
+
+@dataclass(slots=True, eq=False)
+class Catalogue:
+    """The tools in reach of a file. Searching the installed packages is slow, so it waits for an unknown name."""
+
+    known: dict[str, Callee]
+    installed: Callable[[], Mapping[str, Callee]]
+    servers: Mapping[str, "Server"] = field(default_factory=dict)
+
+    def get(self, name: str) -> Callee | None:
+        return self.known.get(name) or self.served(name) or self.installed().get(name)
+
+    def served(self, name: str) -> Callee | None:
+        """A tool of an MCP server."""
+        server, _, tool = name.partition(".")
+        return self.servers[server].callee(tool) if server in self.servers and tool and not has_wildcard(tool) else None
+
+    def names_for(self, name: str) -> list[str]:
+        """What an unknown name may have been meant for."""
+        return [*self.everything(), *(f"{server}.{name.partition('.')[2] or 'TOOL'}" for server in self.servers)]
+
+    def everything(self) -> dict[str, Callee]:
+        return {**self.known, **self.installed(), **self.known}
+
+
+@dataclass(slots=True, eq=False)
+class Use:
+    """A tool with the arguments that one node or named tool gives it."""
+
+    callee: Callee
+    # Every argument after defaults and conversion, with UNKNOWN for those in `bound`.
+    static: dict[str, Any]
+    bound: Sequence[tuple[str, Binder, Shape | None]]
+    folder: Path
+    # Of a `workflow` call: where its `file` and `inputs` are written, and those inputs.
+    child_request: tuple[Place, Place | None, Any] | None = None
+
+    def chain(self) -> list["Use"]:
+        """This use and those beneath it, down to the tool that does the work."""
+        uses = [self]
+        while body := uses[-1].callee.body:
+            uses.append(body.use)
+        return uses
+
+
+@dataclass(slots=True, eq=False)
+class Body:
+    """What a named tool calls."""
+
+    use: Use
+    source: Mapping[str, Any]
+    # The defaults that hold references, in an order in which they can be computed.
+    late_defaults: Mapping[str, Declared]
+    env: Binder | None
+    refinement: Refinement | None
+    in_project: bool
+    mentions: Sequence[Mention]
+    # Whether it only adds the way to an MCP server, and passes its arguments on as they are.
+    of_server: bool = False
+    once: Once | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    id: str
+    entry: Entry
+    use: Use
+    # The last of `use.chain()`.
+    base: Use
+    needs: Sequence[str]
+    mentions: Sequence[Mention]
+    join: str
+    timeout: float
+    on_failure: str
+    tags: Sequence[str] = ()
+    when: Expression | None = None
+    loop: Loop | None = None
+    poll: Poll | None = None
+    env: Binder | None = None
+    refinement: Refinement | None = None
+    retry: Retry | None = None
+    default_retry: Retry | None = None
+    # None when it depends on an argument that holds a reference.
+    idempotent: bool | None = None
+    fallback: Binder | None = None
+    pool: Pool | None = None
+    estimate: float | None = None
+    cache: float | None = None
+    once: Once | None = None
+    locked: bool = False
+    # `secret` is as the author wrote it; `sensitive` also follows from what the node reads.
+    secret: bool = False
+    sensitive: bool = False
+    # `refresh` is as the author wrote it; `holds_credential` also covers nodes that restate such an output.
+    refresh: bool = False
+    holds_credential: bool = False
+    reads_this: bool = False
+    # Of the template files that it reads.
+    texts: Sequence[str] = ()
+    child: "Workflow | None" = None
+    # Of an agent: for each of its tools, a node whose arguments are open.
+    steps: Mapping[str, "Node"] = field(default_factory=dict)
+    # Of an agent: the `llm` call that rules see in each of its turns.
+    turn: "Node | None" = None
+    # Added by rules. The nodes that a rule's `after` makes it wait for only order it, and count for no join.
+    guards: Sequence["Guard"] = ()
+    waits: Mapping["Rule", Sequence[str]] | None = None
+
+    @property
+    def tool(self) -> str:
+        return self.use.callee.tool.name
+
+    @property
+    def seconds(self) -> float:
+        return DEFAULT_SECONDS if self.estimate is None else self.estimate
+
+    @property
+    def worker(self) -> str | None:
+        label: str | None = self.entry.source.get("worker")
+        return label
+
+    @property
+    def travels(self) -> bool:
+        """Whether an executor takes its calls."""
+        tool = self.base.callee.tool
+        return not (self.worker == "local" or tool.local or tool.contained is True or tool.asks_model or tool.role)
+
+    def key_path(self, mention: Mention) -> tuple[object, ...]:
+        """Where in the node a name is read: `("args", NAME)`, or a key such as `("when",)`."""
+        path = mention.place.at[len(self.entry.place.at) :]
+        return ("args", "run") if path[:1] == ("run",) else path[:2] if path[:1] == ("args",) else path[:1]
+
+    def calls(self) -> list["Node"]:
+        """It, and for an agent its steps and its turn: all that rules may guard."""
+        return [self, *self.steps.values(), self.turn] if self.turn else [self]
+
+    def tool_mentions(self) -> list[Mention]:
+        """What the named tools beneath it read."""
+        return [mention for use in self.use.chain() if use.callee.body for mention in use.callee.body.mentions]
+
+    @property
+    def has_once(self) -> bool:
+        """Whether it or a named tool beneath it has `once`."""
+        return bool(self.once) or any(use.callee.body and use.callee.body.once for use in self.use.chain())
+
+    def model_mentions(self) -> list[Mention]:
+        return [mention for mention in self.mentions if self.key_path(mention) in self.entry.model_wrote]
+
+
+@dataclass(eq=False)
+class Section:
+    """`nodes` or `finally`."""
+
+    nodes: Mapping[str, Node]
+    graph: Graph
+
+    @cached_property
+    def outline(self) -> list[tuple[str, str, str, Sequence[str]]]:
+        """Each node's id, tool, origin and predecessors."""
+        return [(name, node.tool, node.entry.origin, self.graph.needs[name]) for name, node in self.nodes.items()]
+
+    @cached_property
+    def ranks(self) -> dict[str, float]:
+        """Each node's longest remaining path, by estimates alone."""
+        return self.graph.remaining(lambda name: self.nodes[name].seconds)
+
+
+class PlannerSettings(NamedTuple):
+    # Globs; None for the default.
+    tools: Sequence[str] | None = None
+    prompt: Binder | None = None
+    replan: int = 0
+    max_nodes: int = 20
+    model: str | None = None
+    answer: Binder | None = None
+    # None for the default.
+    max_tokens: int | None = None
+
+
+class Output(NamedTuple):
+    bind: Binder
+    mentions: Sequence[Mention]
+    sensitive: bool
+
+
+@dataclass(slots=True, eq=False)
+class Workflow:
+    name: str
+    # What `once` keys, overlap and history go by: the written name, else the file's path in its project.
+    identity: str
+    path: Path | None
+    folder: Path
+    source: Mapping[str, Any]
+    place: Place
+    inputs: Mapping[str, Declared]
+    secrets: Sequence[str]
+    env: Binder | None
+    concurrency: int
+    pools: Mapping[str, Pool]
+    timeout: float
+    overlap: str
+    catalogue: Catalogue
+    main: Section
+    final: Section
+    outputs: Mapping[str, Output]
+    # What inputs and env read.
+    mentions: Sequence[Mention]
+    # Its nodes, with those of its children.
+    size: int
+    planner: PlannerSettings
+    # Each rule with `after` that applies here or in a child, with a node for which it is not met yet.
+    awaited: Mapping["Rule", Node | None]
+    # The failed nodes that patches have removed, with their errors.
+    retired: Mapping[str, Any]
+    schedule: "Schedule | None" = None
+
+    @property
+    def nodes(self) -> dict[str, Node]:
+        return {**self.main.nodes, **self.final.nodes}
+
+    def family(self) -> list["Workflow"]:
+        """This workflow and, once each, all that it calls at any depth."""
+        members, seen = [self], {self}
+        for member in members:
+            for node in member.nodes.values():
+                if (child := node.child) and child not in seen:
+                    seen.add(child)
+                    members.append(child)
+        return members

@@ -1,0 +1,226 @@
+"""One node, from its entry."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from yamldag.core.diagnostics import suggest
+from yamldag.core.pools import Pool
+from yamldag.core.values import UNKNOWN, kind_of
+from yamldag.language.document.document import Place
+from yamldag.language.expressions import Expression
+from yamldag.workflow import fields
+from yamldag.workflow.checks.references import report_final_node
+from yamldag.workflow.model import Catalogue, Entry, Loop, Node, Poll, Use
+from yamldag.workflow.scope import Names, Site, Surroundings, has_reference
+from yamldag.workflow.tool_calls import NO_TOOL, compile_use, load_child
+
+POLL_EVERY = 5.0
+POLL_FOR = 600.0
+PLAIN_KEYS = frozenset({"tool", "args", "run", "needs", "description", "join", *fields.SETTINGS})
+
+
+@dataclass(slots=True)
+class NodeContext:
+    """What the nodes of one section share."""
+
+    around: Surroundings
+    catalogue: Catalogue
+    names: Names
+    # The nodes that may be read, and those among them that make edges.
+    readable: Collection[str]
+    section: Collection[str]
+    defaults: Mapping[str, Any]
+    pools: Mapping[str, Pool]
+
+
+def compile_node(node_id: str, entry: Entry, context: NodeContext) -> Node:
+    source, place = entry.source, entry.place
+    outer = Site(context.around, context.names, context.readable)
+    outer.needs = _explicit_needs(source, place, context) if "needs" in source else ()
+    is_plain = PLAIN_KEYS.issuperset(source)
+    site = outer if is_plain and entry.whole else _inner_site(entry, outer)
+    use = compile_use(source, place, site, context.catalogue, entry.whole)
+    node = _settled_node(node_id, entry, use, context)
+    if node.base.child_request:
+        node.child = load_child(node.base, context.around, place.found)
+    if not is_plain:
+        _compile_options(node, outer, site)
+    named = [str(mention.read.path[0]) for mention in outer.mentions]
+    node.mentions, node.texts = outer.mentions, outer.texts or ()
+    linked = dict.fromkeys([*outer.needs, *named])
+    node.needs = [name for name in linked if name in context.section and name in context.readable]
+    node.reads_this = "this" in named or use.callee.body is not None
+    check_options(node, context.pools)
+    return node
+
+
+def _explicit_needs(source: Mapping[str, Any], place: Place, context: NodeContext) -> list[str]:
+    needs = []
+    for name, at in fields.names_in(source, "needs", place):
+        if name in context.readable or name in context.section:
+            needs.append(name)
+        elif name in context.around.final_ids:
+            report_final_node(name, at)
+        elif "," in name or " " in name:
+            listed = ", ".join(name.replace(">>", " ").replace(",", " ").split())
+            at.error("unknown-node", f"there is no node '{name}'", f"a list takes brackets: [{listed}]")
+        else:
+            at.error("unknown-node", f"there is no node '{name}'", suggest(name, context.readable, "nodes"))
+    return needs
+
+
+def _inner_site(entry: Entry, outer: Site) -> Site:
+    """The names that a node's own calls see. After an error, the key that would allow one may have been dropped."""
+    this = [*(outer.names.get("this") or ())]
+    if "poll" in entry.source or not entry.whole:
+        this.append("previous")
+    if "foreach" in entry.source or "matrix" in entry.source or not entry.whole:
+        return outer.widened(this=[*this, "index"], item=None)
+    return outer.widened(this=this)
+
+
+def _settled_node(node_id: str, entry: Entry, use: Use, context: NodeContext) -> Node:
+    """The node's own settings beat its tool's, which beat the workflow's defaults."""
+    base = use.chain()[-1] if use.callee.body else use
+    tool, defaults = base.callee.tool, context.defaults
+    settings = {**use.callee.settings, **fields.settings(entry.source, entry.place)}
+    # A default meant for calls must not cut a person's time to answer.
+    default_timeout = tool.default_timeout if tool.role == "approval" else defaults.get("timeout", tool.default_timeout)
+    return Node(
+        node_id,
+        entry,
+        use,
+        base,
+        needs=(),
+        mentions=(),
+        join=entry.source.get("join", "all_succeeded"),
+        timeout=settings.get("timeout", default_timeout),
+        on_failure=settings.get("on_failure") or defaults.get("on_failure", "fail_safe"),
+        tags=use.callee.tool.tags,
+        retry=settings.get("retry"),
+        default_retry=defaults.get("retry"),
+        idempotent=settings["idempotent"] if "idempotent" in settings else known_idempotence(base),
+        pool=context.pools.get(settings.get("pool") or defaults.get("pool", "")),
+        estimate=settings.get("estimate"),
+        secret=settings.get("sensitive", False),
+        sensitive=settings.get("sensitive", False),
+    )
+
+
+def known_idempotence(base: Use) -> bool | None:
+    rule = base.callee.tool.idempotent
+    if isinstance(rule, bool):
+        return rule
+    watched = _WatchedArgs(base.static)
+    verdict = rule(watched)
+    return None if watched.saw_unknown else verdict
+
+
+class _WatchedArgs(dict[str, Any]):
+    """Notes whether a tool's rule for idempotence looked at an argument that is not known yet."""
+
+    saw_unknown = False
+
+    def __getitem__(self, name: str) -> Any:
+        return self.get(name, UNKNOWN)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        value = super().get(name, default)
+        self.saw_unknown |= value is UNKNOWN
+        return value
+
+
+def _compile_options(node: Node, outer: Site, site: Site) -> None:
+    source, place = node.entry.source, node.entry.place
+    node.tags = tuple(dict.fromkeys([*fields.as_list(source.get("tags")), *node.tags]))
+    node.env = fields.env(source, place, site)
+    node.refinement = fields.refinement(source, place)
+    node.locked = source.get("locked", False)
+    if "when" in source:
+        node.when = site.condition(source["when"], place / "when")
+    if "foreach" in source or "matrix" in source:
+        per_item = node.when if node.when and _reads_item(node.when) else None
+        node.loop = _loop(source, place, outer, per_item)
+        node.when = None if per_item else node.when
+    if "poll" in source:
+        node.poll = _poll(source["poll"], place / "poll", site)
+    if "fallback" in source:
+        node.fallback = site.value(source["fallback"], place / "fallback")
+    node.once = fields.once(source, place, site)
+    node.refresh = node.holds_credential = source.get("refresh", False)
+    if "cache" in source:
+        node.cache = fields.duration(source["cache"], place / "cache")
+
+
+def _reads_item(condition: Expression) -> bool:
+    return any(read.path[0] in ("item", "this") for read in condition.reads)
+
+
+def _loop(source: Mapping[str, Any], place: Place, site: Site, per_item: Expression | None) -> Loop:
+    key = "matrix" if "matrix" in source else "foreach"
+    written = source[key]
+    if "foreach" in source and key == "matrix":
+        (place / key).error("two-loops", "a node takes foreach or matrix, not both", "keep one", key=True)
+    if key == "matrix" and isinstance(written, dict):
+        written = {name: _as_items(each) for name, each in written.items()}
+    elif key == "foreach" and not isinstance(written, dict) and not _forgot_brackets(written, site):
+        written = _as_items(written)
+    elif not has_reference(written):
+        wanted = "a mapping of lists" if key == "matrix" else "a list"
+        hint = f"write $<{written}>" if _forgot_brackets(written, site) else "a mapping of lists goes under matrix"
+        (place / key).error("bad-loop", f"{key} takes {wanted} or a reference to one, not {kind_of(written)}", hint)
+    return Loop(site.value(written, place / key), key == "matrix", source.get("concurrency", math.inf), per_item)
+
+
+def _as_items(written: Any) -> Any:
+    if written is None:
+        return []
+    return written if isinstance(written, list) or has_reference(written) else [written]
+
+
+def _forgot_brackets(written: Any, site: Site) -> bool:
+    if not isinstance(written, str) or has_reference(written):
+        return False
+    return written.startswith("range(") or ("." in written and site.means(written.partition(".")[0]))
+
+
+def _poll(source: Mapping[str, Any], place: Place, site: Site) -> Poll:
+    judging = site.widened(this=[*(site.names["this"] or ()), "output"])
+    return Poll(
+        judging.condition(source["until"], place / "until") if "until" in source else None,
+        fields.duration(source.get("every", POLL_EVERY), place / "every"),
+        fields.timeout(source.get("for", POLL_FOR), place / "for"),
+        source.get("collect", False),
+    )
+
+
+def report_unknown_pool(name: str, pools: Collection[str], place: Place) -> None:
+    place.error("unknown-pool", f"unknown pool '{name}'", suggest(name, pools, "pools"))
+
+
+def check_options(node: Node, pools: Collection[str]) -> None:
+    """Keys that don't go together, or with this tool."""
+    source, place, role = node.entry.source, node.entry.place, node.base.callee.tool.role
+    if node.pool is None and (name := source.get("pool", node.use.callee.settings.get("pool"))) is not None:
+        report_unknown_pool(name, pools, place / ("pool" if "pool" in source else "tool"))
+    if node.base.callee is NO_TOOL or not node.entry.whole:
+        return
+    for key in ("retry", "poll", "cache") if role else ():
+        if key in source:
+            hint = "set it on the nodes inside" if role == "workflow" else "remove it"
+            (place / key).error("key-not-allowed", f"{role} nodes take no {key}", hint, key=True)
+    for key in ("poll", "cache") if not (role or node.idempotent) else ():
+        if key in source:
+            hint = "add `idempotent: true` if repeating the call is harmless"
+            (place / key).error("not-idempotent", f"{key} needs an idempotent node", hint, key=True)
+    if node.refresh and not (node.idempotent and node.secret and not role and not node.has_once):
+        hint = "give it `idempotent: true` and `sensitive: true`, and no once"
+        message = "refresh is for a credential that can be fetched again at any time"
+        (place / "refresh").error("not-idempotent", message, hint, key=True)
+    if "fallback" in source and node.on_failure != "degrade":
+        (place / "fallback").warn("unused-key", "this fallback is never used", "add `on_failure: degrade`", key=True)
+    if "concurrency" in source and not node.loop:
+        hint = "it caps the items of foreach or matrix; to limit several nodes, use a pool"
+        (place / "concurrency").warn("unused-key", "concurrency does nothing here", hint, key=True)

@@ -1,0 +1,121 @@
+"""What a model may call, and which nodes it must leave alone."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from yamldag.core.globs import glob_matcher
+from yamldag.core.graph import reachable
+from yamldag.workflow.model import Callee, Mention, Node, Use, Workflow
+from yamldag.workflow.nodes import known_idempotence
+
+HARMLESS_BUILT_INS = ("value", "template", "llm")
+# The arguments that decide where a call goes or what it runs.
+STEERING = frozenset({"url", "run", "path", "call", "to", "cwd", "file", "smtp", "attachments"})
+
+
+class Allowance:
+    """`planner.tools`."""
+
+    def __init__(self, workflow: Workflow) -> None:
+        self._catalogue = workflow.catalogue
+        self._globs = workflow.planner.tools
+        self._is_listed = glob_matcher(self._globs or ())
+
+    def lists(self, name: str) -> bool:
+        return bool(self._is_listed(name))
+
+    def allows(self, name: str) -> bool:
+        callee = self._catalogue.get(name)
+        return bool(callee and (self.lists(name) if self._globs is not None else _is_harmless(callee)))
+
+    def covers(self, node: Node) -> bool:
+        """A template from a file is left out, since its path would let a model read any file."""
+        return self.allows(node.tool) and not (node.tool == "template" and "file" in node.use.static)
+
+    def callees(self) -> dict[str, Callee]:
+        known = self._catalogue.everything() | {
+            name: each for name in self._globs or () if (each := self._catalogue.get(name))
+        }
+        return {name: callee for name, callee in known.items() if self.allows(name)}
+
+
+def _is_harmless(callee: Callee) -> bool:
+    tool = callee.tool
+    if callee.body is None:
+        return tool.name in HARMLESS_BUILT_INS or (tool.name != "python" and tool.foreign and tool.idempotent is True)
+    stated = callee.settings.get("idempotent")
+    return not tool.role and bool(known_idempotence(callee.body.use.chain()[-1]) if stated is None else stated)
+
+
+def once_bypassed(call: Node, workflow: Workflow) -> Node | None:
+    """The node whose `once` a model would get round by making this call."""
+    tools = {use.callee.tool.name for use in call.use.chain()}
+    nodes = (node for member in workflow.family() for node in member.nodes.values())
+    return next((node for node in nodes if node.once and node.tool in tools), None)
+
+
+def locked_nodes(workflow: Workflow, allowance: Allowance) -> dict[str, str]:
+    """Each locked node, with the reason."""
+    nodes = workflow.nodes
+    anchors = dict(_anchors(nodes.values(), allowance))
+    reasons = {name: "it guards what follows" for name, node in nodes.items() if _is_gate(node)}
+    reasons |= dict.fromkeys(workflow.final.nodes, "it is under finally")
+    reasons |= anchors
+    for name in reachable(
+        [each for each in anchors if each in nodes], lambda each: _nodes_read(nodes[each].mentions, nodes)
+    ):
+        reasons.setdefault(name, "its output reaches a locked node")
+    return {name: why for name, why in reasons.items() if name in nodes}
+
+
+def _anchors(nodes: Collection[Node], allowance: Allowance) -> Iterator[tuple[str, str]]:
+    """The nodes that are locked along with all whose output reaches them."""
+    for node in nodes:
+        for rule, names in (node.waits or {}).items():
+            yield from ((name, f"the rule {rule.label} relies on it") for name in names)
+        # Whoever steers a call that holds a secret could send the secret anywhere.
+        if not allowance.covers(node) or any(each.read.path[0] == "secrets" for each in node.mentions):
+            for read, _, _ in steering_mentions(node):
+                yield str(read.path[0]), f"its output decides where {node.id} goes or what it runs"
+        checking = next((guard.rule for guard in node.guards if guard.rule.check), None)
+        if checking and not allowance.lists(node.tool):
+            yield node.id, f"the rule {checking.label} checks it"
+        if node.locked:
+            yield node.id, "it is marked locked"
+
+
+def _is_gate(node: Node) -> bool:
+    """An assert or an approval; also a child workflow that holds a locked node, which would go with it."""
+    family = (
+        [node, *(each for member in node.child.family() for each in member.nodes.values())] if node.child else [node]
+    )
+    return any(each.base.callee.tool.name in ("assert", "approval") or each.locked for each in family)
+
+
+def _nodes_read(mentions: Sequence[Mention], nodes: Collection[str]) -> list[str]:
+    return [name for mention in mentions if (name := str(mention.read.path[0])) in nodes]
+
+
+def steering_args(use: Use, child: Workflow | None) -> Collection[str]:
+    """Those of a use's arguments that flow into a steering argument of the tool that does the work."""
+    body = use.callee.body
+    if body is None or body.of_server:
+        steers = child and any(steering_mentions(node) or node.locked or node.waits for node in child.nodes.values())
+        return {"inputs"} if steers else STEERING
+    inner = steering_args(body.use, child)
+    paths = [read.path for read, place, _ in body.mentions if read.path[0] == "params" and _steers(place.at[2:], inner)]
+    return {str(path[1]) for path in paths} if all(path[1:] for path in paths) else use.callee.tool.params
+
+
+def _steers(path: tuple[object, ...], steering: Collection[str]) -> bool:
+    """A process reads where to go from its variables too, and a default may copy another parameter."""
+    return path[0] in ("run", "env", "params") or (path[0] == "args" and path[1] in steering)
+
+
+def steering_mentions(node: Node) -> list[Mention]:
+    if not node.mentions:
+        return []
+    steering = steering_args(node.use, node.child)
+    direct = [each for each in node.mentions if _steers(node.key_path(each), steering)]
+    roots = {mention.read.path[0] for mention in direct}
+    through_item = ("foreach", "matrix") if "item" in roots else ()
+    return direct + [each for each in node.mentions if node.key_path(each)[0] in through_item]

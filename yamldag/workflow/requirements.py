@@ -1,0 +1,76 @@
+"""What a run must provide before its first node starts."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from yamldag.workflow.model import Mention, Node, Workflow
+from yamldag.workflow.sensitivity import secret_variables
+
+if TYPE_CHECKING:
+    from yamldag.workflow.rules import Rule
+
+
+class Demands(NamedTuple):
+    declared_secrets: list[str]
+    # Each with a place that reads it.
+    required_secrets: dict[str, Mention]
+    scratch_folder: bool
+    # Some node that has `once`.
+    once: Node | None
+    # Whether code that is not yamldag's runs in this process, and so may print.
+    foreign_code: bool
+    has_agent: bool
+    worker_labels: list[str]
+    has_sensitive_node: bool
+    secret_variables: set[str]
+
+
+def demands_of(workflow: Workflow, only: Collection[str] | None = None) -> Demands:
+    required: dict[str, Mention] = {}
+    declared: dict[str, None] = {}
+    # A planner is code too, and may add a call of any Python tool.
+    scratch, once, foreign = False, None, bool(workflow.planner.replan or workflow.planner.prompt)
+    has_agent = sensitive = False
+    variables: set[str] = set()
+    labels: dict[str, None] = {}
+    members, seen = [workflow], {workflow}
+    for member in members:
+        declared.update(dict.fromkeys(member.secrets))
+        rules: dict[Rule, None] = {}
+        groups = [member.mentions, *(output.mentions for output in member.outputs.values())]
+        for node in _nodes_that_may_run(member, only if member is workflow else None):
+            once = once or (node if (node.once or node.use is not node.base) and node.has_once else None)
+            sensitive = sensitive or node.secret
+            has_agent = has_agent or bool(node.steps)
+            if node.worker and node.travels:
+                labels[node.worker] = None
+            foreign = foreign or node.base.callee.tool.foreign
+            groups.append([*node.mentions, *node.tool_mentions()] if node.use is not node.base else node.mentions)
+            for guard in node.guards:
+                rules[guard.rule] = None
+            if node.child and node.child not in seen:
+                seen.add(node.child)
+                members.append(node.child)
+        groups += [rule.mentions for rule in rules]
+        for mentions in filter(None, groups):
+            scratch = scratch or any(each.read.path[:2] in (("run",), ("run", "dir")) for each in mentions)
+            variables |= secret_variables(mentions)
+            required = _required_secrets(mentions) | required
+        # A rule needs no list of its secrets.
+        reads = [each.read.path for rule in rules for each in rule.mentions]
+        declared.update({str(path[1]): None for path in reads if path[0] == "secrets" and path[1:]})
+        foreign = foreign or any(rule.check.base.callee.tool.foreign for rule in rules if rule.check)
+    return Demands(list(declared), required, scratch, once, foreign, has_agent, list(labels), sensitive, variables)
+
+
+def _nodes_that_may_run(workflow: Workflow, only: Collection[str] | None) -> Iterator[Node]:
+    for name, node in workflow.nodes.items():
+        if only is None or name in only or name in workflow.final.nodes:
+            yield from node.calls()
+
+
+def _required_secrets(mentions: Sequence[Mention]) -> dict[str, Mention]:
+    """A node that asks whether a secret is defined, or gives it a default, can do without."""
+    reading = [each for each in mentions if each.read.path[0] == "secrets" and len(each.read.path) > 1]
+    optional = {each.read.path[1] for each in reading if each.read.guarded}
+    return {str(each.read.path[1]): each for each in reading if each.read.path[1] not in optional}

@@ -1,0 +1,129 @@
+"""A place where values are written: which names mean something there, and what its values read."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from yamldag.core.tool import SyntaxName
+from yamldag.core.values import Binder, Constant, Scope
+from yamldag.language.binding import SCANNED_WITHOUT_REFERENCES, compile_condition, compile_text
+from yamldag.language.document.document import Place, TextDocument
+from yamldag.language.document.scalars import BOOLEAN_TEXT
+from yamldag.language.expressions import Expression, Part, Read, parse_text
+from yamldag.workflow.checks.references import check_name, report_final_node
+from yamldag.workflow.checks.spelling import check_path_variables, check_spelling
+from yamldag.workflow.model import Mention, Workflow
+from yamldag.workflow.sources import Sources, shown_path
+
+# Each name other than a node's, with its members; None allows any.
+Names = Mapping[str, Collection[str] | None]
+RUN_FACTS = ("id", "name", "dir", "time", "date")
+NO_SIBLINGS: Mapping[str, Any] = {}
+MAY_BE_CODE = re.compile(r"\$[<{]|\{\{")
+
+
+@dataclass(slots=True)
+class Surroundings:
+    """What all that is written in one file shares."""
+
+    folder: Path
+    sources: Sources
+    load_child: Callable[[Path, Place], Workflow | None]
+    # The nodes under `finally`, which only they themselves may name.
+    final_ids: Collection[str] = ()
+
+
+def has_reference(value: object) -> bool:
+    return isinstance(value, str) and "$<" in value
+
+
+def _never_bound(scope: Scope) -> Any:
+    raise AssertionError("a workflow with errors was run")
+
+
+class Site:
+    __slots__ = ("around", "mentions", "names", "needs", "node_ids", "texts")
+
+    def __init__(self, around: Surroundings, names: Names, node_ids: Collection[str] = ()) -> None:
+        self.around = around
+        self.names = names
+        self.node_ids = node_ids
+        self.needs: Sequence[str] = ()
+        self.mentions: list[Mention] = []
+        self.texts: list[str] = []
+
+    def widened(self, **names: Collection[str] | None) -> "Site":
+        """The same site, with more names for some of its values."""
+        site = Site(self.around, {**self.names, **names}, self.node_ids)
+        site.mentions, site.needs, site.texts = self.mentions, self.needs, self.texts
+        return site
+
+    def value(
+        self, value: Any, place: Place, syntax: SyntaxName = "text", siblings: Mapping[str, Any] = NO_SIBLINGS
+    ) -> Binder:
+        """Compile any value. One with no reference gives a `Constant`."""
+        if isinstance(value, str):
+            if syntax in ("path", "template_file"):
+                check_path_variables(value, place)
+            if syntax in SCANNED_WITHOUT_REFERENCES or MAY_BE_CODE.search(value):
+                return compile_text(value, syntax, place, self, siblings)
+        elif isinstance(value, list):
+            # A list of words needs no shell, and a list of paths is still paths.
+            inner: SyntaxName = syntax if syntax in ("path", "literal") else "text"
+            items = [self.value(each, place / index, inner) for index, each in enumerate(value)]
+            if syntax == "shell" and any(map(has_reference, value)):
+                from yamldag.language.shell.binding import compile_command
+
+                return _folded(items, compile_command(value, items, self.node_ids, place))
+            return _folded(items, lambda scope: [bind(scope) for bind in items])
+        elif isinstance(value, dict):
+            entries = {key: self.value(each, place / key) for key, each in value.items()}
+            return _folded(entries.values(), lambda scope: {key: bind(scope) for key, bind in entries.items()})
+        return Constant(value)
+
+    def condition(self, value: str | bool, place: Place) -> Expression:
+        word = BOOLEAN_TEXT.get(str(value).lower())
+        return compile_condition(str(value) if word is None else str(word).lower(), place, self)
+
+    @property
+    def folder(self) -> Path:
+        return self.around.folder
+
+    @property
+    def broken(self) -> Binder:
+        return _never_bound
+
+    def parse(self, text: str, place: Place) -> list[Part]:
+        check_spelling(text, self.node_ids, place)
+        parts = parse_text(text, self.node_ids)
+        for part in parts:
+            if not isinstance(part, str):
+                self.mention(part.reads, place, part)
+        return parts
+
+    def mention(self, reads: Iterable[Read], place: Place, expression: Expression | None = None) -> None:
+        for read in reads:
+            root = str(read.path[0])
+            if root in self.around.final_ids and not self.means(root):
+                report_final_node(root, place, read.offset)
+            elif check_name(read, self.node_ids, self.names, place):
+                self.mentions.append(Mention(read, place, expression))
+
+    def means(self, name: str) -> bool:
+        return name in self.node_ids or name in self.names
+
+    def settled_names(self) -> list[Read]:
+        return [Read((name,), True, 0) for name in (*self.needs, *self.names) if name != "secrets"]
+
+    def place_in(self, path: Path, asker: Place) -> Place:
+        return Place(TextDocument(shown_path(path), self.around.sources.read(path)), asker.at, asker.found)
+
+    def read_file(self, path: Path) -> str:
+        self.texts.append(self.around.sources.read(path))
+        return self.texts[-1]
+
+
+def _folded(parts: Iterable[Binder], whole: Binder) -> Binder:
+    return Constant(whole({})) if all(type(part) is Constant for part in parts) else whole

@@ -1,0 +1,204 @@
+"""`tool`, `args` and `run`: which tool is called, and with what."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from yamldag.core.diagnostics import Diagnostic, closest, suggest
+from yamldag.core.errors import CallError
+from yamldag.core.tool import Param, Tool
+from yamldag.core.values import UNKNOWN, Binder, Constant
+from yamldag.language.document.document import Place
+from yamldag.language.schemas.schema import Shape, format_shape
+from yamldag.workflow.checks.arguments import check_argument
+from yamldag.workflow.model import Callee, Catalogue, Use, Workflow
+from yamldag.workflow.scope import Site, Surroundings, has_reference
+from yamldag.workflow.sources import absolute
+
+# Stands for a tool that could not be found, so that the rest of its node is still checked.
+NO_TOOL = Callee(Tool("?", "", None, idempotent=True, open_ended=True), {}, {})
+ANY_PARAM = Param({})
+# Text with references that reaches a command, and where it is written: by variable, or under None for `stdin`.
+ShellInputs = Mapping[str | None, tuple[str, Place]]
+FOREIGN_TOOLS = {
+    "bash": "shell",
+    "sh": "shell",
+    "command": "shell",
+    "curl": "http",
+    "jinja": "template",
+    "wait": "sleep",
+    "BashOperator": "shell",
+    "PythonOperator": "python",
+    "HttpOperator": "http",
+    "EmailOperator": "email",
+}
+FOREIGN_ARGS = {
+    "command": "run",
+    "cmd": "run",
+    "script": "run",
+    "data": "body",
+    "params": "query",
+    "seconds": "for",
+    "duration": "for",
+    "dir": "cwd",
+    "file": "path",
+    "text": "content",
+    "kwargs": "with",
+    "op_kwargs": "with",
+    "python_callable": "call",
+    "function": "call",
+    "bash_command": "run",
+    "body": "text",
+}
+
+
+def compile_use(source: Mapping[str, Any], place: Place, site: Site, catalogue: Catalogue, whole: bool) -> Use:
+    callee = _find_callee(source, place, catalogue, whole)
+    written = source.get("args", {})
+    places = {name: place / "args" / name for name in written}
+    if "run" in source and callee is not NO_TOOL:
+        if "run" in written:
+            places["run"].error("run-twice", "run is given both on the node and under args", "keep one", key=True)
+        written, places["run"] = {**written, "run": source["run"]}, place / "run"
+    use = Use(callee, {}, (), site.folder)
+    reported = len(place.found)
+    variables = _variables_in_script(source, written.get("run"), place, site) if callee.tool.name == "shell" else {}
+    _compile_args(use, written, places, site, variables)
+    if whole and not any(found.severity == "error" for found in place.found[reported:]):
+        _complete(use, place / "tool" if "tool" in source else place / "run")
+        if callee.tool.role == "workflow" and isinstance(use.static.get("file"), str):
+            use.child_request = places["file"], places.get("inputs"), written.get("inputs", {})
+    return use
+
+
+def load_child(use: Use, around: Surroundings, found: list[Diagnostic]) -> Workflow | None:
+    """For a node, not for the named tool that it calls, since a child is under its caller's rules."""
+    assert use.child_request
+    file, (file_at, inputs_at, inputs) = use.static["file"], use.child_request
+    file_place, inputs_place = file_at.reporting_to(found), inputs_at.reporting_to(found) if inputs_at else None
+    if "\0" in file:
+        file_place.error("missing-file", "a file's name can't hold a NUL character", "remove it")
+        return None
+    if child := around.load_child(absolute(use.folder / file), file_place):
+        _check_child_inputs(child, inputs, inputs_place, file_place)
+    return child
+
+
+def _find_callee(source: Mapping[str, Any], place: Place, catalogue: Catalogue, whole: bool) -> Callee:
+    name = source.get("tool", "shell" if "run" in source else None)
+    if name is None:
+        if whole:
+            place.error("no-tool", f"'{place.at[-1]}' calls nothing", "give it `run: COMMAND` or a `tool`", key=True)
+    elif "run" in source and name != "shell":
+        message = f"run is short for `tool: shell`, so it can't stand beside `tool: {name}`"
+        (place / "run").error("run-and-tool", message, "keep one of them, or make two nodes", key=True)
+    elif callee := catalogue.get(name):
+        return callee
+    else:
+        hint = suggest(FOREIGN_TOOLS.get(name, name), catalogue.names_for(name), "tools")
+        hint = "actions don't run here: write the command under run" if "/" in name and "@" in name else hint
+        (place / "tool").error("unknown-tool", f"unknown tool '{name}'", hint)
+    return NO_TOOL
+
+
+def _variables_in_script(source: Mapping[str, Any], run: object, place: Place, site: Site) -> ShellInputs:
+    """Those that a script names, and that `env` sets from a reference on the node or at the top of its file."""
+    if "$" not in (script := str(run)):
+        return {}
+    top = Place(place.document, (), place.found)
+    shared = place.document.value_at(()) if site.means("inputs") else None
+    variables: dict[str | None, tuple[Any, Place]] = {}
+    for holder, at in ((shared, top), (source, place)):
+        if isinstance(holder, Mapping) and isinstance(env := holder.get("env"), Mapping):
+            variables |= {name: (value, at / "env" / name) for name, value in env.items() if name in script}
+    return {name: each for name, each in variables.items() if has_reference(each[0])}
+
+
+def _guarded(binder: Binder, inputs: ShellInputs, run: object, site: Site) -> Binder:
+    for name, (text, place) in inputs.items():
+        from yamldag.language.shell.binding import STDIN, guard_input
+
+        binder = guard_input(binder, name or STDIN, text, run, site.node_ids, place)
+    return binder
+
+
+def _compile_args(
+    use: Use, written: Mapping[str, Any], places: Mapping[str, Place], site: Site, variables: ShellInputs
+) -> None:
+    tool = use.callee.tool
+    bound: list[tuple[str, Binder, Shape | None]] = []
+    for name, value in written.items():
+        place, param, shape = places[name], tool.params.get(name), use.callee.shapes.get(name)
+        if param is None and not tool.open_ended:
+            _report_unknown_argument(name, tool, place)
+        if param and shape:
+            if value is None and not param.required and "type" in param.schema and not _allows_null(param):
+                continue
+            value = shape.conform(value, place, defer=has_reference)
+            check_argument(tool, name, value, site.folder, place)
+        binder = site.value(value, place, (param or ANY_PARAM).syntax, written)
+        if tool.name == "shell" and name in ("run", "stdin"):
+            inputs: ShellInputs = variables if name == "run" else {None: (value, place)} if has_reference(value) else {}
+            binder = _guarded(binder, inputs, written.get("run"), site)
+        if type(binder) is Constant:
+            use.static[name] = binder.value
+        else:
+            use.static[name] = UNKNOWN
+            bound.append((name, binder, shape))
+    use.bound = bound
+
+
+def _allows_null(param: Param) -> bool:
+    return "null" in param.schema["type"]
+
+
+def _is_node_key(name: str) -> bool:
+    schema = format_shape("workflow#/$defs/node").schema
+    return not isinstance(schema, bool) and name in schema["properties"]
+
+
+def _report_unknown_argument(name: str, tool: Tool, place: Place) -> None:
+    ours = FOREIGN_ARGS.get(name)
+    if ours in tool.params:
+        hint = f"did you mean '{ours}'?"
+    elif not closest(name, tool.params) and _is_node_key(name):
+        hint = f"{name} belongs to the node: indent it as far as `args`"
+    else:
+        hint = suggest(name, tool.params, "arguments")
+    place.error("unknown-argument", f"{tool.name} has no argument '{name}'", hint, key=True)
+
+
+def _complete(use: Use, place: Place) -> None:
+    """Fill in the defaults, and report what is missing or does not go together."""
+    tool, body = use.callee.tool, use.callee.body
+    missing = []
+    for name, param in tool.params.items():
+        if name not in use.static:
+            if param.required:
+                missing.append(name)
+            elif "default" in param.schema and not (body and name in body.late_defaults):
+                use.static[name] = param.schema["default"]
+    if missing:
+        hint = f"add under args: {', '.join(missing)}"
+        place.error("missing-argument", f"{tool.name} needs {' and '.join(missing)}", hint)
+    elif tool.settle:
+        try:
+            tool.settle(use.static)
+        except CallError as problem:
+            place.error("bad-arguments", problem.message)
+
+
+def _check_child_inputs(child: Workflow, given: Any, place: Place | None, file_place: Place) -> None:
+    if not isinstance(given, dict):
+        return
+    unknown = [name for name in given if name not in child.inputs]
+    for name, value in given.items():
+        assert place
+        if name in unknown:
+            hint = suggest(name, child.inputs, "inputs")
+            (place / name).error("unknown-input", f"{child.name} has no input '{name}'", hint, key=True)
+        elif value is not None:
+            child.inputs[name].shape.conform(value, place / name, defer=has_reference)
+    missing = [name for name, declared in child.inputs.items() if declared.default is None and name not in given]
+    if missing and not unknown:
+        hint = f"add under args.inputs: {', '.join(missing)}"
+        file_place.error("missing-input", f"{child.name} needs the input {' and '.join(missing)}", hint)
