@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 
 from yamldag.language.document.reader import parse_documents, parse_yaml
-from yamldag.language.schemas.keywords import every_schema
+from yamldag.language.schemas.subschema import every_schema
 from yamldag.service.schemas import FORMS, schema_text
 from yamldag.tools.builtin import BUILT_IN
 

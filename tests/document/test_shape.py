@@ -8,8 +8,8 @@ from yamldag.core.time import DURATION_HINT
 from yamldag.core.values import Blob, Bound
 from yamldag.language.document.document import Place
 from yamldag.language.document.reader import parse_document
-from yamldag.language.schemas.keywords import Mismatch
 from yamldag.language.schemas.schema import Shape, format_shape
+from yamldag.language.schemas.subschema import Mismatch
 from yamldag.language.schemas.user_schema import check_schema
 
 TEXT, WHOLE, NUMBER, FLAG = ({"type": name} for name in ("string", "integer", "number", "boolean"))

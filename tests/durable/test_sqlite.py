@@ -4,12 +4,12 @@ import asyncio
 import sqlite3
 from contextlib import closing
 
-from yamldag.record.commits import Committer
 from yamldag.record.database import connect
 from yamldag.record.events import Event
 from yamldag.record.folder import StateFolder
 from yamldag.record.pruning import prune
 from yamldag.record.reader import Reader
+from yamldag.record.writer import Committer
 
 
 def test_a_synced_commit_always_writes_since_sqlite_syncs_no_other(project):

@@ -8,7 +8,7 @@ import pytest
 
 import yamldag
 from yamldag.core.graph import Graph
-from yamldag.core.pools import Pool
+from yamldag.core.limits import Pool
 from yamldag.runtime.slots import Slots
 
 JOINS = ["all_succeeded"] * 4 + ["none_failed", "any_succeeded", "any_failed", "always"]

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from yamldag.core.pools import Pool
+from yamldag.core.limits import Pool
 from yamldag.runtime.slots import Slots
 
 POOLS = [None, Pool("one", 1), Pool("two", 2), Pool("slow", interval=3), Pool("both", 1, 2)]

@@ -118,7 +118,7 @@ def test_workers_that_lack_yamldag_or_the_project_are_named_as_the_cause(project
 
 
 def test_an_unreachable_cluster_is_refused(project, monkeypatch):
-    monkeypatch.setattr("yamldag.executors.link.PATIENCE", 0.5)
+    monkeypatch.setattr("yamldag.executors.monitor.PATIENCE", 0.5)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         project.write("w.yaml", "nodes:\n  a: {run: touch ran}")

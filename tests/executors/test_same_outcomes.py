@@ -186,14 +186,14 @@ def test_a_label_that_no_worker_has_is_refused(project, cluster):
 
 
 def test_another_version_on_a_worker_is_refused(project, cluster, monkeypatch):
-    monkeypatch.setattr("yamldag.executors.roster.__version__", "9.9")
+    monkeypatch.setattr("yamldag.executors.monitor.__version__", "9.9")
     with pytest.raises(yamldag.Refused, match=rf"has yamldag {yamldag.__version__}, but this run has 9.9"):
         project.run("nodes:\n  a: {run: 'true'}", executor=cluster.address)
 
 
 def test_a_secret_does_not_leave_this_machine_in_the_clear(project, cluster, monkeypatch):
     monkeypatch.setenv("TOKEN", "s3cr3t-t0ken")
-    monkeypatch.setattr("yamldag.executors.roster.is_on_this_machine", lambda address: False)
+    monkeypatch.setattr("yamldag.executors.monitor.is_on_this_machine", lambda address: False)
     nodes = (
         "a: {run: echo $<secrets.TOKEN>}\n  b: {run: echo $TOKEN}\n  c: {run: echo, sensitive: true}\n  d: {run: echo}"
     )

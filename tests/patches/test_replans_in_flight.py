@@ -11,7 +11,7 @@ from support.project import PATIENCE, states
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
 from yamldag.service.loading import admit_source, toolbox
-from yamldag.workflow.shelf import Shelf
+from yamldag.workflow.project import Shelf
 
 BASE = """
 planner: {replan: 2, tools: [read, value, pay], max_nodes: 1}

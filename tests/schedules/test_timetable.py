@@ -7,7 +7,7 @@ from support.project import wait_until
 from yamldag.runtime.session import Session
 from yamldag.server.schedules import Timetable
 from yamldag.service.loading import admit_source, toolbox
-from yamldag.workflow.shelf import Shelf
+from yamldag.workflow.project import Shelf
 
 NOTING = 'nodes:\n  note: {tool: file.write, args: {path: times, append: true, content: "$<run.time>\\n"}}\n'
 

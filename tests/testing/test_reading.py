@@ -5,7 +5,7 @@ import pytest
 from yamldag.core.shipped import shipped
 from yamldag.service.loading import toolbox
 from yamldag.testing import check_test_file
-from yamldag.workflow.shelf import Shelf
+from yamldag.workflow.project import Shelf
 
 WORKFLOW = """
     inputs: {amount: 1}

@@ -117,7 +117,7 @@ def test_logging_in(mailbox, scheme, starttls, written, password):
 
 
 def test_no_password_in_the_clear_to_another_host(mailbox, monkeypatch):
-    monkeypatch.setattr("yamldag.tools.email.smtp._is_loopback", lambda connection: False)
+    monkeypatch.setattr("yamldag.tools.email._is_loopback", lambda connection: False)
     assert "STARTTLS" in mailbox.send("smtp://me:sesame@").error["message"]
     assert mailbox.logins == mailbox.received == []
     assert mailbox.send("smtp://me:sesame@", starttls=True).status == "success"
@@ -188,7 +188,7 @@ def test_a_stalled_tls_handshake_is_given_up(mailbox, monkeypatch):
         await asyncio.sleep(60)
 
     monkeypatch.setattr(SMTP, "smtp_STARTTLS", stall)
-    monkeypatch.setattr("yamldag.tools.email.smtp.CONNECT_SECONDS", 1)
+    monkeypatch.setattr("yamldag.tools.email.CONNECT_SECONDS", 1)
     error = mailbox.send(starttls=True, node={"timeout": "10s"}).error
     assert (error["kind"], error["in_doubt"]) == ("transient", False)
 
@@ -214,7 +214,7 @@ def test_a_relays_own_certificate_can_be_trusted(relay, start):
 def test_starttls_can_be_declined_or_required(relay, monkeypatch):
     assert "offers no STARTTLS" in relay.send(options="?starttls=required").error["message"]
     assert relay.send(starttls=True, options="?starttls=off").error is None
-    monkeypatch.setattr("yamldag.tools.email.smtp._is_loopback", lambda connection: False)
+    monkeypatch.setattr("yamldag.tools.email._is_loopback", lambda connection: False)
     assert "remove starttls=off" in relay.send("smtp://me:pw@", True, options="?starttls=off").error["message"]
     assert (len(relay.received), relay.logins) == (1, [])
 

@@ -1,4 +1,4 @@
-"""The command line. Each command is a file in `commands`, imported only when it is used."""
+"""The command line. A command is imported only when it is used."""
 
 import gc
 import sys
@@ -10,30 +10,31 @@ import click
 from yamldag import __version__
 from yamldag.cli import process
 
-COMMANDS = (
-    "init",
-    "validate",
-    "graph",
-    "test",
-    "diff",
-    "patch",
-    "plan",
-    "tools",
-    "schema",
-    "completion",
-    "run",
-    "runs",
-    "show",
-    "logs",
-    "resume",
-    "approve",
-    "reject",
-    "cancel",
-    "prune",
-    "serve",
-    "backfill",
-    "mcp",
-)
+# Each command, and the file in `commands` that defines it.
+COMMANDS = {
+    "init": "project",
+    "validate": "validate",
+    "graph": "graph",
+    "test": "test",
+    "diff": "graph",
+    "patch": "plan",
+    "plan": "plan",
+    "tools": "project",
+    "schema": "project",
+    "completion": "project",
+    "run": "run",
+    "runs": "history",
+    "show": "history",
+    "logs": "history",
+    "resume": "run",
+    "approve": "run",
+    "reject": "run",
+    "cancel": "history",
+    "prune": "history",
+    "serve": "serve",
+    "backfill": "run",
+    "mcp": "serve",
+}
 FAILED, REFUSED, INTERRUPTED, CLOSED_PIPE = 1, 2, 130, 141
 # A large workflow makes millions of objects that live until the end, and the default threshold rescans them often.
 GC_THRESHOLD = 200_000
@@ -46,7 +47,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"yamldag.cli.commands.{cmd_name}").command
+        module = import_module(f"yamldag.cli.commands.{COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
 
     def invoke(self, ctx: click.Context) -> object:

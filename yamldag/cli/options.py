@@ -1,10 +1,69 @@
 """Options that several commands share."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from yamldag.cli.completing import run_ids, yaml_names
+from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
+from yamldag.core.errors import Refused
+from yamldag.language.document.document import Place
+from yamldag.language.document.reader import parse_document, read_text
+from yamldag.language.schemas.schema import LIST_HINT, anchor_paths, may_be_several_items
+from yamldag.workflow.model import Workflow
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+
+# What the shell offers for a command's arguments. Every command imports this, so the rest waits for a Tab.
+
+
+OFFERED_RUNS = 200
+
+
+def yaml_names(ctx: click.Context, param: click.Parameter, typed: str) -> "list[CompletionItem]":
+    """The YAML files here and in the project's `templates/`; failing those, whatever the shell finds."""
+    import glob
+
+    from click.shell_completion import CompletionItem
+
+    from yamldag.service.validation import TEST_SUFFIXES
+    from yamldag.workflow.project import find_root
+    from yamldag.workflow.sources import YAML_SUFFIXES
+
+    folders = (Path.cwd(), find_root(Path.cwd()) / "templates")
+    found = {name for folder in folders for name in glob.glob(f"{glob.escape(typed)}*", root_dir=folder)}
+    names = sorted(name for name in found if name.endswith(YAML_SUFFIXES))
+    if param.name == "file":
+        names = [name for name in names if not name.endswith(TEST_SUFFIXES) and name != "yamldag.yaml"]
+    # Only the shell's own completion goes on into a folder, and quotes a name.
+    is_the_shells = (typed and any(map(os.path.isdir, found))) or not all(map(_needs_no_quotes, names))
+    if is_the_shells or not names:
+        return [CompletionItem(typed, type="file")]
+    return [CompletionItem(name) for name in names]
+
+
+def _needs_no_quotes(name: str) -> bool:
+    return all(character.isalnum() or character in "._-/+@" for character in name)
+
+
+def run_ids(ctx: click.Context, param: click.Parameter, typed: str) -> "list[CompletionItem]":
+    from click.shell_completion import CompletionItem
+
+    from yamldag.core.errors import Refused
+    from yamldag.record.reader import Reader
+    from yamldag.service.history import state_at
+
+    try:
+        with Reader(state_at(Path.cwd())) as reader:
+            runs = {"last": "the newest run", **{run.id: run.status for run in reader.runs(OFFERED_RUNS)}}
+    except Refused:
+        return []
+    return [CompletionItem(name, help=about) for name, about in runs.items() if name.startswith(typed)]
+
 
 file_argument = click.argument("file", type=click.Path(), shell_complete=yaml_names)
 paths_argument = click.argument(
@@ -38,3 +97,65 @@ executor_option = click.option(
     metavar="URL",
     help="Send calls to the Dask scheduler at tcp://HOST:PORT or tls://HOST:PORT; or local.",
 )
+
+
+# A run's inputs, from `-i` and `--inputs`.
+
+
+def gather_inputs(workflow: Workflow, pairs: Sequence[str], file: Path | None) -> dict[str, Any]:
+    schemas = {name: declared.schema for name, declared in workflow.inputs.items()}
+    from_file = _read_file(workflow, file) if file else {}
+    if file:
+        anchor_paths(from_file, schemas, file.parent)
+    typed: dict[str, Any] = {}
+    for pair in pairs:
+        name, value = _read_pair(workflow, pair)
+        if typed.setdefault(name, value) != value:
+            raise Refused(f"-i {name} is given twice; for a list, write -i '{name}=[a, b]'")
+    anchor_paths(typed, schemas, Path())
+    return {**from_file, **typed}
+
+
+def _read_pair(workflow: Workflow, pair: str) -> tuple[str, Any]:
+    name, equals, text = pair.partition("=")
+    if not equals:
+        raise Refused(f"-i takes NAME=VALUE, as in -i {name if name in workflow.inputs else 'day'}=VALUE")
+    if name not in workflow.inputs:
+        raise Refused(f"-i: unknown input '{name}'; {suggest(name, workflow.inputs, 'inputs')}")
+    try:
+        return name, workflow.inputs[name].shape.from_text(text)
+    except ValueError as problem:
+        raise Refused(f"-i {name}: {problem}") from None
+
+
+def _read_file(workflow: Workflow, file: Path) -> dict[str, Any]:
+    found: list[Diagnostic] = []
+    place = Place(parse_document(read_text(file), str(file), found), (), found)
+    written = {} if place.document.value is None else place.document.value
+    inputs = {}
+    if not isinstance(written, dict):
+        place.error("not-a-mapping", "a file of inputs is a mapping", "write one `NAME: VALUE` a line")
+        raise InvalidWorkflow(found)
+    for name, value in written.items():
+        if name not in workflow.inputs:
+            (place / name).error(
+                "unknown-input", f"unknown input '{name}'", suggest(name, workflow.inputs, "inputs"), key=True
+            )
+        else:
+            inputs[name] = None if value is None else workflow.inputs[name].shape.conform(value, place / name)
+            _check_lists(value, inputs[name], place / name)
+    if found:
+        raise InvalidWorkflow(found)
+    return inputs
+
+
+def _check_lists(written: Any, converted: Any, place: Place) -> None:
+    """A lone value counts as a list of one, but `hosts: a, b` without quotes must not."""
+    if isinstance(converted, list) and may_be_several_items(written) and not place.document.is_quoted(place.at):
+        place.error("wrong-type", "expected a list, got text that could be one item or several", LIST_HINT)
+    elif isinstance(written, dict) and isinstance(converted, dict):
+        for key in written.keys() & converted.keys():
+            _check_lists(written[key], converted[key], place / key)
+    elif isinstance(written, list) and isinstance(converted, list):
+        for index, (before, after) in enumerate(zip(written, converted, strict=True)):
+            _check_lists(before, after, place / index)

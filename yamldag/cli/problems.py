@@ -1,13 +1,20 @@
 """Diagnostics and refusals, as a person reads them."""
 
+import os
+import re
 import sys
 import unicodedata
-from collections.abc import Iterable
-from typing import TextIO
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TextIO
+from urllib.parse import quote
 
+from yamldag import __version__
 from yamldag.cli.terminal import Paint, printable
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import Refused
+from yamldag.core.shipped import shipped
+from yamldag.workflow.sources import absolute
 
 COLOURS = {"error": "red", "warning": "yellow"}
 
@@ -43,3 +50,86 @@ def _render(found: Diagnostic, paint: Paint) -> str:
 
 def _cells(text: str) -> int:
     return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+
+
+# Diagnostics as CI services read them: GitHub's workflow commands, and SARIF 2.1.0.
+
+
+SARIF_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+DESCRIBED_CODE = re.compile(r"^### ([\w-]+)\n\n(.+)$", re.MULTILINE)
+SOURCE_ROOT = "%SRCROOT%"
+IN_A_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
+IN_A_PROPERTY = IN_A_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
+# A single brace would open a placeholder.
+IN_SARIF_TEXT = str.maketrans({"{": "{{", "}": "}}"})
+
+
+def github_commands(diagnostics: Sequence[Diagnostic]) -> Iterator[str]:
+    for found in diagnostics:
+        properties = {
+            "file": _in_checkout(found.file),
+            "line": found.line,
+            "col": found.column,
+            "endColumn": found.column + found.width - 1,
+            "title": found.code,
+        }
+        listed = ",".join(f"{name}={str(value).translate(IN_A_PROPERTY)}" for name, value in properties.items())
+        yield f"::{found.severity} {listed}::{_text(found).translate(IN_A_MESSAGE)}\n"
+
+
+def sarif_log(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
+    """It holds no source lines: one may be a password, and the log is uploaded."""
+    codes = sorted({found.code for found in diagnostics})
+    descriptions = dict(DESCRIBED_CODE.findall((shipped("docs") / "diagnostics.md").read_text(encoding="utf-8")))
+    rules = [_rule(code, descriptions.get(code)) for code in codes]
+    run = {
+        "tool": {"driver": {"name": "yamldag", "version": __version__, "rules": rules}},
+        "originalUriBaseIds": {SOURCE_ROOT: {"uri": _checkout().as_uri().removesuffix("/") + "/"}},
+        "columnKind": "unicodeCodePoints",
+        "results": [_result(found, codes.index(found.code)) for found in diagnostics],
+    }
+    return {"$schema": SARIF_SCHEMA, "version": "2.1.0", "runs": [run]}
+
+
+def _rule(code: str, description: str | None) -> dict[str, Any]:
+    """GitHub requires all three texts."""
+    title = code.replace("-", " ")
+    full = (description or title).translate(IN_SARIF_TEXT)
+    advice = f"Run `yamldag validate` for the line and a hint, and see `{code}` in yamldag's docs/diagnostics.md."
+    return {
+        "id": code,
+        "shortDescription": {"text": title},
+        "fullDescription": {"text": full},
+        "help": {"text": f"{full}\n\n{advice}"},
+    }
+
+
+def _result(found: Diagnostic, rule_index: int) -> dict[str, Any]:
+    region = {"startLine": found.line, "startColumn": found.column, "endColumn": found.column + found.width}
+    return {
+        "ruleId": found.code,
+        "ruleIndex": rule_index,
+        "level": found.severity,
+        "message": {"text": _text(found).translate(IN_SARIF_TEXT)},
+        "locations": [{"physicalLocation": {"artifactLocation": _artifact(found.file), "region": region}}],
+    }
+
+
+def _artifact(file: str) -> dict[str, str]:
+    path = _in_checkout(file)
+    return {"uri": path.as_uri()} if path.is_absolute() else {"uri": quote(bytes(path)), "uriBaseId": SOURCE_ROOT}
+
+
+def _text(found: Diagnostic) -> str:
+    return f"{found.message}\nhint: {found.hint}" if found.hint else found.message
+
+
+def _checkout() -> Path:
+    """GitHub reads paths from the top of the repository, whichever folder a step works in."""
+    workspace = Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
+    return workspace if Path.cwd().is_relative_to(workspace) else Path.cwd()
+
+
+def _in_checkout(file: str) -> Path:
+    path, checkout = absolute(file), _checkout()
+    return path.relative_to(checkout) if path.is_relative_to(checkout) else path

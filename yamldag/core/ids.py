@@ -1,6 +1,8 @@
 """The ids of loop items, children's nodes and checks."""
 
+import fnmatch
 import re
+from collections.abc import Callable, Iterable
 
 POSITION = re.compile(r"\[[0-9]+\]")
 
@@ -25,3 +27,15 @@ def is_within(node_id: str, outer_id: str) -> bool:
 def without_positions(node_id: str) -> str:
     """What the same node has in common across the items of its loops: `pay/send` for `pay[2]/send`."""
     return POSITION.sub("", node_id) if "[" in node_id else node_id
+
+
+# Globs in which only `*` and `?` are special, so that `pay[2]` is just an id.
+
+
+def has_wildcard(glob: str) -> bool:
+    return "*" in glob or "?" in glob
+
+
+def glob_matcher(globs: Iterable[str]) -> Callable[[str], object]:
+    """Gives a test of whether any of the globs matches a whole name."""
+    return re.compile("|".join(fnmatch.translate(glob.replace("[", "[[]")) for glob in globs) or "(?!)").match

@@ -6,7 +6,7 @@ import io
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -17,19 +17,72 @@ import cloudpickle
 
 from yamldag import __version__
 from yamldag.core.errors import CallError, Refused, describe_exception
+from yamldag.core.numbers import is_number, number_text
 from yamldag.core.time import format_duration, parse_duration
-from yamldag.executors import tasks
-from yamldag.executors.flights import Flight, Lost
-from yamldag.executors.link import Link, ask
-from yamldag.executors.messages import Answer, Request
-from yamldag.executors.monitor import Lookout
-from yamldag.executors.requests import request_for
-from yamldag.executors.roster import keeps_secrets, version_problem
-from yamldag.executors.tokens import free_tokens, take_token
+from yamldag.core.values import Bound
+from yamldag.executors import worker
+from yamldag.executors.messages import Answer, Request, free_tokens, take_token
+from yamldag.executors.monitor import Flight, Link, Lookout, Lost, ask, keeps_secrets, version_problem
 from yamldag.record.events import NOTICE
 from yamldag.runtime.call.attempt import Attempt
+from yamldag.runtime.call.identity import variables_in_script
+from yamldag.runtime.outcome import loaded
 
-TASK = f"{tasks.__name__}:{tasks.attempt.__name__}"
+# From an attempt to the request that leaves this machine.
+
+
+# These describe a machine, so each has its own.
+MACHINES_OWN = frozenset(
+    {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "PWD", "OLDPWD", "TMPDIR", "HOSTNAME", "SHLVL", "_"}
+)
+
+
+def request_for(attempt: Attempt, root: Path) -> Request:
+    """Of the caller's environment, only the variables that the script names go along."""
+    call, vault = attempt.call, attempt.me.vault
+    assert call.tool.function
+    named = {
+        name: value
+        for name, value in variables_in_script(call).items()
+        if value is not None and name not in MACHINES_OWN
+    }
+    args = {name: loaded(value) for name, value in call.args.items()}
+    variables = {**named, **attempt.variables}
+    texts = _texts([args, variables]) if vault else ()
+    hidden = list({text[hit.start : hit.end]: None for text in texts for span in vault.find(text) for hit in span})
+    folder = str(call.folder)
+    return Request(
+        call.tool.function,
+        args,
+        call.key,
+        call.idempotent,
+        call.timeout,
+        folder,
+        str(root),
+        attempt.me.run.names["run"]["dir"],
+        variables,
+        attempt.returns,
+        hidden,
+    )
+
+
+def _texts(value: Any) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict):
+            pending += [*value, *value.values()]
+        elif isinstance(value, list | tuple):
+            pending += value
+        elif isinstance(value, Bound):
+            pending += [str(value), value.data]
+        elif isinstance(value, bytes):
+            yield value.decode(errors="surrogateescape")
+        else:
+            yield number_text(value) if is_number(value) else str(value)
+
+
+TASK = f"{worker.__name__}:{worker.attempt.__name__}"
 # How often an attempt is sent, as long as it is lost before it starts.
 SENDINGS = 5
 # A graph costs the scheduler far more than a task does, so calls that are ready this close together share one.
@@ -88,7 +141,7 @@ class Cluster:
         self._lookout.stop()
         if self._is_connected and not (self._lookout.lost or self._lookout.roster.silent):
             with suppress(Exception):
-                await ask(self._link.client.run(tasks.close, self._session))
+                await ask(self._link.client.run(worker.close, self._session))
                 # Safe only now that every worker refuses this run's calls.
                 await ask(free_tokens(self._link.client, self._token_holders))
         await self._link.close()
@@ -212,7 +265,7 @@ class Cluster:
         flight.release()
         if self._lookout.lost:
             return
-        end = partial(self._link.client.run, tasks.end_call, self._session, flight.token, on_error="ignore")
+        end = partial(self._link.client.run, worker.end_call, self._session, flight.token, on_error="ignore")
         # Dask may have moved the call since it was last seen, and then every worker is asked.
         for workers in ([flight.worker], None) if flight.worker else (None,):
             with suppress(Exception):

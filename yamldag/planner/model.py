@@ -1,16 +1,164 @@
 """A model as a `Planner`."""
 
-from typing import Any
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from yamldag.core.errors import CallError
-from yamldag.core.models import AskModel, Prompt, Turn
-from yamldag.planner.excerpt import Excerpt, excerpt_of
-from yamldag.planner.operations import patch_schema, plain_patch
-from yamldag.planner.patience import ask_patiently
-from yamldag.planner.proposals import BadAnswer
-from yamldag.planner.request import PlanRequest
-from yamldag.providers.answers import json_in
-from yamldag.providers.prompting import as_data, as_json, examples, instructions, paragraphs
+from yamldag.core.tool import AskModel, Prompt, Turn
+from yamldag.planner.proposals import BadAnswer, ask_patiently
+from yamldag.planner.request import Described, PlanRequest
+from yamldag.providers.prompting import as_data, as_json, examples, instructions, json_in, json_or_text, paragraphs
+from yamldag.providers.schemas import TEXT, Schema, call_schemas, decode_arguments, one_of, record
+
+# Selects the parts of a request that fit in a prompt, however large the graph is.
+
+
+NODES_CHARACTERS = 8_000
+TOOLS_CHARACTERS = 12_000
+# For each of the tools' `returns`, the finished outputs' shapes and the rules.
+DETAIL_CHARACTERS = 4_000
+FINISHED = ("success", "degraded", "skipped")
+
+
+class Listing(NamedTuple):
+    kept: Described
+    left_out: int
+
+    def __str__(self) -> str:
+        lines = [_line(name, each) for name, each in self.kept.items()]
+        return "\n".join([*lines, f"and {self.left_out:,} more"] if self.left_out else lines) or "none yet"
+
+
+class Excerpt(NamedTuple):
+    # Those that have not finished.
+    nodes: Listing
+    tools: Listing
+    shapes: Listing
+    rules: Listing
+
+
+def excerpt_of(request: PlanRequest) -> Excerpt:
+    """Failed nodes get room first, then whatever they, the instruction or a refusal name."""
+    failed = {name: node for name, node in request.nodes.items() if node.get("status") == "failed"}
+    words = _words(" ".join([request.instruction, *request.problems]))
+    unfinished = {name: node for name, node in request.nodes.items() if node.get("status") not in FINISHED}
+    nodes = _fit(unfinished, NODES_CHARACTERS, lambda name: (name not in failed, name not in words))
+    words |= {node["tool"] for node in nodes.kept.values()} | _words(as_json(failed).replace(".", " "))
+
+    def fit(described: Described, room: int) -> Listing:
+        return _fit(described, room, lambda name: name not in words)
+
+    # `returns` has its own room, so that a long one never costs the planner a tool.
+    bare = {name: {key: tool[key] for key in tool if key != "returns"} for name, tool in request.tools.items()}
+    tools = fit(bare, TOOLS_CHARACTERS)
+    for name, returns in fit(_pick(request.tools, "returns"), DETAIL_CHARACTERS).kept.items():
+        bare[name] |= returns
+    shapes = fit(_pick(request.nodes, "output_shape"), DETAIL_CHARACTERS)
+    return Excerpt(nodes, tools, shapes, fit(request.rules, DETAIL_CHARACTERS))
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[\w-]+(?:\.[\w-]+)*", text))
+
+
+def _pick(described: Described, key: str) -> Described:
+    return {name: {key: each[key]} for name, each in described.items() if key in each}
+
+
+def _line(name: str, described: dict[str, Any]) -> str:
+    return f"{name}: {as_json(described)}"
+
+
+def _fit(described: Described, room: int, priority: Callable[[str], Any]) -> Listing:
+    kept = set()
+    for name in sorted(described, key=priority):
+        if (size := len(_line(name, described[name])) + 1) <= room:
+            room -= size
+            kept.add(name)
+    return Listing({name: each for name, each in described.items() if name in kept}, len(described) - len(kept))
+
+
+# The narrow operations that a model is offered, and their conversion to a plain patch.
+#
+# Small models do well when an operation says one thing, and when ids, tools and arguments are picked from a list.
+
+
+SETTINGS = ("needs", "when", "join", "foreach", "description")
+CHANGEABLE = (None, "pending", "failed")
+
+
+def patch_schema(excerpt: Excerpt) -> Schema:
+    return record({"reason": TEXT, "ops": {"type": "array", "items": {"anyOf": list(_operations(excerpt))}}})
+
+
+def _operations(excerpt: Excerpt) -> Iterator[Schema]:
+    """One branch for each `op`: OpenAI refuses an `anyOf` whose branches start with the same key and value."""
+
+    def ids(names: list[str]) -> Schema:
+        return TEXT if excerpt.nodes.left_out else one_of(names)
+
+    tools = excerpt.tools.kept
+    free = {
+        name: node
+        for name, node in excerpt.nodes.kept.items()
+        if not node.get("locked") and node.get("status") in CHANGEABLE
+    }
+    editable = {name: tools[node["tool"]]["params"] for name, node in free.items() if _is_editable(node, tools)}
+    if editable:
+        args = dict.fromkeys(arg for params in editable.values() for arg in params)
+        yield record({"op": one_of(["update"]), "id": ids(list(editable)), "arg": one_of(args), "value": TEXT})
+    if tools:
+        adding = one_of(["add", "replace"] if free else ["add"])
+        yield record({"op": adding, "id": TEXT, "call": {"anyOf": call_schemas(tools)}})
+    if removable := [name for name, node in free.items() if not (node.get("fixed") and "status" in node)]:
+        yield record({"op": one_of(["remove"]), "id": ids(removable)})
+    yield record({"op": one_of(["set"]), "id": TEXT, "key": one_of(SETTINGS), "value": TEXT})
+
+
+def _is_editable(node: dict[str, Any], tools: Described) -> bool:
+    return not node.get("fixed") and node["tool"] in tools and bool(tools[node["tool"]]["params"])
+
+
+def plain_patch(answer: dict[str, Any], request: PlanRequest) -> dict[str, Any]:
+    """What is not one of the narrow operations stays as it is, for admission to judge."""
+    if not isinstance(answer.get("ops"), list):
+        return answer
+    tools = {name: node["tool"] for name, node in request.nodes.items()}
+    ops = []
+    for op in answer["ops"]:
+        match _with_call_inline(op):
+            case {"op": "add" | "replace" as verb, "id": str(name), "tool": str(tool), "args": dict(args), **rest} if (
+                not rest
+            ):
+                tools[name] = tool
+                node = {"tool": tool, "args": decode_arguments(args, request.tools.get(tool))}
+                ops.append({"op": "add" if verb == "add" else "update", "id": name, "node": node})
+            case {"op": "update", "id": str(name), "arg": str(arg), "value": value, **rest} if not rest:
+                args = decode_arguments({arg: value}, request.tools.get(tools.get(name, "")))
+                ops.append({"op": "update", "id": name, "node": {"args": args}})
+            case {"op": "set", "id": str(name), "key": str(key), "value": value, **rest} if not rest:
+                ops.append({"op": "update", "id": name, "node": {key: _setting(key, value)}})
+            case _:
+                ops.append(op)
+    return {**answer, "ops": ops}
+
+
+def _with_call_inline(op: Any) -> Any:
+    """A model that is not held to the schema may write `tool` and `args` beside `op`, so both forms are read."""
+    match op:
+        case {"call": dict(call), **rest} if call.keys() == {"tool", "args"}:
+            return rest | call
+    return op
+
+
+def _setting(key: str, value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if key == "needs":
+        return re.findall(r"[\w-]+", value)
+    return json_or_text(value) if key == "foreach" else value
+
 
 LEADS = {"ask": "Order", "prompt": "Advice, to follow where it applies", "failure": "The run's goal"}
 REFUSAL_CHARACTERS = 3000

@@ -4,23 +4,56 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from copy import copy
+from typing import Any
 
 from yamldag.core.errors import CallError, Refused
+from yamldag.core.tool import AskModel, Prompt
 from yamldag.core.values import to_text
-from yamldag.planner.before_run import Opening
-from yamldag.planner.closing import closing_answer
 from yamldag.planner.limits import nodes_by_models
 from yamldag.planner.model import ModelPlanner
+from yamldag.planner.proposals import Opening, ask_patiently
 from yamldag.planner.replanning import Replanner
 from yamldag.planner.request import Planner
+from yamldag.providers.prompting import as_data, instructions, paragraphs
 from yamldag.record import events
 from yamldag.record.events import Emit, Event
+from yamldag.record.fold import RunRecord
+from yamldag.report.brief import brief_of
+from yamldag.runtime.integrations import open_models
 from yamldag.runtime.model_rules import GuardedModel
-from yamldag.runtime.models import open_models
 from yamldag.runtime.run import Run, masked
 from yamldag.runtime.session import run_session
 from yamldag.runtime.setup import Options, Setup, open_vault
+from yamldag.secrets import Vault, clip
 from yamldag.workflow.loader import Admitted
+from yamldag.workflow.model import Workflow
+
+# `planner.answer`: the closing synthesis of a run.
+
+
+RESULTS_CHARACTERS = 3000
+
+
+async def closing_answer(ask: AskModel, task: str, workflow: Workflow, record: RunRecord, vault: Vault) -> str:
+    """Raises CallError."""
+    goal = workflow.source.get("description")
+    text = paragraphs(
+        as_data("report", brief_of(record)),
+        as_data("results", clip(_results(workflow, record), vault, RESULTS_CHARACTERS)),
+        goal and f"The run's goal: {goal}",
+        f"Task: {task}",
+    )
+    answer = await ask_patiently(ask, Prompt(instructions("answer"), [("user", text)], None, workflow.planner.model))
+    return answer.strip()
+
+
+def _results(workflow: Workflow, record: RunRecord) -> dict[str, Any]:
+    """The outputs, else those of the last nodes, at more length than the report has room for."""
+    if record.outputs:
+        return {name: shown for name, (shown, _) in record.outputs.items()}
+    needed = {name for node in workflow.main.nodes.values() for name in node.needs}
+    last = [record.nodes[name] for name in workflow.main.nodes if name not in needed and name in record.nodes]
+    return {node.id: node.output for node in last if node.output is not None}
 
 
 async def patch_before_run(

@@ -5,13 +5,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import anyio
+
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
-from yamldag.core.errors import CallError, describe_exception
-from yamldag.core.values import normalize
-from yamldag.planner.request import Planner, PlanRequest
-from yamldag.record.events import PROPOSAL, Emit
+from yamldag.core.errors import CallError, Refused, describe_exception
+from yamldag.core.time import format_duration
+from yamldag.core.tool import AskModel, Prompt
+from yamldag.core.values import Scope, normalize, to_text
+from yamldag.planner.limits import admit_from_model
+from yamldag.planner.request import Planner, PlanRequest, Trigger, plan_request
+from yamldag.providers.models import NO_MODEL
+from yamldag.record.events import NOTICE, PROPOSAL, Emit
+from yamldag.runtime.call.retries import IDEMPOTENT_RETRY, PASSING_KINDS, delay_within
 from yamldag.secrets import Vault, clip
 from yamldag.workflow.loader import Admitted
+from yamldag.workflow.patches import Patch
 
 TRIES = 3
 RECORDED_CHARACTERS = 20_000
@@ -68,3 +76,80 @@ async def _answer(planner: Planner, request: PlanRequest) -> Any:
 
 def _problem(found: Diagnostic) -> str:
     return f"{found.message}; {found.hint}" if found.hint else found.message
+
+
+# Patches before the first node: an order, or the workflow's own advice.
+
+
+NO_PLANNER = NO_MODEL
+
+
+class Opening:
+    """`require` raises InvalidWorkflow if a patched workflow needs something that the run does not have."""
+
+    def __init__(
+        self, planner: Planner | None, scope: Scope, vault: Vault, emit: Emit, require: Callable[[Admitted], None]
+    ) -> None:
+        self._planner = planner
+        self._scope = scope
+        self._vault = vault
+        self._emit = emit
+        self._require = require
+
+    async def take_advice(self, admitted: Admitted) -> Admitted:
+        if not (prompt := admitted.workflow.planner.prompt):
+            return admitted
+        try:
+            verdict = await self._consult(admitted, "prompt", to_text(prompt(self._scope)))
+        except (CallError, ValueError) as problem:
+            verdict = Verdict(None, str(problem))
+        if not verdict.admitted:
+            self._emit(
+                None, NOTICE({"message": f"planner.prompt gave no patch, so the plain template runs: {verdict.why}"})
+            )
+        return verdict.admitted or admitted
+
+    async def obey(self, admitted: Admitted, order: str) -> Admitted:
+        """Raises Refused, since an order that can't be followed must not be ignored."""
+        verdict = await self._consult(admitted, "ask", order)
+        if not verdict.admitted:
+            raise Refused(f"there is no acceptable patch for what was asked, so nothing ran: {verdict.why}")
+        if not verdict.admitted.patches[-1]["ops"]:
+            self._emit(None, NOTICE({"message": "the planner found nothing to change for what was asked"}))
+        return verdict.admitted
+
+    async def _consult(self, admitted: Admitted, trigger: Trigger, instruction: str) -> Verdict:
+        if not self._planner:
+            return Verdict(None, NO_PLANNER)
+        request = plan_request(admitted, trigger, instruction, self._scope["inputs"], None, self._vault)
+
+        def admit(proposal: object) -> Admitted:
+            patched = admit_from_model(admitted, Patch(None, proposal, "model", trigger), None)
+            self._require(patched)
+            return patched
+
+        return await consult(self._planner, request, admit, self._emit, self._vault)
+
+
+# Retries and a deadline for the planner's own calls, which belong to no node.
+
+
+DEADLINE = 300
+
+
+async def ask_patiently(ask: AskModel, prompt: Prompt) -> str:
+    """Raises CallError."""
+    failures = 0
+    with anyio.move_on_after(DEADLINE):
+        while True:
+            try:
+                return await ask(prompt)
+            except CallError as error:
+                if (
+                    error.kind not in PASSING_KINDS
+                    or (delay := delay_within(IDEMPOTENT_RETRY, error, failures)) is None
+                ):
+                    raise
+            failures += 1
+            await anyio.sleep(delay)
+    raise CallError("timeout", f"the model gave no answer within {format_duration(DEADLINE)}")

@@ -4,15 +4,14 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from yamldag.planner.before_run import NO_PLANNER
 from yamldag.planner.limits import Progress, admit_from_model, growth
-from yamldag.planner.proposals import Verdict, consult
+from yamldag.planner.proposals import NO_PLANNER, Verdict, consult
 from yamldag.planner.request import Planner, plan_request
 from yamldag.record import events
 from yamldag.record.fold import RunRecord
 from yamldag.runtime.node_run import NodeRun
 from yamldag.runtime.run import Run
-from yamldag.secrets.digests import digest_of
+from yamldag.secrets.keys import digest_of
 from yamldag.workflow.loader import Admitted
 from yamldag.workflow.model import Node, Workflow
 from yamldag.workflow.patches import Patch

@@ -9,11 +9,11 @@ from typing import Any, Literal
 from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.report.brief import brief_of
 from yamldag.secrets import Lost, Packed, Vault, clip, peek
-from yamldag.workflow.describing import describe_tools
+from yamldag.workflow.catalogue import describe_tools
 from yamldag.workflow.loader import Admitted
 from yamldag.workflow.model import Node, Workflow
+from yamldag.workflow.project import together
 from yamldag.workflow.protection import Allowance, locked_nodes
-from yamldag.workflow.rulebook import together
 from yamldag.workflow.rules import Rule
 
 Trigger = Literal["ask", "prompt", "failure"]

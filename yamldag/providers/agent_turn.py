@@ -5,11 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from yamldag.core.errors import CallError
-from yamldag.core.models import Prompt, Turn
-from yamldag.providers.answers import FENCED, json_in
-from yamldag.providers.arguments import call_schemas, decode_arguments
-from yamldag.providers.prompting import as_data, as_json, instructions, paragraphs
-from yamldag.providers.schemas import TEXT, Schema, record
+from yamldag.core.tool import Prompt, Turn
+from yamldag.providers.prompting import FENCED, as_data, as_json, instructions, json_in, paragraphs
+from yamldag.providers.schemas import TEXT, Schema, call_schemas, decode_arguments, record
 
 Move = dict[str, Any]
 Tools = Mapping[str, Mapping[str, Any]]

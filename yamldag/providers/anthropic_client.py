@@ -9,9 +9,8 @@ import httpx2
 
 from yamldag.core.errors import CallError
 from yamldag.core.json_text import read_json
-from yamldag.core.models import Prompt
 from yamldag.core.numbers import to_floats
-from yamldag.providers.answers import json_or_text
+from yamldag.core.tool import Prompt
 from yamldag.providers.client import (
     BAD_REQUEST,
     SAFE_ANSWER_TOKENS,
@@ -24,6 +23,7 @@ from yamldag.providers.client import (
     tool_call_text,
     unreachable,
 )
+from yamldag.providers.prompting import json_or_text
 from yamldag.providers.schemas import fits_anthropic
 
 PREFIX = "ANTHROPIC"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from yamldag.core.errors import CallError
 from yamldag.core.http_status import kind_of_status, retry_after
 from yamldag.core.json_text import write_json
-from yamldag.core.models import Prompt
+from yamldag.core.tool import Prompt
 
 # An answer limit that every current model accepts.
 SAFE_ANSWER_TOKENS = 8192

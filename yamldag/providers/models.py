@@ -1,20 +1,50 @@
 """Every request of a run to a model goes through here. It picks the model, masks the prompt, and counts the tokens."""
 
+import asyncio
 import re
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 
 from yamldag.core.errors import CallError, missing_extra
-from yamldag.core.models import MODEL_HINT, Prompt, is_model_name
-from yamldag.providers.answers import json_in, without_thoughts
-from yamldag.providers.budget import Budget
+from yamldag.core.tool import MODEL_HINT, Prompt, is_model_name
 from yamldag.providers.client import BAD_REQUEST, Client, Reply, require_complete
-from yamldag.providers.prompting import as_json
+from yamldag.providers.prompting import as_json, json_in, without_thoughts
 from yamldag.providers.schemas import ENVELOPE, portable, record
 from yamldag.record.events import TOKENS, Emit
 from yamldag.secrets import Vault, clip
+
+# `planner.max_tokens`.
+
+
+class Budget:
+    """A call's cost is known only afterwards, so near the limit calls go one at a time, and the last may pass it."""
+
+    def __init__(self, limit: int | None, spent: int) -> None:
+        self.spent = spent
+        self._limit = limit
+        self._reserved = 0
+        self._released = asyncio.Event()
+
+    @asynccontextmanager
+    async def reserve(self, estimate: int) -> AsyncIterator[int | None]:
+        """Gives the tokens that are left, if there is a limit."""
+        limit = self._limit
+        while limit is not None and self.spent < limit <= self.spent + self._reserved:
+            self._released.clear()
+            await self._released.wait()
+        if limit is not None and self.spent >= limit:
+            raise CallError(
+                "policy", f"the run has used {self.spent:,} tokens of its {limit:,}; raise planner.max_tokens to go on"
+            )
+        self._reserved += estimate
+        try:
+            yield None if limit is None else limit - self.spent
+        finally:
+            self._reserved -= estimate
+            self._released.set()
+
 
 NO_MODEL = "no model is named; give --model, or set YAMLDAG_MODEL or `model` in yamldag.yaml"
 # For an estimate, where no count is at hand.

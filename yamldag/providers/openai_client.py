@@ -5,9 +5,8 @@ from typing import Any
 
 import openai
 
-from yamldag.core.models import Prompt
 from yamldag.core.numbers import to_floats
-from yamldag.providers.answers import json_or_text
+from yamldag.core.tool import Prompt
 from yamldag.providers.client import (
     BAD_REQUEST,
     SAFE_ANSWER_TOKENS,
@@ -21,6 +20,7 @@ from yamldag.providers.client import (
     tool_call_text,
     unreachable,
 )
+from yamldag.providers.prompting import json_or_text
 from yamldag.providers.schemas import fits_openai_strict_mode
 
 PREFIX = "OPENAI"

@@ -4,7 +4,7 @@ import sqlite3
 from typing import Any
 
 from yamldag.core.json_text import read_json, write_json
-from yamldag.secrets.digests import digest_of
+from yamldag.secrets.keys import digest_of
 
 ROWS_AT_ONCE = 500
 

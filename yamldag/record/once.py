@@ -1,16 +1,50 @@
 """The table of `once` keys."""
 
+import shutil
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from yamldag.core.json_text import read_json
-from yamldag.record import cache
-from yamldag.record.database import one, to_json
+from yamldag.record.database import from_json, one, to_json
 from yamldag.record.events import Stored
 from yamldag.record.folder import StateFolder
 from yamldag.record.interface import Claim, Holder
-from yamldag.secrets import MASK, Keyring, MissingKey
+from yamldag.secrets import MASK, Keyring, Lost, MissingKey, Packed, adopt
+
+# Cached outputs. Their blobs, like those of `once`, have a folder for each key, so that they outlive their run.
+
+
+def recall(connection: sqlite3.Connection, state: StateFolder, key: str) -> tuple[float, Stored] | None:
+    row = one(connection, "SELECT stored, output FROM cache WHERE key = ?", key)
+    return row and (time.time() - row[0], read_kept(state, key, row[1]))
+
+
+def remember(connection: sqlite3.Connection, state: StateFolder, key: str, output: Stored, seconds: float) -> None:
+    if output[1]:
+        forget_blobs(state, key)
+    if kept := keep(state, key, output):
+        now = time.time()
+        connection.execute("REPLACE INTO cache VALUES (?, ?, ?, ?)", (key, now, now + seconds, kept))
+
+
+def keep(state: StateFolder, key: str, output: Stored) -> str | None:
+    """An output as JSON, with its blobs linked into the key's folder. None if one is gone."""
+    with suppress(Lost):
+        return to_json(adopt(Packed(*output), lambda: state.make("kept", key)))
+    return None
+
+
+def read_kept(state: StateFolder, key: str, text: str) -> Stored:
+    output: Stored = from_json(text, state, f"kept/{key}")
+    return output
+
+
+def forget_blobs(state: StateFolder, key: str) -> None:
+    shutil.rmtree(state.path / "kept" / key, ignore_errors=True)
+
 
 COLUMNS = "state, key, token, run_id, node, site, output, is_raw, arguments"
 RESPELLED = "an older yamldag stored a key that differs only in how a number is spelled"
@@ -26,7 +60,7 @@ def find(
             f"SELECT {COLUMNS} FROM once WHERE {condition}", parameters
         ).fetchall():
             holder = Holder._make(
-                [*facts, output and cache.read_kept(state, facts[1], output), bool(is_raw), (), None, False]
+                [*facts, output and read_kept(state, facts[1], output), bool(is_raw), (), None, False]
             )
             yield _compared(holder, read_json(arguments), claim, keyring) if arguments else holder
 
@@ -91,7 +125,7 @@ def finish(
     row = one(connection, "SELECT state, token FROM once WHERE key = ?", key)
     if row and row[0] == "done" and row[1] != token:
         return
-    kept = cache.keep(state, key, output) or to_json([MASK, {"lost": True}])
+    kept = keep(state, key, output) or to_json([MASK, {"lost": True}])
     connection.execute("INSERT OR IGNORE INTO once (key, state, run_id, node) VALUES (?, 'done', '', '')", (key,))
     query = "UPDATE once SET state = 'done', token = ?, output = ?, is_raw = ? WHERE key = ?"
     connection.execute(query, (token, kept, is_raw, key))

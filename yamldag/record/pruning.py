@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from yamldag.core.errors import DIED
 from yamldag.core.states import UNENDED_RUN
-from yamldag.record import cache
+from yamldag.record import once
 from yamldag.record.database import explained, rows_of, transaction
-from yamldag.record.locks import Lock
+from yamldag.record.folder import Lock
 from yamldag.record.reader import Reader, RunRow
 
 RUNS_IN_A_TRANSACTION = 100
@@ -68,7 +68,7 @@ def _delete_expired_cache(reader: Reader, cutoff: float) -> None:
         doomed = reader.connection.execute(f"SELECT key {expired}", times).fetchall()
         reader.connection.execute(f"DELETE {expired}", times)
     for (key,) in doomed:
-        cache.forget_blobs(reader.state, key)
+        once.forget_blobs(reader.state, key)
 
 
 def _delete_unrecorded_folders(reader: Reader, recorded: set[str], cutoff: float) -> None:

@@ -13,8 +13,7 @@ from yamldag.core.json_text import read_json
 from yamldag.core.numbers import to_floats
 from yamldag.record.database import connect, explained, from_json, one, rows_of, storable, to_json, transaction
 from yamldag.record.events import Event
-from yamldag.record.folder import StateFolder
-from yamldag.record.locks import Lock, is_live
+from yamldag.record.folder import Lock, StateFolder, is_live
 
 COLUMNS = "number, id, workflow, status, started, touched, wall, error, in_doubt"
 

@@ -1,15 +1,47 @@
 """The report of a run."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+from yamldag.core.graph import Graph
 from yamldag.core.numbers import to_floats
 from yamldag.core.states import BAD, RunStatus, State
 from yamldag.record.events import Failure, subject_of
 from yamldag.record.fold import NodeRecord, RunRecord
-from yamldag.report.timing import Timing, timing_of
 from yamldag.secrets import Packed, peek
+
+# Work, span and critical path of a run, from the time that its calls really took.
+
+
+class Timing(NamedTuple):
+    wall: float
+    work: float
+    span: float
+    critical_path: list[str]
+
+
+def timing_of(record: RunRecord) -> Timing:
+    parts: dict[str | None, dict[str, list[NodeRecord]]] = defaultdict(lambda: defaultdict(list))
+    for node in record.nodes.values():
+        parts[node.parent][node.part].append(node)
+    spans: dict[str, float] = {}
+    # A parent is recorded before its children, so this order meets the children first.
+    for node in reversed(record.nodes.values()):
+        below = parts[node.id].values() if node.id in parts else ()
+        spans[node.id] = node.seconds + sum(_longest_path(part, spans)[1] for part in below)
+    path, span = _longest_path(parts[None]["nodes"], spans)
+    work = sum(node.seconds for node in record.nodes.values())
+    return Timing(record.wall, work, span, [name for name in path if record.nodes[name].start is not None])
+
+
+def _longest_path(nodes: list[NodeRecord], spans: dict[str, float]) -> tuple[list[str], float]:
+    ids = {node.id for node in nodes}
+    return Graph({node.id: [each for each in node.needs if each in ids] for node in nodes}).critical_path(
+        spans.__getitem__
+    )
+
 
 EXIT_CODES = {
     "succeeded": 0,

@@ -5,10 +5,9 @@ from typing import Any
 
 from yamldag.core.errors import CallError
 from yamldag.core.ids import child_prefix
-from yamldag.core.models import Prompt
 from yamldag.core.states import ENDED, GOOD
 from yamldag.core.time import format_duration
-from yamldag.core.tool import NO_TIMEOUT, Args, Context, ToolFunction
+from yamldag.core.tool import NO_TIMEOUT, Args, Context, Prompt, ToolFunction
 from yamldag.core.values import Absent
 from yamldag.providers.agent_turn import move_prompt, read_move
 from yamldag.record import events
@@ -17,12 +16,11 @@ from yamldag.runtime.call.results import keep, pack, refine
 from yamldag.runtime.call.retries import attempt_until_settled
 from yamldag.runtime.node import live
 from yamldag.runtime.node_run import NodeRun
-from yamldag.runtime.outcome import Outcome, loaded, passed_on
+from yamldag.runtime.outcome import Outcome, combined_failure, loaded, passed_on
 from yamldag.runtime.tasks import NEXT_CHILD, Halted, Steps
-from yamldag.runtime.views import combined_failure
 from yamldag.secrets import MASK, clip
 from yamldag.workflow.agent_steps import fill_step, with_arguments
-from yamldag.workflow.describing import describe_tools
+from yamldag.workflow.catalogue import describe_tools
 from yamldag.workflow.model import Node
 from yamldag.workflow.protection import once_bypassed
 

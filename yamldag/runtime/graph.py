@@ -1,17 +1,98 @@
 """One pass over one graph: start each node the moment that its own predecessors allow."""
 
 from collections import deque
+from collections.abc import Collection, Mapping
+from typing import Literal, NamedTuple, Protocol
 
-from yamldag.core.states import ENDED, GOOD
+from yamldag.core.graph import Graph, reachable
+from yamldag.core.states import BAD, ENDED, GOOD, State
 from yamldag.record import events
-from yamldag.runtime.ending import conclude
-from yamldag.runtime.flow import Decision, Flow, judge
 from yamldag.runtime.node import end_as_before, spawn_node
-from yamldag.runtime.node_run import Frame, NodeRun
-from yamldag.runtime.outcome import Outcome, passed_on
+from yamldag.runtime.node_run import Frame, NodeRun, conclude
+from yamldag.runtime.outcome import Outcome, cause_of, passed_on, view_of
 from yamldag.runtime.tasks import NEXT_CHILD, Steps
-from yamldag.runtime.views import cause_of, view_of
-from yamldag.workflow.model import DEFAULT_SECONDS, Node
+from yamldag.secrets import Packed
+from yamldag.workflow.model import DEFAULT_SECONDS, Node, Workflow
+
+# Which node may run next: in-degree counters, joins, and the spread of a failure.
+
+
+class Joining(Protocol):
+    @property
+    def join(self) -> str: ...
+
+    @property
+    def needs(self) -> Collection[str]:
+        """The predecessors that the join judges. The graph may hold more edges, which only order."""
+
+
+class Decision(NamedTuple):
+    """Why a node does not run."""
+
+    state: Literal["skipped", "canceled"]
+    reason: str
+
+
+class Setback(NamedTuple):
+    """The end of a node that did not succeed. Setbacks sort by when their first cause struck."""
+
+    turn: int
+    state: State
+    cause: str
+
+
+def judge(join: str, predecessors: Collection[str], setbacks: Mapping[str, Setback]) -> Decision | None:
+    """None if a node with this join runs, now that all its predecessors have ended."""
+    suffered = [setbacks[node] for node in predecessors if node in setbacks]
+    bad = min((setback for setback in suffered if setback.state in BAD), default=None)
+    runs = {
+        "all_succeeded": not suffered,
+        "none_failed": not bad,
+        "any_succeeded": len(suffered) < len(predecessors),
+        "any_failed": bool(bad),
+        "always": True,
+    }
+    if runs[join]:
+        return None
+    if join == "any_failed":
+        return Decision("skipped", "nothing that it waits for failed")
+    if bad:
+        return Decision("canceled", bad.cause)
+    return Decision("skipped", min(suffered).cause if suffered else "it waits for nothing that could succeed")
+
+
+class Flow:
+    """One pass over one graph. A finished node costs its out-edges, and a ready one its in-edges, once."""
+
+    def __init__(self, graph: Graph, nodes: Mapping[str, Joining]) -> None:
+        self._graph = graph
+        self._nodes = nodes
+        self._waiting_for = dict(graph.in_degree)
+        self._turn_of_cause: dict[str, int] = {}
+        self.setbacks: dict[str, Setback] = {}
+
+    def roots(self) -> list[str]:
+        return list(self._graph.waves[0]) if self._graph.waves else []
+
+    def finish(self, node: str, state: State, cause: str) -> list[str]:
+        """Take note of a node's end, and give the nodes that now wait for nothing."""
+        if state not in GOOD:
+            turn = self._turn_of_cause.setdefault(cause, len(self._turn_of_cause))
+            self.setbacks[node] = Setback(turn, state, cause)
+        freed = []
+        waiting_for = self._waiting_for
+        for successor in self._graph.successors[node]:
+            waiting_for[successor] -= 1
+            if not waiting_for[successor]:
+                freed.append(successor)
+        return freed
+
+    def decide(self, node: str) -> Decision | None:
+        """None if a freed node runs."""
+        joining = self._nodes[node]
+        if not self.setbacks and joining.join == "all_succeeded":
+            return None
+        return judge(joining.join, joining.needs, self.setbacks)
 
 
 class GraphPass:
@@ -106,3 +187,71 @@ class GraphPass:
     def _tell_flow(self, name: str, node_id: str, outcome: Outcome) -> None:
         cause = "" if outcome.status in GOOD else cause_of(node_id, outcome)
         self._freed.extend(self.flow.finish(name, outcome.status, cause))
+
+
+# A running graph takes a patch: changed nodes start afresh, and those that their failure canceled are judged again.
+
+
+class Adoption:
+    def __init__(self, graph: GraphPass) -> None:
+        self._graph = graph
+        self._frame = graph.frame
+
+    def has_started(self, name: str) -> bool:
+        if running := self._graph.live.get(name):
+            return running.has_had_its_turn
+        outcome = self._frame.outcomes.get(name)
+        return bool(outcome and name not in self._graph.passed_over and outcome.status != "skipped")
+
+    def adopt(self, workflow: Workflow) -> None:
+        frame, run = self._frame, self._frame.run
+        old, new = frame.section.nodes, workflow.main.nodes
+        changed = [
+            name for name, node in old.items() if name not in new or new[name].entry.revision != node.entry.revision
+        ]
+        reopened = reachable(changed, lambda name: filter(self._had_no_turn, frame.section.graph.successors[name]))
+        loops = [name for name in old if name in reopened and self._forget(name) and name in new]
+        relisted = [
+            name for name in loops if new[name].entry.source.get("foreach") != old[name].entry.source.get("foreach")
+        ]
+        begun = [name for name in loops if name not in relisted]
+        for name, running in self._graph.live.items():
+            # A node in the queue has not been prepared yet, so it must not miss a rule's new edge or guard.
+            if not running.has_had_its_turn:
+                running.node = new[name]
+        reset = [name for name in old if name in reopened and (name in new or name in workflow.retired)]
+        removed = [name for name in old if name not in new]
+        run.emit(None, events.REOPENED({"reset": reset, "begun": begun, "relisted": relisted, "removed": removed}))
+        for name in (name for name in workflow.retired if name in old):
+            frame.outcomes[name] = retired_outcome(workflow, name)
+            run.emit(
+                name,
+                events.ENDED({"status": "degraded", "error": workflow.retired[name], "reason": "a patch removed it"}),
+            )
+        frame.workflow, frame.section = workflow, workflow.main
+        self._graph.take_graph()
+        self._graph.start_freed()
+        run.scheduler.call_attention()
+
+    def _had_no_turn(self, name: str) -> bool:
+        """Its join was judged, on ends that a patch may undo, but nothing of its own has happened."""
+        running = self._graph.live.get(name)
+        return name in self._graph.passed_over or bool(running and not running.has_had_its_turn)
+
+    def _forget(self, name: str) -> bool:
+        """Gives whether it is a loop that keeps its finished items."""
+        running = self._graph.live.pop(name, None)
+        outcome = self._frame.outcomes.pop(name, None) or (running.held if running else None)
+        self._graph.passed_over.discard(name)
+        if running:
+            running.is_replaced = True
+            self._frame.run.scheduler.halt(running, "a patch replaced it")
+        if outcome is None or outcome.items is None:
+            return False
+        self._frame.run.replay.keep_loop(self._frame.run.record.nodes[name], outcome.items)
+        return True
+
+
+def retired_outcome(workflow: Workflow, name: str) -> Outcome:
+    """A failed node that a patch removed counts as degraded, so that the run does not pass for a clean one."""
+    return Outcome("degraded", None, Packed(None), error=workflow.retired[name])

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from yamldag.core import limits
 from yamldag.core.diagnostics import suggest
 from yamldag.core.errors import CallError
-from yamldag.core.memo import Memo
-from yamldag.core.values import Scope, kind_of, normalize
+from yamldag.core.values import Memo, Scope, kind_of, normalize
 from yamldag.language.schemas.schema import Shape
 from yamldag.runtime.call.prepare import fill_defaults
 from yamldag.runtime.node_run import Inner

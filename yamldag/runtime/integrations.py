@@ -6,14 +6,18 @@ from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
 from yamldag.core.errors import Refused, missing_extra
+from yamldag.providers.models import Budget, Models
+from yamldag.record.events import Emit
 from yamldag.record.fold import RunRecord
 from yamldag.runtime.resources import Threads
 from yamldag.runtime.setup import Options, Setup
+from yamldag.secrets import Vault
 from yamldag.workflow.loader import Admitted
 
 if TYPE_CHECKING:
     from yamldag.executors.cluster import Cluster
     from yamldag.report.traces import Tracing
+
 
 TRACE_SWITCHES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_TRACES_EXPORTER")
 # A collector that is down must not hold a run's end for long.
@@ -63,3 +67,30 @@ async def open_tracing(
 
     stack.push_async_callback(flush)
     return tracing
+
+
+# Which model a run uses, and how many tokens it has. A run that asks no model imports none of this.
+
+
+DEFAULT_MAX_TOKENS = 200_000
+
+
+def open_models(
+    admitted: Admitted, options: Options, environ: Mapping[str, str], vault: Vault, emit: Emit, spent: int = 0
+) -> Models:
+    def choose(own: str | None) -> str | None:
+        if options.is_test:  # A workflow test asks no model.
+            return None
+        return options.model or own or environ.get("YAMLDAG_MODEL") or admitted.project.settings.get("model")
+
+    limit = admitted.workflow.planner.max_tokens
+    was_planned = options.ask is not None or any(patch["origin"] == "model" for patch in admitted.patches)
+    if limit is None and (was_planned or _has_open_ended_work(admitted)):
+        limit = DEFAULT_MAX_TOKENS
+    return Models(choose, environ, vault, Budget(limit, spent), emit)
+
+
+def _has_open_ended_work(admitted: Admitted) -> bool:
+    """With `llm` nodes alone, the author has decided how many calls there are, and a default would only be a trap."""
+    planner = admitted.workflow.planner
+    return bool(planner.prompt or planner.replan) or admitted.demands.has_agent

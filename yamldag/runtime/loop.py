@@ -15,9 +15,8 @@ from yamldag.runtime.inputs import items_of
 from yamldag.runtime.model_limits import count_items
 from yamldag.runtime.node import end_as_before, live
 from yamldag.runtime.node_run import Inner, NodeRun
-from yamldag.runtime.outcome import Outcome, loaded, passed_on, result_of
+from yamldag.runtime.outcome import Outcome, combined_failure, loaded, passed_on, result_of
 from yamldag.runtime.tasks import NEXT_CHILD, Steps
-from yamldag.runtime.views import combined_failure
 from yamldag.secrets import MASK, Packed
 from yamldag.workflow.model import Loop
 from yamldag.workflow.sensitivity import CREDENTIAL_HINT, Exposure, Origin, Tracker, holds_credential

@@ -8,8 +8,7 @@ from typing import Any
 
 from yamldag.core.diagnostics import InvalidWorkflow
 from yamldag.core.errors import CallError, Refused
-from yamldag.core.models import Prompt
-from yamldag.core.tool import Args, Context, ToolFunction
+from yamldag.core.tool import Args, Context, Prompt, ToolFunction
 from yamldag.providers.models import Models
 from yamldag.record import events
 from yamldag.report.report import Report

@@ -11,9 +11,8 @@ from yamldag.language.expressions import Expression
 from yamldag.runtime.call.perform import from_cache, perform
 from yamldag.runtime.call.prepare import Call, evaluate, node_scope
 from yamldag.runtime.call.results import keep, plain
-from yamldag.runtime.ending import conclude
 from yamldag.runtime.model_limits import refuse_sensitive_reads
-from yamldag.runtime.node_run import NodeRun
+from yamldag.runtime.node_run import NodeRun, conclude
 from yamldag.runtime.outcome import Outcome, passed_on
 from yamldag.runtime.tasks import Aside, Halted, Steps
 from yamldag.workflow.sensitivity import Exposure
@@ -94,7 +93,7 @@ def _run_composite(call: Call) -> Steps[Outcome]:
         from yamldag.runtime.agent import run_agent
 
         return run_agent(call)
-    from yamldag.runtime.child import run_child
+    from yamldag.runtime.workflow import run_child
 
     return run_child(call)
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from yamldag.core.errors import CallError, Stopped
-from yamldag.core.ids import child_prefix
+from yamldag.core.ids import check_id, child_prefix
 from yamldag.core.tool import ToolFunction
 from yamldag.core.values import Scope
 from yamldag.language.expressions import Read
@@ -19,10 +19,12 @@ from yamldag.runtime.tasks import Strand
 from yamldag.secrets import Vault
 from yamldag.secrets.vault import CREDENTIAL
 from yamldag.workflow.model import Mention, Node, Section, Workflow
+from yamldag.workflow.rules import Rule
 from yamldag.workflow.sensitivity import Exposure, Origin, Tracker
 
 if TYPE_CHECKING:
     from yamldag.runtime.call.prepare import Call
+
 
 # Errors of these kinds come before a tool has given anything.
 KINDS_WITHOUT_OUTPUT = ("args", "reference", "policy", "conflict")
@@ -225,3 +227,47 @@ class NodeRun(Strand):
 
 def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+# A node's end goes into the record.
+
+
+def conclude(me: NodeRun, outcome: Outcome) -> Outcome:
+    if me.node.guards and not me.is_checked:
+        rules = [guard.rule for guard in me.node.guards if guard.rule.check]
+        announce_checks(me, rules)
+        skip_checks(me, rules, f"{me.id} makes no call")
+    data: events.Ended = {"status": outcome.status}
+    if outcome.packed:
+        data["output"], recipe = outcome.packed
+        if recipe is not None:
+            data["recipe"] = recipe
+    if outcome.error:
+        data["error"] = outcome.error
+    if outcome.reason:
+        data["reason"] = outcome.reason
+    if outcome.reused:
+        data["reused"] = outcome.reused
+    if me.busy:
+        data["busy"] = me.busy
+    if me.end_facts:
+        data.update(me.end_facts)
+    me.emit(events.ENDED(data))
+    return outcome
+
+
+def announce_checks(me: NodeRun, rules: list[Rule]) -> None:
+    me.is_checked = True
+    approvals = [check_id(me.id, rule.label) for rule in rules if rule.asks_a_person]
+    nodes = [
+        (check_id(me.id, rule.label), rule.check.tool, f"rule:{rule.id}", [] if rule.asks_a_person else approvals)
+        for rule in rules
+        if rule.check
+    ]
+    if nodes:
+        me.emit(events.PLANNED({"part": "checks", "nodes": nodes}))
+
+
+def skip_checks(me: NodeRun, rules: Iterable[Rule], reason: str) -> None:
+    for rule in rules:
+        me.run.emit(check_id(me.id, rule.label), events.ENDED({"status": "skipped", "reason": reason}))

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from yamldag.core.clock import Clock
 from yamldag.core.errors import CallError
-from yamldag.core.memo import Memo
+from yamldag.core.time import Clock
 from yamldag.core.tool import ToolFunction
+from yamldag.core.values import Memo
 from yamldag.record.events import FREE_TEXT, MASKED, RUN_STARTED, Event, Listener, Message
 from yamldag.record.fold import RunRecord
 from yamldag.record.interface import Memory, TryLock

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 
-from yamldag.core.clock import Clock
 from yamldag.core.errors import CallError
+from yamldag.core.time import Clock
 from yamldag.core.values import is_large
 from yamldag.record import events
 from yamldag.record.events import Event
 from yamldag.record.fold import RunRecord
+from yamldag.record.folder import Lock
 from yamldag.record.interface import RUN_LOCKS
-from yamldag.record.locks import Lock
 from yamldag.report.report import Report
 from yamldag.runtime.approval_broker import Desk
 from yamldag.runtime.integrations import open_cluster, open_tracing
@@ -137,7 +137,7 @@ class Session:
 
     def _models(self) -> "Models":
         if not self._opened_models:
-            from yamldag.runtime.models import open_models
+            from yamldag.runtime.integrations import open_models
 
             environ, spent = {**self.setup.names["env"], **self.setup.names["secrets"]}, self.record.tokens
             self._opened_models = open_models(self.admitted, self.options, environ, self.setup.vault, self._emit, spent)

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
 from yamldag.core.errors import CallError, Refused
 from yamldag.core.graph import reachable
-from yamldag.core.memo import Memo
-from yamldag.core.models import MODEL_HINT, PROVIDER_KEYS, is_model_name
+from yamldag.core.tool import MODEL_HINT, PROVIDER_KEYS, is_model_name
+from yamldag.core.values import Memo
 from yamldag.language.document.document import Place
 from yamldag.language.document.reader import parse_yaml
 from yamldag.language.expressions import RUN_TIME, YAML_READER

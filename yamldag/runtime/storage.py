@@ -9,7 +9,7 @@ from yamldag.core.errors import CallError
 from yamldag.record.database import JournalError, explained
 from yamldag.record.events import RunStarted
 from yamldag.record.fold import RunRecord
-from yamldag.record.locks import Lock, commands_lock
+from yamldag.record.folder import Lock, commands_lock
 from yamldag.record.scheduled import record_skip
 from yamldag.record.writer import Writer
 from yamldag.report.statistics import summarize, usual_durations

@@ -6,8 +6,7 @@ from yamldag.secrets.lookup import find_secrets
 from yamldag.secrets.matching import MASK
 from yamldag.secrets.preview import clip
 from yamldag.secrets.store import Packed, Store, adopt, peek
-from yamldag.secrets.streams import MaskedStream
-from yamldag.secrets.vault import Vault
+from yamldag.secrets.vault import MaskedStream, Vault
 
 __all__ = [
     "MASK",

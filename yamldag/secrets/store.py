@@ -29,11 +29,11 @@ from typing import Any, NamedTuple
 
 from yamldag.core import limits
 from yamldag.core.json_text import read_json, write_json
-from yamldag.core.numbers import exact, number_text
+from yamldag.core.numbers import exact, number_text, read_number
 from yamldag.core.values import Blob, Spelled, too_large
 from yamldag.secrets.blobs import CHUNK, Lost, blob_path, link_blob, read_chunks, write_blob
 from yamldag.secrets.keys import Keyring, MissingKey
-from yamldag.secrets.matching import MASK
+from yamldag.secrets.matching import MASK, forms_of
 from yamldag.secrets.vault import Masks, Vault
 
 Recipe = dict[str, Any]
@@ -170,8 +170,6 @@ def _restore(shown: Any, recipe: Recipe | None, secrets: Mapping[str, str] | Non
     elif "base64" in recipe:
         return a2b_base64(shown)
     if secrets is not None and (recipe.get("marks") or recipe.get("keys")):
-        from yamldag.secrets.placeholders import fill_placeholders
-
         return fill_placeholders(value, recipe, secrets)
     return value
 
@@ -276,3 +274,50 @@ def _within_limit(chunks: Iterable[bytes]) -> Iterator[bytes]:
         if size > limits.OUTPUT_BYTES:
             raise too_large()
         yield chunk
+
+
+# Reads values of journal format 1, which hold a placeholder wherever a secret stood.
+#
+# Their recipes have these further keys:
+#
+#     marks   [position, piece...] for each mask; in a file the position counts bytes
+#     keys    [key as shown, its length without the number that keeps it distinct, marks] for each masked key
+#     number  "json" or "spelled": the text stands for a number
+#
+# A piece is [secret's name, form's name], followed by [start, end, form's length] where it is only part of the form.
+
+
+def fill_placeholders(value: Any, recipe: Mapping[str, Any], secrets: Mapping[str, str]) -> Any:
+    """Put in each secret's present value, which is all that format 1 allows. Raises Lost."""
+    if isinstance(value, dict):
+        keys = {key: _filled(key[:length], marks, secrets) for key, length, marks in recipe["keys"]}
+        return {keys.get(key, key): each for key, each in value.items()}
+    if "file" in recipe:
+        data = _filled(value.encode() if isinstance(value, str) else value, recipe["marks"], secrets)
+        return data.decode() if isinstance(value, str) else data
+    text = _filled(value, recipe["marks"], secrets)
+    if "number" not in recipe:
+        return text
+    if (number := read_number(text)) is None:
+        raise Lost("it holds a secret that was a number and no longer is")
+    return number
+
+
+def _filled(shown: Any, marks: list[list[Any]], secrets: Mapping[str, str]) -> Any:
+    pieces, start = [], 0
+    for position, *parts in marks:
+        text = "".join(_piece(secrets, *part) for part in parts)
+        pieces += [shown[start:position], text if isinstance(shown, str) else text.encode(errors="surrogateescape")]
+        start = position + len(MASK)
+    return shown[:0].join([*pieces, shown[start:]])
+
+
+def _piece(
+    secrets: Mapping[str, str], name: str, form: str, start: int = 0, end: int | None = None, length: int = 0
+) -> str:
+    if name not in secrets:
+        raise Lost(f"it holds the secret {name}, which is not set")
+    forms = forms_of(secrets[name])
+    if form not in forms or (length and length != len(forms[form])):
+        raise Lost(f"it holds part of the secret {name}, which has changed")
+    return forms[form][start:end]

@@ -11,12 +11,10 @@ from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
 from yamldag.core.errors import Refused
 from yamldag.language.document.document import Place
 from yamldag.server.errors import NotFound
-from yamldag.service.loading import admit_source, toolbox
-from yamldag.service.searching import kind_of_file, yaml_files
-from yamldag.service.served import admit_each
+from yamldag.service.loading import admit_each, admit_source, toolbox
+from yamldag.service.validation import kind_of_file, yaml_files
 from yamldag.workflow.loader import Admitted
-from yamldag.workflow.project import find_root
-from yamldag.workflow.shelf import Shelf
+from yamldag.workflow.project import Shelf, find_root
 
 # In a project so large that looking for changes takes this many seconds, it gets a tenth of the time at most.
 SLOW_LOOK, REST_FACTOR = 0.1, 10

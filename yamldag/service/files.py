@@ -3,12 +3,21 @@
 import codecs
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from yamldag.core.errors import Refused
+from yamldag.language.document.editing import CannotEdit, apply_ops
 from yamldag.language.document.reader import decode_text
+from yamldag.language.document.writing import same
+from yamldag.language.schemas.subschema import Facet, Mismatch
+from yamldag.record.folder import StateFolder
+from yamldag.workflow.loader import Admitted, admit
+from yamldag.workflow.model import Workflow
+from yamldag.workflow.patches import merged
+from yamldag.workflow.project import Shelf
 from yamldag.workflow.sources import shown_path
 
 ENCODINGS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be", b"": "utf-8"}
@@ -71,3 +80,95 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except OSError as problem:
         raise Refused(f"{shown_path(path)} can't be written: {(problem.strerror or str(problem)).lower()}") from None
+
+
+# Paths that come from outside, as from a model or a web request, stay inside the project.
+
+
+# They hold secrets and the journal.
+PRIVATE = (".env", ".yamldag", ".git")
+
+
+def confined_path(path: str, root: Path) -> Path:
+    """The real path, with links followed. Raises Refused."""
+    if "\0" in path:
+        raise Refused("a path can't hold a NUL character")
+    top = Path(os.path.realpath(root))
+    real = Path(os.path.realpath(top / os.path.expanduser(path)))
+    if not real.is_relative_to(top):
+        raise Refused(f"{path!r} is outside the project; give a path inside it, from its root")
+    state = Path(os.path.realpath(StateFolder(top, os.environ).path))
+    is_state = real.is_relative_to(state) and not top.is_relative_to(state)
+    if is_state or any(part.casefold() in PRIVATE for part in real.relative_to(top).parts):
+        raise Refused(f"{path!r} is private to the project; give another path")
+    return real
+
+
+def confined_inputs(workflow: Workflow, given: Mapping[str, Any], root: Path) -> dict[str, Any]:
+    """Each `format: path`, at any depth, starts from the project's root and stays inside it. Raises Refused."""
+    inputs = dict(given)
+    for name, declared in workflow.inputs.items():
+        if name in given:
+            with suppress(Mismatch):  # The run's own check refuses it, along with any others.
+                facet = Facet(declared.schema, declared.schema)
+                inputs[name] = _confined(declared.shape.accept(given[name]), [facet], name, root)
+    return inputs
+
+
+def _confined(value: Any, facets: list[Facet], name: str, root: Path) -> Any:
+    facets = [each for facet in facets for each in _describing(value, facet)]
+
+    def entry(step: str | int) -> Any:
+        return _confined(value[step], [each for facet in facets for each in facet.for_step(step)], name, root)
+
+    if isinstance(value, dict):
+        return {key: entry(key) for key in value}
+    if isinstance(value, list):
+        return [entry(index) for index in range(len(value))]
+    is_path = isinstance(value, str) and any(facet.schema.get("format") == "path" for facet in facets)
+    return _inside(value, name, root) if is_path and value else value
+
+
+def _describing(value: Any, facet: Facet) -> Iterator[Facet]:
+    yield facet
+    branches = [branch for choice in facet.choices for branch in choice if branch.fits(value)]
+    for part in (*facet.parts_for(value), *branches):
+        yield from _describing(value, part)
+
+
+def _inside(path: str, name: str, root: Path) -> str:
+    try:
+        return str(confined_path(path, root))
+    except Refused as refusal:
+        raise Refused(f"input '{name}': {refusal}") from None
+
+
+# An admitted patch, in the forms that outlast the command: a person's patch, or the workflow's own text.
+
+
+def standalone_patch(before: Admitted, after: Admitted) -> dict[str, Any]:
+    """The last patch, with the tags that admission gave its nodes. Without them a rule could miss those nodes."""
+    patch, old, new = after.patches[-1], written_nodes(before.workflow), written_nodes(after.workflow)
+
+    def with_tags(op: dict[str, Any]) -> dict[str, Any]:
+        tags = new.get(op["id"], {}).get("tags")
+        is_new = tags and op["op"] != "remove" and tags != old.get(op["id"], {}).get("tags")
+        return {**op, "node": {**op["node"], "tags": tags}} if is_new else op
+
+    return {**({"reason": patch["reason"]} if patch["reason"] else {}), "ops": list(map(with_tags, patch["ops"]))}
+
+
+def patched_text(before: Admitted, after: Admitted) -> str:
+    """The text of `before`'s file with the last patch in it, which is admitted once more as proof. Raises Refused."""
+    path, shelf = before.request.path, Shelf(before.shelf.toolbox)
+    assert path
+    text = apply_ops(before.shelf.sources.read(path), standalone_patch(before, after)["ops"], merged)
+    shelf.sources.texts[path] = text
+    got, wanted = written_nodes(admit(before.request, shelf).workflow), written_nodes(after.workflow)
+    if differing := [name for name in got | wanted if not same(got.get(name), wanted.get(name))]:
+        raise CannotEdit(f"the node {differing[0]} would not read back as it was patched; change it by hand")
+    return text
+
+
+def written_nodes(workflow: Workflow) -> dict[str, dict[str, Any]]:
+    return {name: dict(node.entry.source) for name, node in workflow.nodes.items()}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from yamldag.core.diagnostics import listing
 from yamldag.core.errors import AlreadySettled, Refused
-from yamldag.core.globs import glob_matcher
+from yamldag.core.ids import glob_matcher
 from yamldag.record.database import CANCEL
 from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.record.folder import NAME, StateFolder

@@ -1,19 +1,20 @@
 """From what a caller names to an admitted workflow."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, closest
+from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, closest, suggest
 from yamldag.core.errors import Refused
+from yamldag.core.ids import has_wildcard
 from yamldag.core.tool import Tool
 from yamldag.language.document.document import Document
 from yamldag.tools.builtin import BUILT_IN
 from yamldag.workflow.loader import Admitted, Request, admit
 from yamldag.workflow.patches import Patch
-from yamldag.workflow.project import Toolbox, find_root, rule_paths_in
-from yamldag.workflow.shelf import Shelf
+from yamldag.workflow.project import Shelf, Toolbox, find_root, rule_paths_in
+from yamldag.workflow.protection import Allowance
 from yamldag.workflow.sources import absolute
 
 StrPath = str | os.PathLike[str]
@@ -78,3 +79,42 @@ def patch_from(source: StrPath | Mapping[str, Any]) -> Patch:
         if isinstance(source, Mapping)
         else Patch(absolute(source))
     )
+
+
+# Where a model's plan starts: a workflow with no nodes, under the project's rules.
+
+
+def empty_plan(folder: Path, shelf: Shelf, rule_paths: Iterable[StrPath] = (), **keys: Any) -> Admitted:
+    mapping = {"name": "plan", **keys, "nodes": {}}
+    return admit(Request(folder, mapping=mapping, rule_paths=rules_beyond_project(rule_paths)), shelf)
+
+
+def require_tools(empty: Admitted, named: Sequence[str]) -> None:
+    """`named` are the names and globs given with `--tool`. Raises Refused."""
+    catalogue = empty.workflow.catalogue
+    for name in named:
+        if not (has_wildcard(name) or catalogue.get(name)):
+            raise Refused(f"--tool: unknown tool '{name}'; {suggest(name, catalogue.names_for(name), 'tools')}")
+
+
+def allowed_tools(empty: Admitted, named: Sequence[str]) -> list[str]:
+    """The named tools add to those that a model may always call."""
+    return list(dict.fromkeys([*Allowance(empty.workflow).callees(), *named]))
+
+
+# A project's workflows, for a process that serves them all.
+
+
+def admit_each(paths: Iterable[Path], root: Path) -> Iterator[tuple[Path, Admitted | InvalidWorkflow]]:
+    """One broken file stops no other. Those of a project inside this one are passed over."""
+    shelf = Shelf(toolbox())
+    for path in paths:
+        try:
+            admitted = admit_source(path, shelf)
+        except InvalidWorkflow as problem:
+            yield path, problem
+            # Problems on a shelf count against all that is admitted from it later.
+            shelf = Shelf(toolbox()) if shelf.found else shelf
+        else:
+            if not admitted.project.place or admitted.project.root == root:
+                yield path, admitted

@@ -11,8 +11,7 @@ from yamldag.core.errors import Refused
 from yamldag.language.document.reader import decode_text
 from yamldag.service.loading import admit_source
 from yamldag.workflow.loader import Admitted, Request, admit
-from yamldag.workflow.project import Toolbox, find_root, rule_paths_in
-from yamldag.workflow.shelf import Shelf
+from yamldag.workflow.project import Shelf, Toolbox, find_root, rule_paths_in
 from yamldag.workflow.sources import YAML_SUFFIXES, Sources, absolute, shown_path
 
 LINK_MODE = "120000"

@@ -12,8 +12,8 @@ from yamldag.core.json_text import write_json
 from yamldag.core.numbers import NUMERIC_TEXT
 from yamldag.core.tool import Tool
 from yamldag.language.document.scalars import BOOLEAN_TEXT
-from yamldag.language.schemas.keywords import map_subschemas, resolve
 from yamldag.language.schemas.schema import format_shape
+from yamldag.language.schemas.subschema import map_subschemas, resolve
 from yamldag.tools.builtin import BUILT_IN
 
 Schema = dict[str, Any]

@@ -25,7 +25,7 @@ from yamldag.runtime.setup import Options
 from yamldag.service.loading import StrPath, admit_source, patch_from, toolbox
 from yamldag.tools.functions import as_tool
 from yamldag.workflow.loader import Admitted, Request
-from yamldag.workflow.shelf import Shelf
+from yamldag.workflow.project import Shelf
 
 if TYPE_CHECKING:
     from yamldag.planner.request import Planner

@@ -1,18 +1,74 @@
 """Expected against actual. Values are compared whole, and masked only when they are shown."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from yamldag.core.diagnostics import counted
 from yamldag.core.errors import CallError
 from yamldag.core.json_text import write_json
+from yamldag.core.states import ENDED
 from yamldag.core.tool import Args
-from yamldag.core.values import Absent, Blob
+from yamldag.core.values import Absent, Blob, Scope
 from yamldag.language.expressions import Expression
 from yamldag.language.expressions.paths import Key
-from yamldag.runtime.outcome import loaded
-from yamldag.testing.model import Expected
-from yamldag.testing.observing import Observed
+from yamldag.report.report import Report
+from yamldag.runtime.node_run import NodeRun
+from yamldag.runtime.outcome import Outcome, loaded, view_of
+from yamldag.runtime.setup import Setup
+from yamldag.runtime.tasks import Strand
+from yamldag.runtime.workflow import Ending
+from yamldag.secrets import Vault
+from yamldag.testing.mocks import Mocks
+from yamldag.testing.model import Expected, Verdict
+
+# An ended run as a case's expectations see it: with live values, where its report has masks.
+
+
+class Observed(NamedTuple):
+    report: Report
+    outputs: dict[str, Any]
+    # What `expect.that` reads.
+    scope: Scope
+    mocks: Mocks
+    vault: Vault
+
+
+def observe(report: Report, setup: Setup, mocks: Mocks) -> Observed:
+    outputs, live = report.outputs, {}
+    for strand in _with_ancestors(call.me for call in mocks.prepared.values()):
+        if not hasattr(strand, "result"):  # It waits for an approval.
+            continue
+        if isinstance(strand, NodeRun):
+            live[strand.id] = strand.result
+        elif isinstance(strand.result, Ending):
+            outputs = {name: loaded(value) for name, value in strand.result.outputs.items()}
+            live |= strand.result.outcomes
+    nodes = {node_id: _view(report, node_id, live.get(node_id)) for node_id in report.nodes}
+    run = {**setup.names["run"], "status": report.status, "error": report.error}
+    scope = {**setup.scope, "nodes": nodes, "outputs": outputs, **nodes, "run": run}
+    return Observed(report, outputs, scope, mocks, setup.vault)
+
+
+def _with_ancestors(strands: Iterable[Strand]) -> Iterator[Strand]:
+    found = list(strands)
+    seen = set(found)
+    for strand in found:
+        yield strand
+        if strand.parent and strand.parent not in seen:
+            seen.add(strand.parent)
+            found.append(strand.parent)
+
+
+def _view(report: Report, node_id: str, outcome: Outcome | None) -> dict[str, Any]:
+    if outcome is None:  # It never came to a call, so the report has all there is to know.
+        node: Any = report.nodes[node_id]
+        if node.status not in ENDED:
+            return {"status": node.status, "error": None, "output": Absent("the node has not ended", False)}
+        outcome = Outcome(node.status, node.output, error=node.error)
+    return view_of(outcome, is_loop=True)
+
 
 NOTHING = Absent("there is none", False)
 SHOWN_CHARACTERS = 600
@@ -121,3 +177,38 @@ def _described(value: bytes | Blob | Absent) -> str:
 def _first_few(lines: list[str]) -> list[str]:
     left_out = len(lines) - SHOWN_ENTRIES
     return [*lines[:SHOWN_ENTRIES], f"and {left_out:,} more"] if left_out > 0 else lines
+
+
+# Verdicts as JUnit XML, which CI systems read.
+
+
+# XML has no way to write these, not even as character references.
+NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def junit_xml(verdicts: Mapping[str, Sequence[Verdict]]) -> bytes:
+    """`verdicts` go by test file."""
+    root = Element("testsuites", _totals("yamldag", [verdict for each in verdicts.values() for verdict in each]))
+    for file, of_file in verdicts.items():
+        suite = SubElement(root, "testsuite", _totals(file, of_file))
+        suite.extend([_test_case(file, verdict) for verdict in of_file])
+    indent(root)
+    text = NOT_XML.sub(lambda match: ascii(match[0])[1:-1], tostring(root, encoding="unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'.encode()
+
+
+def _totals(name: str, verdicts: Sequence[Verdict]) -> dict[str, str]:
+    return {
+        "name": name,
+        "tests": str(len(verdicts)),
+        "failures": str(sum(bool(verdict.failures) for verdict in verdicts)),
+        "errors": "0",
+        "time": f"{sum(verdict.seconds for verdict in verdicts):.3f}",
+    }
+
+
+def _test_case(file: str, verdict: Verdict) -> Element:
+    element = Element("testcase", name=verdict.case.name, classname=file, file=file, time=f"{verdict.seconds:.3f}")
+    if verdict.failures:
+        SubElement(element, "failure", message=" ".join(verdict.failures[0].split())).text = verdict.account
+    return element

@@ -13,7 +13,7 @@ from yamldag.core.tool import Args, Context, ToolFunction
 from yamldag.record.events import Event
 from yamldag.runtime.call.prepare import Call
 from yamldag.testing.model import Answer
-from yamldag.testing.names import ids_for
+from yamldag.testing.reading import ids_for
 
 OUTPUT_SKETCHES = {
     "http": "{status: 200, headers: {}, body: ...}",

@@ -1,29 +1,141 @@
 """From a test file to a suite. Like validation, this runs nothing."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from itertools import chain, repeat
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, closest, in_reading_order, suggest
-from yamldag.core.errors import CallError
+from yamldag.core.errors import CallError, Refused
+from yamldag.core.ids import child_prefix, item_id
 from yamldag.core.values import kind_of, preview, to_text
 from yamldag.language.document.document import Place
 from yamldag.language.document.reader import parse_yaml
 from yamldag.language.expressions import YAML_READER, Expression
 from yamldag.language.schemas.schema import anchor_paths, format_shape
 from yamldag.runtime.inputs import BadInputs, resolve_inputs
-from yamldag.service.loading import admit_source
+from yamldag.service.loading import admit_source, find_workflow, toolbox
+from yamldag.service.validation import TEST_SUFFIXES, kind_of_file, yaml_files
 from yamldag.testing.model import Answer, Case, Expected, Suite
-from yamldag.testing.names import Names
-from yamldag.testing.scripting import names_brought_by
 from yamldag.workflow import fields
 from yamldag.workflow.loader import Admitted
-from yamldag.workflow.project import find_root
+from yamldag.workflow.model import Node, Workflow
+from yamldag.workflow.project import Shelf, find_root
 from yamldag.workflow.scope import RUN_FACTS, Site, Surroundings
-from yamldag.workflow.shelf import Shelf
 from yamldag.workflow.sources import Sources, absolute, shown_path
+
+if TYPE_CHECKING:
+    from yamldag.planner.request import Planner, PlanRequest
+
+
+# The names by which a test speaks of a workflow's nodes and tools.
+
+
+INDEX = re.compile(r"\[(?:0|[1-9][0-9]*)\]")
+
+
+def ids_for(node_id: str) -> list[str]:
+    """An id, then the wider ones that cover it: `a[1]/b[2]`, `a[1]/b`, `a/b[2]` and `a/b`."""
+    found = [node_id]
+    for index in reversed(list(INDEX.finditer(node_id))):
+        found += [each[: index.start()] + each[index.end() :] for each in found]
+    return found
+
+
+class Names:
+    """Reports a key of a test file that could never match, which would otherwise pass in silence."""
+
+    def __init__(self, workflow: Workflow) -> None:
+        self._nodes = dict(_every_node(workflow))
+        self._tools = dict.fromkeys(name for member in workflow.family() for name in _tools_of(member))
+        # What the patches of the case being read bring in.
+        self.scripted: set[str] = set()
+
+    def check_call(self, key: str, place: Place) -> None:
+        if key not in self._tools and not (self._is_scripted(key) or self._is_node(key)):
+            hint = self._hint(key, [*self._nodes, *self._tools], "nodes and tools")
+            place.error("unknown-node", f"the workflow has no node or tool '{key}'", hint, key=True)
+
+    def check_node(self, key: str, place: Place) -> None:
+        if self._is_scripted(key):
+            return
+        if not self._is_node(key):
+            hint = self._hint(key, list(self._nodes), "nodes")
+            place.error("unknown-node", f"the workflow has no node '{key}'", hint, key=True)
+        elif loop := next((part for part, node in self._steps(key)[:-1] if node.loop and part == node.id), None):
+            hint = f"name one item, as in {item_id(loop, 0)}"
+            place.error("unknown-node", f"'{key}' is a node of every item of {loop}", hint, key=True)
+
+    def _is_scripted(self, key: str) -> bool:
+        return INDEX.sub("", key.partition("@")[0]) in self.scripted
+
+    def _is_node(self, key: str) -> bool:
+        target, is_check, _ = key.partition("@")
+        if INDEX.sub("", target) not in self._nodes:
+            return False
+        steps = self._steps(target)
+        indexes_fit = all(part == node.id or (node.loop and _is_item(part, node)) for part, node in steps)
+        return indexes_fit and (not is_check or bool(steps[-1][1].guards))
+
+    def _steps(self, key: str) -> list[tuple[str, Node]]:
+        """Each part of `deploy[1]/install`, with its node."""
+        parts = key.partition("@")[0].split("/")
+        return [(part, self._nodes[INDEX.sub("", "/".join(parts[:depth]))]) for depth, part in enumerate(parts, 1)]
+
+    def _hint(self, key: str, known: list[str], what: str) -> str:
+        in_child = next((name for name in self._nodes if name.endswith(f"/{key}")), None)
+        match = in_child or closest(INDEX.sub("", key), known)
+        return f"did you mean '{match}'?" if match else suggest(key, known, what)
+
+
+def _is_item(part: str, node: Node) -> bool:
+    return bool(INDEX.fullmatch(part.removeprefix(node.id)))
+
+
+def _every_node(workflow: Workflow) -> Iterator[tuple[str, Node]]:
+    waiting = [("", workflow)]
+    for prefix, member in waiting:
+        for name, node in member.nodes.items():
+            yield prefix + name, node
+            if node.child:
+                waiting.append((child_prefix(prefix + name), node.child))
+
+
+def _tools_of(workflow: Workflow) -> Iterator[str]:
+    nodes = workflow.nodes.values()
+    yield from (use.callee.tool.name for node in nodes for use in node.use.chain())
+    yield from (name for name, callee in workflow.catalogue.known.items() if callee.body)
+    if any(node.guards for node in nodes):  # A rule's check may call any tool.
+        yield from workflow.catalogue.everything()
+
+
+# A case's `planner`: the patches that stand in for a model's.
+
+
+def scripted_planner(patches: Sequence[Any]) -> "Planner | None":
+    """It answers in turn, and its last answer repeats."""
+    if not patches:
+        return None
+    answers = chain(patches, repeat(patches[-1]))
+
+    async def planner(request: "PlanRequest") -> Any:
+        return next(answers)
+
+    return planner
+
+
+def names_brought_by(patches: Sequence[Any]) -> Iterator[str]:
+    """The ids and tools that a case may speak of, though the workflow does not have them."""
+    for op in (op for patch in patches if patch for op in patch.get("ops", ())):
+        match op:
+            case {"id": str(name), "node": {"tool": str(tool)}}:
+                yield from (name, tool)
+            case {"op": "add", "id": str(name)}:
+                yield name
+
 
 Written = Mapping[str, Any]
 
@@ -180,3 +292,30 @@ def _moment(text: str, place: Place) -> datetime | None:
 
 def _variables(written: Written) -> dict[str, str | None]:
     return {name: None if value is None else to_text(value) for name, value in written.items()}
+
+
+# Finding the test files under some paths, and reading them all before any case runs.
+
+
+def load_suites(paths: Sequence[Path]) -> list[Suite]:
+    """Raises Refused if there is no test, or if a test or its workflow has errors."""
+    files = dict.fromkeys(file for path in paths for file in (_search(path) if path.is_dir() else [_named(path)]))
+    if not files:
+        where = ", ".join(map(str, paths))
+        raise Refused(f"found no *.test.yaml file in {where}; `yamldag init` makes a project with examples")
+    shelf = Shelf(toolbox())
+    found: list[Diagnostic] = []
+    suites = [read_suite(file, shelf, found) for file in files]
+    if any(each.severity == "error" for each in found):
+        raise InvalidWorkflow(found)
+    return [suite for suite in suites if suite]
+
+
+def _search(top: Path) -> Iterator[Path]:
+    return (path for path in yaml_files(top) if path.name.endswith(TEST_SUFFIXES) and kind_of_file(path))
+
+
+def _named(name: Path) -> Path:
+    """A workflow stands for the test beside it."""
+    path = find_workflow(name)
+    return next(filter(Path.is_file, map(path.with_suffix, TEST_SUFFIXES)), path)

@@ -7,16 +7,15 @@ import time
 from collections.abc import Callable, Mapping
 
 from yamldag.core.errors import Refused
-from yamldag.core.models import PROVIDER_KEYS
+from yamldag.core.tool import PROVIDER_KEYS
 from yamldag.record.events import Event
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
 from yamldag.secrets.keys import VARIABLE as KEY_VARIABLE
-from yamldag.testing.judging import failures, run_errors
+from yamldag.testing.judging import failures, observe, run_errors
 from yamldag.testing.mocks import Mocks
 from yamldag.testing.model import Case, Verdict
-from yamldag.testing.observing import observe
-from yamldag.testing.scripting import scripted_planner
+from yamldag.testing.reading import scripted_planner
 from yamldag.testing.virtual_time import VirtualTimeLoop
 from yamldag.workflow.loader import Admitted
 

@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from yamldag.core.errors import CallError
-from yamldag.core.models import Prompt
-from yamldag.core.tool import Args, Context
-from yamldag.providers.answers import json_in
-from yamldag.providers.prompting import as_data, as_json, instructions, paragraphs
+from yamldag.core.tool import Args, Context, Prompt
+from yamldag.providers.prompting import as_data, as_json, instructions, json_in, paragraphs
 
 
 async def call(args: Args, context: Context) -> Any:

@@ -12,8 +12,7 @@ from yamldag.core.errors import CallError
 from yamldag.core.tool import Args, Context, Stream
 from yamldag.core.values import Blob, Bound, to_text
 from yamldag.language.shell.shebang import read_shebang
-from yamldag.tools.processes.bash import failed_line
-from yamldag.tools.processes.command import Command, Script
+from yamldag.tools.processes.command import Command, Script, failed_line
 from yamldag.tools.processes.supervisor import supervising
 from yamldag.tools.spool import Spool
 

@@ -11,8 +11,10 @@ from yamldag.core.tool import Param, Tool
 from yamldag.core.values import Constant
 from yamldag.language.document.document import Document, Place
 from yamldag.language.schemas.schema import Shape
+from yamldag.secrets import Vault
 from yamldag.workflow import fields
-from yamldag.workflow.declarations import compile_declarations
+from yamldag.workflow.agent_steps import BARRED_ARGS
+from yamldag.workflow.fields import compile_declarations
 from yamldag.workflow.model import Body, Callee, Catalogue, Entry
 from yamldag.workflow.scope import RUN_FACTS, Site, Surroundings
 from yamldag.workflow.tool_calls import NO_TOOL, compile_use
@@ -102,3 +104,24 @@ def _named_tool(
     body.once = fields.once(source, place, site)
     shapes = {key: declared.shape for key, declared in params.items()}
     return Callee(tool, shapes, {**use.callee.settings, **fields.settings(source, place)}, body)
+
+
+# Describes tools to a model.
+
+
+def describe_tools(callees: Mapping[str, Callee], vault: Vault) -> dict[str, dict[str, Any]]:
+    tools = {}
+    for name, callee in callees.items():
+        params = {
+            key: dict(param.schema) for key, param in callee.tool.params.items() if key not in BARRED_ARGS.get(name, ())
+        }
+        tools[name] = {
+            "description": callee.tool.description,
+            "params": params,
+            "required": [key for key, param in callee.tool.params.items() if param.required],
+            **({"open_ended": True} if callee.tool.open_ended else {}),
+            **({"returns": dict(callee.tool.returns)} if callee.tool.returns else {}),
+            **({"tags": list(callee.tool.tags)} if callee.tool.tags else {}),
+        }
+    masked: dict[str, dict[str, Any]] = vault.mask_value(tools)
+    return masked

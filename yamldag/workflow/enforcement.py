@@ -1,16 +1,156 @@
 """Laying the rules in force over one workflow's nodes. It comes last, so nothing is added behind the rules."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from yamldag.core.diagnostics import Diagnostic
-from yamldag.core.globs import glob_matcher
-from yamldag.workflow.forcing import force
-from yamldag.workflow.model import Node, Workflow
-from yamldag.workflow.rules import Guard, Rule
-from yamldag.workflow.satisfiers import Satisfiers
-from yamldag.workflow.selectors import NamesInUse
-from yamldag.workflow.targets import foreseen
+from yamldag.core.errors import CallError
+from yamldag.core.ids import glob_matcher
+from yamldag.core.values import UNKNOWN, Bound
+from yamldag.language.document.reader import parse_yaml
+from yamldag.language.expressions import YAML_READER, Expression, Read
+from yamldag.language.schemas.subschema import Mismatch
+from yamldag.workflow.model import Node, Use, Workflow
+from yamldag.workflow.rules import Guard, NamesInUse, Rule, rewrites_answer
+
+# A rule's `set`.
+
+
+CAREFUL = {"idempotent": False, "sensitive": True}
+
+
+def force(node: Node, rules: Iterable[Rule]) -> None:
+    """Put the rules' settings on a node. Raises ValueError where they can't all hold."""
+    forced: dict[str, tuple[Any, Rule]] = {}
+    for rule in rules:
+        for key, value in rule.settings.items():
+            earlier, other = forced.setdefault(key, (value, rule))
+            if earlier != value and other.id != rule.id:
+                raise ValueError(f"{other} and {rule} set different values for {key}")
+            # At a resume, a rule's edited version comes first and beats the stored one, unless it is less careful.
+            if key in CAREFUL and value == CAREFUL[key]:
+                forced[key] = value, rule
+    for key, (value, rule) in forced.items():
+        if key == "sensitive":
+            # What an author has marked sensitive stays so.
+            node.secret, node.sensitive = node.secret or value, node.sensitive or value
+        else:
+            setattr(node, key, value)
+        if key == "idempotent" and not value and (node.poll or node.cache is not None):
+            raise ValueError(f"{rule} says that the call is not idempotent, which poll and cache need")
+
+
+# The nodes that a rule's `after` makes a call wait for.
+
+
+class Satisfiers(dict[Rule, list[Node]]):
+    """By rule, found when first asked for. The nodes are sorted once, so that no rule has to look at them all."""
+
+    def __init__(self, reach: Collection[Node], rules: Sequence[Rule]) -> None:
+        self._reach = reach
+        self._rules = rules
+
+    def __missing__(self, rule: Rule) -> list[Node]:
+        assert rule.after
+        if rule.after.own_globs:
+            # A rule from a child's own folder is none of this workflow's.
+            candidates = self._named if rule in self._rules else self._reach
+            fitting = [node for node in candidates if rule.after.names(node.id) and _fits(node, rule)]
+        else:
+            fitting = [node for alike in self._by_tool_and_tags if _fits(alike[0], rule) for node in alike]
+        found = self[rule] = [node for node in fitting if node.entry.origin != "model"]
+        for node in found:
+            # A cached answer is no call, and could be a permission that has since been withdrawn.
+            node.cache = None
+        return found
+
+    @cached_property
+    def _named(self) -> list[Node]:
+        globs = [glob for rule in self._rules if rule.after for glob in rule.after.own_globs]
+        is_named = glob_matcher(globs)
+        return [node for node in self._reach if is_named(node.id)]
+
+    @cached_property
+    def _by_tool_and_tags(self) -> list[list[Node]]:
+        groups = defaultdict(list)
+        for node in self._reach:
+            groups[node.use.callee, node.tags].append(node)
+        return list(groups.values())
+
+
+def _fits(node: Node, rule: Rule) -> bool:
+    assert rule.after
+    layer = rule.after.layer_in(node)
+    return layer is not None and not (rule.after_passes and rewrites_answer(node, layer))
+
+
+# `target`, as a rule sees it; and as much of it as the file alone decides.
+
+
+def target_of(node_id: str, node: Node, use: Use, args: Mapping[str, Any]) -> dict[str, Any]:
+    plain = {name: str(value) if isinstance(value, Bound) else value for name, value in args.items()}
+    return {"id": node_id, "tool": use.callee.tool.name, "tags": list(node.tags), "args": plain}
+
+
+def foreseen(condition: Expression, node: Node, layer: int, id_is_known: bool) -> bool:
+    """Whether the file alone shows that a rule's `when` will hold of a node."""
+    use, args = _static_args(node, layer)
+    target = target_of(node.id if id_is_known else UNKNOWN, node, use, args)
+    if all(_is_known(read, {"target": target}) for read in condition.reads):
+        with suppress(CallError):
+            return condition.holds({"target": target, YAML_READER: parse_yaml})
+    return False
+
+
+def _static_args(node: Node, layer: int) -> tuple[Use, dict[str, Any]]:
+    """Carry literal arguments down through named tools."""
+    use, args = node.use, _as_received(node.use, node.use.static)
+    for _ in range(layer):
+        body = use.callee.body
+        assert body
+        scope = {"params": args, YAML_READER: parse_yaml}
+        use, args = body.use, dict(body.use.static)
+        for name, bind, shape in use.bound:
+            if all(_is_known(each.read, scope) for each in body.mentions if name in each.place.at[2:4]):
+                with suppress(CallError, Mismatch):
+                    args[name] = shape.accept(bind(scope)) if shape else bind(scope)
+        if use.callee.tool.settle:
+            with suppress(CallError):
+                use.callee.tool.settle(args)
+        args = _as_received(use, args)
+    return use, args
+
+
+def _as_received(use: Use, args: dict[str, Any]) -> dict[str, Any]:
+    """A run fills in a named tool's late defaults, and anchors the paths that come to it from another folder."""
+    if not (body := use.callee.body):
+        return args
+    received = dict(args)
+    if use.folder != body.use.folder:
+        for name, param in use.callee.tool.params.items():
+            items = param.schema.get("items")
+            if name in args and (items if isinstance(items, dict) else param.schema).get("format") == "path":
+                received[name] = UNKNOWN
+    return dict.fromkeys(body.late_defaults, UNKNOWN) | received
+
+
+def _is_known(read: Read, scope: Mapping[str, Any]) -> bool:
+    if read.path[0] not in scope:
+        return False
+    value: Any = scope
+    for key in read.path:
+        if not isinstance(value, dict) or key not in value:
+            return value is not UNKNOWN
+        value = value[key]
+    return not _holds_unknown(value)
+
+
+def _holds_unknown(value: Any) -> bool:
+    return value is UNKNOWN or (isinstance(value, dict) and any(map(_holds_unknown, value.values())))
+
 
 # A rule, the layer that it would judge, and whether its `except` holds as far as tool and tags go.
 Candidate = tuple[Rule, int, bool]

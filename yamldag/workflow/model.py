@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from yamldag.core.globs import has_wildcard
 from yamldag.core.graph import Graph
-from yamldag.core.pools import Pool
+from yamldag.core.ids import has_wildcard
+from yamldag.core.limits import Pool
 from yamldag.core.tool import Tool
 from yamldag.core.values import Binder
 from yamldag.language.document.document import Place

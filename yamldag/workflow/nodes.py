@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from yamldag.core.diagnostics import suggest
-from yamldag.core.pools import Pool
+from yamldag.core.limits import Pool
 from yamldag.core.values import UNKNOWN, kind_of
 from yamldag.language.document.document import Place
 from yamldag.language.expressions import Expression

@@ -1,24 +1,28 @@
 """A project: its root, and what its `yamldag.yaml` gives every workflow."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.tool import Tool
 from yamldag.language.document.document import Place
+from yamldag.language.document.reader import parse_document, parse_documents
 from yamldag.workflow import fields
 from yamldag.workflow.catalogue import callee_of, with_named_tools
 from yamldag.workflow.checks.credentials import check_credentials
 from yamldag.workflow.checks.model_calls import check_model_name
 from yamldag.workflow.compiler import Inheritance
 from yamldag.workflow.drafts import read_draft
+from yamldag.workflow.fields import names_in
 from yamldag.workflow.model import Callee, Catalogue
+from yamldag.workflow.rules import Rule, read_rule
 from yamldag.workflow.scope import Surroundings
 from yamldag.workflow.servers import compile_servers
-from yamldag.workflow.sources import absolute
+from yamldag.workflow.sources import Sources, absolute, shown_path
 
 CONFIG_NAME = "yamldag.yaml"
 
@@ -69,3 +73,128 @@ def load_project(root: Path, place: Place | None, toolbox: Toolbox, around: Surr
     catalogue = with_named_tools(replace(base, servers=servers), draft.tools, around, secrets, in_project=True)
     check_credentials(place)
     return Project(root, draft.source, place, Inheritance(root, catalogue, pools, secrets))
+
+
+# Where rules come from.
+
+
+RULES_FOLDER = "rules"
+
+
+class Rulebook:
+    """The rules as one set of sources has them: the disk's, or those stored with a run. Each file is read once."""
+
+    def __init__(self, sources: Sources, found: list[Diagnostic]) -> None:
+        self._sources = sources
+        self._found = found
+        self._by_file: dict[Path, list[Rule]] = {}
+
+    def for_folder(self, folder: Path, project: Project) -> Iterator[Rule]:
+        if project.place and "rules" in project.settings:
+            for name, place in names_in(project.settings, "rules", project.place):
+                path = absolute(project.root / name)
+                if self._sources.yaml_files(path) is None:
+                    place.error("missing-file", f"there are no rules at {shown_path(path)}", "mend the path")
+                yield from self.at(path, project)
+        else:
+            upward = [each for each in (folder, *folder.parents) if each.is_relative_to(project.root)]
+            for each in upward or [project.root]:
+                if self._sources.yaml_files(each / RULES_FOLDER) != [each / RULES_FOLDER]:
+                    yield from self.at(each / RULES_FOLDER, project)
+
+    def given(self, paths: Iterable[Path], project: Project, must_exist: bool) -> Iterator[Rule]:
+        for path in paths:
+            if must_exist and self._sources.yaml_files(path) is None:
+                message, hint = "there are no rules at this path", "mend --rules or YAMLDAG_RULES"
+                self._found.append(Diagnostic(shown_path(path), 1, 1, "error", "missing-file", message, hint))
+            yield from self.at(path, project)
+
+    def has_read(self, file: Path) -> bool:
+        return file in self._by_file
+
+    def at(self, path: Path, project: Project) -> Iterator[Rule]:
+        for file in self._sources.yaml_files(path) or ():
+            if file not in self._by_file:
+                self._by_file[file] = self._read(file, project)
+            yield from self._by_file[file]
+
+    def _read(self, file: Path, project: Project) -> list[Rule]:
+        try:
+            documents = parse_documents(self._sources.read(file), shown_path(file), self._found)
+        except InvalidWorkflow as problem:
+            self._found.extend(problem.diagnostics)
+            return []
+        around = Surroundings(file.parent, self._sources, _refuse_child)
+        rules = (read_rule(Place(each, (), self._found), file, project.inheritance, around) for each in documents)
+        return [rule for rule in rules if rule]
+
+
+def _refuse_child(path: Path, place: Place) -> None:
+    hint = "checks are exempt from the rules, so a whole workflow of calls would be; call one tool"
+    place.error("key-not-allowed", "a rule's check can't be a workflow", hint)
+
+
+def distinct(rules: Iterable[Rule]) -> list[Rule]:
+    """The rules of one book, each once. The same file may be reached by several paths."""
+    by_id: dict[str, Rule] = {}
+    for rule in rules:
+        first = by_id.setdefault(rule.id, rule)
+        if first is not rule and (first.path == rule.path or first.path.resolve() != rule.path.resolve()):
+            message = f"the rule id '{rule.id}' is already used at {first.place.document.name}:{first.place.line}"
+            (rule.place / "id").error("duplicate-id", message, "give each rule an id of its own")
+    return list(by_id.values())
+
+
+def together(books: Sequence[Sequence[Rule]]) -> tuple[Rule, ...]:
+    """The rules in force now, then those stored with a run that differ from them."""
+    joined: dict[tuple[str, str], Rule] = {}
+    for book in books:
+        for rule in book:
+            if (rule.id, rule.meaning) not in joined:
+                versions = sum(rule_id == rule.id for rule_id, _ in joined) if book is not books[0] else 0
+                joined[rule.id, rule.meaning] = (
+                    replace(rule, label=rule.id + ".stored" * versions) if versions else rule
+                )
+    return tuple(joined.values())
+
+
+# Projects and rules, as one set of sources has them.
+
+
+class Shelf:
+    """Each is read once, so checking many workflows of one project costs little more than their own files."""
+
+    def __init__(self, toolbox: Toolbox, sources: Sources | None = None) -> None:
+        self.toolbox = toolbox
+        self.sources = sources or Sources()
+        # Problems in the projects' own files.
+        self.found: list[Diagnostic] = []
+        self.rulebook = Rulebook(self.sources, self.found)
+        self._projects: dict[Path, Project] = {}
+        self._rules: dict[Path, list[Rule]] = {}
+
+    def place_of(self, path: Path, found: list[Diagnostic]) -> Place:
+        """Raises InvalidWorkflow with all that was found so far."""
+        try:
+            text = self.sources.read(path)
+        except InvalidWorkflow as problem:
+            raise InvalidWorkflow([*found, *problem.diagnostics]) from None
+        return Place(parse_document(text, shown_path(path), found), (), found)
+
+    def project_of(self, folder: Path) -> Project:
+        if folder not in self.sources.roots:
+            self.sources.roots[folder] = find_root(folder, self.sources.has)
+        root = self.sources.roots[folder]
+        if root not in self._projects:
+            place = self.place_of(root / CONFIG_NAME, self.found) if self.sources.has(root / CONFIG_NAME) else None
+            around = Surroundings(root, self.sources, lambda path, asker: None)
+            self._projects[root] = load_project(root, place, self.toolbox, around)
+        return self._projects[root]
+
+    def rules_of(self, folders: Sequence[Path], paths: Sequence[Path], paths_must_exist: bool) -> list[Rule]:
+        """Those of a workflow's folder and its callers', the outermost first, and those at the given paths."""
+        for folder in folders:
+            if folder not in self._rules:
+                self._rules[folder] = list(self.rulebook.for_folder(folder, self.project_of(folder)))
+        given = self.rulebook.given(paths, self.project_of(folders[0]), paths_must_exist)
+        return distinct([*(rule for folder in folders for rule in self._rules[folder]), *given])

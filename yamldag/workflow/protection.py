@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from yamldag.core.globs import glob_matcher
 from yamldag.core.graph import reachable
+from yamldag.core.ids import glob_matcher
 from yamldag.workflow.model import Callee, Mention, Node, Use, Workflow
 from yamldag.workflow.nodes import known_idempotence
 

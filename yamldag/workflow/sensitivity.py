@@ -11,11 +11,10 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from yamldag.core.errors import CallError
-from yamldag.core.memo import Memo
-from yamldag.core.values import Scope
+from yamldag.core.values import Memo, Scope
 from yamldag.language.expressions import NOTHING, Expression, Read, value_at
 from yamldag.secrets import Vault
-from yamldag.secrets.digests import digest_in
+from yamldag.secrets.keys import digest_in
 from yamldag.secrets.vault import CREDENTIAL, SECRET, SHORTEST_SHARED, Masks, has_token, parts_of
 from yamldag.workflow.model import Mention, Node, Section
 

@@ -1,1 +1,1 @@
-"""One file a command. Each gives its exit code."""
+"""The commands, grouped by subject. Each returns its exit code."""

@@ -6,10 +6,11 @@ import click
 from yamldag.cli.options import file_argument, patch_option, rules_option
 from yamldag.cli.problems import show_diagnostics
 from yamldag.cli.terminal import print_json
-from yamldag.report.drawing import as_dot, as_mermaid, as_text
-from yamldag.report.plan import Plan
+from yamldag.report.difference import changes_as_markdown, changes_as_text, compare
+from yamldag.report.plan import Plan, as_dot, as_mermaid, as_text
 from yamldag.service.loading import admit_source, toolbox
-from yamldag.workflow.shelf import Shelf
+from yamldag.service.revisions import admit_revision
+from yamldag.workflow.project import Shelf
 
 DRAWINGS = {"text": as_text, "dot": as_dot, "mermaid": as_mermaid}
 
@@ -19,7 +20,7 @@ DRAWINGS = {"text": as_text, "dot": as_dot, "mermaid": as_mermaid}
 @click.option("--format", "form", type=click.Choice([*DRAWINGS, "json", "html"]), default="text", show_default=True)
 @rules_option
 @patch_option
-def command(file: str, form: str, rule_paths: tuple[Path, ...], patches: tuple[Path, ...]) -> int:
+def graph_command(file: str, form: str, rule_paths: tuple[Path, ...], patches: tuple[Path, ...]) -> int:
     """Show a workflow's graph: its waves, critical path, work and span."""
     admitted = admit_source(file, Shelf(toolbox()), rule_paths, patches)
     show_diagnostics(admitted.warnings, sys.stderr)
@@ -32,4 +33,22 @@ def command(file: str, form: str, rule_paths: tuple[Path, ...], patches: tuple[P
         sys.stdout.buffer.write(graph_page(plan).encode())
     else:
         sys.stdout.write(f"{DRAWINGS[form](plan)}\n")
+    return 0
+
+
+RENDERINGS = {"text": changes_as_text, "markdown": changes_as_markdown}
+
+
+@click.command("diff")
+@click.argument("old")
+@click.argument("new")
+@click.option("--format", "form", type=click.Choice([*RENDERINGS, "json"]), default="text", show_default=True)
+def diff_command(old: str, new: str, form: str) -> int:
+    """Show what differs in meaning between two workflows. Either may be GITREF:path, as in main:report.yaml."""
+    tools = toolbox()
+    changes = compare(admit_revision(old, tools).workflow, admit_revision(new, tools).workflow)
+    if form == "json":
+        print_json([change._asdict() for change in changes])
+    else:
+        sys.stdout.write(f"{RENDERINGS[form](changes)}\n")
     return 0

@@ -1,17 +1,36 @@
+import os
 import sys
+import time
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
-from yamldag.cli.display.tables import table
+from yamldag.cli.foreground import watch
+from yamldag.cli.options import run_argument
 from yamldag.cli.progress import one_line, shortened
-from yamldag.cli.terminal import Paint, print_json
-from yamldag.core.time import format_duration
-from yamldag.record.reader import Reader
+from yamldag.cli.summary import next_steps, summary_lines
+from yamldag.cli.terminal import Paint, print_json, printable, table
+from yamldag.core.diagnostics import counted, listing, suggest
+from yamldag.core.errors import Refused
+from yamldag.core.ids import is_within
+from yamldag.core.json_text import write_json
+from yamldag.core.states import UNENDED_RUN
+from yamldag.core.time import DURATION_HINT, format_duration, parse_duration
+from yamldag.record.events import LOG, Stored
+from yamldag.record.fold import NodeRecord, RunRecord
+from yamldag.record.pruning import prune
+from yamldag.record.reader import Reader, RunRow
+from yamldag.report.report import Report
 from yamldag.report.statistics import statistics_of
-from yamldag.service.history import state_at
+from yamldag.runtime.replay.options import ResumeOptions
+from yamldag.runtime.replay.resumption import abandon, read_record, resume_session
+from yamldag.runtime.setup import Options
+from yamldag.secrets import Keyring, Lost, MissingKey, Packed, Store, Vault
+from yamldag.service.history import cancel_live, state_at, stored_run
+from yamldag.service.loading import toolbox
 
 SHOWN_RUNS = 30
 
@@ -20,7 +39,7 @@ SHOWN_RUNS = 30
 @click.option("--json", "as_json", is_flag=True, help="Print a list with an entry a run, or with --stats a node.")
 @click.option("--stats", is_flag=True, help="Each node's durations, retries and error kinds over past runs.")
 @click.option("-n", "--limit", type=click.IntRange(min=1), help=f"How many; on a terminal {SHOWN_RUNS}, else all.")
-def command(as_json: bool, stats: bool, limit: int | None) -> int:
+def runs_command(as_json: bool, stats: bool, limit: int | None) -> int:
     """List past runs, the newest first."""
     limit = limit or (SHOWN_RUNS if sys.stdout.isatty() and not as_json else None)
     state = state_at(Path.cwd())
@@ -70,3 +89,171 @@ def _stats_table(entries: list[dict[str, Any]]) -> str:
         for node in entries
     ]
     return table(["WORKFLOW", "NODE", "RUNS", "SUCCESSES", "MEDIAN", "MAX", "RETRIES", "ERRORS"], rows)
+
+
+LISTED_NODES = 500
+DETAIL_CHARACTERS = 70
+
+
+@click.command("show")
+@run_argument
+@click.option("--json", "as_json", is_flag=True, help="Print the report.")
+@click.option("--brief", is_flag=True, help="Print the compact report that is made for a model.")
+@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Save the run as one web page.")
+def show_command(run: str, as_json: bool, brief: bool, html: Path | None) -> int:
+    """Show a run: its nodes, what went wrong, and what waits. RUN is an id, the start of one, or `last`."""
+    if as_json + brief + bool(html) > 1:
+        raise click.UsageError("give only one of --json, --brief and --html")
+    if html:
+        _save_page(run, html)
+        return 0
+    with stored_run(run) as (reader, row):
+        report, answers = Report(read_record(reader, row)), reader.answers(row)
+    if as_json:
+        print_json(report.to_dict())
+    elif brief:
+        sys.stdout.write(f"{report.brief()}\n")
+    else:
+        paint = Paint(sys.stdout)
+        lines = [*_node_lines(report.record, answers, paint), *summary_lines(report, paint)]
+        sys.stdout.write("\n".join([*lines, *next_steps(report, reader.state, answers, paint, listed=None)]) + "\n")
+    return 0
+
+
+def _save_page(run: str, path: Path) -> None:
+    from yamldag.report.html import run_page
+    from yamldag.service.files import check_target, save
+
+    check_target(path, may_exist=True)
+    with stored_run(run) as (reader, row):
+        logs = (event for _, batch in reader.batches("logs", row) for event in batch)
+        save(path, run_page(read_record(reader, row), logs))
+    sys.stderr.write(f"saved run {row.id} in {one_line(str(path))}\n")
+
+
+def _node_lines(record: RunRecord, answers: Mapping[str, Any], paint: Paint) -> Iterator[str]:
+    yield f"run {record.head['run_id']} of {one_line(record.head['workflow'])}, started {record.head['started'][:19]}"
+    nodes = list(record.nodes.values())
+    if len(nodes) > LISTED_NODES:
+        nodes = [node for node in nodes if node.status not in ("success", "skipped", "pending")][:LISTED_NODES]
+        yield f"{len(record.nodes) - len(nodes):,} nodes are not listed; --json has them all"
+    rows = [
+        [node.id, paint.state(node.status), _took(node), str(node.attempts or ""), _detail(node, answers)]
+        for node in nodes
+    ]
+    yield table(["NODE", "STATUS", "TOOK", "ATTEMPTS", "OUTPUT OR CAUSE"], rows)
+    yield from (f"note: {one_line(notice)}" for notice in record.notices)
+
+
+def _took(node: NodeRecord) -> str:
+    return "" if node.start is None or node.end is None else format_duration(node.end - node.start)
+
+
+def _detail(node: NodeRecord, answers: Mapping[str, Any]) -> str:
+    if node.status == "waiting" and node.question and (answer := answers.get(node.question["ticket"])):
+        text = f"{'approved' if answer['approved'] else 'rejected'} by {answer['by']}"
+    elif node.status == "success":
+        text = write_json(node.output)
+    else:
+        text = node.error["message"] if node.error else node.reason or ""
+    return shortened(one_line(shortened(text, 1000)), DETAIL_CHARACTERS)
+
+
+FOLLOW_EVERY = 0.1
+
+
+@click.command("logs")
+@run_argument
+@click.argument("node", metavar="[ID]", required=False)
+@click.option("-f", "--follow", is_flag=True, help="Go on printing until the run ends.")
+@click.option("--reveal", is_flag=True, help="Decrypt the logs, errors and outputs of sensitive nodes. Needs the key.")
+def logs_command(run: str, node: str | None, follow: bool, reveal: bool) -> int:
+    """Print what a run's nodes wrote, or one node with its items and children."""
+    with stored_run(run) as (reader, row):
+        if node and not reader.is_live(row) and node not in (known := read_record(reader, row).nodes):
+            raise Refused(f"run {row.id} has no node '{node}'; {suggest(node, known, 'nodes')}")
+        store = Store(Vault({}), reader.state.make, Keyring(os.environ)) if reveal else None
+        read_up_to, hidden = 0, dict[str | None, None]()
+        while True:
+            # Asked before reading, so that the last lines of a run that ends meanwhile are not missed.
+            goes_on = follow and reader.is_live(row)
+            for read_up_to, batch in reader.batches("logs", row, read_up_to):  # noqa: B007, B020
+                for event in (each for each in batch if not node or is_within(each.node or "", node)):
+                    log = event.of(LOG)
+                    assert log
+                    if "hidden" in log and not store:
+                        hidden[event.node] = None
+                    lines = _revealed(store, log["hidden"]) if "hidden" in log and store else log["lines"]
+                    _print(f"{event.time:8.3f} {row.id} {event.node} #{log['attempt']} {log['stream']}", lines)
+            if not goes_on:
+                break
+            sys.stdout.flush()
+            time.sleep(FOLLOW_EVERY)
+        if store:
+            _reveal_outputs(read_record(reader, row), node, store)
+    if hidden:
+        sys.stderr.write(f"the logs of {listing(filter(None, hidden))} are sensitive; --reveal shows them\n")
+    return 0
+
+
+def _reveal_outputs(record: RunRecord, within: str | None, store: Store) -> None:
+    for node in record.nodes.values():
+        if Packed(node.output, node.recipe).is_sensitive and (not within or is_within(node.id, within)):
+            output = _revealed(store, (node.output, node.recipe))
+            text = output if isinstance(output, str) else write_json(output, default=repr)
+            _print(f"{node.end or 0:8.3f} {record.head['run_id']} {node.id} #{node.attempts} output", text.split("\n"))
+
+
+def _revealed(store: Store, stored: Stored) -> Any:
+    try:
+        return store.unpack(Packed(*stored))[0]
+    except MissingKey as problem:
+        raise Refused(f"--reveal can't show what is sensitive: {problem}") from None
+    except Lost as problem:
+        return [f"({problem})"]
+
+
+def _print(label: str, lines: list[str]) -> None:
+    sys.stdout.writelines(f"{label} | {printable(line)}\n" for line in lines)
+
+
+@click.command("prune")
+@click.option("--older-than", "age", required=True, metavar="DURATION", help="Time since the run ended, such as 30d.")
+def prune_command(age: str) -> int:
+    """Delete ended runs, with their logs and files. Runs in doubt and `once` keys stay."""
+    try:
+        seconds = parse_duration(age)
+    except ValueError as problem:
+        raise Refused(f"--older-than: {problem}; {DURATION_HINT}") from None
+    with Reader(state_at(Path.cwd())) as reader:
+        pruned = prune(reader, seconds, lambda run: read_record(reader, run).has_doubt)
+    kept = f"; kept in doubt: {listing(pruned.in_doubt)}" if pruned.in_doubt else ""
+    sys.stdout.write(f"deleted {counted(pruned.deleted, 'run')}{kept}\n")
+    return 0
+
+
+@click.command("cancel")
+@run_argument
+def cancel_command(run: str) -> int:
+    """Cancel a live or waiting run. Its `finally` nodes still run."""
+    with stored_run(run) as (reader, row):
+        if row.status not in UNENDED_RUN:
+            raise Refused(f"run {row.id} has already ended as {row.status}")
+        if row.status == "running" and not cancel_live(reader, row):
+            sys.stderr.write(f"run {row.id} was told to end, and has not yet\n")
+            return 0
+        # It may have come to wait just before it was told.
+        if reader.find(row.id).status == "waiting":
+            _cancel_waiting(reader, row)
+        sys.stdout.write(f"run {row.id}: {reader.find(row.id).status}\n")
+    return 0
+
+
+def _cancel_waiting(reader: Reader, row: RunRow) -> None:
+    try:
+        session = resume_session(reader, row, toolbox(), Options(), ResumeOptions(cancel=True), reload=None)
+    except Refused as refusal:
+        abandon(reader, row)
+        sys.stderr.write(f"its finally nodes did not run, since the workflow can't be run from here: {refusal}\n")
+    else:
+        watch(session)

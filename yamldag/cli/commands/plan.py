@@ -7,18 +7,18 @@ from typing import Any
 import click
 
 from yamldag.cli.foreground import conduct
-from yamldag.cli.options import model_option, rules_option
+from yamldag.cli.options import file_argument, model_option, rules_option
+from yamldag.cli.summary import proposal_text
 from yamldag.core.errors import Refused
 from yamldag.language.document.writing import dump
 from yamldag.planner.planning import propose
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
-from yamldag.service.files import check_target, create
-from yamldag.service.loading import toolbox
-from yamldag.service.plans import allowed_tools, empty_plan, require_tools
-from yamldag.service.rewriting import written_nodes
+from yamldag.service.files import check_target, create, patched_text, rewrite, save, standalone_patch, written_nodes
+from yamldag.service.loading import admit_source, allowed_tools, empty_plan, require_tools, toolbox
 from yamldag.workflow.loader import Admitted
-from yamldag.workflow.shelf import Shelf
+from yamldag.workflow.project import Shelf
+from yamldag.workflow.sources import shown_path
 
 WHEN_RUN = {"replan": 2, "answer": "Answer the goal from the results, and say what was not done."}
 
@@ -31,7 +31,7 @@ WHEN_RUN = {"replan": 2, "answer": "Answer the goal from the results, and say wh
 @click.option("--json", "as_json", is_flag=True, help="With --run, print the report in place of the answer.")
 @model_option
 @rules_option
-def command(
+def plan_command(
     goal: str,
     output: Path | None,
     tools: tuple[str, ...],
@@ -79,3 +79,30 @@ def _file_text(goal: str, planner: dict[str, Any], planned: Admitted) -> str:
 def _save(output: Path, text: str) -> None:
     create(output, text)
     sys.stderr.write(f"saved the workflow as {output}\n")
+
+
+@click.command("patch")
+@file_argument
+@click.argument("text")
+@click.option("-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="Save the patch, for --patch.")
+@click.option("--write", is_flag=True, help="Edit the workflow's file, and keep its comments and layout.")
+@model_option
+@rules_option
+def patch_command(
+    file: str, text: str, output: Path | None, write: bool, model: str | None, rule_paths: tuple[Path, ...]
+) -> int:
+    """Ask a model to change a workflow, and show the change. Nothing runs."""
+    before = admit_source(file, Shelf(toolbox()), rule_paths)
+    if output:
+        check_target(output, may_exist=True)
+        if output.resolve() in {path.resolve() for path in before.shelf.sources.texts}:
+            raise Refused(f"-o would overwrite {output}, which the workflow is made from; to edit it, use --write")
+    after = asyncio.run(propose(before, Options(ask=text, model=model)))
+    sys.stdout.write(proposal_text(before, after))
+    if output:
+        save(output, dump(standalone_patch(before, after)))
+        sys.stderr.write(f"saved the patch as {output}\n")
+    if write and (path := before.request.path) and after.patches[-1]["ops"]:
+        rewrite(path, before.shelf.sources.read(path), patched_text(before, after))
+        sys.stderr.write(f"edited {shown_path(path)}\n")
+    return 0

@@ -1,22 +1,44 @@
 import asyncio
 import os
+import signal
 import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
-from yamldag.cli.foreground import conduct
-from yamldag.cli.inputs import gather_inputs
-from yamldag.cli.options import executor_option, file_argument, model_option, patch_option, quiet_option, rules_option
-from yamldag.cli.problems import show_diagnostics
+from yamldag.cli import INTERRUPTED, REFUSED
+from yamldag.cli.foreground import SIGNAL_NAMES, conduct
+from yamldag.cli.options import (
+    executor_option,
+    file_argument,
+    gather_inputs,
+    model_option,
+    patch_option,
+    quiet_option,
+    rules_option,
+    run_argument,
+)
+from yamldag.cli.problems import show_diagnostics, show_refusal
 from yamldag.cli.terminal import print_json
 from yamldag.core.errors import Refused
+from yamldag.core.json_text import read_json
+from yamldag.report.report import EXIT_CODES
+from yamldag.runtime.replay.options import ResumeOptions
+from yamldag.runtime.replay.resumption import resume_session
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options, set_up
+from yamldag.server.schedules import claimed, options_for
+from yamldag.service.history import decide, stored_run
 from yamldag.service.loading import admit_source, toolbox
-from yamldag.workflow.loader import Admitted
-from yamldag.workflow.shelf import Shelf
+from yamldag.workflow.loader import Admitted, Request
+from yamldag.workflow.project import Shelf
+from yamldag.workflow.schedule import Schedule
 
 
 @click.command("run")
@@ -36,7 +58,7 @@ from yamldag.workflow.shelf import Shelf
 @click.option("--ask", metavar="TEXT", help="Have a model change the workflow for this run first.")
 @model_option
 @executor_option
-def command(
+def run_command(
     file: str,
     pairs: tuple[str, ...],
     inputs_file: Path | None,
@@ -63,8 +85,7 @@ def command(
 
 
 def _show_plan(admitted: Admitted, options: Options, as_json: bool) -> int:
-    from yamldag.report.drawing import as_text
-    from yamldag.report.plan import Plan
+    from yamldag.report.plan import Plan, as_text
 
     setup = set_up(admitted, options, "dry-run", need_secrets=False)
     before = admitted
@@ -89,12 +110,11 @@ def _show_change(before: Admitted, after: Admitted, as_json: bool) -> dict[str, 
     import hashlib
     import shlex
 
-    from yamldag.cli.display.changes import proposal_text
+    from yamldag.cli.summary import proposal_text
     from yamldag.language.document.writing import dump
     from yamldag.record.folder import StateFolder
     from yamldag.report.difference import compare
-    from yamldag.service.files import save
-    from yamldag.service.rewriting import standalone_patch
+    from yamldag.service.files import save, standalone_patch
     from yamldag.workflow.sources import shown_path
 
     if not as_json:
@@ -112,3 +132,167 @@ def _show_change(before: Admitted, after: Admitted, as_json: bool) -> dict[str, 
         sys.stderr.write(f"to run this change, replace --ask and --dry-run with: --patch {shlex.quote(saved_as)}\n")
     changes = [each._asdict() for each in compare(before.workflow, after.workflow)]
     return {"changes": changes, "patch": patch, "patch_file": saved_as}
+
+
+@click.command("resume")
+@run_argument
+@click.option("--rerun", multiple=True, metavar="ID", help="Run this node again, even if it has acted or is in doubt.")
+@click.option("--done", multiple=True, metavar="ID[=JSON]", help="This call in doubt took effect, with this output.")
+@click.option("--keep", multiple=True, metavar="ID", help="What this node did stands, and it is not to run again.")
+@click.option("--reload", is_flag=True, help="Take the edited file, and keep the results that it leaves good.")
+@click.option("-j", "--concurrency", type=click.IntRange(min=1), metavar="N", help="Calls in flight at once.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report in place of the outputs.")
+@quiet_option
+@model_option
+@executor_option
+def resume_command(
+    run: str,
+    rerun: tuple[str, ...],
+    done: tuple[str, ...],
+    keep: tuple[str, ...],
+    reload: bool,
+    concurrency: int | None,
+    as_json: bool,
+    quiet: bool,
+    model: str | None,
+    executor: str | None,
+) -> int:
+    """Go on with a run that crashed, failed, was canceled or is waiting."""
+    word = ResumeOptions(rerun, _outputs(done), keep)
+    with stored_run(run) as (reader, row):
+        session = resume_session(
+            reader,
+            row,
+            toolbox(),
+            Options(concurrency=concurrency, model=model, executor=executor),
+            word,
+            _reread if reload else None,
+        )
+    show_diagnostics(session.admitted.warnings if reload else (), sys.stderr)
+    return conduct(session, as_json, quiet)
+
+
+def _reread(request: Request) -> tuple[Request, Shelf]:
+    if not request.path:
+        raise Refused("this run came from a mapping in a program, so there is no file to reload")
+    return request, Shelf(toolbox())
+
+
+def _outputs(settlements: Sequence[str]) -> dict[str, Any]:
+    outputs = {}
+    for settlement in settlements:
+        node, equals, text = settlement.partition("=")
+        try:
+            outputs[node] = read_json(text) if equals else None
+        except ValueError as problem:
+            raise Refused(
+                f"--done {node}: {problem}; text takes JSON's quotes, as in --done '{node}=\"text\"'"
+            ) from None
+    return outputs
+
+
+def answering(name: str, approved: bool) -> click.Command:
+    done = "approved" if approved else "rejected"
+
+    @click.command(name, help=f"{name.capitalize()} what waits in a run. ID may be a glob, with * and ?.")
+    @run_argument
+    @click.argument("pattern", metavar="ID")
+    @click.option("--comment", metavar="TEXT", help="Kept with the answer.")
+    def answer(run: str, pattern: str, comment: str | None) -> int:
+        with stored_run(run) as (reader, row):
+            sys.stdout.writelines(f"{done} {node.id}\n" for node in decide(reader, row, pattern, approved, comment))
+            sys.stdout.flush()
+            sys.stderr.write(
+                "the run is live, and acts on it\n"
+                if reader.is_live(row)
+                else f"To go on:\n  yamldag resume {row.id}\n"
+            )
+        return 0
+
+    return answer
+
+
+approve_command = answering("approve", approved=True)
+
+
+reject_command = answering("reject", approved=False)
+
+
+DAY = click.DateTime(["%Y-%m-%d"])
+OUTCOMES = {0: "ran", EXIT_CODES["waiting"]: "waiting for approval", EXIT_CODES["partial_success"]: "partly failed"}
+
+
+@click.command("backfill")
+@click.argument("file", type=click.Path())
+@click.option("--from", "first", type=DAY, required=True, metavar="DATE", help="The first day, in the schedule's zone.")
+@click.option("--to", "last", type=DAY, required=True, metavar="DATE", help="The last day, which is included.")
+def backfill_command(file: str, first: datetime, last: datetime) -> int:
+    """Run, one at a time, each scheduled time on these days that has not run yet."""
+    admitted = admit_source(file, Shelf(toolbox()))
+    show_diagnostics(admitted.warnings, sys.stderr)
+    if not admitted.workflow.schedule:
+        raise Refused(f"{file} has no schedule; add one, such as `schedule: '0 7 * * *'`")
+    if last < first:
+        raise Refused("--to is before --from")
+    tally: Counter[str] = Counter()
+    for time in _times(admitted.workflow.schedule, first, last):
+        with claimed(admitted, time, even_if_skipped=True) as is_ours:
+            code = _in_own_process(partial(_run, admitted, time)) if is_ours else None
+        if code in (INTERRUPTED, REFUSED):
+            return code
+        tally["had run before" if code is None else OUTCOMES.get(code, "failed")] += 1
+    sys.stderr.write(
+        f"backfill: {', '.join(f'{n} {how}' for how, n in tally.items()) or 'no scheduled time on these days'}\n"
+    )
+    return 1 if tally["failed"] else EXIT_CODES["partial_success"] if tally["partly failed"] else 0
+
+
+def _times(schedule: Schedule, first: datetime, last: datetime) -> Iterator[datetime]:
+    now, end = datetime.now().astimezone(schedule.zone), schedule.instant(last + timedelta(days=1))
+    if last.date() == now.date():
+        # Up to today means up to now: tonight's run must still happen tonight.
+        end = now
+    elif last.date() > now.date():
+        sys.stderr.write("note: times that are still to come run now, and not again when they come\n")
+    return takewhile(lambda time: time < end, schedule.times_after(schedule.instant(first) - timedelta(seconds=1)))
+
+
+def _run(admitted: Admitted, time: datetime) -> int:
+    sys.stderr.write(f"{admitted.workflow.name} for {time.isoformat()}\n")
+    return conduct(Session(admitted, options_for(admitted, time, is_late=True)), as_json=False)
+
+
+def _in_own_process(work: Callable[[], int]) -> int:
+    """A run on the command line takes over its process's signals and streams."""
+    sys.stderr.flush()
+    if not (child := os.fork()):
+        _exit_after(work)
+    told: list[int] = []
+
+    def pass_on(number: int, frame: object) -> None:
+        told.append(number)
+        os.kill(child, number)
+
+    before = {
+        number: signal.signal(number, pass_on) for number in SIGNAL_NAMES if signal.getsignal(number) != signal.SIG_IGN
+    }
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    for number, handler in before.items():
+        signal.signal(number, handler)
+    return INTERRUPTED if told else code
+
+
+def _exit_after(work: Callable[[], int]) -> NoReturn:
+    """It must not return into its parent's code, which would free the parent's claim."""
+    code = 1
+    try:
+        code = work()
+        sys.stdout.flush()
+    except Refused as refusal:
+        show_refusal(refusal)
+        code = REFUSED
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        sys.stderr.flush()
+        os._exit(code)

@@ -5,19 +5,26 @@ import signal
 import sys
 import time
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
+import anyio
 import click
 
 from yamldag.cli.capture import divert_for_good, lasting_copy
 from yamldag.cli.foreground import SIGNAL_NAMES
 from yamldag.cli.terminal import printable
+from yamldag.core.errors import Refused
+from yamldag.core.time import parse_duration
+from yamldag.providers.mcp import missing_sdk
 from yamldag.workflow.project import find_root
+from yamldag.workflow.sources import shown_path
 
 if TYPE_CHECKING:
+    from yamldag.server.mcp.server import ProjectServer
     from yamldag.server.site import Site
+
 
 # A wrapper such as `timeout` or `make` passes on a signal that the terminal has already sent.
 ECHO_SECONDS = 0.2
@@ -29,7 +36,7 @@ ECHO_SECONDS = 0.2
     "--port", default=8321, show_default=True, type=click.IntRange(0, 65535), metavar="P", help="0: any free."
 )
 @click.option("--allow-host", "names", multiple=True, metavar="NAME", help="Also go by this name, as behind a proxy.")
-def command(host: str, port: int, names: tuple[str, ...]) -> int:
+def serve_command(host: str, port: int, names: tuple[str, ...]) -> int:
     """Serve this project's pages and JSON API, and keep its schedules."""
     if not host.strip():
         raise click.BadParameter("give an address; 0.0.0.0 means all of this machine's", param_hint="--host")
@@ -44,8 +51,8 @@ def command(host: str, port: int, names: tuple[str, ...]) -> int:
 
 
 async def _serve(host: str, port: int, names: tuple[str, ...], screen: TextIO) -> None:
+    from yamldag.server.app import listening
     from yamldag.server.guard import TOKEN_VARIABLE, Guard, is_loopback, take_token
-    from yamldag.server.server import listening
     from yamldag.server.site import Site
 
     token, signals = take_token(os.environ, host), _signals()
@@ -98,3 +105,55 @@ def _say(screen: TextIO, message: str) -> None:
     with suppress(OSError):
         screen.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(message)}\n")
         screen.flush()
+
+
+@click.command("mcp")
+@click.option(
+    "--tool",
+    "tools",
+    multiple=True,
+    metavar="NAME",
+    help="Let plans call this tool with side effects. May be repeated.",
+)
+@click.option(
+    "--wait",
+    default="45s",
+    type=parse_duration,
+    metavar="DURATION",
+    show_default=True,
+    help="How long a request waits for a run before it answers `running`.",
+)
+def mcp_command(tools: tuple[str, ...], wait: float) -> int:
+    """Serve this project over MCP, on standard input and output."""
+    if problem := missing_sdk():
+        raise Refused(problem)
+    from yamldag.server.mcp.server import ProjectServer
+
+    incoming, outgoing, screen = (
+        lasting_copy(sys.stdin, "r"),
+        lasting_copy(sys.stdout, "w"),
+        lasting_copy(sys.stderr, "w"),
+    )
+
+    @cache
+    def leave_out(path: Path, why: str) -> None:
+        with suppress(OSError):
+            print(printable(f"{shown_path(path)} is left out: {why.splitlines()[0]}"), file=screen, flush=True)
+
+    server = ProjectServer(find_root(Path.cwd()), tools, wait, leave_out)
+    try:
+        asyncio.run(_serve_mcp(server, incoming, outgoing))
+    except* BrokenPipeError:
+        pass  # The client has gone, which is how a session ends.
+    except* Exception:
+        sys.stderr = screen
+        raise
+    return 0
+
+
+async def _serve_mcp(server: "ProjectServer", incoming: TextIO, outgoing: TextIO) -> None:
+    divert_for_good()
+    with anyio.CancelScope() as scope:
+        for number in SIGNAL_NAMES:
+            asyncio.get_running_loop().add_signal_handler(number, scope.cancel)
+        await server.serve(incoming, outgoing)

@@ -13,7 +13,7 @@ from yamldag.testing import Suite, Verdict, junit_xml, load_suites, run_case
 @click.command("test")
 @paths_argument
 @click.option("--junit", metavar="F", type=click.Path(path_type=Path), help="Also write the results as JUnit XML.")
-def command(paths: tuple[Path, ...], junit: Path | None) -> int:
+def test_command(paths: tuple[Path, ...], junit: Path | None) -> int:
     """Run *.test.yaml files on mocks and virtual time."""
     verdicts = {suite.name: _run_suite(suite) for suite in load_suites(paths or [Path()])}
     failed = [bool(verdict.failures) for each in verdicts.values() for verdict in each]

@@ -3,14 +3,13 @@ from pathlib import Path
 
 import click
 
-from yamldag.cli.display.annotations import github_commands, sarif_log
 from yamldag.cli.options import paths_argument, rules_option
-from yamldag.cli.problems import show_diagnostics
+from yamldag.cli.problems import github_commands, sarif_log, show_diagnostics
 from yamldag.cli.terminal import print_json
 from yamldag.core.diagnostics import Diagnostic, counted
-from yamldag.report.drawing import guard_lines
+from yamldag.report.plan import guard_lines
 from yamldag.service.validation import Validation
-from yamldag.workflow.shelf import Shelf
+from yamldag.workflow.project import Shelf
 
 FORMATS = ("text", "json", "github", "sarif")
 
@@ -20,7 +19,7 @@ FORMATS = ("text", "json", "github", "sarif")
 @click.option("--format", "form", type=click.Choice(FORMATS), default="text", show_default=True)
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @rules_option
-def command(paths: tuple[Path, ...], form: str, strict: bool, rule_paths: tuple[Path, ...]) -> int:
+def validate_command(paths: tuple[Path, ...], form: str, strict: bool, rule_paths: tuple[Path, ...]) -> int:
     """Check files, or all in a folder, without running anything."""
     findings = Validation(rule_paths, {"test": _check_test})
     findings.check(paths or [Path()])

@@ -10,8 +10,8 @@ from typing import Any
 from yamldag.core.diagnostics import InvalidWorkflow
 from yamldag.core.errors import CallError
 from yamldag.core.values import Binder, Bound, Scope
+from yamldag.language.binding import Site
 from yamldag.language.binding.path import compile_path
-from yamldag.language.binding.site import Site
 from yamldag.language.document.document import Place
 from yamldag.language.document.reader import read_text
 from yamldag.language.expressions import RUN_TIME, YAML_READER, ExpressionError, Read, Template, parse_template

@@ -8,7 +8,7 @@ import yaml
 from yamldag.core import limits
 from yamldag.core.diagnostics import suggest
 from yamldag.core.values import preview
-from yamldag.language.document import traps
+from yamldag.language.document import syntax_errors
 from yamldag.language.document.scalars import plain_scalar
 from yamldag.language.document.source import Flaw, Source
 from yamldag.language.document.syntax_errors import explain_syntax_error, forbidden_character, too_deep
@@ -99,7 +99,7 @@ class Builder:
         weight = VALUE_WEIGHT + len(event.value)
         self.weight += weight
         if event.tag:
-            self.flaws.append(traps.tag(self.source.text, event.start_mark.index))
+            self.flaws.append(syntax_errors.tag(self.source.text, event.start_mark.index))
         if event.anchor:
             self._note_anchor(event, Anchored(self.scalar(event), weight, 0, event))
         if self.top.key is None:
@@ -113,7 +113,7 @@ class Builder:
         if len(self.outer) >= limits.NESTING:
             raise too_deep(event.start_mark.index)
         if event.tag:
-            self.flaws.append(traps.tag(self.source.text, event.start_mark.index))
+            self.flaws.append(syntax_errors.tag(self.source.text, event.start_mark.index))
         if event.anchor:
             self._note_anchor(event, None)
         self.outer.append(self.top)
@@ -152,7 +152,7 @@ class Builder:
         if key == "<<" and not event.style:
             key = MERGE
         if top.opening.flow_style and self.source.text[event.start_mark.index - 1] == "?":
-            raise _at(event, "yaml-syntax", "inside { } or [ ], YAML drops the '?' before this", traps.QUOTE_IT)
+            raise _at(event, "yaml-syntax", "inside { } or [ ], YAML drops the '?' before this", syntax_errors.QUOTE_IT)
         if key in top.key_events:
             self.flaws.append(self._duplicate(top.key_events[key], event))
             key = REPEATED
@@ -213,8 +213,8 @@ class Builder:
     def _bad_key(self, event: Any) -> Flaw:
         before = max(event.start_mark.index - 1, 0)
         if self.source.text.startswith("{{", before):
-            return traps.unquoted_braces(before)
-        return _at(event, "bad-key", "a key must be text, not a list or a mapping", traps.QUOTE_IT)
+            return syntax_errors.unquoted_braces(before)
+        return _at(event, "bad-key", "a key must be text, not a list or a mapping", syntax_errors.QUOTE_IT)
 
 
 class WaryBuilder(Builder):
@@ -224,7 +224,7 @@ class WaryBuilder(Builder):
         text, end = self.source.text, event.end_mark.index
         if event.style:
             if text[end : end + 1] == "#" and event.style in "'\"":
-                self.flaws.append(traps.text_after_quote(end))
+                self.flaws.append(syntax_errors.text_after_quote(end))
             return event.value
         if ("$<" in event.value or text[end : end + 1] in " \t") and (flaw := self._broken_reference(event)):
             self.flaws.append(flaw)
@@ -236,14 +236,17 @@ class WaryBuilder(Builder):
             self._broken_reference(event)
             start, end = event.start_mark.index, event.end_mark.index
             # In `{text: Hello, $<name>}` the reference becomes a key with no value.
-            if self.top.opening.flow_style and self.source.text[end : end + traps.REACH].lstrip()[:1] in (",", "}"):
-                raise traps.cut_apart(start, end)
+            if self.top.opening.flow_style and self.source.text[end : end + syntax_errors.REACH].lstrip()[:1] in (
+                ",",
+                "}",
+            ):
+                raise syntax_errors.cut_apart(start, end)
         Builder.take_key(self, event)
 
     def finished(self, frame: Frame, closing: Any) -> Any:
         if self.top.key == "run" and self._is_command():
             text, start = self.source.text, frame.opening.start_mark.index
-            if flaw := traps.shell_test(text, start):
+            if flaw := syntax_errors.shell_test(text, start):
                 while self.flaws and self.flaws[-1].start > start:  # The `!` of `[ ! -f x ]` is no second mistake.
                     self.flaws.pop()
                 self.flaws.append(flaw)
@@ -256,7 +259,7 @@ class WaryBuilder(Builder):
 
     def _broken_reference(self, event: Any) -> Flaw | None:
         """A value that was cut off in block style can be mended. Any other cut spoils the structure too."""
-        flaw = traps.broken_reference(self.source.text, event.start_mark.index, event.end_mark.index)
+        flaw = syntax_errors.broken_reference(self.source.text, event.start_mark.index, event.end_mark.index)
         if flaw and (flaw.code != "reference-cut-off" or (self.outer and self.top.opening.flow_style)):
             raise flaw
         return flaw

@@ -6,9 +6,8 @@ from typing import Any, Self
 from yamldag.core import limits
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, Severity
 from yamldag.core.values import normalize, to_text
-from yamldag.language.document.paths import KeyPath, path_text
 from yamldag.language.document.positions import Spans, nearest_word
-from yamldag.language.document.source import Flaw, Source
+from yamldag.language.document.source import Flaw, KeyPath, Source, path_text
 
 SHOWN_STEPS = 12
 

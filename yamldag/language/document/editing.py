@@ -7,7 +7,7 @@ from typing import Any
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import Refused
 from yamldag.core.json_text import read_json, write_json
-from yamldag.language.document.layout import Pair, Piece, layout_of
+from yamldag.language.document.positions import Pair, Piece, layout_of
 from yamldag.language.document.reader import parse_document
 from yamldag.language.document.writing import INDENT, block_lines, indented, inline, same, value_lines
 

@@ -7,7 +7,7 @@ from yamldag.core.json_text import read_json
 from yamldag.core.values import kind_of, normalize
 from yamldag.language.document.reader import binary_format, parse_yaml
 from yamldag.language.document.tables import parse_csv
-from yamldag.language.schemas.keywords import Schema
+from yamldag.language.schemas.subschema import Schema
 
 # A format's name, or a mapping from that name to its options.
 ParseSetting = str | Mapping[str, Mapping[str, Any]]

@@ -1,16 +1,55 @@
 """Where each value of a file is written. The file is parsed again for this, and only when someone asks."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
 import yaml
 
+from yamldag.core.json_text import TOKEN, read_json
 from yamldag.language.document.builder import Builder, Frame, yaml_events
-from yamldag.language.document.json_text import json_events
-from yamldag.language.document.paths import KeyPath
-from yamldag.language.document.source import Source
+from yamldag.language.document.source import KeyPath, Source
+
+# Workflow files that are JSON, which libyaml reads slowly and not always rightly (surrogate pairs, tabs).
+
+
+def load_document(text: str) -> tuple[Any, bool]:
+    """The value of a file that is JSON, and whether it repeats a key. Raises ValueError for any other file."""
+    repeats = False
+
+    def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        nonlocal repeats
+        result = dict(pairs)
+        repeats = repeats or len(result) < len(pairs)
+        return result
+
+    return read_json(text, object_pairs_hook=mapping), repeats
+
+
+def json_events(text: str) -> Iterator[Any]:
+    """The events that a YAML parser would give for valid JSON."""
+    yield yaml.DocumentStartEvent(_mark(0), _mark(0))
+    for match in TOKEN.finditer(text):
+        yield _event(match[0], _mark(match.start()), _mark(match.end()))
+
+
+def _mark(index: int) -> Any:
+    return yaml.Mark("", index, 0, 0, None, 0)
+
+
+def _event(token: str, start: Any, end: Any) -> Any:
+    if token == "{":
+        return yaml.MappingStartEvent(None, None, True, start, end, flow_style=True)
+    if token == "[":
+        return yaml.SequenceStartEvent(None, None, True, start, end, flow_style=True)
+    if token in ("}", "]"):
+        return yaml.MappingEndEvent(start, end) if token == "}" else yaml.SequenceEndEvent(start, end)
+    value, style = (read_json(token, check=False), '"') if token[0] == '"' else (token, "")
+    return yaml.ScalarEvent(None, None, (True, False), value, start, end, style)
+
 
 ANCHOR_AND_TAG = re.compile(r"(?:[&!]\S*(?:\s+(?:#.*)?)+)*")
 ESCAPE = r"\\(?:u[dD][89abAB]..\\u....|x(?P<x>..)|u(?P<u>....)|U(?P<U>.{8})|(?P<blank>[\sntrvfNLP_])|.)"
@@ -149,3 +188,60 @@ def _is_solid(character: re.Match[str]) -> bool:
     if character.lastgroup is None:
         return True
     return character.lastgroup != "blank" and not chr(int(character[character.lastgroup], 16)).isspace()
+
+
+# Where the entries of a file stand in its very characters. Unlike `spans`, it follows no alias or merge.
+
+
+KEEPS_BLANK_LINES = re.compile(r"(?:&\S+\s+)?[|>]\d?\+")
+
+
+@dataclass(slots=True)
+class Piece:
+    """A value, from its anchor if it has one to its last character."""
+
+    start: int
+    end: int
+    # Spread over lines by indentation: a block mapping, list or text.
+    is_block: bool = False
+    # Of a mapping: each key that is written in it, `<<` too.
+    entries: dict[str, "Pair"] | None = None
+    parts: list["Piece"] = field(default_factory=list)
+    text: str = ""
+
+
+@dataclass(slots=True)
+class Pair:
+    key: Piece
+    value: Piece
+
+
+def layout_of(text: str, is_json: bool) -> Piece:
+    """The text must be one valid document."""
+    events = json_events(text) if is_json else yaml.parse(text, yaml.CBaseLoader)
+    return _piece(next(event for event in events if isinstance(event, yaml.NodeEvent)), events, text)
+
+
+def _piece(event: Any, events: Iterator[Any], text: str) -> Piece:
+    start, end = event.start_mark.index, event.end_mark.index
+    if isinstance(event, yaml.AliasEvent):
+        return Piece(start, end)
+    if isinstance(event, yaml.ScalarEvent):
+        is_block = event.style in ("|", ">")
+        return Piece(start, _end_of_block_text(text, start, end) if is_block else end, is_block, text=event.value or "")
+    parts = []
+    while not isinstance(inner := next(events), yaml.CollectionEndEvent):
+        parts.append(_piece(inner, events, text))
+    closing: Any = inner
+    # A block collection ends, for the parser, where the next thing starts: past any comments.
+    end = closing.end_mark.index if event.flow_style else parts[-1].end
+    piece = Piece(start, end, not event.flow_style, parts=parts)
+    if isinstance(event, yaml.MappingStartEvent):
+        piece.entries = {key.text: Pair(key, value) for key, value in zip(parts[::2], parts[1::2], strict=True)}
+    return piece
+
+
+def _end_of_block_text(text: str, start: int, end: int) -> int:
+    written = text[start:end]
+    kept = written.removesuffix("\n").removesuffix("\r") if KEEPS_BLANK_LINES.match(written) else written.rstrip()
+    return start + len(kept)

@@ -9,8 +9,7 @@ from yamldag.core import limits
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.language.document.builder import Builder, WaryBuilder, yaml_events
 from yamldag.language.document.document import Document
-from yamldag.language.document.json_text import json_events, load_document
-from yamldag.language.document.positions import Spans
+from yamldag.language.document.positions import Spans, json_events, load_document
 from yamldag.language.document.scalars import json_scalar
 from yamldag.language.document.source import Flaw, Source
 

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from functools import cached_property
 
 from yamldag.core.diagnostics import Diagnostic, Severity
+from yamldag.core.values import preview
 
 LONGEST_SOURCE_LINE = 500
 
@@ -58,3 +59,20 @@ class Source:
             source_line=self.text[start:shown_end] if flaw.start <= shown_end else "",
             width=max(1, min(flaw.end, shown_end) - flaw.start),
         )
+
+
+# Where a part is inside a value.
+
+
+KeyPath = tuple[str | int, ...]
+LONGEST_KEY = 60
+
+
+def path_text(at: KeyPath) -> str:
+    """A path as messages write it, such as `orders[0].total`."""
+    return "".join(map(_step_text, at)).removeprefix(".")
+
+
+def _step_text(step: str | int) -> str:
+    is_name = isinstance(step, str) and 0 < len(step) <= LONGEST_KEY and step.isprintable()
+    return f".{step}" if is_name else f"[{preview(step)}]"

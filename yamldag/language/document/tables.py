@@ -13,8 +13,7 @@ from yamldag.core import limits
 from yamldag.core.diagnostics import counted
 from yamldag.core.values import preview
 from yamldag.language.document.columns import CellError, Column, NumberColumn, column_for
-from yamldag.language.schemas.keywords import Schema
-from yamldag.language.schemas.subschema import ALL_KINDS, Facet
+from yamldag.language.schemas.subschema import ALL_KINDS, Facet, Schema
 
 # On a tie the first wins: the rarer a character is in ordinary text, the likelier it is the delimiter.
 DELIMITERS = "\t;,"

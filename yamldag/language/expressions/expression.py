@@ -6,9 +6,8 @@ from typing import Any
 
 from yamldag.core.values import Absent, Blob, Scope, kind_of, to_text
 from yamldag.language.expressions.errors import ExpressionError, Fault
-from yamldag.language.expressions.names import KEYWORDS, RESERVED_ROOTS, Renamer, restore
+from yamldag.language.expressions.names import KEYWORDS, RESERVED_ROOTS, Places, Renamer, restore
 from yamldag.language.expressions.paths import Gap, Key, Read, follow, look_up, plain_path
-from yamldag.language.expressions.places import Places
 from yamldag.language.expressions.scanner import reference_end, references_to_brackets, split_references
 
 BRACED = re.compile(r"\$?\{\{(.*)\}\}", re.DOTALL)

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING
 from yamldag.core.values import Scope
 from yamldag.language.expressions.errors import ExpressionError, Mistake
 from yamldag.language.expressions.hints import unknown_function
-from yamldag.language.expressions.names import RESERVED_ROOTS, Renamer, restore
+from yamldag.language.expressions.names import RESERVED_ROOTS, Places, Renamer, Use, restore
 from yamldag.language.expressions.paths import Read
-from yamldag.language.expressions.places import Places, Use
 from yamldag.language.expressions.scanner import template_to_jinja
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from jinja2 import nodes
 
 from yamldag.language.expressions.expression import Computed, Expression
 from yamldag.language.expressions.names import restore
-from yamldag.language.jinja import trees
+from yamldag.language.jinja import strict
 from yamldag.language.jinja.parsing import expression_tree
 
 MOST_CASES = 2000
@@ -81,7 +81,7 @@ class _Terms:
                 return _negated(self._formula(node.node))
             case nodes.And() | nodes.Or():
                 parts, combine = (
-                    list(map(self._formula, trees.operands(node))),
+                    list(map(self._formula, strict.operands(node))),
                     all if isinstance(node, nodes.And) else any,
                 )
                 return lambda case: combine(part(case) for part in parts)
@@ -132,9 +132,9 @@ class _Terms:
         if not isinstance(part, nodes.Node):
             return repr(part)
         if isinstance(part, nodes.Expr):
-            root, keys = trees.path(part)
-            if isinstance(root, nodes.Name) and None not in map(trees.constant, keys):
-                return (restore(root.name, self._ids), *map(trees.constant, keys))
+            root, keys = strict.path(part)
+            if isinstance(root, nodes.Name) and None not in map(strict.constant, keys):
+                return (restore(root.name, self._ids), *map(strict.constant, keys))
         return (type(part), *(self._key(value) for _, value in part.iter_fields()))
 
 

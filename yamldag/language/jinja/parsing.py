@@ -1,7 +1,8 @@
 """Parses code, and finds its free names and its mistakes without running it."""
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
+from inspect import Parameter, Signature, signature
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateSyntaxError, nodes
@@ -10,11 +11,45 @@ from jinja2.parser import Parser
 from yamldag.core import limits
 from yamldag.language.expressions import hints
 from yamldag.language.expressions.errors import Mistake
+from yamldag.language.expressions.names import Use
 from yamldag.language.expressions.paths import Key
-from yamldag.language.expressions.places import Use
-from yamldag.language.jinja import trees
-from yamldag.language.jinja.arity import check_arguments
+from yamldag.language.jinja import strict
 from yamldag.language.jinja.sandbox import FUNCTIONS, PLAIN
+
+# Whether a filter or a test is given the arguments that it takes.
+
+
+# What Jinja hands some filters ahead of the value.
+SUPPLIED = ("context", "environment", "env", "eval_ctx")
+
+
+def check_arguments(node: nodes.Filter | nodes.Test) -> None:
+    if node.dyn_args or node.dyn_kwargs:
+        return
+    what = "filter" if isinstance(node, nodes.Filter) else "test"
+    taken = _signature(what, node.name)
+    try:
+        taken.bind(*node.args, **{str(each.key): each for each in node.kwargs})
+    except TypeError as problem:
+        message = f"the {what} {node.name} can't take these arguments: {problem}"
+        raise Mistake("filter-arguments", message, _usage(what, node.name, taken), node.name, node.lineno) from None
+
+
+@cache
+def _signature(what: str, name: str) -> Signature:
+    """Less the value, which stands before the `|`."""
+    function: Any = PLAIN.filters[name] if what == "filter" else PLAIN.tests[name]
+    first, *rest = (each for each in signature(function).parameters.values() if each.name not in SUPPLIED)
+    return Signature([first, *rest] if first.kind is Parameter.VAR_POSITIONAL else rest)
+
+
+def _usage(what: str, name: str, taken: Signature) -> str:
+    named = [each for each in taken.parameters.values() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    required = ", ".join(each.name.upper() for each in named if each.default is each.empty)
+    optional = ", ".join(each.name for each in named if each.default is not each.empty)
+    call = f"x {'|' if what == 'filter' else 'is'} {name}" + (f"({required})" if required else "")
+    return f"write {call}; it may also take {optional}" if optional else f"write {call}"
+
 
 Bound = frozenset[str]
 TOO_DEEP = "this is nested too deeply", "split it into smaller steps"
@@ -109,7 +144,7 @@ class _Reader:
                 self.visit(node.test)
                 self._each(node.iter_child_nodes(exclude=("test",)), guarded)
             case nodes.BinExpr():
-                self._each(trees.operands(node))
+                self._each(strict.operands(node))
             case nodes.Call():
                 self._call(node)
             case nodes.Stmt():
@@ -123,11 +158,11 @@ class _Reader:
             self.visit(child, guarded)
 
     def _path(self, node: nodes.Expr, guarded: bool) -> None:
-        base, keys = trees.path(node)
+        base, keys = strict.path(node)
         if isinstance(base, nodes.Name):
             if base.name not in self.bound:
                 self.uses.append(Use(base.name, _constant_prefix(keys), guarded, base.lineno))
-        elif trees.is_slice(base):
+        elif strict.is_slice(base):
             self._each(base.iter_child_nodes())
         else:
             self.visit(base, guarded)
@@ -136,15 +171,15 @@ class _Reader:
     def _filter_or_test(self, node: nodes.Filter | nodes.Test, guarded: bool) -> None:
         _check_name("filter" if isinstance(node, nodes.Filter) else "test", node.name, node.lineno)
         check_arguments(node)
-        if node.name in NAMING_FILTERS and (inner := trees.text_argument(node, NAMING_FILTERS[node.name])):
+        if node.name in NAMING_FILTERS and (inner := strict.text_argument(node, NAMING_FILTERS[node.name])):
             _check_name("filter" if node.name == "map" else "test", inner, node.lineno)
         first = len(self.uses)
-        self._each([node.node], node.name in trees.GUARDS)
-        is_test = node.name in trees.GUARDS - trees.DEFAULTS
-        base = trees.path(node.node)[0] if is_test and node.node else None
+        self._each([node.node], node.name in strict.GUARDS)
+        is_test = node.name in strict.GUARDS - strict.DEFAULTS
+        base = strict.path(node.node)[0] if is_test and node.node else None
         if isinstance(base, nodes.Name) and base.name not in self.bound:
             self.uses[first] = self.uses[first]._replace(is_tested=True)
-        self._each(node.args, guarded and node.name in trees.DEFAULTS)
+        self._each(node.args, guarded and node.name in strict.DEFAULTS)
         self._each([*node.kwargs, node.dyn_args, node.dyn_kwargs])
 
     def _call(self, node: nodes.Call) -> None:
@@ -175,10 +210,10 @@ class _Reader:
                     self._block(branch)
             case nodes.Assign() | nodes.AssignBlock():
                 self._block(node.iter_child_nodes(exclude=("target",)))
-                self._assign(trees.stored_names([node.target]))
+                self._assign(strict.stored_names([node.target]))
             case nodes.With():
                 self._each(node.values)
-                self._block(node.body, trees.stored_names(node.targets))
+                self._block(node.body, strict.stored_names(node.targets))
             case nodes.Macro() | nodes.CallBlock():
                 self._macro(node)
             case nodes.Block():
@@ -201,7 +236,7 @@ class _Reader:
         self.bound = self.bound.union(names)
 
     def _loop(self, node: nodes.For) -> None:
-        targets = trees.stored_names([node.target])
+        targets = strict.stored_names([node.target])
         self.visit(node.iter)
         self._block([node.test], targets)
         self._block(node.body, [*targets, "loop"])
@@ -212,10 +247,10 @@ class _Reader:
             self._assign([node.name])
         else:
             self.visit(node.call)
-        self._block([*node.defaults, *node.body], [*trees.stored_names(node.args), "caller", "varargs", "kwargs"])
+        self._block([*node.defaults, *node.body], [*strict.stored_names(node.args), "caller", "varargs", "kwargs"])
 
     def _include(self, node: nodes.Include | nodes.Extends | nodes.Import | nodes.FromImport) -> None:
-        name = trees.constant(node.template)
+        name = strict.constant(node.template)
         if not isinstance(name, str) or not name:
             hint = "write the name in quotes, and choose between files with {% if %}"
             raise Mistake("bad-template", "the name of an included file can't be computed", hint, line=node.lineno)
@@ -236,7 +271,7 @@ def _check_name(what: str, name: str, line: int) -> None:
 
 def _constant_prefix(keys: list[nodes.Expr]) -> tuple[Key, ...]:
     prefix = []
-    for key in map(trees.constant, keys):
+    for key in map(strict.constant, keys):
         if type(key) not in (str, int):
             break
         prefix.append(key)

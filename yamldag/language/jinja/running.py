@@ -10,10 +10,9 @@ from jinja2 import Template, TemplateError, nodes
 
 from yamldag.core.values import Scope
 from yamldag.language.expressions.errors import Fault
-from yamldag.language.jinja.budget import CURRENT, Evaluation
 from yamldag.language.jinja.parsing import expression_tree
 from yamldag.language.jinja.sandbox import HTML, PLAIN
-from yamldag.language.jinja.values import finished
+from yamldag.language.jinja.values import CURRENT, Evaluation, finished
 
 RESULT = "_result"
 # Jinja's filters assert their arguments, and Python can't compile loops that are nested very deeply.

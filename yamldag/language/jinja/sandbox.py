@@ -13,11 +13,10 @@ from jinja2.utils import Namespace, missing
 from yamldag.core.numbers import read_decimal
 from yamldag.language.expressions.errors import Fault
 from yamldag.language.expressions.paths import NOTHING
-from yamldag.language.jinja.budget import CURRENT, make_room, spend
 from yamldag.language.jinja.filters import FILTERS, TESTS
 from yamldag.language.jinja.operations import OPERATIONS, bounded_range, looped
 from yamldag.language.jinja.strict import Strict
-from yamldag.language.jinja.values import get, made, present
+from yamldag.language.jinja.values import CURRENT, get, made, make_room, present, spend
 
 STEPS_IN_A_CALL = 10
 STEPS_IN_AN_INCLUDE = 20

@@ -3,6 +3,7 @@
 The filters whose names start with `$` are in `operations.py`.
 """
 
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, cast
 
@@ -10,10 +11,68 @@ from jinja2 import nodes
 from jinja2.visitor import NodeTransformer
 
 from yamldag.core.numbers import number_text
-from yamldag.language.jinja import trees
-from yamldag.language.jinja.ordering import ORDERINGS
+from yamldag.language.jinja.operations import ORDERINGS
 
-MAY_FIND_NOTHING = trees.DEFAULTS | {"first", "last", "min", "max"}
+# Questions about Jinja's syntax trees.
+
+
+DEFAULTS = frozenset({"default", "d"})
+# The filters and tests that may be handed a missing value.
+GUARDS = DEFAULTS | {"defined", "undefined"}
+
+
+def is_slice(node: nodes.Node) -> bool:
+    return isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice)
+
+
+def path(node: nodes.Expr) -> tuple[nodes.Expr, list[nodes.Expr]]:
+    """Split `a.b[c]` into what it starts from and its keys."""
+    keys: list[nodes.Expr] = []
+    while isinstance(node, nodes.Getattr | nodes.Getitem) and not is_slice(node):
+        keys.append(nodes.Const(node.attr, lineno=node.lineno) if isinstance(node, nodes.Getattr) else node.arg)
+        node = node.node
+    return node, keys[::-1]
+
+
+def chain(node: nodes.BinExpr) -> list[nodes.BinExpr]:
+    """The operations of `a + b - c`, or of `a or b or c`, first to last. A long chain is too deep for recursion."""
+    links = [node]
+    while isinstance(left := links[-1].left, nodes.BinExpr) and _family(left) == _family(node):
+        links.append(left)
+    return links[::-1]
+
+
+def _family(node: nodes.BinExpr) -> str:
+    return node.operator if isinstance(node, nodes.And | nodes.Or) else "arithmetic"
+
+
+def operands(node: nodes.BinExpr) -> list[nodes.Expr]:
+    links = chain(node)
+    return [links[0].left, *(link.right for link in links)]
+
+
+def constant(node: nodes.Node) -> Any:
+    """The value of a literal, else None."""
+    match node:
+        case nodes.Const(value=value):
+            return value
+        case nodes.Neg(node=nodes.Const(value=int(number))):
+            return -number
+    return None
+
+
+def text_argument(node: nodes.Filter | nodes.Test, position: int) -> str | None:
+    value = constant(node.args[position]) if position < len(node.args) else None
+    return value if isinstance(value, str) else None
+
+
+def stored_names(targets: Iterable[nodes.Node]) -> list[str]:
+    """The names that targets such as `a` and `(b, c)` bind."""
+    every = (node for target in targets for node in (target, *target.find_all(nodes.Name)))
+    return [node.name for node in every if isinstance(node, nodes.Name)]
+
+
+MAY_FIND_NOTHING = DEFAULTS | {"first", "last", "min", "max"}
 NODES_IN_A_STEP = 24
 
 
@@ -29,7 +88,7 @@ class Strict(NodeTransformer):
     def lenient(self, node: nodes.Expr) -> nodes.Expr:
         """For a place where a missing value is allowed."""
         match node:
-            case nodes.Name() | nodes.Getattr() | nodes.Getitem() if not trees.is_slice(node):
+            case nodes.Name() | nodes.Getattr() | nodes.Getitem() if not is_slice(node):
                 return self._path("$find", node)
             case nodes.CondExpr():
                 otherwise = node.expr2 and self.lenient(node.expr2)
@@ -40,7 +99,7 @@ class Strict(NodeTransformer):
         return visited
 
     def _path(self, finder: str, node: nodes.Expr) -> nodes.Expr:
-        base, keys = trees.path(node)
+        base, keys = path(node)
         if not isinstance(base, nodes.Name):
             return _apply(finder, self.lenient(base), "the value", *map(self.visit, keys))
         start = _apply("$made", base) if base.name in ("varargs", "kwargs") else base
@@ -49,9 +108,9 @@ class Strict(NodeTransformer):
     def _filter_or_test(self, node: nodes.Filter | nodes.Test) -> nodes.Expr:
         if isinstance(node.node, nodes.Filter) and node.node.name == "map" and _asks_about_gaps(node):
             node.node.name = "$map_with_gaps"
-        subject = node.node and (self.lenient if node.name in trees.GUARDS else self.visit)(node.node)
+        subject = node.node and (self.lenient if node.name in GUARDS else self.visit)(node.node)
         # What `default` falls back on is needed only if it is used.
-        args = list(map(self.lenient if node.name in trees.DEFAULTS else self.visit, node.args))
+        args = list(map(self.lenient if node.name in DEFAULTS else self.visit, node.args))
         rest = [each and self.visit(each) for each in (node.dyn_args, node.dyn_kwargs)]
         return type(node)(subject, node.name, args, list(map(self.visit, node.kwargs)), *rest, lineno=node.lineno)
 
@@ -114,7 +173,7 @@ class Strict(NodeTransformer):
         return _apply("$made", node)
 
     def _arithmetic(self, node: nodes.BinExpr) -> nodes.Expr:
-        links = trees.chain(node)
+        links = chain(node)
         terms: list[Any] = []
         for link in links:
             formats_several = link.operator == "%" and isinstance(link.right, nodes.Tuple)
@@ -122,7 +181,7 @@ class Strict(NodeTransformer):
         return _apply("$arithmetic", self.visit(links[0].left), *terms)
 
     def _logic(self, node: nodes.And | nodes.Or) -> nodes.Expr:
-        return _balanced(type(node), list(map(self.visit, trees.operands(node))))
+        return _balanced(type(node), list(map(self.visit, operands(node))))
 
     def visit_Call(self, node: nodes.Call) -> nodes.Node:
         if not isinstance(node.node, nodes.Name):
@@ -163,7 +222,7 @@ class Strict(NodeTransformer):
 
 def _asks_about_gaps(node: nodes.Filter | nodes.Test) -> bool:
     """Whether this is `map('default', x)`, `select('defined')` or the like."""
-    return node.name in ("map", "select", "reject") and trees.text_argument(node, 0) in trees.GUARDS
+    return node.name in ("map", "select", "reject") and text_argument(node, 0) in GUARDS
 
 
 def _balanced(operator: type[nodes.BinExpr], operands: list[nodes.Expr]) -> nodes.Expr:

@@ -7,8 +7,8 @@ from typing import Any
 from yamldag.core.numbers import read_number
 from yamldag.core.values import copy_value, to_text
 from yamldag.language.document.document import Place
-from yamldag.language.document.paths import KeyPath
 from yamldag.language.document.scalars import boolean_from, integer_from
+from yamldag.language.document.source import KeyPath
 from yamldag.language.schemas.explain import Defer, Explainer
 from yamldag.language.schemas.subschema import Facet, kind
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from yamldag.core.diagnostics import closest, suggest
 from yamldag.core.values import preview
-from yamldag.language.document.paths import KeyPath
+from yamldag.language.document.source import KeyPath
 from yamldag.language.schemas import wording
 from yamldag.language.schemas.subschema import Facet
 

@@ -10,13 +10,12 @@ from typing import Any
 from yamldag.core.json_text import read_json
 from yamldag.core.shipped import shipped
 from yamldag.language.document.document import Document, Place
-from yamldag.language.document.paths import KeyPath, path_text
 from yamldag.language.document.reader import parse_yaml
 from yamldag.language.document.scalars import plain_scalar
+from yamldag.language.document.source import KeyPath, path_text
 from yamldag.language.schemas.convert import Converter, with_defaults
 from yamldag.language.schemas.explain import COLON_HINT, Defer, Explainer, Problem
-from yamldag.language.schemas.keywords import Mismatch, Schema, every_schema, resolve
-from yamldag.language.schemas.subschema import Facet
+from yamldag.language.schemas.subschema import Facet, Mismatch, Schema, every_schema, resolve
 
 # In text that is given for a list, these may or may not separate items.
 ITEM_SEPARATOR = re.compile(r"[,\n]")

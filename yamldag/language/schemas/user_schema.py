@@ -5,12 +5,11 @@ from typing import Any
 
 from yamldag.core.diagnostics import closest
 from yamldag.language.document.document import Place
-from yamldag.language.document.paths import KeyPath
-from yamldag.language.schemas import keywords, wording
+from yamldag.language.document.source import KeyPath
+from yamldag.language.schemas import subschema, wording
 from yamldag.language.schemas.convert import Converter
-from yamldag.language.schemas.keywords import REFERENCES, Mismatch, every_schema, map_subschemas, resolve
 from yamldag.language.schemas.schema import Shape
-from yamldag.language.schemas.subschema import Facet
+from yamldag.language.schemas.subschema import REFERENCES, Facet, Mismatch, every_schema, map_subschemas, resolve
 
 FORMATS = (*wording.FORMAT_WORDS, "path", "uuid", "hostname", "ipv4", "ipv6", "uri-reference", "uri-template")
 RARE_FORMATS = ("iri", "iri-reference", "idn-email", "idn-hostname", "json-pointer", "relative-json-pointer")
@@ -43,9 +42,9 @@ LEVEL = Shape(
             **{keyword: {"type": "number"} for keyword in wording.BOUND_WORDS},
             **{key: {"type": "integer", "minimum": 0} for key in (*wording.SIZE_WORDS, "minContains", "maxContains")},
             **{keyword: {"type": "boolean"} for keyword in ("uniqueItems", "deprecated", "readOnly", "writeOnly")},
-            **{keyword: {} for keyword in keywords.HOLD_A_SCHEMA},
-            **{keyword: {"type": "array", "minItems": 1} for keyword in keywords.HOLD_A_LIST},
-            **{keyword: {"type": "object"} for keyword in (*keywords.HOLD_A_MAPPING, "$vocabulary")},
+            **{keyword: {} for keyword in subschema.HOLD_A_SCHEMA},
+            **{keyword: {"type": "array", "minItems": 1} for keyword in subschema.HOLD_A_LIST},
+            **{keyword: {"type": "object"} for keyword in (*subschema.HOLD_A_MAPPING, "$vocabulary")},
             "multipleOf": {"type": "number", "exclusiveMinimum": 0},
             "pattern": REGEX,
             "patternProperties": {"type": "object", "propertyNames": REGEX},

@@ -16,9 +16,8 @@ from yamldag.core.errors import CallError
 from yamldag.core.values import Binder, Bound, Scope, preview, to_text
 from yamldag.language.document.document import Place
 from yamldag.language.expressions import Expression, ExpressionError, Part, parse_text
-from yamldag.language.shell import quoting as q
-from yamldag.language.shell.commands import exports_functions, name_and_arguments
-from yamldag.language.shell.flow import RULES, Use
+from yamldag.language.shell import model as q
+from yamldag.language.shell.flow import RULES, Use, exports_functions, name_and_arguments
 from yamldag.language.shell.grammar import read_script
 from yamldag.language.shell.guard import COMMAND_NAME, UNQUOTED, Requirement, Source, Text, Tracer, in_language
 from yamldag.language.shell.languages import WHOLE_PROGRAM

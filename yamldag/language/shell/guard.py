@@ -8,9 +8,8 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from yamldag.language.shell import quoting as q
-from yamldag.language.shell.commands import name_and_arguments, trace
-from yamldag.language.shell.flow import RULES, Use
+from yamldag.language.shell import model as q
+from yamldag.language.shell.flow import RULES, Use, name_and_arguments, trace
 from yamldag.language.shell.grammar import read_script
 from yamldag.language.shell.languages import UNCLEAR, Language, Position, both, matching, plain_word, without
 from yamldag.language.shell.model import (

@@ -1,12 +1,83 @@
 """What reading a script finds in it."""
 
 import re
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import takewhile
 from typing import Self
 
-from yamldag.language.shell.quoting import Quoting
+# Each place where a reference can stand: the code that reads its variable there, and how its value is shown.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Quoting:
+    # V stands for the variable's name.
+    code: str
+    show: Callable[[str], str]
+    # Whether quote marks are ordinary characters here.
+    is_text: bool = False
+    # Of a here-document: what ends it, and whether the author quoted that, so that nothing in it is expanded.
+    delimiter: str | None = None
+    is_literal: bool = False
+
+    @property
+    def is_bare(self) -> bool:
+        return self is BARE or self is BARE_BESIDE_SYNTAX
+
+
+def _escaper(characters: str) -> Callable[[str], str]:
+    table = {ord(character): "\\" + character for character in characters}
+    return lambda value: value.translate(table)
+
+
+_escape_in_double_quotes = _escaper('\\$`"')
+escape_in_here_document = _escaper("\\$`")
+
+
+def _double_quoted(value: str) -> str:
+    return value if re.fullmatch(r"\w[\w.-]*", value) else f'"{_escape_in_double_quotes(value)}"'
+
+
+def _single_quoted(value: str) -> str:
+    return "'" + SINGLE.show(value) + "'"
+
+
+def _show_in_ansi_c(value: str) -> str:
+    return f"'{_single_quoted(value)}$'" if "'" in value or "\\" in value else value
+
+
+def _show_in_here_document(delimiter: str, strips_tabs: bool, value: str) -> str:
+    # An empty substitution keeps a line from reading as the end of the document, or as indentation.
+    return "\n".join(
+        f"$(){line}" if line == delimiter or (strips_tabs and line.startswith("\t")) else line
+        for line in escape_in_here_document(value).split("\n")
+    )
+
+
+def here_document(delimiter: str, strips_tabs: bool, quoted_as: str | None = None) -> Quoting:
+    show = partial(_show_in_here_document, delimiter, strips_tabs)
+    return Quoting("${V}", show, is_text=True, delimiter=quoted_as or delimiter, is_literal=quoted_as is not None)
+
+
+BARE = Quoting('"${V}"', shlex.quote)
+# Where even a simple word could read as syntax, as the 2 of `2>file` does.
+BARE_BESIDE_SYNTAX = Quoting('"${V}"', _single_quoted)
+# The whole right side of =~, which is a regular expression only while it is unquoted.
+REGEX = Quoting("${V}", _escaper(" \t\n'\"`;&<>"))
+# A whole command that is marked with `| code`.
+STATEMENTS = Quoting('eval "${V}"', lambda value: f"eval {shlex.quote(value)}")
+DOUBLE = Quoting("${V}", _escape_in_double_quotes, is_text=True)
+SINGLE = Quoting("'\"${V}\"'", lambda value: value.replace("'", "'\\''"))
+ANSI_C = Quoting("'\"${V}\"$'", _show_in_ansi_c)
+# Arithmetic, a subscript, or the default of a quoted ${x:-...}: nothing is split or matched there.
+ENCLOSED = Quoting("${V}", _double_quoted)
+PATTERN = Quoting('"${V}"', _double_quoted)
+# In "${x/a/...}", bash 5.2 reads an unquoted & as the match, and bash 3.2 keeps quote marks as text.
+REPLACEMENT = Quoting('${V+"${V}"}', _double_quoted)
+
 
 # Stands for a reference in a script's text, and for any expansion in a word's. No script can hold one of its own.
 HOLE = "\0"
@@ -250,3 +321,95 @@ class Script:
     expansions: list[Expansion] = field(default_factory=list)
     # The position of each `[[ ]]` and `(( ))` that stops the script, when it is false, only through `set -e`.
     assertions: list[int] = field(default_factory=list)
+
+
+# A position in a script's text, and the record of what has been found so far.
+
+
+# Each level costs several of Python's frames.
+DEEPEST = 50
+
+
+class Cursor:
+    def __init__(self, text: str, labels: Mapping[int, str]) -> None:
+        self._labels = labels
+        self.text = text
+        self.at = 0
+        self.end = len(text)
+        self.script = Script()
+        self.function = TOP_LEVEL
+        self._depth = 0
+
+    def peek(self) -> str:
+        return self.text[self.at] if self.at < self.end else ""
+
+    def sees(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        return pattern.match(self.text, self.at, self.end)
+
+    def take(self, pattern: re.Pattern[str]) -> str:
+        found = match[0] if (match := self.sees(pattern)) else ""
+        self.at += len(found)
+        return found
+
+    def next(self) -> str:
+        character = self.peek()
+        self.at += len(character)
+        return character
+
+    def skip(self, literal: str) -> bool:
+        found = self.text.startswith(literal, self.at, self.end)
+        self.at += len(literal) if found else 0
+        return found
+
+    def close(self, closer: str, opened_at: int) -> None:
+        if not self.skip(closer):
+            raise self.unclosed(closer, opened_at)
+
+    def unclosed(self, closer: str, opened_at: int) -> Unsafe:
+        line = self.text.count("\n", 0, opened_at) + 1
+        message = f"what opens on line {line} of the script is never closed by {closer}"
+        return Unsafe(opened_at, message, f"add the missing {closer}")
+
+    def reference(self, at: int, quoting: Quoting) -> Reference:
+        self.script.references.append(Reference(at, quoting, self.function, self._labels.get(at, "")))
+        return self.script.references[-1]
+
+    def rewrite(self, start: int, end: int, text: str) -> None:
+        self.script.rewrites.append(Rewrite(start, end, text))
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        self._depth += 1
+        if self._depth > DEEPEST:
+            raise Unsafe(self.at, f"the script nests more than {DEEPEST} levels deep", "move a part into a function")
+        yield
+        self._depth -= 1
+
+    @contextmanager
+    def within(self, start: int, end: int) -> Iterator[None]:
+        """Read a stretch whose end bash finds before it looks inside, then come back."""
+        outer = self.at, self.end
+        self.at, self.end = start, end
+        yield
+        self.at, self.end = outer
+
+
+class Draft:
+    """A word that is being read."""
+
+    def __init__(self) -> None:
+        self._texts: list[str] = []
+        self._holes: list[Reference | Expansion] = []
+
+    def add(self, piece: str | Word | Reference | Expansion) -> None:
+        if isinstance(piece, str):
+            self._texts.append(piece)
+        elif isinstance(piece, Word):
+            self._texts.append(piece.text)
+            self._holes.extend(piece.holes)
+        else:
+            self._texts.append(HOLE)
+            self._holes.append(piece)
+
+    def word(self) -> Word:
+        return Word("".join(self._texts), tuple(self._holes))

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Literal
 
 from yamldag.language.shell import languages
-from yamldag.language.shell.commands import Arguments, parse_options
+from yamldag.language.shell.flow import Arguments, parse_options
 from yamldag.language.shell.languages import Language
 from yamldag.language.shell.model import Expansion, Word, contents_of, joined
 from yamldag.language.shell.shebang import SHELLS, program_name

@@ -4,10 +4,20 @@ import re
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
-from yamldag.language.shell import quoting as q
-from yamldag.language.shell.cursor import Cursor, Draft
-from yamldag.language.shell.model import HOLE, NAME, Expansion, Reference, Unsafe, Word, altered, unescaped
-from yamldag.language.shell.quoting import Quoting
+from yamldag.language.shell import model as q
+from yamldag.language.shell.model import (
+    HOLE,
+    NAME,
+    Cursor,
+    Draft,
+    Expansion,
+    Quoting,
+    Reference,
+    Unsafe,
+    Word,
+    altered,
+    unescaped,
+)
 
 Piece = str | Word | Reference | Expansion
 SPECIAL = frozenset("\\'\"`$\0")

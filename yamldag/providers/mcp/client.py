@@ -9,12 +9,62 @@ from pathlib import Path
 from typing import Any
 
 import anyio
+import httpx2
 from mcp import Client, types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from yamldag.core.diagnostics import suggest
 from yamldag.core.errors import CallError
-from yamldag.providers.mcp import Address, Program, decimals, failures
+from yamldag.providers.mcp import Address, Program, decimals
 from yamldag.providers.mcp.transports import STATUSES, Pipes, over_http
+
+# What the SDK raises, as the facts that decide on retries and doubt.
+
+
+NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+TURNED_AWAY = (408, 429, 503)
+# The SDK makes these up itself, when a server has taken a call and its answer is no result.
+NO_RESULT = (types.INVALID_REQUEST, types.CONNECTION_CLOSED)
+
+
+def failure_to_connect(server: str, cause: str, status: int | None) -> CallError:
+    if status and status not in TURNED_AWAY and status < 500:
+        message = f"the MCP server {server} answered {status}; check its url and headers in yamldag.yaml"
+        return CallError("tool", message, code=status)
+    cause = f"it answered {status}" if status else cause
+    return CallError("transient", f"can't connect to the MCP server {server}: {cause}", code=status)
+
+
+def failure_of_call(server: str, error: Exception, cause: str, statuses: list[int]) -> CallError:
+    status, was_taken = refusing_status(statuses), any(each < 300 for each in statuses)
+    # The SDK connects anew to resume a broken answer, so a failure to connect may come after the call was taken.
+    if isinstance(error, SessionNotFoundError) or (isinstance(error.__cause__, NEVER_SENT) and not was_taken):
+        return failure_to_connect(server, cause, None)
+    if status and (status in TURNED_AWAY or status >= 500):
+        message = f"the MCP server {server} answered {status}: {cause}"
+        return CallError("transient", message, code=status, maybe_done=status not in TURNED_AWAY)
+    if is_disconnection(error):
+        return CallError("transient", f"lost the connection to the MCP server {server}: {cause}", maybe_done=True)
+    if isinstance(error, MCPError) and error.code != types.PARSE_ERROR and not (was_taken and error.code in NO_RESULT):
+        return CallError("tool", f"the MCP server {server} refused the call: {cause}", code=status)
+    return CallError("output", f"the answer of the MCP server {server} can't be read: {cause}")
+
+
+def is_disconnection(error: Exception) -> bool:
+    return isinstance(error, ConnectionClosedError | SessionNotFoundError)
+
+
+def refusing_status(statuses: list[int]) -> int | None:
+    return statuses[-1] if statuses and statuses[-1] >= 400 else None
+
+
+def describe(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, ConnectionClosedError) and error.__cause__:
+        error = error.__cause__
+    return str(error) or type(error).__name__
+
 
 HANDSHAKE_SECONDS = 120
 FAREWELL_SECONDS = 5
@@ -71,8 +121,8 @@ class Connection:
         try:
             return await client.call_tool(tool, decimals.to_sdk(arguments))
         except Exception as error:
-            self._lost = self._lost or failures.is_disconnection(error)
-            raise failures.failure_of_call(self._server, error, self._cause(error), statuses) from None
+            self._lost = self._lost or is_disconnection(error)
+            raise failure_of_call(self._server, error, self._cause(error), statuses) from None
         finally:
             STATUSES.reset(noting)
 
@@ -92,9 +142,7 @@ class Connection:
         except Exception as error:
             cause = self._cause(error)
         if not self._opened.done():
-            self._opened.set_result(
-                failures.failure_to_connect(self._server, cause, failures.refusing_status(statuses))
-            )
+            self._opened.set_result(failure_to_connect(self._server, cause, refusing_status(statuses)))
 
     async def _connect(self, mode: str) -> None:
         """Returns once the connection is closed."""
@@ -109,7 +157,7 @@ class Connection:
             await self._closing.wait()
 
     def _cause(self, error: Exception) -> str:
-        return (self._pipes and self._pipes.last_words(self._mask)) or failures.describe(error)
+        return (self._pipes and self._pipes.last_words(self._mask)) or describe(error)
 
 
 def _output(result: types.CallToolResult) -> Any:

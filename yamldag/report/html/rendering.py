@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,62 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from yamldag.core.diagnostics import plural
 from yamldag.core.errors import plain_cause
+from yamldag.core.json_text import write_json
 from yamldag.core.time import format_duration
-from yamldag.report.html import wording
+from yamldag.report.brief import NOTHING_TO_HIDE
+from yamldag.secrets import clip
+
+# Values and states as short text.
+
+
+SIGNS = {
+    "success": "✓",
+    "succeeded": "✓",
+    "degraded": "◐",
+    "partial_success": "◐",
+    "failed": "✕",
+    "canceled": "⊘",
+    "skipped": "»",
+    "running": "▸",
+    "waiting": "?",
+}
+# Characters, for one value or one log.
+FULL_ROOM = 20_000
+TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# Control characters, and those that reorder the text around them.
+UNSEEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def sign(state: str) -> str:
+    return SIGNS.get(state, "○")
+
+
+def shown(value: Any, room: int = FULL_ROOM) -> str:
+    """Text as it is and anything else as JSON, cut to about `room` characters with a word on what is left out."""
+    cut = clip(value, NOTHING_TO_HIDE, room)
+    text = cut if isinstance(cut, str) and cut else write_json(cut, indent=2)
+    # Indenting a deeply nested value can multiply its size.
+    if len(text) > 4 * room:
+        text = write_json(cut)
+    return UNSEEN.sub(lambda found: ascii(found[0])[1:-1], TERMINAL_COLOUR.sub("", text))
+
+
+def fitted(text: str, width: int) -> str:
+    """Keeps both ends, since names often differ only in their last characters."""
+    tail = width // 3
+    return text if len(text) <= width else f"{text[: width - tail - 1]}…{text[-tail:]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {plural(noun, count)}"
+
+
+def origin_text(origin: str) -> str:
+    known = {"template": "the workflow", "patch": "a patch", "model": "a model"}
+    return known.get(origin) or f"the rule {origin.removeprefix('rule:')}"
+
 
 FOLDER = Path(__file__).parent
 STYLE = (FOLDER / "style.css").read_text("utf-8")
@@ -22,7 +76,7 @@ def badge(state: str, count: int | None = None) -> Markup:
     """The state of a node or a run, told by a sign and a word as well as by colour."""
     words = ("" if count is None else f"{count:,} ") + state.replace("_", " ")
     return Markup('<span class="badge {}"><span aria-hidden="true">{}</span> {}</span>').format(
-        state, wording.sign(state), words
+        state, sign(state), words
     )
 
 
@@ -36,18 +90,18 @@ def templates_in(*folders: Path, **filters: Callable[..., Any]) -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    shared = {"badge": badge, "counted": wording.counted, "duration": format_duration, "plain_cause": plain_cause}
+    shared = {"badge": badge, "counted": counted, "duration": format_duration, "plain_cause": plain_cause}
     templates.filters.update(shared, **filters)
     return templates
 
 
 TEMPLATES = templates_in(
     FOLDER / "templates",
-    fitted=wording.fitted,
+    fitted=fitted,
     number="{:,}".format,
-    origin=wording.origin_text,
-    shown=wording.shown,
-    sign=wording.sign,
+    origin=origin_text,
+    shown=shown,
+    sign=sign,
 )
 
 

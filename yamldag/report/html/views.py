@@ -1,6 +1,8 @@
 """A run: its graph, timeline and account, and the details of its nodes."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -8,13 +10,145 @@ from markupsafe import Markup
 from yamldag.core.time import format_duration
 from yamldag.record.events import Event
 from yamldag.record.fold import NodeRecord, RunRecord
-from yamldag.report.html.layout import Card, Layout
-from yamldag.report.html.logs import LogTail, tails_of
-from yamldag.report.html.outline import NOTABLE, Outline, state_counts
-from yamldag.report.html.rendering import page, render
-from yamldag.report.html.timeline import Timeline
-from yamldag.report.html.wording import FULL_ROOM, counted
-from yamldag.report.timing import timing_of
+from yamldag.report.brief import ORDER
+from yamldag.report.html.layout import MOST_CARDS, Card, Layout
+from yamldag.report.html.rendering import FULL_ROOM, counted, page, render
+from yamldag.report.plan import Plan, PlannedNode
+from yamldag.report.report import timing_of
+
+# Which of a run's nodes a page shows. It stays small for a run of any size, and what went wrong comes first.
+
+
+MOST_IN_A_FOLD = 200
+MOST_IN_ALL_FOLDS = 2_000
+NOTABLE = ("failed", "degraded", "waiting", "running")
+
+
+class Outline:
+    def __init__(self, record: RunRecord) -> None:
+        self.record = record
+        self._parts: dict[str | None, list[NodeRecord]] = defaultdict(list)
+        self._notable: set[str | None] = set()
+        # A parent is recorded before its children, so this order meets the children first.
+        for node in reversed(record.nodes.values()):
+            if node.status in NOTABLE or node.id in self._notable:
+                self._notable.update((node.id, node.parent))
+        for node in record.nodes.values():
+            self._parts[node.parent].append(node)
+        self.top = self.with_checks(self._parts[None])
+        self.shown = {node.id: node for node in self._notable_first(self.top)[:MOST_CARDS]}
+
+    def unfold(self, parents: Iterable[NodeRecord]) -> None:
+        """Show some of what is inside these nodes too, at every depth."""
+        queue, room = self._notable_first(parents), MOST_IN_ALL_FOLDS
+        for only_notable in (True, False):
+            for parent in queue:
+                parts = self._notable_first(self._parts.get(parent.id, ()))[:MOST_IN_A_FOLD]
+                wanted = [part for part in parts if part.id in self._notable or not only_notable]
+                fresh = [part for part in wanted if part.id not in self.shown][:room]
+                self.shown.update((part.id, part) for part in fresh)
+                queue.extend(fresh)
+                room -= len(fresh)
+
+    def inside(self, node: NodeRecord) -> list[NodeRecord]:
+        """Its items, steps or child workflow's nodes."""
+        return [part for part in self._parts.get(node.id, ()) if part.part != "checks"]
+
+    def checks(self, node: NodeRecord) -> list[NodeRecord]:
+        return [part for part in self._parts.get(node.id, ()) if part.part == "checks"]
+
+    def with_checks(self, nodes: Iterable[NodeRecord]) -> list[NodeRecord]:
+        return [each for node in nodes for each in (*self.checks(node), node)]
+
+    def visible(self, nodes: Iterable[NodeRecord]) -> list[NodeRecord]:
+        return [node for node in nodes if node.id in self.shown]
+
+    def _notable_first(self, nodes: Iterable[NodeRecord]) -> list[NodeRecord]:
+        return sorted(nodes, key=lambda node: node.id not in self._notable)
+
+
+def state_counts(nodes: Iterable[NodeRecord]) -> dict[str, int]:
+    counts: Counter[str] = Counter(node.status for node in nodes)
+    return {state: counts[state] for state in ORDER if state in counts}
+
+
+# When each node ran, as bars on the run's wall time.
+
+
+MOST_BARS = 150
+TICKS = 4
+# In percent, so that the shortest call can still be seen.
+NARROWEST = 0.4
+
+
+class Bar(NamedTuple):
+    node: NodeRecord
+    seconds: float
+    left: float
+    width: float
+    is_critical: bool
+
+
+class Timeline:
+    def __init__(self, nodes: Sequence[NodeRecord], wall: float, critical_path: Sequence[str]) -> None:
+        self._wall = wall or 1.0
+        self._critical = set(critical_path)
+        bars = [self._bar(node, node.start) for node in nodes if node.start is not None]
+        bars.sort(key=lambda bar: (bar.node.status not in NOTABLE, not bar.is_critical, -bar.seconds))
+        self.bars = sorted(bars[:MOST_BARS], key=lambda bar: bar.node.start or 0)
+        self.left_out = len(bars) - len(self.bars)
+        self.ticks = [format_duration(wall * tick / TICKS) for tick in range(TICKS + 1)]
+
+    def _bar(self, node: NodeRecord, start: float) -> Bar:
+        seconds = max(0, (self._wall if node.end is None else node.end) - start)
+        width = max(NARROWEST, 100 * seconds / self._wall)
+        left = min(100 * start / self._wall, 100 - width)
+        return Bar(node, seconds, round(left, 2), round(width, 2), node.id in self._critical)
+
+
+# The end of each node's log, gathered in one pass and in bounded memory.
+
+
+# In characters: what a line costs beyond its text, so that short lines are bounded too.
+LINE_COST = 20
+
+
+class Passage(NamedTuple):
+    attempt: int
+    stream: str
+    text: str
+
+
+class LogTail:
+    def __init__(self, room: int) -> None:
+        self.room = room
+        self.lines_left_out = 0
+        self._lines: deque[Passage] = deque()
+        self._used = 0
+
+    def add(self, event: Event) -> None:
+        attempt, stream = event.data["attempt"], event.data["stream"]
+        for line in event.data["lines"]:
+            text = line if len(line) < self.room // 2 else f"{line[: self.room // 2]}…"
+            self._lines.append(Passage(attempt, stream, text))
+            self._used += len(text) + LINE_COST
+            while self._used > self.room:
+                self._used -= len(self._lines.popleft().text) + LINE_COST
+                self.lines_left_out += 1
+
+    @property
+    def passages(self) -> list[Passage]:
+        runs = groupby(self._lines, key=lambda line: (line.attempt, line.stream))
+        return [Passage(*source, "\n".join(line.text for line in lines)) for source, lines in runs]
+
+
+def tails_of(logs: Iterable[Event], rooms: Mapping[str, int]) -> dict[str, LogTail]:
+    tails = {node_id: LogTail(room) for node_id, room in rooms.items()}
+    for event in logs:
+        if event.node in tails:
+            tails[event.node].add(event)
+    return tails
+
 
 # In characters. The nodes of a page share this room, except the first notable ones, which get their full room.
 SHARED_ROOM = 2_000_000
@@ -141,3 +275,28 @@ def _outcome(node: NodeRecord) -> str:
     if node.status == "success" and node.start is not None and node.end is not None:
         return format_duration(node.end - node.start)
     return node.status
+
+
+# A graph before it runs.
+
+
+FOLDED_TOOLS = ("workflow", "agent")
+LOOP_NOTES = ("foreach", "matrix", "each item")
+CAPTION_NOTES = (*LOOP_NOTES, "when", "poll")
+
+
+def graph_view(plan: Plan) -> Markup:
+    nodes = list(plan.nodes.values())[:MOST_CARDS]
+    return render("plan", plan=plan, nodes=nodes, layout=Layout(list(map(_plan_card, nodes)), plan.critical_path))
+
+
+def graph_page(plan: Plan) -> str:
+    return page(plan.name, "graph", graph_view(plan))
+
+
+def _plan_card(node: PlannedNode) -> Card:
+    label = node.origin.removeprefix("rule:") if node.origin.startswith("rule:") else node.id
+    keys = (note.partition(":")[0] for note in node.notes)
+    caption = " · ".join([node.tool, *(key for key in keys if key in CAPTION_NOTES)])
+    is_folded = node.tool in FOLDED_TOOLS or any(note in LOOP_NOTES for note in node.notes)
+    return Card(node.id, label, caption, "planned", node.origin, node.needs, node.in_finally, is_folded)

@@ -14,7 +14,7 @@ from yamldag.runtime.call.results import keep, refine, shown
 from yamldag.runtime.outcome import Outcome
 from yamldag.runtime.tasks import Park, Steps
 from yamldag.secrets import MASK
-from yamldag.secrets.digests import Digest, digest_in
+from yamldag.secrets.keys import Digest, digest_in
 from yamldag.secrets.vault import CREDENTIAL
 
 

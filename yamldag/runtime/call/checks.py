@@ -14,14 +14,12 @@ from yamldag.language.expressions import Expression
 from yamldag.record import events
 from yamldag.runtime.call.prepare import Call
 from yamldag.runtime.call.results import shown
-from yamldag.runtime.ending import announce_checks, conclude, skip_checks
-from yamldag.runtime.node_run import Inner, NodeRun
+from yamldag.runtime.node_run import Inner, NodeRun, announce_checks, conclude, skip_checks
 from yamldag.runtime.outcome import Outcome, passed_on
 from yamldag.runtime.tasks import NEXT_CHILD, POOL_TURN, Halted, Steps
 from yamldag.secrets import clip
-from yamldag.workflow.forcing import force
+from yamldag.workflow.enforcement import force, target_of
 from yamldag.workflow.rules import Guard, Rule
-from yamldag.workflow.targets import target_of
 
 Perform = Callable[[NodeRun], Steps[Outcome]]
 QUOTED_CHARACTERS = 600

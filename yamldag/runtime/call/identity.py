@@ -5,11 +5,10 @@ from decimal import Decimal
 from typing import Any
 
 from yamldag.core.errors import CallError
-from yamldag.core.memo import Memo
-from yamldag.core.values import Blob, Bound, to_text
+from yamldag.core.values import Blob, Bound, Memo, to_text
 from yamldag.runtime.call.prepare import Call
 from yamldag.secrets import MissingKey
-from yamldag.secrets.digests import Digest, digest_in, digest_of
+from yamldag.secrets.keys import Digest, digest_in, digest_of
 from yamldag.secrets.vault import CREDENTIAL, SECRET
 
 SHELL_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")

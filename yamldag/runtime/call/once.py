@@ -17,7 +17,7 @@ from yamldag.runtime.call.retries import in_doubt
 from yamldag.runtime.node_run import NodeRun, digest
 from yamldag.runtime.outcome import Outcome
 from yamldag.runtime.tasks import Aside, Delay, Halted, Steps
-from yamldag.secrets.digests import Digest, digest_of
+from yamldag.secrets.keys import Digest, digest_of
 
 # How often a key that another process has in flight is looked at.
 POLL_SECONDS = 0.05

@@ -10,8 +10,8 @@ from yamldag.core.json_text import canonical_json
 from yamldag.core.tool import Args, Tool, ToolFunction
 from yamldag.core.values import Binder, Scope, is_large, to_text
 from yamldag.language.expressions import value_at
-from yamldag.language.schemas.keywords import Mismatch
 from yamldag.language.schemas.schema import anchor_paths
+from yamldag.language.schemas.subschema import Mismatch
 from yamldag.runtime.node_run import Inner, NodeRun, digest
 from yamldag.runtime.tasks import Aside, Steps
 from yamldag.secrets import MissingKey

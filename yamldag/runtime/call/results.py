@@ -7,7 +7,7 @@ from yamldag.core.errors import CallError
 from yamldag.core.states import State
 from yamldag.core.values import Absent, Blob, Scope, is_large, normalize
 from yamldag.language.document.parsing import parse_output
-from yamldag.language.schemas.keywords import Mismatch
+from yamldag.language.schemas.subschema import Mismatch
 from yamldag.record.events import Stored
 from yamldag.runtime.call.prepare import Call, mentions_under
 from yamldag.runtime.node_run import Inner, NodeRun

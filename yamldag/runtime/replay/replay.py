@@ -13,7 +13,7 @@ from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.record.ledger import Effect
 from yamldag.runtime.outcome import Outcome, result_of
 from yamldag.secrets import MASK, Lost, Packed, Store
-from yamldag.secrets.digests import digest_of
+from yamldag.secrets.keys import digest_of
 
 
 class Replay:

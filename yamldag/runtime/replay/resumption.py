@@ -11,7 +11,7 @@ from yamldag.core.errors import Refused
 from yamldag.record.database import explained
 from yamldag.record.events import RUN_ABANDONED, RUN_STARTED, Event
 from yamldag.record.fold import RunRecord
-from yamldag.record.locks import Lock, commands_lock
+from yamldag.record.folder import Lock, commands_lock
 from yamldag.record.reader import Reader, RunRow
 from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.replay.origin import Origin, read_origin
@@ -20,8 +20,7 @@ from yamldag.runtime.session import Resumed, Session
 from yamldag.runtime.setup import Options, open_vault, set_up
 from yamldag.secrets import Keyring, Store
 from yamldag.workflow.loader import Admitted, Request, admit
-from yamldag.workflow.project import Toolbox, rule_paths_in
-from yamldag.workflow.shelf import Shelf
+from yamldag.workflow.project import Shelf, Toolbox, rule_paths_in
 
 # Gives the edited workflow that takes the place of the one that was asked for.
 Reload = Callable[[Request], tuple[Request, Shelf]]

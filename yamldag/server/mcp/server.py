@@ -19,10 +19,16 @@ from yamldag.core.json_text import read_json, write_json
 from yamldag.providers.mcp import decimals
 from yamldag.runtime.resources import Threads
 from yamldag.runtime.session import Session
-from yamldag.server.mcp.offers import Answer, Offer, ReportProgress
-from yamldag.server.mcp.plans import Plans, problems_of
-from yamldag.server.mcp.runs import Runs, wait_offer
-from yamldag.server.mcp.tools import workflow_offers
+from yamldag.server.mcp.tools import (
+    Answer,
+    Offer,
+    Plans,
+    ReportProgress,
+    Runs,
+    problems_of,
+    wait_offer,
+    workflow_offers,
+)
 
 
 class ProjectServer:

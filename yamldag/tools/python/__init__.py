@@ -1,20 +1,27 @@
 """The `python` tool: call a function on the loop, in a thread or in a process of its own."""
 
-from collections.abc import AsyncIterator
+import codecs
+import os
+import pickle
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
+from yamldag.core import limits
+from yamldag.core.errors import CallError
 from yamldag.core.tool import Args, Context
-from yamldag.core.values import normalize
+from yamldag.core.values import normalize, too_large
 from yamldag.tools.invoking import invoke
+from yamldag.tools.processes.command import Command
+from yamldag.tools.processes.supervisor import supervising
 from yamldag.tools.python.finding import Finder
 
 
 async def call(args: Args, context: Context) -> Any:
     arguments = {name: normalize(value) for name, value in args["with"].items()}
     if args["process"]:
-        from yamldag.tools.python.process import call_in_process
-
         return await call_in_process(args["call"], arguments, context)
     finder = await context.shared(_finding)
     target = finder.found.get((context.folder, args["call"]))
@@ -31,3 +38,49 @@ async def _finding() -> AsyncIterator[Finder]:
         yield finder
     finally:
         finder.close()
+
+
+# `process: true`, from the runner's side. Both ends are one interpreter, so `pickle` can carry the values.
+
+
+# The runner's search path comes first in the input, since yamldag itself may be found only there.
+START = (
+    "import pickle, sys; sys.path += [each for each in pickle.load(sys.stdin.buffer) if each not in sys.path]; "
+    "from yamldag.tools.python.child import main; main()"
+)
+
+
+async def call_in_process(call: str, arguments: Args, context: Context) -> Any:
+    request = [pickle.dumps([os.path.abspath(each) for each in sys.path]), pickle.dumps((str(call), arguments))]
+    command = Command([sys.executable, "-P", "-u", "-c", START], context.folder, context.env, request)
+    supervisor = await context.shared(supervising)
+    reply = bytearray()
+    status = await supervisor.run(command, _collector(reply), _logger(context))
+    try:
+        value, error = pickle.loads(reply)
+    except (EOFError, pickle.UnpicklingError, ValueError, TypeError):
+        raise _death(call, status) from None
+    if error:
+        raise CallError(**error)
+    return value
+
+
+def _collector(reply: bytearray) -> Callable[[bytes], None]:
+    def collect(data: bytes) -> None:
+        reply.extend(data)
+        if len(reply) > limits.OUTPUT_BYTES:
+            raise too_large()
+
+    return collect
+
+
+def _logger(context: Context) -> Callable[[bytes], None]:
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    return lambda data: context.log("stderr", decoder.decode(data))
+
+
+def _death(call: str, status: int) -> CallError:
+    name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+    how = f"exited with code {status}" if status >= 0 else f"was ended by {name}"
+    message = f"the process of {call} {how} before the function returned; look for a crash, os._exit or lack of memory"
+    return CallError("exit", message, code=status if status >= 0 else 128 - status, maybe_done=True)

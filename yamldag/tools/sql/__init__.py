@@ -8,7 +8,7 @@ from yamldag.core.errors import CallError, missing_extra
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import Bound
 from yamldag.language.binding.sql import Statements, tokens
-from yamldag.tools.blocking import Brake, in_stoppable_thread
+from yamldag.tools.invoking import Brake, in_stoppable_thread
 from yamldag.tools.sql.query import Query
 
 DIALECTS = {"sqlite": "sqlite", "postgresql": "postgresql", "postgres": "postgresql"}

@@ -14,7 +14,7 @@ from yamldag.core import limits
 from yamldag.core.errors import CallError, TransientError
 from yamldag.core.numbers import canonical_text, number_text
 from yamldag.language.binding.sql import tokens
-from yamldag.tools.blocking import Brake
+from yamldag.tools.invoking import Brake
 from yamldag.tools.sql.query import SEVERAL_STATEMENTS, Query, Rows, too_many_rows
 
 LOCK_SECONDS = 5.0

@@ -1,21 +1,8 @@
-"""Validation beyond the schema, one check a file."""
+"""Validation beyond the schema, grouped by subject."""
 
-from yamldag.workflow.checks import (
-    command_list,
-    comparisons,
-    default_retry,
-    fallback_gap,
-    flow,
-    lone_item,
-    loop_results,
-    reference_paths,
-    reference_types,
-    text_order,
-    unreached_failure,
-    unused_inputs,
-)
+from yamldag.workflow.checks import arguments, comparisons, flow, references, spelling
 from yamldag.workflow.checks.credentials import check_credentials
-from yamldag.workflow.checks.knowledge import Knowledge
+from yamldag.workflow.checks.outlines import Knowledge
 from yamldag.workflow.model import Workflow
 
 
@@ -24,7 +11,13 @@ def check_workflow(workflow: Workflow) -> None:
     # It needs parts of the compiler that import this package.
     from yamldag.workflow.checks import model_calls
 
-    for check in (default_retry.check, lone_item.check, loop_results.check, model_calls.check, unreached_failure.check):
+    for check in (
+        flow.check_default_retry,
+        arguments.check_lone_item,
+        references.check_loop_results,
+        model_calls.check_model_calls,
+        flow.check_unreached_failure,
+    ):
         check(workflow)
     _check_references(workflow)
     _check_leftovers(workflow)
@@ -33,13 +26,19 @@ def check_workflow(workflow: Workflow) -> None:
 
 def _check_references(workflow: Workflow) -> None:
     known = Knowledge(workflow)
-    reference_paths.check(workflow)
-    for check in (reference_types.check, command_list.check, fallback_gap.check, comparisons.check, text_order.check):
+    references.check_reference_paths(workflow)
+    for check in (
+        references.check_reference_types,
+        arguments.check_command_list,
+        flow.check_fallback_gap,
+        comparisons.check_status_words,
+        comparisons.check_text_order,
+    ):
         check(known)
 
 
 def _check_leftovers(workflow: Workflow) -> None:
     """After a mistake in a reference, what seems unread or unconnected may not be."""
     if not any(each.severity == "error" or each.code == "reference-spelling" for each in workflow.place.found):
-        flow.check(workflow)
-        unused_inputs.check(workflow)
+        flow.check_never_runs(workflow)
+        spelling.check_unused_inputs(workflow)

@@ -1,13 +1,94 @@
 """Hands an argument, as it is written, to the check for its syntax."""
 
+import os
+import re
 from pathlib import Path
 
+from yamldag.core.errors import CallError
+from yamldag.core.function_names import missing_file_hint, split_call
 from yamldag.core.tool import Tool
 from yamldag.language.document.document import Place
-from yamldag.workflow.checks.command_list import check_words
-from yamldag.workflow.checks.python_call import check_call
-from yamldag.workflow.checks.spelling import check_path_variables
-from yamldag.workflow.checks.url_scheme import check_url
+from yamldag.language.schemas.schema import LIST_HINT, may_be_several_items
+from yamldag.workflow.checks.outlines import ANYTHING, Knowledge, of_schema
+from yamldag.workflow.checks.spelling import FOREIGN, check_path_variables
+from yamldag.workflow.model import Mention, Workflow
+
+# Lists in commands: one under `run` that holds whole commands, and one that a script would get as a single word.
+
+
+# A program with its first argument. A path with a space in it has a slash before that space, and no dash after it.
+COMMAND = re.compile(r"[\w.-]+ +[^\s/]+(?: |$)|\S+ +-")
+
+
+def check_words(words: list[object], place: Place) -> None:
+    if words and isinstance(words[0], str) and COMMAND.match(words[0]):
+        message = "a list under run is one program and its arguments, but this first word looks like a whole command"
+        (place / 0).warn("command-list", message, "write `run: |`, with one command a line below it")
+
+
+def check_command_list(known: Knowledge) -> None:
+    """A list as a bare argument. One whose type is known only during the run is refused then."""
+    reported: list[Mention] = []
+    for node in known.nodes.values():
+        if node.base.callee.tool.name != "shell":
+            continue
+        bare = [each for _, bind, _ in node.base.bound for each in getattr(bind, "bare_arguments", ())]
+        named = node.use.chain()[-2].callee if bare and node.use is not node.base else None
+        for mention in (named.body.mentions if named and named.body else node.mentions) if bare else ():
+            expression, path = mention.expression, mention.read.path
+            if not (expression and expression.is_path and expression in bare) or any(
+                mention is each for each in reported
+            ):
+                continue
+            if named:
+                param = named.tool.params.get(str(path[-1])) if path[:-1] == ("params",) else None
+                outline = of_schema(param.schema) if param else ANYTHING
+            else:
+                outline = known.at(path, node)
+            if outline.kinds - {"null"} == {"array"}:
+                from yamldag.language.shell.binding import list_advice
+
+                reported.append(mention)
+                message = f"{expression.source} is a list, and the command would get it as one word of JSON"
+                hint = list_advice(expression)
+                mention.place.error("shell-list", message, hint, word=repr(expression), offset=expression.offset)
+
+
+# The `call` of a Python node names a function, in a file that is there. Nothing is imported.
+
+
+def check_call(call: str, folder: Path, place: Place) -> None:
+    if "$<" in call:
+        return
+    try:
+        source, _ = split_call(call)
+    except CallError as problem:
+        message, _, hint = problem.message.rpartition("; ")
+        place.error("bad-call", message, hint)
+        return
+    path = folder / os.path.expanduser(source)
+    # Only a warning, since an earlier node may write or fetch the file.
+    if source.endswith(".py") and not os.path.isfile(path):
+        place.warn("missing-file", f"there is no file {source}", missing_file_hint(path), word=source)
+
+
+# A URL that starts with literal text says how to reach its server.
+
+
+SCHEME = re.compile(r"\s*(?:[a-z][\w+.-]*://|sqlite:)", re.IGNORECASE)
+VARIABLE = re.compile(r"\$\{?(\w+)\}?")
+EXAMPLES = {"sql": "sqlite:/// or postgresql://", "email": "smtp:// or smtps://"}
+
+
+def check_url(url: str, tool: str, place: Place) -> None:
+    start, reference, _ = url.partition("$<")
+    # A reference that comes before any slash may yet complete a scheme.
+    if SCHEME.match(url) or (reference and "/" not in start.rstrip(":/")) or FOREIGN.match(url):
+        return
+    hint = f"start it with {EXAMPLES.get(tool, 'https:// or http://')}"
+    if variable := VARIABLE.match(url):
+        hint = f"only a shell reads {variable[0]}; write $<env.{variable[1]}>"
+    place.error("bad-url", "this URL has no scheme", hint)
 
 
 def check_argument(tool: Tool, name: str, value: object, folder: Path, place: Place) -> None:
@@ -21,3 +102,30 @@ def check_argument(tool: Tool, name: str, value: object, folder: Path, place: Pl
         check_url(value, tool.name, place)
     elif name == "call" and tool.name == "python" and isinstance(value, str):
         check_call(value, folder, place)
+
+
+# Lone text under `foreach` or `matrix` is a list of one, which is wrong for text that stands for several items.
+
+
+EXPANSION = re.compile(r"\$\(.*\)|\$\w+|\$\{\w+(?:\[@\])?\}")
+
+
+def check_lone_item(workflow: Workflow) -> None:
+    for section in (workflow.main, workflow.final):
+        for node in section.nodes.values():
+            if node.loop:
+                source, place = node.entry.source, node.entry.place
+                _check_text(source.get("foreach"), place / "foreach")
+                for name, axis in source["matrix"].items() if isinstance(source.get("matrix"), dict) else ():
+                    _check_text(axis, place / "matrix" / name)
+
+
+def _check_text(text: object, place: Place) -> None:
+    if not isinstance(text, str) or "$<" in text:
+        return
+    if EXPANSION.fullmatch(text):
+        hint = "print the items in a node with `parse: lines`, and write foreach: $<THAT_NODE.output>"
+        place.error("bad-loop", f"no shell reads {text} here, so it would be one item", hint)
+    elif may_be_several_items(text):
+        report = place.warn if place.document.is_quoted(place.at) else place.error
+        report("bad-loop", "this text could be one item or several", LIST_HINT)

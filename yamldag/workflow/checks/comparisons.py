@@ -3,7 +3,8 @@
 import re
 
 from yamldag.core.diagnostics import suggest
-from yamldag.workflow.checks.knowledge import Knowledge
+from yamldag.language.expressions.paths import spell
+from yamldag.workflow.checks.outlines import Knowledge
 from yamldag.workflow.model import Mention
 
 OF_A_NODE = ("success", "degraded", "failed", "skipped", "canceled")
@@ -11,7 +12,7 @@ OF_A_RUN = ("succeeded", "partial_success", "failed", "canceled")
 COMPARED = r"""(?<![\w.-]){}\.status>?\s*[=!]=\s*['"](\w+)['"]"""
 
 
-def check(known: Knowledge) -> None:
+def check_status_words(known: Knowledge) -> None:
     for node in known.nodes.values():
         if node.when:
             for mention in node.mentions:
@@ -32,3 +33,20 @@ def _check_comparisons(mention: Mention, root: str) -> None:
             meant = statuses[0] if word.lower().startswith("succe") else word
             hint, offset = suggest(meant, statuses, "statuses"), expression.offset + match.start(1)
             report("unknown-status", f"{root}.status is never '{word}'", hint, word=word, offset=offset)
+
+
+# A command that prints a number gives text, which a condition can't rank against a number.
+
+
+RANKED = r"(?:^|\b(?:and|or|not) )\(?{}\s*[<>]=?\s*-?[0-9]"
+
+
+def check_text_order(known: Knowledge) -> None:
+    for node in known.nodes.values():
+        for read, place, expression in node.mentions if node.when or node.poll else ():
+            if expression and not expression.is_path and (source := known.at(read.path, node).unparsed):
+                path = spell(read.path)
+                if re.search(RANKED.format(re.escape(path)), expression.source):
+                    message = f"{path} is text, which can't be compared with a number"
+                    hint = f"set `parse: json` on {source}, or write {path} | int"
+                    place.warn("reference-type", message, hint, word=path, offset=read.offset)

@@ -3,6 +3,8 @@
 from itertools import product
 
 from yamldag.language.expressions import Expression
+from yamldag.language.expressions.paths import spell
+from yamldag.workflow.checks.outlines import Knowledge, fallback_of
 from yamldag.workflow.model import Node, Section, Workflow
 
 STRIKING = ("stop", "fail_fast")
@@ -11,7 +13,7 @@ TRACKED_CONDITIONS = 32
 COMPARED_CONDITIONS = 1000
 
 
-def check(workflow: Workflow) -> None:
+def check_never_runs(workflow: Workflow) -> None:
     _check_joins(workflow)
     for section in (workflow.main, workflow.final):
         if sum(bool(node.when) for node in section.nodes.values()) > 1:
@@ -103,3 +105,69 @@ def _check_both_ways(node: Node, handlers: dict[str, Node]) -> None:
 
 def _report(node: Node, cause: str, hint: str) -> None:
     node.entry.place.warn("never-runs", f"{node.id} can never run: {cause}", hint, key=True)
+
+
+# A fallback that lacks what others read fails them at the very moment when it should help.
+
+
+def check_fallback_gap(known: Knowledge) -> None:
+    fallbacks = {
+        node.id: fallback_of(node)
+        for node in known.nodes.values()
+        if node.fallback and node.on_failure == "degrade" and not node.loop
+    }
+    if not fallbacks:
+        return
+    mentions = [(node, mention) for node in known.nodes.values() for mention in node.mentions]
+    # Whoever asks how a node ended may well keep its readers from running.
+    watched = {each.read.path[0] for _, each in mentions if each.read.path[1:2] != ("output",)}
+    for reader, (read, place, expression) in mentions:
+        root, keys = str(read.path[0]), read.path[2:]
+        if root in fallbacks and root not in watched and not reader.when and expression and expression.is_path:
+            taken = fallbacks[root].follow(keys)[1]
+            if taken < len(keys) == known.delivered(known.nodes[root]).follow(keys)[1]:
+                key = str(keys[taken])
+                message = f"the fallback of {root} has no '{key}', so {reader.id} fails when {root} degrades"
+                hint = f"give the fallback the shape of the output, or write {spell(read.path)} | default(...)"
+                place.warn("fallback-gap", message, hint, word=key, offset=read.offset + len(root))
+
+
+# A node that reads another's `.status` or `.error` usually means to run after its failure.
+
+
+def check_unreached_failure(workflow: Workflow) -> None:
+    for section in (workflow.main, workflow.final):
+        for node in section.nodes.values():
+            if node.mentions and _stops_at_failure(node):
+                for read, place, _ in node.mentions:
+                    other = section.nodes.get(str(read.path[0]))
+                    if other and read.path[1:2] in (("status",), ("error",)) and other.on_failure != "degrade":
+                        place.warn(
+                            "unreached-failure",
+                            f"{node.id} reads {other.id}.{read.path[1]}, but does not run once {other.id} has failed",
+                            f"add `join: any_failed` or `join: always` to {node.id}",
+                            word=f"{other.id}.{read.path[1]}",
+                            offset=read.offset,
+                        )
+
+
+def _stops_at_failure(node: Node) -> bool:
+    return node.join in ("all_succeeded", "none_failed") or (node.join == "any_succeeded" and len(node.needs) == 1)
+
+
+# `defaults.retry` reaches idempotent nodes only, which surprises those who come from other runners.
+
+
+def check_default_retry(workflow: Workflow) -> None:
+    if not workflow.source.get("defaults", {}).get("retry"):
+        return
+    nodes = workflow.nodes.values()
+    if not any(
+        node.retry is None and node.idempotent is not False and not node.base.callee.tool.role for node in nodes
+    ):
+        (workflow.place / "defaults" / "retry").warn(
+            "unused-default-retry",
+            "defaults.retry reaches no node: it covers only idempotent ones with no retry of their own",
+            "mark nodes that are safe to repeat with `idempotent: true`, or give a node its own `retry`",
+            key=True,
+        )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from yamldag.core.models import MODEL_HINT, PROVIDER_KEYS, is_model_name
+from yamldag.core.tool import MODEL_HINT, PROVIDER_KEYS, is_model_name
 from yamldag.language.document.document import Place
 from yamldag.workflow.model import Mention, Node, Workflow
 from yamldag.workflow.sensitivity import reads_sensitive
@@ -15,7 +15,7 @@ Tainted = dict[Slot, Mention | None]
 HINT = "a model never gets a secret; let a named tool use it, and pass on only what the model needs"
 
 
-def check(workflow: Workflow) -> None:
+def check_model_calls(workflow: Workflow) -> None:
     check_model_name(workflow.planner.model, workflow.place / "planner" / "model")
     nodes = workflow.nodes
     if not (askers := [node for node in nodes.values() if node.base.callee.tool.asks_model]):

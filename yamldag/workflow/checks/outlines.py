@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from yamldag.core.tool import Tool
+from yamldag.language.document.parsing import format_of
 from yamldag.language.expressions.paths import Key
 from yamldag.language.schemas.schema import Shape
 from yamldag.language.schemas.subschema import ALL_KINDS, kind
+from yamldag.workflow.model import Mention, Node, Refinement, Workflow
 
 # Deeper than any path that people write, and it ends a schema that refers to itself.
 DEEPEST = 8
@@ -132,3 +135,170 @@ class _SchemaReader:
             closed=schema.get("additionalProperties") is False and "patternProperties" not in schema,
             item=None if "prefixItems" in schema else self.read(schema.get("items"), depth),
         )
+
+
+# The outline of each name that a workflow's references start from, worked out when it is first asked for.
+
+
+Path = tuple[Key, ...]
+FAILURE = mapping_of({"kind": TEXT, "message": TEXT, "code": ANYTHING, "in_doubt": SCALARS["boolean"]})
+ERROR = either([FAILURE, NULL])
+PARSED = {"lines": list_of(TEXT), "csv": list_of(mapping_of({}, closed=False))}
+
+
+class Knowledge:
+    def __init__(self, workflow: Workflow, reads_literals: bool = False, tool: Tool | None = None) -> None:
+        """With `reads_literals`, a `value` node has the outline of what is written in it.
+
+        With `tool`, the references are those inside that named tool.
+        """
+        self.nodes = {} if tool else workflow.nodes
+        self._reads_literals = reads_literals
+        self._params = tool.params if tool else {}
+        self._inputs = workflow.inputs
+        self._flawed_files = {each.file for each in workflow.place.found if each.severity == "error"}
+        self._of_tools: dict[str, Outline] = {}
+        self._known: dict[Path, Outline] = {}
+
+    def start(self, path: Path, reader: Node | None) -> tuple[Outline, int]:
+        """The outline of a path's first words, such as `a.output` or `item`, and how many words that is."""
+        node = self.nodes.get(str(path[0])) if path[1:2] == ("output",) else None
+        if node and _is_bare(node):
+            return self._raw_answer(node), 2
+        length = 1 if path[0] == "item" else 2
+        start = path[:length]
+        key = (*start, reader.id) if reader and path[0] in ("item", "this") else start
+        if key not in self._known:
+            # A loop over its own results is reported as a cycle, and must not be followed here.
+            self._known[key] = ANYTHING
+            self._known[key] = self._named(start, reader)
+        return self._known[key], length
+
+    def at(self, path: Path, reader: Node | None) -> Outline:
+        """The outline at the end of a path. Nothing is known of one that leads nowhere."""
+        start, length = self.start(path, reader)
+        outline, taken = start.follow(path[length:])
+        return outline if length + taken == len(path) else ANYTHING
+
+    def _named(self, start: Path, reader: Node | None) -> Outline:
+        match start:
+            case ("item",) if reader:
+                return self._item(reader)
+            case ("this", "output") if reader and reader.entry.whole:
+                # A poll's early answers need not fit `returns`.
+                return self._answer(reader, reader.refinement and reader.refinement._replace(returns=None))
+            case ("inputs", str(name)) if name in self._inputs:
+                return of_schema(self._inputs[name].schema)
+            case ("params", str(name)) if name in self._params:
+                return of_schema(self._params[name].schema)
+            case ("run", "error"):
+                return either([TEXT, NULL])
+            case ("env" | "secrets" | "run", _) | ("this", "key"):
+                return TEXT
+            case (str(node_id), member) if (node := self.nodes.get(node_id)) and node.entry.whole:
+                return self._member(node, member)
+        return ANYTHING
+
+    def _member(self, node: Node, member: Key) -> Outline:
+        if member == "output":
+            return list_of(self._output(node)) if node.loop else self._output(node)
+        if member == "results" and node.loop:
+            output = either([self._output(node), NULL])
+            return list_of(mapping_of({"item": ANYTHING, "status": TEXT, "output": output, "error": ERROR}))
+        return ERROR if member == "error" else TEXT if member == "status" else ANYTHING
+
+    def _output(self, node: Node) -> Outline:
+        """Of the node, or of each item of a loop."""
+        output = self.delivered(node)
+        return either([output, fallback_of(node)]) if node.on_failure == "degrade" else output
+
+    def delivered(self, node: Node) -> Outline:
+        """As `_output`, when the call succeeds."""
+        answer = self._answer(node, node.refinement)
+        describes_all = node.refinement and node.refinement.returns is not None
+        return list_of(answer) if node.poll and node.poll.collect and not describes_all else answer
+
+    def _answer(self, node: Node, own: Refinement | None) -> Outline:
+        """Of one call, through each named tool from the inside out."""
+        outline = self._of_child(node.child) if node.child else self._raw_answer(node)
+        for use in node.use.chain()[-2::-1] if node.use is not node.base else ():
+            body = use.callee.body
+            assert body
+            reshaped = of_written(body.source["output"]) if "output" in body.source else None
+            # A definition that lost keys for their errors takes any argument.
+            outline = ANYTHING if use.callee.tool.open_ended else _refined(outline, body.refinement, reshaped)
+        return _refined(outline, own, None)
+
+    def _raw_answer(self, node: Node) -> Outline:
+        """As the tool that does the work gives it."""
+        tool = node.base.callee.tool
+        if self._reads_literals and tool.name == "value":
+            if (node.id,) not in self._known:
+                self._known[node.id,] = _literal_of(node)
+            return self._known[node.id,]
+        outline = self._of_tools.get(tool.name) or self._of_tools.setdefault(tool.name, _of_tool(tool))
+        return Outline(TEXT.kinds, unparsed=node.id) if outline.kinds == TEXT.kinds else outline
+
+    def _of_child(self, child: Workflow) -> Outline:
+        is_flawed = child.place.document.name in self._flawed_files
+        return ANYTHING if is_flawed else mapping_of(dict.fromkeys(child.outputs, ANYTHING))
+
+    def _item(self, node: Node) -> Outline:
+        source = node.entry.source
+        if isinstance(matrix := source.get("matrix"), dict):
+            return mapping_of({name: _item_of(axis) for name, axis in matrix.items()})
+        for mention in node.mentions:
+            if node.key_path(mention) == ("foreach",) and is_whole(mention):
+                path = mention.read.path
+                lists = self.at(path, None) if path[0] != "item" else ANYTHING
+                return (lists.item or ANYTHING) if isinstance(source["foreach"], str) else ANYTHING
+        return _item_of(source["foreach"]) if isinstance(source.get("foreach"), list) else ANYTHING
+
+
+def _is_bare(node: Node) -> bool:
+    """Whether its output is just its tool's, as that of most nodes is."""
+    is_reshaped = node.refinement or node.loop or node.poll or node.child or node.on_failure == "degrade"
+    return not is_reshaped and node.use is node.base and node.entry.whole
+
+
+def _literal_of(node: Node) -> Outline:
+    bodies = [use.callee.body for use in node.use.chain() if use.callee.body]
+    args = (bodies[-1].source if bodies else node.entry.source).get("args", {})
+    return of_written(args["value"]) if "value" in args else ANYTHING
+
+
+def _of_tool(tool: Tool) -> Outline:
+    if tool.asks_model and not tool.role:
+        return TEXT
+    # Nothing holds other people's code to its type hints.
+    outline = ANYTHING if tool.foreign else of_schema(tool.returns)
+    return replace(outline, payload=tool.payload) if tool.payload else outline
+
+
+def fallback_of(node: Node) -> Outline:
+    return of_written(node.entry.source.get("fallback"))
+
+
+def is_whole(mention: Mention) -> bool:
+    """Whether a value is nothing but this path, and so has its type."""
+    expression, place = mention.expression, mention.place
+    if not (expression and expression.is_path):
+        return False
+    written = place.document.value_at(place.at)
+    return isinstance(written, str) and written == f"$<{expression.source}>"
+
+
+def _item_of(written: object) -> Outline:
+    return either(map(of_written, written)) if isinstance(written, list) else ANYTHING
+
+
+def _refined(outline: Outline, refinement: Refinement | None, reshaped: Outline | None) -> Outline:
+    if refinement is None:
+        return outline
+    if refinement.returns is not None:
+        promised = of_schema(refinement.returns)
+        return replace(promised, payload=outline.payload) if outline.payload and not reshaped else promised
+    if reshaped:
+        return reshaped
+    # In an envelope only the payload is parsed, and nothing is known of that anyway.
+    return PARSED.get(format_of(refinement.parse), ANYTHING) if refinement.parse and not outline.payload else outline

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from yamldag.language.document.document import Place
 from yamldag.language.expressions import ExpressionError
 from yamldag.language.expressions.scanner import split_references
+from yamldag.workflow.model import Node, Output, Workflow
 
 FOREIGN = re.compile(
     r"(?:\$?\{\{-?|\$\{)\s*(?:(?:steps|needs)\.)?(?P<path>(?P<root>[^\s.{}$<>|\[]+)\.(?P<member>\w+)[^{}]{0,200}?)\s*\}\}?"
@@ -76,3 +77,24 @@ def _report(match: re.Match[str], ours: str, place: Place, is_sure: bool) -> Non
     report = place.error if is_sure else place.warn
     message = f"{match[0]} is not a reference, and would stay as it is"
     report("reference-spelling", message, f"write {ours}", word=match[0], offset=match.start())
+
+
+# An input that nothing reads is usually read in another runner's way, as `$DAY`.
+
+
+def check_unused_inputs(workflow: Workflow) -> None:
+    # The nodes that a planner adds may read any of them.
+    if not workflow.inputs or "planner" in workflow.source or not workflow.main.nodes:
+        return
+    unused = dict(workflow.inputs)
+    readers: list[Node | Output | Workflow] = [*workflow.nodes.values(), *workflow.outputs.values(), workflow]
+    for reader in readers:
+        for read, _, _ in reader.mentions:
+            if read.path[0] == "inputs":
+                if len(read.path) > 1:
+                    unused.pop(str(read.path[1]), None)
+                if len(read.path) == 1 or not unused:
+                    return
+    for name, declared in unused.items():
+        hint = f"read it as $<inputs.{name}>, or remove it"
+        declared.place.warn("unused-input", f"nothing reads the input '{name}'", hint, key=True)

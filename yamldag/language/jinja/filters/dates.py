@@ -10,10 +10,9 @@ from yamldag.core.values import preview
 from yamldag.language.expressions.errors import Fault
 from yamldag.language.expressions.names import RUN_TIME
 from yamldag.language.expressions.paths import look_up
-from yamldag.language.jinja.borrowing import Filter
-from yamldag.language.jinja.budget import CURRENT, make_room
 from yamldag.language.jinja.filters.numbers import to_int
-from yamldag.language.jinja.operations import as_number
+from yamldag.language.jinja.operations import Filter, as_number
+from yamldag.language.jinja.values import CURRENT, make_room
 
 UNITS = ("years", "months", "weeks", "days", "hours", "minutes", "seconds")
 DATE_LENGTH = len("2027-01-02")

@@ -14,9 +14,8 @@ from yamldag.core.values import kind_of, normalize
 from yamldag.language.document.writing import dump
 from yamldag.language.expressions.errors import Fault
 from yamldag.language.expressions.names import YAML_READER
-from yamldag.language.jinja.borrowing import Filter, borrow
-from yamldag.language.jinja.budget import CHARACTERS_IN_A_VALUE, CURRENT, make_room, spend, weigh
-from yamldag.language.jinja.values import finished, text_of
+from yamldag.language.jinja.operations import Filter, borrow
+from yamldag.language.jinja.values import CHARACTERS_IN_A_VALUE, CURRENT, finished, make_room, spend, text_of, weigh
 
 WIDEST_INDENT = 16
 STEPS_IN_A_YAML_VALUE = 3

@@ -11,12 +11,10 @@ from jinja2.runtime import Context
 from yamldag.core.values import kind_of
 from yamldag.language.expressions import hints
 from yamldag.language.expressions.errors import Fault
-from yamldag.language.jinja import ordering
-from yamldag.language.jinja.borrowing import Filter, borrow
-from yamldag.language.jinja.budget import check_width, keep, spend
-from yamldag.language.jinja.operations import calculate, looped
-from yamldag.language.jinja.trees import GUARDS
-from yamldag.language.jinja.values import MISSING, find, items_of, made, present
+from yamldag.language.jinja import operations
+from yamldag.language.jinja.operations import Filter, borrow, calculate, looped
+from yamldag.language.jinja.strict import GUARDS
+from yamldag.language.jinja.values import MISSING, check_width, find, items_of, keep, made, present, spend
 
 
 def default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
@@ -153,22 +151,22 @@ FILTERS: dict[str, Filter] = {
     "count": len,
     "d": default,
     "default": default,
-    "dictsort": borrow(ordering.dictsort, _mapping),
+    "dictsort": borrow(operations.dictsort, _mapping),
     "flatten": flatten,
     "groupby": groupby,
     "items": borrow("items", _mapping, _pairs),
     "length": len,
     "list": borrow("list", _items),
     "map": map_items,
-    "max": borrow(ordering.extreme(max, operator.ge), _items),
-    "min": borrow(ordering.extreme(min, operator.le), _items),
+    "max": borrow(operations.extreme(max, operator.ge), _items),
+    "min": borrow(operations.extreme(min, operator.le), _items),
     "reject": _selector(wanted=False, by_attribute=False),
     "rejectattr": _selector(wanted=False, by_attribute=True),
     "reverse": reverse,
     "select": _selector(wanted=True, by_attribute=False),
     "selectattr": _selector(wanted=True, by_attribute=True),
     "slice": partial(_cut, filters.sync_do_slice),
-    "sort": borrow(ordering.sort, _items),
+    "sort": borrow(operations.sort, _items),
     "sum": total,
     "unique": unique,
     "zip": zip_lists,

@@ -8,8 +8,7 @@ from yamldag.core.numbers import ROUNDING_METHODS, Number, calculate, read_numbe
 from yamldag.core.values import preview
 from yamldag.language.expressions.errors import Fault
 from yamldag.language.expressions.paths import NOTHING
-from yamldag.language.jinja.borrowing import Filter, borrow
-from yamldag.language.jinja.operations import as_number, signed
+from yamldag.language.jinja.operations import Filter, as_number, borrow, signed
 
 MOST_PLACES = 400
 

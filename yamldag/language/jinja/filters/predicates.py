@@ -11,11 +11,8 @@ from jinja2.tests import TESTS as JINJA_TESTS
 
 from yamldag.core.values import kind_of
 from yamldag.language.expressions.errors import Fault
-from yamldag.language.jinja.borrowing import Filter
-from yamldag.language.jinja.budget import ITEMS_IN_A_STEP, spend
-from yamldag.language.jinja.operations import as_number, calculate, searched
-from yamldag.language.jinja.ordering import compare
-from yamldag.language.jinja.values import MISSING, text_of
+from yamldag.language.jinja.operations import Filter, as_number, calculate, compare, searched
+from yamldag.language.jinja.values import ITEMS_IN_A_STEP, MISSING, spend, text_of
 
 KEPT = (
     *("boolean", "false", "true", "none", "integer", "number", "string", "mapping", "iterable", "sequence"),

@@ -7,11 +7,9 @@ from jinja2 import Environment, filters, pass_environment, pass_eval_context
 from jinja2.nodes import EvalContext
 from markupsafe import Markup
 
-from yamldag.language.jinja.borrowing import Filter, borrow
-from yamldag.language.jinja.budget import ITEMS_IN_A_STEP, check_width, make_room, spend
 from yamldag.language.jinja.filters.lists import plucked
-from yamldag.language.jinja.operations import fill
-from yamldag.language.jinja.values import text_of
+from yamldag.language.jinja.operations import Filter, borrow, fill
+from yamldag.language.jinja.values import ITEMS_IN_A_STEP, check_width, make_room, spend, text_of
 
 CHARACTERS_IN_A_WORD = 4
 QUICK = ("capitalize", "e", "escape", "forceescape", "lower", "safe", "trim", "truncate", "upper")

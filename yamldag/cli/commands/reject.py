@@ -1,3 +1,0 @@
-from yamldag.cli.commands.approve import answering
-
-command = answering("reject", approved=False)
