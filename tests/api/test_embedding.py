@@ -105,13 +105,13 @@ def test_canceled_runs_leave_no_child_thread_or_descriptor_behind(project):
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(workflow.arun(), seconds)
 
-    me = psutil.Process()
+    node_run = psutil.Process()
     asyncio.run(cancel_after(0.1))
-    threads, descriptors, children = threading.active_count(), me.num_fds(), me.children()
+    threads, descriptors, children = threading.active_count(), node_run.num_fds(), node_run.children()
     for seconds in (0.001, 0.005, 0.02, 0.05):
         asyncio.run(cancel_after(seconds))
-    wait_until(lambda: threading.active_count() <= threads and me.num_fds() <= descriptors)
-    assert set(me.children()) <= set(children)
+    wait_until(lambda: threading.active_count() <= threads and node_run.num_fds() <= descriptors)
+    assert set(node_run.children()) <= set(children)
 
 
 def test_a_program_answers_its_own_approvals(project):

@@ -5,10 +5,10 @@ from decimal import Decimal
 import pytest
 
 from yamldag.core.time import DURATION_HINT
-from yamldag.core.values import Blob, Bound
+from yamldag.core.values import Blob, ParameterizedText
 from yamldag.language.document.document import Place
 from yamldag.language.document.reader import parse_document
-from yamldag.language.schemas.schema import Shape, format_shape
+from yamldag.language.schemas.schema import Schema, format_schema
 from yamldag.language.schemas.subschema import Mismatch
 from yamldag.language.schemas.user_schema import check_schema
 
@@ -22,7 +22,7 @@ def conform(schema, text, **how):
     found = []
     document = parse_document(text, "w", found)
     before = copy.deepcopy(document.value)
-    value = Shape(schema).conform(document.value, Place(document, (), found), defer=lambda text: "$<" in text, **how)
+    value = Schema(schema).conform(document.value, Place(document, (), found), defer=lambda text: "$<" in text, **how)
     assert document.value == before
     return value, found
 
@@ -122,41 +122,41 @@ def never_read():
 
 @pytest.mark.parametrize("schema", [{}, True, TEXT, {**TEXT, "format": "path"}, {**TEXTS, "type": ["string", "array"]}])
 def test_carriers_pass_untouched(schema):
-    for value in (b"\xff", Bound("x", {}), Blob(never_read, 9, is_text=True)):
-        assert Shape(schema).accept(value) is value
+    for value in (b"\xff", ParameterizedText("x", {}), Blob(never_read, 9, is_text=True)):
+        assert Schema(schema).accept(value) is value
 
 
 def test_carriers_keep_their_identity_inside_a_converted_value():
-    bound, blob = Bound("x", {}), Blob(never_read, 9, is_text=False)
-    result = Shape({"items": {**TEXT, "minLength": 1}}).accept([bound, 5, b"x"])
+    bound, blob = ParameterizedText("x", {}), Blob(never_read, 9, is_text=False)
+    result = Schema({"items": {**TEXT, "minLength": 1}}).accept([bound, 5, b"x"])
     assert result == ["x", "5", b"x"] and result[0] is bound
-    assert Shape({"anyOf": [TEXT, TEXTS]}).accept(blob) is blob
-    assert Shape(under_key(WHOLE)).accept({"a": "1", "b": blob}) == {"a": 1, "b": blob}
+    assert Schema({"anyOf": [TEXT, TEXTS]}).accept(blob) is blob
+    assert Schema(under_key(WHOLE)).accept({"a": "1", "b": blob}) == {"a": 1, "b": blob}
 
 
 def test_a_blob_is_read_where_the_schema_looks_inside_text():
     with pytest.raises(Mismatch, match="at most 2 characters"):
-        Shape({"maxLength": 2}).accept(Blob(lambda: iter([b"abc"]), 3, is_text=True))
+        Schema({"maxLength": 2}).accept(Blob(lambda: iter([b"abc"]), 3, is_text=True))
 
 
 def test_a_whole_decimal_becomes_an_integer():
-    assert type(Shape(WHOLE).accept(Decimal("5.0"))) is int
+    assert type(Schema(WHOLE).accept(Decimal("5.0"))) is int
 
 
 def test_only_accept_fills_defaults():
     schema = {"properties": {"a": {"default": {}, "properties": {"b": {"default": [1]}}}}}
-    assert Shape(schema).accept({}) == {"a": {"b": [1]}}
+    assert Schema(schema).accept({}) == {"a": {"b": [1]}}
     assert conform(schema, "{}") == ({}, [])
 
 
 @pytest.mark.parametrize(("schema", "value"), [(TEXT, None), (NUMBER, float("nan")), (WHOLE, True), (FLAG, 1)])
 def test_accept_refuses(schema, value):
     with pytest.raises(Mismatch, match="expected"):
-        Shape(schema).accept(value)
+        Schema(schema).accept(value)
 
 
 def test_check_converts_nothing_and_quotes_no_long_value():
-    shape = Shape({"items": under_key(WHOLE)})
+    shape = Schema({"items": under_key(WHOLE)})
     with pytest.raises(Mismatch, match=r"at \[1\]\.a: expected a whole number.*got '5'"):
         shape.check([{"a": 1}, {"a": "5"}])
     with pytest.raises(Mismatch, match="got text of 600 characters"):
@@ -166,7 +166,7 @@ def test_check_converts_nothing_and_quotes_no_long_value():
 @pytest.mark.parametrize("schema", [{"$ref": "other.json"}, {"items": {"$ref": "#/absent"}}, {"type": "text"}])
 def test_an_unchecked_schema_that_is_unusable_is_a_mismatch(schema):
     with pytest.raises(Mismatch):
-        Shape(schema).accept([1])
+        Schema(schema).accept([1])
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_an_unchecked_schema_that_is_unusable_is_a_mismatch(schema):
     ],
 )
 def test_from_text(schema, text, expected):
-    assert Shape(schema).from_text(text) == expected
+    assert Schema(schema).from_text(text) == expected
 
 
 @pytest.mark.parametrize(
@@ -196,11 +196,11 @@ def test_from_text(schema, text, expected):
 )
 def test_from_text_refuses(schema, text):
     with pytest.raises(Mismatch):
-        Shape(schema).from_text(text)
+        Schema(schema).from_text(text)
 
 
 def test_a_part_of_a_shipped_schema():
-    assert format_shape("workflow#/$defs/node").accept({"run": "x", "idempotent": "yes"})["idempotent"] is True
+    assert format_schema("workflow#/$defs/node").accept({"run": "x", "idempotent": "yes"})["idempotent"] is True
 
 
 def random_schema(chance, depth=0):
@@ -224,12 +224,12 @@ def test_conform_reports_exactly_when_its_result_does_not_fit():
         schema = random_schema(chance)
         value, found = conform(schema, chance.choice(values))
         try:
-            Shape(schema).check(value)
+            Schema(schema).check(value)
         except Mismatch:
             assert found
         else:
             assert not found
-            assert Shape(schema).accept(value) == value
+            assert Schema(schema).accept(value) == value
 
 
 def checked(text):

@@ -179,11 +179,11 @@ def test_a_sensitive_output_has_no_shape(project, model):
 
 
 def test_the_shipped_template_is_mended(project, each_model):
-    mend = {
+    replan = {
         "reason": "Renamed.",
         "ops": [{"op": "update", "id": "benchmarks", "arg": "name", "value": "benchmarks_v2.csv"}],
     }
-    each_model.script(mend, "It is faster.")
+    each_model.script(replan, "It is faster.")
     project.cli("init")
     report = project.cli("run", "research_digest.yaml", "--json").json
     assert (report["status"], report["outputs"]) == ("succeeded", {"digest": "It is faster."})

@@ -10,8 +10,8 @@ from support.project import PATIENCE, states
 
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
-from yamldag.service.loading import admit_source, toolbox
-from yamldag.workflow.project import Shelf
+from yamldag.service.loading import load_source, toolbox
+from yamldag.workflow.project import ProjectCache
 
 BASE = """
 planner: {replan: 2, tools: [read, value, pay], max_nodes: 1}
@@ -56,8 +56,8 @@ def test_only_holds_against_a_models_patch(project):
     nodes = "nodes: {paid: {run: 'true'}, bench: {tool: file.read, args: {path: lost}}}"
     project.write("w.yaml", f"planner: {{replan: 1, tools: file.read}}\n{nodes}")
     planner = scripted([update("paid", needs=["bench"])], [update("bench", needs=["paid"])], [])
-    admitted = admit_source("w.yaml", Shelf(toolbox()))
-    report = asyncio.run(Session(admitted, Options(only=["bench"], planner=planner)).run())
+    loaded = load_source("w.yaml", ProjectCache(toolbox()))
+    report = asyncio.run(Session(loaded, Options(only=["bench"], planner=planner)).run())
     assert states(report)["paid"] == "skipped"
     assert ["--only left paid out" in str(request.problems) for request in planner.requests] == [False, True, True]
 

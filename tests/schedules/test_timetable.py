@@ -6,14 +6,14 @@ from support.project import wait_until
 
 from yamldag.runtime.session import Session
 from yamldag.server.schedules import Timetable
-from yamldag.service.loading import admit_source, toolbox
-from yamldag.workflow.project import Shelf
+from yamldag.service.loading import load_source, toolbox
+from yamldag.workflow.project import ProjectCache
 
 NOTING = 'nodes:\n  note: {tool: file.write, args: {path: times, append: true, content: "$<run.time>\\n"}}\n'
 
 
 def scheduled(project, schedule, nodes=NOTING):
-    return admit_source(project.write("w.yaml", f"schedule: {schedule}\n{nodes}"), Shelf(toolbox()))
+    return load_source(project.write("w.yaml", f"schedule: {schedule}\n{nodes}"), ProjectCache(toolbox()))
 
 
 def serve(workflows, start, hours, servers=1, step=timedelta(seconds=50)):
@@ -97,7 +97,7 @@ class HeldRuns:
         self.started, self.let_go = [], asyncio.Event()
         self.table = Timetable(self.launch, pytest.fail)
 
-    async def launch(self, admitted, options):
+    async def launch(self, loaded, options):
         self.started.append((options.time.minute, options.waits_its_turn))
         if options.waits_its_turn:
             await self.let_go.wait()

@@ -13,7 +13,7 @@ from yamldag.core import limits
 from yamldag.core.errors import CallError
 from yamldag.core.json_text import read_json, write_json
 from yamldag.core.values import Blob, Spelled
-from yamldag.secrets import Keyring, Lost, MissingKey, Packed, Store, Vault, adopt, peek
+from yamldag.secrets import Keyring, Lost, MissingKey, Store, StoredValue, Vault, adopt, peek
 
 SECRETS = {"WORD": "hunter2 é/'x", "OVERLAP": "é/'x-and-more", "PIN": "471108", "KEY": "first line\nsecond line"}
 FORMS = [
@@ -33,7 +33,7 @@ def store_in(folder, secrets=SECRETS, vault=None, key="a" * 64):
 
 
 def journaled(packed):
-    return Packed(*read_json(write_json(packed, ensure_ascii=True), check=False))
+    return StoredValue(*read_json(write_json(packed, ensure_ascii=True), check=False))
 
 
 def blob_of(data, is_text=False, step=7):

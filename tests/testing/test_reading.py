@@ -5,7 +5,7 @@ import pytest
 from yamldag.core.shipped import shipped
 from yamldag.service.loading import toolbox
 from yamldag.testing import check_test_file
-from yamldag.workflow.project import Shelf
+from yamldag.workflow.project import ProjectCache
 
 WORKFLOW = """
     inputs: {amount: 1}
@@ -23,7 +23,7 @@ def child(project):
 
 
 def check(path):
-    return check_test_file(path, Shelf(toolbox()))
+    return check_test_file(path, ProjectCache(toolbox()))
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ import pytest
 
 from yamldag.core import limits
 from yamldag.core.errors import CallError, TransientError
-from yamldag.core.values import Blob, Bound
+from yamldag.core.values import Blob, ParameterizedText
 from yamldag.tools import shell
 from yamldag.tools.processes import trees
 
@@ -357,13 +357,13 @@ def test_line_numbers_hold_in_scripts_of_any_length(run, padding):
 
 
 def test_values_do_not_reach_children(run):
-    script = Bound("", {"code": 'echo "$value"; printenv value || echo hidden', "values": {"value": "a b"}})
+    script = ParameterizedText("", {"code": 'echo "$value"; printenv value || echo hidden', "values": {"value": "a b"}})
     assert run(script) == "a b\nhidden"
 
 
 def test_too_large_for_a_command_line(failure):
     huge = "x" * 3_000_000
-    for script in (["echo", huge], Bound("", {"code": ":", "values": {"value": huge}})):
+    for script in (["echo", huge], ParameterizedText("", {"code": ":", "values": {"value": huge}})):
         error = failure(script)
         assert (error.kind, "stdin" in error.message) == ("args", True)
 

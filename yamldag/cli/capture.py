@@ -22,7 +22,7 @@ LAST_WORDS_SECONDS = 0.2
 @contextmanager
 def captured_output(session: Session) -> Iterator[TextIO]:
     """Gives the real standard error. A thread that has timed out may print later, so its streams stay diverted."""
-    if not session.setup.demands.foreign_code:
+    if not session.setup.requirements.foreign_code:
         yield sys.stderr
         return
     originals = (sys.stdout, sys.stderr)

@@ -16,37 +16,37 @@ from yamldag.cli.terminal import Paint, is_terminal, print_json, printable
 from yamldag.core.json_text import write_json
 from yamldag.report.report import Report
 from yamldag.runtime.approval_broker import Answer, Asker, answer_of
-from yamldag.runtime.call.approval import Request
+from yamldag.runtime.call.approval import ApprovalRequest
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
-from yamldag.workflow.loader import Admitted
+from yamldag.workflow.loader import LoadedWorkflow
 
 SIGNAL_NAMES = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGHUP: "SIGHUP"}
 
 
-def conduct(session: Session, as_json: bool, quiet: bool = False) -> int:
+def run_in_foreground(session: Session, as_json: bool, quiet: bool = False) -> int:
     report, paint = watch(session, quiet), Paint(sys.stderr)
     lines = list(summary_lines(report, paint))
     if report.record.nodes and session.options.journal:
         lines += next_steps(report, session.setup.state, {}, paint)
     elif report.status == "waiting":
         lines.append("An approval waits, and with --no-journal there is no way to answer it later.")
-    if report.answer and session.admitted.workflow.outputs:  # Standard output is theirs.
+    if report.answer and session.loaded.workflow.outputs:  # Standard output is theirs.
         lines.append(printable(report.answer))
     if not (quiet and report.status == "succeeded"):
         with suppress(OSError):
             sys.stderr.write("".join(f"{line}\n" for line in lines))
     if as_json:
         print_json(report.to_dict())
-    elif report.answer and not session.admitted.workflow.outputs:
+    elif report.answer and not session.loaded.workflow.outputs:
         sys.stdout.write(f"{printable(report.answer)}\n")
-    elif session.admitted.workflow.outputs or not quiet:
-        _print_outputs(report, len(session.admitted.workflow.outputs))
+    elif session.loaded.workflow.outputs or not quiet:
+        _print_outputs(report, len(session.loaded.workflow.outputs))
     return report.exit_code
 
 
 def watch(session: Session, quiet: bool = False) -> Report:
-    allow_open_files(session.options.concurrency or session.admitted.workflow.concurrency)
+    allow_open_files(session.options.concurrency or session.loaded.workflow.concurrency)
     return asyncio.run(_watch(session, quiet))
 
 
@@ -85,7 +85,7 @@ def _handle_signals(session: Session, display: PlainDisplay) -> None:
         insists = bool(first_at) and number == signal.SIGINT and loop.time() - first_at[0] > 0.2
         if not first_at:
             first_at.append(loop.time())
-            display.say("canceling" + ("; Ctrl-C again skips finally" if session.admitted.workflow.final.nodes else ""))
+            display.say("canceling" + ("; Ctrl-C again skips finally" if session.loaded.workflow.final.nodes else ""))
         session.cancel(f"the run was canceled by {SIGNAL_NAMES[number]}", force=insists)
 
     for number in SIGNAL_NAMES:
@@ -127,7 +127,7 @@ def is_attended(screen: TextIO) -> bool:
 
 
 def terminal_asker(display: PlainDisplay, screen: TextIO) -> Asker:
-    async def ask(request: Request) -> Answer | None:
+    async def ask(request: ApprovalRequest) -> Answer | None:
         lines = question_lines(request.node, request.message, request.about, Paint(screen))
         # A terminal that has hung up has nobody at it.
         with suppress(OSError), display.held():
@@ -146,7 +146,7 @@ def confirm_changes(options: Options, display: PlainDisplay, screen: TextIO) -> 
     """The person sees a model's patch first, before any other confirmation that the options hold."""
     others = options.confirm
 
-    async def confirm(before: Admitted, after: Admitted) -> bool:
+    async def confirm(before: LoadedWorkflow, after: LoadedWorkflow) -> bool:
         from yamldag.cli.summary import proposal_text
 
         with display.held():
@@ -158,7 +158,7 @@ def confirm_changes(options: Options, display: PlainDisplay, screen: TextIO) -> 
     options.confirm = confirm
 
 
-def _withdraw(request: Request, screen: TextIO) -> None:
+def _withdraw(request: ApprovalRequest, screen: TextIO) -> None:
     """What was being typed for this question must not answer the next."""
     with suppress(OSError, termios.error):
         termios.tcflush(sys.stdin, termios.TCIFLUSH)

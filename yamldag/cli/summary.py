@@ -19,7 +19,7 @@ from yamldag.record.folder import StateFolder
 from yamldag.report.difference import changes_as_text, compare
 from yamldag.report.plan import path_text
 from yamldag.report.report import Report
-from yamldag.workflow.loader import Admitted
+from yamldag.workflow.loader import LoadedWorkflow
 
 LISTED_FAILURES = 20
 
@@ -172,7 +172,7 @@ def _is_at_hand(state: StateFolder) -> bool:
 # A model's patch, as it is shown before anyone acts on it.
 
 
-def proposal_text(before: Admitted, after: Admitted) -> str:
+def proposal_text(before: LoadedWorkflow, after: LoadedWorkflow) -> str:
     # On one line, a model's words can't pass for a part of the change.
     reason = printable(" ".join((after.patches[-1]["reason"] or "").split()))
     return f"reason: {reason}\n" * bool(reason) + f"{changes_as_text(compare(before.workflow, after.workflow))}\n"

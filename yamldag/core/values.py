@@ -28,7 +28,7 @@ class Constant:
         return self.value
 
 
-class Bound(str):
+class ParameterizedText(str):
     """An argument whose code and values travel apart.
 
     The text shows them together, for rules, records and people; it is never run. The tool runs `data`.

@@ -19,14 +19,14 @@ from yamldag import __version__
 from yamldag.core.errors import CallError, Refused, describe_exception
 from yamldag.core.numbers import is_number, number_text
 from yamldag.core.time import format_duration, parse_duration
-from yamldag.core.values import Bound
+from yamldag.core.values import ParameterizedText
 from yamldag.executors import worker
-from yamldag.executors.messages import Answer, Request, free_tokens, take_token
+from yamldag.executors.messages import RemoteRequest, RemoteResult, free_tokens, take_token
 from yamldag.executors.monitor import Flight, Link, Lookout, Lost, ask, keeps_secrets, version_problem
 from yamldag.record.events import NOTICE
 from yamldag.runtime.call.attempt import Attempt
 from yamldag.runtime.call.identity import variables_in_script
-from yamldag.runtime.outcome import loaded
+from yamldag.runtime.outcome import read_blob
 
 # From an attempt to the request that leaves this machine.
 
@@ -37,21 +37,21 @@ MACHINES_OWN = frozenset(
 )
 
 
-def request_for(attempt: Attempt, root: Path) -> Request:
+def request_for(attempt: Attempt, root: Path) -> RemoteRequest:
     """Of the caller's environment, only the variables that the script names go along."""
-    call, vault = attempt.call, attempt.me.vault
+    call, vault = attempt.call, attempt.node_run.vault
     assert call.tool.function
     named = {
         name: value
         for name, value in variables_in_script(call).items()
         if value is not None and name not in MACHINES_OWN
     }
-    args = {name: loaded(value) for name, value in call.args.items()}
+    args = {name: read_blob(value) for name, value in call.args.items()}
     variables = {**named, **attempt.variables}
     texts = _texts([args, variables]) if vault else ()
     hidden = list({text[hit.start : hit.end]: None for text in texts for span in vault.find(text) for hit in span})
     folder = str(call.folder)
-    return Request(
+    return RemoteRequest(
         call.tool.function,
         args,
         call.key,
@@ -59,7 +59,7 @@ def request_for(attempt: Attempt, root: Path) -> Request:
         call.timeout,
         folder,
         str(root),
-        attempt.me.run.names["run"]["dir"],
+        attempt.node_run.run.names["run"]["dir"],
         variables,
         attempt.returns,
         hidden,
@@ -74,7 +74,7 @@ def _texts(value: Any) -> Iterator[str]:
             pending += [*value, *value.values()]
         elif isinstance(value, list | tuple):
             pending += value
-        elif isinstance(value, Bound):
+        elif isinstance(value, ParameterizedText):
             pending += [str(value), value.data]
         elif isinstance(value, bytes):
             yield value.decode(errors="surrogateescape")
@@ -189,10 +189,10 @@ class Cluster:
             for future in placeholders.values():
                 future.release()
 
-    async def _send_until_started(self, attempt: Attempt, request: Request) -> Answer:
+    async def _send_until_started(self, attempt: Attempt, request: RemoteRequest) -> RemoteResult:
         sealed = _sealed(request)
         for _ in range(SENDINGS):
-            if lack := await self._wait_for_workers([attempt.me.node.worker], partial(_notify, attempt)):
+            if lack := await self._wait_for_workers([attempt.node_run.node.worker], partial(_notify, attempt)):
                 raise CallError("transient", lack, retryable=False if self._lookout.lost else None)
             token = f"yamldag-{self._session}-{next(self._numbers)}"
             try:
@@ -201,20 +201,20 @@ class Cluster:
                 why = str(loss)
                 if attempt.started is not None:
                     seconds = anyio.current_time() - attempt.started
-                    return Answer(error=vars(CallError("interrupted", why)), seconds=seconds)
+                    return RemoteResult(error=vars(CallError("interrupted", why)), seconds=seconds)
         raise CallError("transient", why)
 
-    def _allowed_workers(self, attempt: Attempt, request: Request) -> tuple[str, ...]:
+    def _allowed_workers(self, attempt: Attempt, request: RemoteRequest) -> tuple[str, ...]:
         """Empty for all. A secret's are named one by one, so that no late worker gets it unchecked."""
-        roster, label = self._lookout.roster, attempt.me.node.worker
-        if not (request.hidden or attempt.me.is_sensitive):
+        roster, label = self._lookout.roster, attempt.node_run.node.worker
+        if not (request.hidden or attempt.node_run.is_sensitive):
             return tuple(roster.able(label)) if roster.silent else ()
         if keeps_secrets(self._link.address) and (safe := tuple(filter(keeps_secrets, roster.able(label)))):
             return safe
         fix = "use tls://, or `worker: local`"
         raise CallError("policy", f"this call holds a secret, which goes to another host over TLS only; {fix}")
 
-    async def _fly(self, flight: Flight, sealed: bytes) -> Answer:
+    async def _fly(self, flight: Flight, sealed: bytes) -> RemoteResult:
         """Without an answer, it sets the attempt's `started` if the call may have begun."""
         sent = anyio.current_time()
         if not self._boarding:
@@ -275,10 +275,10 @@ class Cluster:
 
 
 def _notify(attempt: Attempt, message: str) -> None:
-    attempt.me.run.emit(None, NOTICE({"message": message}))
+    attempt.node_run.run.emit(None, NOTICE({"message": message}))
 
 
-def _sealed(request: Request) -> bytes:
+def _sealed(request: RemoteRequest) -> bytes:
     try:
         return bytes(cloudpickle.dumps(request))
     except Exception as problem:

@@ -9,7 +9,7 @@ from yamldag.core.tool import Args, Stream, ToolFunction
 LogPiece = tuple[Stream, str]
 
 
-class Request(NamedTuple):
+class RemoteRequest(NamedTuple):
     function: ToolFunction | str
     args: Args
     key: str
@@ -25,18 +25,18 @@ class Request(NamedTuple):
     hidden: list[str]
 
 
-class Progress(NamedTuple):
+class LogUpdate(NamedTuple):
     """The pieces of a call's log from number `first` on. They are sent until the run says that it has them."""
 
     first: int
     pieces: list[LogPiece]
 
 
-class Answer(NamedTuple):
+class RemoteResult(NamedTuple):
     output: Any = None
     # The attributes of a CallError.
     error: dict[str, Any] | None = None
-    progress: Progress = Progress(0, [])
+    progress: LogUpdate = LogUpdate(0, [])
     # Under which the start token was taken.
     holder: str | None = None
     # How long it ran, which leaves out its time in the cluster's queue.

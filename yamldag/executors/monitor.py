@@ -18,7 +18,7 @@ from distributed import Client, Security
 from yamldag import __version__
 from yamldag.core.diagnostics import listing
 from yamldag.core.errors import CallError, describe_exception
-from yamldag.executors.messages import Answer, Progress
+from yamldag.executors.messages import LogUpdate, RemoteResult
 from yamldag.executors.worker import WORKER_LOST, is_worker_awake, progress_of_calls
 from yamldag.runtime.call.attempt import Attempt
 
@@ -33,13 +33,13 @@ class Flight:
     def __init__(self, token: str, attempt: Attempt, allowed: tuple[str, ...]) -> None:
         self.token = token
         self.attempt = attempt
-        self.label = attempt.me.node.worker
+        self.label = attempt.node_run.node.worker
         # The workers that may take it; none for all.
         self.allowed = allowed
         self.worker: str | None = None
         # How many pieces of its log have arrived.
         self.received = 0
-        self.answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self.answer: asyncio.Future[RemoteResult] = asyncio.get_running_loop().create_future()
         self._future: Any = None
         self._fetching: asyncio.Task[None] | None = None
 
@@ -57,12 +57,12 @@ class Flight:
             self._settle(await self._future)
         except ModuleNotFoundError as problem:
             message = f"a worker can't load yamldag ({problem}); install it on every worker"
-            self._settle(Answer(error=vars(CallError("args", message))))
+            self._settle(RemoteResult(error=vars(CallError("args", message))))
         except (Exception, asyncio.CancelledError) as problem:
             lost = isinstance(problem, asyncio.CancelledError) or type(problem).__module__.startswith("distributed")
             self.lose(f"the cluster lost this call ({type(problem).__name__ if lost else describe_exception(problem)})")
 
-    def _settle(self, answer: Answer) -> None:
+    def _settle(self, answer: RemoteResult) -> None:
         if not self.answer.done():
             self.answer.set_result(answer)
 
@@ -70,7 +70,7 @@ class Flight:
         if not self.answer.done():
             self.answer.set_exception(Lost(why))
 
-    def take(self, progress: Progress) -> None:
+    def take(self, progress: LogUpdate) -> None:
         first, pieces = progress
         for stream, text in pieces[max(0, self.received - first) :]:
             self.attempt.log(stream, text)

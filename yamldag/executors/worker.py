@@ -23,10 +23,10 @@ from distributed import Nanny, Worker, get_worker
 from yamldag import __version__
 from yamldag.core.errors import CallError, describe_exception
 from yamldag.core.tool import Prompt, Stream
-from yamldag.executors.messages import Answer, LogPiece, Progress, Request, take_token
+from yamldag.executors.messages import LogPiece, LogUpdate, RemoteRequest, RemoteResult, take_token
 from yamldag.runtime.call.attempt import LOGGED_CHARACTERS, resolved, timed_out
 from yamldag.runtime.call.results import plain
-from yamldag.runtime.outcome import loaded
+from yamldag.runtime.outcome import read_blob
 from yamldag.runtime.resources import Resources, Threads
 from yamldag.secrets import Vault
 from yamldag.tools.invoking import CURRENT_CALL
@@ -66,7 +66,7 @@ class Visit:
 class RemoteCall:
     """The `Context` that the tool gets."""
 
-    def __init__(self, request: Request, visit: Visit) -> None:
+    def __init__(self, request: RemoteRequest, visit: Visit) -> None:
         self._request = request
         self._visit = visit
         self.key, self.idempotent, self.returns = request.key, request.idempotent, request.returns
@@ -80,13 +80,13 @@ class RemoteCall:
         self._ended = asyncio.Event()
         self._left_a_thread = False
 
-    async def make(self) -> Answer:
+    async def make(self) -> RemoteResult:
         request = self._request
         try:
             with anyio.move_on_after(request.timeout) as self._scope:
                 if not self._is_unwanted:
-                    output = loaded(plain(await resolved(request.function)(request.args, self)))
-                    return Answer(output, progress=self.progress())
+                    output = read_blob(plain(await resolved(request.function)(request.args, self)))
+                    return RemoteResult(output, progress=self.progress())
             error = (
                 CallError("interrupted", "its worker was told to stop")
                 if self._is_unwanted
@@ -100,7 +100,7 @@ class RemoteCall:
         finally:
             self._ended.set()
         error.message += self._what_is_missing(error)
-        return Answer(error=vars(error), progress=self.progress())
+        return RemoteResult(error=vars(error), progress=self.progress())
 
     def _what_is_missing(self, error: CallError) -> str:
         if error.kind == "args" and not self.folder.is_dir():
@@ -117,11 +117,11 @@ class RemoteCall:
             self._scope.cancel()
             await self._ended.wait()
 
-    def progress(self, received: int = 0) -> Progress:
+    def progress(self, received: int = 0) -> LogUpdate:
         with self._log_lock:
             del self._pieces[: max(0, received - self._first)]
             self._first = max(self._first, received)
-            return Progress(self._first, self._pieces[:])
+            return LogUpdate(self._first, self._pieces[:])
 
     @property
     def folder(self) -> Path:
@@ -203,13 +203,13 @@ def attempt(version: str, session: str, token: str, sealed: io.BytesIO) -> tuple
         return _refusal(f"the tool's code has not reached the worker {worker.address} ({cause}); install it there")
     holder = asyncio.run_coroutine_threadsafe(take_token(worker.scheduler, token), worker.loop.asyncio_loop).result()
     if not holder or session in _closed:
-        return Answer(error=vars(CallError("interrupted", WORKER_LOST)))
+        return RemoteResult(error=vars(CallError("interrupted", WORKER_LOST)))
     began = time.monotonic()
     answer = _make(request, worker, session, token)
     return answer._replace(holder=holder, seconds=time.monotonic() - began)
 
 
-def _make(request: Request, worker: Worker, session: str, token: str) -> Answer:
+def _make(request: RemoteRequest, worker: Worker, session: str, token: str) -> RemoteResult:
     visit = _visit_of(session)
     call = visit.calls[token] = RemoteCall(request, visit)
     try:
@@ -223,8 +223,8 @@ def _make(request: Request, worker: Worker, session: str, token: str) -> Answer:
         _visit_of(session)
 
 
-def _refusal(message: str) -> Answer:
-    return Answer(error=vars(CallError("args", message)))
+def _refusal(message: str) -> RemoteResult:
+    return RemoteResult(error=vars(CallError("args", message)))
 
 
 def _is_abandoned(worker: Worker, token: str) -> bool:
@@ -255,7 +255,7 @@ def _is_no_poll(record: logging.LogRecord) -> bool:
     return record.args != (progress_of_calls.__name__,)
 
 
-def progress_of_calls(session: str, received: Mapping[str, int]) -> dict[str, Progress]:
+def progress_of_calls(session: str, received: Mapping[str, int]) -> dict[str, LogUpdate]:
     # Dask would note each of these questions in the worker's log, twice a second.
     logging.getLogger("distributed.worker").addFilter(_is_no_poll)
     calls = dict(_visits[session][0].calls) if session in _visits else {}
@@ -267,7 +267,7 @@ def is_worker_awake(dask_worker: Nanny) -> bool:
     return psutil.Process(dask_worker.pid).status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
 
 
-async def end_call(session: str, token: str) -> Progress | None:
+async def end_call(session: str, token: str) -> LogUpdate | None:
     if call := session in _visits and _visits[session][0].calls.get(token):
         await asyncio.wrap_future(_on_loop(call.end()))
         return call.progress()

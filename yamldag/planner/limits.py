@@ -9,11 +9,11 @@ from yamldag.core.graph import reachable
 from yamldag.language.document.document import Document, Place
 from yamldag.workflow.agent_steps import BARRED_ARGS, tool_of
 from yamldag.workflow.fields import as_list
-from yamldag.workflow.loader import Admitted, admit
-from yamldag.workflow.model import Mention, Node, Workflow
+from yamldag.workflow.loader import LoadedWorkflow, load_workflow
+from yamldag.workflow.model import Node, Reference, Workflow
 from yamldag.workflow.nodes import known_idempotence
 from yamldag.workflow.patches import Patch, read_patch
-from yamldag.workflow.protection import Allowance, locked_nodes, once_bypassed, steering_args, steering_mentions
+from yamldag.workflow.protection import Allowance, locked_nodes, once_bypassed, steering_args, steering_references
 from yamldag.workflow.sensitivity import reads_sensitive
 
 MODEL_KEYS = ("tool", "args", "description", "needs", "when", "join", "foreach")
@@ -23,7 +23,7 @@ STRICTNESS = (("all_succeeded",), ("all_succeeded", "none_failed"), None)
 Objection = tuple[str, str | None]
 
 
-class Progress(NamedTuple):
+class RunProgress(NamedTuple):
     """A run as it stands when a patch arrives."""
 
     # Why a node can no longer be changed or removed, or None if it can.
@@ -36,17 +36,17 @@ class Progress(NamedTuple):
     left_out: Collection[str]
 
 
-def admit_from_model(admitted: Admitted, patch: Patch, progress: Progress | None) -> Admitted:
+def load_model_patch(loaded: LoadedWorkflow, patch: Patch, progress: RunProgress | None) -> LoadedWorkflow:
     """`progress` is None before the run starts. Raises InvalidWorkflow."""
     found: list[Diagnostic] = []
     place = Place(Document.from_value(patch.value, "<patch>"), (), found)
     ops = read_patch(place)["ops"]
-    review = _Review(admitted.workflow, _as_people_wrote_it(admitted), progress)
+    review = _Review(loaded.workflow, _as_people_wrote_it(loaded), progress)
     _refuse(place, ops, review.of_op)
-    patched = admitted.patched(patch)
+    patched = loaded.patched(patch)
     _refuse(place, ops, lambda op: review.of_result(op, patched.workflow))
-    so_far = progress.model_nodes if progress else nodes_by_models(admitted.workflow)
-    if (count := so_far + growth(admitted.workflow, patched.workflow)) > (most := admitted.workflow.planner.max_nodes):
+    so_far = progress.model_nodes if progress else nodes_by_models(loaded.workflow)
+    if (count := so_far + growth(loaded.workflow, patched.workflow)) > (most := loaded.workflow.planner.max_nodes):
         (place / "ops").error(
             "model-limit", f"models may add {most} nodes and items in a run, not {count}", "add fewer"
         )
@@ -54,12 +54,12 @@ def admit_from_model(admitted: Admitted, patch: Patch, progress: Progress | None
     return patched
 
 
-def _as_people_wrote_it(admitted: Admitted) -> Workflow:
+def _as_people_wrote_it(loaded: LoadedWorkflow) -> Workflow:
     """The workflow before the first of the models' patches."""
-    patches = tuple(takewhile(lambda patch: patch.origin != "model", admitted.request.patches))
-    if patches == admitted.request.patches:
-        return admitted.workflow
-    return admit(admitted.request._replace(patches=patches), admitted.shelf, admitted.rule_shelves).workflow
+    patches = tuple(takewhile(lambda patch: patch.origin != "model", loaded.request.patches))
+    if patches == loaded.request.patches:
+        return loaded.workflow
+    return load_workflow(loaded.request._replace(patches=patches), loaded.projects, loaded.rule_shelves).workflow
 
 
 def nodes_by_models(workflow: Workflow) -> int:
@@ -89,7 +89,7 @@ def _refuse(place: Place, ops: list[Any], objections: Callable[[Mapping[str, Any
 
 
 class _Review:
-    def __init__(self, before: Workflow, original: Workflow, progress: Progress | None) -> None:
+    def __init__(self, before: Workflow, original: Workflow, progress: RunProgress | None) -> None:
         self._original = original
         self._before = before
         self._nodes = before.nodes
@@ -138,8 +138,8 @@ class _Review:
         node, old = after.main.nodes.get(op["id"]), self._nodes.get(op["id"])
         if node is None:
             return
-        hidden = [each for each in node.mentions if _reaches_secret(each, after)]
-        if written := [each for each in node.model_mentions() if each in hidden]:
+        hidden = [each for each in node.references if _reaches_secret(each, after)]
+        if written := [each for each in node.model_references() if each in hidden]:
             yield f"{node.id} reads {_dotted(written[0])}, which a model's text can't reach", None
         elif hidden and _could_divert(node, op.get("node", {}), old):
             yield f"{node.id} holds {_dotted(hidden[0])}, so a model can't change where it goes", None
@@ -166,7 +166,7 @@ class _Review:
         return freed
 
 
-def _of_timing(node: Node, progress: Progress) -> Iterator[Objection]:
+def _of_timing(node: Node, progress: RunProgress) -> Iterator[Objection]:
     if node.entry.makes_own_call and progress.was_made(node):
         yield f"the call of {node.id} is not idempotent, and has already been made in this run", None
     if absent := [name for name in (node.id, *node.needs) if name in progress.left_out]:
@@ -186,17 +186,17 @@ def _waited_for(name: str, workflow: Workflow, joins: Collection[str] | None) ->
     }
 
 
-def _reaches_secret(mention: Mention, workflow: Workflow) -> bool:
-    root, *keys = mention.read.path
+def _reaches_secret(reference: Reference, workflow: Workflow) -> bool:
+    root, *keys = reference.read.path
     if root == "inputs":
         tainted = _tainted_inputs(workflow)
         return bool(tainted.intersection(keys[:1]) if keys else tainted)
-    return root in ("secrets", "env") or reads_sensitive(mention, workflow.main.nodes)
+    return root in ("secrets", "env") or reads_sensitive(reference, workflow.main.nodes)
 
 
 def _tainted_inputs(workflow: Workflow) -> set[str]:
     """Those whose default reads a secret or a variable, be it through another input."""
-    reads = [(str(place.at[1]), read.path) for read, place, _ in workflow.mentions if place.at[0] == "inputs"]
+    reads = [(str(place.at[1]), read.path) for read, place, _ in workflow.references if place.at[0] == "inputs"]
     return reachable(
         [name for name, path in reads if path[0] in ("secrets", "env")],
         lambda tainted: [name for name, path in reads if path[:2] in (("inputs",), ("inputs", tainted))],
@@ -208,10 +208,10 @@ def _could_divert(node: Node, given: Mapping[str, Any], old: Node | None) -> boo
     args = given.get("args", {})
     if old is None or old.tool != node.tool or (args and node.base.callee.tool.restates):
         return True
-    if "foreach" in given and any(each.read.path[0] == "item" for each in steering_mentions(node)):
+    if "foreach" in given and any(each.read.path[0] == "item" for each in steering_references(node)):
         return True
     return any(name in steering_args(node.use, node.child) for name in args)
 
 
-def _dotted(mention: Mention) -> str:
-    return ".".join(map(str, mention.read.path[:2]))
+def _dotted(reference: Reference) -> str:
+    return ".".join(map(str, reference.read.path[:2]))

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from yamldag.core.errors import CallError
 from yamldag.core.tool import AskModel, Prompt, Turn
-from yamldag.planner.proposals import BadAnswer, ask_patiently
+from yamldag.planner.proposals import BadAnswer, ask_with_retries
 from yamldag.planner.request import Described, PlanRequest
 from yamldag.providers.prompting import as_data, as_json, examples, instructions, json_in, json_or_text, paragraphs
-from yamldag.providers.schemas import TEXT, Schema, call_schemas, decode_arguments, one_of, record
+from yamldag.providers.schemas import TEXT, JsonSchema, call_schemas, decode_arguments, one_of, record
 
 # Selects the parts of a request that fit in a prompt, however large the graph is.
 
@@ -88,14 +88,14 @@ SETTINGS = ("needs", "when", "join", "foreach", "description")
 CHANGEABLE = (None, "pending", "failed")
 
 
-def patch_schema(excerpt: Excerpt) -> Schema:
+def patch_schema(excerpt: Excerpt) -> JsonSchema:
     return record({"reason": TEXT, "ops": {"type": "array", "items": {"anyOf": list(_operations(excerpt))}}})
 
 
-def _operations(excerpt: Excerpt) -> Iterator[Schema]:
+def _operations(excerpt: Excerpt) -> Iterator[JsonSchema]:
     """One branch for each `op`: OpenAI refuses an `anyOf` whose branches start with the same key and value."""
 
-    def ids(names: list[str]) -> Schema:
+    def ids(names: list[str]) -> JsonSchema:
         return TEXT if excerpt.nodes.left_out else one_of(names)
 
     tools = excerpt.tools.kept
@@ -176,7 +176,9 @@ class ModelPlanner:
         question = paragraphs(_situation(request, excerpt), _refusal(request))
         turns: list[Turn] = [*examples("failure_examples" if is_repair else "order_examples"), ("user", question)]
         try:
-            answer = json_in(await ask_patiently(self._ask, Prompt(system, turns, patch_schema(excerpt), self._model)))
+            answer = json_in(
+                await ask_with_retries(self._ask, Prompt(system, turns, patch_schema(excerpt), self._model))
+            )
         except ValueError as problem:
             raise BadAnswer(f"the answer is not JSON: {problem}") from None
         except CallError as error:

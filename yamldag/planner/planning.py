@@ -11,7 +11,7 @@ from yamldag.core.tool import AskModel, Prompt
 from yamldag.core.values import to_text
 from yamldag.planner.limits import nodes_by_models
 from yamldag.planner.model import ModelPlanner
-from yamldag.planner.proposals import Opening, ask_patiently
+from yamldag.planner.proposals import Opening, ask_with_retries
 from yamldag.planner.replanning import Replanner
 from yamldag.planner.request import Planner
 from yamldag.providers.prompting import as_data, instructions, paragraphs
@@ -25,7 +25,7 @@ from yamldag.runtime.run import Run, masked
 from yamldag.runtime.session import run_session
 from yamldag.runtime.setup import Options, Setup, open_vault
 from yamldag.secrets import Vault, clip
-from yamldag.workflow.loader import Admitted
+from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.model import Workflow
 
 # `planner.answer`: the closing synthesis of a run.
@@ -43,7 +43,7 @@ async def closing_answer(ask: AskModel, task: str, workflow: Workflow, record: R
         goal and f"The run's goal: {goal}",
         f"Task: {task}",
     )
-    answer = await ask_patiently(ask, Prompt(instructions("answer"), [("user", text)], None, workflow.planner.model))
+    answer = await ask_with_retries(ask, Prompt(instructions("answer"), [("user", text)], None, workflow.planner.model))
     return answer.strip()
 
 
@@ -57,46 +57,46 @@ def _results(workflow: Workflow, record: RunRecord) -> dict[str, Any]:
 
 
 async def patch_before_run(
-    admitted: Admitted, options: Options, setup: Setup, model: GuardedModel, emit: Emit
-) -> Admitted:
+    loaded: LoadedWorkflow, options: Options, setup: Setup, model: GuardedModel, emit: Emit
+) -> LoadedWorkflow:
     """Raises Refused."""
-    opening = Opening(_planner(admitted, options, model), setup.scope, setup.vault, emit, setup.require_secrets)
-    advised = await opening.take_advice(admitted)
+    opening = Opening(_planner(loaded, options, model), setup.scope, setup.vault, emit, setup.require_secrets)
+    advised = await opening.take_advice(loaded)
     if options.ask is None:
         return advised
-    ordered = await opening.obey(advised, options.ask)
+    ordered = await opening.apply_request(advised, options.ask)
     if options.confirm and not await options.confirm(advised, ordered):
         raise Refused("the change was not confirmed, so nothing ran")
     return ordered
 
 
-async def propose(admitted: Admitted, options: Options) -> Admitted:
+async def propose(loaded: LoadedWorkflow, options: Options) -> LoadedWorkflow:
     """The patch for `options.ask`, with no run, and so with no need for inputs or secrets. Raises Refused."""
     assert options.ask is not None
     environ = os.environ if options.environ is None else options.environ
-    secrets, vault = open_vault(admitted.demands.declared_secrets, admitted.project.root, environ, options.secrets)
-    inputs = {name: declared.schema.get("default") for name, declared in admitted.workflow.inputs.items()}
+    secrets, vault = open_vault(loaded.requirements.declared_secrets, loaded.project.root, environ, options.secrets)
+    inputs = {name: declared.schema.get("default") for name, declared in loaded.workflow.inputs.items()}
 
     def emit(node: str | None, message: events.Message) -> None:
         kind, data = masked(message, vault)
         for listener in options.listeners:
             listener(Event(kind, node, 0.0, data))
 
-    models = open_models(admitted, options, {**environ, **secrets}, vault, emit)
+    models = open_models(loaded, options, {**environ, **secrets}, vault, emit)
     scope = {"inputs": {**inputs, **options.inputs}}
     try:
-        model = GuardedModel(admitted, options, models, run_session, Counter(), emit)
-        opening = Opening(_planner(admitted, options, model), scope, vault, emit, lambda _: None)
-        return await opening.obey(admitted, options.ask)
+        model = GuardedModel(loaded, options, models, run_session, Counter(), emit)
+        opening = Opening(_planner(loaded, options, model), scope, vault, emit, lambda _: None)
+        return await opening.apply_request(loaded, options.ask)
     finally:
         await models.close()
 
 
 async def give_answer(
-    run: Run, admitted: Admitted, options: Options, setup: Setup, model: GuardedModel, ended: events.RunEnded
+    run: Run, loaded: LoadedWorkflow, options: Options, setup: Setup, model: GuardedModel, ended: events.RunEnded
 ) -> None:
     """`ended` is the `run_ended` event that is about to come. Having no answer changes nothing in it."""
-    workflow, record = admitted.workflow, run.record
+    workflow, record = loaded.workflow, run.record
     assert workflow.planner.answer
     if (options.planner or options.is_test) and not model.choose(workflow.planner.model):
         return
@@ -111,16 +111,21 @@ async def give_answer(
         run.emit(None, events.NOTICE({"message": f"planner.answer gave no answer: {problem}"}))
 
 
-def _planner(admitted: Admitted, options: Options, model: GuardedModel) -> Planner | None:
-    own = admitted.workflow.planner.model
+def _planner(loaded: LoadedWorkflow, options: Options, model: GuardedModel) -> Planner | None:
+    own = loaded.workflow.planner.model
     return options.planner or (ModelPlanner(model.ask, own) if model.choose(own) else None)
 
 
 def watch_models(
-    run: Run, admitted: Admitted, options: Options, setup: Setup, model: GuardedModel, store: Callable[[Admitted], None]
+    run: Run,
+    loaded: LoadedWorkflow,
+    options: Options,
+    setup: Setup,
+    model: GuardedModel,
+    store: Callable[[LoadedWorkflow], None],
 ) -> None:
     """Keep what the limits on models need to know, and let a failure ask for a patch."""
-    workflow, record = admitted.workflow, run.record
+    workflow, record = loaded.workflow, run.record
     run.made = {(each.tool, each.call[0]): each.call[1] for each in record.ledger.effects.values() if each.call}
     run.model_nodes = nodes_by_models(workflow) + sum(
         max(0, (record.nodes[name].item_count or 0) - node.entry.added)
@@ -129,7 +134,7 @@ def watch_models(
     )
     if workflow.planner.replan:
 
-        def require(patched: Admitted) -> None:
+        def require(patched: LoadedWorkflow) -> None:
             setup.require_secrets(patched, [name for name, node in record.nodes.items() if node.status == "success"])
 
-        run.mend = Replanner(admitted, _planner(admitted, options, model), run, record, require, store).mend
+        run.replan = Replanner(loaded, _planner(loaded, options, model), run, record, require, store).replan

@@ -12,13 +12,13 @@ from yamldag.core.errors import CallError, Refused, describe_exception
 from yamldag.core.time import format_duration
 from yamldag.core.tool import AskModel, Prompt
 from yamldag.core.values import Scope, normalize, to_text
-from yamldag.planner.limits import admit_from_model
+from yamldag.planner.limits import load_model_patch
 from yamldag.planner.request import Planner, PlanRequest, Trigger, plan_request
 from yamldag.providers.models import NO_MODEL
 from yamldag.record.events import NOTICE, PROPOSAL, Emit
 from yamldag.runtime.call.retries import IDEMPOTENT_RETRY, PASSING_KINDS, delay_within
 from yamldag.secrets import Vault, clip
-from yamldag.workflow.loader import Admitted
+from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.patches import Patch
 
 TRIES = 3
@@ -26,7 +26,7 @@ RECORDED_CHARACTERS = 20_000
 
 
 class Verdict(NamedTuple):
-    admitted: Admitted | None
+    loaded: LoadedWorkflow | None
     # Why there is no patch.
     why: str = ""
 
@@ -36,14 +36,14 @@ class BadAnswer(Exception):
 
 
 async def consult(
-    planner: Planner, request: PlanRequest, admit: Callable[[Any], Admitted], emit: Emit, vault: Vault
+    planner: Planner, request: PlanRequest, load_workflow: Callable[[Any], LoadedWorkflow], emit: Emit, vault: Vault
 ) -> Verdict:
     """`admit` judges an answer against the state at its arrival, and raises InvalidWorkflow."""
     for number in range(1, TRIES + 1):
-        proposal, admitted, problems = None, None, []
+        proposal, loaded, problems = None, None, []
         try:
             proposal = await _answer(planner, request)
-            admitted = None if proposal is None else admit(proposal)
+            loaded = None if proposal is None else load_workflow(proposal)
         except BadAnswer as problem:
             problems = [str(problem)]
         except InvalidWorkflow as refusal:
@@ -53,7 +53,7 @@ async def consult(
         shown, problems = clip(proposal, vault, RECORDED_CHARACTERS), [vault.mask(each) for each in problems]
         emit(None, PROPOSAL({"trigger": request.trigger, "try": number, "patch": shown, "problems": problems}))
         if not problems:
-            return Verdict(admitted, "" if admitted else "the planner proposed no patch")
+            return Verdict(loaded, "" if loaded else "the planner proposed no patch")
         request = replace(request, problems=problems, refused=shown)
     return Verdict(None, f"{TRIES} proposals were refused, the last because: {'; '.join(problems)}")
 
@@ -88,7 +88,7 @@ class Opening:
     """`require` raises InvalidWorkflow if a patched workflow needs something that the run does not have."""
 
     def __init__(
-        self, planner: Planner | None, scope: Scope, vault: Vault, emit: Emit, require: Callable[[Admitted], None]
+        self, planner: Planner | None, scope: Scope, vault: Vault, emit: Emit, require: Callable[[LoadedWorkflow], None]
     ) -> None:
         self._planner = planner
         self._scope = scope
@@ -96,39 +96,39 @@ class Opening:
         self._emit = emit
         self._require = require
 
-    async def take_advice(self, admitted: Admitted) -> Admitted:
-        if not (prompt := admitted.workflow.planner.prompt):
-            return admitted
+    async def take_advice(self, loaded: LoadedWorkflow) -> LoadedWorkflow:
+        if not (prompt := loaded.workflow.planner.prompt):
+            return loaded
         try:
-            verdict = await self._consult(admitted, "prompt", to_text(prompt(self._scope)))
+            verdict = await self._consult(loaded, "prompt", to_text(prompt(self._scope)))
         except (CallError, ValueError) as problem:
             verdict = Verdict(None, str(problem))
-        if not verdict.admitted:
+        if not verdict.loaded:
             self._emit(
                 None, NOTICE({"message": f"planner.prompt gave no patch, so the plain template runs: {verdict.why}"})
             )
-        return verdict.admitted or admitted
+        return verdict.loaded or loaded
 
-    async def obey(self, admitted: Admitted, order: str) -> Admitted:
+    async def apply_request(self, loaded: LoadedWorkflow, order: str) -> LoadedWorkflow:
         """Raises Refused, since an order that can't be followed must not be ignored."""
-        verdict = await self._consult(admitted, "ask", order)
-        if not verdict.admitted:
+        verdict = await self._consult(loaded, "ask", order)
+        if not verdict.loaded:
             raise Refused(f"there is no acceptable patch for what was asked, so nothing ran: {verdict.why}")
-        if not verdict.admitted.patches[-1]["ops"]:
+        if not verdict.loaded.patches[-1]["ops"]:
             self._emit(None, NOTICE({"message": "the planner found nothing to change for what was asked"}))
-        return verdict.admitted
+        return verdict.loaded
 
-    async def _consult(self, admitted: Admitted, trigger: Trigger, instruction: str) -> Verdict:
+    async def _consult(self, loaded: LoadedWorkflow, trigger: Trigger, instruction: str) -> Verdict:
         if not self._planner:
             return Verdict(None, NO_PLANNER)
-        request = plan_request(admitted, trigger, instruction, self._scope["inputs"], None, self._vault)
+        request = plan_request(loaded, trigger, instruction, self._scope["inputs"], None, self._vault)
 
-        def admit(proposal: object) -> Admitted:
-            patched = admit_from_model(admitted, Patch(None, proposal, "model", trigger), None)
+        def load_workflow(proposal: object) -> LoadedWorkflow:
+            patched = load_model_patch(loaded, Patch(None, proposal, "model", trigger), None)
             self._require(patched)
             return patched
 
-        return await consult(self._planner, request, admit, self._emit, self._vault)
+        return await consult(self._planner, request, load_workflow, self._emit, self._vault)
 
 
 # Retries and a deadline for the planner's own calls, which belong to no node.
@@ -137,7 +137,7 @@ class Opening:
 DEADLINE = 300
 
 
-async def ask_patiently(ask: AskModel, prompt: Prompt) -> str:
+async def ask_with_retries(ask: AskModel, prompt: Prompt) -> str:
     """Raises CallError."""
     failures = 0
     with anyio.move_on_after(DEADLINE):

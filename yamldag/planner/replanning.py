@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from yamldag.planner.limits import Progress, admit_from_model, growth
+from yamldag.planner.limits import RunProgress, growth, load_model_patch
 from yamldag.planner.proposals import NO_PLANNER, Verdict, consult
 from yamldag.planner.request import Planner, plan_request
 from yamldag.record import events
@@ -12,7 +12,7 @@ from yamldag.record.fold import RunRecord
 from yamldag.runtime.node_run import NodeRun
 from yamldag.runtime.run import Run
 from yamldag.secrets.keys import digest_of
-from yamldag.workflow.loader import Admitted
+from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.model import Node, Workflow
 from yamldag.workflow.patches import Patch
 
@@ -22,60 +22,62 @@ class Replanner:
 
     def __init__(
         self,
-        admitted: Admitted,
+        loaded: LoadedWorkflow,
         planner: Planner | None,
         run: Run,
         record: RunRecord,
-        require: Callable[[Admitted], None],
-        store: Callable[[Admitted], None],
+        require: Callable[[LoadedWorkflow], None],
+        store: Callable[[LoadedWorkflow], None],
     ) -> None:
-        self._admitted = admitted
+        self._loaded = loaded
         self._planner = planner
         self._run = run
         self._record = record
         self._require = require
         self._store = store
         self._one_at_a_time = asyncio.Lock()
-        self._left = admitted.workflow.planner.replan - record.replans
+        self._left = loaded.workflow.planner.replan - record.replans
 
-    async def mend(self, me: NodeRun, has_started: Callable[[str], bool], adopt: Callable[[Workflow], None]) -> None:
+    async def replan(
+        self, node_run: NodeRun, has_started: Callable[[str], bool], adopt: Callable[[Workflow], None]
+    ) -> None:
         """If another node's patch deals with this one meanwhile, its strand is halted, and this with it."""
         async with self._one_at_a_time:
-            if self._left <= 0 or me.frame.stopped:
+            if self._left <= 0 or node_run.frame.stopped:
                 return
-            verdict = await self._consult(me, has_started) if self._planner else Verdict(None, NO_PLANNER)
-            if me.frame.stopped:
+            verdict = await self._consult(node_run, has_started) if self._planner else Verdict(None, NO_PLANNER)
+            if node_run.frame.stopped:
                 verdict = Verdict(None, "the run was stopped meanwhile")
-            if not verdict.admitted:
-                self._run.emit(None, events.NOTICE({"message": f"no replan for {me.id}: {verdict.why}"}))
+            if not verdict.loaded:
+                self._run.emit(None, events.NOTICE({"message": f"no replan for {node_run.id}: {verdict.why}"}))
                 return
-            self._run.model_nodes += growth(self._admitted.workflow, verdict.admitted.workflow)
-            self._admitted = verdict.admitted
-            self._store(verdict.admitted)
-            self._run.emit(None, events.PATCHED(verdict.admitted.patches[-1]))
-            adopt(verdict.admitted.workflow)
+            self._run.model_nodes += growth(self._loaded.workflow, verdict.loaded.workflow)
+            self._loaded = verdict.loaded
+            self._store(verdict.loaded)
+            self._run.emit(None, events.PATCHED(verdict.loaded.patches[-1]))
+            adopt(verdict.loaded.workflow)
 
-    async def _consult(self, me: NodeRun, has_started: Callable[[str], bool]) -> Verdict:
+    async def _consult(self, node_run: NodeRun, has_started: Callable[[str], bool]) -> Verdict:
         assert self._planner
         self._left -= 1
-        self._run.emit(me.id, events.REPLANNING({}))
-        workflow, vault = self._admitted.workflow, self._run.vault
+        self._run.emit(node_run.id, events.REPLANNING({}))
+        workflow, vault = self._loaded.workflow, self._run.vault
         goal = workflow.source.get("description", workflow.name)
-        request = plan_request(self._admitted, "failure", goal, me.frame.scope["inputs"], self._record, vault)
+        request = plan_request(self._loaded, "failure", goal, node_run.frame.scope["inputs"], self._record, vault)
 
-        def admit(proposal: object) -> Admitted:
+        def load_workflow(proposal: object) -> LoadedWorkflow:
             nodes = [self._record.nodes[name] for name in workflow.main.nodes]
             failures = {node.id: node.error for node in nodes if node.status == "failed"}
             patch = Patch(None, proposal, "model", "failure", failures)
-            patched = admit_from_model(self._admitted, patch, self._progress(has_started))
+            patched = load_model_patch(self._loaded, patch, self._progress(has_started))
             self._require(patched)
             return patched
 
-        return await consult(self._planner, request, admit, self._run.emit, vault)
+        return await consult(self._planner, request, load_workflow, self._run.emit, vault)
 
-    def _progress(self, has_started: Callable[[str], bool]) -> Progress:
-        only, nodes = self._run.only, self._admitted.workflow.main.nodes
-        return Progress(
+    def _progress(self, has_started: Callable[[str], bool]) -> RunProgress:
+        only, nodes = self._run.only, self._loaded.workflow.main.nodes
+        return RunProgress(
             lambda name, op: self._why_fixed(name, op) if has_started(name) else None,
             self._was_made,
             self._run.model_nodes,
@@ -83,7 +85,7 @@ class Replanner:
         )
 
     def _why_fixed(self, name: str, op: Mapping[str, Any]) -> str | None:
-        record, node = self._record.nodes[name], self._admitted.workflow.main.nodes[name]
+        record, node = self._record.nodes[name], self._loaded.workflow.main.nodes[name]
         if record.status != "failed" or not record.error:
             return "has already started"
         if record.in_doubt:

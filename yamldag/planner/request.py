@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.report.brief import brief_of
-from yamldag.secrets import Lost, Packed, Vault, clip, peek
+from yamldag.secrets import Lost, StoredValue, Vault, clip, peek
 from yamldag.workflow.catalogue import describe_tools
-from yamldag.workflow.loader import Admitted
+from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.model import Node, Workflow
 from yamldag.workflow.project import together
 from yamldag.workflow.protection import Allowance, locked_nodes
@@ -57,10 +57,10 @@ Planner = Callable[[PlanRequest], Awaitable[Mapping[str, Any] | None]]
 
 
 def plan_request(
-    admitted: Admitted, trigger: Trigger, instruction: str, inputs: Any, record: RunRecord | None, vault: Vault
+    loaded: LoadedWorkflow, trigger: Trigger, instruction: str, inputs: Any, record: RunRecord | None, vault: Vault
 ) -> PlanRequest:
     """`record` is None before the run has started."""
-    workflow = admitted.workflow
+    workflow = loaded.workflow
     return PlanRequest(
         trigger=trigger,
         instruction=vault.mask(instruction),
@@ -69,19 +69,19 @@ def plan_request(
         report=brief_of(record) if record else None,
         problems=[],
         inputs=clip(inputs, vault),
-        rules=describe_rules(admitted, vault),
+        rules=describe_rules(loaded, vault),
     )
 
 
-def describe_rules(admitted: Admitted, vault: Vault) -> Described:
-    request, shelves = admitted.request, admitted.rule_shelves or [admitted.shelf]
-    rules = together([shelf.rules_of([request.folder], request.rule_paths, False) for shelf in shelves])
+def describe_rules(loaded: LoadedWorkflow, vault: Vault) -> Described:
+    request, shelves = loaded.request, loaded.rule_shelves or [loaded.projects]
+    rules = together([projects.rules_of([request.folder], request.rule_paths, False) for projects in shelves])
     return {rule.label: vault.mask_value(_describe_rule(rule)) for rule in rules if not _judges_prompts(rule)}
 
 
 def _judges_prompts(rule: Rule) -> bool:
     """Such a rule judges this very request too, and would find its own words in it."""
-    return any(each.read.path[:3] in PROMPT_PATHS for each in rule.mentions)
+    return any(each.read.path[:3] in PROMPT_PATHS for each in rule.references)
 
 
 def _describe_rule(rule: Rule) -> dict[str, Any]:
@@ -116,10 +116,14 @@ def _describe_nodes(workflow: Workflow, record: RunRecord | None, vault: Vault) 
 def _describe_output(node: Node, record: NodeRecord, vault: Vault) -> dict[str, Any]:
     """The shape comes from the masked record, never the live value. A sensitive output has none: keys are data too."""
     outputs = node.child.outputs.values() if node.child else ()
-    if node.sensitive or any(each.sensitive for each in outputs) or Packed(record.output, record.recipe).is_sensitive:
+    if (
+        node.sensitive
+        or any(each.sensitive for each in outputs)
+        or StoredValue(record.output, record.recipe).is_sensitive
+    ):
         return {"sensitive": True}
     with suppress(Lost):
-        shape = _shape([peek(Packed(record.output, record.recipe))], SHAPE_LEVELS)
+        shape = _shape([peek(StoredValue(record.output, record.recipe))], SHAPE_LEVELS)
         return {"output_shape": clip(shape, vault, SHAPE_CHARACTERS)}
     return {}
 

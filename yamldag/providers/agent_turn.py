@@ -7,7 +7,7 @@ from typing import Any
 from yamldag.core.errors import CallError
 from yamldag.core.tool import Prompt, Turn
 from yamldag.providers.prompting import FENCED, as_data, as_json, instructions, json_in, paragraphs
-from yamldag.providers.schemas import TEXT, Schema, call_schemas, decode_arguments, record
+from yamldag.providers.schemas import TEXT, JsonSchema, call_schemas, decode_arguments, record
 
 Move = dict[str, Any]
 Tools = Mapping[str, Mapping[str, Any]]
@@ -23,7 +23,7 @@ def move_prompt(
     goal: str,
     tools: Tools,
     history: list[dict[str, Any]],
-    returns: Schema | None,
+    returns: JsonSchema | None,
     steps_left: int,
     max_tokens: int | None = None,
 ) -> Prompt:
@@ -46,11 +46,11 @@ def _turns(history: list[dict[str, Any]]) -> Iterator[Turn]:
         yield "user", as_data("result", {key: step[key] for key in ("status", "output", "error") if key in step})
 
 
-def _schema(tools: Tools, returns: Schema | None) -> Schema:
+def _schema(tools: Tools, returns: JsonSchema | None) -> JsonSchema:
     return record({"move": {"anyOf": [*call_schemas(tools), record({"answer": returns or TEXT})]}})
 
 
-def read_move(text: str, tools: Tools, returns: Schema | None) -> Move:
+def read_move(text: str, tools: Tools, returns: JsonSchema | None) -> Move:
     """Gives `{"tool", "args"}` or `{"answer"}`. Raises CallError."""
     try:
         value = json_in(text)

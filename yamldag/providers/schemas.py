@@ -6,8 +6,8 @@ from typing import Any
 
 from yamldag.providers.prompting import json_or_text
 
-Schema = Mapping[str, Any]
-TEXT: Schema = {"type": "string"}
+JsonSchema = Mapping[str, Any]
+TEXT: JsonSchema = {"type": "string"}
 # The key under which a value is asked for when it is no object, as the root of a schema must be.
 ENVELOPE = "value"
 TYPE_NAMES = {type(None): "null", bool: "boolean", int: "integer"}
@@ -18,7 +18,7 @@ class _Unsupported(Exception):
     pass
 
 
-def record(properties: Mapping[str, Schema]) -> dict[str, Any]:
+def record(properties: Mapping[str, JsonSchema]) -> dict[str, Any]:
     """An object with just these keys, all required."""
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
@@ -27,7 +27,7 @@ def one_of(texts: Iterable[str]) -> dict[str, Any]:
     return {"type": "string", "enum": list(texts)}
 
 
-def portable(schema: Schema) -> dict[str, Any] | None:
+def portable(schema: JsonSchema) -> dict[str, Any] | None:
     """The structure alone. None for a free-form map, a value of any type or a recursion, which no provider takes."""
     try:
         return _reduced(schema)
@@ -62,7 +62,7 @@ def _literals(values: list[Any]) -> dict[str, Any]:
     return branches[0] if len(branches) == 1 else {"anyOf": branches}
 
 
-def _typed(kind: str | None, schema: Schema) -> dict[str, Any]:
+def _typed(kind: str | None, schema: JsonSchema) -> dict[str, Any]:
     if kind is None:
         raise _Unsupported
     if kind == "array":
@@ -79,13 +79,13 @@ def _typed(kind: str | None, schema: Schema) -> dict[str, Any]:
     return record({name: _reduced(each) for name, each in properties.items()}) | {"required": list(required)}
 
 
-def fits_anthropic(schema: Schema) -> bool:
+def fits_anthropic(schema: JsonSchema) -> bool:
     """Whether a portable schema is within Anthropic's documented limits."""
     parts = list(_subschemas(schema))
     return sum(map(_optional_count, parts)) <= 24 and sum("anyOf" in each for each in parts) <= 16
 
 
-def fits_openai_strict_mode(schema: Schema) -> bool:
+def fits_openai_strict_mode(schema: JsonSchema) -> bool:
     """Whether a portable schema is within OpenAI's documented limits."""
     parts = list(_subschemas(schema))
     names = [name for each in parts for name in each.get("properties", ())]
@@ -101,26 +101,26 @@ def fits_openai_strict_mode(schema: Schema) -> bool:
     )
 
 
-def _children(schema: Schema) -> list[Schema]:
+def _children(schema: JsonSchema) -> list[JsonSchema]:
     items = [schema["items"]] if "items" in schema else []
     return [*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *items]
 
 
-def _subschemas(schema: Schema) -> Iterator[Schema]:
+def _subschemas(schema: JsonSchema) -> Iterator[JsonSchema]:
     yield schema
     for child in _children(schema):
         yield from _subschemas(child)
 
 
-def _depth(schema: Schema) -> int:
+def _depth(schema: JsonSchema) -> int:
     return ("anyOf" not in schema) + max(map(_depth, _children(schema)), default=0)
 
 
-def _optional_count(schema: Schema) -> int:
+def _optional_count(schema: JsonSchema) -> int:
     return len(schema.get("properties", ())) - len(schema.get("required", ()))
 
 
-def _branches_start_alike(schema: Schema) -> bool:
+def _branches_start_alike(schema: JsonSchema) -> bool:
     """Whether two objects of an `anyOf` can start with the same key and value."""
     # For each first key, the values that earlier branches allow; None for any.
     taken: dict[str, set[Any] | None] = {}
@@ -142,12 +142,12 @@ Described = Mapping[str, Any]
 ALL_IN_ONE = "arguments_as_json_object"
 
 
-def call_schemas(tools: Mapping[str, Described]) -> list[Schema]:
+def call_schemas(tools: Mapping[str, Described]) -> list[JsonSchema]:
     """The branches of an `anyOf` that offers a call of each tool."""
     return [record({"tool": one_of([name]), "args": _arguments_schema(tool)}) for name, tool in tools.items()]
 
 
-def _arguments_schema(tool: Described) -> Schema:
+def _arguments_schema(tool: Described) -> JsonSchema:
     """Null stands for an argument that is not given."""
     if tool.get("open_ended") and not tool["params"]:
         return record({ALL_IN_ONE: TEXT})
@@ -159,7 +159,7 @@ def _arguments_schema(tool: Described) -> Schema:
     )
 
 
-def _text(param: Schema) -> Schema:
+def _text(param: JsonSchema) -> JsonSchema:
     return one_of(param["enum"]) if param.get("type") == "string" and param.get("enum") else TEXT
 
 
@@ -170,5 +170,5 @@ def decode_arguments(args: Mapping[str, Any], tool: Described | None) -> dict[st
     return {name: _decoded(value, params.get(name, {})) for name, value in args.items() if value is not None}
 
 
-def _decoded(value: Any, param: Schema) -> Any:
+def _decoded(value: Any, param: JsonSchema) -> Any:
     return json_or_text(value) if isinstance(value, str) and param.get("type") != "string" else value

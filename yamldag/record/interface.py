@@ -45,7 +45,7 @@ class Holder(NamedTuple):
     is_live: bool = False
 
 
-class Memory(Protocol):
+class StateStore(Protocol):
     async def commit(self, durable: bool, in_company: bool = False) -> None:
         """Write all events so far; if `durable`, down to the disk. Raises CallError if that can't be done.
 

@@ -12,7 +12,7 @@ from yamldag.record.database import from_json, one, to_json
 from yamldag.record.events import Stored
 from yamldag.record.folder import StateFolder
 from yamldag.record.interface import Claim, Holder
-from yamldag.secrets import MASK, Keyring, Lost, MissingKey, Packed, adopt
+from yamldag.secrets import MASK, Keyring, Lost, MissingKey, StoredValue, adopt
 
 # Cached outputs. Their blobs, like those of `once`, have a folder for each key, so that they outlive their run.
 
@@ -33,7 +33,7 @@ def remember(connection: sqlite3.Connection, state: StateFolder, key: str, outpu
 def keep(state: StateFolder, key: str, output: Stored) -> str | None:
     """An output as JSON, with its blobs linked into the key's folder. None if one is gone."""
     with suppress(Lost):
-        return to_json(adopt(Packed(*output), lambda: state.make("kept", key)))
+        return to_json(adopt(StoredValue(*output), lambda: state.make("kept", key)))
     return None
 
 

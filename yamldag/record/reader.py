@@ -34,7 +34,7 @@ class RunRow(NamedTuple):
         return {"run_id": self.id, **{key: getattr(self, key) for key in keys}}
 
 
-class Progress(NamedTuple):
+class RunVersion(NamedTuple):
     """It changes whenever an event, a log line or an answer is added to a run."""
 
     last_event: int
@@ -93,11 +93,11 @@ class Reader:
         query = "WHERE identity = ? ORDER BY number DESC LIMIT 1"
         return next(iter(self._rows(query, storable(identity))), None) if self._connection else None
 
-    def progress(self, run: RunRow) -> Progress:
+    def progress(self, run: RunRow) -> RunVersion:
         last = "SELECT coalesce(max(id), 0) FROM {} WHERE id BETWEEN ? AND ?"
         with explained(self.state):
             ends = [one(self.connection, last.format(table), *rows_of(run.number))[0] for table in ("events", "logs")]
-            return Progress(ends[0], ends[1], len(self.answers(run)))
+            return RunVersion(ends[0], ends[1], len(self.answers(run)))
 
     def find(self, name: str) -> RunRow:
         """By id, by a unique prefix, or `last`."""

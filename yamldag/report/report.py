@@ -10,7 +10,7 @@ from yamldag.core.numbers import to_floats
 from yamldag.core.states import BAD, RunStatus, State
 from yamldag.record.events import Failure, subject_of
 from yamldag.record.fold import NodeRecord, RunRecord
-from yamldag.secrets import Packed, peek
+from yamldag.secrets import StoredValue, peek
 
 # Work, span and critical path of a run, from the time that its calls really took.
 
@@ -88,7 +88,7 @@ class NodeReport:
 
     @property
     def output(self) -> Any:
-        return self._convert(peek(Packed(self._record.output, self._record.recipe)))
+        return self._convert(peek(StoredValue(self._record.output, self._record.recipe)))
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -128,7 +128,7 @@ class Report:
 
     @cached_property
     def outputs(self) -> dict[str, Any]:
-        return {name: self._convert(peek(Packed(*packed))) for name, packed in self.record.outputs.items()}
+        return {name: self._convert(peek(StoredValue(*packed))) for name, packed in self.record.outputs.items()}
 
     @cached_property
     def nodes(self) -> dict[str, NodeReport]:

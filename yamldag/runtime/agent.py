@@ -14,10 +14,10 @@ from yamldag.record import events
 from yamldag.runtime.call.prepare import Call
 from yamldag.runtime.call.results import keep, pack, refine
 from yamldag.runtime.call.retries import attempt_until_settled
-from yamldag.runtime.node import live
+from yamldag.runtime.node import run_node
 from yamldag.runtime.node_run import NodeRun
-from yamldag.runtime.outcome import Outcome, combined_failure, loaded, passed_on
-from yamldag.runtime.tasks import NEXT_CHILD, Halted, Steps
+from yamldag.runtime.outcome import Outcome, combined_failure, passed_on, read_blob
+from yamldag.runtime.tasks import NEXT_CHILD, TaskBody, TaskCancelled
 from yamldag.secrets import MASK, clip
 from yamldag.workflow.agent_steps import fill_step, with_arguments
 from yamldag.workflow.catalogue import describe_tools
@@ -28,51 +28,53 @@ THINKING_SECONDS = 300
 OBSERVED_CHARACTERS = 6000
 
 
-def run_agent(call: Call) -> Steps[Outcome]:
-    me, scheduler = call.me, call.me.run.scheduler
-    overdue = f"{me.id} passed its timeout of {format_duration(call.timeout)}" if call.timeout != NO_TIMEOUT else None
-    disarm = scheduler.alarm(call.timeout, lambda: scheduler.halt(me, overdue)) if overdue else None
+def run_agent(call: Call) -> TaskBody[Outcome]:
+    node_run, scheduler = call.node_run, call.node_run.run.scheduler
+    overdue = (
+        f"{node_run.id} passed its timeout of {format_duration(call.timeout)}" if call.timeout != NO_TIMEOUT else None
+    )
+    disarm = scheduler.alarm(call.timeout, lambda: scheduler.cancel(node_run, overdue)) if overdue else None
     try:
         outcome = yield from _Agent(call).work()
-    except Halted:
-        outcome = passed_on("canceled", me.halted or "")
+    except TaskCancelled:
+        outcome = passed_on("canceled", node_run.cancel_reason or "")
     finally:
         if disarm:
             disarm()
-    if outcome.status == "canceled" and overdue and me.halted == overdue:
-        return Outcome("failed", error=me.failure(CallError("timeout", overdue), outcome.in_doubt))
+    if outcome.status == "canceled" and overdue and node_run.cancel_reason == overdue:
+        return Outcome("failed", error=node_run.failure(CallError("timeout", overdue), outcome.in_doubt))
     return outcome
 
 
 class _Agent:
     def __init__(self, call: Call) -> None:
         self._call = call
-        self._me = me = call.me
-        self._steps = me.node.steps
-        self._tools = describe_tools({name: step.use.callee for name, step in self._steps.items()}, me.run.vault)
+        self._me = node_run = call.node_run
+        self._steps = node_run.node.steps
+        self._tools = describe_tools({name: step.use.callee for name, step in self._steps.items()}, node_run.run.vault)
         # What the model is told of its earlier turns.
         self._history: list[dict[str, Any]] = []
-        self._recorded = [me.run.replay.restored(move).output for move in me.record.moves]
+        self._recorded = [node_run.run.replay.restored(move).output for move in node_run.record.moves]
         # One that ran out of steps gets as many again.
-        already_spent = len(self._recorded) if me.record.is_out_of_steps else 0
+        already_spent = len(self._recorded) if node_run.record.is_out_of_steps else 0
         self._left: int = int(call.args["max_steps"]) + already_spent
         self._count = 0
 
-    def work(self) -> Steps[Outcome]:
-        me = self._me
-        started: events.Started = {"attempt": me.attempts}
+    def work(self) -> TaskBody[Outcome]:
+        node_run = self._me
+        started: events.Started = {"attempt": node_run.attempts}
         if self._call.tokens:
             started["once"] = self._call.tokens
-        me.emit(events.STARTED(started))
+        node_run.emit(events.STARTED(started))
         while True:
             thought = yield from self._next_move()
             if thought.status != "success" and (thought.error or {"kind": ""})["kind"] != "output":
                 return thought
-            move = loaded(thought.output) or {}
+            move = read_blob(thought.output) or {}
             problem = thought.error["message"] if thought.error else ""
             if "answer" in move:
                 try:
-                    return (yield from keep(me, refine(self._call, move["answer"])))
+                    return (yield from keep(node_run, refine(self._call, move["answer"])))
                 except CallError as misfit:
                     problem = misfit.message
             if self._left <= 0:
@@ -83,78 +85,80 @@ class _Agent:
             elif ending := (yield from self._act(move["tool"], move["args"])):
                 return ending
 
-    def _next_move(self) -> Steps[Outcome]:
+    def _next_move(self) -> TaskBody[Outcome]:
         """A resume never asks the model about the past."""
         if self._count < len(self._recorded):
             return Outcome("success", self._recorded[self._count])
-        me, args = self._me, self._call.args
-        refinement = me.node.refinement
-        returns = refinement.returns if refinement and not refinement.parse else None
+        node_run, args = self._me, self._call.args
+        output_spec = node_run.node.output_spec
+        returns = output_spec.returns if output_spec and not output_spec.parse else None
         model, most = args.get("model"), args.get("max_tokens")
         prompt = move_prompt(model, args["goal"], self._tools, self._history, returns, self._left, most)
 
         async def think(_: Args, context: Context) -> dict[str, Any]:
             return read_move(await context.ask_model(prompt), self._tools, returns)
 
-        if me.node.turn and me.node.turn.guards:
-            return (yield from self._guarded_turn(me.node.turn, prompt, think))
-        thinking = Call(me, self._call.layers)
+        if node_run.node.turn and node_run.node.turn.guards:
+            return (yield from self._guarded_turn(node_run.node.turn, prompt, think))
+        thinking = Call(node_run, self._call.layers)
         thinking.idempotent, thinking.timeout, thinking.stand_in = True, THINKING_SECONDS, think
         return (yield from attempt_until_settled(thinking))
 
-    def _guarded_turn(self, llm: Node, prompt: Prompt, think: ToolFunction) -> Steps[Outcome]:
+    def _guarded_turn(self, llm: Node, prompt: Prompt, think: ToolFunction) -> TaskBody[Outcome]:
         """To the rules, a turn is a call of `llm` with all that the model is sent."""
-        me = self._me
-        turn_id = f"{child_prefix(me.id)}turn-{len(self._history) + 1}"
-        node = with_arguments(llm, me.vault.mask_value(prompt.as_arguments(me.run.models().choose(prompt.model))))
-        me.emit(events.PLANNED({"part": "turns", "nodes": [(turn_id, "llm", "model", [])]}))
+        node_run = self._me
+        turn_id = f"{child_prefix(node_run.id)}turn-{len(self._history) + 1}"
+        node = with_arguments(
+            llm, node_run.vault.mask_value(prompt.as_arguments(node_run.run.models().choose(prompt.model)))
+        )
+        node_run.emit(events.PLANNED({"part": "turns", "nodes": [(turn_id, "llm", "model", [])]}))
         turn = self._inner(node, turn_id)
-        turn.stand_in, turn.vault = think, me.vault
-        me.run.scheduler.spawn(turn, live(turn))
+        turn.stand_in, turn.vault = think, node_run.vault
+        node_run.run.scheduler.spawn(turn, run_node(turn))
         yield NEXT_CHILD
         return Outcome("failed", error=turn.result.error) if turn.result.refused else turn.result
 
     def _inner(self, node: Node, node_id: str) -> NodeRun:
-        me = self._me
-        inner = NodeRun(me, me.frame, node, node_id, me.rank, me.tail)
-        inner.is_step, inner.is_secret = True, inner.is_secret or me.is_secret
+        node_run = self._me
+        inner = NodeRun(node_run, node_run.frame, node, node_id, node_run.rank, node_run.tail)
+        inner.is_step, inner.is_secret = True, inner.is_secret or node_run.is_secret
         return inner
 
-    def _act(self, tool: str, args: Mapping[str, Any]) -> Steps[Outcome | None]:
+    def _act(self, tool: str, args: Mapping[str, Any]) -> TaskBody[Outcome | None]:
         """Gives the agent's own end, if this step brings it."""
-        me, run = self._me, self._me.run
+        node_run, run = self._me, self._me.run
         self._count += 1
-        step_id = f"{child_prefix(me.id)}{self._count}"
+        step_id = f"{child_prefix(node_run.id)}{self._count}"
         if self._count > len(self._recorded):
-            me.emit(events.MOVED({"move": pack(me, {"tool": tool, "args": args})}))
-        me.emit(events.PLANNED({"part": "steps", "nodes": [(step_id, me.vault.mask(tool), "model", [])]}))
+            node_run.emit(events.MOVED({"move": pack(node_run, {"tool": tool, "args": args})}))
+        node_run.emit(events.PLANNED({"part": "steps", "nodes": [(step_id, node_run.vault.mask(tool), "model", [])]}))
         record = run.record.nodes[step_id]
         outcome = run.replay.outcome(record) if record.status in ENDED else (yield from self._make(step_id, tool, args))
-        if me.halted or outcome.in_doubt or (outcome.status == "canceled" and not outcome.refused):
+        if node_run.cancel_reason or outcome.in_doubt or (outcome.status == "canceled" and not outcome.refused):
             error = combined_failure([(step_id, outcome)]) if outcome.in_doubt else None
-            if outcome.status == "failed" and not me.halted:
+            if outcome.status == "failed" and not node_run.cancel_reason:
                 return Outcome("failed", error=error)
-            return passed_on("canceled", me.halted or outcome.reason or "", error)
+            return passed_on("canceled", node_run.cancel_reason or outcome.reason or "", error)
         self._history.append(
             {"tool": tool, "args": clip(args, run.vault), "status": outcome.status, **self._observed(outcome)}
         )
         return None
 
-    def _make(self, step_id: str, tool: str, args: Mapping[str, Any]) -> Steps[Outcome]:
-        me = self._me
+    def _make(self, step_id: str, tool: str, args: Mapping[str, Any]) -> TaskBody[Outcome]:
+        node_run = self._me
         try:
             if tool not in self._steps:
                 raise CallError("policy", f"{tool} is not among this agent's tools: {', '.join(self._steps)}")
-            if protector := once_bypassed(self._steps[tool], me.frame.workflow):
+            if protector := once_bypassed(self._steps[tool], node_run.frame.workflow):
                 raise CallError(
                     "policy", f"{protector.id} protects {protector.tool} with once, so no agent may call it"
                 )
             node = fill_step(self._steps[tool], args)
         except CallError as refusal:
-            me.run.emit(step_id, events.ENDED({"status": "failed", "error": me.failure(refusal)}))
-            return Outcome("failed", error=me.failure(refusal))
+            node_run.run.emit(step_id, events.ENDED({"status": "failed", "error": node_run.failure(refusal)}))
+            return Outcome("failed", error=node_run.failure(refusal))
         step = self._inner(node, step_id)
-        me.run.scheduler.spawn(step, live(step))
+        node_run.run.scheduler.spawn(step, run_node(step))
         yield NEXT_CHILD
         return step.result
 
@@ -163,4 +167,4 @@ class _Agent:
             return {"error": outcome.error["message"] if outcome.error else outcome.reason}
         if outcome.is_sensitive or isinstance(outcome.output, Absent):
             return {"output": MASK}
-        return {"output": clip(loaded(outcome.output), outcome.vault or self._me.vault, OBSERVED_CHARACTERS)}
+        return {"output": clip(read_blob(outcome.output), outcome.vault or self._me.vault, OBSERVED_CHARACTERS)}

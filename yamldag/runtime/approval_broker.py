@@ -8,18 +8,18 @@ from typing import Any
 
 from yamldag.record.database import CANCEL
 from yamldag.record.writer import Writer
-from yamldag.runtime.call.approval import Request
+from yamldag.runtime.call.approval import ApprovalRequest
 from yamldag.runtime.node_run import NodeRun
 from yamldag.runtime.scheduler import TaskScheduler
-from yamldag.runtime.tasks import Strand
+from yamldag.runtime.tasks import Task
 
 # `{approved, by, comment, at}`
 Answer = dict[str, Any]
 # Asks someone at hand. None means that nobody is there any more.
-Asker = Callable[[Request], Awaitable[Answer | None]]
+Asker = Callable[[ApprovalRequest], Awaitable[Answer | None]]
 
 
-class Desk:
+class ApprovalBroker:
     def __init__(
         self,
         scheduler: TaskScheduler,
@@ -34,7 +34,7 @@ class Desk:
         self._cancel = cancel
         self._why_canceled = why_canceled
         self._answers: dict[str, Answer] = {}
-        self._waiting: dict[str, tuple[Strand, Request]] = {}
+        self._waiting: dict[str, tuple[Task, ApprovalRequest]] = {}
         self._asking: tuple[str, asyncio.Future[Answer | None]] | None = None
         self._timer: asyncio.TimerHandle | None = None
         scheduler.on_park = self._receive
@@ -50,9 +50,9 @@ class Desk:
         self._look()
         # A canceled run must end too, so its `finally` is approved by someone at hand or not at all.
         canceled = None if self._asking else self._why_canceled()
-        for strand in list(self._scheduler.parked):
-            if isinstance(strand, NodeRun) and (cause := _stop_above(strand) or canceled):
-                self._scheduler.halt(strand, cause)
+        for task in list(self._scheduler.parked):
+            if isinstance(task, NodeRun) and (cause := _stop_above(task) or canceled):
+                self._scheduler.cancel(task, cause)
         return self._asking is not None or not self._scheduler.only_people_can_help
 
     def tidy(self) -> None:
@@ -74,8 +74,8 @@ class Desk:
         if self._asking:
             self._asking[1].cancel()
 
-    def _receive(self, strand: Strand, request: Request) -> None:
-        self._waiting[request.ticket] = (strand, request)
+    def _receive(self, task: Task, request: ApprovalRequest) -> None:
+        self._waiting[request.ticket] = (task, request)
         self._deliver(request.ticket)
 
     def _is_open(self, ticket: str) -> bool:
@@ -110,9 +110,9 @@ class Desk:
         self._scheduler.call_attention()
 
 
-def _stop_above(me: NodeRun) -> str | None:
+def _stop_above(node_run: NodeRun) -> str | None:
     """A stopped run must end, not wait for an approval of work that can't start."""
-    return next((each.frame.stopped for each in me.lineage() if each.frame.stopped), None)
+    return next((each.frame.stopped for each in node_run.lineage() if each.frame.stopped), None)
 
 
 def answer_of(approved: bool, comment: str | None = None, by: str | None = None) -> Answer:

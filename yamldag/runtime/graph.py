@@ -10,8 +10,8 @@ from yamldag.record import events
 from yamldag.runtime.node import end_as_before, spawn_node
 from yamldag.runtime.node_run import Frame, NodeRun, conclude
 from yamldag.runtime.outcome import Outcome, cause_of, passed_on, view_of
-from yamldag.runtime.tasks import NEXT_CHILD, Steps
-from yamldag.secrets import Packed
+from yamldag.runtime.tasks import NEXT_CHILD, TaskBody
+from yamldag.secrets import StoredValue
 from yamldag.workflow.model import DEFAULT_SECONDS, Node, Workflow
 
 # Which node may run next: in-degree counters, joins, and the spread of a failure.
@@ -124,7 +124,7 @@ class GraphPass:
         part: events.Part = "nodes" if self._main is None else "finally"
         frame.run.emit(frame.caller.id if frame.caller else None, events.PLANNED({"part": part, "nodes": nodes}))
 
-    def steps(self) -> Steps[None]:
+    def steps(self) -> TaskBody[None]:
         while True:
             self.start_freed()
             if not (self.frame.children or self.frame.ended):
@@ -151,21 +151,21 @@ class GraphPass:
         node = frame.section.nodes[name]
         rank = frame.rank + self._ranks[name]
         tail = rank - self._seconds(name) if node.child else rank
-        me = NodeRun(frame, frame, node, frame.prefix + name, rank, tail)
-        if me.record.status in ENDED:
-            self._finish(me, end_as_before(me))
-        elif not me.record.is_begun and (outcome := self._reason_not_to_run(node)):
+        node_run = NodeRun(frame, frame, node, frame.prefix + name, rank, tail)
+        if node_run.record.status in ENDED:
+            self._finish(node_run, end_as_before(node_run))
+        elif not node_run.record.is_begun and (outcome := self._reason_not_to_run(node)):
             self.passed_over.add(name)
-            self._finish(me, conclude(me, outcome))
+            self._finish(node_run, conclude(node_run, outcome))
         else:
-            self.live[name] = me
-            spawn_node(me)
+            self.live[name] = node_run
+            spawn_node(node_run)
 
     def _reason_not_to_run(self, node: Node) -> Outcome | None:
         frame, only = self.frame, self.frame.run.only
         if only is not None and not (node.id in only or frame.caller or self._main or node.entry.added_by_model):
             return Outcome("skipped", reason="--only left it out")
-        if cause := frame.halted or frame.stopped:
+        if cause := frame.cancel_reason or frame.stopped:
             return passed_on("canceled", cause)
         if self._main and not node.needs:
             decision = self._decide_first_of_finally(node, self._main)
@@ -178,11 +178,11 @@ class GraphPass:
         join = node.join if "join" in node.entry.source else "always"
         return judge(join, main.frame.section.nodes, main.flow.setbacks)
 
-    def _finish(self, me: NodeRun, outcome: Outcome) -> None:
-        name = me.node.id
+    def _finish(self, node_run: NodeRun, outcome: Outcome) -> None:
+        name = node_run.node.id
         self.frame.outcomes[name] = outcome
-        self.frame.scope[name] = view_of(outcome, me.node.loop is not None)
-        self._tell_flow(name, me.id, outcome)
+        self.frame.scope[name] = view_of(outcome, node_run.node.loop is not None)
+        self._tell_flow(name, node_run.id, outcome)
 
     def _tell_flow(self, name: str, node_id: str, outcome: Outcome) -> None:
         cause = "" if outcome.status in GOOD else cause_of(node_id, outcome)
@@ -192,7 +192,7 @@ class GraphPass:
 # A running graph takes a patch: changed nodes start afresh, and those that their failure canceled are judged again.
 
 
-class Adoption:
+class LivePatch:
     def __init__(self, graph: GraphPass) -> None:
         self._graph = graph
         self._frame = graph.frame
@@ -245,7 +245,7 @@ class Adoption:
         self._graph.passed_over.discard(name)
         if running:
             running.is_replaced = True
-            self._frame.run.scheduler.halt(running, "a patch replaced it")
+            self._frame.run.scheduler.cancel(running, "a patch replaced it")
         if outcome is None or outcome.items is None:
             return False
         self._frame.run.replay.keep_loop(self._frame.run.record.nodes[name], outcome.items)
@@ -254,4 +254,4 @@ class Adoption:
 
 def retired_outcome(workflow: Workflow, name: str) -> Outcome:
     """A failed node that a patch removed counts as degraded, so that the run does not pass for a clean one."""
-    return Outcome("degraded", None, Packed(None), error=workflow.retired[name])
+    return Outcome("degraded", None, StoredValue(None), error=workflow.retired[name])

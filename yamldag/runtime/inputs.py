@@ -10,7 +10,7 @@ from yamldag.core import limits
 from yamldag.core.diagnostics import suggest
 from yamldag.core.errors import CallError
 from yamldag.core.values import Memo, Scope, kind_of, normalize
-from yamldag.language.schemas.schema import Shape
+from yamldag.language.schemas.schema import Schema
 from yamldag.runtime.call.prepare import fill_defaults
 from yamldag.runtime.node_run import Inner
 from yamldag.workflow.model import Loop, Workflow
@@ -56,7 +56,7 @@ def resolve_inputs(
     return inputs
 
 
-def _accepted(shape: Shape, value: Any) -> Any:
+def _accepted(shape: Schema, value: Any) -> Any:
     return normalize(shape.accept(value))
 
 

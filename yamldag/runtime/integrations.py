@@ -12,7 +12,7 @@ from yamldag.record.fold import RunRecord
 from yamldag.runtime.resources import Threads
 from yamldag.runtime.setup import Options, Setup
 from yamldag.secrets import Vault
-from yamldag.workflow.loader import Admitted
+from yamldag.workflow.loader import LoadedWorkflow
 
 if TYPE_CHECKING:
     from yamldag.executors.cluster import Cluster
@@ -25,10 +25,10 @@ FLUSH_SECONDS = 3
 
 
 async def open_cluster(
-    admitted: Admitted, options: Options, setup: Setup, stack: AsyncExitStack, say: Callable[[str], None]
+    loaded: LoadedWorkflow, options: Options, setup: Setup, stack: AsyncExitStack, say: Callable[[str], None]
 ) -> "Cluster | None":
     """Raises Refused."""
-    address = options.executor or admitted.project.settings.get("executor", "local")
+    address = options.executor or loaded.project.settings.get("executor", "local")
     if address == "local" or options.is_test:
         return None
     if not address.startswith(("tcp://", "tls://")):
@@ -39,9 +39,9 @@ async def open_cluster(
         from yamldag.executors.cluster import Cluster
     except ImportError:
         raise Refused(missing_extra("dask", "an executor needs Dask")) from None
-    cluster = Cluster(address, setup.run_id, admitted.project.root, admitted.project.settings, say)
+    cluster = Cluster(address, setup.run_id, loaded.project.root, loaded.project.settings, say)
     stack.push_async_callback(cluster.close)
-    await cluster.connect(setup.demands.worker_labels)
+    await cluster.connect(setup.requirements.worker_labels)
     return cluster
 
 
@@ -76,21 +76,21 @@ DEFAULT_MAX_TOKENS = 200_000
 
 
 def open_models(
-    admitted: Admitted, options: Options, environ: Mapping[str, str], vault: Vault, emit: Emit, spent: int = 0
+    loaded: LoadedWorkflow, options: Options, environ: Mapping[str, str], vault: Vault, emit: Emit, spent: int = 0
 ) -> Models:
     def choose(own: str | None) -> str | None:
         if options.is_test:  # A workflow test asks no model.
             return None
-        return options.model or own or environ.get("YAMLDAG_MODEL") or admitted.project.settings.get("model")
+        return options.model or own or environ.get("YAMLDAG_MODEL") or loaded.project.settings.get("model")
 
-    limit = admitted.workflow.planner.max_tokens
-    was_planned = options.ask is not None or any(patch["origin"] == "model" for patch in admitted.patches)
-    if limit is None and (was_planned or _has_open_ended_work(admitted)):
+    limit = loaded.workflow.planner.max_tokens
+    was_planned = options.ask is not None or any(patch["origin"] == "model" for patch in loaded.patches)
+    if limit is None and (was_planned or _has_open_ended_work(loaded)):
         limit = DEFAULT_MAX_TOKENS
     return Models(choose, environ, vault, Budget(limit, spent), emit)
 
 
-def _has_open_ended_work(admitted: Admitted) -> bool:
+def _has_open_ended_work(loaded: LoadedWorkflow) -> bool:
     """With `llm` nodes alone, the author has decided how many calls there are, and a default would only be a trap."""
-    planner = admitted.workflow.planner
-    return bool(planner.prompt or planner.replan) or admitted.demands.has_agent
+    planner = loaded.workflow.planner
+    return bool(planner.prompt or planner.replan) or loaded.requirements.has_agent

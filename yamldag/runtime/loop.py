@@ -13,57 +13,59 @@ from yamldag.runtime.call.prepare import evaluate, node_scope
 from yamldag.runtime.call.results import keep, pack
 from yamldag.runtime.inputs import items_of
 from yamldag.runtime.model_limits import count_items
-from yamldag.runtime.node import end_as_before, live
+from yamldag.runtime.node import end_as_before, run_node
 from yamldag.runtime.node_run import Inner, NodeRun
-from yamldag.runtime.outcome import Outcome, combined_failure, loaded, passed_on, result_of
-from yamldag.runtime.tasks import NEXT_CHILD, Steps
-from yamldag.secrets import MASK, Packed
+from yamldag.runtime.outcome import Outcome, combined_failure, passed_on, read_blob, result_of
+from yamldag.runtime.tasks import NEXT_CHILD, TaskBody
+from yamldag.secrets import MASK, StoredValue
 from yamldag.workflow.model import Loop
 from yamldag.workflow.sensitivity import CREDENTIAL_HINT, Exposure, Origin, Tracker, holds_credential
 
 LOOP_KEYS = ("foreach", "matrix")
 
 
-def run_loop(me: NodeRun, loop: Loop) -> Steps[Outcome]:
-    items, expanded = yield from evaluate(me, partial(_expand, me, loop))
-    me.emit(events.EXPANDED(expanded))
-    me.is_checked = True  # Each item has its own checks.
-    feed = _Feed(me, loop, items)
+def run_loop(node_run: NodeRun, loop: Loop) -> TaskBody[Outcome]:
+    items, expanded = yield from evaluate(node_run, partial(_expand, node_run, loop))
+    node_run.emit(events.EXPANDED(expanded))
+    node_run.is_checked = True  # Each item has its own checks.
+    feed = _Feed(node_run, loop, items)
     outcomes: dict[int, Outcome] = {}
     while len(outcomes) < len(items):
         feed.offer()
         ended = yield NEXT_CHILD
         feed.open -= 1
         outcomes[ended.index] = ended.result
-    return (yield from _gather(me, items, outcomes))
+    return (yield from _gather(node_run, items, outcomes))
 
 
-def _expand(me: NodeRun, loop: Loop) -> tuple[list[Any], events.Expanded]:
-    run, scope = me.run, node_scope(me)
+def _expand(node_run: NodeRun, loop: Loop) -> tuple[list[Any], events.Expanded]:
+    run, scope = node_run.run, node_scope(node_run)
     # The list has a vault of its own: each item masks only its own parts.
-    tracker, exposure = Tracker(run.vault, me.origin_of, run.memo), Exposure.NONE
+    tracker, exposure = Tracker(run.vault, node_run.origin_of, run.memo), Exposure.NONE
     if run.vault:
-        exposure = tracker.track((each for each in me.node.mentions if me.node.key_path(each)[0] in LOOP_KEYS), scope)
-    me.item_origin = Origin([tracker.vault], exposure == Exposure.WHOLE)
+        exposure = tracker.track(
+            (each for each in node_run.node.references if node_run.node.key_path(each)[0] in LOOP_KEYS), scope
+        )
+    node_run.item_origin = Origin([tracker.vault], exposure == Exposure.WHOLE)
     # A loop that goes on has the very items that it had.
-    if (kept := run.replay.items(me.record)) and isinstance(kept.output, list):
-        me.item_origin = Origin([kept.vault or tracker.vault], kept.is_sensitive or me.item_origin.is_whole)
+    if (kept := run.replay.items(node_run.record)) and isinstance(kept.output, list):
+        node_run.item_origin = Origin([kept.vault or tracker.vault], kept.is_sensitive or node_run.item_origin.is_whole)
         return kept.output, {"count": len(kept.output), "same": True}
     try:
         items = items_of(loop, loop.source(scope))
     except CallError:
-        me.vault = tracker.vault
+        node_run.vault = tracker.vault
         raise
     if exposure == Exposure.EMBEDDED:
-        tracker.conceal_joined(items, me.node.mentions, scope, dict(me.node.entry.source))
+        tracker.conceal_joined(items, node_run.node.references, scope, dict(node_run.node.entry.source))
     if holds_credential(tracker.vault):
         raise CallError("args", f"a credential with `refresh: true` can't feed a loop: {CREDENTIAL_HINT}")
-    if me.node.entry.model_wrote:
-        count_items(me, len(items))
+    if node_run.node.entry.model_wrote:
+        count_items(node_run, len(items))
     expanded: events.Expanded = {"count": len(items)}
-    if run.memory:
-        expanded["items"] = pack(me, items, tracker.vault, me.item_origin.is_whole)
-    if slots := run.replay.slots(me.record, items):
+    if run.state_store:
+        expanded["items"] = pack(node_run, items, tracker.vault, node_run.item_origin.is_whole)
+    if slots := run.replay.slots(node_run.record, items):
         expanded["slots"] = slots
     return items, expanded
 
@@ -71,8 +73,8 @@ def _expand(me: NodeRun, loop: Loop) -> tuple[list[Any], events.Expanded]:
 class _Feed:
     """Keeps just one item in the queue. As that one begins, it offers the next."""
 
-    def __init__(self, me: NodeRun, loop: Loop, items: list[Any]) -> None:
-        self._me = me
+    def __init__(self, node_run: NodeRun, loop: Loop, items: list[Any]) -> None:
+        self._me = node_run
         self._limit = loop.concurrency
         self._items = items
         self._next = 0
@@ -80,62 +82,68 @@ class _Feed:
         self.open = 0
 
     def offer(self) -> None:
-        me, index = self._me, self._next
+        node_run, index = self._me, self._next
         if self._one_is_queued or self.open >= self._limit or index == len(self._items):
             return
         # For child workflows this is the lower rank, so that those begun go on before another begins.
-        item = NodeRun(me, me.frame, me.node, item_id(me.id, index), me.tail, me.tail)
-        item.index, item.item_origin = index, me.item_origin
-        item.scope = Inner(me.scope, item=self._items[index])
+        item = NodeRun(
+            node_run, node_run.frame, node_run.node, item_id(node_run.id, index), node_run.tail, node_run.tail
+        )
+        item.index, item.item_origin = index, node_run.item_origin
+        item.scope = Inner(node_run.scope, item=self._items[index])
         self._next += 1
         self.open += 1
         self._one_is_queued = True
-        me.run.scheduler.spawn(item, self._begin(item), queued=True)
+        node_run.run.scheduler.spawn(item, self._begin(item), queued=True)
 
-    def _begin(self, item: NodeRun) -> Steps[Outcome]:
+    def _begin(self, item: NodeRun) -> TaskBody[Outcome]:
         self._one_is_queued = False
         self.offer()
         if item.record.status in ENDED:
             return end_as_before(item)
-        return (yield from live(item))
+        return (yield from run_node(item))
 
 
-def _gather(me: NodeRun, items: list[Any], by_index: dict[int, Outcome]) -> Steps[Outcome]:
+def _gather(node_run: NodeRun, items: list[Any], by_index: dict[int, Outcome]) -> TaskBody[Outcome]:
     kept = [(item, by_index[index]) for index, item in enumerate(items) if by_index[index].status != "skipped"]
-    troubled = [(item_id(me.id, index), each) for index, each in by_index.items() if each.error or each.status in BAD]
+    troubled = [
+        (item_id(node_run.id, index), each) for index, each in by_index.items() if each.error or each.status in BAD
+    ]
     for _, each in kept:
         if each.vault:
-            me.is_derived |= each.is_sensitive
-            me.vault = me.vault.local()
-            me.vault.add(each.vault.masks_in(each.output))
+            node_run.is_derived |= each.is_sensitive
+            node_run.vault = node_run.vault.local()
+            node_run.vault.add(each.vault.masks_in(each.output))
     try:
         if sum(each.output.size for _, each in kept if type(each.output) is Blob) > limits.OUTPUT_BYTES:
             kept = []
             raise too_large()
-        outcome = _unless_delivered(me, troubled, len(kept))
+        outcome = _unless_delivered(node_run, troubled, len(kept))
         if outcome is None and (lost := next((each for _, each in kept if type(each.output) is Absent), None)):
-            packed = Packed(MASK, {"lost": True})
+            packed = StoredValue(MASK, {"lost": True})
             outcome = Outcome("degraded" if troubled else "success", lost.output, packed)
             outcome.error = combined_failure(troubled)
         if outcome is None:
             outcome = yield from keep(
-                me, [loaded(each.output) for _, each in kept], "degraded" if troubled else "success"
+                node_run, [read_blob(each.output) for _, each in kept], "degraded" if troubled else "success"
             )
             outcome.error = combined_failure(troubled, f"{len(troubled)} of {len(kept)} items degraded; ")
     except CallError as problem:
-        outcome = Outcome("failed", error=me.failure(problem))
+        outcome = Outcome("failed", error=node_run.failure(problem))
     outcome.items = [(item, by_index[index]) for index, item in enumerate(items)]
     outcome.results = [result_of(item, each) for item, each in kept]
     # A loop that failed has no output, but its `results` hold those of its items.
-    origin = me.item_origin
+    origin = node_run.item_origin
     is_exposed = (
-        me.vault is not me.run.vault or origin.is_whole or any(each is not me.run.vault for each in origin.vaults)
+        node_run.vault is not node_run.run.vault
+        or origin.is_whole
+        or any(each is not node_run.run.vault for each in origin.vaults)
     )
-    outcome.has_sensitive_items = origin.is_whole or (is_exposed and not outcome.vault) or me.is_sensitive
+    outcome.has_sensitive_items = origin.is_whole or (is_exposed and not outcome.vault) or node_run.is_sensitive
     return outcome
 
 
-def _unless_delivered(me: NodeRun, troubled: list[tuple[str, Outcome]], count: int) -> Outcome | None:
+def _unless_delivered(node_run: NodeRun, troubled: list[tuple[str, Outcome]], count: int) -> Outcome | None:
     bad = [part for part in troubled if part[1].status in BAD]
     if not bad:
         return None

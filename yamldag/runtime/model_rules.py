@@ -14,12 +14,12 @@ from yamldag.record import events
 from yamldag.report.report import Report
 from yamldag.runtime.call.prepare import Call
 from yamldag.runtime.setup import Options
-from yamldag.workflow.loader import Admitted, admit
+from yamldag.workflow.loader import LoadedWorkflow, load_workflow
 
 NODE = "planner"
 ARGUMENTS = ("prompt", "system", "model")
 # Runs a workflow to its end.
-RunWorkflow = Callable[[Admitted, Options], Awaitable[Report]]
+RunWorkflow = Callable[[LoadedWorkflow, Options], Awaitable[Report]]
 
 
 class GuardedModel:
@@ -27,14 +27,14 @@ class GuardedModel:
 
     def __init__(
         self,
-        admitted: Admitted,
+        loaded: LoadedWorkflow,
         options: Options,
         models: Models,
         run_workflow: RunWorkflow,
         call_counts: Counter[str],
         emit: events.Emit,
     ) -> None:
-        self._admitted = admitted
+        self._loaded = loaded
         self._options = options
         self._models = models
         self._run_workflow = run_workflow
@@ -56,11 +56,11 @@ class GuardedModel:
         return await self._models.ask(prompt)
 
     @cached_property
-    def _call(self) -> Admitted:
+    def _call(self) -> LoadedWorkflow:
         node = {"tool": "llm", "args": {name: f"$<inputs.{name}>" for name in ARGUMENTS}}
-        mapping = {"name": self._admitted.workflow.name, "inputs": dict.fromkeys(ARGUMENTS, ""), "nodes": {NODE: node}}
-        request = self._admitted.request._replace(path=None, mapping=mapping, patches=())
-        return admit(request, self._admitted.shelf, self._admitted.rule_shelves)
+        mapping = {"name": self._loaded.workflow.name, "inputs": dict.fromkeys(ARGUMENTS, ""), "nodes": {NODE: node}}
+        request = self._loaded.request._replace(path=None, mapping=mapping, patches=())
+        return load_workflow(request, self._loaded.projects, self._loaded.rule_shelves)
 
     async def _check(self, prompt: Prompt) -> None:
         if not self._call.workflow.main.nodes[NODE].guards:
@@ -82,7 +82,7 @@ class GuardedModel:
 
 def _stop_short(call: Call) -> ToolFunction | None:
     """The checks are made for real, and the request itself only once they have passed."""
-    return None if call.me.is_check else _nothing
+    return None if call.node_run.is_check else _nothing
 
 
 async def _nothing(args: Args, context: Context) -> Any:

@@ -14,81 +14,87 @@ from yamldag.runtime.call.results import keep, plain
 from yamldag.runtime.model_limits import refuse_sensitive_reads
 from yamldag.runtime.node_run import NodeRun, conclude
 from yamldag.runtime.outcome import Outcome, passed_on
-from yamldag.runtime.tasks import Aside, Halted, Steps
+from yamldag.runtime.tasks import Await, TaskBody, TaskCancelled
 from yamldag.workflow.sensitivity import Exposure
 
 STRIKING = ("stop", "fail_fast")
 
 
-def spawn_node(me: NodeRun) -> None:
+def spawn_node(node_run: NodeRun) -> None:
     # A person should be asked at once, however busy the slots are.
-    me.run.scheduler.spawn(me, live(me), queued=me.node.base.callee.tool.role != "approval")
+    node_run.run.scheduler.spawn(node_run, run_node(node_run), queued=node_run.node.base.callee.tool.role != "approval")
 
 
-def live(me: NodeRun) -> Steps[Outcome]:
-    node, is_begun, me.has_had_its_turn = me.node, me.record.is_begun, True
+def run_node(node_run: NodeRun) -> TaskBody[Outcome]:
+    node, is_begun, node_run.has_had_its_turn = node_run.node, node_run.record.is_begun, True
     try:
-        if (cause := me.halted or (me.frame.stopped if not me.is_step else None) or me.run.broken) and not is_begun:
+        if (
+            cause := node_run.cancel_reason
+            or (node_run.frame.stopped if not node_run.is_step else None)
+            or node_run.run.broken
+        ) and not is_begun:
             outcome = passed_on("canceled", cause)
-            return outcome if me.is_replaced else conclude(me, outcome)
-        if node.entry.model_wrote and me.index is None:
-            refuse_sensitive_reads(me)
-        condition = node.when if me.index is None or not node.loop else node.loop.filter
-        if condition and not is_begun and not (yield from evaluate(me, partial(_holds, me, condition))):
-            return conclude(me, Outcome("skipped", reason=f"its when is false: {condition.source}"))
-        if node.loop and me.index is None:
+            return outcome if node_run.is_replaced else conclude(node_run, outcome)
+        if node.entry.model_wrote and node_run.index is None:
+            refuse_sensitive_reads(node_run)
+        condition = node.when if node_run.index is None or not node.loop else node.loop.filter
+        if condition and not is_begun and not (yield from evaluate(node_run, partial(_holds, node_run, condition))):
+            return conclude(node_run, Outcome("skipped", reason=f"its when is false: {condition.source}"))
+        if node.loop and node_run.index is None:
             from yamldag.runtime.loop import run_loop
 
-            outcome = yield from run_loop(me, node.loop)
+            outcome = yield from run_loop(node_run, node.loop)
         else:
-            outcome = yield from perform(me, _run_composite)
-    except Halted:
-        outcome = passed_on("canceled", me.halted or "")
+            outcome = yield from perform(node_run, _run_composite)
+    except TaskCancelled:
+        outcome = passed_on("canceled", node_run.cancel_reason or "")
     except Stopped as stop:
         outcome = passed_on("canceled", str(stop))
     except Withheld as refusal:
-        outcome = passed_on("canceled", refusal.cause, me.failure(refusal))
+        outcome = passed_on("canceled", refusal.cause, node_run.failure(refusal))
     except CallError as error:
-        outcome = Outcome("failed", error=me.failure(error))
+        outcome = Outcome("failed", error=node_run.failure(error))
     if outcome.status in BAD:
-        return (yield from _end_badly(me, outcome))
-    if node.entry.replaced_failure and me.index is None and outcome.status == "success":
+        return (yield from _end_badly(node_run, outcome))
+    if node.entry.replaced_failure and node_run.index is None and outcome.status == "success":
         outcome.status, outcome.error = "degraded", node.entry.replaced_failure
-        me.end_facts = {**me.end_facts, "delivered": True}
-    return conclude(me, outcome)
+        node_run.end_facts = {**node_run.end_facts, "delivered": True}
+    return conclude(node_run, outcome)
 
 
-def _holds(me: NodeRun, condition: Expression) -> bool:
-    me.track_key("when", scope := node_scope(me))
+def _holds(node_run: NodeRun, condition: Expression) -> bool:
+    node_run.track_key("when", scope := node_scope(node_run))
     return condition.holds(scope)
 
 
-def _end_badly(me: NodeRun, outcome: Outcome) -> Steps[Outcome]:
-    mend = me.frame.mend
-    if not (mend and _may_be_mended(me, outcome)):
-        return conclude(me, (yield from _take_failure_course(me, outcome)))
+def _end_badly(node_run: NodeRun, outcome: Outcome) -> TaskBody[Outcome]:
+    replan = node_run.frame.replan
+    if not (replan and _may_be_mended(node_run, outcome)):
+        return conclude(node_run, (yield from _take_failure_course(node_run, outcome)))
     # The failure goes on record first, so that the planner reads it. Its dependants hold until this strand ends.
-    me.held = conclude(me, outcome)
-    me.busy = 0.0
-    with suppress(Halted):
-        yield Aside(lambda: mend(me), interruptible=True)
-    course = outcome if me.is_replaced else (yield from _take_failure_course(me, outcome))
-    return outcome if course is outcome else conclude(me, course)
+    node_run.held = conclude(node_run, outcome)
+    node_run.busy = 0.0
+    with suppress(TaskCancelled):
+        yield Await(lambda: replan(node_run), interruptible=True)
+    course = outcome if node_run.is_replaced else (yield from _take_failure_course(node_run, outcome))
+    return outcome if course is outcome else conclude(node_run, course)
 
 
-def _may_be_mended(me: NodeRun, outcome: Outcome) -> bool:
+def _may_be_mended(node_run: NodeRun, outcome: Outcome) -> bool:
     # A conflict and an approval that timed out are as final as a refusal.
-    is_final = outcome.refused or "refusal" in me.end_facts or (outcome.error and outcome.error["kind"] == "conflict")
+    is_final = (
+        outcome.refused or "refusal" in node_run.end_facts or (outcome.error and outcome.error["kind"] == "conflict")
+    )
     ordinary = outcome.status == "failed" and not (is_final or outcome.in_doubt)
     return (
         ordinary
-        and me.parent is me.frame
-        and me.node.on_failure not in STRIKING
-        and not (me.frame.stopped or me.run.broken)
+        and node_run.parent is node_run.frame
+        and node_run.node.on_failure not in STRIKING
+        and not (node_run.frame.stopped or node_run.run.broken)
     )
 
 
-def _run_composite(call: Call) -> Steps[Outcome]:
+def _run_composite(call: Call) -> TaskBody[Outcome]:
     if call.tool.role == "agent":
         from yamldag.runtime.agent import run_agent
 
@@ -98,39 +104,39 @@ def _run_composite(call: Call) -> Steps[Outcome]:
     return run_child(call)
 
 
-def end_as_before(me: NodeRun) -> Outcome:
+def end_as_before(node_run: NodeRun) -> Outcome:
     """For a node whose end is in the record already."""
-    outcome = me.run.replay.outcome(me.record)
-    me.run.has_large_value = me.run.has_large_value or is_large(outcome.output)
-    if (outcome.status == "failed" or outcome.refused) and me.node.on_failure in STRIKING:
-        me.frame.strike(me.node.on_failure, outcome.cause or f"{me.id} failed")
+    outcome = node_run.run.replay.outcome(node_run.record)
+    node_run.run.has_large_value = node_run.run.has_large_value or is_large(outcome.output)
+    if (outcome.status == "failed" or outcome.refused) and node_run.node.on_failure in STRIKING:
+        node_run.frame.stop(node_run.node.on_failure, outcome.cause or f"{node_run.id} failed")
     return outcome
 
 
-def _take_failure_course(me: NodeRun, outcome: Outcome) -> Steps[Outcome]:
+def _take_failure_course(node_run: NodeRun, outcome: Outcome) -> TaskBody[Outcome]:
     """Apply `on_failure` to a node that failed, or that a rule's check refused."""
-    mode = me.node.on_failure
+    mode = node_run.node.on_failure
     if outcome.status == "canceled" and not outcome.refused:
         return outcome
     if mode in STRIKING:
-        me.frame.strike(mode, outcome.cause or f"{me.id} failed")
+        node_run.frame.stop(mode, outcome.cause or f"{node_run.id} failed")
     # The items of a loop have each had their turn to degrade.
     elif mode == "degrade" and not outcome.refused and outcome.results is None:
-        return (yield from _degrade(me, outcome))
+        return (yield from _degrade(node_run, outcome))
     return outcome
 
 
-def _degrade(me: NodeRun, failed: Outcome) -> Steps[Outcome]:
+def _degrade(node_run: NodeRun, failed: Outcome) -> TaskBody[Outcome]:
     assert failed.error
-    if me.node.cache is not None and not me.node.fallback:
-        if stale := from_cache(me, math.inf):
+    if node_run.node.cache is not None and not node_run.node.fallback:
+        if stale := from_cache(node_run, math.inf):
             stale.status, stale.error = "degraded", failed.error
         return stale or failed
     try:
-        me.is_derived |= me.track_key("fallback", scope := node_scope(me)) == Exposure.WHOLE
-        fallback = me.node.fallback(scope) if me.node.fallback else None
-        me.conceal_joined(fallback, me.node.mentions, scope)
-        outcome = yield from keep(me, plain(fallback), "degraded")
+        node_run.is_derived |= node_run.track_key("fallback", scope := node_scope(node_run)) == Exposure.WHOLE
+        fallback = node_run.node.fallback(scope) if node_run.node.fallback else None
+        node_run.conceal_joined(fallback, node_run.node.references, scope)
+        outcome = yield from keep(node_run, plain(fallback), "degraded")
     except CallError as problem:
         failed.reason = f"its fallback can't be used: {problem}"
         return failed

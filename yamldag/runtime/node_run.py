@@ -15,10 +15,10 @@ from yamldag.record import events
 from yamldag.record.events import Failure
 from yamldag.runtime.outcome import Outcome
 from yamldag.runtime.run import Run
-from yamldag.runtime.tasks import Strand
+from yamldag.runtime.tasks import Task
 from yamldag.secrets import Vault
 from yamldag.secrets.vault import CREDENTIAL
-from yamldag.workflow.model import Mention, Node, Section, Workflow
+from yamldag.workflow.model import Node, Reference, Section, Workflow
 from yamldag.workflow.rules import Rule
 from yamldag.workflow.sensitivity import Exposure, Origin, Tracker
 
@@ -43,15 +43,15 @@ class Inner(dict[str, Any]):
         return self.outer[name]
 
 
-class Frame(Strand):
+class Frame(Task):
     # Of `finally`: how the nodes before it ended.
     earlier: Mapping[str, Outcome] = {}
     # At the top of a run that may be replanned: holds a failed node while a patch is asked for.
-    mend: Callable[["NodeRun"], Awaitable[None]] | None = None
+    replan: Callable[["NodeRun"], Awaitable[None]] | None = None
 
     def __init__(
         self,
-        parent: Strand,
+        parent: Task,
         run: Run,
         workflow: Workflow,
         section: Section,
@@ -88,14 +88,14 @@ class Frame(Strand):
         label = CREDENTIAL if node and node.refresh else None
         return Origin([outcome.vault] if outcome.vault else (), outcome.is_sensitive, label)
 
-    def strike(self, mode: str, cause: str) -> None:
+    def stop(self, mode: str, cause: str) -> None:
         """Apply `stop` or `fail_fast`."""
         self.stopped = self.stopped or cause
         if mode == "fail_fast":
-            self.run.scheduler.halt(self, self.stopped)
+            self.run.scheduler.cancel(self, self.stopped)
 
 
-class NodeRun(Strand):
+class NodeRun(Task):
     # Class attributes, since most node runs never set them.
     index: int | None = None
     has_had_its_turn = False
@@ -117,7 +117,7 @@ class NodeRun(Strand):
     end_facts: events.Ended = {}  # noqa: RUF012
     result: Outcome
 
-    def __init__(self, parent: Strand, frame: Frame, node: Node, node_id: str, rank: float, tail: float) -> None:
+    def __init__(self, parent: Task, frame: Frame, node: Node, node_id: str, rank: float, tail: float) -> None:
         super().__init__(parent, rank, node.pool or frame.pool)
         self.frame = frame
         self.run: Run = frame.run
@@ -139,7 +139,7 @@ class NodeRun(Strand):
     def become_check(self, guarded: "Call", scope: Scope) -> None:
         """Nothing of the guarded workflow reaches a check: not its names, its env or its pool."""
         self.is_check, self.scope, self.pool = True, scope, self.node.pool
-        self.guarded, self.is_in_turn = guarded, guarded.me.is_in_turn
+        self.guarded, self.is_in_turn = guarded, guarded.node_run.is_in_turn
 
     @property
     def variables(self) -> Mapping[str, str]:
@@ -157,29 +157,29 @@ class NodeRun(Strand):
     def emit(self, message: events.Message) -> None:
         self.run.emit(self.id, message, self.vault)
 
-    def track(self, mentions: Iterable[Mention], scope: Scope) -> Exposure:
+    def track(self, references: Iterable[Reference], scope: Scope) -> Exposure:
         """Mask whatever these references pass to it that is sensitive."""
         if not self.run.vault.is_active:
             return Exposure.NONE
         tracker = Tracker(self.vault, self.origin_of, self.run.memo)
-        exposure = tracker.track(mentions, scope)
+        exposure = tracker.track(references, scope)
         self.vault = tracker.vault
         return exposure
 
     def track_key(self, key: str, scope: Scope) -> Exposure:
         """The same, for the references under one key of the node."""
-        return self.track((each for each in self.node.mentions if self.node.key_path(each)[0] == key), scope)
+        return self.track((each for each in self.node.references if self.node.key_path(each)[0] == key), scope)
 
-    def conceal_joined(self, value: Any, mentions: Sequence[Mention], scope: Scope) -> None:
+    def conceal_joined(self, value: Any, references: Sequence[Reference], scope: Scope) -> None:
         tracker = Tracker(self.vault, self.origin_of, self.run.memo)
-        tracker.conceal_joined(value, mentions, scope, dict(self.node.entry.source))
+        tracker.conceal_joined(value, references, scope, dict(self.node.entry.source))
 
     def origin_of(self, read: Read) -> Origin:
         root = read.path[0]
         if root == "item":
             return self.item_origin
         if root == "target" and self.guarded:
-            return Origin([self.guarded.me.vault])
+            return Origin([self.guarded.node_run.vault])
         if root in ("this", "params", "env", "target") and root not in self.frame.outcomes:
             return Origin(list(dict.fromkeys([self.vault, self.frame.vault])))
         return self.frame.origin_of(read)
@@ -191,11 +191,11 @@ class NodeRun(Strand):
 
     def lineage(self) -> Iterator["NodeRun"]:
         """It, and the loops and workflow nodes around it."""
-        strand: Strand | None = self
-        while strand:
-            if isinstance(strand, NodeRun):
-                yield strand
-            strand = strand.parent
+        task: Task | None = self
+        while task:
+            if isinstance(task, NodeRun):
+                yield task
+            task = task.parent
 
     def failure(self, error: CallError, in_doubt: bool = False) -> Failure:
         """Other nodes read it too, so it is masked here."""
@@ -211,7 +211,9 @@ class NodeRun(Strand):
             return
         self.log_hidden("error", error.message.splitlines())
         summary = {"exit": "exit code", "output": "its output was refused"}.get(error.kind, f"{error.kind} error")
-        reveal = f"; `yamldag logs {self.run.id} {shlex.quote(self.id)} --reveal` shows them" if self.run.memory else ""
+        reveal = (
+            f"; `yamldag logs {self.run.id} {shlex.quote(self.id)} --reveal` shows them" if self.run.state_store else ""
+        )
         code = "" if error.code is None else f" {error.code}"
         error.message, error.is_hidden = (
             f"{summary}{code}. The node is sensitive, so the details are hidden{reveal}",
@@ -219,7 +221,7 @@ class NodeRun(Strand):
         )
 
     def log_hidden(self, stream: str, lines: list[str]) -> None:
-        if self.run.memory:
+        if self.run.state_store:
             with suppress(CallError, OSError):
                 hidden = self.run.store.pack(lines, sensitive=True)
                 self.emit(events.LOG({"attempt": self.attempts, "stream": stream, "lines": [], "hidden": hidden}))
@@ -232,11 +234,11 @@ def digest(*parts: str) -> str:
 # A node's end goes into the record.
 
 
-def conclude(me: NodeRun, outcome: Outcome) -> Outcome:
-    if me.node.guards and not me.is_checked:
-        rules = [guard.rule for guard in me.node.guards if guard.rule.check]
-        announce_checks(me, rules)
-        skip_checks(me, rules, f"{me.id} makes no call")
+def conclude(node_run: NodeRun, outcome: Outcome) -> Outcome:
+    if node_run.node.guards and not node_run.is_checked:
+        rules = [guard.rule for guard in node_run.node.guards if guard.rule.check]
+        announce_checks(node_run, rules)
+        skip_checks(node_run, rules, f"{node_run.id} makes no call")
     data: events.Ended = {"status": outcome.status}
     if outcome.packed:
         data["output"], recipe = outcome.packed
@@ -248,26 +250,26 @@ def conclude(me: NodeRun, outcome: Outcome) -> Outcome:
         data["reason"] = outcome.reason
     if outcome.reused:
         data["reused"] = outcome.reused
-    if me.busy:
-        data["busy"] = me.busy
-    if me.end_facts:
-        data.update(me.end_facts)
-    me.emit(events.ENDED(data))
+    if node_run.busy:
+        data["busy"] = node_run.busy
+    if node_run.end_facts:
+        data.update(node_run.end_facts)
+    node_run.emit(events.ENDED(data))
     return outcome
 
 
-def announce_checks(me: NodeRun, rules: list[Rule]) -> None:
-    me.is_checked = True
-    approvals = [check_id(me.id, rule.label) for rule in rules if rule.asks_a_person]
+def announce_checks(node_run: NodeRun, rules: list[Rule]) -> None:
+    node_run.is_checked = True
+    approvals = [check_id(node_run.id, rule.label) for rule in rules if rule.asks_a_person]
     nodes = [
-        (check_id(me.id, rule.label), rule.check.tool, f"rule:{rule.id}", [] if rule.asks_a_person else approvals)
+        (check_id(node_run.id, rule.label), rule.check.tool, f"rule:{rule.id}", [] if rule.asks_a_person else approvals)
         for rule in rules
         if rule.check
     ]
     if nodes:
-        me.emit(events.PLANNED({"part": "checks", "nodes": nodes}))
+        node_run.emit(events.PLANNED({"part": "checks", "nodes": nodes}))
 
 
-def skip_checks(me: NodeRun, rules: Iterable[Rule], reason: str) -> None:
+def skip_checks(node_run: NodeRun, rules: Iterable[Rule], reason: str) -> None:
     for rule in rules:
-        me.run.emit(check_id(me.id, rule.label), events.ENDED({"status": "skipped", "reason": reason}))
+        node_run.run.emit(check_id(node_run.id, rule.label), events.ENDED({"status": "skipped", "reason": reason}))

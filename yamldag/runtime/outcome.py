@@ -6,7 +6,7 @@ from typing import Any
 from yamldag.core.states import GOOD, State
 from yamldag.core.values import Absent, Blob
 from yamldag.record.events import Failure
-from yamldag.secrets import Packed, Vault
+from yamldag.secrets import StoredValue, Vault
 
 
 class Outcome:
@@ -27,7 +27,7 @@ class Outcome:
         self,
         status: State,
         output: Any = None,
-        packed: Packed | None = None,
+        packed: StoredValue | None = None,
         *,
         error: Failure | None = None,
         reason: str | None = None,
@@ -60,13 +60,13 @@ def passed_on(status: State, cause: str, error: Failure | None = None) -> Outcom
     return outcome
 
 
-def loaded(value: Any) -> Any:
+def read_blob(value: Any) -> Any:
     return value.load() if type(value) is Blob else value
 
 
 def result_of(item: Any, outcome: Outcome) -> dict[str, Any]:
     """One entry of a loop's `results`."""
-    output = loaded(outcome.output) if outcome.status in GOOD and type(outcome.output) is not Absent else None
+    output = read_blob(outcome.output) if outcome.status in GOOD and type(outcome.output) is not Absent else None
     return {"item": item, "status": outcome.status, "output": output, "error": outcome.error}
 
 

@@ -12,7 +12,7 @@ from yamldag.core.tool import ToolFunction
 from yamldag.core.values import Memo
 from yamldag.record.events import FREE_TEXT, MASKED, RUN_STARTED, Event, Listener, Message
 from yamldag.record.fold import RunRecord
-from yamldag.record.interface import Memory, TryLock
+from yamldag.record.interface import StateStore, TryLock
 from yamldag.runtime.replay.replay import Replay
 from yamldag.runtime.resources import Resources, Threads
 from yamldag.runtime.tasks import Scheduler, Signals
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from yamldag.workflow.rules import Rule
 
     # Given the failed node, a test of whether a node has started, and the way to hand over a patched workflow.
-    Mend = Callable[[NodeRun, Callable[[str], bool], Callable[[Workflow], None]], Awaitable[None]]
+    Replan = Callable[[NodeRun, Callable[[str], bool], Callable[[Workflow], None]], Awaitable[None]]
 
 # Gives a function to use in place of a call's tool, whose result is the node's final output; or None.
 StandIn = Callable[["Call"], ToolFunction | None]
@@ -57,7 +57,7 @@ class Run:
     # Node id to its usual duration in earlier runs.
     history: Mapping[str, float] = field(default_factory=dict)
     # None without a journal.
-    memory: Memory | None = None
+    state_store: StateStore | None = None
     # The tokens of the `once` keys that its calls have in flight.
     tokens: set[str] = field(default_factory=set)
     # The identities of the workflows whose `overlap` lock this run has.
@@ -75,7 +75,7 @@ class Run:
     made: dict[tuple[str, str], bool] | None = None
     model_nodes: int = 0
     # Asks for a patch after a failure at the top of the run.
-    mend: "Mend | None" = None
+    replan: "Replan | None" = None
     # Makes an attempt on another machine.
     executor: Callable[["Attempt"], Awaitable[Any]] | None = None
     # While traces are on, gives TRACEPARENT and TRACESTATE for a node id.
@@ -99,7 +99,7 @@ class Run:
     def _save_masks(self) -> None:
         if texts := self.vault.unsaved:
             self.vault.unsaved = {}
-            if self.memory:
+            if self.state_store:
                 with suppress(CallError, OSError):  # Whatever they came from fails for the same cause.
                     self.emit(None, MASKED({"texts": self.store.pack(dict(texts), sensitive=True)}))
 

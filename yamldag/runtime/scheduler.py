@@ -13,7 +13,7 @@ from anyio.abc import TaskGroup
 from yamldag.core.errors import CallError
 from yamldag.runtime.call.attempt import Attempt
 from yamldag.runtime.slots import IN_TURN, Slots
-from yamldag.runtime.tasks import NEXT_CHILD, POOL_TURN, SUSPEND, Aside, Delay, Halted, Park, Steps, Strand
+from yamldag.runtime.tasks import NEXT_CHILD, POOL_TURN, SUSPEND, Await, Delay, Park, Task, TaskBody, TaskCancelled
 from yamldag.runtime.workers import Workers
 
 # Timeouts of whole workflows. They stand still while only approvals hold the run up.
@@ -68,19 +68,19 @@ class TaskScheduler:
     def __init__(self, tasks: TaskGroup, concurrency: int) -> None:
         self._tasks = tasks
         self._loop = asyncio.get_running_loop()
-        self._slots: Slots[Strand] = Slots(concurrency)
+        self._slots: Slots[Task] = Slots(concurrency)
         self._workers = Workers(tasks, self._on_result)
         self._numbers = itertools.count()
         # Each strand with its answer or error, and whether a slot is free for it.
-        self._runnable: deque[tuple[Strand, Any, BaseException | None, bool]] = deque()
+        self._runnable: deque[tuple[Task, Any, BaseException | None, bool]] = deque()
         # How to call off the timer or task that a strand waits for.
-        self._pending: dict[Strand, Callable[[], None] | None] = {}
+        self._pending: dict[Task, Callable[[], None] | None] = {}
         self._rate_timer: asyncio.TimerHandle | None = None
         self._attention: asyncio.Future[None] | None = None
         self.alarms = Alarms(self._loop)
-        self.parked: dict[Strand, None] = {}
-        self._suspended: dict[Strand, None] = {}
-        self.on_park: Callable[[Strand, Any], None] = lambda strand, request: None
+        self.parked: dict[Task, None] = {}
+        self._suspended: dict[Task, None] = {}
+        self.on_park: Callable[[Task, Any], None] = lambda task, request: None
         self.finished = False
 
     @property
@@ -88,46 +88,46 @@ class TaskScheduler:
         busy = self._runnable or self._workers.in_flight or self._slots.queued
         return not busy and len(self._pending) == len(self.parked)
 
-    def spawn(self, strand: Strand, steps: Steps[Any], *, queued: bool = False) -> None:
-        strand.steps, strand.number = steps, next(self._numbers)
-        if parent := strand.parent:
+    def spawn(self, task: Task, steps: TaskBody[Any], *, queued: bool = False) -> None:
+        task.steps, task.number = steps, next(self._numbers)
+        if parent := task.parent:
             if parent.children is None:
                 parent.children, parent.ended = {}, deque()
-            parent.children[strand] = None
-            if parent.halted:
-                self._pass_halt_down(strand, parent.halted)
-        if queued and not strand.halted:
-            strand.wait = QUEUED
-            self._slots.request(strand, strand.pool, strand.rank, strand.number)
+            parent.children[task] = None
+            if parent.cancel_reason:
+                self._cancel_child(task, parent.cancel_reason)
+        if queued and not task.cancel_reason:
+            task.wait = QUEUED
+            self._slots.request(task, task.pool, task.rank, task.number)
         else:
-            self._runnable.append((strand, None, None, False))
+            self._runnable.append((task, None, None, False))
 
-    def halt(self, strand: Strand, reason: str, *, force: bool = False) -> None:
+    def cancel(self, task: Task, reason: str, *, force: bool = False) -> None:
         """End a strand and all below it early. Only `force` gets past `finally`."""
-        first_time = not strand.halted
-        strand.halted = strand.halted or reason
-        for child in list(strand.children or ()):
+        first_time = not task.cancel_reason
+        task.cancel_reason = task.cancel_reason or reason
+        for child in list(task.children or ()):
             if force:
-                self.halt(child, reason, force=True)
+                self.cancel(child, reason, force=True)
             elif first_time:
-                self._pass_halt_down(child, reason)
+                self._cancel_child(child, reason)
         if first_time:
-            self._interrupt(strand, reason)
+            self._interrupt(task, reason)
 
-    def wake(self, strand: Strand, answer: Any, error: BaseException | None = None, served: bool = False) -> None:
-        call_off = self._pending.pop(strand, None)
+    def wake(self, task: Task, answer: Any, error: BaseException | None = None, served: bool = False) -> None:
+        call_off = self._pending.pop(task, None)
         if call_off:
             call_off()
-        self.parked.pop(strand, None)
-        self._suspended.pop(strand, None)
-        strand.wait = None
-        self._runnable.append((strand, answer, error, served))
+        self.parked.pop(task, None)
+        self._suspended.pop(task, None)
+        task.wait = None
+        self._runnable.append((task, answer, error, served))
         self.call_attention()
 
-    def end_turn(self, strand: Strand) -> None:
-        if strand.turn:
-            self._slots.end_turn(strand.turn)
-            strand.turn, strand.is_in_turn = None, False
+    def end_turn(self, task: Task) -> None:
+        if task.turn:
+            self._slots.end_turn(task.turn)
+            task.turn, task.is_in_turn = None, False
 
     def break_deadlock(self) -> bool:
         """Fail one strand, if all wait for each other and none for a person."""
@@ -147,15 +147,15 @@ class TaskScheduler:
             while runnable:
                 self._step(*runnable.popleft())
             now = self._loop.time()
-            strand = slots.serve(now)
-            if strand is None:
+            task = slots.serve(now)
+            if task is None:
                 break
-            if strand.wait is QUEUED:
-                self._step(strand, None, None, served=True)
-            elif strand.wait is POOL_TURN:
-                self._begin_turn(strand)
+            if task.wait is QUEUED:
+                self._step(task, None, None, served=True)
+            elif task.wait is POOL_TURN:
+                self._begin_turn(task)
             else:
-                self._launch(strand, now)
+                self._launch(task, now)
         if slots.queued and (opening := slots.next_opening()) is not None:
             self._wait_for_rate(opening)
 
@@ -175,121 +175,121 @@ class TaskScheduler:
             if call_off:
                 call_off()
 
-    def _step(self, strand: Strand, answer: Any, error: BaseException | None, served: bool = False) -> None:
-        strand.wait, pool = None, strand.pool
+    def _step(self, task: Task, answer: Any, error: BaseException | None, served: bool = False) -> None:
+        task.wait, pool = None, task.pool
         while True:
             try:
-                wait = strand.steps.throw(error) if error else strand.steps.send(answer)
+                wait = task.steps.throw(error) if error else task.steps.send(answer)
             except StopIteration as stop:
-                self._end(strand, stop.value)
+                self._end(task, stop.value)
                 return
             if wait is NEXT_CHILD:
-                if not strand.ended:
-                    strand.wait = wait
+                if not task.ended:
+                    task.wait = wait
                     return
-                answer, error = strand.ended.popleft(), None
-            elif strand.halted and (type(wait) is not Aside or wait.interruptible):
-                error = Halted()
+                answer, error = task.ended.popleft(), None
+            elif task.cancel_reason and (type(wait) is not Await or wait.interruptible):
+                error = TaskCancelled()
             else:
-                strand.wait = wait
-                self._serve(strand, wait, served and strand.pool is pool)
+                task.wait = wait
+                self._serve(task, wait, served and task.pool is pool)
                 return
 
-    def _serve(self, strand: Strand, wait: Any, served: bool) -> None:
+    def _serve(self, task: Task, wait: Any, served: bool) -> None:
         if type(wait) is Attempt or wait is POOL_TURN:
             if not served:
-                self._slots.request(strand, strand.pool, IN_TURN if strand.is_in_turn else strand.rank, strand.number)
+                self._slots.request(task, task.pool, IN_TURN if task.is_in_turn else task.rank, task.number)
             elif wait is POOL_TURN:
-                self._begin_turn(strand)
+                self._begin_turn(task)
             else:
-                self._launch(strand, self._loop.time())
-        elif type(wait) is Aside:
-            self._pending[strand] = None
+                self._launch(task, self._loop.time())
+        elif type(wait) is Await:
+            self._pending[task] = None
             keeps_slot = served and wait.keeps_slot
             if keeps_slot:
-                self._slots.reserve(strand.pool)
-            self._tasks.start_soon(self._do_aside, strand, wait, keeps_slot)
+                self._slots.reserve(task.pool)
+            self._tasks.start_soon(self._run_await, task, wait, keeps_slot)
         elif wait is SUSPEND:
-            self._suspended[strand] = None
+            self._suspended[task] = None
             self.call_attention()
         else:
             assert isinstance(wait, Delay | Park)
-            timer = self._loop.call_later(wait.seconds, self.wake, strand, None) if wait.seconds != math.inf else None
-            self._pending[strand] = timer.cancel if timer else None
+            timer = self._loop.call_later(wait.seconds, self.wake, task, None) if wait.seconds != math.inf else None
+            self._pending[task] = timer.cancel if timer else None
             if isinstance(wait, Park):
-                self.parked[strand] = None
-                self.on_park(strand, wait.request)
+                self.parked[task] = None
+                self.on_park(task, wait.request)
                 # Its time ran out before a resume, and the run would stop to wait before the timer rang.
-                if not wait.seconds and strand in self.parked:
-                    self.wake(strand, None)
+                if not wait.seconds and task in self.parked:
+                    self.wake(task, None)
                 self.call_attention()
 
-    def _end(self, strand: Strand, result: Any) -> None:
-        strand.result, strand.wait = result, None
-        del strand.steps
-        parent = strand.parent
+    def _end(self, task: Task, result: Any) -> None:
+        task.result, task.wait = result, None
+        del task.steps
+        parent = task.parent
         if parent is None:
             self.finished = True
             return
         assert parent.children is not None and parent.ended is not None
-        del parent.children[strand]
+        del parent.children[task]
         if parent.wait is NEXT_CHILD:
             parent.wait = None
-            self._runnable.append((parent, strand, None, False))
+            self._runnable.append((parent, task, None, False))
         else:
-            parent.ended.append(strand)
+            parent.ended.append(task)
 
-    def _begin_turn(self, strand: Strand) -> None:
-        assert strand.pool
-        self._slots.begin_turn(strand.pool)
-        strand.turn, strand.is_in_turn, strand.wait = strand.pool, True, None
-        self._runnable.append((strand, None, None, False))
+    def _begin_turn(self, task: Task) -> None:
+        assert task.pool
+        self._slots.begin_turn(task.pool)
+        task.turn, task.is_in_turn, task.wait = task.pool, True, None
+        self._runnable.append((task, None, None, False))
 
-    def _launch(self, strand: Strand, now: float) -> None:
-        self._slots.take(strand.pool, now, strand.is_in_turn)
-        self._workers.launch(strand.wait)
+    def _launch(self, task: Task, now: float) -> None:
+        self._slots.take(task.pool, now, task.is_in_turn)
+        self._workers.launch(task.wait)
 
     def _on_result(self, attempt: Attempt, result: Any) -> None:
-        strand = attempt.me
-        self._slots.release(strand.pool, strand.is_in_turn)
-        strand.wait = None
-        self._runnable.append((strand, result, None, False))
+        task = attempt.node_run
+        self._slots.release(task.pool, task.is_in_turn)
+        task.wait = None
+        self._runnable.append((task, result, None, False))
         self.advance()
         if not self._workers.in_flight:
             self.call_attention()
 
-    async def _do_aside(self, strand: Strand, aside: Aside, keeps_slot: bool) -> None:
-        pool = strand.pool
+    async def _run_await(self, task: Task, awaited: Await, keeps_slot: bool) -> None:
+        pool = task.pool
         with anyio.CancelScope() as scope:
-            if strand.wait is not aside:
+            if task.wait is not awaited:
                 return
-            self._pending[strand] = scope.cancel if aside.interruptible else None
+            self._pending[task] = scope.cancel if awaited.interruptible else None
             answer, error = None, None
             try:
-                answer = await aside.work()
+                answer = await awaited.work()
             except Exception as raised:
                 error = raised
             if keeps_slot:
                 self._slots.release(pool)
-            if strand.wait is aside:
+            if task.wait is awaited:
                 # Other calls may have used up a rate meanwhile.
-                self.wake(strand, answer, error, served=keeps_slot and not (pool and pool.interval))
+                self.wake(task, answer, error, served=keeps_slot and not (pool and pool.interval))
 
-    def _pass_halt_down(self, child: Strand, reason: str) -> None:
-        if child.on_halt:
-            child.on_halt(reason)
+    def _cancel_child(self, child: Task, reason: str) -> None:
+        if child.on_cancel:
+            child.on_cancel(reason)
         else:
-            self.halt(child, reason)
+            self.cancel(child, reason)
 
-    def _interrupt(self, strand: Strand, reason: str) -> None:
-        wait = strand.wait
+    def _interrupt(self, task: Task, reason: str) -> None:
+        wait = task.wait
         if type(wait) is Attempt and wait in self._workers.in_flight:
             self._workers.cut(wait, CallError("interrupted", f"the call was cut off: {reason}"))
         elif wait is QUEUED or wait is POOL_TURN or type(wait) is Attempt:
-            self._slots.withdraw(strand)
-            self.wake(strand, None, None if wait is QUEUED else Halted())
-        elif wait is SUSPEND or isinstance(wait, Delay | Park) or (type(wait) is Aside and wait.interruptible):
-            self.wake(strand, None, Halted())
+            self._slots.withdraw(task)
+            self.wake(task, None, None if wait is QUEUED else TaskCancelled())
+        elif wait is SUSPEND or isinstance(wait, Delay | Park) or (type(wait) is Await and wait.interruptible):
+            self.wake(task, None, TaskCancelled())
 
     def _wait_for_rate(self, opening: float) -> None:
         if self._rate_timer and self._rate_timer.when() == opening:

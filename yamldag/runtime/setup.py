@@ -22,13 +22,13 @@ from yamldag.record.folder import StateFolder
 from yamldag.runtime.inputs import BadInputs
 from yamldag.runtime.run import StandIn
 from yamldag.runtime.workflow import Opened, open_scope
-from yamldag.secrets import Keyring, Lost, MissingKey, Packed, Store, Vault, find_secrets
+from yamldag.secrets import Keyring, Lost, MissingKey, Store, StoredValue, Vault, find_secrets
 from yamldag.secrets.keys import VARIABLE as KEY_VARIABLE
 from yamldag.secrets.vault import Masks
 from yamldag.workflow.checks.credentials import literal_credentials
-from yamldag.workflow.loader import Admitted
+from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.model import Workflow
-from yamldag.workflow.requirements import Demands, demands_of
+from yamldag.workflow.requirements import Requirements, requirements_of
 from yamldag.workflow.sensitivity import conceal_variables
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Options:
     # Beats every other choice of a model.
     model: str | None = None
     # Given the workflow before and after the patch for `ask`, says whether to run.
-    confirm: Callable[[Admitted, Admitted], Awaitable[bool]] | None = None
+    confirm: Callable[[LoadedWorkflow, LoadedWorkflow], Awaitable[bool]] | None = None
     # A Dask scheduler's address, or `local`; the project's if not given.
     executor: str | None = None
     # Puts approvals to someone at hand.
@@ -75,7 +75,7 @@ class Setup(NamedTuple):
     run_id: str
     time: datetime
     state: StateFolder
-    demands: Demands
+    requirements: Requirements
     only: Collection[str] | None
     vault: Vault
     store: Store
@@ -87,11 +87,11 @@ class Setup(NamedTuple):
     def scope(self) -> dict[str, Any]:
         return self.opened.scope
 
-    def require_secrets(self, admitted: Admitted, skipping: Collection[str] = ()) -> None:
+    def require_secrets(self, loaded: LoadedWorkflow, skipping: Collection[str] = ()) -> None:
         """For a patched or resumed run, which needs none for the nodes that have finished."""
         finished = set(skipping)
-        left = [name for name in self.only or admitted.workflow.main.nodes if name not in finished]
-        if found := _missing_secrets(demands_of(admitted.workflow, set(left)), self.names["secrets"], admitted):
+        left = [name for name in self.only or loaded.workflow.main.nodes if name not in finished]
+        if found := _missing_secrets(requirements_of(loaded.workflow, set(left)), self.names["secrets"], loaded):
             raise InvalidWorkflow(found)
 
 
@@ -108,7 +108,7 @@ def open_vault(
 
 
 def set_up(
-    admitted: Admitted,
+    loaded: LoadedWorkflow,
     options: Options,
     run_id: str,
     state: StateFolder | None = None,
@@ -118,13 +118,13 @@ def set_up(
     masks: Sequence[Stored] = (),
 ) -> Setup:
     """`masks` are those that a resumed run has stored."""
-    workflow, root = admitted.workflow, admitted.project.root
+    workflow, root = loaded.workflow, loaded.project.root
     environ = dict(os.environ if options.environ is None else options.environ)
     only = selection(workflow, options.only)
-    demands = demands_of(workflow, only) if only else admitted.demands
-    _check_options(options, demands)
-    secrets, vault = open_vault([*admitted.demands.declared_secrets, *more_secrets], root, environ, options.secrets)
-    found = _missing_secrets(demands, secrets, admitted) if need_secrets else []
+    requirements = requirements_of(workflow, only) if only else loaded.requirements
+    _check_options(options, requirements)
+    secrets, vault = open_vault([*loaded.requirements.declared_secrets, *more_secrets], root, environ, options.secrets)
+    found = _missing_secrets(requirements, secrets, loaded) if need_secrets else []
     folder, time = state or StateFolder(root, environ), _run_time(workflow, options)
     facts = {
         "id": run_id,
@@ -137,23 +137,23 @@ def set_up(
     store = Store(vault, lambda: folder.make("runs", run_id, "blobs"), Keyring(environ) if options.journal else None)
     for stored in masks:
         with suppress(Lost):  # Without the key, nothing that they mask can be read back either.
-            vault.add(Masks(store.unpack(Packed(*stored))[0], {}))
+            vault.add(Masks(store.unpack(StoredValue(*stored))[0], {}))
     vault.unsaved.clear()
-    vault.is_active |= demands.has_sensitive_node
-    conceal_variables(demands.secret_variables, environ, vault)
-    _conceal_literals(admitted, store)
+    vault.is_active |= requirements.has_sensitive_node
+    conceal_variables(requirements.secret_variables, environ, vault)
+    _conceal_literals(loaded, store)
     opened = _open_scope(workflow, options.inputs, names, vault, found)
-    if demands.has_sensitive_node and store.keyring:
+    if requirements.has_sensitive_node and store.keyring:
         try:
             store.keyring.require()
         except MissingKey as problem:
             raise Refused(str(problem)) from None
-    return Setup(run_id, time, folder, demands, only, vault, store, names, opened)
+    return Setup(run_id, time, folder, requirements, only, vault, store, names, opened)
 
 
-def _conceal_literals(admitted: Admitted, store: Store) -> None:
+def _conceal_literals(loaded: LoadedWorkflow, store: Store) -> None:
     """Mask what looks like a credential in the files. That is a guess, so it never stops a run that has no key."""
-    if found := [each for text in list(admitted.shelf.sources.texts.values()) for each in literal_credentials(text)]:
+    if found := [each for text in list(loaded.projects.sources.texts.values()) for each in literal_credentials(text)]:
         with suppress(MissingKey):
             if store.keyring:
                 store.keyring.require()
@@ -165,13 +165,13 @@ def _run_time(workflow: Workflow, options: Options) -> datetime:
     return options.time if options.time and not zone else (options.time or datetime.now()).astimezone(zone)
 
 
-def _check_options(options: Options, demands: Demands) -> None:
+def _check_options(options: Options, requirements: Requirements) -> None:
     if options.concurrency is not None and options.concurrency < 1:
         raise Refused(f"concurrency must be at least 1, not {options.concurrency}")
     if options.model is not None and not is_model_name(options.model):
         raise Refused(f"'{options.model}' is not a model's name; {MODEL_HINT}")
-    if demands.once and not options.journal:
-        raise Refused(f"{demands.once.id} uses `once`, whose keys live in the journal; run it with the journal on")
+    if requirements.once and not options.journal:
+        raise Refused(f"{requirements.once.id} uses `once`, whose keys live in the journal; run it with the journal on")
 
 
 def _open_scope(
@@ -199,11 +199,13 @@ def selection(workflow: Workflow, only: Sequence[str]) -> set[str] | None:
     return reachable(only, workflow.main.graph.needs.__getitem__) if only else None
 
 
-def _missing_secrets(demands: Demands, secrets: Mapping[str, str], admitted: Admitted) -> list[Diagnostic]:
+def _missing_secrets(
+    requirements: Requirements, secrets: Mapping[str, str], loaded: LoadedWorkflow
+) -> list[Diagnostic]:
     found: list[Diagnostic] = []
-    for name, (read, place, _) in demands.required_secrets.items():
+    for name, (read, place, _) in requirements.required_secrets.items():
         if name not in secrets:
-            hint = f"set it in the environment, or in {admitted.project.root / '.env'}"
+            hint = f"set it in the environment, or in {loaded.project.root / '.env'}"
             Place(place.document, place.at, found).error(
                 "missing-secret", f"the secret {name} is not set", hint, word=name, offset=read.offset
             )

@@ -14,11 +14,11 @@ from yamldag.record.scheduled import record_skip
 from yamldag.record.writer import Writer
 from yamldag.report.statistics import summarize, usual_durations
 from yamldag.runtime.node_run import digest
-from yamldag.runtime.replay.origin import Origin, stored_form
+from yamldag.runtime.replay.origin import RunSource, stored_form
 from yamldag.runtime.resources import Threads
 from yamldag.runtime.run import Run
 from yamldag.runtime.setup import Options, Setup
-from yamldag.workflow.loader import Admitted
+from yamldag.workflow.loader import LoadedWorkflow
 
 if TYPE_CHECKING:
     from yamldag.runtime.replay.planning import Resumption
@@ -26,11 +26,11 @@ if TYPE_CHECKING:
 QUEUE_POLL_SECONDS = 0.05
 
 
-class Keeper:
-    _origin: Origin
+class RunStorage:
+    _origin: RunSource
 
-    def __init__(self, admitted: Admitted, options: Options, setup: Setup, owner_lock: Lock | None) -> None:
-        self._admitted = admitted
+    def __init__(self, loaded: LoadedWorkflow, options: Options, setup: Setup, owner_lock: Lock | None) -> None:
+        self._loaded = loaded
         self._options = options
         self._setup = setup
         self._is_resume = owner_lock is not None
@@ -44,14 +44,14 @@ class Keeper:
 
     async def wait_for_turn(self, gave_up: Callable[[], bool], say: Callable[[str], None]) -> bool:
         """Apply `overlap`. Gives whether the run may start."""
-        overlap, identity = self._admitted.workflow.overlap, self._admitted.workflow.identity
+        overlap, identity = self._loaded.workflow.overlap, self._loaded.workflow.identity
         with explained(self._setup.state):
             # Ending a waiting run adds no work that could overlap.
             if overlap == "allow" or (self._is_resume and gave_up()) or self.try_lock(identity):
                 return True
             if overlap == "skip" and not self._options.waits_its_turn:
                 return False
-            say(f"waiting for the live run of {self._admitted.workflow.name} to end")
+            say(f"waiting for the live run of {self._loaded.workflow.name} to end")
             while not gave_up():
                 await asyncio.sleep(QUEUE_POLL_SECONDS)
                 if self.try_lock(identity):
@@ -75,14 +75,14 @@ class Keeper:
         """The descriptors that stay open until the run's last command has ended, even if this process is killed."""
         return [lock.descriptor for lock in (self._commands_lock, *self._overlap_locks) if lock.descriptor is not None]
 
-    async def open(self, head: RunStarted, admitted: Admitted, origin: Origin) -> None:
-        self._admitted, self._origin = admitted, origin
+    async def open(self, head: RunStarted, loaded: LoadedWorkflow, origin: RunSource) -> None:
+        self._loaded, self._origin = loaded, origin
         if self._options.journal or self._needs_scratch_folder():
             await self.threads.run(self._open, head)
 
-    def store_patched(self, admitted: Admitted) -> None:
+    def store_patched(self, loaded: LoadedWorkflow) -> None:
         """A resume runs the patches as they were stored, and asks nobody again."""
-        self._admitted = admitted
+        self._loaded = loaded
         if self.journal:
             self.journal.replace_origin(self._stored_origin())
 
@@ -93,21 +93,21 @@ class Keeper:
     def _entry(self, head: RunStarted) -> dict[str, str]:
         scheduled = {"scheduled": str(int(self._setup.time.timestamp()))} if self._options.is_scheduled else {}
         facts = {"run_id": head["run_id"], "workflow": head["workflow"], "started": head["started"]}
-        return {**facts, **scheduled, "identity": self._admitted.workflow.identity}
+        return {**facts, **scheduled, "identity": self._loaded.workflow.identity}
 
     def _needs_scratch_folder(self) -> bool:
-        return self._admitted.demands.scratch_folder or bool(self._admitted.workflow.planner.replan)
+        return self._loaded.requirements.scratch_folder or bool(self._loaded.workflow.planner.replan)
 
     def _stored_origin(self) -> dict[str, Any]:
-        admitted, setup = self._admitted, self._setup
+        loaded, setup = self._loaded, self._setup
         try:
-            origin = self._origin._replace(request=admitted.request)
-            return stored_form(origin, admitted, setup.state, partial(setup.store.pack, vault=setup.opened.vault))
+            origin = self._origin._replace(request=loaded.request)
+            return stored_form(origin, loaded, setup.state, partial(setup.store.pack, vault=setup.opened.vault))
         except CallError:
             raise JournalError("the inputs are too large to store; put the data in a file, and pass its path") from None
 
     def _open(self, head: RunStarted) -> None:
-        workflow, options, setup = self._admitted.workflow, self._options, self._setup
+        workflow, options, setup = self._loaded.workflow, self._options, self._setup
         with explained(setup.state):
             if not self._is_resume:
                 self._owner_lock.take(patience=1)
@@ -131,9 +131,9 @@ class Keeper:
 
         journal.commits.on_failure = stop_starting
         run.listeners.insert(0, journal.add)
-        run.memory, run.history, run.keeps_args = journal, self._history, True
+        run.state_store, run.history, run.keeps_args = journal, self._history, True
         if resumption:
-            self.store_patched(self._admitted)
+            self.store_patched(self._loaded)
             for key, token, output in resumption.keys:
                 if output:
                     journal.finish(key, token, output, is_raw=False)

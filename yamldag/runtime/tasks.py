@@ -8,10 +8,10 @@ from yamldag.core.limits import Pool
 
 T = TypeVar("T")
 # Yields an Attempt, a Delay, an Aside, a Park, NEXT_CHILD, POOL_TURN or SUSPEND, and is sent the answer.
-Steps = Generator[Any, Any, T]
+TaskBody = Generator[Any, Any, T]
 
 
-class Halted(Exception):
+class TaskCancelled(Exception):
     """Thrown into a halted strand at whatever it waits for, other than its children."""
 
 
@@ -19,7 +19,7 @@ class Delay(NamedTuple):
     seconds: float
 
 
-class Aside(NamedTuple):
+class Await(NamedTuple):
     """Asynchronous work that is no call and takes no slot. Its exception is thrown into the strand."""
 
     work: Callable[[], Awaitable[Any]]
@@ -43,16 +43,16 @@ POOL_TURN = object()
 SUSPEND = object()
 
 
-class Strand:
+class Task:
     """One line of work in the tree of a run: a node, an item, a check, or a graph."""
 
     __slots__ = (
+        "cancel_reason",
         "children",
         "ended",
-        "halted",
         "is_in_turn",
         "number",
-        "on_halt",
+        "on_cancel",
         "parent",
         "pool",
         "rank",
@@ -61,11 +61,11 @@ class Strand:
         "turn",
         "wait",
     )
-    steps: Steps[Any]
+    steps: TaskBody[Any]
     number: int
     result: Any
 
-    def __init__(self, parent: "Strand | None", rank: float = 0.0, pool: Pool | None = None) -> None:
+    def __init__(self, parent: "Task | None", rank: float = 0.0, pool: Pool | None = None) -> None:
         self.parent = parent
         self.rank = rank
         self.pool = pool
@@ -74,25 +74,25 @@ class Strand:
         self.is_in_turn = False
         self.wait: Any = None
         # Why it was told to end early.
-        self.halted: str | None = None
+        self.cancel_reason: str | None = None
         # If set, a halt from above calls this and goes no further.
-        self.on_halt: Callable[[str], None] | None = None
-        self.children: dict[Strand, None] | None = None
-        self.ended: deque[Strand] | None = None
+        self.on_cancel: Callable[[str], None] | None = None
+        self.children: dict[Task, None] | None = None
+        self.ended: deque[Task] | None = None
 
 
 class Scheduler(Protocol):
-    def spawn(self, strand: Strand, steps: Steps[Any], *, queued: bool = False) -> None:
+    def spawn(self, task: Task, steps: TaskBody[Any], *, queued: bool = False) -> None:
         """A queued strand begins only when a slot is free for it, so that the order of starts follows rank."""
 
-    def halt(self, strand: Strand, reason: str) -> None: ...
+    def cancel(self, task: Task, reason: str) -> None: ...
 
     def call_attention(self) -> None:
         """Say that strands were spawned or halted from outside a strand."""
 
-    def wake(self, strand: Strand, answer: Any) -> None: ...
+    def wake(self, task: Task, answer: Any) -> None: ...
 
-    def end_turn(self, strand: Strand) -> None: ...
+    def end_turn(self, task: Task) -> None: ...
 
     def alarm(self, seconds: float, ring: Callable[[], None]) -> Callable[[], None]:
         """Call `ring` after that much time, not counting waits for approval. Gives the way to cancel it."""
@@ -103,17 +103,17 @@ class Signals:
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
-        self._waiting: dict[str, deque[Strand]] = {}
+        self._waiting: dict[str, deque[Task]] = {}
 
-    def wait(self, name: str, strand: Strand) -> Steps[None]:
-        self._waiting.setdefault(name, deque()).append(strand)
+    def wait(self, name: str, task: Task) -> TaskBody[None]:
+        self._waiting.setdefault(name, deque()).append(task)
         yield SUSPEND
 
     def send(self, name: str, to_all: bool = True) -> None:
         waiting = self._waiting.get(name)
         while waiting:
-            if (strand := waiting.popleft()).wait is SUSPEND:
-                self._scheduler.wake(strand, None)
+            if (task := waiting.popleft()).wait is SUSPEND:
+                self._scheduler.wake(task, None)
                 if not to_all:
                     return
         self._waiting.pop(name, None)

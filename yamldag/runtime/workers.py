@@ -33,7 +33,7 @@ class OpenFiles:
         """Gives what to wait for, if there is no room now."""
         declared = attempt.call.tool.open_files
         share = declared(attempt.call.args) if callable(declared) else declared
-        if not share or attempt.cut or (attempt.me.run.executor and attempt.me.node.travels):
+        if not share or attempt.cut or (attempt.node_run.run.executor and attempt.node_run.node.travels):
             return None
         if not self._waiting and self._take(attempt, share):
             return None
@@ -161,8 +161,8 @@ class Workers:
                 await turn
             if attempt.cut is None:
                 attempt.announce()
-                if memory := attempt.me.run.memory:
-                    await memory.commit(not attempt.call.idempotent, in_company=len(self.in_flight) > 1)
+                if state_store := attempt.node_run.run.state_store:
+                    await state_store.commit(not attempt.call.idempotent, in_company=len(self.in_flight) > 1)
             if attempt.cut:
                 return attempt.cut
             attempt.cancel = scope.cancel

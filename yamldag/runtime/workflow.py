@@ -15,12 +15,12 @@ from yamldag.language.schemas.schema import anchor_paths
 from yamldag.record import events
 from yamldag.runtime.call.prepare import Call, bind_variables
 from yamldag.runtime.call.results import keep, plain, refine
-from yamldag.runtime.graph import Adoption, GraphPass, retired_outcome
+from yamldag.runtime.graph import GraphPass, LivePatch, retired_outcome
 from yamldag.runtime.inputs import resolve_inputs
 from yamldag.runtime.node_run import Frame, NodeRun
 from yamldag.runtime.outcome import Outcome, combined_failure, describe, passed_on
 from yamldag.runtime.run import Run
-from yamldag.runtime.tasks import NEXT_CHILD, Aside, Delay, Halted, Steps, Strand
+from yamldag.runtime.tasks import NEXT_CHILD, Await, Delay, Task, TaskBody, TaskCancelled
 from yamldag.secrets import MASK, Vault
 from yamldag.workflow.model import Workflow
 from yamldag.workflow.sensitivity import Exposure, Origin, Tracker
@@ -69,12 +69,12 @@ def open_scope(
             if inherited:
                 scope["env"] = {**scope["env"], **inherited}
             if vault:
-                tracker.track(workflow.mentions, scope)
+                tracker.track(workflow.references, scope)
         own = bind_variables(workflow.env, scope) if workflow.env else None
     except CallError as problem:
         problem.message = tracker.vault.mask(problem.message)
         raise
-    tracker.conceal_joined([own, scope["inputs"]], workflow.mentions, scope, dict(given))
+    tracker.conceal_joined([own, scope["inputs"]], workflow.references, scope, dict(given))
     if not own:
         return Opened(scope, inherited, tracker.vault)
     scope["env"] = {**scope["env"], **own}
@@ -82,22 +82,22 @@ def open_scope(
 
 
 def run_workflow(
-    owner: Strand, run: Run, workflow: Workflow, opened: Opened, limit: float, used: float = 0.0
-) -> Steps[Ending]:
+    owner: Task, run: Run, workflow: Workflow, opened: Opened, limit: float, used: float = 0.0
+) -> TaskBody[Ending]:
     frame = Frame(owner, run, workflow, workflow.main, *opened)
     main, ending = GraphPass(frame), Ending()
     frame.outcomes.update({name: retired_outcome(workflow, name) for name in workflow.retired})
-    if run.mend and not frame.caller:
-        adoption, mend = Adoption(main), run.mend
-        frame.mend = lambda me: mend(me, adoption.has_started, adoption.adopt)
+    if run.replan and not frame.caller:
+        live_patch, replan = LivePatch(main), run.replan
+        frame.replan = lambda node_run: replan(node_run, live_patch.has_started, live_patch.adopt)
     disarm = run.scheduler.alarm(limit - used, lambda: _time_out(frame, limit, ending)) if limit != NO_TIMEOUT else None
     run.scheduler.spawn(frame, main.steps())
     yield NEXT_CHILD
     if disarm:
         disarm()
-    judge = partial(_judge, frame, ending, canceled_for=owner.halted)
+    judge = partial(_judge, frame, ending, canceled_for=owner.cancel_reason)
     if run.has_large_value and workflow.outputs:
-        yield Aside(lambda: run.threads.run(judge))
+        yield Await(lambda: run.threads.run(judge))
     else:
         judge()
     if frame.workflow.final.nodes:
@@ -106,10 +106,10 @@ def run_workflow(
 
 
 def _time_out(frame: Frame, limit: float, ending: Ending) -> None:
-    if not frame.halted:
+    if not frame.cancel_reason:
         whose = frame.caller.id if frame.caller else "the run"
         ending.own_kind, ending.error = "timeout", f"{whose} passed its timeout of {format_duration(limit)}"
-        frame.strike("fail_fast", ending.error)
+        frame.stop("fail_fast", ending.error)
 
 
 def _judge(frame: Frame, ending: Ending, canceled_for: str | None) -> None:
@@ -137,15 +137,15 @@ def _compute_outputs(frame: Frame, ending: Ending, after_finally: bool) -> str |
     """Fill in the outputs that can be computed, and say why the first of the others can't."""
     problem, final = None, frame.workflow.final.nodes
     for name, output in frame.workflow.outputs.items():
-        if any(read.path[0] in final for read, _, _ in output.mentions) != after_finally:
+        if any(read.path[0] in final for read, _, _ in output.references) != after_finally:
             continue
         tracker = Tracker(ending.vault or frame.run.vault, frame.origin_of, frame.run.memo)
-        if frame.run.vault and tracker.track(output.mentions, frame.scope) == Exposure.WHOLE:
+        if frame.run.vault and tracker.track(output.references, frame.scope) == Exposure.WHOLE:
             ending.sensitive.add(name)
         ending.vault = tracker.vault
         try:
             ending.outputs[name] = _output_value(output.bind, frame)
-            tracker.conceal_joined(ending.outputs[name], output.mentions, frame.scope)
+            tracker.conceal_joined(ending.outputs[name], output.references, frame.scope)
         except CallError as error:
             problem = problem or tracker.vault.mask(f"the output '{name}' can't be computed: {error}")
     return problem
@@ -163,7 +163,7 @@ def _output_value(bind: Callable[[Scope], Any], frame: Frame) -> Any:
         raise
 
 
-def _run_finally(owner: Strand, main: GraphPass, ending: Ending) -> Steps[None]:
+def _run_finally(owner: Task, main: GraphPass, ending: Ending) -> TaskBody[None]:
     run, workflow = main.frame.run, main.frame.workflow
     scope = {**main.frame.scope, "run": {**run.names["run"], "status": ending.status, "error": ending.error}}
     frame = Frame(owner, run, workflow, workflow.final, scope, main.frame.variables, main.frame.vault)
@@ -171,9 +171,9 @@ def _run_finally(owner: Strand, main: GraphPass, ending: Ending) -> Steps[None]:
 
     def allow_grace(reason: str) -> None:
         cause = f"{reason}, and finally took more than {format_duration(GRACE_FOR_FINALLY)}"
-        disarms.append(run.scheduler.alarm(GRACE_FOR_FINALLY, lambda: run.scheduler.halt(frame, cause)))
+        disarms.append(run.scheduler.alarm(GRACE_FOR_FINALLY, lambda: run.scheduler.cancel(frame, cause)))
 
-    frame.on_halt, frame.earlier = allow_grace, main.frame.outcomes
+    frame.on_cancel, frame.earlier = allow_grace, main.frame.outcomes
     final = GraphPass(frame, main)
     run.scheduler.spawn(frame, final.steps())
     yield NEXT_CHILD
@@ -184,8 +184,8 @@ def _run_finally(owner: Strand, main: GraphPass, ending: Ending) -> Steps[None]:
     troubled = next((part for part in outcomes.items() if part[1].status in BAD or part[1].error), None)
     output_problem = _compute_outputs(frame, ending, after_finally=True)
     ending.outputs = {name: ending.outputs[name] for name in workflow.outputs if name in ending.outputs}
-    if owner.halted:
-        ending.status, ending.error = "canceled", ending.error or owner.halted
+    if owner.cancel_reason:
+        ending.status, ending.error = "canceled", ending.error or owner.cancel_reason
     elif output_problem:
         ending.status, ending.error = "failed", ending.error or output_problem
     elif troubled and ending.status == "succeeded":
@@ -199,61 +199,61 @@ def _run_finally(owner: Strand, main: GraphPass, ending: Ending) -> Steps[None]:
 POLL_SECONDS = 0.05
 
 
-def run_child(call: Call) -> Steps[Outcome]:
-    me, run, child = call.me, call.me.run, call.me.node.child
+def run_child(call: Call) -> TaskBody[Outcome]:
+    node_run, run, child = call.node_run, call.node_run.run, call.node_run.node.child
     assert child
     given = dict(call.args["inputs"])
     if call.folder != child.folder:
         anchor_paths(given, {name: declared.schema for name, declared in child.inputs.items()}, call.folder)
     opened = open_scope(child, run.names, given, call.variables, _vault_for_child(call), run.memo)
-    unlock = yield from _take_turn(me, child)
+    unlock = yield from _take_turn(node_run, child)
     if not unlock:
         return Outcome("skipped", reason=f"another run of {child.name} is live, and its overlap is skip")
     try:
-        me.emit(events.STARTED({"once": call.tokens} if call.tokens else {}))
-        ending = yield from run_workflow(me, run, child, opened, min(child.timeout, call.timeout))
+        node_run.emit(events.STARTED({"once": call.tokens} if call.tokens else {}))
+        ending = yield from run_workflow(node_run, run, child, opened, min(child.timeout, call.timeout))
     finally:
         unlock()
-    if failure := _unless_delivered(me, ending):
+    if failure := _unless_delivered(node_run, ending):
         return failure
     if ending.vault:
-        me.vault = me.vault.local()
-        me.vault.add(ending.vault.masks_in(ending.outputs))
+        node_run.vault = node_run.vault.local()
+        node_run.vault.add(ending.vault.masks_in(ending.outputs))
     error = combined_failure(ending.outcomes.items())
-    outcome = yield from keep(me, refine(call, ending.outputs), "degraded" if error else "success")
+    outcome = yield from keep(node_run, refine(call, ending.outputs), "degraded" if error else "success")
     outcome.error = error
     return outcome
 
 
 def _vault_for_child(call: Call) -> Vault:
     """Masks what is sensitive in the child's inputs, and in the variables that it inherits."""
-    me = call.me
-    if me.vault is me.frame.vault is me.run.vault:
-        return me.vault
-    vault = me.run.vault.local()
-    for each in (me.vault, me.frame.vault):
+    node_run = call.node_run
+    if node_run.vault is node_run.frame.vault is node_run.run.vault:
+        return node_run.vault
+    vault = node_run.run.vault.local()
+    for each in (node_run.vault, node_run.frame.vault):
         vault.add(each.masks_in([call.args["inputs"], dict(call.variables)]))
     return vault
 
 
-def _take_turn(me: NodeRun, child: Workflow) -> Steps[Callable[[], None] | None]:
+def _take_turn(node_run: NodeRun, child: Workflow) -> TaskBody[Callable[[], None] | None]:
     """Apply the child's `overlap`. Gives the way to release its lock, or None if it is skipped."""
-    run, name = me.run, child.identity
-    callers = (each.frame.workflow for each in me.lineage())
+    run, name = node_run.run, child.identity
+    callers = (each.frame.workflow for each in node_run.lineage())
     if child.overlap == "allow" or any(each.identity == name and each.overlap != "allow" for each in callers):
         return lambda: None
     try:
         while name in run.locked or not (release := run.try_lock(name)):
             # Calls from one run take turns, since skipping one would drop a part of its work.
             if name in run.locked:
-                yield from run.signals.wait(name, me)
-            elif child.overlap == "skip" and not me.record.is_begun:
+                yield from run.signals.wait(name, node_run)
+            elif child.overlap == "skip" and not node_run.record.is_begun:
                 run.signals.send(name, to_all=False)
                 return None
             else:
                 yield Delay(POLL_SECONDS)
-            me.raise_if_stopped()
-    except (Halted, Stopped):
+            node_run.raise_if_stopped()
+    except (TaskCancelled, Stopped):
         run.signals.send(name, to_all=False)
         raise
     run.locked.add(name)
@@ -266,19 +266,19 @@ def _take_turn(me: NodeRun, child: Workflow) -> Steps[Callable[[], None] | None]
     return unlock
 
 
-def _unless_delivered(me: NodeRun, ending: Ending) -> Outcome | None:
+def _unless_delivered(node_run: NodeRun, ending: Ending) -> Outcome | None:
     bad = [(node_id, outcome) for node_id, outcome in ending.outcomes.items() if outcome.status in BAD]
     if (
         not bad
         and ending.status != "failed"
-        and len(ending.outputs) == len(me.node.child.outputs if me.node.child else ())
+        and len(ending.outputs) == len(node_run.node.child.outputs if node_run.node.child else ())
     ):
         return None
     error = combined_failure(sorted(bad, key=lambda part: part[1].status != "failed"))
     in_doubt = any(outcome.in_doubt for outcome in ending.outcomes.values())
     if ending.status == "canceled":
-        return passed_on("canceled", me.halted or "", error if in_doubt else None)
+        return passed_on("canceled", node_run.cancel_reason or "", error if in_doubt else None)
     if error is None or (ending.own_kind and error["kind"] != "policy"):
-        error = me.failure(CallError(ending.own_kind or "tool", ending.error or ""))
+        error = node_run.failure(CallError(ending.own_kind or "tool", ending.error or ""))
     error["in_doubt"] = in_doubt
     return Outcome("failed", error=error)

@@ -5,7 +5,7 @@ from yamldag.secrets.keys import Keyring, MissingKey
 from yamldag.secrets.lookup import find_secrets
 from yamldag.secrets.matching import MASK
 from yamldag.secrets.preview import clip
-from yamldag.secrets.store import Packed, Store, adopt, peek
+from yamldag.secrets.store import Store, StoredValue, adopt, peek
 from yamldag.secrets.vault import MaskedStream, Vault
 
 __all__ = [
@@ -14,8 +14,8 @@ __all__ = [
     "Lost",
     "MaskedStream",
     "MissingKey",
-    "Packed",
     "Store",
+    "StoredValue",
     "Vault",
     "adopt",
     "clip",

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from yamldag.core.json_text import canonical_json
 from yamldag.core.numbers import is_number, number_text
-from yamldag.core.values import Absent, Blob, Bound
+from yamldag.core.values import Absent, Blob, ParameterizedText
 from yamldag.secrets.blobs import Lost, sync_folder
 from yamldag.secrets.vault import Vault
 
@@ -176,7 +176,7 @@ def _digest(canonical: Any) -> str:
 
 
 def _canonical(value: Any, replace: Callable[[str], str] | None) -> Any:
-    if isinstance(value, Bound) and "names" in value.data:
+    if isinstance(value, ParameterizedText) and "names" in value.data:
         # A template's text does not show the values that it reads.
         return [str(value), value.data["texts"], _canonical(value.data["names"], replace)]
     if isinstance(value, str):

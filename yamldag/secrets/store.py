@@ -48,7 +48,7 @@ WIDEST_JSON = 32
 _new_tuple = tuple.__new__
 
 
-class Packed(NamedTuple):
+class StoredValue(NamedTuple):
     shown: Any
     recipe: Any = None
 
@@ -76,19 +76,19 @@ class Store:
         # Why a value was stored masked, with no encrypted copy.
         self.missing_key: MissingKey | None = None
 
-    def pack(self, value: Any, vault: Vault | None = None, sensitive: bool = False) -> Packed:
+    def pack(self, value: Any, vault: Vault | None = None, sensitive: bool = False) -> StoredValue:
         """Raises CallError for a value that is too large, and OSError if a blob can't be written."""
         vault, kind = vault or self.vault, type(value)
         if not (vault.is_active or sensitive):
             if (kind is str and len(value) <= SHORT_TEXT) or kind is int or kind is bool or value is None:
-                return _new_tuple(Packed, (value, None))
-            return Packed(*_Serializer(self.folder).whole(value))
+                return _new_tuple(StoredValue, (value, None))
+            return StoredValue(*_Serializer(self.folder).whole(value))
         _Serializer(None).measure(value)
         masks = Masks({}, {}) if sensitive and not vault.labels else vault.masks_in(value)
         if not (masks or sensitive):
-            return Packed(*_Serializer(self.folder).whole(value))
+            return StoredValue(*_Serializer(self.folder).whole(value))
         shown, recipe = (MASK, None) if sensitive else _Serializer(self.folder).whole(vault.mask_value(value))
-        return Packed(shown, {**(recipe or {}), **self._encrypted(value, masks), "sensitive": sensitive})
+        return StoredValue(shown, {**(recipe or {}), **self._encrypted(value, masks), "sensitive": sensitive})
 
     def _encrypted(self, value: Any, masks: Masks) -> Recipe:
         if self.keyring:
@@ -101,7 +101,7 @@ class Store:
                 return {"encrypted": [key_id, _base64(data) if is_small else write_blob(self.folder(), [data], ".enc")]}
         return {"lost": True}
 
-    def unpack(self, packed: Packed) -> tuple[Any, Vault | None]:
+    def unpack(self, packed: StoredValue) -> tuple[Any, Vault | None]:
         """The value, with large text or bytes as a `Blob`, and the vault that masks it if it needs one. Raises Lost."""
         shown, recipe = packed
         if recipe is None:
@@ -120,17 +120,17 @@ class Store:
         return _restore(shown, recipe, {}), vault
 
 
-def peek(packed: Packed) -> Any:
+def peek(packed: StoredValue) -> Any:
     """The value with its blobs loaded and its masks left in. Raises Lost if a blob is gone."""
     return _restore(packed.shown, packed.recipe, None)
 
 
-def adopt(packed: Packed, folder: Folder) -> Packed:
+def adopt(packed: StoredValue, folder: Folder) -> StoredValue:
     """The same value, with its blob files in another folder. Raises Lost if one is gone."""
     shown, recipe = packed
     if recipe and isinstance((encrypted := recipe.get("encrypted", [None, None]))[1], dict):
         recipe = {**recipe, "encrypted": [encrypted[0], link_blob(folder(), encrypted[1])]}
-    return Packed(_adopted(shown, recipe, folder), recipe)
+    return StoredValue(_adopted(shown, recipe, folder), recipe)
 
 
 def _adopted(shown: Any, recipe: Recipe | None, folder: Folder) -> Any:

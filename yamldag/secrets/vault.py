@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from yamldag.core import limits
 from yamldag.core.numbers import Number, number_text
-from yamldag.core.values import Blob, Bound, Spelled, to_text
+from yamldag.core.values import Blob, ParameterizedText, Spelled, to_text
 from yamldag.secrets.matching import (
     MASK,
     Hit,
@@ -282,7 +282,7 @@ def parts_of(value: Any) -> Iterator[tuple[str, bool]]:
     while pending:
         value = pending.pop()
         if isinstance(value, str):
-            yield (str(value) if isinstance(value, Bound) else value), False
+            yield (str(value) if isinstance(value, ParameterizedText) else value), False
         elif isinstance(value, list | tuple):
             pending += value
         elif isinstance(value, dict):

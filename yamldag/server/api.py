@@ -13,7 +13,7 @@ from yamldag.core.diagnostics import suggest
 from yamldag.core.errors import Refused
 from yamldag.core.json_text import read_json
 from yamldag.core.states import RunStatus
-from yamldag.language.schemas.schema import Shape
+from yamldag.language.schemas.schema import Schema
 from yamldag.record.events import Event
 from yamldag.record.reader import RunRow
 from yamldag.report.report import Report
@@ -23,7 +23,7 @@ from yamldag.server.guard import OPEN_PATH
 from yamldag.server.history import approvals_in, doubts_in
 from yamldag.server.responses import in_thread, json_response, text_response
 from yamldag.server.runs import QUEUED
-from yamldag.server.site import SITE, Site
+from yamldag.server.site import SITE, AppContext
 from yamldag.server.workflows import Entry
 
 # What the pages and the API both read. It blocks, so it belongs in a thread.
@@ -60,13 +60,13 @@ def addressed_entry(request: web.Request) -> Entry:
     return request.app[SITE].workflows.find(file)
 
 
-def overviews(site: Site) -> list[Overview]:
+def overviews(site: AppContext) -> list[Overview]:
     entries = site.workflows.current()
     last_runs = site.history.last_runs(entries)
     return [Overview(entry, last_runs.get(entry.file), site.next_time(entry)) for entry in entries]
 
 
-def runs_page(site: Site, query: Mapping[str, str]) -> RunsPage:
+def runs_page(site: AppContext, query: Mapping[str, str]) -> RunsPage:
     status, number = query.get("status") or None, whole_number(query, "page", least=1, most=1_000_000)
     if status and status not in STATUSES:
         raise Refused(f"there is no status '{status}'; {suggest(status, STATUSES, 'statuses')}")
@@ -90,8 +90,8 @@ LOG_BATCHES = 200
 TEXT, MAPPING = {"type": "string"}, {"type": "object"}
 
 
-def _body_of(*required: str, **properties: Any) -> Shape:
-    return Shape({"type": "object", "properties": properties, "required": [*required], "additionalProperties": False})
+def _body_of(*required: str, **properties: Any) -> Schema:
+    return Schema({"type": "object", "properties": properties, "required": [*required], "additionalProperties": False})
 
 
 START = _body_of("workflow", workflow=TEXT, inputs=MAPPING)
@@ -124,7 +124,7 @@ def workflows(request: web.Request) -> web.Response:
 async def start(request: web.Request) -> web.Response:
     site, body = request.app[SITE], await read_body(request, START)
     entry = await asyncio.to_thread(site.workflows.find, body["workflow"])
-    run_id = await site.background.call(site.conductor.start(entry.path, body.get("inputs", {})))
+    run_id = await site.background.call(site.run_service.start(entry.path, body.get("inputs", {})))
     standing = site.runs.unrecorded.get(run_id)
     if standing and standing.status != QUEUED:
         return json_response(standing._asdict(), 409)
@@ -172,14 +172,14 @@ def approvals(request: web.Request) -> web.Response:
 async def answer(request: web.Request) -> web.Response:
     site, run_id, body = request.app[SITE], request.match_info["id"], await read_body(request, ANSWER)
     approved, comment = request.match_info["verb"] == "approve", body.get("comment")
-    await site.background.call(site.conductor.answer(run_id, body["node"], body.get("ticket"), approved, comment))
+    await site.background.call(site.run_service.answer(run_id, body["node"], body.get("ticket"), approved, comment))
     return _accepted(run_id)
 
 
 @routes.post("/api/runs/{id}/cancel")
 async def cancel(request: web.Request) -> web.Response:
     site, run_id = request.app[SITE], request.match_info["id"]
-    await site.background.call(site.conductor.cancel(run_id))
+    await site.background.call(site.run_service.cancel(run_id))
     return _accepted(run_id)
 
 
@@ -187,11 +187,11 @@ async def cancel(request: web.Request) -> web.Response:
 async def resume(request: web.Request) -> web.Response:
     site, run_id, body = request.app[SITE], request.match_info["id"], await read_body(request, RESUME)
     options = ResumeOptions(body.get("rerun", ()), body.get("done", {}), body.get("keep", ()))
-    await site.background.call(site.conductor.resume(run_id, options))
+    await site.background.call(site.run_service.resume(run_id, options))
     return _accepted(run_id)
 
 
-async def read_body(request: web.Request, shape: Shape) -> Any:
+async def read_body(request: web.Request, shape: Schema) -> Any:
     text = (await request.read()).decode("utf-8-sig")
     try:
         body = read_json(text) if text.strip() else {}
@@ -209,7 +209,7 @@ def _accepted(run_id: str) -> web.Response:
 
 def _workflow_entry(overview: Overview) -> dict[str, Any]:
     entry, last_run, next_time = overview
-    inputs = entry.admitted.workflow.inputs if entry.admitted else {}
+    inputs = entry.loaded.workflow.inputs if entry.loaded else {}
     return {
         "name": entry.name,
         "file": entry.file,

@@ -13,10 +13,10 @@ from yamldag.core.errors import Refused
 from yamldag.server import api, editor, pages
 from yamldag.server.guard import EVERY_ADDRESS, LARGEST_BODY, SIGN_IN_PATH, Guard
 from yamldag.server.responses import SAFETY_HEADERS, explain_failures
-from yamldag.server.site import SITE, Site
+from yamldag.server.site import SITE, AppContext
 
 
-def make_app(site: Site, guard: Guard) -> web.Application:
+def make_app(site: AppContext, guard: Guard) -> web.Application:
     app = web.Application(middlewares=[explain_failures, guard.check], client_max_size=LARGEST_BODY)
     app[SITE] = site
     app.on_response_prepare.append(_add_safety_headers)
@@ -36,7 +36,7 @@ LAST_REQUESTS_SECONDS = 1
 
 
 @asynccontextmanager
-async def listening(site: Site, guard: Guard, host: str, port: int) -> AsyncIterator[str]:
+async def listening(site: AppContext, guard: Guard, host: str, port: int) -> AsyncIterator[str]:
     """Gives the address. Raises Refused."""
     # Aiohttp's logs quote requests, and one of those holds the token.
     unheard = logging.Logger("unheard")

@@ -49,12 +49,12 @@ class History:
 
     def last_runs(self, entries: list[Entry]) -> dict[str, RunRow | None]:
         """By file."""
-        valid = {entry.file: entry.admitted for entry in entries if entry.admitted}
+        valid = {entry.file: entry.loaded for entry in entries if entry.loaded}
         return {
-            file: reader.latest(admitted.workflow.identity)
+            file: reader.latest(loaded.workflow.identity)
             for reader in self._readers()
-            for file, admitted in valid.items()
-            if StateFolder(admitted.project.root, os.environ).path == reader.state.path
+            for file, loaded in valid.items()
+            if StateFolder(loaded.project.root, os.environ).path == reader.state.path
         }
 
     @contextmanager

@@ -48,11 +48,11 @@ def workflow(request: web.Request) -> web.Response:
 async def start(request: web.Request) -> web.Response:
     site, form = request.app[SITE], await read_form(request)
     entry = await asyncio.to_thread(addressed_entry, request)
-    inputs, problems = inputs_from(entry.admitted.workflow, form) if entry.admitted else ({}, {})
+    inputs, problems = inputs_from(entry.loaded.workflow, form) if entry.loaded else ({}, {})
     refusal = None
     if not problems:
         try:
-            return see_other(f"/runs/{await site.background.call(site.conductor.start(entry.path, inputs))}")
+            return see_other(f"/runs/{await site.background.call(site.run_service.start(entry.path, inputs))}")
         except Refused as problem:
             refusal = problem
     return await asyncio.to_thread(_workflow_page, request, entry, form, problems, refusal)
@@ -81,7 +81,7 @@ def _workflow_page(
     problems: Mapping[str, str],
     refusal: Refused | None = None,
 ) -> web.Response:
-    site, workflow = request.app[SITE], entry.admitted.workflow if entry.admitted else None
+    site, workflow = request.app[SITE], entry.loaded.workflow if entry.loaded else None
     return page(
         request,
         "workflow.html",
@@ -147,21 +147,21 @@ async def answer(request: web.Request) -> web.Response:
     site, run_id, form = request.app[SITE], request.match_info["id"], await read_form(request)
     approved, comment = request.match_info["verb"] == "approve", form.get("comment") or None
     question = form.get("node", ""), form.get("ticket", "")
-    await site.background.call(site.conductor.answer(run_id, *question, approved, comment))
+    await site.background.call(site.run_service.answer(run_id, *question, approved, comment))
     return see_other("/approvals" if form.get("back") == "approvals" else f"/runs/{run_id}")
 
 
 @routes.post("/runs/{id}/cancel")
 async def cancel(request: web.Request) -> web.Response:
     site, run_id = request.app[SITE], request.match_info["id"]
-    await site.background.call(site.conductor.cancel(run_id))
+    await site.background.call(site.run_service.cancel(run_id))
     return see_other(f"/runs/{run_id}")
 
 
 @routes.post("/runs/{id}/resume")
 async def resume(request: web.Request) -> web.Response:
     site, run_id = request.app[SITE], request.match_info["id"]
-    await site.background.call(site.conductor.resume(run_id, word_from(await read_form(request))))
+    await site.background.call(site.run_service.resume(run_id, word_from(await read_form(request))))
     return see_other(f"/runs/{run_id}")
 
 

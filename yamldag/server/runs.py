@@ -25,7 +25,7 @@ from yamldag.server.workflows import Workflows
 from yamldag.service.files import confined_inputs
 from yamldag.service.history import unanswered
 from yamldag.service.loading import toolbox
-from yamldag.workflow.loader import Admitted
+from yamldag.workflow.loader import LoadedWorkflow
 
 # Each holds threads and files open. Schedules, answers and cancels are not held to it.
 MOST_AT_ONCE = 64
@@ -77,7 +77,7 @@ class Runs:
         run_id = session.setup.run_id
         self.live[run_id] = session
         if not session.record.head["run_id"]:
-            self.unrecorded[run_id] = Standing(run_id, session.admitted.workflow.name, QUEUED)
+            self.unrecorded[run_id] = Standing(run_id, session.loaded.workflow.name, QUEUED)
         session.listeners += [partial(self._metrics.count_event, session.record), partial(self._note_start, run_id)]
         task = asyncio.ensure_future(self._conduct(session))
         self._tasks.add(task)
@@ -97,7 +97,7 @@ class Runs:
             del self.unrecorded[run_id]
 
     async def _conduct(self, session: Session) -> None:
-        run_id, name, began = session.setup.run_id, session.admitted.workflow.name, time.monotonic()
+        run_id, name, began = session.setup.run_id, session.loaded.workflow.name, time.monotonic()
         try:
             status, error = await _outcome(session)
         finally:
@@ -128,7 +128,7 @@ TICK_SECONDS = 1
 FOLLOW_EVERY = 0.2
 
 
-class Conductor:
+class RunService:
     def __init__(
         self, root: Path, workflows: Workflows, history: History, runs: Runs, say: Callable[[str], None]
     ) -> None:
@@ -193,18 +193,18 @@ class Conductor:
         try:
             entries = await asyncio.to_thread(self._workflows.current)
             now = datetime.now(UTC)
-            self.timetable.tick([each.admitted for each in entries if each.admitted and not each.errors], now)
+            self.timetable.tick([each.loaded for each in entries if each.loaded and not each.errors], now)
         except Exception as fault:  # The clock must outlive it.
             self._say(f"the schedules could not be looked at: {describe_exception(fault)}")
 
-    async def _run_scheduled(self, known: Admitted, options: Options) -> None:
+    async def _run_scheduled(self, known: LoadedWorkflow, options: Options) -> None:
         assert known.workflow.path
-        admitted = await asyncio.to_thread(self._workflows.admit_afresh, known.workflow.path)
-        await self._runs.launch(await asyncio.to_thread(Session, admitted, options))
+        loaded = await asyncio.to_thread(self._workflows.load_afresh, known.workflow.path)
+        await self._runs.launch(await asyncio.to_thread(Session, loaded, options))
 
     def _new_session(self, path: Path, inputs: Mapping[str, Any]) -> Session:
-        admitted = self._workflows.admit_afresh(path)
-        return Session(admitted, Options(confined_inputs(admitted.workflow, inputs, self._root)))
+        loaded = self._workflows.load_afresh(path)
+        return Session(loaded, Options(confined_inputs(loaded.workflow, inputs, self._root)))
 
     def _resumed_session(self, run_id: str, word: ResumeOptions) -> Session:
         with self._history.opened(run_id) as (reader, run):

@@ -14,15 +14,15 @@ from yamldag.record.folder import Lock, StateFolder
 from yamldag.record.scheduled import state_of
 from yamldag.runtime.node_run import digest
 from yamldag.runtime.setup import Options
-from yamldag.workflow.loader import Admitted
+from yamldag.workflow.loader import LoadedWorkflow
 
 # Who runs a scheduled time.
 
 
 @contextmanager
-def claimed(admitted: Admitted, time: datetime, even_if_skipped: bool = False) -> Iterator[bool]:
+def claimed(loaded: LoadedWorkflow, time: datetime, even_if_skipped: bool = False) -> Iterator[bool]:
     """Whether the caller is to run this time. The run enters it in the record, so a crash before that loses none."""
-    state, identity = StateFolder(admitted.project.root, os.environ), admitted.workflow.identity
+    state, identity = StateFolder(loaded.project.root, os.environ), loaded.workflow.identity
     moment = int(time.timestamp())
     lock = Lock(state, f"time-{digest(identity, str(moment))}")
     with explained(state):
@@ -33,14 +33,14 @@ def claimed(admitted: Admitted, time: datetime, even_if_skipped: bool = False) -
         lock.release()
 
 
-def options_for(admitted: Admitted, time: datetime, is_late: bool) -> Options:
+def options_for(loaded: LoadedWorkflow, time: datetime, is_late: bool) -> Options:
     """A time that is made up for later waits for a live run to end, since being skipped would defeat its purpose."""
-    assert admitted.workflow.schedule
-    return Options(admitted.workflow.schedule.inputs, time=time, is_scheduled=True, waits_its_turn=is_late)
+    assert loaded.workflow.schedule
+    return Options(loaded.workflow.schedule.inputs, time=time, is_scheduled=True, waits_its_turn=is_late)
 
 
 # Runs a workflow to its end. It may raise Refused.
-Launch = Callable[[Admitted, Options], Awaitable[object]]
+Launch = Callable[[LoadedWorkflow, Options], Awaitable[object]]
 # A time that is met this late, as on a busy machine, was not missed.
 ON_TIME = timedelta(seconds=60)
 
@@ -53,7 +53,7 @@ class Timetable:
         self._complain = complain
         # For each file, the schedule that was last seen, and its next time.
         self._next: dict[Path, tuple[object, datetime | None]] = {}
-        self._latest: dict[Path, Admitted] = {}
+        self._latest: dict[Path, LoadedWorkflow] = {}
         # The times that a workflow still has to make up for, one after another.
         self._backlog: dict[Path, deque[datetime]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -61,11 +61,11 @@ class Timetable:
     def next_time(self, path: Path) -> datetime | None:
         return self._next[path][1] if path in self._latest and path in self._next else None
 
-    def tick(self, workflows: Sequence[Admitted], now: datetime) -> None:
+    def tick(self, workflows: Sequence[LoadedWorkflow], now: datetime) -> None:
         self._latest = {each.workflow.path: each for each in workflows if each.workflow.path and each.workflow.schedule}
-        for path, admitted in self._latest.items():
-            if due := self._due(path, admitted, now):
-                self._take_on(path, admitted, due, now)
+        for path, loaded in self._latest.items():
+            if due := self._due(path, loaded, now):
+                self._take_on(path, loaded, due, now)
 
     async def settled(self) -> None:
         """Wait for the runs that were started."""
@@ -76,15 +76,15 @@ class Timetable:
         """Start nothing more."""
         self._latest = {}
 
-    def _due(self, path: Path, admitted: Admitted, now: datetime) -> list[datetime]:
-        schedule, now = admitted.workflow.schedule, now.astimezone(UTC)
+    def _due(self, path: Path, loaded: LoadedWorkflow, now: datetime) -> list[datetime]:
+        schedule, now = loaded.workflow.schedule, now.astimezone(UTC)
         assert schedule
         seen, time = self._next.get(path, (None, None))
         if seen != schedule[:3]:
             time = next(schedule.times_after(now - timedelta(seconds=schedule.catchup)), None)
-        elif time and now - time > _reach(admitted):
+        elif time and now - time > _reach(loaded):
             # The machine slept, or the file was broken for a while.
-            time = next(schedule.times_after(now - _reach(admitted)), None)
+            time = next(schedule.times_after(now - _reach(loaded)), None)
         due = []
         if time and time <= now:
             following = schedule.times_after(time)
@@ -94,10 +94,10 @@ class Timetable:
         self._next[path] = schedule[:3], time
         return due
 
-    def _take_on(self, path: Path, admitted: Admitted, due: list[datetime], now: datetime) -> None:
+    def _take_on(self, path: Path, loaded: LoadedWorkflow, due: list[datetime], now: datetime) -> None:
         """Runs that outlast their interval never catch up, so no time joins a backlog that has fallen out of reach."""
         backlog, is_on_time = self._backlog.get(path), len(due) == 1 and now - due[0] <= ON_TIME
-        if is_on_time and (backlog is None or (backlog and now - backlog[0] > _reach(admitted))):
+        if is_on_time and (backlog is None or (backlog and now - backlog[0] > _reach(loaded))):
             self._start(self._run(path, due[0], is_late=False))
         elif backlog is None:
             self._backlog[path] = deque(due)
@@ -120,17 +120,17 @@ class Timetable:
                 self._next[path] = self._next[path][0], left[0]
 
     async def _run(self, path: Path, time: datetime, is_late: bool) -> None:
-        if not (admitted := self._latest.get(path)):
+        if not (loaded := self._latest.get(path)):
             return
         try:
             with ExitStack() as stack:
-                if await asyncio.to_thread(stack.enter_context, claimed(admitted, time)):
-                    await self._launch(admitted, options_for(admitted, time, is_late))
+                if await asyncio.to_thread(stack.enter_context, claimed(loaded, time)):
+                    await self._launch(loaded, options_for(loaded, time, is_late))
         except Refused as refusal:
-            self._complain(f"{admitted.workflow.name} did not run for {time.isoformat()}: {refusal}")
+            self._complain(f"{loaded.workflow.name} did not run for {time.isoformat()}: {refusal}")
 
 
-def _reach(admitted: Admitted) -> timedelta:
+def _reach(loaded: LoadedWorkflow) -> timedelta:
     """How long after its time a run may still start."""
-    assert admitted.workflow.schedule
-    return max(timedelta(seconds=admitted.workflow.schedule.catchup), ON_TIME)
+    assert loaded.workflow.schedule
+    return max(timedelta(seconds=loaded.workflow.schedule.catchup), ON_TIME)

@@ -12,7 +12,7 @@ from aiohttp import web
 
 from yamldag.server.history import History
 from yamldag.server.metrics import Metrics
-from yamldag.server.runs import Conductor, Runs
+from yamldag.server.runs import Runs, RunService
 from yamldag.server.workflows import Entry, Workflows
 
 # An event loop in a thread of its own, so that a busy run holds up no page.
@@ -41,7 +41,7 @@ class Background:
                 return self._loop.run_forever()
 
 
-class Site:
+class AppContext:
     """`say` writes a line of the server's log."""
 
     def __init__(self, root: Path, say: Callable[[str], None]) -> None:
@@ -52,10 +52,10 @@ class Site:
         self.workflows = Workflows(root, say)
         self.history = History(root, self.workflows)
         self.runs = Runs(self.metrics, say)
-        self.conductor = Conductor(root, self.workflows, self.history, self.runs, say)
+        self.run_service = RunService(root, self.workflows, self.history, self.runs, say)
 
     def next_time(self, entry: Entry) -> datetime | None:
-        return None if entry.errors else self.conductor.timetable.next_time(entry.path)
+        return None if entry.errors else self.run_service.timetable.next_time(entry.path)
 
 
-SITE = web.AppKey("site", Site)
+SITE = web.AppKey("site", AppContext)

@@ -11,10 +11,10 @@ from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
 from yamldag.core.errors import Refused
 from yamldag.language.document.document import Place
 from yamldag.server.errors import NotFound
-from yamldag.service.loading import admit_each, admit_source, toolbox
+from yamldag.service.loading import load_each, load_source, toolbox
 from yamldag.service.validation import kind_of_file, yaml_files
-from yamldag.workflow.loader import Admitted
-from yamldag.workflow.project import Shelf, find_root
+from yamldag.workflow.loader import LoadedWorkflow
+from yamldag.workflow.project import ProjectCache, find_root
 
 # In a project so large that looking for changes takes this many seconds, it gets a tenth of the time at most.
 SLOW_LOOK, REST_FACTOR = 0.1, 10
@@ -29,20 +29,20 @@ class Entry(NamedTuple):
     # From the project's root; it names the workflow in addresses.
     file: str
     # None if it is broken.
-    admitted: Admitted | None
+    loaded: LoadedWorkflow | None
     diagnostics: Sequence[Diagnostic]
 
     @property
     def name(self) -> str:
-        return self.admitted.workflow.name if self.admitted else self.path.stem
+        return self.loaded.workflow.name if self.loaded else self.path.stem
 
     @property
     def root(self) -> Path:
-        return self.admitted.project.root if self.admitted else find_root(self.path.parent)
+        return self.loaded.project.root if self.loaded else find_root(self.path.parent)
 
     @property
     def description(self) -> str:
-        return str(self.admitted.workflow.source.get("description") or "").strip() if self.admitted else ""
+        return str(self.loaded.workflow.source.get("description") or "").strip() if self.loaded else ""
 
     @property
     def errors(self) -> list[Diagnostic]:
@@ -56,7 +56,7 @@ class Workflows:
         self._root = root
         self._complain = complain
         self._lock = threading.Lock()
-        self._outcomes: dict[Path, Admitted | InvalidWorkflow] = {}
+        self._outcomes: dict[Path, LoadedWorkflow | InvalidWorkflow] = {}
         self._entries: list[Entry] = []
         # Of the project's YAML files, and of all else that its workflows were made from.
         self._yaml_stamps: Stamps = {}
@@ -80,11 +80,11 @@ class Workflows:
             raise Refused(f"several workflows are named '{name}'; give one of {', '.join(each.file for each in found)}")
         return found[0]
 
-    def admit_afresh(self, path: Path) -> Admitted:
+    def load_afresh(self, path: Path) -> LoadedWorkflow:
         """For a run, which starts under the rules as they are on disk. Raises Refused."""
         if not self._is_inside(path):
             raise NotFound(f"{path.name} leads outside the project")
-        return admit_source(path, Shelf(toolbox()))
+        return load_source(path, ProjectCache(toolbox()))
 
     def _is_inside(self, path: Path) -> bool:
         return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self._root))
@@ -103,17 +103,17 @@ class Workflows:
             self._read([path for path, outcome in self._outcomes.items() if isinstance(outcome, InvalidWorkflow)])
 
     def _read(self, paths: Sequence[Path]) -> None:
-        self._outcomes |= admit_each(paths, self._root)
+        self._outcomes |= load_each(paths, self._root)
         self._next_retry = time.monotonic() + RETRY_BROKEN_SECONDS
-        valid = [each for each in self._outcomes.values() if isinstance(each, Admitted)]
-        sources = {each.shelf.sources for each in valid}
+        valid = [each for each in self._outcomes.values() if isinstance(each, LoadedWorkflow)]
+        sources = {each.projects.sources for each in valid}
         self._source_stamps = _stamps(path for each in sources for path in (*each.texts, *each.listings))
         # A child may need its caller's tools or rules, and is not broken for that.
         children = {child.path for each in valid for child in each.workflow.family()[1:]}
         entries = [self._entry(path, outcome) for path, outcome in self._outcomes.items()]
-        self._publish(_with_clashes([each for each in entries if each.admitted or each.path not in children]))
+        self._publish(_with_clashes([each for each in entries if each.loaded or each.path not in children]))
 
-    def _entry(self, path: Path, outcome: Admitted | InvalidWorkflow) -> Entry:
+    def _entry(self, path: Path, outcome: LoadedWorkflow | InvalidWorkflow) -> Entry:
         file = path.relative_to(self._root).as_posix()
         if isinstance(outcome, InvalidWorkflow):
             return Entry(path, file, None, outcome.diagnostics)
@@ -143,7 +143,7 @@ def _with_clashes(entries: list[Entry]) -> list[Entry]:
     holders: dict[str, Entry] = {}
     checked = []
     for entry in sorted(entries, key=lambda entry: (entry.path.stem != entry.name, entry.file)):
-        workflow = entry.admitted.workflow if entry.admitted else None
+        workflow = entry.loaded.workflow if entry.loaded else None
         if workflow and workflow.schedule and "name" in workflow.source:
             holder = holders.setdefault(workflow.identity, entry)
             if holder is not entry:

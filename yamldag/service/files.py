@@ -12,12 +12,12 @@ from yamldag.core.errors import Refused
 from yamldag.language.document.editing import CannotEdit, apply_ops
 from yamldag.language.document.reader import decode_text
 from yamldag.language.document.writing import same
-from yamldag.language.schemas.subschema import Facet, Mismatch
+from yamldag.language.schemas.subschema import Mismatch, Subschema
 from yamldag.record.folder import StateFolder
-from yamldag.workflow.loader import Admitted, admit
+from yamldag.workflow.loader import LoadedWorkflow, load_workflow
 from yamldag.workflow.model import Workflow
 from yamldag.workflow.patches import merged
-from yamldag.workflow.project import Shelf
+from yamldag.workflow.project import ProjectCache
 from yamldag.workflow.sources import shown_path
 
 ENCODINGS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be", b"": "utf-8"}
@@ -110,29 +110,31 @@ def confined_inputs(workflow: Workflow, given: Mapping[str, Any], root: Path) ->
     for name, declared in workflow.inputs.items():
         if name in given:
             with suppress(Mismatch):  # The run's own check refuses it, along with any others.
-                facet = Facet(declared.schema, declared.schema)
-                inputs[name] = _confined(declared.shape.accept(given[name]), [facet], name, root)
+                subschema = Subschema(declared.schema, declared.schema)
+                inputs[name] = _confined(declared.shape.accept(given[name]), [subschema], name, root)
     return inputs
 
 
-def _confined(value: Any, facets: list[Facet], name: str, root: Path) -> Any:
-    facets = [each for facet in facets for each in _describing(value, facet)]
+def _confined(value: Any, subschemas: list[Subschema], name: str, root: Path) -> Any:
+    subschemas = [each for subschema in subschemas for each in _describing(value, subschema)]
 
     def entry(step: str | int) -> Any:
-        return _confined(value[step], [each for facet in facets for each in facet.for_step(step)], name, root)
+        return _confined(
+            value[step], [each for subschema in subschemas for each in subschema.for_step(step)], name, root
+        )
 
     if isinstance(value, dict):
         return {key: entry(key) for key in value}
     if isinstance(value, list):
         return [entry(index) for index in range(len(value))]
-    is_path = isinstance(value, str) and any(facet.schema.get("format") == "path" for facet in facets)
+    is_path = isinstance(value, str) and any(subschema.schema.get("format") == "path" for subschema in subschemas)
     return _inside(value, name, root) if is_path and value else value
 
 
-def _describing(value: Any, facet: Facet) -> Iterator[Facet]:
-    yield facet
-    branches = [branch for choice in facet.choices for branch in choice if branch.fits(value)]
-    for part in (*facet.parts_for(value), *branches):
+def _describing(value: Any, subschema: Subschema) -> Iterator[Subschema]:
+    yield subschema
+    branches = [branch for choice in subschema.choices for branch in choice if branch.fits(value)]
+    for part in (*subschema.parts_for(value), *branches):
         yield from _describing(value, part)
 
 
@@ -146,7 +148,7 @@ def _inside(path: str, name: str, root: Path) -> str:
 # An admitted patch, in the forms that outlast the command: a person's patch, or the workflow's own text.
 
 
-def standalone_patch(before: Admitted, after: Admitted) -> dict[str, Any]:
+def standalone_patch(before: LoadedWorkflow, after: LoadedWorkflow) -> dict[str, Any]:
     """The last patch, with the tags that admission gave its nodes. Without them a rule could miss those nodes."""
     patch, old, new = after.patches[-1], written_nodes(before.workflow), written_nodes(after.workflow)
 
@@ -158,13 +160,13 @@ def standalone_patch(before: Admitted, after: Admitted) -> dict[str, Any]:
     return {**({"reason": patch["reason"]} if patch["reason"] else {}), "ops": list(map(with_tags, patch["ops"]))}
 
 
-def patched_text(before: Admitted, after: Admitted) -> str:
+def patched_text(before: LoadedWorkflow, after: LoadedWorkflow) -> str:
     """The text of `before`'s file with the last patch in it, which is admitted once more as proof. Raises Refused."""
-    path, shelf = before.request.path, Shelf(before.shelf.toolbox)
+    path, projects = before.request.path, ProjectCache(before.projects.toolbox)
     assert path
-    text = apply_ops(before.shelf.sources.read(path), standalone_patch(before, after)["ops"], merged)
-    shelf.sources.texts[path] = text
-    got, wanted = written_nodes(admit(before.request, shelf).workflow), written_nodes(after.workflow)
+    text = apply_ops(before.projects.sources.read(path), standalone_patch(before, after)["ops"], merged)
+    projects.sources.texts[path] = text
+    got, wanted = written_nodes(load_workflow(before.request, projects).workflow), written_nodes(after.workflow)
     if differing := [name for name in got | wanted if not same(got.get(name), wanted.get(name))]:
         raise CannotEdit(f"the node {differing[0]} would not read back as it was patched; change it by hand")
     return text

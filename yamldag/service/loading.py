@@ -11,9 +11,9 @@ from yamldag.core.ids import has_wildcard
 from yamldag.core.tool import Tool
 from yamldag.language.document.document import Document
 from yamldag.tools.builtin import BUILT_IN
-from yamldag.workflow.loader import Admitted, Request, admit
+from yamldag.workflow.loader import LoadedWorkflow, LoadRequest, load_workflow
 from yamldag.workflow.patches import Patch
-from yamldag.workflow.project import Shelf, Toolbox, find_root, rule_paths_in
+from yamldag.workflow.project import ProjectCache, Toolbox, find_root, rule_paths_in
 from yamldag.workflow.protection import Allowance
 from yamldag.workflow.sources import absolute
 
@@ -52,19 +52,19 @@ def find_workflow(name: StrPath) -> Path:
     raise InvalidWorkflow([Diagnostic(os.fspath(name), 1, 1, "error", "missing-file", message, hint)])
 
 
-def admit_source(
+def load_source(
     source: StrPath | Mapping[str, Any],
-    shelf: Shelf,
+    projects: ProjectCache,
     rule_paths: Iterable[StrPath] = (),
     patches: Iterable[StrPath] = (),
-) -> Admitted:
+) -> LoadedWorkflow:
     if isinstance(source, Mapping):
-        request = Request(Path.cwd(), mapping=source)
+        request = LoadRequest(Path.cwd(), mapping=source)
     else:
         path = find_workflow(source)
-        request = Request(path.parent, path)
+        request = LoadRequest(path.parent, path)
     more_rules = rules_beyond_project(rule_paths)
-    return admit(request._replace(rule_paths=more_rules, patches=tuple(map(patch_from, patches))), shelf)
+    return load_workflow(request._replace(rule_paths=more_rules, patches=tuple(map(patch_from, patches))), projects)
 
 
 def rules_beyond_project(rule_paths: Iterable[StrPath]) -> tuple[Path, ...]:
@@ -84,12 +84,12 @@ def patch_from(source: StrPath | Mapping[str, Any]) -> Patch:
 # Where a model's plan starts: a workflow with no nodes, under the project's rules.
 
 
-def empty_plan(folder: Path, shelf: Shelf, rule_paths: Iterable[StrPath] = (), **keys: Any) -> Admitted:
+def empty_plan(folder: Path, projects: ProjectCache, rule_paths: Iterable[StrPath] = (), **keys: Any) -> LoadedWorkflow:
     mapping = {"name": "plan", **keys, "nodes": {}}
-    return admit(Request(folder, mapping=mapping, rule_paths=rules_beyond_project(rule_paths)), shelf)
+    return load_workflow(LoadRequest(folder, mapping=mapping, rule_paths=rules_beyond_project(rule_paths)), projects)
 
 
-def require_tools(empty: Admitted, named: Sequence[str]) -> None:
+def require_tools(empty: LoadedWorkflow, named: Sequence[str]) -> None:
     """`named` are the names and globs given with `--tool`. Raises Refused."""
     catalogue = empty.workflow.catalogue
     for name in named:
@@ -97,7 +97,7 @@ def require_tools(empty: Admitted, named: Sequence[str]) -> None:
             raise Refused(f"--tool: unknown tool '{name}'; {suggest(name, catalogue.names_for(name), 'tools')}")
 
 
-def allowed_tools(empty: Admitted, named: Sequence[str]) -> list[str]:
+def allowed_tools(empty: LoadedWorkflow, named: Sequence[str]) -> list[str]:
     """The named tools add to those that a model may always call."""
     return list(dict.fromkeys([*Allowance(empty.workflow).callees(), *named]))
 
@@ -105,16 +105,16 @@ def allowed_tools(empty: Admitted, named: Sequence[str]) -> list[str]:
 # A project's workflows, for a process that serves them all.
 
 
-def admit_each(paths: Iterable[Path], root: Path) -> Iterator[tuple[Path, Admitted | InvalidWorkflow]]:
+def load_each(paths: Iterable[Path], root: Path) -> Iterator[tuple[Path, LoadedWorkflow | InvalidWorkflow]]:
     """One broken file stops no other. Those of a project inside this one are passed over."""
-    shelf = Shelf(toolbox())
+    projects = ProjectCache(toolbox())
     for path in paths:
         try:
-            admitted = admit_source(path, shelf)
+            loaded = load_source(path, projects)
         except InvalidWorkflow as problem:
             yield path, problem
             # Problems on a shelf count against all that is admitted from it later.
-            shelf = Shelf(toolbox()) if shelf.found else shelf
+            projects = ProjectCache(toolbox()) if projects.found else projects
         else:
-            if not admitted.project.place or admitted.project.root == root:
-                yield path, admitted
+            if not loaded.project.place or loaded.project.root == root:
+                yield path, loaded

@@ -9,27 +9,29 @@ from pathlib import Path
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import Refused
 from yamldag.language.document.reader import decode_text
-from yamldag.service.loading import admit_source
-from yamldag.workflow.loader import Admitted, Request, admit
-from yamldag.workflow.project import Shelf, Toolbox, find_root, rule_paths_in
+from yamldag.service.loading import load_source
+from yamldag.workflow.loader import LoadedWorkflow, LoadRequest, load_workflow
+from yamldag.workflow.project import ProjectCache, Toolbox, find_root, rule_paths_in
 from yamldag.workflow.sources import YAML_SUFFIXES, Sources, absolute, shown_path
 
 LINK_MODE = "120000"
 MOST_LINKS = 40
 
 
-def admit_revision(name: str, toolbox: Toolbox) -> Admitted:
+def load_revision(name: str, toolbox: Toolbox) -> LoadedWorkflow:
     """`name` is a file, or else `GITREF:path`. Raises Refused."""
     ref, colon, file = name.partition(":")
     if not colon or os.path.lexists(name):
-        return admit_source(name, Shelf(toolbox))
+        return load_source(name, ProjectCache(toolbox))
     sources = GitSources(ref)
     folders = (Path.cwd(), sources.top, find_root(Path.cwd(), sources.has) / "templates")
     path = next(filter(sources.has, (absolute(folder / file) for folder in folders)), None)
     if path is None:
         raise Refused(f"{ref} has no file {file}; give its path from here, or from the top of the repository")
     try:
-        return admit(Request(path.parent, path, rule_paths=rule_paths_in(os.environ)), Shelf(toolbox, sources))
+        return load_workflow(
+            LoadRequest(path.parent, path, rule_paths=rule_paths_in(os.environ)), ProjectCache(toolbox, sources)
+        )
     except InvalidWorkflow as problem:
         raise InvalidWorkflow([replace(each, file=f"{ref}:{each.file}") for each in problem.diagnostics]) from None
 

@@ -12,11 +12,11 @@ from yamldag.core.json_text import write_json
 from yamldag.core.numbers import NUMERIC_TEXT
 from yamldag.core.tool import Tool
 from yamldag.language.document.scalars import BOOLEAN_TEXT
-from yamldag.language.schemas.schema import format_shape
+from yamldag.language.schemas.schema import format_schema
 from yamldag.language.schemas.subschema import map_subschemas, resolve
 from yamldag.tools.builtin import BUILT_IN
 
-Schema = dict[str, Any]
+JsonSchema = dict[str, Any]
 FORMS = ("workflow", "rule", "patch", "config", "test")
 MAY_BE_EMPTY = ("rule", "config")
 # The draft that every editor reads. Nothing here means anything else in a later one.
@@ -38,10 +38,10 @@ def schema_text(form: str) -> str:
 class _Widener:
     def __init__(self, form: str) -> None:
         self._form = form
-        self._source: Any = format_shape(form).schema
-        self._definitions: Schema = {}
+        self._source: Any = format_schema(form).schema
+        self._definitions: JsonSchema = {}
 
-    def whole(self) -> Schema:
+    def whole(self) -> JsonSchema:
         schema = self._widen(self._source)
         return {
             "$schema": DRAFT,
@@ -76,22 +76,22 @@ class _Widener:
         own = {keyword: held for keyword, held in source.items() if keyword != "$ref"}
         return {**self._inlined(resolve(self._source, source["$ref"])), **own}
 
-    def _define(self, name: str, source: Any) -> Schema:
+    def _define(self, name: str, source: Any) -> JsonSchema:
         if name not in self._definitions:
             self._definitions[name] = self._widen(source)
         return {"$ref": f"#/$defs/{name}"}
 
-    def _argument_rules(self) -> Iterator[Schema]:
+    def _argument_rules(self) -> Iterator[JsonSchema]:
         for tool in BUILT_IN:
             named = {"properties": {"tool": {"description": tool.description, "const": tool.name}}}
-            condition: Schema = {**named, "required": ["tool"]}
+            condition: JsonSchema = {**named, "required": ["tool"]}
             if tool.name == "shell":
                 condition = {"anyOf": [condition, {"required": ["run"]}]}
             arguments = self._arguments(tool)
             needed = {"required": ["args"]} if "required" in arguments else {}
             yield {"if": condition, "then": {"properties": {"args": arguments}, **needed}}
 
-    def _arguments(self, tool: Tool) -> Schema:
+    def _arguments(self, tool: Tool) -> JsonSchema:
         # A patch gives only the arguments that change, and shell's `run` may stand beside `args`.
         may_lack = self._form == "patch" or tool.name == "shell"
         required = [name for name, param in tool.params.items() if param.required and not may_lack]
@@ -104,16 +104,16 @@ class _Widener:
         }
 
 
-def _for_editors(source: Mapping[str, Any]) -> Schema:
+def _for_editors(source: Mapping[str, Any]) -> JsonSchema:
     return {keyword: held for keyword, held in source.items() if not keyword.startswith(NOT_FOR_EDITORS)}
 
 
-def _types(schema: Schema) -> list[str]:
+def _types(schema: JsonSchema) -> list[str]:
     named = schema.get("type", [])
     return [named] if isinstance(named, str) else list(named)
 
 
-def _as_typed(schema: Schema, takes_references: bool) -> Schema:
+def _as_typed(schema: JsonSchema, takes_references: bool) -> JsonSchema:
     types = _types(schema)
     if "enum" in schema:
         spelled = [str(each) for each in schema["enum"] if type(each) is int]
@@ -131,7 +131,7 @@ def _as_typed(schema: Schema, takes_references: bool) -> Schema:
     return _or_spelled_out(schema, takes_references) if types else schema
 
 
-def _or_spelled_out(schema: Schema, takes_references: bool) -> Schema:
+def _or_spelled_out(schema: JsonSchema, takes_references: bool) -> JsonSchema:
     """Also the text that reads as one of its types, such as `yes` or `"5"`."""
     types = _types(schema)
     patterns = [rf"^\s*(?:{SPELLINGS[each]})\s*$" for each in types if each in SPELLINGS]
@@ -145,8 +145,8 @@ def _or_spelled_out(schema: Schema, takes_references: bool) -> Schema:
     return {**schema, "type": [*types, "string"], "pattern": "|".join(patterns), "patternErrorMessage": message}
 
 
-def _either(schema: Schema, other: Schema) -> Schema:
-    notes: Schema = {keyword: schema[keyword] for keyword in ("description", "default") if keyword in schema}
+def _either(schema: JsonSchema, other: JsonSchema) -> JsonSchema:
+    notes: JsonSchema = {keyword: schema[keyword] for keyword in ("description", "default") if keyword in schema}
     return {**notes, "anyOf": [{key: held for key, held in schema.items() if key not in notes}, other]}
 
 

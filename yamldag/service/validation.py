@@ -13,11 +13,11 @@ from yamldag.core import limits
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, closest, in_reading_order
 from yamldag.language.document.document import Place
 from yamldag.language.document.reader import parse_document, read_text
-from yamldag.language.schemas.schema import format_shape
+from yamldag.language.schemas.schema import format_schema
 from yamldag.report.plan import guards_of
-from yamldag.service.loading import admit_source, find_workflow, toolbox
+from yamldag.service.loading import find_workflow, load_source, toolbox
 from yamldag.workflow.patches import read_patch
-from yamldag.workflow.project import CONFIG_NAME, RULES_FOLDER, Shelf, find_root
+from yamldag.workflow.project import CONFIG_NAME, RULES_FOLDER, ProjectCache, find_root
 from yamldag.workflow.rules import Rule
 from yamldag.workflow.sources import YAML_SUFFIXES, absolute, shown_path
 
@@ -193,11 +193,11 @@ def _top_keys(text: str) -> set[str]:
 
 
 def _keys_of(form: str) -> set[str]:
-    schema = format_shape(form).schema
+    schema = format_schema(form).schema
     return set() if isinstance(schema, bool) else set(schema["properties"])
 
 
-Check = Callable[[Path, Shelf], list[Diagnostic]]
+Check = Callable[[Path, ProjectCache], list[Diagnostic]]
 
 
 class _Checked(NamedTuple):
@@ -206,7 +206,7 @@ class _Checked(NamedTuple):
     children: set[Path]
 
 
-class _WatchedShelf(Shelf):
+class _WatchedProjectCache(ProjectCache):
     """Notes the files that it opens, which shows a workflow's children even when it is refused."""
 
     def __init__(self) -> None:
@@ -222,7 +222,7 @@ class _WatchedShelf(Shelf):
 class Validation:
     def __init__(self, rule_paths: Sequence[Path], more_checks: Mapping[str, Check]) -> None:
         """`more_checks` are for the kinds of file that packages above this one read."""
-        self._shelf = _WatchedShelf()
+        self._projects = _WatchedProjectCache()
         self._rule_paths = rule_paths
         self._checks = {"workflow": self._workflow, "config": _config, "rule": _rule, "patch": _patch, **more_checks}
         self.diagnostics: list[Diagnostic] = []
@@ -247,7 +247,7 @@ class Validation:
         for path, kind in kinds.items():
             if kind in ("workflow", "config"):
                 self._read_rules_of(path.parent)
-        kinds |= {path: "rule" for path in kinds if self._shelf.rulebook.has_read(path)}
+        kinds |= {path: "rule" for path in kinds if self._projects.rulebook.has_read(path)}
         reached = self._check_workflows([path for path, kind in kinds.items() if kind == "workflow"])
         for path, kind in kinds.items():
             if path in reached:
@@ -257,7 +257,7 @@ class Validation:
                 self.diagnostics += self._file(path, kind).found
             else:
                 self.passed_over += 1
-        self.diagnostics = in_reading_order([*self.diagnostics, *self._shelf.found])
+        self.diagnostics = in_reading_order([*self.diagnostics, *self._projects.found])
 
     def _named(self, paths: Sequence[Path]) -> Iterable[Path]:
         for path in paths:
@@ -270,7 +270,7 @@ class Validation:
     def _read_rules_of(self, folder: Path) -> None:
         """A file that is in force as a rule is one, whatever it holds."""
         with suppress(InvalidWorkflow):  # The file's own check meets the same problem, and reports it.
-            self._shelf.rules_of([folder], tuple(map(absolute, self._rule_paths)), paths_must_exist=False)
+            self._projects.rules_of([folder], tuple(map(absolute, self._rule_paths)), paths_must_exist=False)
 
     def _check_workflows(self, paths: Sequence[Path]) -> set[Path]:
         """Gives them and their children. A child is judged under its callers, whose tools and rules it may need."""
@@ -284,41 +284,41 @@ class Validation:
         return reached
 
     def _file(self, path: Path, kind: str) -> _Checked:
-        self._shelf.opened = set()
+        self._projects.opened = set()
         try:
-            found = self._checks[kind](path, self._shelf)
+            found = self._checks[kind](path, self._projects)
         except InvalidWorkflow as problem:
             found = problem.diagnostics
-        return _Checked(found, self._shelf.opened - {path})
+        return _Checked(found, self._projects.opened - {path})
 
-    def _workflow(self, path: Path, shelf: Shelf) -> list[Diagnostic]:
-        shelf.sources.read(path)  # Says why a file or a folder that the search came upon can't be read.
-        admitted = admit_source(path, shelf, self._rule_paths)
-        if guards := guards_of(admitted.workflow):
+    def _workflow(self, path: Path, projects: ProjectCache) -> list[Diagnostic]:
+        projects.sources.read(path)  # Says why a file or a folder that the search came upon can't be read.
+        loaded = load_source(path, projects, self._rule_paths)
+        if guards := guards_of(loaded.workflow):
             self.guards[shown_path(path)] = guards
-        for workflow in admitted.workflow.family():
-            for rule in shelf.rules_of([workflow.folder], admitted.request.rule_paths, paths_must_exist=False):
+        for workflow in loaded.workflow.family():
+            for rule in projects.rules_of([workflow.folder], loaded.request.rule_paths, paths_must_exist=False):
                 self._rules.setdefault(rule, False)
             calls = [call for node in workflow.nodes.values() for call in node.calls()]
             self._rules |= {guard.rule: True for call in calls for guard in call.guards}
-        return admitted.warnings
+        return loaded.warnings
 
 
 def workflow_files(top: Path) -> list[Path]:
     return [path for path in yaml_files(top) if kind_of_file(path) == "workflow"]
 
 
-def _config(path: Path, shelf: Shelf) -> list[Diagnostic]:
-    shelf.rules_of([path.parent], (), paths_must_exist=False)
+def _config(path: Path, projects: ProjectCache) -> list[Diagnostic]:
+    projects.rules_of([path.parent], (), paths_must_exist=False)
     return []
 
 
-def _rule(path: Path, shelf: Shelf) -> list[Diagnostic]:
-    list(shelf.rulebook.at(path, shelf.project_of(path.parent)))
+def _rule(path: Path, projects: ProjectCache) -> list[Diagnostic]:
+    list(projects.rulebook.at(path, projects.project_of(path.parent)))
     return []
 
 
-def _patch(path: Path, shelf: Shelf) -> list[Diagnostic]:
-    place = shelf.place_of(path, [])
+def _patch(path: Path, projects: ProjectCache) -> list[Diagnostic]:
+    place = projects.place_of(path, [])
     read_patch(place)
     return place.found

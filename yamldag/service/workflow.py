@@ -22,10 +22,10 @@ from yamldag.record.reader import Reader, RunRow
 from yamldag.report.report import Report
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
-from yamldag.service.loading import StrPath, admit_source, patch_from, toolbox
+from yamldag.service.loading import StrPath, load_source, patch_from, toolbox
 from yamldag.tools.functions import as_tool
-from yamldag.workflow.loader import Admitted, Request
-from yamldag.workflow.project import Shelf
+from yamldag.workflow.loader import LoadedWorkflow, LoadRequest
+from yamldag.workflow.project import ProjectCache
 
 if TYPE_CHECKING:
     from yamldag.planner.request import Planner
@@ -63,10 +63,10 @@ class ResumeSettings(TypedDict, total=False):
 class Workflow:
     """A checked and compiled workflow. It never changes, so it may be run many times at once."""
 
-    def __init__(self, admitted: Admitted) -> None:
-        self._admitted = admitted
-        self.name: str = admitted.workflow.name
-        self.warnings: list[Diagnostic] = admitted.warnings
+    def __init__(self, loaded: LoadedWorkflow) -> None:
+        self._loaded = loaded
+        self.name: str = loaded.workflow.name
+        self.warnings: list[Diagnostic] = loaded.warnings
 
     async def arun(self, inputs: Mapping[str, Any] | None = None, **settings: Unpack[RunSettings]) -> Report:
         """Run it on the current event loop, and give a report for any outcome. Cancelling this cancels the run.
@@ -103,7 +103,7 @@ class Workflow:
 
     @contextmanager
     def _stored_run(self, run_id: str) -> Iterator[tuple[Reader, RunRow]]:
-        with Reader(StateFolder(self._admitted.project.root, os.environ)) as reader:
+        with Reader(StateFolder(self._loaded.project.root, os.environ)) as reader:
             run = reader.find(run_id)
             if run.workflow != self.name:
                 raise Refused(f"run {run.id} is one of {run.workflow}, not of {self.name}")
@@ -126,16 +126,16 @@ class Workflow:
         from yamldag.runtime.replay.options import ResumeOptions
         from yamldag.runtime.replay.resumption import resume_session
 
-        admitted = self._admitted
+        loaded = self._loaded
         word = ResumeOptions(_ids(rerun), normalize(done or {}), _ids(keep))
         listeners, planner = [_guarded(on_event)] if on_event else [], planner and _given_floats(planner)
         options = Options(concurrency=concurrency, planner=planner, model=model, executor=executor, listeners=listeners)
 
-        def as_loaded(stored: Request) -> tuple[Request, Shelf]:
-            return admitted.request._replace(rule_paths=stored.rule_paths, patches=stored.patches), admitted.shelf
+        def as_loaded(stored: LoadRequest) -> tuple[LoadRequest, ProjectCache]:
+            return loaded.request._replace(rule_paths=stored.rule_paths, patches=stored.patches), loaded.projects
 
         with self._stored_run(run_id) as (reader, run):
-            return resume_session(reader, run, admitted.shelf.toolbox, options, word, as_loaded if reload else None)
+            return resume_session(reader, run, loaded.projects.toolbox, options, word, as_loaded if reload else None)
 
     def _session(
         self,
@@ -152,11 +152,11 @@ class Workflow:
     ) -> Session:
         given = {name: _plain(value) for name, value in (inputs or {}).items()}
         listeners, planner = [_guarded(on_event)] if on_event else [], planner and _given_floats(planner)
-        admitted = self._admitted if patch is None else self._admitted.patched(patch_from(patch))
+        loaded = self._loaded if patch is None else self._loaded.patched(patch_from(patch))
         options = Options(
             given, concurrency, (), listeners, journal, ask=ask, planner=planner, model=model, executor=executor
         )
-        return Session(admitted, options)
+        return Session(loaded, options)
 
     def __repr__(self) -> str:
         return f"<Workflow {self.name}>"
@@ -172,8 +172,8 @@ def load(
 
     `rules` names files or folders of rules, which add to the project's.
     """
-    shelf = Shelf(toolbox([as_tool(each) for each in tools]))
-    return Workflow(admit_source(source, shelf, [rules] if isinstance(rules, str | os.PathLike) else rules))
+    projects = ProjectCache(toolbox([as_tool(each) for each in tools]))
+    return Workflow(load_source(source, projects, [rules] if isinstance(rules, str | os.PathLike) else rules))
 
 
 def _ids(given: Sequence[str]) -> Sequence[str]:

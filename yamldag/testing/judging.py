@@ -15,9 +15,9 @@ from yamldag.language.expressions import Expression
 from yamldag.language.expressions.paths import Key
 from yamldag.report.report import Report
 from yamldag.runtime.node_run import NodeRun
-from yamldag.runtime.outcome import Outcome, loaded, view_of
+from yamldag.runtime.outcome import Outcome, read_blob, view_of
 from yamldag.runtime.setup import Setup
-from yamldag.runtime.tasks import Strand
+from yamldag.runtime.tasks import Task
 from yamldag.runtime.workflow import Ending
 from yamldag.secrets import Vault
 from yamldag.testing.mocks import Mocks
@@ -37,28 +37,28 @@ class Observed(NamedTuple):
 
 def observe(report: Report, setup: Setup, mocks: Mocks) -> Observed:
     outputs, live = report.outputs, {}
-    for strand in _with_ancestors(call.me for call in mocks.prepared.values()):
-        if not hasattr(strand, "result"):  # It waits for an approval.
+    for task in _with_ancestors(call.node_run for call in mocks.prepared.values()):
+        if not hasattr(task, "result"):  # It waits for an approval.
             continue
-        if isinstance(strand, NodeRun):
-            live[strand.id] = strand.result
-        elif isinstance(strand.result, Ending):
-            outputs = {name: loaded(value) for name, value in strand.result.outputs.items()}
-            live |= strand.result.outcomes
+        if isinstance(task, NodeRun):
+            live[task.id] = task.result
+        elif isinstance(task.result, Ending):
+            outputs = {name: read_blob(value) for name, value in task.result.outputs.items()}
+            live |= task.result.outcomes
     nodes = {node_id: _view(report, node_id, live.get(node_id)) for node_id in report.nodes}
     run = {**setup.names["run"], "status": report.status, "error": report.error}
     scope = {**setup.scope, "nodes": nodes, "outputs": outputs, **nodes, "run": run}
     return Observed(report, outputs, scope, mocks, setup.vault)
 
 
-def _with_ancestors(strands: Iterable[Strand]) -> Iterator[Strand]:
-    found = list(strands)
+def _with_ancestors(tasks: Iterable[Task]) -> Iterator[Task]:
+    found = list(tasks)
     seen = set(found)
-    for strand in found:
-        yield strand
-        if strand.parent and strand.parent not in seen:
-            seen.add(strand.parent)
-            found.append(strand.parent)
+    for task in found:
+        yield task
+        if task.parent and task.parent not in seen:
+            seen.add(task.parent)
+            found.append(task.parent)
 
 
 def _view(report: Report, node_id: str, outcome: Outcome | None) -> dict[str, Any]:
@@ -150,7 +150,7 @@ def _differences(where: str, expected: Any, actual: Any, seen: Observed) -> list
 
 
 def _unequal_parts(where: str, expected: Any, actual: Any) -> Iterator[tuple[str, Any, Any]]:
-    actual = loaded(actual)
+    actual = read_blob(actual)
     if isinstance(expected, dict) and isinstance(actual, dict):
         for key in expected | actual:
             yield from _unequal_parts(f"{where}.{key}", expected.get(key, NOTHING), actual.get(key, NOTHING))
@@ -164,7 +164,7 @@ def _unequal_parts(where: str, expected: Any, actual: Any) -> Iterator[tuple[str
 def _shown(value: Any, seen: Observed) -> str:
     if isinstance(value, Absent):
         return "nothing"
-    text = write_json(seen.vault.mask_value(loaded(value)), default=_described)
+    text = write_json(seen.vault.mask_value(read_blob(value)), default=_described)
     return text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}... ({len(text):,} characters)"
 
 

@@ -35,8 +35,8 @@ class Mocks:
         self.unanswered: dict[str, str] = {}
 
     def stand_in(self, call: Call) -> ToolFunction | None:
-        self.prepared[call.me.id] = call
-        keys = [*ids_for(call.me.id), *(layer.use.callee.tool.name for layer in call.layers)]
+        self.prepared[call.node_run.id] = call
+        keys = [*ids_for(call.node_run.id), *(layer.use.callee.tool.name for layer in call.layers)]
         if key := next(filter(self._answers.__contains__, keys), None):
             return partial(self._answer, key, call)
         if call.tool.role == "approval":
@@ -51,7 +51,7 @@ class Mocks:
 
     def threads_are_busy(self) -> bool:
         any_call = next(iter(self.prepared.values()), None)
-        return bool(any_call and any_call.me.run.threads.busy)
+        return bool(any_call and any_call.node_run.run.threads.busy)
 
     def arguments_for(self, key: str) -> list[Args]:
         """The arguments of each attempt that a tool's name or a node's id covers."""
@@ -74,14 +74,14 @@ class Mocks:
 
 
 def _note_missing_mock(notes: dict[str, str], call: Call, why: str) -> None:
-    key, tool = ids_for(call.me.id)[-1], call.layers[0].use.callee.tool.name
+    key, tool = ids_for(call.node_run.id)[-1], call.layers[0].use.callee.tool.name
     mock = f"{write_json(key)}: {{output: {OUTPUT_SKETCHES.get(tool, '...')}}}"
-    notes.setdefault(key, f"{call.me.id} has no mock, and {tool} {why}\n  add under mocks: {mock}")
+    notes.setdefault(key, f"{call.node_run.id} has no mock, and {tool} {why}\n  add under mocks: {mock}")
 
 
 def _arguments(call: Call, key: str) -> Args | None:
     of_tool = next((layer.args for layer in call.layers if layer.use.callee.tool.name == key), None)
-    return call.layers[0].args if of_tool is None and key in ids_for(call.me.id) else of_tool
+    return call.layers[0].args if of_tool is None and key in ids_for(call.node_run.id) else of_tool
 
 
 def _error(written: Mapping[str, Any], call: Call) -> CallError:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from yamldag.core.tool import Args
 from yamldag.language.document.document import Place
 from yamldag.language.expressions import Expression
-from yamldag.workflow.loader import Admitted
+from yamldag.workflow.loader import LoadedWorkflow
 
 
 class Answer(NamedTuple):
@@ -45,7 +45,7 @@ class Case(NamedTuple):
 class Suite(NamedTuple):
     # The test file's path, as it is shown.
     name: str
-    admitted: Admitted
+    loaded: LoadedWorkflow
     cases: Sequence[Case]
 
 

@@ -15,16 +15,16 @@ from yamldag.core.values import kind_of, preview, to_text
 from yamldag.language.document.document import Place
 from yamldag.language.document.reader import parse_yaml
 from yamldag.language.expressions import YAML_READER, Expression
-from yamldag.language.schemas.schema import anchor_paths, format_shape
+from yamldag.language.schemas.schema import anchor_paths, format_schema
 from yamldag.runtime.inputs import BadInputs, resolve_inputs
-from yamldag.service.loading import admit_source, find_workflow, toolbox
+from yamldag.service.loading import find_workflow, load_source, toolbox
 from yamldag.service.validation import TEST_SUFFIXES, kind_of_file, yaml_files
 from yamldag.testing.model import Answer, Case, Expected, Suite
 from yamldag.workflow import fields
-from yamldag.workflow.loader import Admitted
+from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.model import Node, Workflow
-from yamldag.workflow.project import Shelf, find_root
-from yamldag.workflow.scope import RUN_FACTS, Site, Surroundings
+from yamldag.workflow.project import ProjectCache, find_root
+from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext
 from yamldag.workflow.sources import Sources, absolute, shown_path
 
 if TYPE_CHECKING:
@@ -140,29 +140,29 @@ def names_brought_by(patches: Sequence[Any]) -> Iterator[str]:
 Written = Mapping[str, Any]
 
 
-def check_test_file(path: Path, shelf: Shelf) -> list[Diagnostic]:
+def check_test_file(path: Path, projects: ProjectCache) -> list[Diagnostic]:
     """What is wrong with a test file. If its workflow has errors, those are given too."""
     found: list[Diagnostic] = []
-    read_suite(path, shelf, found)
+    read_suite(path, projects, found)
     return in_reading_order(found)
 
 
-def read_suite(path: Path, shelf: Shelf, found: list[Diagnostic]) -> Suite | None:
+def read_suite(path: Path, projects: ProjectCache, found: list[Diagnostic]) -> Suite | None:
     """Adds what is wrong to `found`; the suite is fit to run only if none of that is an error."""
     try:
-        place = shelf.place_of(path, found)
+        place = projects.place_of(path, found)
         source = _conform(place)
-        workflow_path = _find_workflow(source.get("workflow"), path.parent, place / "workflow", shelf.sources)
+        workflow_path = _find_workflow(source.get("workflow"), path.parent, place / "workflow", projects.sources)
         if workflow_path is None:
             return None
-        admitted = admit_source(workflow_path, shelf)
+        loaded = load_source(workflow_path, projects)
     except InvalidWorkflow as problem:
         found += problem.diagnostics
         return None
-    reader = _CaseReader(admitted, path.parent, shelf.sources)
+    reader = _CaseReader(loaded, path.parent, projects.sources)
     written = source["cases"] if isinstance(source.get("cases"), dict) else {}
     cases = [reader.case(name, each, place / "cases" / name) for name, each in written.items()]
-    return Suite(shown_path(path), admitted, cases)
+    return Suite(shown_path(path), loaded, cases)
 
 
 def _conform(place: Place) -> Written:
@@ -173,7 +173,7 @@ def _conform(place: Place) -> Written:
             "not-a-mapping", f"a test is a mapping, but this file is {what}", "give it `workflow:` and `cases:`"
         )
         return {}
-    source: Written = format_shape("test").conform(written, place)
+    source: Written = format_schema("test").conform(written, place)
     return source
 
 
@@ -190,14 +190,14 @@ def _find_workflow(name: Any, folder: Path, place: Place, sources: Sources) -> P
 
 
 class _CaseReader:
-    def __init__(self, admitted: Admitted, folder: Path, sources: Sources) -> None:
-        self._workflow = admitted.workflow
-        self._secrets = admitted.demands.declared_secrets
-        self._names = Names(admitted.workflow)
-        self._around = Surroundings(folder, sources, lambda path, place: None)
+    def __init__(self, loaded: LoadedWorkflow, folder: Path, sources: Sources) -> None:
+        self._workflow = loaded.workflow
+        self._secrets = loaded.requirements.declared_secrets
+        self._names = Names(loaded.workflow)
+        self._around = FileContext(folder, sources, lambda path, place: None)
 
     def case(self, name: str, written: Any, place: Place) -> Case:
-        source = fields.fitting_keys(format_shape("test#/$defs/case"), written)
+        source = fields.fitting_keys(format_schema("test#/$defs/case"), written)
         _check_keys(source.get("secrets", {}), self._secrets, "secret", place / "secrets")
         # Where a key was dropped for its error, the inputs that seem missing may be in it.
         inputs_are_known = "inputs" in source or source == written
@@ -256,7 +256,7 @@ class _CaseReader:
             "nodes": None,
         }
         free = {name: members for name, members in names.items() if name not in nodes}
-        return Site(self._around, free, nodes).condition(written, place)
+        return CompileScope(self._around, free, nodes).condition(written, place)
 
 
 def _listed(written: Any, place: Place) -> list[tuple[Any, Place]]:
@@ -303,9 +303,9 @@ def load_suites(paths: Sequence[Path]) -> list[Suite]:
     if not files:
         where = ", ".join(map(str, paths))
         raise Refused(f"found no *.test.yaml file in {where}; `yamldag init` makes a project with examples")
-    shelf = Shelf(toolbox())
+    projects = ProjectCache(toolbox())
     found: list[Diagnostic] = []
-    suites = [read_suite(file, shelf, found) for file in files]
+    suites = [read_suite(file, projects, found) for file in files]
     if any(each.severity == "error" for each in found):
         raise InvalidWorkflow(found)
     return [suite for suite in suites if suite]

@@ -17,27 +17,27 @@ from yamldag.testing.mocks import Mocks
 from yamldag.testing.model import Case, Verdict
 from yamldag.testing.reading import scripted_planner
 from yamldag.testing.virtual_time import VirtualTimeLoop
-from yamldag.workflow.loader import Admitted
+from yamldag.workflow.loader import LoadedWorkflow
 
 ROUNDS_IN_NO_TIME = 5000
 ROUNDS_IN_ALL = 200_000
 
 
-def run_case(admitted: Admitted, case: Case) -> Verdict:
+def run_case(loaded: LoadedWorkflow, case: Case) -> Verdict:
     began = time.perf_counter()
     # Each case has a state folder of its own, so no `cache` or `once` reaches it from a real run or another case.
     with tempfile.TemporaryDirectory(prefix="yamldag-test-") as home:
         try:
-            found, errors = _run_and_judge(admitted, case, home)
+            found, errors = _run_and_judge(loaded, case, home)
         except Refused as refusal:
             found, errors = [f"the run was refused: {refusal}"], []
     return Verdict(case, found, errors if found else [], time.perf_counter() - began)
 
 
-def _run_and_judge(admitted: Admitted, case: Case, home: str) -> tuple[list[str], list[str]]:
+def _run_and_judge(loaded: LoadedWorkflow, case: Case, home: str) -> tuple[list[str], list[str]]:
     mocks = Mocks(case.mocks)
     endless = _EndlessPolls(lambda reason: session.cancel(reason, force=True))
-    secrets = {name: f"dummy-{name}" for name in admitted.demands.declared_secrets} | dict(case.secrets)
+    secrets = {name: f"dummy-{name}" for name in loaded.requirements.declared_secrets} | dict(case.secrets)
     environ = {**os.environ, **dict.fromkeys(PROVIDER_KEYS), **secrets, **case.env, "YAMLDAG_HOME": home}
     environ[KEY_VARIABLE] = os.urandom(32).hex()
     options = Options(
@@ -51,7 +51,7 @@ def _run_and_judge(admitted: Admitted, case: Case, home: str) -> tuple[list[str]
         is_test=True,
         secrets=_without_unset(secrets),
     )
-    session: Session = Session(admitted, options)
+    session: Session = Session(loaded, options)
     with asyncio.Runner(loop_factory=lambda: VirtualTimeLoop(mocks.threads_are_busy)) as runner:
         seen = observe(runner.run(session.run()), session.setup, mocks)
     return [*endless.found, *failures(case.expected, seen)], run_errors(seen)

@@ -190,10 +190,10 @@ def _union(members: list[Hint]) -> Hint:
 
 
 def _fits(hint: Hint, value: Any) -> bool:
-    from yamldag.language.schemas.schema import Shape
+    from yamldag.language.schemas.schema import Schema
     from yamldag.workflow.fields import fits
 
-    return fits(Shape(hint.schema), normalize(value))
+    return fits(Schema(hint.schema), normalize(value))
 
 
 def _sequence(origin: Any, item: Hint) -> Hint:

@@ -21,7 +21,7 @@ from yamldag.core.http_status import kind_of_status, retry_after
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import Blob
 from yamldag.tools.http_messages import (
-    Request,
+    HttpRequest,
     build_request,
     decode_body,
     parse_url,
@@ -50,7 +50,7 @@ class Client:
         self._tls_contexts: dict[tuple[str | None, str | None], ssl.SSLContext] = {}
         self._loading_tls = anyio.Lock()
 
-    async def send(self, request: Request, context: Context) -> aiohttp.ClientResponse:
+    async def send(self, request: HttpRequest, context: Context) -> aiohttp.ClientResponse:
         method, url, headers, body = request
         data: Any = body
         if isinstance(body, Blob):
@@ -143,7 +143,7 @@ class Exchange:
         # Those that this call's redirects have set.
         self._cookies: aiohttp.CookieJar | None = None
 
-    async def complete(self, client: Client, request: Request) -> dict[str, Any]:
+    async def complete(self, client: Client, request: HttpRequest) -> dict[str, Any]:
         try:
             for _ in range(MOST_REDIRECTS + 1):
                 async with await client.send(self._with_cookies(request), self._context) as response:
@@ -157,7 +157,7 @@ class Exchange:
             raise self._broken(error) from None
         raise self._error("tool", f"was redirected more than {MOST_REDIRECTS} times", code=response.status)
 
-    def _follow(self, request: Request, response: aiohttp.ClientResponse) -> Request:
+    def _follow(self, request: HttpRequest, response: aiohttp.ClientResponse) -> HttpRequest:
         method, _, headers, body = request
         status = response.status
         try:
@@ -179,7 +179,7 @@ class Exchange:
                 cause = f"was redirected to {url.origin()}, and a body is not sent on to another host"
                 raise self._error("tool", f"{cause}; if you trust it, put the new address in url", code=status)
             headers = CIMultiDict(pair for pair in headers.items() if pair[0].lower() in HARMLESS_HEADERS)
-        return Request(method, url, headers, body)
+        return HttpRequest(method, url, headers, body)
 
     def _label_of_redirect(self, url: URL) -> str:
         """The new address of a secret URL is as secret, though masking may not recognise it."""
@@ -189,7 +189,7 @@ class Exchange:
         path = urlsplit(self._args["url"].strip()).path
         return path if len(path) > 1 and path not in self._context.mask(self._args["url"]) else None
 
-    def _with_cookies(self, request: Request) -> Request:
+    def _with_cookies(self, request: HttpRequest) -> HttpRequest:
         if self._cookies is None or not (cookies := self._cookies.filter_cookies(request.url)):
             return request
         headers = request.headers.copy()

@@ -27,14 +27,14 @@ TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 UNSAFE_IN_URL = re.compile(r"%(?![0-9A-Fa-f]{2})|[^A-Za-z0-9%/?:@&=+$,;!*'()\[\]~._-]+")
 
 
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
     method: str
     url: URL
     headers: CIMultiDict[str]
     body: bytes | Blob | None
 
 
-def build_request(args: Args, context: Context) -> Request:
+def build_request(args: Args, context: Context) -> HttpRequest:
     if not TOKEN.fullmatch(args["method"]):
         raise CallError("args", "the method must be one word, such as GET or POST")
     try:
@@ -49,7 +49,7 @@ def build_request(args: Args, context: Context) -> Request:
         if value:
             headers.setdefault(name, value)
     _add_trace_context(headers, context.env)
-    return Request(args["method"], url, headers, body)
+    return HttpRequest(args["method"], url, headers, body)
 
 
 def _add_trace_context(headers: CIMultiDict[str], env: Mapping[str, str]) -> None:

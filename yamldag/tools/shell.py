@@ -10,7 +10,7 @@ from typing import Any
 
 from yamldag.core.errors import CallError
 from yamldag.core.tool import Args, Context, Stream
-from yamldag.core.values import Blob, Bound, to_text
+from yamldag.core.values import Blob, ParameterizedText, to_text
 from yamldag.language.shell.shebang import read_shebang
 from yamldag.tools.processes.command import Command, Script, failed_line
 from yamldag.tools.processes.supervisor import supervising
@@ -70,7 +70,7 @@ def _failed_line(script: Script, status: int, errors: str, context: Context) -> 
 
 
 def _program(run: str | list[str]) -> Script | list[str]:
-    if isinstance(run, Bound):
+    if isinstance(run, ParameterizedText):
         return Script(run.data["code"], run.data["values"])
     if isinstance(run, str):
         return Script(run)

@@ -9,9 +9,9 @@ from yamldag.core.errors import CallError
 from yamldag.core.values import UNKNOWN
 from yamldag.language.document.document import Document, Place
 from yamldag.workflow.fields import as_list
-from yamldag.workflow.model import Callee, Catalogue, Entry, Node, Use
+from yamldag.workflow.model import Callee, Catalogue, Entry, Node, ToolCall
 from yamldag.workflow.nodes import NodeContext, compile_node, known_idempotence
-from yamldag.workflow.scope import Site, Surroundings
+from yamldag.workflow.scope import CompileScope, FileContext
 from yamldag.workflow.sensitivity import mark_node
 from yamldag.workflow.sources import Sources
 from yamldag.workflow.tool_calls import compile_use
@@ -75,13 +75,13 @@ def with_arguments(step: Node, args: Mapping[str, Any]) -> Node:
     return replace(step, use=use, base=base, idempotent=step.idempotent if stated else known_idempotence(base))
 
 
-def _compile_call(step: Node, args: Mapping[str, Any]) -> Use:
+def _compile_call(step: Node, args: Mapping[str, Any]) -> ToolCall:
     found: list[Diagnostic] = []
     source = {"tool": step.tool, "args": args}
-    site = Site(Surroundings(step.use.folder, Sources(), lambda path, asker: None), {})
+    compile_scope = CompileScope(FileContext(step.use.folder, Sources(), lambda path, asker: None), {})
     try:
         place = Place(Document.from_value(source, "<step>"), (), found)
-        use = compile_use(source, place, site, Catalogue({step.tool: step.use.callee}, dict), whole=True)
+        use = compile_use(source, place, compile_scope, Catalogue({step.tool: step.use.callee}, dict), whole=True)
     except InvalidWorkflow as problem:
         found = problem.diagnostics
     if errors := ["; ".join(filter(None, [each.message, each.hint])) for each in found if each.severity == "error"]:

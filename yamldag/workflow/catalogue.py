@@ -10,13 +10,13 @@ from yamldag.core.graph import Graph
 from yamldag.core.tool import Param, Tool
 from yamldag.core.values import Constant
 from yamldag.language.document.document import Document, Place
-from yamldag.language.schemas.schema import Shape
+from yamldag.language.schemas.schema import Schema
 from yamldag.secrets import Vault
 from yamldag.workflow import fields
 from yamldag.workflow.agent_steps import BARRED_ARGS
 from yamldag.workflow.fields import compile_declarations
 from yamldag.workflow.model import Body, Callee, Catalogue, Entry
-from yamldag.workflow.scope import RUN_FACTS, Site, Surroundings
+from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext
 from yamldag.workflow.tool_calls import NO_TOOL, compile_use
 
 TOOL_NAME = re.compile(r"[^\W\d][\w.-]*")
@@ -30,13 +30,13 @@ def callee_of(tool: Tool) -> Callee:
         settings["timeout"] = tool.timeout
     if tool.retry is not None:
         settings["retry"] = fields.retry(tool.retry, Place(Document.from_value(None, tool.name), (), []))
-    return Callee(tool, {name: Shape(param.schema) for name, param in tool.params.items()}, settings)
+    return Callee(tool, {name: Schema(param.schema) for name, param in tool.params.items()}, settings)
 
 
 def with_named_tools(
     base: Catalogue,
     entries: Mapping[str, Entry],
-    around: Surroundings,
+    around: FileContext,
     secrets: Collection[str],
     in_project: bool,
 ) -> Catalogue:
@@ -74,19 +74,19 @@ def _named_tool(
     name: str,
     entry: Entry,
     catalogue: Catalogue,
-    around: Surroundings,
+    around: FileContext,
     secrets: Collection[str],
     in_project: bool,
 ) -> Callee:
     source, place = entry.source, entry.place
     written_params = source.get("params", {})
     names = {"params": written_params if entry.whole else None, "secrets": secrets, "env": None, "run": RUN_FACTS}
-    site = Site(around, {**names, "this": THIS_IN_TOOL})
-    params = compile_declarations(written_params, place / "params", site, "params")
-    use = compile_use(source, place, site, catalogue, entry.whole)
-    reshaping = site.widened(this=(*THIS_IN_TOOL, "output"))
+    compile_scope = CompileScope(around, {**names, "this": THIS_IN_TOOL})
+    params = compile_declarations(written_params, place / "params", compile_scope, "params")
+    use = compile_use(source, place, compile_scope, catalogue, entry.whole)
+    reshaping = compile_scope.widened(this=(*THIS_IN_TOOL, "output"))
     output = reshaping.value(source["output"], place / "output") if "output" in source else None
-    refinement = fields.refinement(source, place, output)
+    output_spec = fields.output_spec(source, place, output)
     inner = use.callee.tool
     tool = replace(
         inner,
@@ -95,13 +95,15 @@ def _named_tool(
         params={key: Param(declared.schema, declared.default is None) for key, declared in params.items()},
         settle=None,
         open_ended=not entry.whole,
-        returns=refinement.returns if refinement else inner.returns,
+        returns=output_spec.returns if output_spec else inner.returns,
         tags=tuple(dict.fromkeys([*fields.as_list(source.get("tags")), *inner.tags])),
         payload=None if output else inner.payload,
     )
     late = {key: each for key, each in params.items() if each.default and type(each.default) is not Constant}
-    body = Body(use, source, late, fields.env(source, place, site), refinement, in_project, site.mentions)
-    body.once = fields.once(source, place, site)
+    body = Body(
+        use, source, late, fields.env(source, place, compile_scope), output_spec, in_project, compile_scope.references
+    )
+    body.once = fields.once(source, place, compile_scope)
     shapes = {key: declared.shape for key, declared in params.items()}
     return Callee(tool, shapes, {**use.callee.settings, **fields.settings(source, place)}, body)
 

@@ -14,7 +14,7 @@ from yamldag.core.limits import Pool
 from yamldag.core.tool import NO_TIMEOUT
 from yamldag.language.document.document import Place
 from yamldag.language.expressions import KEYWORDS
-from yamldag.language.schemas.schema import format_shape
+from yamldag.language.schemas.schema import format_schema
 from yamldag.workflow import fields
 from yamldag.workflow.agent_steps import open_step, open_steps
 from yamldag.workflow.catalogue import with_named_tools
@@ -23,7 +23,7 @@ from yamldag.workflow.drafts import Draft
 from yamldag.workflow.fields import compile_declarations, names_in
 from yamldag.workflow.model import Catalogue, Entry, Node, Output, PlannerSettings, Section, Workflow
 from yamldag.workflow.nodes import NodeContext, compile_node, report_unknown_pool
-from yamldag.workflow.scope import RUN_FACTS, Names, Site, Surroundings
+from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext, Names
 from yamldag.workflow.sensitivity import is_sensitive_output, mark_sections
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def _report_cycle(cycle: list[str], nodes: Mapping[str, Node]) -> None:
         if name == before:
             place.error("cycle", message, hint)
             return
-    read, place, _ = next(mention for mention in node.mentions if mention.read.path[0] == before)
+    read, place, _ = next(reference for reference in node.references if reference.read.path[0] == before)
     place.error("cycle", message, hint, word=before, offset=read.offset)
 
 
@@ -102,7 +102,7 @@ UNKNOWN_NAME_CODES = {
 }
 
 
-def drop_echoes(draft: Draft) -> None:
+def drop_cascading_errors(draft: Draft) -> None:
     if draft.whole:
         return
     codes = {UNKNOWN_NAME_CODES.get(section) for section in _lost_sections(draft) if section}
@@ -111,7 +111,7 @@ def drop_echoes(draft: Draft) -> None:
 
 
 def _lost_sections(draft: Draft) -> Iterator[str | None]:
-    schema = format_shape("workflow").schema
+    schema = format_schema("workflow").schema
     assert not isinstance(schema, bool)
     kept = {**draft.source, "nodes": draft.nodes, "finally": draft.final, "tools": draft.tools}
     for key, written in draft.place.document.value.items():
@@ -135,7 +135,7 @@ class Inheritance(NamedTuple):
     callers_pools: Mapping[str, Pool] = {}
 
 
-def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings, enforce: Enforce) -> Workflow:
+def compile_workflow(draft: Draft, inherited: Inheritance, around: FileContext, enforce: Enforce) -> Workflow:
     """Problems go to the draft's list of diagnostics. With any error there, the result must not run."""
     source, place = draft.source, draft.place
     if not source.get("nodes") and draft.whole and draft.path:
@@ -163,7 +163,7 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings,
     main, final = connect(main_nodes), connect(final_nodes)
     nodes = {**main.nodes, **final.nodes}
     mark_sections((main, final), nodes)
-    top = Site(around, names)
+    top = CompileScope(around, names)
     workflow = Workflow(
         name=source.get("name") or (draft.path.stem if draft.path else "workflow"),
         identity=source.get("name") or _identity(draft.path, inherited.root),
@@ -181,13 +181,13 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings,
         catalogue=context.catalogue,
         main=main,
         final=final,
-        outputs=_outputs(source, place, Site(around, names, _readable(nodes)), nodes),
-        mentions=top.mentions,
+        outputs=_outputs(source, place, CompileScope(around, names, _readable(nodes)), nodes),
+        references=top.references,
         size=len(main.nodes) + len(final.nodes),
         planner=_planner(
             source.get("planner", {}),
             place / "planner",
-            Site(around, {"inputs": inputs, "run": RUN_FACTS}),
+            CompileScope(around, {"inputs": inputs, "run": RUN_FACTS}),
             context.catalogue,
         ),
         awaited=awaited,
@@ -198,7 +198,7 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: Surroundings,
 
         workflow.schedule = read_schedule(source["schedule"], place / "schedule", workflow.inputs)
     check_workflow(workflow)
-    drop_echoes(draft)
+    drop_cascading_errors(draft)
     return workflow
 
 
@@ -238,23 +238,27 @@ def _compile_finally(draft: Draft, context: NodeContext) -> dict[str, Node]:
     return compile_nodes(draft.final, context)
 
 
-def _planner(source: Mapping[str, Any], place: Place, site: Site, catalogue: Catalogue) -> PlannerSettings:
+def _planner(
+    source: Mapping[str, Any], place: Place, compile_scope: CompileScope, catalogue: Catalogue
+) -> PlannerSettings:
     for name, at in fields.names_in(source, "tools", place):
         if not has_wildcard(name) and not catalogue.get(name):
             at.error("unknown-tool", f"unknown tool '{name}'", suggest(name, catalogue.everything(), "tools"))
     return PlannerSettings(
         tools=fields.as_list(source["tools"]) if "tools" in source else None,
-        prompt=site.value(source["prompt"], place / "prompt") if "prompt" in source else None,
-        answer=site.value(source["answer"], place / "answer") if "answer" in source else None,
+        prompt=compile_scope.value(source["prompt"], place / "prompt") if "prompt" in source else None,
+        answer=compile_scope.value(source["answer"], place / "answer") if "answer" in source else None,
         model=source.get("model"),
         **{key: int(source[key]) for key in ("replan", "max_nodes", "max_tokens") if key in source},
     )
 
 
-def _outputs(source: Mapping[str, Any], place: Place, site: Site, nodes: Mapping[str, Node]) -> dict[str, Output]:
+def _outputs(
+    source: Mapping[str, Any], place: Place, compile_scope: CompileScope, nodes: Mapping[str, Node]
+) -> dict[str, Output]:
     outputs = {}
     for name, value in source.get("outputs", {}).items():
-        site.mentions = []
-        bind = site.value(value, place / "outputs" / name)
-        outputs[name] = Output(bind, site.mentions, is_sensitive_output(site.mentions, nodes))
+        compile_scope.references = []
+        bind = compile_scope.value(value, place / "outputs" / name)
+        outputs[name] = Output(bind, compile_scope.references, is_sensitive_output(compile_scope.references, nodes))
     return outputs

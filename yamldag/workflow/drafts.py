@@ -8,7 +8,7 @@ from yamldag.core import limits
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.values import kind_of
 from yamldag.language.document.document import Place
-from yamldag.language.schemas.schema import format_shape
+from yamldag.language.schemas.schema import format_schema
 from yamldag.workflow import fields
 from yamldag.workflow.model import Entry
 
@@ -35,7 +35,7 @@ def read_draft(place: Place, path: Path | None, form: str = "workflow") -> Draft
         written = {}
     _refuse_unless_workable(written, place, form)
     reported = len(place.found)
-    shape = format_shape(form)
+    shape = format_schema(form)
     source = shape.conform(written, place)
     whole = len(place.found) == reported
     sections = [_entries(source, key, place, whole) for key in ENTRY_KEYS]
@@ -65,7 +65,7 @@ def _entries(source: Mapping[str, Any], key: str, place: Place, whole: bool) -> 
     place = place / key
     if whole:
         return {name: Entry(written, place / name) for name, written in section.items()}
-    shape = format_shape(f"workflow#/$defs/{ENTRY_KEYS[key]}")
+    shape = format_schema(f"workflow#/$defs/{ENTRY_KEYS[key]}")
     return {
         name: Entry(written, place / name)
         if fields.fits(shape, written)

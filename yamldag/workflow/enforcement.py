@@ -9,11 +9,11 @@ from typing import Any
 from yamldag.core.diagnostics import Diagnostic
 from yamldag.core.errors import CallError
 from yamldag.core.ids import glob_matcher
-from yamldag.core.values import UNKNOWN, Bound
+from yamldag.core.values import UNKNOWN, ParameterizedText
 from yamldag.language.document.reader import parse_yaml
 from yamldag.language.expressions import YAML_READER, Expression, Read
 from yamldag.language.schemas.subschema import Mismatch
-from yamldag.workflow.model import Node, Use, Workflow
+from yamldag.workflow.model import Node, ToolCall, Workflow
 from yamldag.workflow.rules import Guard, NamesInUse, Rule, rewrites_answer
 
 # A rule's `set`.
@@ -90,8 +90,8 @@ def _fits(node: Node, rule: Rule) -> bool:
 # `target`, as a rule sees it; and as much of it as the file alone decides.
 
 
-def target_of(node_id: str, node: Node, use: Use, args: Mapping[str, Any]) -> dict[str, Any]:
-    plain = {name: str(value) if isinstance(value, Bound) else value for name, value in args.items()}
+def target_of(node_id: str, node: Node, use: ToolCall, args: Mapping[str, Any]) -> dict[str, Any]:
+    plain = {name: str(value) if isinstance(value, ParameterizedText) else value for name, value in args.items()}
     return {"id": node_id, "tool": use.callee.tool.name, "tags": list(node.tags), "args": plain}
 
 
@@ -105,7 +105,7 @@ def foreseen(condition: Expression, node: Node, layer: int, id_is_known: bool) -
     return False
 
 
-def _static_args(node: Node, layer: int) -> tuple[Use, dict[str, Any]]:
+def _static_args(node: Node, layer: int) -> tuple[ToolCall, dict[str, Any]]:
     """Carry literal arguments down through named tools."""
     use, args = node.use, _as_received(node.use, node.use.static)
     for _ in range(layer):
@@ -114,7 +114,7 @@ def _static_args(node: Node, layer: int) -> tuple[Use, dict[str, Any]]:
         scope = {"params": args, YAML_READER: parse_yaml}
         use, args = body.use, dict(body.use.static)
         for name, bind, shape in use.bound:
-            if all(_is_known(each.read, scope) for each in body.mentions if name in each.place.at[2:4]):
+            if all(_is_known(each.read, scope) for each in body.references if name in each.place.at[2:4]):
                 with suppress(CallError, Mismatch):
                     args[name] = shape.accept(bind(scope)) if shape else bind(scope)
         if use.callee.tool.settle:
@@ -124,7 +124,7 @@ def _static_args(node: Node, layer: int) -> tuple[Use, dict[str, Any]]:
     return use, args
 
 
-def _as_received(use: Use, args: dict[str, Any]) -> dict[str, Any]:
+def _as_received(use: ToolCall, args: dict[str, Any]) -> dict[str, Any]:
     """A run fills in a named tool's late defaults, and anchors the paths that come to it from another folder."""
     if not (body := use.callee.body):
         return args

@@ -11,17 +11,17 @@ from yamldag.core.time import DURATION_HINT, parse_duration
 from yamldag.core.tool import NO_TIMEOUT
 from yamldag.core.values import Binder, Constant, preview
 from yamldag.language.document.document import Place
-from yamldag.language.schemas.schema import LIST_HINT, Shape, may_be_several_items
+from yamldag.language.schemas.schema import LIST_HINT, Schema, may_be_several_items
 from yamldag.language.schemas.subschema import Mismatch
 from yamldag.language.schemas.user_schema import check_schema
 from yamldag.workflow.checks.spelling import check_env_variables, check_path_variables
-from yamldag.workflow.model import Declared, Once, Refinement, Retry
-from yamldag.workflow.scope import Site, has_reference
+from yamldag.workflow.model import Declared, Once, OutputSpec, Retry
+from yamldag.workflow.scope import CompileScope, has_reference
 
 DEFAULT_RETRIES = 3
 
 
-def conform(shape: Shape, value: Any, place: Place) -> tuple[dict[str, Any], bool]:
+def conform(shape: Schema, value: Any, place: Place) -> tuple[dict[str, Any], bool]:
     """A mapping converted to fit, and whether it did. Keys that don't fit are reported and dropped."""
     reported = len(place.found)
     result = shape.conform(value, place)
@@ -30,11 +30,11 @@ def conform(shape: Shape, value: Any, place: Place) -> tuple[dict[str, Any], boo
     return fitting_keys(shape, result), False
 
 
-def fitting_keys(shape: Shape, value: Any) -> dict[str, Any]:
+def fitting_keys(shape: Schema, value: Any) -> dict[str, Any]:
     return {key: each for key, each in value.items() if fits(shape, {key: each})} if isinstance(value, dict) else {}
 
 
-def fits(shape: Shape, value: Any) -> bool:
+def fits(shape: Schema, value: Any) -> bool:
     try:
         shape.check(value)
     except Mismatch:
@@ -121,7 +121,7 @@ def _interval(rate: str, place: Place) -> float:
     return interval
 
 
-def env(source: Mapping[str, Any], place: Place, site: Site) -> Binder | None:
+def env(source: Mapping[str, Any], place: Place, compile_scope: CompileScope) -> Binder | None:
     variables = source.get("env")
     if not variables:
         return None
@@ -137,19 +137,19 @@ def env(source: Mapping[str, Any], place: Place, site: Site) -> Binder | None:
         name: value if isinstance(value, str) else place.document.typed((*place.at, name)) or value
         for name, value in variables.items()
     }
-    return site.value(as_typed, place)
+    return compile_scope.value(as_typed, place)
 
 
-def once(source: Mapping[str, Any], place: Place, site: Site) -> Once | None:
+def once(source: Mapping[str, Any], place: Place, compile_scope: CompileScope) -> Once | None:
     if "once" not in source:
         return None
     written, place = source["once"], place / "once"
     if isinstance(written, dict):
-        return Once(site.value(written["key"], place / "key"), written.get("compare", True))
-    return Once(site.value(written, place))
+        return Once(compile_scope.value(written["key"], place / "key"), written.get("compare", True))
+    return Once(compile_scope.value(written, place))
 
 
-def refinement(source: Mapping[str, Any], place: Place, output: Binder | None = None) -> Refinement | None:
+def output_spec(source: Mapping[str, Any], place: Place, output: Binder | None = None) -> OutputSpec | None:
     if isinstance(source.get("parse"), dict):
         columns = place / "parse" / "csv" / "columns"
         if may_be_several_items(place.document.value_at(columns.at)):
@@ -157,7 +157,7 @@ def refinement(source: Mapping[str, Any], place: Place, output: Binder | None = 
     returns = check_schema(source["returns"], place / "returns") if "returns" in source else None
     if returns is None and output is None and "parse" not in source:
         return None
-    return Refinement(source.get("parse"), output, returns, None if returns is None else Shape(returns))
+    return OutputSpec(source.get("parse"), output, returns, None if returns is None else Schema(returns))
 
 
 # A workflow's `inputs` and a named tool's `params`.
@@ -166,13 +166,15 @@ def refinement(source: Mapping[str, Any], place: Place, output: Binder | None = 
 SHORTHAND_TYPES = ((bool, "boolean"), (int, "integer"), (Decimal, "number"), (str, "string"), (list, "array"))
 
 
-def compile_declarations(source: Mapping[str, Any], place: Place, site: Site, root: str) -> dict[str, Declared]:
+def compile_declarations(
+    source: Mapping[str, Any], place: Place, compile_scope: CompileScope, root: str
+) -> dict[str, Declared]:
     """A default may read the others through `root`, so each comes after those that it reads."""
     declared, needs = {}, {}
     for name, written in source.items():
-        mentioned = len(site.mentions)
-        declared[name] = _declare(written, place / name, site)
-        paths = [mention.read.path for mention in site.mentions[mentioned:]]
+        mentioned = len(compile_scope.references)
+        declared[name] = _declare(written, place / name, compile_scope)
+        paths = [reference.read.path for reference in compile_scope.references[mentioned:]]
         needs[name] = list({str(path[1]): None for path in paths if path[0] == root and path[1:] and path[1] in source})
     graph = Graph(needs)
     for cycle in graph.cycles():
@@ -180,16 +182,16 @@ def compile_declarations(source: Mapping[str, Any], place: Place, site: Site, ro
     return {name: declared[name] for name in (*graph.order, *declared)}
 
 
-def _declare(written: Any, place: Place, site: Site) -> Declared:
+def _declare(written: Any, place: Place, compile_scope: CompileScope) -> Declared:
     if written is None:
-        return Declared({"type": "string"}, Shape({"type": "string"}), None, place)
+        return Declared({"type": "string"}, Schema({"type": "string"}), None, place)
     if not isinstance(written, dict):
         schema = {"type": next(name for python_type, name in SHORTHAND_TYPES if isinstance(written, python_type))}
-        default = site.value(written, place)
+        default = compile_scope.value(written, place)
         schema = schema if type(default) is Constant else {}
-        return Declared({**schema, "default": written}, Shape(schema), default, place)
+        return Declared({**schema, "default": written}, Schema(schema), default, place)
     schema = check_schema({key: value for key, value in written.items() if key != "default"}, place)
-    shape = Shape(schema)
+    shape = Schema(schema)
     if "default" not in written:
         return Declared(schema, shape, None, place)
     # A null default makes it optional, whatever its type.
@@ -197,4 +199,4 @@ def _declare(written: Any, place: Place, site: Site) -> Declared:
     value = None if value is None else shape.conform(value, place / "default", defer=has_reference)
     if isinstance(value, str) and schema.get("format") == "path":
         check_path_variables(value, place / "default")
-    return Declared({**schema, "default": value}, shape, site.value(value, place / "default"), place)
+    return Declared({**schema, "default": value}, shape, compile_scope.value(value, place / "default"), place)

@@ -17,10 +17,10 @@ from yamldag.workflow.enforcement import Enforcer, report_misspellings, report_u
 from yamldag.workflow.fields import as_list, names_in, pools
 from yamldag.workflow.model import Workflow
 from yamldag.workflow.patches import Patch, apply_patch
-from yamldag.workflow.project import Project, Shelf, together
-from yamldag.workflow.requirements import Demands, demands_of
+from yamldag.workflow.project import Project, ProjectCache, together
+from yamldag.workflow.requirements import Requirements, requirements_of
 from yamldag.workflow.rules import Rule
-from yamldag.workflow.scope import Surroundings
+from yamldag.workflow.scope import FileContext
 from yamldag.workflow.sources import shown_path
 
 # Compiles the workflows of one admission, each under the rules of its own folders and its callers'.
@@ -39,8 +39,8 @@ class Caller(NamedTuple):
 
 
 class Loader:
-    def __init__(self, shelf: Shelf, rules_of: RulesOf, found: list[Diagnostic], refuses_early: bool) -> None:
-        self._shelf = shelf
+    def __init__(self, projects: ProjectCache, rules_of: RulesOf, found: list[Diagnostic], refuses_early: bool) -> None:
+        self._projects = projects
         self._rules_of = rules_of
         self._found = found
         self._refuses_early = refuses_early
@@ -60,7 +60,7 @@ class Loader:
         own = pools(draft.source.get("pools", {}), draft.place.reporting_to([]))
         self._open.append(Caller(draft.path, folder, project, {**above, **own}))
         try:
-            around = Surroundings(folder, self._shelf.sources, self._load_child)
+            around = FileContext(folder, self._projects.sources, self._load_child)
             workflow = compile_workflow(draft, project.inheritance._replace(callers_pools=above), around, enforcer)
         finally:
             self._open.pop()
@@ -78,7 +78,7 @@ class Loader:
         if not self._may_open(path, asker):
             return None
         # Its own project, if a yamldag.yaml gives it one; else its caller's.
-        own = self._shelf.project_of(path.parent)
+        own = self._projects.project_of(path.parent)
         project = own if own.place else self._open[-1].project
         rules = frozenset((rule.label, rule.path) for rule in self._rules_in(path.parent))
         key = (path, project.root, rules, frozenset(self._open[-1].pools.values()))
@@ -97,7 +97,7 @@ class Loader:
             asker.error("cycle", f"a workflow includes itself: {ring}", "to repeat work, use foreach or poll")
         elif len(self._open) > limits.WORKFLOW_DEPTH:
             _report_depth(asker)
-        elif not self._shelf.sources.has(path):
+        elif not self._projects.sources.has(path):
             near = closest(path.name, [each.name for each in path.parent.glob("*.y*ml")])
             hint = (
                 f"did you mean '{near}'?" if near else "a path starts from the folder of the file that it is written in"
@@ -109,7 +109,7 @@ class Loader:
 
     def _compile_child(self, path: Path, project: Project) -> Workflow | None:
         try:
-            return self.compile(read_draft(self._shelf.place_of(path, self._found), path), path.parent, project)
+            return self.compile(read_draft(self._projects.place_of(path, self._found), path), path.parent, project)
         except InvalidWorkflow as problem:
             self._found.extend(problem.diagnostics)
             return None
@@ -139,7 +139,7 @@ def _report_depth(asker: Place) -> None:
     asker.error("limit", f"sub-workflows are nested more than {limits.WORKFLOW_DEPTH} deep", "flatten some of them")
 
 
-class Request(NamedTuple):
+class LoadRequest(NamedTuple):
     """What to admit: a file, or a mapping that stands in `folder`. All paths are absolute."""
 
     folder: Path
@@ -150,45 +150,49 @@ class Request(NamedTuple):
     patches: tuple[Patch, ...] = ()
 
 
-class Admitted(NamedTuple):
+class LoadedWorkflow(NamedTuple):
     workflow: Workflow
     project: Project
-    request: Request
-    shelf: Shelf
-    rule_shelves: Sequence[Shelf]
+    request: LoadRequest
+    projects: ProjectCache
+    rule_shelves: Sequence[ProjectCache]
     warnings: list[Diagnostic]
-    demands: Demands
+    requirements: Requirements
     # Each patch as it was read.
     patches: list[Patched]
 
-    def patched(self, patch: Patch) -> "Admitted":
+    def patched(self, patch: Patch) -> "LoadedWorkflow":
         """Raises InvalidWorkflow, and changes nothing."""
-        return admit(self.request._replace(patches=(*self.request.patches, patch)), self.shelf, self.rule_shelves)
+        return load_workflow(
+            self.request._replace(patches=(*self.request.patches, patch)), self.projects, self.rule_shelves
+        )
 
 
-def admit(request: Request, shelf: Shelf, rule_shelves: Sequence[Shelf] = ()) -> Admitted:
+def load_workflow(
+    request: LoadRequest, projects: ProjectCache, rule_shelves: Sequence[ProjectCache] = ()
+) -> LoadedWorkflow:
     """Raises InvalidWorkflow with every problem that one pass can find.
 
     A resumed run is under the rules of several shelves: the disk's first, then those stored with it.
     """
     found: list[Diagnostic] = []
-    project = shelf.project_of(request.folder)
+    project = projects.project_of(request.folder)
     try:
-        workflow, patches = _compile(request, shelf, project, rule_shelves, found)
+        workflow, patches = _compile(request, projects, project, rule_shelves, found)
     except InvalidWorkflow as problem:
-        raise InvalidWorkflow([*shelf.found, *problem.diagnostics]) from None
-    found += [each for source in {shelf, *rule_shelves} for each in source.found]
+        raise InvalidWorkflow([*projects.found, *problem.diagnostics]) from None
+    found += [each for source in {projects, *rule_shelves} for each in source.found]
     if any(each.severity == "error" for each in found):
         raise InvalidWorkflow(found)
     if not request.path:
         # The caller may go on to change its own mapping.
         request = request._replace(mapping=workflow.place.document.value)
-    return Admitted(
-        workflow, project, request, shelf, rule_shelves, in_reading_order(found), demands_of(workflow), patches
+    return LoadedWorkflow(
+        workflow, project, request, projects, rule_shelves, in_reading_order(found), requirements_of(workflow), patches
     )
 
 
-def _rules_of(request: Request, shelves: Sequence[Shelf], is_new: bool) -> RulesOf:
+def _rules_of(request: LoadRequest, shelves: Sequence[ProjectCache], is_new: bool) -> RulesOf:
     @cache
     def of_folders(*folders: Path) -> tuple[Rule, ...]:
         # At a resume, a path that is gone costs nothing: its rules are stored with the run.
@@ -198,30 +202,34 @@ def _rules_of(request: Request, shelves: Sequence[Shelf], is_new: bool) -> Rules
 
 
 def _compile(
-    request: Request, shelf: Shelf, project: Project, rule_shelves: Sequence[Shelf], found: list[Diagnostic]
+    request: LoadRequest,
+    projects: ProjectCache,
+    project: Project,
+    rule_shelves: Sequence[ProjectCache],
+    found: list[Diagnostic],
 ) -> tuple[Workflow, list[Patched]]:
     if request.path:
-        place = shelf.place_of(request.path, found)
+        place = projects.place_of(request.path, found)
     else:
         place = Place(Document.from_value(request.mapping, "<workflow>"), (), found)
     template = draft = read_draft(place, request.path)
     patches = []
     for patch in request.patches:
         at = (
-            shelf.place_of(patch.path, found)
+            projects.place_of(patch.path, found)
             if patch.path
             else Place(Document.from_value(patch.value, "<patch>"), (), found)
         )
         draft, as_read = apply_patch(draft, patch, at, template)
         patches.append(as_read)
     # A rule that came after a run began must not refuse it for calls that are past; the gate refuses those to come.
-    is_new = not (rule_shelves or shelf.sources.are_stored)
-    loader = Loader(shelf, _rules_of(request, rule_shelves or [shelf], is_new), found, refuses_early=is_new)
+    is_new = not (rule_shelves or projects.sources.are_stored)
+    loader = Loader(projects, _rules_of(request, rule_shelves or [projects], is_new), found, refuses_early=is_new)
     workflow = loader.compile(draft, request.folder, project)
     if is_new:
         report_unmet(workflow.awaited)
     # A rule that is stored with a run can't be corrected, so only those on disk are checked.
-    on_disk = [each.found for each in rule_shelves or [shelf] if not each.sources.are_stored]
+    on_disk = [each.found for each in rule_shelves or [projects] if not each.sources.are_stored]
     editable = [rule for rule in loader.rules if any(rule.place.found is each for each in on_disk)]
     report_misspellings(editable, workflow, found)
     if workflow.size > limits.NODES:

@@ -14,7 +14,7 @@ from yamldag.core.values import Binder
 from yamldag.language.document.document import Place
 from yamldag.language.document.parsing import ParseSetting
 from yamldag.language.expressions import Expression, Read
-from yamldag.language.schemas.schema import Shape
+from yamldag.language.schemas.schema import Schema
 
 if TYPE_CHECKING:
     from yamldag.workflow.rules import Guard, Rule
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 DEFAULT_SECONDS = 1.0
 
 
-class Mention(NamedTuple):
+class Reference(NamedTuple):
     """One name that is read, and where."""
 
     read: Read
@@ -96,18 +96,18 @@ class Declared(NamedTuple):
     """An input of a workflow, or a parameter of a named tool."""
 
     schema: Mapping[str, Any]
-    shape: Shape
+    shape: Schema
     default: Binder | None
     place: Place
 
 
-class Refinement(NamedTuple):
+class OutputSpec(NamedTuple):
     """What a node or a named tool does to a result, in this order."""
 
     parse: ParseSetting | None
     output: Binder | None
     returns: Mapping[str, Any] | None
-    shape: Shape | None
+    shape: Schema | None
 
 
 @dataclass(slots=True, eq=False)
@@ -115,7 +115,7 @@ class Callee:
     """A tool in a catalogue. A named tool has a `body`."""
 
     tool: Tool
-    shapes: Mapping[str, Shape]
+    shapes: Mapping[str, Schema]
     # timeout, retry, idempotent, pool and estimate, as far as this tool or one beneath it sets them.
     settings: Mapping[str, Any]
     body: "Body | None" = None
@@ -146,18 +146,18 @@ class Catalogue:
 
 
 @dataclass(slots=True, eq=False)
-class Use:
+class ToolCall:
     """A tool with the arguments that one node or named tool gives it."""
 
     callee: Callee
     # Every argument after defaults and conversion, with UNKNOWN for those in `bound`.
     static: dict[str, Any]
-    bound: Sequence[tuple[str, Binder, Shape | None]]
+    bound: Sequence[tuple[str, Binder, Schema | None]]
     folder: Path
     # Of a `workflow` call: where its `file` and `inputs` are written, and those inputs.
     child_request: tuple[Place, Place | None, Any] | None = None
 
-    def chain(self) -> list["Use"]:
+    def chain(self) -> list["ToolCall"]:
         """This use and those beneath it, down to the tool that does the work."""
         uses = [self]
         while body := uses[-1].callee.body:
@@ -169,14 +169,14 @@ class Use:
 class Body:
     """What a named tool calls."""
 
-    use: Use
+    use: ToolCall
     source: Mapping[str, Any]
     # The defaults that hold references, in an order in which they can be computed.
     late_defaults: Mapping[str, Declared]
     env: Binder | None
-    refinement: Refinement | None
+    output_spec: OutputSpec | None
     in_project: bool
-    mentions: Sequence[Mention]
+    references: Sequence[Reference]
     # Whether it only adds the way to an MCP server, and passes its arguments on as they are.
     of_server: bool = False
     once: Once | None = None
@@ -186,11 +186,11 @@ class Body:
 class Node:
     id: str
     entry: Entry
-    use: Use
+    use: ToolCall
     # The last of `use.chain()`.
-    base: Use
+    base: ToolCall
     needs: Sequence[str]
-    mentions: Sequence[Mention]
+    references: Sequence[Reference]
     join: str
     timeout: float
     on_failure: str
@@ -199,7 +199,7 @@ class Node:
     loop: Loop | None = None
     poll: Poll | None = None
     env: Binder | None = None
-    refinement: Refinement | None = None
+    output_spec: OutputSpec | None = None
     retry: Retry | None = None
     default_retry: Retry | None = None
     # None when it depends on an argument that holds a reference.
@@ -247,26 +247,26 @@ class Node:
         tool = self.base.callee.tool
         return not (self.worker == "local" or tool.local or tool.contained is True or tool.asks_model or tool.role)
 
-    def key_path(self, mention: Mention) -> tuple[object, ...]:
+    def key_path(self, reference: Reference) -> tuple[object, ...]:
         """Where in the node a name is read: `("args", NAME)`, or a key such as `("when",)`."""
-        path = mention.place.at[len(self.entry.place.at) :]
+        path = reference.place.at[len(self.entry.place.at) :]
         return ("args", "run") if path[:1] == ("run",) else path[:2] if path[:1] == ("args",) else path[:1]
 
     def calls(self) -> list["Node"]:
         """It, and for an agent its steps and its turn: all that rules may guard."""
         return [self, *self.steps.values(), self.turn] if self.turn else [self]
 
-    def tool_mentions(self) -> list[Mention]:
+    def tool_references(self) -> list[Reference]:
         """What the named tools beneath it read."""
-        return [mention for use in self.use.chain() if use.callee.body for mention in use.callee.body.mentions]
+        return [reference for use in self.use.chain() if use.callee.body for reference in use.callee.body.references]
 
     @property
     def has_once(self) -> bool:
         """Whether it or a named tool beneath it has `once`."""
         return bool(self.once) or any(use.callee.body and use.callee.body.once for use in self.use.chain())
 
-    def model_mentions(self) -> list[Mention]:
-        return [mention for mention in self.mentions if self.key_path(mention) in self.entry.model_wrote]
+    def model_references(self) -> list[Reference]:
+        return [reference for reference in self.references if self.key_path(reference) in self.entry.model_wrote]
 
 
 @dataclass(eq=False)
@@ -301,7 +301,7 @@ class PlannerSettings(NamedTuple):
 
 class Output(NamedTuple):
     bind: Binder
-    mentions: Sequence[Mention]
+    references: Sequence[Reference]
     sensitive: bool
 
 
@@ -326,7 +326,7 @@ class Workflow:
     final: Section
     outputs: Mapping[str, Output]
     # What inputs and env read.
-    mentions: Sequence[Mention]
+    references: Sequence[Reference]
     # Its nodes, with those of its children.
     size: int
     planner: PlannerSettings

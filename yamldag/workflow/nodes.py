@@ -12,8 +12,8 @@ from yamldag.language.document.document import Place
 from yamldag.language.expressions import Expression
 from yamldag.workflow import fields
 from yamldag.workflow.checks.references import report_final_node
-from yamldag.workflow.model import Catalogue, Entry, Loop, Node, Poll, Use
-from yamldag.workflow.scope import Names, Site, Surroundings, has_reference
+from yamldag.workflow.model import Catalogue, Entry, Loop, Node, Poll, ToolCall
+from yamldag.workflow.scope import CompileScope, FileContext, Names, has_reference
 from yamldag.workflow.tool_calls import NO_TOOL, compile_use, load_child
 
 POLL_EVERY = 5.0
@@ -25,7 +25,7 @@ PLAIN_KEYS = frozenset({"tool", "args", "run", "needs", "description", "join", *
 class NodeContext:
     """What the nodes of one section share."""
 
-    around: Surroundings
+    around: FileContext
     catalogue: Catalogue
     names: Names
     # The nodes that may be read, and those among them that make edges.
@@ -37,18 +37,18 @@ class NodeContext:
 
 def compile_node(node_id: str, entry: Entry, context: NodeContext) -> Node:
     source, place = entry.source, entry.place
-    outer = Site(context.around, context.names, context.readable)
+    outer = CompileScope(context.around, context.names, context.readable)
     outer.needs = _explicit_needs(source, place, context) if "needs" in source else ()
     is_plain = PLAIN_KEYS.issuperset(source)
-    site = outer if is_plain and entry.whole else _inner_site(entry, outer)
-    use = compile_use(source, place, site, context.catalogue, entry.whole)
+    compile_scope = outer if is_plain and entry.whole else _inner_scope(entry, outer)
+    use = compile_use(source, place, compile_scope, context.catalogue, entry.whole)
     node = _settled_node(node_id, entry, use, context)
     if node.base.child_request:
         node.child = load_child(node.base, context.around, place.found)
     if not is_plain:
-        _compile_options(node, outer, site)
-    named = [str(mention.read.path[0]) for mention in outer.mentions]
-    node.mentions, node.texts = outer.mentions, outer.texts or ()
+        _compile_options(node, outer, compile_scope)
+    named = [str(reference.read.path[0]) for reference in outer.references]
+    node.references, node.texts = outer.references, outer.texts or ()
     linked = dict.fromkeys([*outer.needs, *named])
     node.needs = [name for name in linked if name in context.section and name in context.readable]
     node.reads_this = "this" in named or use.callee.body is not None
@@ -71,7 +71,7 @@ def _explicit_needs(source: Mapping[str, Any], place: Place, context: NodeContex
     return needs
 
 
-def _inner_site(entry: Entry, outer: Site) -> Site:
+def _inner_scope(entry: Entry, outer: CompileScope) -> CompileScope:
     """The names that a node's own calls see. After an error, the key that would allow one may have been dropped."""
     this = [*(outer.names.get("this") or ())]
     if "poll" in entry.source or not entry.whole:
@@ -81,7 +81,7 @@ def _inner_site(entry: Entry, outer: Site) -> Site:
     return outer.widened(this=this)
 
 
-def _settled_node(node_id: str, entry: Entry, use: Use, context: NodeContext) -> Node:
+def _settled_node(node_id: str, entry: Entry, use: ToolCall, context: NodeContext) -> Node:
     """The node's own settings beat its tool's, which beat the workflow's defaults."""
     base = use.chain()[-1] if use.callee.body else use
     tool, defaults = base.callee.tool, context.defaults
@@ -94,7 +94,7 @@ def _settled_node(node_id: str, entry: Entry, use: Use, context: NodeContext) ->
         use,
         base,
         needs=(),
-        mentions=(),
+        references=(),
         join=entry.source.get("join", "all_succeeded"),
         timeout=settings.get("timeout", default_timeout),
         on_failure=settings.get("on_failure") or defaults.get("on_failure", "fail_safe"),
@@ -109,7 +109,7 @@ def _settled_node(node_id: str, entry: Entry, use: Use, context: NodeContext) ->
     )
 
 
-def known_idempotence(base: Use) -> bool | None:
+def known_idempotence(base: ToolCall) -> bool | None:
     rule = base.callee.tool.idempotent
     if isinstance(rule, bool):
         return rule
@@ -132,23 +132,23 @@ class _WatchedArgs(dict[str, Any]):
         return value
 
 
-def _compile_options(node: Node, outer: Site, site: Site) -> None:
+def _compile_options(node: Node, outer: CompileScope, compile_scope: CompileScope) -> None:
     source, place = node.entry.source, node.entry.place
     node.tags = tuple(dict.fromkeys([*fields.as_list(source.get("tags")), *node.tags]))
-    node.env = fields.env(source, place, site)
-    node.refinement = fields.refinement(source, place)
+    node.env = fields.env(source, place, compile_scope)
+    node.output_spec = fields.output_spec(source, place)
     node.locked = source.get("locked", False)
     if "when" in source:
-        node.when = site.condition(source["when"], place / "when")
+        node.when = compile_scope.condition(source["when"], place / "when")
     if "foreach" in source or "matrix" in source:
         per_item = node.when if node.when and _reads_item(node.when) else None
         node.loop = _loop(source, place, outer, per_item)
         node.when = None if per_item else node.when
     if "poll" in source:
-        node.poll = _poll(source["poll"], place / "poll", site)
+        node.poll = _poll(source["poll"], place / "poll", compile_scope)
     if "fallback" in source:
-        node.fallback = site.value(source["fallback"], place / "fallback")
-    node.once = fields.once(source, place, site)
+        node.fallback = compile_scope.value(source["fallback"], place / "fallback")
+    node.once = fields.once(source, place, compile_scope)
     node.refresh = node.holds_credential = source.get("refresh", False)
     if "cache" in source:
         node.cache = fields.duration(source["cache"], place / "cache")
@@ -158,20 +158,26 @@ def _reads_item(condition: Expression) -> bool:
     return any(read.path[0] in ("item", "this") for read in condition.reads)
 
 
-def _loop(source: Mapping[str, Any], place: Place, site: Site, per_item: Expression | None) -> Loop:
+def _loop(source: Mapping[str, Any], place: Place, compile_scope: CompileScope, per_item: Expression | None) -> Loop:
     key = "matrix" if "matrix" in source else "foreach"
     written = source[key]
     if "foreach" in source and key == "matrix":
         (place / key).error("two-loops", "a node takes foreach or matrix, not both", "keep one", key=True)
     if key == "matrix" and isinstance(written, dict):
         written = {name: _as_items(each) for name, each in written.items()}
-    elif key == "foreach" and not isinstance(written, dict) and not _forgot_brackets(written, site):
+    elif key == "foreach" and not isinstance(written, dict) and not _forgot_brackets(written, compile_scope):
         written = _as_items(written)
     elif not has_reference(written):
         wanted = "a mapping of lists" if key == "matrix" else "a list"
-        hint = f"write $<{written}>" if _forgot_brackets(written, site) else "a mapping of lists goes under matrix"
+        hint = (
+            f"write $<{written}>"
+            if _forgot_brackets(written, compile_scope)
+            else "a mapping of lists goes under matrix"
+        )
         (place / key).error("bad-loop", f"{key} takes {wanted} or a reference to one, not {kind_of(written)}", hint)
-    return Loop(site.value(written, place / key), key == "matrix", source.get("concurrency", math.inf), per_item)
+    return Loop(
+        compile_scope.value(written, place / key), key == "matrix", source.get("concurrency", math.inf), per_item
+    )
 
 
 def _as_items(written: Any) -> Any:
@@ -180,14 +186,14 @@ def _as_items(written: Any) -> Any:
     return written if isinstance(written, list) or has_reference(written) else [written]
 
 
-def _forgot_brackets(written: Any, site: Site) -> bool:
+def _forgot_brackets(written: Any, compile_scope: CompileScope) -> bool:
     if not isinstance(written, str) or has_reference(written):
         return False
-    return written.startswith("range(") or ("." in written and site.means(written.partition(".")[0]))
+    return written.startswith("range(") or ("." in written and compile_scope.means(written.partition(".")[0]))
 
 
-def _poll(source: Mapping[str, Any], place: Place, site: Site) -> Poll:
-    judging = site.widened(this=[*(site.names["this"] or ()), "output"])
+def _poll(source: Mapping[str, Any], place: Place, compile_scope: CompileScope) -> Poll:
+    judging = compile_scope.widened(this=[*(compile_scope.names["this"] or ()), "output"])
     return Poll(
         judging.condition(source["until"], place / "until") if "until" in source else None,
         fields.duration(source.get("every", POLL_EVERY), place / "every"),

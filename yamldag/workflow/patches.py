@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from yamldag.core.diagnostics import InvalidWorkflow, suggest
 from yamldag.language.document.document import Place
-from yamldag.language.schemas.schema import format_shape
+from yamldag.language.schemas.schema import format_schema
 from yamldag.record.events import Patched
 from yamldag.workflow import fields
 from yamldag.workflow.agent_steps import tags_of_users, tool_of
@@ -29,7 +29,7 @@ class Patch(NamedTuple):
 
 def read_patch(place: Place) -> dict[str, Any]:
     """Raises InvalidWorkflow."""
-    source, whole = fields.conform(format_shape("patch"), _without_nulls(place.document.value), place)
+    source, whole = fields.conform(format_schema("patch"), _without_nulls(place.document.value), place)
     if not whole:
         raise InvalidWorkflow(place.found)
     return source

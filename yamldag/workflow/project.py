@@ -20,7 +20,7 @@ from yamldag.workflow.drafts import read_draft
 from yamldag.workflow.fields import names_in
 from yamldag.workflow.model import Callee, Catalogue
 from yamldag.workflow.rules import Rule, read_rule
-from yamldag.workflow.scope import Surroundings
+from yamldag.workflow.scope import FileContext
 from yamldag.workflow.servers import compile_servers
 from yamldag.workflow.sources import Sources, absolute, shown_path
 
@@ -56,7 +56,7 @@ def find_root(folder: Path, is_file: Callable[[Path], bool] = Path.is_file) -> P
     return with_config or next((each for each in upward if (each / ".git").exists()), folder)
 
 
-def load_project(root: Path, place: Place | None, toolbox: Toolbox, around: Surroundings) -> Project:
+def load_project(root: Path, place: Place | None, toolbox: Toolbox, around: FileContext) -> Project:
     if place is None:
         return Project(root, {}, None, Inheritance(root, toolbox.catalogue, {}, ()))
     draft = read_draft(place, root / CONFIG_NAME, "config")
@@ -124,7 +124,7 @@ class Rulebook:
         except InvalidWorkflow as problem:
             self._found.extend(problem.diagnostics)
             return []
-        around = Surroundings(file.parent, self._sources, _refuse_child)
+        around = FileContext(file.parent, self._sources, _refuse_child)
         rules = (read_rule(Place(each, (), self._found), file, project.inheritance, around) for each in documents)
         return [rule for rule in rules if rule]
 
@@ -161,7 +161,7 @@ def together(books: Sequence[Sequence[Rule]]) -> tuple[Rule, ...]:
 # Projects and rules, as one set of sources has them.
 
 
-class Shelf:
+class ProjectCache:
     """Each is read once, so checking many workflows of one project costs little more than their own files."""
 
     def __init__(self, toolbox: Toolbox, sources: Sources | None = None) -> None:
@@ -187,7 +187,7 @@ class Shelf:
         root = self.sources.roots[folder]
         if root not in self._projects:
             place = self.place_of(root / CONFIG_NAME, self.found) if self.sources.has(root / CONFIG_NAME) else None
-            around = Surroundings(root, self.sources, lambda path, asker: None)
+            around = FileContext(root, self.sources, lambda path, asker: None)
             self._projects[root] = load_project(root, place, self.toolbox, around)
         return self._projects[root]
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from yamldag.core.graph import reachable
 from yamldag.core.ids import glob_matcher
-from yamldag.workflow.model import Callee, Mention, Node, Use, Workflow
+from yamldag.workflow.model import Callee, Node, Reference, ToolCall, Workflow
 from yamldag.workflow.nodes import known_idempotence
 
 HARMLESS_BUILT_INS = ("value", "template", "llm")
@@ -61,7 +61,7 @@ def locked_nodes(workflow: Workflow, allowance: Allowance) -> dict[str, str]:
     reasons |= dict.fromkeys(workflow.final.nodes, "it is under finally")
     reasons |= anchors
     for name in reachable(
-        [each for each in anchors if each in nodes], lambda each: _nodes_read(nodes[each].mentions, nodes)
+        [each for each in anchors if each in nodes], lambda each: _nodes_read(nodes[each].references, nodes)
     ):
         reasons.setdefault(name, "its output reaches a locked node")
     return {name: why for name, why in reasons.items() if name in nodes}
@@ -73,8 +73,8 @@ def _anchors(nodes: Collection[Node], allowance: Allowance) -> Iterator[tuple[st
         for rule, names in (node.waits or {}).items():
             yield from ((name, f"the rule {rule.label} relies on it") for name in names)
         # Whoever steers a call that holds a secret could send the secret anywhere.
-        if not allowance.covers(node) or any(each.read.path[0] == "secrets" for each in node.mentions):
-            for read, _, _ in steering_mentions(node):
+        if not allowance.covers(node) or any(each.read.path[0] == "secrets" for each in node.references):
+            for read, _, _ in steering_references(node):
                 yield str(read.path[0]), f"its output decides where {node.id} goes or what it runs"
         checking = next((guard.rule for guard in node.guards if guard.rule.check), None)
         if checking and not allowance.lists(node.tool):
@@ -91,18 +91,20 @@ def _is_gate(node: Node) -> bool:
     return any(each.base.callee.tool.name in ("assert", "approval") or each.locked for each in family)
 
 
-def _nodes_read(mentions: Sequence[Mention], nodes: Collection[str]) -> list[str]:
-    return [name for mention in mentions if (name := str(mention.read.path[0])) in nodes]
+def _nodes_read(references: Sequence[Reference], nodes: Collection[str]) -> list[str]:
+    return [name for reference in references if (name := str(reference.read.path[0])) in nodes]
 
 
-def steering_args(use: Use, child: Workflow | None) -> Collection[str]:
+def steering_args(use: ToolCall, child: Workflow | None) -> Collection[str]:
     """Those of a use's arguments that flow into a steering argument of the tool that does the work."""
     body = use.callee.body
     if body is None or body.of_server:
-        steers = child and any(steering_mentions(node) or node.locked or node.waits for node in child.nodes.values())
+        steers = child and any(steering_references(node) or node.locked or node.waits for node in child.nodes.values())
         return {"inputs"} if steers else STEERING
     inner = steering_args(body.use, child)
-    paths = [read.path for read, place, _ in body.mentions if read.path[0] == "params" and _steers(place.at[2:], inner)]
+    paths = [
+        read.path for read, place, _ in body.references if read.path[0] == "params" and _steers(place.at[2:], inner)
+    ]
     return {str(path[1]) for path in paths} if all(path[1:] for path in paths) else use.callee.tool.params
 
 
@@ -111,11 +113,11 @@ def _steers(path: tuple[object, ...], steering: Collection[str]) -> bool:
     return path[0] in ("run", "env", "params") or (path[0] == "args" and path[1] in steering)
 
 
-def steering_mentions(node: Node) -> list[Mention]:
-    if not node.mentions:
+def steering_references(node: Node) -> list[Reference]:
+    if not node.references:
         return []
     steering = steering_args(node.use, node.child)
-    direct = [each for each in node.mentions if _steers(node.key_path(each), steering)]
-    roots = {mention.read.path[0] for mention in direct}
+    direct = [each for each in node.references if _steers(node.key_path(each), steering)]
+    roots = {reference.read.path[0] for reference in direct}
     through_item = ("foreach", "matrix") if "item" in roots else ()
-    return direct + [each for each in node.mentions if node.key_path(each)[0] in through_item]
+    return direct + [each for each in node.references if node.key_path(each)[0] in through_item]

@@ -3,17 +3,17 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from yamldag.workflow.model import Mention, Node, Workflow
+from yamldag.workflow.model import Node, Reference, Workflow
 from yamldag.workflow.sensitivity import secret_variables
 
 if TYPE_CHECKING:
     from yamldag.workflow.rules import Rule
 
 
-class Demands(NamedTuple):
+class Requirements(NamedTuple):
     declared_secrets: list[str]
     # Each with a place that reads it.
-    required_secrets: dict[str, Mention]
+    required_secrets: dict[str, Reference]
     scratch_folder: bool
     # Some node that has `once`.
     once: Node | None
@@ -25,8 +25,8 @@ class Demands(NamedTuple):
     secret_variables: set[str]
 
 
-def demands_of(workflow: Workflow, only: Collection[str] | None = None) -> Demands:
-    required: dict[str, Mention] = {}
+def requirements_of(workflow: Workflow, only: Collection[str] | None = None) -> Requirements:
+    required: dict[str, Reference] = {}
     declared: dict[str, None] = {}
     # A planner is code too, and may add a call of any Python tool.
     scratch, once, foreign = False, None, bool(workflow.planner.replan or workflow.planner.prompt)
@@ -37,7 +37,7 @@ def demands_of(workflow: Workflow, only: Collection[str] | None = None) -> Deman
     for member in members:
         declared.update(dict.fromkeys(member.secrets))
         rules: dict[Rule, None] = {}
-        groups = [member.mentions, *(output.mentions for output in member.outputs.values())]
+        groups = [member.references, *(output.references for output in member.outputs.values())]
         for node in _nodes_that_may_run(member, only if member is workflow else None):
             once = once or (node if (node.once or node.use is not node.base) and node.has_once else None)
             sensitive = sensitive or node.secret
@@ -45,22 +45,22 @@ def demands_of(workflow: Workflow, only: Collection[str] | None = None) -> Deman
             if node.worker and node.travels:
                 labels[node.worker] = None
             foreign = foreign or node.base.callee.tool.foreign
-            groups.append([*node.mentions, *node.tool_mentions()] if node.use is not node.base else node.mentions)
+            groups.append([*node.references, *node.tool_references()] if node.use is not node.base else node.references)
             for guard in node.guards:
                 rules[guard.rule] = None
             if node.child and node.child not in seen:
                 seen.add(node.child)
                 members.append(node.child)
-        groups += [rule.mentions for rule in rules]
-        for mentions in filter(None, groups):
-            scratch = scratch or any(each.read.path[:2] in (("run",), ("run", "dir")) for each in mentions)
-            variables |= secret_variables(mentions)
-            required = _required_secrets(mentions) | required
+        groups += [rule.references for rule in rules]
+        for references in filter(None, groups):
+            scratch = scratch or any(each.read.path[:2] in (("run",), ("run", "dir")) for each in references)
+            variables |= secret_variables(references)
+            required = _required_secrets(references) | required
         # A rule needs no list of its secrets.
-        reads = [each.read.path for rule in rules for each in rule.mentions]
+        reads = [each.read.path for rule in rules for each in rule.references]
         declared.update({str(path[1]): None for path in reads if path[0] == "secrets" and path[1:]})
         foreign = foreign or any(rule.check.base.callee.tool.foreign for rule in rules if rule.check)
-    return Demands(list(declared), required, scratch, once, foreign, has_agent, list(labels), sensitive, variables)
+    return Requirements(list(declared), required, scratch, once, foreign, has_agent, list(labels), sensitive, variables)
 
 
 def _nodes_that_may_run(workflow: Workflow, only: Collection[str] | None) -> Iterator[Node]:
@@ -69,8 +69,8 @@ def _nodes_that_may_run(workflow: Workflow, only: Collection[str] | None) -> Ite
             yield from node.calls()
 
 
-def _required_secrets(mentions: Sequence[Mention]) -> dict[str, Mention]:
+def _required_secrets(references: Sequence[Reference]) -> dict[str, Reference]:
     """A node that asks whether a secret is defined, or gives it a default, can do without."""
-    reading = [each for each in mentions if each.read.path[0] == "secrets" and len(each.read.path) > 1]
+    reading = [each for each in references if each.read.path[0] == "secrets" and len(each.read.path) > 1]
     optional = {each.read.path[1] for each in reading if each.read.guarded}
     return {str(each.read.path[1]): each for each in reading if each.read.path[1] not in optional}

@@ -10,13 +10,13 @@ from yamldag.core.diagnostics import Diagnostic
 from yamldag.core.ids import glob_matcher
 from yamldag.language.document.document import Place
 from yamldag.language.expressions import Expression
-from yamldag.language.schemas.schema import format_shape
+from yamldag.language.schemas.schema import format_schema
 from yamldag.workflow import fields
 from yamldag.workflow.compiler import Inheritance
 from yamldag.workflow.fields import as_list, names_in
-from yamldag.workflow.model import Entry, Mention, Node, Use, Workflow
+from yamldag.workflow.model import Entry, Node, Reference, ToolCall, Workflow
 from yamldag.workflow.nodes import NodeContext, compile_node, report_unknown_pool
-from yamldag.workflow.scope import RUN_FACTS, Names, Site, Surroundings
+from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext, Names
 from yamldag.workflow.sensitivity import mark_node
 
 # `{tool, tags, id}`: which nodes a rule is about, and which of their tools it judges.
@@ -120,7 +120,7 @@ def rewrites_answer(node: Node, layer: int) -> bool:
     )
 
 
-def _is_workflows_own(use: Use) -> bool:
+def _is_workflows_own(use: ToolCall) -> bool:
     return bool(use.callee.body and not use.callee.body.in_project)
 
 
@@ -146,7 +146,7 @@ class Rule:
     deny: str | None
     settings: Mapping[str, Any]
     max_calls: int | None
-    mentions: Sequence[Mention]
+    references: Sequence[Reference]
     # Equal for two rules that do the same.
     meaning: str
 
@@ -169,17 +169,17 @@ class Guard(NamedTuple):
     may_be_excepted: bool = False
 
 
-def read_rule(place: Place, path: Path, project: Inheritance, around: Surroundings) -> Rule | None:
+def read_rule(place: Place, path: Path, project: Inheritance, around: FileContext) -> Rule | None:
     """None if it has errors, which are reported."""
-    source, whole = fields.conform(format_shape("rule"), place.document.value, place)
+    source, whole = fields.conform(format_schema("rule"), place.document.value, place)
     if not whole:
         return None
     if not any(source.get(key) not in (None, {}) for key in EFFECTS):
         place.error("empty-rule", "this rule does nothing", f"give it one of: {', '.join(EFFECTS)}")
-    site = Site(around, RULE_NAMES)
-    judging = site.widened(this=("output",))
+    compile_scope = CompileScope(around, RULE_NAMES)
+    judging = compile_scope.widened(this=("output",))
 
-    def condition(holder: Mapping[str, Any], key: str, at: Place, where: Site) -> Expression | None:
+    def condition(holder: Mapping[str, Any], key: str, at: Place, where: CompileScope) -> Expression | None:
         return where.condition(holder[key], at / key) if key in holder else None
 
     rule_id = source.get("id", path.stem)
@@ -193,7 +193,7 @@ def read_rule(place: Place, path: Path, project: Inheritance, around: Surroundin
         place=place,
         match=Selector(source.get("match", {}), place / "match"),
         exception=Selector(source["except"], place / "except") if source.get("except") else None,
-        when=condition(source, "when", place, site),
+        when=condition(source, "when", place, compile_scope),
         check=check,
         check_passes=condition(source.get("check", {}), "passes", place / "check", judging),
         after=_after(source["after"], place / "after") if "after" in source else None,
@@ -201,12 +201,12 @@ def read_rule(place: Place, path: Path, project: Inheritance, around: Surroundin
         deny=source.get("deny"),
         settings=_settings(source.get("set", {}), place / "set", project),
         max_calls=int(source["max_calls"]) if "max_calls" in source else None,
-        mentions=[*site.mentions, *([*check.mentions, *check.tool_mentions()] if check else ())],
+        references=[*compile_scope.references, *([*check.references, *check.tool_references()] if check else ())],
         meaning=repr([{key: value for key, value in source.items() if key != "description"}, bodies]),
     )
 
 
-def _check(source: Mapping[str, Any], place: Place, rule_id: str, project: Inheritance, around: Surroundings) -> Node:
+def _check(source: Mapping[str, Any], place: Place, rule_id: str, project: Inheritance, around: FileContext) -> Node:
     entry = Entry({key: value for key, value in source.items() if key != "passes"}, place, f"rule:{rule_id}")
     context = NodeContext(around, project.catalogue, {**RULE_NAMES, "this": ("key",)}, (), (), {}, project.pools)
     check = compile_node("check", entry, context)

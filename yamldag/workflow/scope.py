@@ -14,7 +14,7 @@ from yamldag.language.document.scalars import BOOLEAN_TEXT
 from yamldag.language.expressions import Expression, Part, Read, parse_text
 from yamldag.workflow.checks.references import check_name, report_final_node
 from yamldag.workflow.checks.spelling import check_path_variables, check_spelling
-from yamldag.workflow.model import Mention, Workflow
+from yamldag.workflow.model import Reference, Workflow
 from yamldag.workflow.sources import Sources, shown_path
 
 # Each name other than a node's, with its members; None allows any.
@@ -25,7 +25,7 @@ MAY_BE_CODE = re.compile(r"\$[<{]|\{\{")
 
 
 @dataclass(slots=True)
-class Surroundings:
+class FileContext:
     """What all that is written in one file shares."""
 
     folder: Path
@@ -43,22 +43,22 @@ def _never_bound(scope: Scope) -> Any:
     raise AssertionError("a workflow with errors was run")
 
 
-class Site:
-    __slots__ = ("around", "mentions", "names", "needs", "node_ids", "texts")
+class CompileScope:
+    __slots__ = ("around", "names", "needs", "node_ids", "references", "texts")
 
-    def __init__(self, around: Surroundings, names: Names, node_ids: Collection[str] = ()) -> None:
+    def __init__(self, around: FileContext, names: Names, node_ids: Collection[str] = ()) -> None:
         self.around = around
         self.names = names
         self.node_ids = node_ids
         self.needs: Sequence[str] = ()
-        self.mentions: list[Mention] = []
+        self.references: list[Reference] = []
         self.texts: list[str] = []
 
-    def widened(self, **names: Collection[str] | None) -> "Site":
+    def widened(self, **names: Collection[str] | None) -> "CompileScope":
         """The same site, with more names for some of its values."""
-        site = Site(self.around, {**self.names, **names}, self.node_ids)
-        site.mentions, site.needs, site.texts = self.mentions, self.needs, self.texts
-        return site
+        compile_scope = CompileScope(self.around, {**self.names, **names}, self.node_ids)
+        compile_scope.references, compile_scope.needs, compile_scope.texts = self.references, self.needs, self.texts
+        return compile_scope
 
     def value(
         self, value: Any, place: Place, syntax: SyntaxName = "text", siblings: Mapping[str, Any] = NO_SIBLINGS
@@ -100,16 +100,16 @@ class Site:
         parts = parse_text(text, self.node_ids)
         for part in parts:
             if not isinstance(part, str):
-                self.mention(part.reads, place, part)
+                self.reference(part.reads, place, part)
         return parts
 
-    def mention(self, reads: Iterable[Read], place: Place, expression: Expression | None = None) -> None:
+    def reference(self, reads: Iterable[Read], place: Place, expression: Expression | None = None) -> None:
         for read in reads:
             root = str(read.path[0])
             if root in self.around.final_ids and not self.means(root):
                 report_final_node(root, place, read.offset)
             elif check_name(read, self.node_ids, self.names, place):
-                self.mentions.append(Mention(read, place, expression))
+                self.references.append(Reference(read, place, expression))
 
     def means(self, name: str) -> bool:
         return name in self.node_ids or name in self.names

@@ -16,7 +16,7 @@ from yamldag.language.expressions import NOTHING, Expression, Read, value_at
 from yamldag.secrets import Vault
 from yamldag.secrets.keys import digest_in
 from yamldag.secrets.vault import CREDENTIAL, SECRET, SHORTEST_SHARED, Masks, has_token, parts_of
-from yamldag.workflow.model import Mention, Node, Section
+from yamldag.workflow.model import Node, Reference, Section
 
 SECRET_VARIABLE = re.compile(r"(?:SECRET|TOKEN|PASSWORD|API_KEY|PRIVATE_KEY)(?![A-Z])", re.IGNORECASE)
 CONDITIONS = ("when", "until", "passes", "that")
@@ -27,11 +27,11 @@ NOT_THE_OUTPUT = (("status",), ("error",))
 CREDENTIAL_HINT = "its value changes when it is fetched again; read stable values, such as ids, from another node"
 
 
-def reads_sensitive(mention: Mention, nodes: Mapping[str, Node]) -> bool:
+def reads_sensitive(reference: Reference, nodes: Mapping[str, Node]) -> bool:
     """Whether the file alone shows that this name is sensitive."""
-    path = mention.read.path
+    path = reference.read.path
     if path[0] in NAMESPACES:
-        return not mention.read.is_tested and (path[0] == "secrets" or _names_secret_variable(path))
+        return not reference.read.is_tested and (path[0] == "secrets" or _names_secret_variable(path))
     node = nodes.get(str(path[0]))
     if node and node.child and not node.sensitive and path[1:2] == ("output",):
         keys = path[3:4] if node.loop else path[2:3]
@@ -39,44 +39,46 @@ def reads_sensitive(mention: Mention, nodes: Mapping[str, Node]) -> bool:
     return bool(node and node.sensitive and path[1:2] not in NOT_THE_OUTPUT)
 
 
-def reads_credential(mention: Mention, nodes: Mapping[str, Node]) -> bool:
-    node = nodes.get(str(mention.read.path[0]))
-    return bool(node and node.holds_credential and mention.read.path[1:2] not in NOT_THE_OUTPUT)
+def reads_credential(reference: Reference, nodes: Mapping[str, Node]) -> bool:
+    node = nodes.get(str(reference.read.path[0]))
+    return bool(node and node.holds_credential and reference.read.path[1:2] not in NOT_THE_OUTPUT)
 
 
-def is_sensitive_output(mentions: Iterable[Mention], nodes: Mapping[str, Node]) -> bool:
+def is_sensitive_output(references: Iterable[Reference], nodes: Mapping[str, Node]) -> bool:
     """A plain secret is masked inside the text around it. Anything else that is sensitive hides the whole output."""
-    sensitive = (each for each in mentions if reads_sensitive(each, nodes))
+    sensitive = (each for each in references if reads_sensitive(each, nodes))
     return not all(each.read.path[0] in NAMESPACES and _is_plain(each.expression) for each in sensitive)
 
 
 def mark_sections(sections: Iterable[Section], nodes: Mapping[str, Node]) -> None:
     for section in sections:
         for node in map(nodes.__getitem__, section.graph.order):
-            if node.mentions or node.use.callee.body or node.child:
+            if node.references or node.use.callee.body or node.child:
                 mark_node(node, nodes)
 
 
 def mark_node(node: Node, nodes: Mapping[str, Node]) -> None:
     """A node that only restates its arguments is as sensitive as they are."""
-    credentials = [each for each in node.mentions if reads_credential(each, nodes)]
+    credentials = [each for each in node.references if reads_credential(each, nodes)]
     if node.base.callee.tool.restates:
-        own = any(reads_sensitive(each, nodes) for each in node.mentions)
-        node.sensitive |= own or any(reads_sensitive(each, {}) for each in node.tool_mentions())
+        own = any(reads_sensitive(each, nodes) for each in node.references)
+        node.sensitive |= own or any(reads_sensitive(each, {}) for each in node.tool_references())
         node.holds_credential |= bool(credentials)
     if child := node.child:
-        read = (each for output in child.outputs.values() for each in output.mentions)
+        read = (each for output in child.outputs.values() for each in output.references)
         node.holds_credential |= any(reads_credential(each, child.nodes) for each in read)
-    for mention in credentials:
-        name, key = str(mention.read.path[0]), node.key_path(mention)[0]
+    for reference in credentials:
+        name, key = str(reference.read.path[0]), node.key_path(reference)[0]
         if key in ("foreach", "matrix", "once") and nodes[name].refresh:
             message = f"{name} has `refresh: true`, so it can't feed {key}"
-            mention.place.error("unstable-credential", message, CREDENTIAL_HINT, word=name, offset=mention.read.offset)
+            reference.place.error(
+                "unstable-credential", message, CREDENTIAL_HINT, word=name, offset=reference.read.offset
+            )
 
 
-def secret_variables(mentions: Iterable[Mention]) -> set[str]:
+def secret_variables(references: Iterable[Reference]) -> set[str]:
     """The variables with a secret's name that are read through `env`; `*` if `env` is read as a whole."""
-    paths = (each.read.path for each in mentions if each.read.path[0] == "env")
+    paths = (each.read.path for each in references if each.read.path[0] == "env")
     return {str(path[1]) if path[1:] else "*" for path in paths if not path[1:] or _names_secret_variable(path)}
 
 
@@ -92,8 +94,8 @@ def _names_secret_variable(path: Sequence[object]) -> bool:
     return len(path) > 1 and bool(SECRET_VARIABLE.search(str(path[1])))
 
 
-def _is_condition(mention: Mention) -> bool:
-    return mention.place.at[-1] in CONDITIONS and USER_MAPPINGS.isdisjoint(mention.place.at)
+def _is_condition(reference: Reference) -> bool:
+    return reference.place.at[-1] in CONDITIONS and USER_MAPPINGS.isdisjoint(reference.place.at)
 
 
 def _is_plain(expression: Expression | None) -> bool:
@@ -137,9 +139,9 @@ class Tracker:
         self._origin_of = origin_of
         self._memo = memo
 
-    def track(self, mentions: Iterable[Mention], scope: Scope) -> Exposure:
+    def track(self, references: Iterable[Reference], scope: Scope) -> Exposure:
         exposure = Exposure.NONE
-        for expression, group in groupby(mentions, key=lambda mention: mention.expression):
+        for expression, group in groupby(references, key=lambda reference: reference.expression):
             same = list(group)
             sources = [source for each in same if (source := self._source(each.read, scope, expression))]
             if any(source.is_sensitive for source in sources):
@@ -147,20 +149,20 @@ class Tracker:
                 exposure = max(exposure, self._follow(expression, sources, scope, _is_condition(same[0])))
         return exposure
 
-    def conceal_joined(self, value: Any, mentions: Sequence[Mention], scope: Scope, written: Any = None) -> None:
+    def conceal_joined(self, value: Any, references: Sequence[Reference], scope: Scope, written: Any = None) -> None:
         """Mask the tokens of a bound value that were made by joining a short sensitive text to other text.
 
         One that is `written` in the file, or read from other data, contains it by chance, as 136005 contains 3600.
         """
 
         def is_unrelated(token: str) -> bool:
-            sources = (self._source(each.read, scope, each.expression) for each in mentions)
+            sources = (self._source(each.read, scope, each.expression) for each in references)
             return has_token([written, *(each.value for each in sources if each and not each.is_sensitive)], token)
 
         self.vault.conceal_enclosing_tokens(value, is_unrelated)
 
-    def reads_sensitive(self, mention: Mention, scope: Scope) -> bool:
-        source = self._source(mention.read, scope, mention.expression)
+    def reads_sensitive(self, reference: Reference, scope: Scope) -> bool:
+        source = self._source(reference.read, scope, reference.expression)
         return bool(source and source.is_sensitive)
 
     def _source(self, read: Read, scope: Scope, expression: Expression | None) -> _Source | None:

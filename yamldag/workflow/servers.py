@@ -9,8 +9,8 @@ from typing import Any
 from yamldag.core.tool import SyntaxName, Tool
 from yamldag.language.document.document import Place
 from yamldag.workflow import fields
-from yamldag.workflow.model import Body, Callee, Use
-from yamldag.workflow.scope import Site, Surroundings
+from yamldag.workflow.model import Body, Callee, ToolCall
+from yamldag.workflow.scope import CompileScope, FileContext
 
 SERVER_NAME = re.compile(r"[^\W\d][\w-]*")
 # Each way to reach a server, with the keys that go with it.
@@ -24,34 +24,34 @@ class Server:
     Rules and records see only the outer layer, with the tool's own arguments, and so never the server's secrets.
     """
 
-    def __init__(self, name: str, source: Mapping[str, Any], place: Place, around: Surroundings) -> None:
-        site = Site(around, {"secrets": None, "env": None})
+    def __init__(self, name: str, source: Mapping[str, Any], place: Place, around: FileContext) -> None:
+        compile_scope = CompileScope(around, {"secrets": None, "env": None})
         self.name = name
         self.source = source
         self._root: Path = around.folder
         self._settings = [
-            (key, site.value(source[key], place / key, syntax), None)
+            (key, compile_scope.value(source[key], place / key, syntax), None)
             for key, syntax in SYNTAXES.items()
             if key in source
         ]
-        self._env = fields.env(source, place, site)
-        self._mentions = site.mentions
+        self._env = fields.env(source, place, compile_scope)
+        self._references = compile_scope.references
         self.secrets = [
-            str(read.path[1]) for read, _, _ in site.mentions if read.path[0] == "secrets" and read.path[1:]
+            str(read.path[1]) for read, _, _ in compile_scope.references if read.path[0] == "secrets" and read.path[1:]
         ]
 
     def callee(self, tool_name: str) -> Callee:
         description = f"The tool {tool_name} of the MCP server {self.name}. It takes that tool's own arguments."
         tool = Tool(f"{self.name}.{tool_name}", description, "yamldag.tools.mcp:call", local=True)
         bound = [*self._settings, ("arguments", lambda scope: scope["params"], None)]
-        use = Use(Callee(tool, {}, {}), {"server": self.name, "tool": tool_name}, bound, self._root)
+        use = ToolCall(Callee(tool, {}, {}), {"server": self.name, "tool": tool_name}, bound, self._root)
         # Under the keys of a named tool, so that the cache and a reload notice an edit.
-        body = Body(use, {"args": self.source}, {}, self._env, None, True, self._mentions, of_server=True)
+        body = Body(use, {"args": self.source}, {}, self._env, None, True, self._references, of_server=True)
         return Callee(replace(tool, open_ended=True), {}, {}, body)
 
 
 def compile_servers(
-    source: Mapping[str, Any], place: Place, around: Surroundings, tools: Collection[str]
+    source: Mapping[str, Any], place: Place, around: FileContext, tools: Collection[str]
 ) -> dict[str, Server]:
     for name, written in source.items():
         _check_name(name, place / name, tools)

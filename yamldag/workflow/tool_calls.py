@@ -8,10 +8,10 @@ from yamldag.core.errors import CallError
 from yamldag.core.tool import Param, Tool
 from yamldag.core.values import UNKNOWN, Binder, Constant
 from yamldag.language.document.document import Place
-from yamldag.language.schemas.schema import Shape, format_shape
+from yamldag.language.schemas.schema import Schema, format_schema
 from yamldag.workflow.checks.arguments import check_argument
-from yamldag.workflow.model import Callee, Catalogue, Use, Workflow
-from yamldag.workflow.scope import Site, Surroundings, has_reference
+from yamldag.workflow.model import Callee, Catalogue, ToolCall, Workflow
+from yamldag.workflow.scope import CompileScope, FileContext, has_reference
 from yamldag.workflow.sources import absolute
 
 # Stands for a tool that could not be found, so that the rest of its node is still checked.
@@ -51,7 +51,9 @@ FOREIGN_ARGS = {
 }
 
 
-def compile_use(source: Mapping[str, Any], place: Place, site: Site, catalogue: Catalogue, whole: bool) -> Use:
+def compile_use(
+    source: Mapping[str, Any], place: Place, compile_scope: CompileScope, catalogue: Catalogue, whole: bool
+) -> ToolCall:
     callee = _find_callee(source, place, catalogue, whole)
     written = source.get("args", {})
     places = {name: place / "args" / name for name in written}
@@ -59,10 +61,12 @@ def compile_use(source: Mapping[str, Any], place: Place, site: Site, catalogue: 
         if "run" in written:
             places["run"].error("run-twice", "run is given both on the node and under args", "keep one", key=True)
         written, places["run"] = {**written, "run": source["run"]}, place / "run"
-    use = Use(callee, {}, (), site.folder)
+    use = ToolCall(callee, {}, (), compile_scope.folder)
     reported = len(place.found)
-    variables = _variables_in_script(source, written.get("run"), place, site) if callee.tool.name == "shell" else {}
-    _compile_args(use, written, places, site, variables)
+    variables = (
+        _variables_in_script(source, written.get("run"), place, compile_scope) if callee.tool.name == "shell" else {}
+    )
+    _compile_args(use, written, places, compile_scope, variables)
     if whole and not any(found.severity == "error" for found in place.found[reported:]):
         _complete(use, place / "tool" if "tool" in source else place / "run")
         if callee.tool.role == "workflow" and isinstance(use.static.get("file"), str):
@@ -70,7 +74,7 @@ def compile_use(source: Mapping[str, Any], place: Place, site: Site, catalogue: 
     return use
 
 
-def load_child(use: Use, around: Surroundings, found: list[Diagnostic]) -> Workflow | None:
+def load_child(use: ToolCall, around: FileContext, found: list[Diagnostic]) -> Workflow | None:
     """For a node, not for the named tool that it calls, since a child is under its caller's rules."""
     assert use.child_request
     file, (file_at, inputs_at, inputs) = use.static["file"], use.child_request
@@ -100,12 +104,14 @@ def _find_callee(source: Mapping[str, Any], place: Place, catalogue: Catalogue, 
     return NO_TOOL
 
 
-def _variables_in_script(source: Mapping[str, Any], run: object, place: Place, site: Site) -> ShellInputs:
+def _variables_in_script(
+    source: Mapping[str, Any], run: object, place: Place, compile_scope: CompileScope
+) -> ShellInputs:
     """Those that a script names, and that `env` sets from a reference on the node or at the top of its file."""
     if "$" not in (script := str(run)):
         return {}
     top = Place(place.document, (), place.found)
-    shared = place.document.value_at(()) if site.means("inputs") else None
+    shared = place.document.value_at(()) if compile_scope.means("inputs") else None
     variables: dict[str | None, tuple[Any, Place]] = {}
     for holder, at in ((shared, top), (source, place)):
         if isinstance(holder, Mapping) and isinstance(env := holder.get("env"), Mapping):
@@ -113,19 +119,23 @@ def _variables_in_script(source: Mapping[str, Any], run: object, place: Place, s
     return {name: each for name, each in variables.items() if has_reference(each[0])}
 
 
-def _guarded(binder: Binder, inputs: ShellInputs, run: object, site: Site) -> Binder:
+def _guarded(binder: Binder, inputs: ShellInputs, run: object, compile_scope: CompileScope) -> Binder:
     for name, (text, place) in inputs.items():
         from yamldag.language.shell.binding import STDIN, guard_input
 
-        binder = guard_input(binder, name or STDIN, text, run, site.node_ids, place)
+        binder = guard_input(binder, name or STDIN, text, run, compile_scope.node_ids, place)
     return binder
 
 
 def _compile_args(
-    use: Use, written: Mapping[str, Any], places: Mapping[str, Place], site: Site, variables: ShellInputs
+    use: ToolCall,
+    written: Mapping[str, Any],
+    places: Mapping[str, Place],
+    compile_scope: CompileScope,
+    variables: ShellInputs,
 ) -> None:
     tool = use.callee.tool
-    bound: list[tuple[str, Binder, Shape | None]] = []
+    bound: list[tuple[str, Binder, Schema | None]] = []
     for name, value in written.items():
         place, param, shape = places[name], tool.params.get(name), use.callee.shapes.get(name)
         if param is None and not tool.open_ended:
@@ -134,11 +144,11 @@ def _compile_args(
             if value is None and not param.required and "type" in param.schema and not _allows_null(param):
                 continue
             value = shape.conform(value, place, defer=has_reference)
-            check_argument(tool, name, value, site.folder, place)
-        binder = site.value(value, place, (param or ANY_PARAM).syntax, written)
+            check_argument(tool, name, value, compile_scope.folder, place)
+        binder = compile_scope.value(value, place, (param or ANY_PARAM).syntax, written)
         if tool.name == "shell" and name in ("run", "stdin"):
             inputs: ShellInputs = variables if name == "run" else {None: (value, place)} if has_reference(value) else {}
-            binder = _guarded(binder, inputs, written.get("run"), site)
+            binder = _guarded(binder, inputs, written.get("run"), compile_scope)
         if type(binder) is Constant:
             use.static[name] = binder.value
         else:
@@ -152,7 +162,7 @@ def _allows_null(param: Param) -> bool:
 
 
 def _is_node_key(name: str) -> bool:
-    schema = format_shape("workflow#/$defs/node").schema
+    schema = format_schema("workflow#/$defs/node").schema
     return not isinstance(schema, bool) and name in schema["properties"]
 
 
@@ -167,7 +177,7 @@ def _report_unknown_argument(name: str, tool: Tool, place: Place) -> None:
     place.error("unknown-argument", f"{tool.name} has no argument '{name}'", hint, key=True)
 
 
-def _complete(use: Use, place: Place) -> None:
+def _complete(use: ToolCall, place: Place) -> None:
     """Fill in the defaults, and report what is missing or does not go together."""
     tool, body = use.callee.tool, use.callee.body
     missing = []

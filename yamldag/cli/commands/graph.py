@@ -8,9 +8,9 @@ from yamldag.cli.problems import show_diagnostics
 from yamldag.cli.terminal import print_json
 from yamldag.report.difference import changes_as_markdown, changes_as_text, compare
 from yamldag.report.plan import Plan, as_dot, as_mermaid, as_text
-from yamldag.service.loading import admit_source, toolbox
-from yamldag.service.revisions import admit_revision
-from yamldag.workflow.project import Shelf
+from yamldag.service.loading import load_source, toolbox
+from yamldag.service.revisions import load_revision
+from yamldag.workflow.project import ProjectCache
 
 DRAWINGS = {"text": as_text, "dot": as_dot, "mermaid": as_mermaid}
 
@@ -22,9 +22,9 @@ DRAWINGS = {"text": as_text, "dot": as_dot, "mermaid": as_mermaid}
 @patch_option
 def graph_command(file: str, form: str, rule_paths: tuple[Path, ...], patches: tuple[Path, ...]) -> int:
     """Show a workflow's graph: its waves, critical path, work and span."""
-    admitted = admit_source(file, Shelf(toolbox()), rule_paths, patches)
-    show_diagnostics(admitted.warnings, sys.stderr)
-    plan = Plan(admitted.workflow)
+    loaded = load_source(file, ProjectCache(toolbox()), rule_paths, patches)
+    show_diagnostics(loaded.warnings, sys.stderr)
+    plan = Plan(loaded.workflow)
     if form == "json":
         print_json(plan.to_dict())
     elif form == "html":
@@ -46,7 +46,7 @@ RENDERINGS = {"text": changes_as_text, "markdown": changes_as_markdown}
 def diff_command(old: str, new: str, form: str) -> int:
     """Show what differs in meaning between two workflows. Either may be GITREF:path, as in main:report.yaml."""
     tools = toolbox()
-    changes = compare(admit_revision(old, tools).workflow, admit_revision(new, tools).workflow)
+    changes = compare(load_revision(old, tools).workflow, load_revision(new, tools).workflow)
     if form == "json":
         print_json([change._asdict() for change in changes])
     else:

@@ -28,7 +28,7 @@ from yamldag.report.statistics import statistics_of
 from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.replay.resumption import abandon, read_record, resume_session
 from yamldag.runtime.setup import Options
-from yamldag.secrets import Keyring, Lost, MissingKey, Packed, Store, Vault
+from yamldag.secrets import Keyring, Lost, MissingKey, Store, StoredValue, Vault
 from yamldag.service.history import cancel_live, state_at, stored_run
 from yamldag.service.loading import toolbox
 
@@ -198,7 +198,7 @@ def logs_command(run: str, node: str | None, follow: bool, reveal: bool) -> int:
 
 def _reveal_outputs(record: RunRecord, within: str | None, store: Store) -> None:
     for node in record.nodes.values():
-        if Packed(node.output, node.recipe).is_sensitive and (not within or is_within(node.id, within)):
+        if StoredValue(node.output, node.recipe).is_sensitive and (not within or is_within(node.id, within)):
             output = _revealed(store, (node.output, node.recipe))
             text = output if isinstance(output, str) else write_json(output, default=repr)
             _print(f"{node.end or 0:8.3f} {record.head['run_id']} {node.id} #{node.attempts} output", text.split("\n"))
@@ -206,7 +206,7 @@ def _reveal_outputs(record: RunRecord, within: str | None, store: Store) -> None
 
 def _revealed(store: Store, stored: Stored) -> Any:
     try:
-        return store.unpack(Packed(*stored))[0]
+        return store.unpack(StoredValue(*stored))[0]
     except MissingKey as problem:
         raise Refused(f"--reveal can't show what is sensitive: {problem}") from None
     except Lost as problem:

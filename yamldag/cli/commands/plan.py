@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from yamldag.cli.foreground import conduct
+from yamldag.cli.foreground import run_in_foreground
 from yamldag.cli.options import file_argument, model_option, rules_option
 from yamldag.cli.summary import proposal_text
 from yamldag.core.errors import Refused
@@ -15,9 +15,9 @@ from yamldag.planner.planning import propose
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
 from yamldag.service.files import check_target, create, patched_text, rewrite, save, standalone_patch, written_nodes
-from yamldag.service.loading import admit_source, allowed_tools, empty_plan, require_tools, toolbox
-from yamldag.workflow.loader import Admitted
-from yamldag.workflow.project import Shelf
+from yamldag.service.loading import allowed_tools, empty_plan, load_source, require_tools, toolbox
+from yamldag.workflow.loader import LoadedWorkflow
+from yamldag.workflow.project import ProjectCache
 from yamldag.workflow.sources import shown_path
 
 WHEN_RUN = {"replan": 2, "answer": "Answer the goal from the results, and say what was not done."}
@@ -45,18 +45,18 @@ def plan_command(
         raise Refused("--json prints a run's report; add --run, or leave it out")
     if output:
         check_target(output, may_exist=False)
-    admit_empty = partial(empty_plan, Path.cwd(), Shelf(toolbox()), rule_paths)
-    planner = _allowing(admit_empty(), tools) if tools else {}
-    empty = admit_empty(description=goal, planner=planner | (WHEN_RUN if run else {}))
+    load_empty = partial(empty_plan, Path.cwd(), ProjectCache(toolbox()), rule_paths)
+    planner = _allowing(load_empty(), tools) if tools else {}
+    empty = load_empty(description=goal, planner=planner | (WHEN_RUN if run else {}))
 
-    async def keep_before_run(_: Admitted, planned: Admitted) -> bool:
+    async def keep_before_run(_: LoadedWorkflow, planned: LoadedWorkflow) -> bool:
         text = _file_text(goal, planner, planned)
         if output:
             _save(output, text)
         return True
 
     if run:
-        return conduct(Session(empty, Options(ask=goal, model=model, confirm=keep_before_run)), as_json)
+        return run_in_foreground(Session(empty, Options(ask=goal, model=model, confirm=keep_before_run)), as_json)
     text = _file_text(goal, planner, asyncio.run(propose(empty, Options(ask=goal, model=model))))
     if output:
         _save(output, text)
@@ -65,12 +65,12 @@ def plan_command(
     return 0
 
 
-def _allowing(empty: Admitted, named: tuple[str, ...]) -> dict[str, Any]:
+def _allowing(empty: LoadedWorkflow, named: tuple[str, ...]) -> dict[str, Any]:
     require_tools(empty, named)
     return {"tools": allowed_tools(empty, named)}
 
 
-def _file_text(goal: str, planner: dict[str, Any], planned: Admitted) -> str:
+def _file_text(goal: str, planner: dict[str, Any], planned: LoadedWorkflow) -> str:
     if not (nodes := written_nodes(planned.workflow)):
         raise Refused("the model planned no node for this goal; say more, or allow a tool with --tool")
     return dump({"description": goal, **({"planner": planner} if planner else {}), "nodes": nodes})
@@ -92,10 +92,10 @@ def patch_command(
     file: str, text: str, output: Path | None, write: bool, model: str | None, rule_paths: tuple[Path, ...]
 ) -> int:
     """Ask a model to change a workflow, and show the change. Nothing runs."""
-    before = admit_source(file, Shelf(toolbox()), rule_paths)
+    before = load_source(file, ProjectCache(toolbox()), rule_paths)
     if output:
         check_target(output, may_exist=True)
-        if output.resolve() in {path.resolve() for path in before.shelf.sources.texts}:
+        if output.resolve() in {path.resolve() for path in before.projects.sources.texts}:
             raise Refused(f"-o would overwrite {output}, which the workflow is made from; to edit it, use --write")
     after = asyncio.run(propose(before, Options(ask=text, model=model)))
     sys.stdout.write(proposal_text(before, after))
@@ -103,6 +103,6 @@ def patch_command(
         save(output, dump(standalone_patch(before, after)))
         sys.stderr.write(f"saved the patch as {output}\n")
     if write and (path := before.request.path) and after.patches[-1]["ops"]:
-        rewrite(path, before.shelf.sources.read(path), patched_text(before, after))
+        rewrite(path, before.projects.sources.read(path), patched_text(before, after))
         sys.stderr.write(f"edited {shown_path(path)}\n")
     return 0

@@ -18,7 +18,7 @@ from yamldag.service.schemas import FORMS, schema_text
 from yamldag.tools.builtin import BUILT_IN
 from yamldag.workflow.model import Callee
 from yamldag.workflow.nodes import known_idempotence
-from yamldag.workflow.project import Shelf
+from yamldag.workflow.project import ProjectCache
 
 LEFTOVERS = {".yamldag", "__pycache__", "out"}
 IGNORED_BY_GIT = b"# Secrets, and what the examples write.\n.env\nout/\n"
@@ -113,11 +113,11 @@ def tools_command(name: str | None, as_json: bool) -> int:
 
 def _catalogue(wanted: str | None) -> dict[str, Callee]:
     """An MCP server is not asked for its tools, so it stands as `SERVER.TOOL`."""
-    shelf = Shelf(toolbox())
-    catalogue = shelf.project_of(Path.cwd()).inheritance.catalogue
+    projects = ProjectCache(toolbox())
+    catalogue = projects.project_of(Path.cwd()).inheritance.catalogue
     callees = {name: callee for name in catalogue.names_for(wanted or "") if (callee := catalogue.get(name))}
-    if any(found.severity == "error" for found in shelf.found):
-        raise InvalidWorkflow(in_reading_order(shelf.found))
+    if any(found.severity == "error" for found in projects.found):
+        raise InvalidWorkflow(in_reading_order(projects.found))
     return callees
 
 

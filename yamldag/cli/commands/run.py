@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import click
 
 from yamldag.cli import INTERRUPTED, REFUSED
-from yamldag.cli.foreground import SIGNAL_NAMES, conduct
+from yamldag.cli.foreground import SIGNAL_NAMES, run_in_foreground
 from yamldag.cli.options import (
     executor_option,
     file_argument,
@@ -35,9 +35,9 @@ from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options, set_up
 from yamldag.server.schedules import claimed, options_for
 from yamldag.service.history import decide, stored_run
-from yamldag.service.loading import admit_source, toolbox
-from yamldag.workflow.loader import Admitted, Request
-from yamldag.workflow.project import Shelf
+from yamldag.service.loading import load_source, toolbox
+from yamldag.workflow.loader import LoadedWorkflow, LoadRequest
+from yamldag.workflow.project import ProjectCache
 from yamldag.workflow.schedule import Schedule
 
 
@@ -75,28 +75,28 @@ def run_command(
     executor: str | None,
 ) -> int:
     """Run a workflow and print its outputs."""
-    admitted = admit_source(file, Shelf(toolbox()), rule_paths, patches)
-    show_diagnostics(admitted.warnings, sys.stderr)
-    options = Options(gather_inputs(admitted.workflow, pairs, inputs_file), concurrency, only, journal=not no_journal)
+    loaded = load_source(file, ProjectCache(toolbox()), rule_paths, patches)
+    show_diagnostics(loaded.warnings, sys.stderr)
+    options = Options(gather_inputs(loaded.workflow, pairs, inputs_file), concurrency, only, journal=not no_journal)
     options.ask, options.model, options.executor = ask, model, executor
     if dry_run:
-        return _show_plan(admitted, options, as_json)
-    return conduct(Session(admitted, options), as_json, quiet)
+        return _show_plan(loaded, options, as_json)
+    return run_in_foreground(Session(loaded, options), as_json, quiet)
 
 
-def _show_plan(admitted: Admitted, options: Options, as_json: bool) -> int:
+def _show_plan(loaded: LoadedWorkflow, options: Options, as_json: bool) -> int:
     from yamldag.report.plan import Plan, as_text
 
-    setup = set_up(admitted, options, "dry-run", need_secrets=False)
-    before = admitted
+    setup = set_up(loaded, options, "dry-run", need_secrets=False)
+    before = loaded
     if options.ask is not None:
         from yamldag.planner.planning import propose
 
-        admitted = asyncio.run(propose(admitted, options))
-        setup = set_up(admitted, options, "dry-run", need_secrets=False)
-    plan = Plan(admitted.workflow, setup.only)
+        loaded = asyncio.run(propose(loaded, options))
+        setup = set_up(loaded, options, "dry-run", need_secrets=False)
+    plan = Plan(loaded.workflow, setup.only)
     plan.concurrency = options.concurrency or plan.concurrency
-    change = {} if options.ask is None else _show_change(before, admitted, as_json)
+    change = {} if options.ask is None else _show_change(before, loaded, as_json)
     if as_json:
         print_json(plan.to_dict() | change)
     else:
@@ -105,7 +105,7 @@ def _show_plan(admitted: Admitted, options: Options, as_json: bool) -> int:
     return 0
 
 
-def _show_change(before: Admitted, after: Admitted, as_json: bool) -> dict[str, Any]:
+def _show_change(before: LoadedWorkflow, after: LoadedWorkflow, as_json: bool) -> dict[str, Any]:
     """Saves the model's patch, since a second --ask may get another. Returns the keys that --json adds."""
     import hashlib
     import shlex
@@ -168,14 +168,14 @@ def resume_command(
             word,
             _reread if reload else None,
         )
-    show_diagnostics(session.admitted.warnings if reload else (), sys.stderr)
-    return conduct(session, as_json, quiet)
+    show_diagnostics(session.loaded.warnings if reload else (), sys.stderr)
+    return run_in_foreground(session, as_json, quiet)
 
 
-def _reread(request: Request) -> tuple[Request, Shelf]:
+def _reread(request: LoadRequest) -> tuple[LoadRequest, ProjectCache]:
     if not request.path:
         raise Refused("this run came from a mapping in a program, so there is no file to reload")
-    return request, Shelf(toolbox())
+    return request, ProjectCache(toolbox())
 
 
 def _outputs(settlements: Sequence[str]) -> dict[str, Any]:
@@ -228,16 +228,16 @@ OUTCOMES = {0: "ran", EXIT_CODES["waiting"]: "waiting for approval", EXIT_CODES[
 @click.option("--to", "last", type=DAY, required=True, metavar="DATE", help="The last day, which is included.")
 def backfill_command(file: str, first: datetime, last: datetime) -> int:
     """Run, one at a time, each scheduled time on these days that has not run yet."""
-    admitted = admit_source(file, Shelf(toolbox()))
-    show_diagnostics(admitted.warnings, sys.stderr)
-    if not admitted.workflow.schedule:
+    loaded = load_source(file, ProjectCache(toolbox()))
+    show_diagnostics(loaded.warnings, sys.stderr)
+    if not loaded.workflow.schedule:
         raise Refused(f"{file} has no schedule; add one, such as `schedule: '0 7 * * *'`")
     if last < first:
         raise Refused("--to is before --from")
     tally: Counter[str] = Counter()
-    for time in _times(admitted.workflow.schedule, first, last):
-        with claimed(admitted, time, even_if_skipped=True) as is_ours:
-            code = _in_own_process(partial(_run, admitted, time)) if is_ours else None
+    for time in _times(loaded.workflow.schedule, first, last):
+        with claimed(loaded, time, even_if_skipped=True) as is_ours:
+            code = _in_own_process(partial(_run, loaded, time)) if is_ours else None
         if code in (INTERRUPTED, REFUSED):
             return code
         tally["had run before" if code is None else OUTCOMES.get(code, "failed")] += 1
@@ -257,9 +257,9 @@ def _times(schedule: Schedule, first: datetime, last: datetime) -> Iterator[date
     return takewhile(lambda time: time < end, schedule.times_after(schedule.instant(first) - timedelta(seconds=1)))
 
 
-def _run(admitted: Admitted, time: datetime) -> int:
-    sys.stderr.write(f"{admitted.workflow.name} for {time.isoformat()}\n")
-    return conduct(Session(admitted, options_for(admitted, time, is_late=True)), as_json=False)
+def _run(loaded: LoadedWorkflow, time: datetime) -> int:
+    sys.stderr.write(f"{loaded.workflow.name} for {time.isoformat()}\n")
+    return run_in_foreground(Session(loaded, options_for(loaded, time, is_late=True)), as_json=False)
 
 
 def _in_own_process(work: Callable[[], int]) -> int:

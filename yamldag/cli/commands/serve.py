@@ -23,7 +23,7 @@ from yamldag.workflow.sources import shown_path
 
 if TYPE_CHECKING:
     from yamldag.server.mcp.server import ProjectServer
-    from yamldag.server.site import Site
+    from yamldag.server.site import AppContext
 
 
 # A wrapper such as `timeout` or `make` passes on a signal that the terminal has already sent.
@@ -53,10 +53,10 @@ def serve_command(host: str, port: int, names: tuple[str, ...]) -> int:
 async def _serve(host: str, port: int, names: tuple[str, ...], screen: TextIO) -> None:
     from yamldag.server.app import listening
     from yamldag.server.guard import TOKEN_VARIABLE, Guard, is_loopback, take_token
-    from yamldag.server.site import Site
+    from yamldag.server.site import AppContext
 
     token, signals = take_token(os.environ, host), _signals()
-    site, guard = Site(find_root(Path.cwd()), partial(_say, screen)), Guard(token, host, names)
+    site, guard = AppContext(find_root(Path.cwd()), partial(_say, screen)), Guard(token, host, names)
     async with listening(site, guard, host, port) as address:
         # A token that outlives the process must not land in a service's log.
         is_withheld = token and not sys.stdout.isatty()
@@ -71,12 +71,12 @@ async def _serve(host: str, port: int, names: tuple[str, ...], screen: TextIO) -
         await _close(site, await signals.get(), signals)
 
 
-async def _open(site: "Site") -> None:
+async def _open(site: "AppContext") -> None:
     divert_for_good()
-    await site.conductor.open()
+    await site.run_service.open()
 
 
-async def _close(site: "Site", first: signal.Signals, signals: asyncio.Queue[signal.Signals]) -> None:
+async def _close(site: "AppContext", first: signal.Signals, signals: asyncio.Queue[signal.Signals]) -> None:
     """The first signal cancels the runs and lets `finally` run. A second Ctrl-C ends that too."""
     reason, began = f"the run was canceled by {SIGNAL_NAMES[first]}, which stopped the server", time.monotonic()
     site.say("stopping" + ("; live runs are canceled, and Ctrl-C again skips their finally" if site.runs.live else ""))
@@ -84,10 +84,10 @@ async def _close(site: "Site", first: signal.Signals, signals: asyncio.Queue[sig
     async def force_if_insisted() -> None:
         while await signals.get() != signal.SIGINT or time.monotonic() - began < ECHO_SECONDS:
             pass
-        await site.background.call(site.conductor.close(reason, force=True))
+        await site.background.call(site.run_service.close(reason, force=True))
 
     forcing = asyncio.ensure_future(force_if_insisted())
-    await site.background.call(site.conductor.close(reason))
+    await site.background.call(site.run_service.close(reason))
     forcing.cancel()
     site.background.close()
 

@@ -27,7 +27,7 @@ def _run_suite(suite: Suite) -> list[Verdict]:
     paint, verdicts = Paint(sys.stdout), []
     sys.stdout.write(f"{paint(printable(suite.name), bold=True)}\n")
     for case in suite.cases:
-        verdicts.append(run_case(suite.admitted, case))
+        verdicts.append(run_case(suite.loaded, case))
         sys.stdout.write(_render(verdicts[-1], suite, paint))
         sys.stdout.flush()
     return verdicts

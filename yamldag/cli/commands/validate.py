@@ -9,7 +9,7 @@ from yamldag.cli.terminal import print_json
 from yamldag.core.diagnostics import Diagnostic, counted
 from yamldag.report.plan import guard_lines
 from yamldag.service.validation import Validation
-from yamldag.workflow.project import Shelf
+from yamldag.workflow.project import ProjectCache
 
 FORMATS = ("text", "json", "github", "sarif")
 
@@ -45,10 +45,10 @@ def _show(findings: Validation, form: str) -> None:
         show_diagnostics(findings.diagnostics, sys.stdout)
 
 
-def _check_test(path: Path, shelf: Shelf) -> list[Diagnostic]:
+def _check_test(path: Path, projects: ProjectCache) -> list[Diagnostic]:
     from yamldag.testing import check_test_file
 
-    return check_test_file(path, shelf)
+    return check_test_file(path, projects)
 
 
 def _tally(findings: Validation) -> str:

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from yamldag.core.tool import SyntaxName
-from yamldag.core.values import Binder, Bound, Constant, Scope
+from yamldag.core.values import Binder, Constant, ParameterizedText, Scope
 from yamldag.language.document.document import Place
 from yamldag.language.expressions import Expression, ExpressionError, Part, Read, parse_condition
 
 # What a syntax needs to know of the place where its text is written.
 
 
-class Site(Protocol):
+class BindingScope(Protocol):
     @property
     def node_ids(self) -> Collection[str]: ...
 
@@ -31,7 +31,7 @@ class Site(Protocol):
     def parse(self, text: str, place: Place) -> list[Part]:
         """Split text into literals and references, and take note of what they read."""
 
-    def mention(self, reads: Iterable[Read], place: Place, expression: Expression | None = None) -> None:
+    def reference(self, reads: Iterable[Read], place: Place, expression: Expression | None = None) -> None:
         """Check that the names mean something here, and keep them: a node's name makes an edge."""
 
     def means(self, name: str) -> bool: ...
@@ -46,7 +46,7 @@ class Site(Protocol):
         """Read a file as one of the run's sources. Raises InvalidWorkflow."""
 
 
-__all__ = ["SCANNED_WITHOUT_REFERENCES", "Site", "compile_condition", "compile_text"]
+__all__ = ["SCANNED_WITHOUT_REFERENCES", "BindingScope", "compile_condition", "compile_text"]
 
 # These are code even when they hold no `$<`.
 SCANNED_WITHOUT_REFERENCES = frozenset({"template", "template_file", "condition"})
@@ -58,28 +58,32 @@ COMPILERS = {
 }
 
 
-def compile_text(text: str, syntax: SyntaxName, place: Place, site: Site, siblings: Mapping[str, Any]) -> Binder:
+def compile_text(
+    text: str, syntax: SyntaxName, place: Place, compile_scope: BindingScope, siblings: Mapping[str, Any]
+) -> Binder:
     """`siblings` are the other arguments of the call, as written."""
     try:
         if syntax == "condition":
-            return _claim(compile_condition(text, place, site), text)
+            return _claim(compile_condition(text, place, compile_scope), text)
         if syntax in SCANNED_WITHOUT_REFERENCES:
             from yamldag.language.binding.template import compile_template, compile_template_file
 
-            return (compile_template if syntax == "template" else compile_template_file)(text, place, site, siblings)
-        return _compile_parts(site.parse(text, place), syntax, place)
+            return (compile_template if syntax == "template" else compile_template_file)(
+                text, place, compile_scope, siblings
+            )
+        return _compile_parts(compile_scope.parse(text, place), syntax, place)
     except ExpressionError as problem:
         place.error(problem.code, problem.message, problem.hint, word=problem.word, offset=problem.offset)
-        return site.broken
+        return compile_scope.broken
 
 
-def compile_condition(text: str, place: Place, site: Site) -> Expression:
+def compile_condition(text: str, place: Place, compile_scope: BindingScope) -> Expression:
     try:
-        expression = parse_condition(text, site.node_ids)
+        expression = parse_condition(text, compile_scope.node_ids)
     except ExpressionError as problem:
         place.error(problem.code, problem.message, problem.hint, word=problem.word, offset=problem.offset)
         return parse_condition("false", ())
-    site.mention(expression.reads, place, expression)
+    compile_scope.reference(expression.reads, place, expression)
     return expression
 
 
@@ -100,7 +104,7 @@ def _compile_parts(parts: list[Part], syntax: SyntaxName, place: Place) -> Binde
 
 
 def _claim(expression: Expression, text: str) -> Binder:
-    def bind(scope: Scope) -> Bound:
-        return Bound(text, {"holds": expression.holds(scope)})
+    def bind(scope: Scope) -> ParameterizedText:
+        return ParameterizedText(text, {"holds": expression.holds(scope)})
 
     return bind

@@ -10,7 +10,7 @@ from datetime import datetime, time
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from yamldag.core.errors import CallError
-from yamldag.core.values import Binder, Bound, Scope, to_text
+from yamldag.core.values import Binder, ParameterizedText, Scope, to_text
 from yamldag.language.document.document import Place
 from yamldag.language.expressions import Expression, Part
 
@@ -104,7 +104,7 @@ def compile_query(parts: list[Part], place: Place) -> Binder:
     # The only references left between the slots are those in comments.
     code = [reader.query[start:end].replace(HOLE, " ") for start, end in zip(edges[::2], edges[1::2], strict=True)]
 
-    def bind(scope: Scope) -> Bound:
+    def bind(scope: Scope) -> ParameterizedText:
         writer = _Writer()
         for before, slot in zip(code, slots, strict=False):
             writer.code(before)
@@ -250,7 +250,7 @@ class _Writer:
         except ValueError as problem:
             raise CallError("args", f"{reference} can't be a parameter: {problem}") from None
 
-    def finish(self) -> Bound:
+    def finish(self) -> ParameterizedText:
         shown, sqlite, postgresql, merged = map("".join, zip(*self._pieces, strict=True))
         data = Statements(sqlite=sqlite, postgresql=postgresql, values=self._values)
         if self._lists:
@@ -259,7 +259,7 @@ class _Writer:
             data["merged"] = merged, [index for _, index in self._distinct.values()]
         if self._sqlite_error:
             data["sqlite_error"] = self._sqlite_error
-        return Bound(shown, dict(data))
+        return ParameterizedText(shown, dict(data))
 
     def _text(self, slot: Slot, text: str) -> None:
         if not slot.literal_type:

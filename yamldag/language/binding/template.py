@@ -9,8 +9,8 @@ from typing import Any
 
 from yamldag.core.diagnostics import InvalidWorkflow
 from yamldag.core.errors import CallError
-from yamldag.core.values import Binder, Bound, Scope
-from yamldag.language.binding import Site
+from yamldag.core.values import Binder, ParameterizedText, Scope
+from yamldag.language.binding import BindingScope
 from yamldag.language.binding.path import compile_path
 from yamldag.language.document.document import Place
 from yamldag.language.document.reader import read_text
@@ -28,25 +28,25 @@ class Unusable(ValueError):
         self.mistake = mistake
 
 
-def compile_template(text: str, place: Place, site: Site, siblings: Mapping[str, Any]) -> Binder:
-    template = parse_template(text, site.node_ids, variables=_variables(siblings))
-    reads = _outside_reads(template, site, siblings)
-    _mention(reads, text, place, site)
+def compile_template(text: str, place: Place, compile_scope: BindingScope, siblings: Mapping[str, Any]) -> Binder:
+    template = parse_template(text, compile_scope.node_ids, variables=_variables(siblings))
+    reads = _outside_reads(template, compile_scope, siblings)
+    _mention(reads, text, place, compile_scope)
     return _binder(text, [text], template, reads)
 
 
-def compile_template_file(name: str, place: Place, site: Site, siblings: Mapping[str, Any]) -> Binder:
-    parts = site.parse(name, place)
+def compile_template_file(name: str, place: Place, compile_scope: BindingScope, siblings: Mapping[str, Any]) -> Binder:
+    parts = compile_scope.parse(name, place)
     if not all(isinstance(part, str) for part in parts):
-        return _chosen_at_run_time(compile_path(parts, place), place, site, _variables(siblings))
-    path = site.folder / "".join(map(str, parts))
+        return _chosen_at_run_time(compile_path(parts, place), place, compile_scope, _variables(siblings))
+    path = compile_scope.folder / "".join(map(str, parts))
 
     @cache
     def place_of(file: str) -> Place:
-        return site.place_in(_beside(path, file), place)
+        return compile_scope.place_in(_beside(path, file), place)
 
     try:
-        texts, template = _load(path, site, site.read_file, _variables(siblings))
+        texts, template = _load(path, compile_scope, compile_scope.read_file, _variables(siblings))
     except Unusable as problem:
         if problem.mistake:
             file, found = problem.mistake.included or (path.name, problem.mistake)
@@ -54,11 +54,11 @@ def compile_template_file(name: str, place: Place, site: Site, siblings: Mapping
         else:
             hint = "a path starts from the folder of the file that it is written in"
             place.error("template-file", f"the template {name} can't be used: {problem}", hint)
-        return site.broken
-    reads = _outside_reads(template, site, siblings)
+        return compile_scope.broken
+    reads = _outside_reads(template, compile_scope, siblings)
     for read in reads:
         file, placed = template.included.get(read, (path.name, read))
-        _mention([placed], place_of(file).document.value, place_of(file), site)
+        _mention([placed], place_of(file).document.value, place_of(file), compile_scope)
     return _binder(name, texts, template, reads)
 
 
@@ -72,7 +72,7 @@ def _variables(siblings: Mapping[str, Any]) -> Collection[str]:
 
 
 def _load(
-    path: Path, site: Site, read: Callable[[Path], str], variables: Collection[str]
+    path: Path, compile_scope: BindingScope, read: Callable[[Path], str], variables: Collection[str]
 ) -> tuple[list[str], Template]:
     """The texts of a template file and of all that it includes, and the template. Raises Unusable."""
     texts: list[str] = []
@@ -86,43 +86,47 @@ def _load(
 
     text = load(path.name)
     try:
-        return texts, parse_template(text, site.node_ids, load=load, variables=variables)
+        return texts, parse_template(text, compile_scope.node_ids, load=load, variables=variables)
     except ExpressionError as problem:
         line = text.count("\n", 0, problem.offset) + 1
         raise Unusable("; ".join(filter(None, [f"line {line}: {problem.message}", problem.hint])), problem) from None
 
 
-def _outside_reads(template: Template, site: Site, siblings: Mapping[str, Any]) -> list[Read]:
+def _outside_reads(template: Template, compile_scope: BindingScope, siblings: Mapping[str, Any]) -> list[Read]:
     """The reads that `vars` does not answer."""
     variables = siblings.get("vars", {})
     if isinstance(variables, dict):
         reads = [read for read in template.reads if read.path[0] not in variables]
-        reads = [read for read in reads if site.means(str(read.path[0])) or not (read.guarded and len(read.path) == 1)]
+        reads = [
+            read
+            for read in reads
+            if compile_scope.means(str(read.path[0])) or not (read.guarded and len(read.path) == 1)
+        ]
     else:
-        reads = [read for read in template.reads if site.means(str(read.path[0]))]
+        reads = [read for read in template.reads if compile_scope.means(str(read.path[0]))]
     return reads
 
 
-def _mention(reads: list[Read], text: str, place: Place, site: Site) -> None:
+def _mention(reads: list[Read], text: str, place: Place, compile_scope: BindingScope) -> None:
     for read in reads:
         if read.path[0] == "secrets" and not INSIDE_REFERENCE.search(text, max(0, read.offset - 200), read.offset):
             hint = "hand it over under vars, as in `token: $<secrets.TOKEN>`"
             place.error("misplaced-name", "a template does not see secrets", hint, word="secrets", offset=read.offset)
-    site.mention(reads, place)
+    compile_scope.reference(reads, place)
 
 
 def _binder(shown: str, texts: list[str], template: Template, reads: list[Read]) -> Binder:
     return lambda scope: _bind(shown, texts, template, reads, scope)
 
 
-def _bind(shown: str, texts: list[str], template: Template, reads: Iterable[Read], scope: Scope) -> Bound:
+def _bind(shown: str, texts: list[str], template: Template, reads: Iterable[Read], scope: Scope) -> ParameterizedText:
     names = _capture(reads, scope)
 
     def render(variables: Mapping[str, Any], html: bool) -> str:
         hidden = {name: look_up(scope, name) for name in (YAML_READER, RUN_TIME)}
         return template.render({**hidden, **names, **variables}, html=html)
 
-    return Bound(shown, {"texts": texts, "names": names, "render": render})
+    return ParameterizedText(shown, {"texts": texts, "names": names, "render": render})
 
 
 def _capture(reads: Iterable[Read], scope: Scope) -> dict[str, Any]:
@@ -143,15 +147,17 @@ def _capture(reads: Iterable[Read], scope: Scope) -> dict[str, Any]:
     return names
 
 
-def _chosen_at_run_time(bind_path: Binder, place: Place, site: Site, variables: Collection[str]) -> Binder:
+def _chosen_at_run_time(
+    bind_path: Binder, place: Place, compile_scope: BindingScope, variables: Collection[str]
+) -> Binder:
     """Nobody knows yet what such a template names, so it sees only the nodes under `needs`."""
-    reads = site.settled_names()
-    site.mention(reads, place)
+    reads = compile_scope.settled_names()
+    compile_scope.reference(reads, place)
 
-    def bind(scope: Scope) -> Bound:
+    def bind(scope: Scope) -> ParameterizedText:
         name = bind_path(scope)
         try:
-            texts, template = _load(site.folder / name, site, read_text, variables)
+            texts, template = _load(compile_scope.folder / name, compile_scope, read_text, variables)
         except ValueError as problem:
             raise CallError("args", f"the template {name} can't be used: {problem}") from None
         return _bind(name, texts, template, reads, scope)

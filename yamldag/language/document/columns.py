@@ -14,7 +14,7 @@ from yamldag.core.numbers import read_number
 from yamldag.core.values import preview
 from yamldag.language.document.scalars import boolean_from
 from yamldag.language.schemas.convert import Converter
-from yamldag.language.schemas.subschema import Facet
+from yamldag.language.schemas.subschema import Subschema
 from yamldag.language.schemas.wording import wanted_kinds
 
 # What a cell means in each notation that can read it. The key is ANY_NOTATION if the notation makes no difference.
@@ -67,8 +67,8 @@ class Ambiguous(dict[str, Any]):
 class Column:
     """Converts as arguments are converted. Subclasses read numbers and dates."""
 
-    def __init__(self, facet: Facet, strict: bool) -> None:
-        self._facet = facet
+    def __init__(self, subschema: Subschema, strict: bool) -> None:
+        self._subschema = subschema
         self._strict = strict
         self._cache: dict[str, Any] = {}
         # The notations that cells have shown the column to be in.
@@ -95,7 +95,7 @@ class Column:
         raise NotImplementedError
 
     def _cell(self, text: str) -> Any:
-        if not text.strip() and "null" in self._facet.kinds:
+        if not text.strip() and "null" in self._subschema.kinds:
             return None
         readings = self._readings(text)
         if not readings:
@@ -109,34 +109,34 @@ class Column:
         return Ambiguous(readings)
 
     def _readings(self, text: str) -> Readings:
-        value = boolean_from(text) if self._facet.kinds - {"null"} == {"boolean"} else None
+        value = boolean_from(text) if self._subschema.kinds - {"null"} == {"boolean"} else None
         return {} if value is None else {ANY_NOTATION: value}
 
     def _other(self, text: str) -> Any:
-        value = Converter().convert(self._facet, text)
+        value = Converter().convert(self._subschema, text)
         if not self._strict or not isinstance(value, str) or self._is_allowed(text):
             return value
         if text.strip():
             raise CellError(text, self._mismatch(text))
-        kind = "number" if "number" in self._facet.kinds else min(self._facet.kinds, default="string")
+        kind = "number" if "number" in self._subschema.kinds else min(self._subschema.kinds, default="string")
         raise CellError(text, f"is empty; fill it in, or give the column `type: [{kind}, 'null']`")
 
     def _is_allowed(self, text: str) -> bool:
         """Whether the cell can stay text. Checking the whole list reports what else is wrong with it."""
-        return "string" in self._facet.kinds
+        return "string" in self._subschema.kinds
 
     def _mismatch(self, text: str) -> str:
-        return f"is not {wanted_kinds(self._facet.kinds - {'null'})}; correct it, or declare the column as a string"
+        return f"is not {wanted_kinds(self._subschema.kinds - {'null'})}; correct it, or declare the column as a string"
 
 
 class NumberColumn(Column):
     """Its notations are the decimal marks."""
 
-    def __init__(self, facet: Facet, strict: bool, mark: str | None) -> None:
-        super().__init__(facet, strict)
+    def __init__(self, subschema: Subschema, strict: bool, mark: str | None) -> None:
+        super().__init__(subschema, strict)
         self._marks = mark or ".,"
-        self._takes_text = "string" in facet.kinds
-        self._is_whole = "number" not in facet.kinds
+        self._takes_text = "string" in subschema.kinds
+        self._is_whole = "number" not in subschema.kinds
         self.notations |= set(mark or ())
 
     def convert(self, cells: Sequence[str]) -> Sequence[Any]:
@@ -156,7 +156,7 @@ class NumberColumn(Column):
         return f"has two readings, since its separator may mark decimals or thousands; set `{option}` or `','`"
 
     def _cell(self, text: str) -> Any:
-        return text if self._takes_text and text.strip() and self._facet.fits(text) else super()._cell(text)
+        return text if self._takes_text and text.strip() and self._subschema.fits(text) else super()._cell(text)
 
     def _readings(self, text: str) -> Readings:
         readings = _number_readings(text, self._marks)
@@ -188,8 +188,8 @@ def _number_readings(text: str, marks: str) -> Readings:
 class DateColumn(Column):
     """Gives ISO dates. Its notations are `day` first and `month` first."""
 
-    def __init__(self, facet: Facet, strict: bool, pattern: str | None) -> None:
-        super().__init__(facet, strict)
+    def __init__(self, subschema: Subschema, strict: bool, pattern: str | None) -> None:
+        super().__init__(subschema, strict)
         self._pattern = pattern
 
     def ambiguity(self) -> str:
@@ -209,7 +209,7 @@ class DateColumn(Column):
         return _date_readings(text) if is_iso else {}
 
     def _is_allowed(self, text: str) -> bool:
-        return self._facet.fits(text) and not (self._pattern and YEAR_FIRST.fullmatch(text))
+        return self._subschema.fits(text) and not (self._pattern and YEAR_FIRST.fullmatch(text))
 
     def _mismatch(self, text: str) -> str:
         if self._pattern:
@@ -238,8 +238,8 @@ def _date_readings(text: str) -> Readings:
 class TimeColumn(Column):
     """Gives ISO times. A time with no UTC offset is not one moment, so it is refused."""
 
-    def __init__(self, facet: Facet, strict: bool, pattern: str | None) -> None:
-        super().__init__(facet, strict)
+    def __init__(self, subschema: Subschema, strict: bool, pattern: str | None) -> None:
+        super().__init__(subschema, strict)
         self._pattern = pattern
 
     def _readings(self, text: str) -> Readings:
@@ -247,25 +247,25 @@ class TimeColumn(Column):
         if self._pattern and "%z" in self._pattern:
             with suppress(ValueError):
                 iso = datetime.strptime(text.strip(), self._pattern).isoformat()
-        return {ANY_NOTATION: iso} if not self._facet.fits(text) and self._facet.fits(iso) else {}
+        return {ANY_NOTATION: iso} if not self._subschema.fits(text) and self._subschema.fits(iso) else {}
 
     def _is_allowed(self, text: str) -> bool:
-        return self._facet.fits(text)
+        return self._subschema.fits(text)
 
     def _mismatch(self, text: str) -> str:
         return "is not a time with a UTC offset, such as 2027-01-13T09:30:00+01:00; set `dates` to a format with %z"
 
 
-def column_for(facet: Facet, options: Mapping[str, Any], strict: bool) -> Column | None:
+def column_for(subschema: Subschema, options: Mapping[str, Any], strict: bool) -> Column | None:
     """The converter for a column's schema. None if its cells stay as they are."""
-    formats = _formats(facet)
+    formats = _formats(subschema)
     if "date" in formats or "date-time" in formats:
-        return (DateColumn if "date" in formats else TimeColumn)(facet, strict, options.get("dates"))
-    if "integer" in facet.kinds:
-        return NumberColumn(facet, strict, options.get("decimal"))
-    return None if facet.kinds == {"string"} else Column(facet, strict)
+        return (DateColumn if "date" in formats else TimeColumn)(subschema, strict, options.get("dates"))
+    if "integer" in subschema.kinds:
+        return NumberColumn(subschema, strict, options.get("decimal"))
+    return None if subschema.kinds == {"string"} else Column(subschema, strict)
 
 
-def _formats(facet: Facet) -> set[str | None]:
-    inner = (*facet.parts, *(branch for choice in facet.choices for branch in choice))
-    return {facet.schema.get("format")}.union(*map(_formats, inner))
+def _formats(subschema: Subschema) -> set[str | None]:
+    inner = (*subschema.parts, *(branch for choice in subschema.choices for branch in choice))
+    return {subschema.schema.get("format")}.union(*map(_formats, inner))

@@ -7,7 +7,7 @@ from yamldag.core.json_text import read_json
 from yamldag.core.values import kind_of, normalize
 from yamldag.language.document.reader import binary_format, parse_yaml
 from yamldag.language.document.tables import parse_csv
-from yamldag.language.schemas.subschema import Schema
+from yamldag.language.schemas.subschema import JsonSchema
 
 # A format's name, or a mapping from that name to its options.
 ParseSetting = str | Mapping[str, Mapping[str, Any]]
@@ -17,7 +17,7 @@ def format_of(setting: ParseSetting) -> str:
     return setting if isinstance(setting, str) else next(iter(setting))
 
 
-def parse_output(setting: ParseSetting, text: Any, schema: Schema | None, strict: bool = True) -> Any:
+def parse_output(setting: ParseSetting, text: Any, schema: JsonSchema | None, strict: bool = True) -> Any:
     """The value of a text, normalized. Raises ValueError with a complete message.
 
     `schema` gives CSV columns their types. Unless `strict`, a cell that is not of its type stays text.

@@ -13,7 +13,7 @@ from yamldag.core import limits
 from yamldag.core.diagnostics import counted
 from yamldag.core.values import preview
 from yamldag.language.document.columns import CellError, Column, NumberColumn, column_for
-from yamldag.language.schemas.subschema import ALL_KINDS, Facet, Schema
+from yamldag.language.schemas.subschema import ALL_KINDS, JsonSchema, Subschema
 
 # On a tie the first wins: the rarer a character is in ordinary text, the likelier it is the delimiter.
 DELIMITERS = "\t;,"
@@ -63,11 +63,11 @@ class Batch(NamedTuple):
 class RowSchema:
     """What the schema of a list says about its rows' columns."""
 
-    def __init__(self, schema: Schema | None) -> None:
-        self._facets = _facets_at([Facet(schema, schema)], 0) if schema else []
-        facets = [each for facet in self._facets for each in (facet, *facet.parts)]
-        required = [name for each in facets for name in each.schema.get("required", ())]
-        self.names = list(dict.fromkeys([*(name for each in facets for name in each.properties), *required]))
+    def __init__(self, schema: JsonSchema | None) -> None:
+        self._subschemas = _subschemas_at([Subschema(schema, schema)], 0) if schema else []
+        subschemas = [each for subschema in self._subschemas for each in (subschema, *subschema.parts)]
+        required = [name for each in subschemas for name in each.schema.get("required", ())]
+        self.names = list(dict.fromkeys([*(name for each in subschemas for name in each.properties), *required]))
         self._folded = {name.casefold() for name in self.names}
         self.required = {name.casefold() for name in required}
 
@@ -96,24 +96,24 @@ class RowSchema:
         return [lacking.get(n.casefold(), n) if renamed else n for n, renamed in zip(names, is_renamed, strict=True)]
 
     def column(self, name: str, options: Options, strict: bool) -> Column | None:
-        facets = _facets_at(self._facets, name)
-        typed = [facet for facet in facets if facet.kinds != ALL_KINDS or "format" in facet.schema]
+        subschemas = _subschemas_at(self._subschemas, name)
+        typed = [subschema for subschema in subschemas if subschema.kinds != ALL_KINDS or "format" in subschema.schema]
         if not typed or typed[-1].written is False:
             return None
         # Under alternatives, a cell that does not fit this schema may fit another.
-        return column_for(typed[-1], options, strict and len(facets) == 1)
+        return column_for(typed[-1], options, strict and len(subschemas) == 1)
 
 
-def _facets_at(facets: list[Facet], step: str | int) -> list[Facet]:
+def _subschemas_at(subschemas: list[Subschema], step: str | int) -> list[Subschema]:
     found = []
-    for facet in facets:
-        branches = [each for choice in facet.choices for each in choice]
-        found += facet.for_step(step) + _facets_at(facet.parts + branches, step)
-    return [facet for facet in found if facet.written is not True]
+    for subschema in subschemas:
+        branches = [each for choice in subschema.choices for each in choice]
+        found += subschema.for_step(step) + _subschemas_at(subschema.parts + branches, step)
+    return [subschema for subschema in found if subschema.written is not True]
 
 
 def parse_csv(
-    text: str, schema: Schema | None = None, options: Options | None = None, strict: bool = True
+    text: str, schema: JsonSchema | None = None, options: Options | None = None, strict: bool = True
 ) -> list[dict[str, Any]]:
     """As `read_csv`, for a whole text."""
     lines = chain.from_iterable(io.StringIO(chunk, newline="") for chunk in _chunks(text))
@@ -130,7 +130,7 @@ def _chunks(text: str) -> Iterator[str]:
 
 
 def read_csv(
-    lines: Iterator[str], schema: Schema | None, options: Options, strict: bool = True
+    lines: Iterator[str], schema: JsonSchema | None, options: Options, strict: bool = True
 ) -> Iterator[list[dict[str, Any]]]:
     """Batches of rows, each row a mapping keyed by the header. Raises ValueError, which names the line.
 

@@ -51,7 +51,7 @@ def _usage(what: str, name: str, taken: Signature) -> str:
     return f"write {call}; it may also take {optional}" if optional else f"write {call}"
 
 
-Bound = frozenset[str]
+ParameterizedText = frozenset[str]
 TOO_DEEP = "this is nested too deeply", "split it into smaller steps"
 # Filters that take the name of another filter or a test, and which argument that is.
 NAMING_FILTERS = {"map": 0, "select": 0, "reject": 0, "selectattr": 1, "rejectattr": 1}
@@ -60,7 +60,7 @@ NAMING_FILTERS = {"map": 0, "select": 0, "reject": 0, "selectattr": 1, "rejectat
 class Include(NamedTuple):
     name: str
     optional: bool
-    bound: Bound
+    bound: ParameterizedText
     line: int
 
 
@@ -68,7 +68,7 @@ class Reading(NamedTuple):
     uses: tuple[Use, ...]
     includes: tuple[Include, ...]
     # Names that `set`, `macro` or `import` bind anywhere.
-    assigned: Bound
+    assigned: ParameterizedText
 
 
 def expression_tree(code: str) -> nodes.Expr:
@@ -128,7 +128,7 @@ class _Reader:
         self.assigned: set[str] = set()
         self.modules = {"loop", "self"}
         self.in_template = in_template
-        self.bound: Bound = frozenset({"self"} if in_template else ())
+        self.bound: ParameterizedText = frozenset({"self"} if in_template else ())
         self.depth = 0
 
     def visit(self, node: nodes.Node, guarded: bool = False) -> None:

@@ -10,7 +10,7 @@ from yamldag.language.document.document import Place
 from yamldag.language.document.scalars import boolean_from, integer_from
 from yamldag.language.document.source import KeyPath
 from yamldag.language.schemas.explain import Defer, Explainer
-from yamldag.language.schemas.subschema import Facet, kind
+from yamldag.language.schemas.subschema import Subschema, kind
 
 READERS: dict[str, Callable[[str], Any]] = {"boolean": boolean_from, "number": read_number, "integer": integer_from}
 
@@ -22,30 +22,30 @@ class Converter:
         self.place = place
         self.explainer = Explainer(defer)
 
-    def convert(self, facet: Facet, value: Any, at: KeyPath = ()) -> Any:
-        if isinstance(value, Decimal) and "number" not in facet.kinds and facet.admits(value):
+    def convert(self, subschema: Subschema, value: Any, at: KeyPath = ()) -> Any:
+        if isinstance(value, Decimal) and "number" not in subschema.kinds and subschema.admits(value):
             value = int(value)  # JSON Schema calls 5.0 an integer, but Python's `range` does not.
-        return value if facet.fits(value) else self._mend(facet, value, at)
+        return value if subschema.fits(value) else self._mend(subschema, value, at)
 
-    def _mend(self, facet: Facet, value: Any, at: KeyPath) -> Any:
+    def _mend(self, subschema: Subschema, value: Any, at: KeyPath) -> Any:
         if self.explainer.is_deferred(value):
             return value
         if not isinstance(value, list | dict):
-            value = self._scalar(facet, value, at)
-        if value is not None and "array" in facet.kinds and not facet.admits(value) and not facet.choices:
+            value = self._scalar(subschema, value, at)
+        if value is not None and "array" in subschema.kinds and not subschema.admits(value) and not subschema.choices:
             value = [value]
-        value = self._entries(facet, value, at)
-        for part in facet.parts_for(value):
+        value = self._entries(subschema, value, at)
+        for part in subschema.parts_for(value):
             value = self.convert(part, value, at)
-        for branches in facet.choices:
+        for branches in subschema.choices:
             value = self._choose(branches, value, at)
         return value
 
-    def _scalar(self, facet: Facet, value: Any, at: KeyPath) -> Any:
+    def _scalar(self, subschema: Subschema, value: Any, at: KeyPath) -> Any:
         """The first reading that fits; failing that, one of the right kind, so that the message is about the rest."""
-        readings = list(self._readings(facet.kinds, value, at))
-        fallback = readings[0] if readings and not facet.admits(value) else value
-        return next(filter(facet.fits, readings), fallback)
+        readings = list(self._readings(subschema.kinds, value, at))
+        fallback = readings[0] if readings and not subschema.admits(value) else value
+        return next(filter(subschema.fits, readings), fallback)
 
     def _readings(self, kinds: frozenset[str], value: Any, at: KeyPath) -> Iterator[Any]:
         if type(value) is str:
@@ -61,12 +61,12 @@ class Converter:
     def _typed(self, at: KeyPath) -> str | None:
         return self.place.document.typed(self.place.at + at) if self.place else None
 
-    def _entries(self, facet: Facet, value: Any, at: KeyPath) -> Any:
+    def _entries(self, subschema: Subschema, value: Any, at: KeyPath) -> Any:
         result = value
         left_out = []
-        for step, inner in facet.misfits(value):
+        for step, inner in subschema.misfits(value):
             entry = self._mend(inner, result[step], (*at, step))
-            if value[step] is None and _is_optional(facet, step) and not (entry and inner.fits(entry)):
+            if value[step] is None and _is_optional(subschema, step) and not (entry and inner.fits(entry)):
                 left_out.append(step)
             if result is value:
                 result = value.copy()
@@ -75,7 +75,7 @@ class Converter:
             result.pop(step, None)
         return result
 
-    def _choose(self, branches: list[Facet], value: Any, at: KeyPath) -> Any:
+    def _choose(self, branches: list[Subschema], value: Any, at: KeyPath) -> Any:
         """Convert by the branches of the value's own kind, or else by those that make it a list."""
         if any(branch.fits(value) for branch in branches):
             return value
@@ -87,32 +87,32 @@ class Converter:
         return tried[0][1] if tried else value
 
 
-def _is_optional(facet: Facet, step: str | int) -> bool:
-    return step in facet.properties and step not in facet.schema.get("required", ())
+def _is_optional(subschema: Subschema, step: str | int) -> bool:
+    return step in subschema.properties and step not in subschema.schema.get("required", ())
 
 
-def with_defaults(facet: Facet, value: Any) -> Any:
+def with_defaults(subschema: Subschema, value: Any) -> Any:
     """The value with the `default` of every property that it lacks, at any depth."""
-    if not isinstance(value, dict | list) or type(value) in facet.free_types:
+    if not isinstance(value, dict | list) or type(value) in subschema.free_types:
         return value
     result: Any = value.copy()
     for step in value if isinstance(value, dict) else range(len(value)):
-        for inner in facet.for_step(step):
+        for inner in subschema.for_step(step):
             result[step] = with_defaults(inner, result[step])
     if isinstance(value, dict):
-        for key, inner in facet.properties.items():
+        for key, inner in subschema.properties.items():
             if key not in value:
                 result.update(_default_entry(key, inner))
-    fitting = (next((each for each in branches if each.fits(result)), None) for branches in facet.choices)
-    for part in [*facet.parts_for(result), *filter(None, fitting)]:
+    fitting = (next((each for each in branches if each.fits(result)), None) for branches in subschema.choices)
+    for part in [*subschema.parts_for(result), *filter(None, fitting)]:
         result = with_defaults(part, result)
     return result
 
 
-def _default_entry(key: str, facet: Facet) -> dict[str, Any]:
+def _default_entry(key: str, subschema: Subschema) -> dict[str, Any]:
     """A default that does not fit, such as null for text, only says that the property is optional."""
-    for each in (facet, *facet.parts):
+    for each in (subschema, *subschema.parts):
         if "default" in each.schema:
-            default = with_defaults(facet, copy_value(each.schema["default"]))
-            return {key: default} if facet.fits(default) else {}
+            default = with_defaults(subschema, copy_value(each.schema["default"]))
+            return {key: default} if subschema.fits(default) else {}
     return {}

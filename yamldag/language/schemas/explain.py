@@ -8,7 +8,7 @@ from yamldag.core.diagnostics import closest, suggest
 from yamldag.core.values import preview
 from yamldag.language.document.source import KeyPath
 from yamldag.language.schemas import wording
-from yamldag.language.schemas.subschema import Facet
+from yamldag.language.schemas.subschema import Subschema
 
 Defer = Callable[[Any], bool]
 COLON_HINT = "if this is meant as text, put it in quotes: YAML reads ': ' and { } as a mapping"
@@ -36,61 +36,61 @@ class Explainer:
     def is_deferred(self, value: Any) -> bool:
         return self.defer is not None and isinstance(value, str) and self.defer(value)
 
-    def problems(self, facet: Facet, value: Any, at: KeyPath = ()) -> list[Problem]:
-        return [] if facet.fits(value) else list(dict.fromkeys(self.of_misfit(facet, value, at)))
+    def problems(self, subschema: Subschema, value: Any, at: KeyPath = ()) -> list[Problem]:
+        return [] if subschema.fits(value) else list(dict.fromkeys(self.of_misfit(subschema, value, at)))
 
-    def of_misfit(self, facet: Facet, value: Any, at: KeyPath = ()) -> Iterator[Problem]:
+    def of_misfit(self, subschema: Subschema, value: Any, at: KeyPath = ()) -> Iterator[Problem]:
         if self.is_deferred(value):
             return
-        hint = facet.schema.get("x-hint")
+        hint = subschema.schema.get("x-hint")
         explained = False
-        for problem in self._causes(facet, value, at):
+        for problem in self._causes(subschema, value, at):
             explained = True
             yield problem._replace(hint=hint) if hint and problem.at == at else problem
         if not explained and not self._holds_deferred(value):
-            yield _unexplained(facet, value, at)._replace(hint=hint)
+            yield _unexplained(subschema, value, at)._replace(hint=hint)
 
-    def _causes(self, facet: Facet, value: Any, at: KeyPath) -> Iterator[Problem]:
-        if not facet.admits(value) and not any(part.kinds == facet.kinds for part in facet.parts):
-            yield _wrong_kind(facet, value, at)
+    def _causes(self, subschema: Subschema, value: Any, at: KeyPath) -> Iterator[Problem]:
+        if not subschema.admits(value) and not any(part.kinds == subschema.kinds for part in subschema.parts):
+            yield _wrong_kind(subschema, value, at)
             return
-        if failed := self._failed_keyword(facet, value):
-            yield _failure(facet, failed, value, at)
+        if failed := self._failed_keyword(subschema, value):
+            yield _failure(subschema, failed, value, at)
         if isinstance(value, dict):
-            yield from self._of_keys(facet, value, at)
-        for step, inner in facet.misfits(value):
+            yield from self._of_keys(subschema, value, at)
+        for step, inner in subschema.misfits(value):
             if inner.written is not False or isinstance(step, int):
                 yield from self.of_misfit(inner, value[step], (*at, step))
-        for part in facet.parts_for(value):
+        for part in subschema.parts_for(value):
             if not part.fits(value):
                 yield from self.of_misfit(part, value, at)
-        for branches in facet.choices:
+        for branches in subschema.choices:
             yield from self._of_choice(branches, value, at)
 
-    def _failed_keyword(self, facet: Facet, value: Any) -> str | None:
+    def _failed_keyword(self, subschema: Subschema, value: Any) -> str | None:
         for keyword in wording.PLAIN_KEYWORDS:
-            fails = keyword in facet.schema and not facet.passes(keyword, value)
+            fails = keyword in subschema.schema and not subschema.passes(keyword, value)
             if fails and not (keyword in ("const", "enum") and self._holds_deferred(value)):
                 return keyword
         return None
 
-    def _of_keys(self, facet: Facet, value: dict[str, Any], at: KeyPath) -> Iterator[Problem]:
+    def _of_keys(self, subschema: Subschema, value: dict[str, Any], at: KeyPath) -> Iterator[Problem]:
         what = "key" if at else self.what
         meant = set()
-        for key in _forbidden_keys(facet, value):
-            ours, hint = _suggestion(facet, key, what)
+        for key in _forbidden_keys(subschema, value):
+            ours, hint = _suggestion(subschema, key, what)
             meant.add(ours)
             yield Problem((*at, key), "unknown-key", f"unknown {what} {preview(key)}", hint, is_key=True)
-        for key in _required_keys(facet, value):
+        for key in _required_keys(subschema, value):
             if key not in value and key not in meant:  # A misspelt key is one mistake, not two.
                 yield Problem(at, "missing-key", f"the required {what} {preview(key)} is missing")
-        if "propertyNames" in facet.schema and not facet.passes("propertyNames", value):
-            names = facet.of(facet.schema["propertyNames"])
+        if "propertyNames" in subschema.schema and not subschema.passes("propertyNames", value):
+            names = subschema.of(subschema.schema["propertyNames"])
             for key in value:
                 for problem in Explainer().problems(names, key, (*at, key)):
                     yield problem._replace(code="bad-key", message=f"bad {what}: {problem.message}", is_key=True)
 
-    def _of_choice(self, branches: list[Facet], value: Any, at: KeyPath) -> list[Problem]:
+    def _of_choice(self, branches: list[Subschema], value: Any, at: KeyPath) -> list[Problem]:
         """The problems under the branch of the value's kind that comes nearest to fitting."""
         if any(branch.fits(value) for branch in branches):
             return []
@@ -111,9 +111,9 @@ def _expected(at: KeyPath, code: str, wanted: str, value: Any, hint: str | None 
     return Problem(at, code, f"expected {wanted}, got {wording.described(value)}", hint, wanted)
 
 
-def _failure(facet: Facet, keyword: str, value: Any, at: KeyPath) -> Problem:
-    setting = facet.schema[keyword]
-    alias = facet.schema.get("x-aliases", {}).get(value) if isinstance(value, str) else None
+def _failure(subschema: Subschema, keyword: str, value: Any, at: KeyPath) -> Problem:
+    setting = subschema.schema[keyword]
+    alias = subschema.schema.get("x-aliases", {}).get(value) if isinstance(value, str) else None
     hint = _alias_hint(alias) if alias else wording.hint_for(keyword, setting, value)
     return _expected(at, "bad-value", wording.wanted_by(keyword, setting), value, hint)
 
@@ -123,42 +123,42 @@ def _alias_hint(alias: str) -> str:
     return alias if " " in alias else f"did you mean '{alias}'?"
 
 
-def _wrong_kind(facet: Facet, value: Any, at: KeyPath) -> Problem:
-    if facet.schema.get("enum"):
-        return _failure(facet, "enum", value, at)
+def _wrong_kind(subschema: Subschema, value: Any, at: KeyPath) -> Problem:
+    if subschema.schema.get("enum"):
+        return _failure(subschema, "enum", value, at)
     for keyword in ("const", "format"):
-        if keyword in facet.schema and facet.schema[keyword] != "path":
-            return _failure(facet, keyword, value, at)._replace(code="wrong-type")
-    hint = COLON_HINT if isinstance(value, dict) and len(value) == 1 and "string" in facet.kinds else None
-    if "integer" in facet.kinds and isinstance(value, str) and SEPARATED_NUMBER.fullmatch(value):
+        if keyword in subschema.schema and subschema.schema[keyword] != "path":
+            return _failure(subschema, keyword, value, at)._replace(code="wrong-type")
+    hint = COLON_HINT if isinstance(value, dict) and len(value) == 1 and "string" in subschema.kinds else None
+    if "integer" in subschema.kinds and isinstance(value, str) and SEPARATED_NUMBER.fullmatch(value):
         hint = "write it with a decimal point and no thousands separator, as in 1234.5"
-    return _expected(at, "wrong-type", wording.wanted_kinds(facet.kinds), value, hint)
+    return _expected(at, "wrong-type", wording.wanted_kinds(subschema.kinds), value, hint)
 
 
-def _unexplained(facet: Facet, value: Any, at: KeyPath) -> Problem:
+def _unexplained(subschema: Subschema, value: Any, at: KeyPath) -> Problem:
     """For the keywords whose failure lies in no one part, such as `not`, or a `oneOf` that is met twice."""
     keywords = ("not", "oneOf", "contains", "unevaluatedProperties", "unevaluatedItems")
-    named = [f"'{keyword}'" for keyword in keywords if keyword in facet.schema]
+    named = [f"'{keyword}'" for keyword in keywords if keyword in subschema.schema]
     rule = f"the schema's {wording.either(named)}" if named else "the schema"
     return _expected(at, "bad-value", f"a value that meets {rule}", value)
 
 
-def _forbidden_keys(facet: Facet, value: dict[str, Any]) -> Iterator[str]:
-    return (key for key in value if any(inner.written is False for inner in facet.for_step(key)))
+def _forbidden_keys(subschema: Subschema, value: dict[str, Any]) -> Iterator[str]:
+    return (key for key in value if any(inner.written is False for inner in subschema.for_step(key)))
 
 
-def _required_keys(facet: Facet, value: dict[str, Any]) -> Iterator[str]:
-    yield from facet.schema.get("required", ())
-    for key, needed in facet.schema.get("dependentRequired", {}).items():
+def _required_keys(subschema: Subschema, value: dict[str, Any]) -> Iterator[str]:
+    yield from subschema.schema.get("required", ())
+    for key, needed in subschema.schema.get("dependentRequired", {}).items():
         if key in value:
             yield from needed
 
 
-def _suggestion(facet: Facet, key: str, what: str) -> tuple[str | None, str]:
+def _suggestion(subschema: Subschema, key: str, what: str) -> tuple[str | None, str]:
     """The key that was probably meant, and a hint."""
-    alias = facet.schema.get("x-aliases", {}).get(key)
+    alias = subschema.schema.get("x-aliases", {}).get(key)
     if alias:
         return None if " " in alias else alias, _alias_hint(alias)
-    known = [name for name, inner in facet.properties.items() if inner.written is not False]
+    known = [name for name, inner in subschema.properties.items() if inner.written is not False]
     match, hint = closest(key, known), suggest(key, known, f"{what}s")
     return match, f"a tool's arguments go under args; {hint}" if "args" in known and not match else hint

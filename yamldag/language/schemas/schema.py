@@ -15,69 +15,69 @@ from yamldag.language.document.scalars import plain_scalar
 from yamldag.language.document.source import KeyPath, path_text
 from yamldag.language.schemas.convert import Converter, with_defaults
 from yamldag.language.schemas.explain import COLON_HINT, Defer, Explainer, Problem
-from yamldag.language.schemas.subschema import Facet, Mismatch, Schema, every_schema, resolve
+from yamldag.language.schemas.subschema import JsonSchema, Mismatch, Subschema, every_schema, resolve
 
 # In text that is given for a list, these may or may not separate items.
 ITEM_SEPARATOR = re.compile(r"[,\n]")
 LIST_HINT = 'for several items write [a, b], and for one ["a, b"]'
 
 
-class Shape:
-    def __init__(self, schema: Schema, root: Schema | None = None) -> None:
+class Schema:
+    def __init__(self, schema: JsonSchema, root: JsonSchema | None = None) -> None:
         """`root` is what `$ref`s start from, when the schema is a part of a larger one."""
         self.schema = schema
-        self._facet = Facet(schema, schema if root is None else root)
+        self._subschema = Subschema(schema, schema if root is None else root)
 
     @property
     def kinds(self) -> frozenset[str]:
         """The JSON Schema types that may fit."""
-        return self._facet.kinds
+        return self._subschema.kinds
 
     @property
-    def alternatives(self) -> list[Schema]:
+    def alternatives(self) -> list[JsonSchema]:
         """Other schemas of which every value must fit at least one: its `anyOf` or `oneOf`, or its `$ref`."""
-        facets = self._facet.choices[0] if self._facet.choices else self._facet.parts[:1]
-        return [facet.written for facet in facets]
+        subschemas = self._subschema.choices[0] if self._subschema.choices else self._subschema.parts[:1]
+        return [subschema.written for subschema in subschemas]
 
     def conform(self, value: Any, place: Place, *, defer: Defer | None = None, what: str = "key") -> Any:
         """Convert a value that is written at `place`, and report what still does not fit, which stays in it."""
-        converted = Converter(place, defer).convert(self._facet, value)
-        for problem in Explainer(defer, what).problems(self._facet, converted):
+        converted = Converter(place, defer).convert(self._subschema, value)
+        for problem in Explainer(defer, what).problems(self._subschema, converted):
             _report(problem, place)
         return converted
 
     def accept(self, value: Any) -> Any:
         """Convert a value of a run, fill in nested defaults, and check it. Raises Mismatch."""
-        if type(value) in self._facet.free_types:
+        if type(value) in self._subschema.free_types:
             return value
-        value = Converter().convert(self._facet, value)
+        value = Converter().convert(self._subschema, value)
         if self._has_defaults:
-            value = with_defaults(self._facet, value)
+            value = with_defaults(self._subschema, value)
         self.check(value)
         return value
 
     def check(self, value: Any) -> None:
         """Raise Mismatch unless the value fits as it is."""
-        if not self._facet.fits(value):
-            raise Mismatch(_sentence(next(Explainer().of_misfit(self._facet, value))))
+        if not self._subschema.fits(value):
+            raise Mismatch(_sentence(next(Explainer().of_misfit(self._subschema, value))))
 
     def from_text(self, text: str) -> Any:
         """Read text from the command line as the declared type, and accept it."""
-        return self.accept(_read(self._facet, text))
+        return self.accept(_read(self._subschema, text))
 
     @cached_property
     def _has_defaults(self) -> bool:
-        return any(at and "default" in each for at, each in every_schema(self._facet.root))
+        return any(at and "default" in each for at, each in every_schema(self._subschema.root))
 
 
 @cache
-def format_shape(name: str) -> Shape:
+def format_schema(name: str) -> Schema:
     """The shape of a shipped schema, such as `workflow`, or of a part, such as `workflow#/$defs/node`."""
     file, _, fragment = name.partition("#")
     if not fragment:
-        return Shape(_format_schema(file))
-    root = format_shape(file).schema
-    return Shape(resolve(root, f"#{fragment}"), root)
+        return Schema(_format_schema(file))
+    root = format_schema(file).schema
+    return Schema(resolve(root, f"#{fragment}"), root)
 
 
 def _format_schema(name: str) -> Any:
@@ -90,28 +90,28 @@ def _format_schema(name: str) -> Any:
     return schema
 
 
-def anchor_paths(values: dict[str, Any], schemas: Mapping[str, Schema], folder: Path) -> None:
+def anchor_paths(values: dict[str, Any], schemas: Mapping[str, JsonSchema], folder: Path) -> None:
     """Make each `format: path` value absolute, at any depth, so that it starts from where it was given."""
     for name, value in values.items():
         if isinstance(value, str | list | dict) and (schema := schemas.get(name)) and "'path'" in repr(schema):
-            values[name] = _anchored(Facet(schema, schema), value, folder)
+            values[name] = _anchored(Subschema(schema, schema), value, folder)
 
 
-def _anchored(facet: Facet, value: Any, folder: Path) -> Any:
-    if isinstance(value, str) and facet.schema.get("format") == "path":
+def _anchored(subschema: Subschema, value: Any, folder: Path) -> Any:
+    if isinstance(value, str) and subschema.schema.get("format") == "path":
         path = os.path.expanduser(value)
         return path if not path or os.path.isabs(path) else os.path.join(folder.absolute(), path)
-    if "array" in facet.own_kinds and value is not None and not facet.admits(value):
-        return _anchored(facet.for_step(0)[0], value, folder)  # It will become a list of one.
-    parts = list(facet.parts_for(value))
-    for branches in facet.choices:
+    if "array" in subschema.own_kinds and value is not None and not subschema.admits(value):
+        return _anchored(subschema.for_step(0)[0], value, folder)  # It will become a list of one.
+    parts = list(subschema.parts_for(value))
+    for branches in subschema.choices:
         # A value that has yet to be converted may fit no branch.
         likely = [each for each in branches if each.fits(value)] or [each for each in branches if each.admits(value)]
         parts += (likely or [each for each in branches if "array" in each.kinds])[:1]
     if isinstance(value, dict | list):
         value = value.copy()
         for step in list(value) if isinstance(value, dict) else range(len(value)):
-            for inner in facet.for_step(step):
+            for inner in subschema.for_step(step):
                 if inner.schema:
                     value[step] = _anchored(inner, value[step], folder)
     for part in parts:
@@ -124,8 +124,8 @@ def may_be_several_items(value: Any) -> bool:
     return isinstance(value, str) and bool(ITEM_SEPARATOR.search(value.strip()))
 
 
-def _read(facet: Facet, text: str) -> Any:
-    kinds = facet.kinds
+def _read(subschema: Subschema, text: str) -> Any:
+    kinds = subschema.kinds
     if "string" in kinds:
         return text
     if "null" in kinds and plain_scalar(text) is None:
@@ -139,7 +139,7 @@ def _read(facet: Facet, text: str) -> Any:
     if is_parsed:
         return value
     if kinds == {"array"} or kinds == {"array", "null"}:
-        [item] = facet.for_step(0)
+        [item] = subschema.for_step(0)
         return [plain_scalar(text) if item.written is True else _read(item, text)]
     return text
 

@@ -8,13 +8,13 @@ from urllib.parse import unquote
 
 from yamldag.core.numbers import Spelled
 from yamldag.core.time import LONGEST, parse_duration
-from yamldag.core.values import Blob, Bound
+from yamldag.core.values import Blob, ParameterizedText
 from yamldag.language.document.source import KeyPath
 
 # What JSON Schema's keywords hold and apply to, and how a schema is handed to the validator.
 
 
-Schema = Mapping[str, Any] | bool
+JsonSchema = Mapping[str, Any] | bool
 
 HOLD_A_SCHEMA = (
     *("items", "contains", "unevaluatedItems", "additionalProperties", "propertyNames", "unevaluatedProperties"),
@@ -72,7 +72,7 @@ def _subschemas(schema: Mapping[str, Any]) -> list[tuple[KeyPath, Any]]:
     return found
 
 
-def resolve(root: Any, reference: str) -> Schema:
+def resolve(root: Any, reference: str) -> JsonSchema:
     """The schema that a local `$ref` names. Raises Mismatch for any other, so nothing is ever fetched."""
     if not reference.startswith("#"):
         raise Mismatch("a schema's $ref must be local, starting with #")
@@ -95,7 +95,7 @@ def _find_anchor(root: Any, name: str) -> Any:
     return next((each for each in schemas if name in (each.get("$anchor"), each.get("$dynamicAnchor"))), None)
 
 
-def compile_validator(schema: Schema, root: Schema) -> Callable[[Any], bool]:
+def compile_validator(schema: JsonSchema, root: JsonSchema) -> Callable[[Any], bool]:
     """A quick yes or no for a part of `root`."""
     import jsonschema_rs
 
@@ -108,10 +108,10 @@ def compile_validator(schema: Schema, root: Schema) -> Callable[[Any], bool]:
         raise Mismatch(f"the schema is not valid: {error.message}") from None
 
 
-def _standalone(schema: Schema, root: Schema) -> Any:
+def _standalone(schema: JsonSchema, root: JsonSchema) -> Any:
     """The schema's assertions alone, with all that its references reach gathered in new `$defs`."""
     numbers: dict[str, int] = {}
-    reached: list[Schema] = [schema]
+    reached: list[JsonSchema] = [schema]
 
     def link(reference: str) -> dict[str, str]:
         if reference not in numbers:
@@ -169,7 +169,7 @@ KIND_OF_TYPE: dict[type, str] = {
     bool: "boolean",
     int: "integer",
     **dict.fromkeys((Decimal, Spelled), "number"),
-    **dict.fromkeys((str, Bound, bytes, Blob), "string"),
+    **dict.fromkeys((str, ParameterizedText, bytes, Blob), "string"),
     list: "array",
     dict: "object",
 }
@@ -182,18 +182,18 @@ def kind(value: Any) -> str:
     return KIND_OF_TYPE.get(type(value), "")
 
 
-class Facet:
-    def __init__(self, schema: Schema, root: Schema, known: dict[int, "Facet"] | None = None) -> None:
+class Subschema:
+    def __init__(self, schema: JsonSchema, root: JsonSchema, known: dict[int, "Subschema"] | None = None) -> None:
         self.written = schema
         self.schema: Mapping[str, Any] = schema if isinstance(schema, Mapping) else {} if schema else NOTHING
         self.root = root
         self._known = {} if known is None else known
         self._known[id(schema)] = self
-        self._alone: dict[str, Facet] = {}
+        self._alone: dict[str, Subschema] = {}
 
-    def of(self, schema: Schema) -> "Facet":
+    def of(self, schema: JsonSchema) -> "Subschema":
         """The facet of another part of the same schema."""
-        return self._known.get(id(schema)) or Facet(schema, self.root, self._known)
+        return self._known.get(id(schema)) or Subschema(schema, self.root, self._known)
 
     def fits(self, value: Any) -> bool:
         if type(value) in self.free_types:
@@ -261,16 +261,16 @@ class Facet:
         return frozenset(each for each, name in KIND_OF_TYPE.items() if name in self.free_kinds)
 
     @cached_property
-    def parts(self) -> list["Facet"]:
+    def parts(self) -> list["Subschema"]:
         """The other schemas that every value here must fit."""
         targets = [resolve(self.root, self.schema[keyword]) for keyword in REFERENCES if keyword in self.schema]
         return [self.of(schema) for schema in (*targets, *self.schema.get("allOf", ()))]
 
     @cached_property
-    def choices(self) -> list[list["Facet"]]:
+    def choices(self) -> list[list["Subschema"]]:
         return [list(map(self.of, self.schema[keyword])) for keyword in ("anyOf", "oneOf") if keyword in self.schema]
 
-    def parts_for(self, value: Any) -> list["Facet"]:
+    def parts_for(self, value: Any) -> list["Subschema"]:
         """`parts`, and the schemas whose condition this value meets."""
         schema, parts = self.schema, self.parts
         if "if" in schema:
@@ -280,28 +280,28 @@ class Facet:
         return parts
 
     @cached_property
-    def properties(self) -> dict[str, "Facet"]:
+    def properties(self) -> dict[str, "Subschema"]:
         return {key: self.of(each) for key, each in self.schema.get("properties", {}).items()}
 
     @cached_property
-    def _patterns(self) -> list[tuple["Facet", "Facet"]]:
+    def _patterns(self) -> list[tuple["Subschema", "Subschema"]]:
         patterns = self.schema.get("patternProperties", {})
         return [(self.of({"pattern": pattern}), self.of(each)) for pattern, each in patterns.items()]
 
-    def for_step(self, step: str | int) -> list["Facet"]:
+    def for_step(self, step: str | int) -> list["Subschema"]:
         """The schemas of the entry at a key or an index."""
         if isinstance(step, int):
             first = self.schema.get("prefixItems", ())
             return [self.of(first[step] if step < len(first) else self.schema.get("items", True))]
-        facets = [facet for pattern, facet in self._patterns if pattern.fits(step)]
+        subschemas = [subschema for pattern, subschema in self._patterns if pattern.fits(step)]
         if step in self.properties:
-            facets.append(self.properties[step])
-        return facets or [self.of(self.schema.get("additionalProperties", True))]
+            subschemas.append(self.properties[step])
+        return subschemas or [self.of(self.schema.get("additionalProperties", True))]
 
-    def misfits(self, value: Any) -> Iterator[tuple[Any, "Facet"]]:
+    def misfits(self, value: Any) -> Iterator[tuple[Any, "Subschema"]]:
         """The key or index of each entry that does not fit, with the schema that it fails."""
         if isinstance(value, dict | list):
             for step, entry in value.items() if isinstance(value, dict) else enumerate(value):
-                for facet in self.for_step(step):
-                    if not facet.fits(entry):
-                        yield step, facet
+                for subschema in self.for_step(step):
+                    if not subschema.fits(entry):
+                        yield step, subschema

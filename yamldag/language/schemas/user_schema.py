@@ -8,8 +8,8 @@ from yamldag.language.document.document import Place
 from yamldag.language.document.source import KeyPath
 from yamldag.language.schemas import subschema, wording
 from yamldag.language.schemas.convert import Converter
-from yamldag.language.schemas.schema import Shape
-from yamldag.language.schemas.subschema import REFERENCES, Facet, Mismatch, every_schema, map_subschemas, resolve
+from yamldag.language.schemas.schema import Schema
+from yamldag.language.schemas.subschema import REFERENCES, Mismatch, Subschema, every_schema, map_subschemas, resolve
 
 FORMATS = (*wording.FORMAT_WORDS, "path", "uuid", "hostname", "ipv4", "ipv6", "uri-reference", "uri-template")
 RARE_FORMATS = ("iri", "iri-reference", "idn-email", "idn-hostname", "json-pointer", "relative-json-pointer")
@@ -30,7 +30,7 @@ NAMES = {"type": "array", "items": {"type": "string"}, "uniqueItems": True}
 REGEX = {"type": "string", "format": "regex"}
 TEXT_KEYWORDS = ("title", "description", "format", "contentEncoding", "contentMediaType", "$comment", "$id", "$schema")
 # One level of a schema. The levels inside it are checked in their turn.
-LEVEL = Shape(
+LEVEL = Schema(
     {
         **INNER,
         "properties": {
@@ -121,7 +121,7 @@ def _members(schema: dict[str, Any], place: Place) -> dict[str, Any]:
     member = {"type": schema["type"]}
     wanted = {"enum": {"items": member}, "const": member}
     return {
-        keyword: Converter(place / keyword).convert(Facet(inner, inner), schema[keyword])
+        keyword: Converter(place / keyword).convert(Subschema(inner, inner), schema[keyword])
         for keyword, inner in wanted.items()
         if keyword in schema
     }
@@ -171,7 +171,7 @@ def _applied_in_place(root: Any, schema: Mapping[str, Any]) -> list[Any]:
 def _check_defaults(root: Any, place: Place) -> None:
     for at, schema in every_schema(root):
         if at and isinstance(schema, dict) and schema.get("default") is not None:
-            schema["default"] = Shape(schema, root).conform(schema["default"], _inside(place, (*at, "default")))
+            schema["default"] = Schema(schema, root).conform(schema["default"], _inside(place, (*at, "default")))
 
 
 def _inside(place: Place, at: KeyPath) -> Place:

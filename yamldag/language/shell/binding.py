@@ -13,7 +13,7 @@ from enum import Enum, auto
 from typing import Any
 
 from yamldag.core.errors import CallError
-from yamldag.core.values import Binder, Bound, Scope, preview, to_text
+from yamldag.core.values import Binder, ParameterizedText, Scope, preview, to_text
 from yamldag.language.document.document import Place
 from yamldag.language.expressions import Expression, ExpressionError, Part, parse_text
 from yamldag.language.shell import model as q
@@ -21,7 +21,7 @@ from yamldag.language.shell.flow import RULES, Use, exports_functions, name_and_
 from yamldag.language.shell.grammar import read_script
 from yamldag.language.shell.guard import COMMAND_NAME, UNQUOTED, Requirement, Source, Text, Tracer, in_language
 from yamldag.language.shell.languages import WHOLE_PROGRAM
-from yamldag.language.shell.model import HOLE, STDIN, Reference, Script, Unsafe
+from yamldag.language.shell.model import HOLE, STDIN, Script, ScriptReference, Unsafe
 from yamldag.language.shell.programs import SHELL, language_of
 from yamldag.language.shell.shebang import SHELLS, program_name, read_shebang
 
@@ -175,7 +175,7 @@ class ScriptBinder:
         """The references that must not give a list."""
         return [value.expression for value in self.values if value.lists is _Lists.REFUSED]
 
-    def __call__(self, scope: Scope) -> Bound:
+    def __call__(self, scope: Scope) -> ParameterizedText:
         bound = {value: value.variables(scope) for value in self.values}
         variables = {name: text for each in bound.values() for name, text in each.items()}
         code = "".join([each if isinstance(each, str) else each.code(bound[each.value]) for each in self.pieces])
@@ -184,7 +184,7 @@ class ScriptBinder:
             # The line of a #! must stay the first.
             start = code.index("\n") + 1 if code.startswith("#!") else 0
             code = f"{code[:start]}export {' '.join(variables)}; {code[start:]}"
-        return Bound(shown, {"code": code, "values": variables})
+        return ParameterizedText(shown, {"code": code, "values": variables})
 
 
 def compile_script(parts: Sequence[Part], place: Place) -> Binder:
@@ -258,7 +258,7 @@ def _list_roles(script: Script) -> dict[object, _Lists]:
     return roles
 
 
-def _width_of_quotes(reference: Reference, text: str, script: Script) -> int:
+def _width_of_quotes(reference: ScriptReference, text: str, script: Script) -> int:
     """For a reference with `| words`: 1 if it stands alone in quotes, which are dropped. Raises Unsafe."""
     words = [*script.list_items, *(word for command in script.commands for word in command.words)]
     if any(word.text == HOLE and word.holes[0] is reference for word in words):
@@ -413,7 +413,7 @@ def _refuse(problem: Unsafe, culprit: Expression | None, place: Place) -> Binder
         place.error("shell-syntax", problem.message, problem.hint)
     message = f"{problem.message}; {problem.hint}"
 
-    def bind(scope: Scope) -> Bound:
+    def bind(scope: Scope) -> ParameterizedText:
         raise CallError("args", message)
 
     return bind

@@ -12,8 +12,8 @@ from yamldag.language.shell.model import (
     TOP_LEVEL,
     Command,
     Expansion,
-    Reference,
     Script,
+    ScriptReference,
     Unsafe,
     Word,
     altered,
@@ -110,7 +110,7 @@ class Flow:
         while unvisited:
             use, word = unvisited.pop()
             for hole in _operands(word) if use is Use.DECIMAL else _holes(word, use):
-                if isinstance(hole, Reference):
+                if isinstance(hole, ScriptReference):
                     found[hole.at].add(use)
                     continue
                 passed.add(hole)
@@ -137,12 +137,12 @@ class Flow:
         return uses
 
 
-def _holes(word: Word, use: Use) -> list[Reference | Expansion]:
+def _holes(word: Word, use: Use) -> list[ScriptReference | Expansion]:
     """Arithmetic reads a variable by its bare name too."""
     return [*word.holes, *map(Expansion, VARIABLE.findall(word.text) if use in (Use.NUMBER, Use.FRAGMENT) else [])]
 
 
-def _operands(word: Word) -> list[Reference | Expansion]:
+def _operands(word: Word) -> list[ScriptReference | Expansion]:
     return [
         word.cut(*each.span()).holes[0] if each[0] == HOLE else Expansion(each[0])
         for each in OPERAND.finditer(word.text)

@@ -17,8 +17,8 @@ from yamldag.language.shell.model import (
     STDIN,
     TOP_LEVEL,
     Expansion,
-    Reference,
     Script,
+    ScriptReference,
     Unsafe,
     Word,
     joined,
@@ -187,8 +187,8 @@ class Tracer:
             texts.append(tuple(piece for piece in pieces if piece != ""))
         return texts
 
-    def _of_hole(self, hole: Reference | Expansion) -> list[Text]:
-        if isinstance(hole, Reference):
+    def _of_hole(self, hole: ScriptReference | Expansion) -> list[Text]:
+        if isinstance(hole, ScriptReference):
             return [(self._sources[hole.at],)] if hole.at in self._sources else []
         texts = self._of_variable(hole.variable) if hole.variable else self._of_words(hole.sources())
         if not any(map(_has_source, texts)):
@@ -220,7 +220,7 @@ class Tracer:
 
     def _expanded(self, word: Word, depth: int = 0) -> list[Word]:
         """The words of a variable that holds a command or options. One that is not set may be named for its program."""
-        if word.text != HOLE or isinstance(hole := word.holes[0], Reference) or depth > DEEPEST:
+        if word.text != HOLE or isinstance(hole := word.holes[0], ScriptReference) or depth > DEEPEST:
             return [word]
         name = hole.variable or ""
         values = [each for each in (self.flow.assigned.get(name, ()) if name else hole.words) if each.text]
@@ -247,7 +247,7 @@ def _requirement(source: Source, language: Language, position: Position) -> Requ
     return Requirement(source, language, both(position, without("", "\\")) if source.escapes else position)
 
 
-def _in_shell_text(reference: Reference | None, source: Source, script: Script, code: str) -> Position:
+def _in_shell_text(reference: ScriptReference | None, source: Source, script: Script, code: str) -> Position:
     if reference is None:
         return without("a comment", "\n")
     quoting = reference.quoting

@@ -104,7 +104,7 @@ class Unsafe(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Reference:
+class ScriptReference:
     at: int
     quoting: Quoting
     function: str
@@ -143,7 +143,7 @@ class Word:
     """A word less its quotes. Each HOLE in `text` has its entry in `holes`."""
 
     text: str = ""
-    holes: tuple[Reference | Expansion, ...] = ()
+    holes: tuple[ScriptReference | Expansion, ...] = ()
     # Of `name=(a b)`, whose text is `name=`.
     elements: tuple["Word", ...] | None = None
 
@@ -154,7 +154,7 @@ class Word:
     @property
     def variable(self) -> str | None:
         """The variable, if the word is nothing but `$name` or `${name}`."""
-        if self.text != HOLE or isinstance(hole := self.holes[0], Reference):
+        if self.text != HOLE or isinstance(hole := self.holes[0], ScriptReference):
             return None
         return hole.variable or (hole.words[0].variable if len(hole.words) == 1 else None)
 
@@ -194,7 +194,7 @@ def joined(words: Sequence[Word], separator: str | Word) -> Word:
 
 def file_variable(path: Word) -> str:
     """What a script writes to a file is tracked as a variable with this name."""
-    names = (each.label if isinstance(each, Reference) else Word.of(each).variable for each in path.holes)
+    names = (each.label if isinstance(each, ScriptReference) else Word.of(each).variable for each in path.holes)
     return "< " + re.sub(HOLE, lambda _: f"${{{next(names)}}}", path.text.removeprefix("./"))
 
 
@@ -305,7 +305,7 @@ class Rewrite:
 
 @dataclass(slots=True)
 class Script:
-    references: list[Reference] = field(default_factory=list)
+    references: list[ScriptReference] = field(default_factory=list)
     rewrites: list[Rewrite] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
     functions: set[str] = field(default_factory=set)
@@ -370,8 +370,8 @@ class Cursor:
         message = f"what opens on line {line} of the script is never closed by {closer}"
         return Unsafe(opened_at, message, f"add the missing {closer}")
 
-    def reference(self, at: int, quoting: Quoting) -> Reference:
-        self.script.references.append(Reference(at, quoting, self.function, self._labels.get(at, "")))
+    def reference(self, at: int, quoting: Quoting) -> ScriptReference:
+        self.script.references.append(ScriptReference(at, quoting, self.function, self._labels.get(at, "")))
         return self.script.references[-1]
 
     def rewrite(self, start: int, end: int, text: str) -> None:
@@ -399,9 +399,9 @@ class Draft:
 
     def __init__(self) -> None:
         self._texts: list[str] = []
-        self._holes: list[Reference | Expansion] = []
+        self._holes: list[ScriptReference | Expansion] = []
 
-    def add(self, piece: str | Word | Reference | Expansion) -> None:
+    def add(self, piece: str | Word | ScriptReference | Expansion) -> None:
         if isinstance(piece, str):
             self._texts.append(piece)
         elif isinstance(piece, Word):

@@ -12,14 +12,14 @@ from yamldag.language.shell.model import (
     Draft,
     Expansion,
     Quoting,
-    Reference,
+    ScriptReference,
     Unsafe,
     Word,
     altered,
     unescaped,
 )
 
-Piece = str | Word | Reference | Expansion
+Piece = str | Word | ScriptReference | Expansion
 SPECIAL = frozenset("\\'\"`$\0")
 BARE_TEXT = re.compile(r"""[^ \t\n|&;()<>\\'"`$\0]+""")
 ENCLOSED_TEXT = re.compile(r"""[^()\[\]{}/<>\\'"`$\0]+""")

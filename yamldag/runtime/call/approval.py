@@ -12,13 +12,13 @@ from yamldag.runtime.call.identity import arguments_of, identify, stored
 from yamldag.runtime.call.prepare import Call
 from yamldag.runtime.call.results import keep, refine, shown
 from yamldag.runtime.outcome import Outcome
-from yamldag.runtime.tasks import Park, Steps
+from yamldag.runtime.tasks import Park, TaskBody
 from yamldag.secrets import MASK
 from yamldag.secrets.keys import Digest, digest_in
 from yamldag.secrets.vault import CREDENTIAL
 
 
-class Request(NamedTuple):
+class ApprovalRequest(NamedTuple):
     """What a person is asked, with secrets masked."""
 
     node: str
@@ -28,30 +28,30 @@ class Request(NamedTuple):
     about: Any
 
 
-def await_approval(call: Call) -> Steps[Outcome]:
-    me, clock = call.me, call.me.run.clock
+def await_approval(call: Call) -> TaskBody[Outcome]:
+    node_run, clock = call.node_run, call.node_run.run.clock
     question = _question(call)
-    me.emit(events.WAITING(question))
-    request = Request(me.id, question["ticket"], question["message"], events.subject_of(question))
+    node_run.emit(events.WAITING(question))
+    request = ApprovalRequest(node_run.id, question["ticket"], question["message"], events.subject_of(question))
     answer = yield Park(request, max(0, call.timeout - (clock.now() - question["asked_at"])))
     if answer is None or answer.pop("at") > question.get("deadline", NO_TIMEOUT):
-        me.end_facts = {"refusal": {"by": None, "comment": None}}
+        node_run.end_facts = {"refusal": {"by": None, "comment": None}}
         raise CallError("timeout", f"nobody answered within {format_duration(call.timeout)}")
     if not answer["approved"]:
         refusal: events.Refusal = {"by": answer["by"], "comment": answer["comment"]}
-        me.end_facts = {"refusal": refusal}
+        node_run.end_facts = {"refusal": refusal}
         raise CallError("policy", events.describe_refusal(refusal))
-    return (yield from keep(me, refine(call, answer)))
+    return (yield from keep(node_run, refine(call, answer)))
 
 
 def _question(call: Call) -> events.Question:
     """The one that was asked before a resume, if the arguments are the same; otherwise a new one."""
-    me, run, site = call.me, call.me.run, call.me.record.site
+    node_run, run, site = call.node_run, call.node_run.run, call.node_run.record.site
     about = _about(call)
     digest = _digest(call, about)
     question: events.Question = {
-        "message": me.vault.mask(call.args["message"]),
-        "about": shown(me, about),
+        "message": node_run.vault.mask(call.args["message"]),
+        "about": shown(node_run, about),
         "ticket": os.urandom(8).hex(),
         "digest": stored(call, digest),
         "asked_at": run.clock.now(),
@@ -67,7 +67,7 @@ def _question(call: Call) -> events.Question:
 
 def _is_same(earlier: events.Question, now: events.Question, digest: Digest, call: Call) -> bool:
     if earlier["digest"] is not None:
-        keyring = call.me.run.store.keyring
+        keyring = call.node_run.run.store.keyring
         return earlier["digest"] in (keyring.stored_forms(digest.plain) if keyring else (digest.plain,))
     # Format 1 kept only what was shown, which proves nothing about a masked value.
     seen = [earlier["message"], earlier["about"]]
@@ -75,23 +75,23 @@ def _is_same(earlier: events.Question, now: events.Question, digest: Digest, cal
 
 
 def _about(call: Call) -> dict[str, Any]:
-    me = call.me
-    if me.is_check:
-        target = me.scope["target"]
+    node_run = call.node_run
+    if node_run.is_check:
+        target = node_run.scope["target"]
         about = {"call": target["id"], "tool": target["tool"], "args": target["args"]}
         return about | (
-            {"env": dict(variables)} if (variables := me.guarded and me.guarded.layers[0].variables) else {}
+            {"env": dict(variables)} if (variables := node_run.guarded and node_run.guarded.layers[0].variables) else {}
         )
     about = {"args": call.layers[0].args} if len(call.layers) > 1 else {}
-    return about | ({"item": me.scope["item"]} if me.index is not None else {})
+    return about | ({"item": node_run.scope["item"]} if node_run.index is not None else {})
 
 
 def _digest(call: Call, about: dict[str, Any]) -> Digest:
     """A credential's value is no part of it, nor is the node's name, which an edit may change."""
-    me = call.me
+    node_run = call.node_run
     values = {name: value for name, value in about.items() if name != "call"}
-    own = digest_in(me.vault, [call.args, values], (CREDENTIAL,))
-    if not (target := me.guarded):
+    own = digest_in(node_run.vault, [call.args, values], (CREDENTIAL,))
+    if not (target := node_run.guarded):
         return own
     # What the call's named tools make of its arguments counts too, in case an edit changes those.
     inner = identify(target, arguments_of(target, -1))

@@ -32,8 +32,8 @@ TAIL_LINES = 5
 
 
 class AttemptLog:
-    def __init__(self, me: NodeRun) -> None:
-        self._me = me
+    def __init__(self, node_run: NodeRun) -> None:
+        self._me = node_run
         self._streams: dict[Stream, MaskedStream] = {}
         self._room = dict(LOGGED_CHARACTERS)
         self.tail: deque[str] = deque(maxlen=TAIL_LINES)
@@ -68,11 +68,11 @@ T = TypeVar("T")
 class Attempt:
     """The strand that yields it is sent the output, or a CallError."""
 
-    __slots__ = ("_left_a_thread", "_log", "call", "cancel", "cut", "deadline", "facts", "me", "started")
+    __slots__ = ("_left_a_thread", "_log", "call", "cancel", "cut", "deadline", "facts", "node_run", "started")
 
     def __init__(self, call: Call, facts: events.Started | None = None) -> None:
         self.call = call
-        self.me = call.me
+        self.node_run = call.node_run
         # Added to the `started` event.
         self.facts = facts
         self.started: float | None = None
@@ -84,21 +84,21 @@ class Attempt:
         self._left_a_thread = False
 
     def announce(self) -> None:
-        me = self.me
-        me.attempts += 1
-        data: events.Started = {"attempt": me.attempts}
-        if me.run.keeps_args:
-            data["args"] = clip(self.call.layers[0].args, me.vault)
+        node_run = self.node_run
+        node_run.attempts += 1
+        data: events.Started = {"attempt": node_run.attempts}
+        if node_run.run.keeps_args:
+            data["args"] = clip(self.call.layers[0].args, node_run.vault)
         if self.facts:
             data.update(self.facts)
-        me.emit(events.STARTED(data))
+        node_run.emit(events.STARTED(data))
 
     async def carry_out(self) -> Any:
-        call, me = self.call, self.me
+        call, node_run = self.call, self.node_run
         if call.stand_in:
             return plain(await call.stand_in(call.args, self))
-        if me.run.executor and me.node.travels:
-            value = await me.run.executor(self)
+        if node_run.run.executor and node_run.node.travels:
+            value = await node_run.run.executor(self)
         else:
             assert call.tool.function
             value = await resolved(call.tool.function)(call.args, self)
@@ -107,23 +107,23 @@ class Attempt:
         # The call has finished, so neither its timeout nor a cancel can take its result away.
         self.deadline, self.cancel = math.inf, None
         with anyio.CancelScope(shield=True):
-            return await me.run.threads.run(self._refined, value)
+            return await node_run.run.threads.run(self._refined, value)
 
     def _refined(self, value: Any) -> Any:
-        call, me, value = self.call, self.me, plain(value)
-        return refine(call, value) if me.node.refinement or me.is_secret or len(call.layers) > 1 else value
+        call, node_run, value = self.call, self.node_run, plain(value)
+        return refine(call, value) if node_run.node.output_spec or node_run.is_secret or len(call.layers) > 1 else value
 
     def finish(self, result: Any, now: float) -> Any:
         """Close the attempt. A result that arrives during cancellation is kept."""
         if self._log:
             self._log.close()
         if self.started is not None:
-            self.me.busy += now - self.started
+            self.node_run.busy += now - self.started
         if not isinstance(result, CallError):
             return result
         if self.cut is None:
             if self.started is not None:
-                self.me.hide_details(result)
+                self.node_run.hide_details(result)
             return result
         tail = "\n".join(self._log.tail) if self._log else ""
         return CallError(
@@ -147,42 +147,42 @@ class Attempt:
 
     @property
     def env(self) -> Mapping[str, str]:
-        environment: Mapping[str, str] = self.me.run.names["env"]
+        environment: Mapping[str, str] = self.node_run.run.names["env"]
         variables = self.variables
         return {**environment, **variables} if variables else environment
 
     @property
     def variables(self) -> Mapping[str, str]:
         """What this call adds to the environment: the trace context, then the declared `env`."""
-        trace_variables = self.me.run.trace_variables
-        return {**trace_variables(self.me.id), **self.call.variables} if trace_variables else self.call.variables
+        trace_variables = self.node_run.run.trace_variables
+        return {**trace_variables(self.node_run.id), **self.call.variables} if trace_variables else self.call.variables
 
     @property
     def returns(self) -> Mapping[str, Any] | None:
         bodies = [layer.use.callee.body for layer in reversed(self.call.layers)]
-        refinements = [*(body.refinement for body in bodies if body), self.me.node.refinement]
-        first = next(filter(None, refinements), None)
+        output_specs = [*(body.output_spec for body in bodies if body), self.node_run.node.output_spec]
+        first = next(filter(None, output_specs), None)
         return first.returns if first and not (first.parse or first.output) else None
 
     def log(self, stream: Stream, text: str) -> None:
-        self._log = self._log or AttemptLog(self.me)
+        self._log = self._log or AttemptLog(self.node_run)
         self._log.write(stream, text)
 
     def mask(self, text: str) -> str:
-        return self.me.vault.mask(text)
+        return self.node_run.vault.mask(text)
 
     async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
         try:
-            return await self.me.run.threads.run(function, *args)
+            return await self.node_run.run.threads.run(function, *args)
         except asyncio.CancelledError:
             self._left_a_thread = True
             raise
 
     async def ask_model(self, prompt: Prompt) -> str:
-        return await self.me.run.models().ask(prompt, self.me.id, self.me.vault)
+        return await self.node_run.run.models().ask(prompt, self.node_run.id, self.node_run.vault)
 
     async def shared(self, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
-        return await self.me.run.resources.get(opener)
+        return await self.node_run.run.resources.get(opener)
 
 
 def timed_out(seconds: float) -> CallError:
@@ -191,7 +191,7 @@ def timed_out(seconds: float) -> CallError:
 
 def import_tool(call: Call) -> None:
     """Before any clock starts: a slow import would use up a timeout, a poll's time or a rate's first interval."""
-    if call.tool.function and not (call.stand_in or call.me.run.executor):
+    if call.tool.function and not (call.stand_in or call.node_run.run.executor):
         with suppress(ImportError):  # The attempt reports it.
             resolved(call.tool.function)
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from yamldag.core.errors import CallError
-from yamldag.core.values import Blob, Bound, Memo, to_text
+from yamldag.core.values import Blob, Memo, ParameterizedText, to_text
 from yamldag.runtime.call.prepare import Call
 from yamldag.secrets import MissingKey
 from yamldag.secrets.keys import Digest, digest_in, digest_of
@@ -23,12 +23,12 @@ def arguments_of(call: Call, layer: int = 0) -> dict[str, Any]:
 
 def identify(call: Call, value: Any) -> Digest:
     """The digest of a call's arguments, or of one. `this.key` and the values of secrets and credentials don't count."""
-    return digest_in(call.me.vault, value, (SECRET, CREDENTIAL), call.keys_read)
+    return digest_in(call.node_run.vault, value, (SECRET, CREDENTIAL), call.keys_read)
 
 
 def stored(call: Call, digest: Digest) -> str:
     """A digest as the journal may hold it. Raises CallError."""
-    keyring = call.me.run.store.keyring
+    keyring = call.node_run.run.store.keyring
     try:
         return digest.stored(keyring) if keyring else digest.plain
     except MissingKey as problem:
@@ -36,7 +36,7 @@ def stored(call: Call, digest: Digest) -> str:
 
 
 def stored_forms(call: Call, digest: Digest) -> tuple[str, ...]:
-    keyring = call.me.run.store.keyring
+    keyring = call.node_run.run.store.keyring
     return keyring.stored_forms(digest.plain) if keyring else (digest.plain,)
 
 
@@ -44,8 +44,8 @@ def variables_in_script(call: Call) -> dict[str, str | None]:
     """Those of the caller's environment that a shell call names."""
     run = call.args["run"] if call.tool.name == "shell" else ""
     # A value's own text is data, and names no variable.
-    script = run.data["code"] if isinstance(run, Bound) else run if isinstance(run, str) else ""
-    return {name: call.me.run.names["env"].get(name) for name in SHELL_VARIABLE.findall(script)}
+    script = run.data["code"] if isinstance(run, ParameterizedText) else run if isinstance(run, str) else ""
+    return {name: call.node_run.run.names["env"].get(name) for name in SHELL_VARIABLE.findall(script)}
 
 
 def cache_key(call: Call) -> str:
@@ -53,19 +53,21 @@ def cache_key(call: Call) -> str:
 
     It is stricter than `identify`: another secret, spelling or order of keys may give another result.
     """
-    me = call.me
+    node_run = call.node_run
     definitions = [layer.use.callee.body.source for layer in call.layers if layer.use.callee.body]
-    arguments = [{name: _in_key(value, me.run.memo) for name, value in layer.args.items()} for layer in call.layers]
+    arguments = [
+        {name: _in_key(value, node_run.run.memo) for name, value in layer.args.items()} for layer in call.layers
+    ]
     key = digest_in(
-        me.vault,
+        node_run.vault,
         [
             [call.tool.name, str(call.folder), dict(call.variables), arguments, definitions],
             variables_in_script(call),
-            [me.node.entry.source.get(key) for key in ("parse", "returns", "poll")],
-            me.run.models().choose(call.args.get("model")) if call.tool.asks_model else None,
+            [node_run.node.entry.source.get(key) for key in ("parse", "returns", "poll")],
+            node_run.run.models().choose(call.args.get("model")) if call.tool.asks_model else None,
         ],
     )
-    return stored(call, key._replace(is_sensitive=key.is_sensitive or me.vault is not me.run.vault))
+    return stored(call, key._replace(is_sensitive=key.is_sensitive or node_run.vault is not node_run.run.vault))
 
 
 def _in_key(value: Any, memo: Memo) -> Any:
@@ -76,7 +78,7 @@ def _in_key(value: Any, memo: Memo) -> Any:
 
 
 def _as_written(value: Any, memo: Memo) -> Any:
-    if isinstance(value, Bound):
+    if isinstance(value, ParameterizedText):
         return [str(value), _in_key(value.data, memo)]
     if isinstance(value, dict):
         return {"pairs": [[key, _in_key(each, memo)] for key, each in value.items() if not callable(each)]}

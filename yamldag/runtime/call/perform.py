@@ -10,7 +10,7 @@ from yamldag.core.errors import CallError
 from yamldag.core.time import format_duration
 from yamldag.core.values import Absent
 from yamldag.record import events
-from yamldag.record.interface import Memory
+from yamldag.record.interface import StateStore
 from yamldag.runtime.call.attempt import Attempt, import_tool
 from yamldag.runtime.call.identity import arguments_of, cache_key, identify, stored, stored_forms
 from yamldag.runtime.call.prepare import Call, evaluate, node_scope, prepare
@@ -18,105 +18,113 @@ from yamldag.runtime.call.results import fit, keep, reused
 from yamldag.runtime.call.retries import attempt_until_settled, failed, in_doubt
 from yamldag.runtime.model_limits import note_call
 from yamldag.runtime.node_run import Inner, NodeRun
-from yamldag.runtime.outcome import Outcome, loaded
-from yamldag.runtime.tasks import Delay, Steps
+from yamldag.runtime.outcome import Outcome, read_blob
+from yamldag.runtime.tasks import Delay, TaskBody
 from yamldag.workflow.model import Poll
 
 if TYPE_CHECKING:
     from yamldag.runtime.call.checks import Case
 
 
-Composite = Callable[[Call], Steps[Outcome]]
+Composite = Callable[[Call], TaskBody[Outcome]]
 
 
-def perform(me: NodeRun, run_composite: Composite | None = None) -> Steps[Outcome]:
+def perform(node_run: NodeRun, run_composite: Composite | None = None) -> TaskBody[Outcome]:
     """Raises CallError if the node fails, or is refused, before or between attempts."""
-    run, scope = me.run, node_scope(me)
-    call = (yield from evaluate(me, partial(prepare, me, scope))) if run.has_large_value else prepare(me, scope)
+    run, scope = node_run.run, node_scope(node_run)
+    call = (
+        (yield from evaluate(node_run, partial(prepare, node_run, scope)))
+        if run.has_large_value
+        else prepare(node_run, scope)
+    )
     # Before the checks, since nobody should have to approve what will not be done again.
-    if run.replay.may_know_calls and not (call.tool.role or me.is_check) and (outcome := _earlier_call(call)):
+    if run.replay.may_know_calls and not (call.tool.role or node_run.is_check) and (outcome := _earlier_call(call)):
         return outcome
-    if call.once and run.memory:
-        return (yield from _once(call, run.memory, run_composite))
-    if not me.node.guards:
+    if call.once and run.state_store:
+        return (yield from _once(call, run.state_store, run_composite))
+    if not node_run.node.guards:
         return (yield from _from_cache_or_make(call, [], run_composite))
     try:
         return (yield from _from_cache_or_make(call, (yield from _pass_gate(call)), run_composite))
     finally:
-        run.scheduler.end_turn(me)
+        run.scheduler.end_turn(node_run)
 
 
 def _earlier_call(call: Call) -> Outcome | None:
-    me = call.me
+    node_run = call.node_run
     digests = stored_forms(call, identify(call, arguments_of(call)))
-    found = me.run.replay.earlier_call([each.record for each in me.lineage()], digests)
+    found = node_run.run.replay.earlier_call([each.record for each in node_run.lineage()], digests)
     if not found:
         return None
     effect, has_own_node = found
     if not has_own_node:
-        me.end_facts = {"serial": effect.serial}
+        node_run.end_facts = {"serial": effect.serial}
     if effect.state == "done":
-        return reused(me, effect.output, "the record")
+        return reused(node_run, effect.output, "the record")
     if has_own_node:
         raise CallError("conflict", f"the same call is in doubt as {effect.node}; settle that one, then resume")
-    return in_doubt(me, f"the same call was in doubt as {effect.node} before this resume")
+    return in_doubt(node_run, f"the same call was in doubt as {effect.node} before this resume")
 
 
-def _once(call: Call, memory: Memory, run_composite: Composite | None) -> Steps[Outcome]:
+def _once(call: Call, state_store: StateStore, run_composite: Composite | None) -> TaskBody[Outcome]:
     from yamldag.runtime.call.once import claims_of, earlier_result, own_finished_keys, with_keys
 
     claims = claims_of(call)
-    tokens = own_finished_keys(call, claims, memory)
-    while not (outcome := None if tokens else (yield from earlier_result(call, claims, memory))):
+    tokens = own_finished_keys(call, claims, state_store)
+    while not (outcome := None if tokens else (yield from earlier_result(call, claims, state_store))):
         try:
-            cases = (yield from _pass_gate(call)) if call.me.node.guards else []
+            cases = (yield from _pass_gate(call)) if call.node_run.node.guards else []
             make = partial(_from_cache_or_make, call, cases, run_composite)
-            if outcome := (yield from with_keys(call, claims, memory, make, tokens)):
+            if outcome := (yield from with_keys(call, claims, state_store, make, tokens)):
                 break
         finally:
-            call.me.run.scheduler.end_turn(call.me)
+            call.node_run.run.scheduler.end_turn(call.node_run)
     return outcome
 
 
-def _pass_gate(call: Call) -> Steps[list["Case"]]:
+def _pass_gate(call: Call) -> TaskBody[list["Case"]]:
     from yamldag.runtime.call.checks import pass_gate
 
     return pass_gate(call, perform)
 
 
-def _from_cache_or_make(call: Call, cases: list["Case"], run_composite: Composite | None) -> Steps[Outcome]:
-    me = call.me
-    if me.node.cache is None or me.is_sensitive or not me.run.memory:
+def _from_cache_or_make(call: Call, cases: list["Case"], run_composite: Composite | None) -> TaskBody[Outcome]:
+    node_run = call.node_run
+    if node_run.node.cache is None or node_run.is_sensitive or not node_run.run.state_store:
         return _make(call, cases, run_composite)
-    return _with_cache(call, me.node.cache, me.run.memory, partial(_make, call, cases, run_composite))
+    return _with_cache(call, node_run.node.cache, node_run.run.state_store, partial(_make, call, cases, run_composite))
 
 
-def _with_cache(call: Call, lifetime: float, memory: Memory, make: Callable[[], Steps[Outcome]]) -> Steps[Outcome]:
-    me = call.me
+def _with_cache(
+    call: Call, lifetime: float, state_store: StateStore, make: Callable[[], TaskBody[Outcome]]
+) -> TaskBody[Outcome]:
+    node_run = call.node_run
     with suppress(CallError):  # With no key for a digest of sensitive arguments, nothing is cached.
-        me.cache_key = cache_key(call)
+        node_run.cache_key = cache_key(call)
     # A file is as quick to read as the cache, and may have changed. Its entry still serves `degrade`.
-    if call.tool.name != "file.read" and not me.record.is_named and (cached := from_cache(me, lifetime)):
+    if call.tool.name != "file.read" and not node_run.record.is_named and (cached := from_cache(node_run, lifetime)):
         return cached
     outcome = yield from make()
-    if me.cache_key and outcome.status == "success" and outcome.packed and outcome.packed.restorable:
-        memory.remember(me.cache_key, outcome.packed, lifetime)
+    if node_run.cache_key and outcome.status == "success" and outcome.packed and outcome.packed.restorable:
+        state_store.remember(node_run.cache_key, outcome.packed, lifetime)
     return outcome
 
 
-def from_cache(me: NodeRun, lifetime: float) -> Outcome | None:
-    entry = me.run.memory.recall(me.cache_key) if me.run.memory and me.cache_key else None
+def from_cache(node_run: NodeRun, lifetime: float) -> Outcome | None:
+    entry = (
+        node_run.run.state_store.recall(node_run.cache_key) if node_run.run.state_store and node_run.cache_key else None
+    )
     if entry is None or not 0 <= entry[0] < lifetime:
         return None
-    outcome = reused(me, entry[1], "the cache")
+    outcome = reused(node_run, entry[1], "the cache")
     return None if isinstance(outcome.output, Absent) else outcome
 
 
-def _make(call: Call, cases: list["Case"], run_composite: Composite | None) -> Steps[Outcome]:
-    me = call.me
-    facts = None if call.idempotent or me.is_check else _side_effect_facts(call)
+def _make(call: Call, cases: list["Case"], run_composite: Composite | None) -> TaskBody[Outcome]:
+    node_run = call.node_run
+    facts = None if call.idempotent or node_run.is_check else _side_effect_facts(call)
     if cases:
-        count(me, cases)
+        count(node_run, cases)
     if call.tool.role == "approval" and not call.stand_in:
         from yamldag.runtime.call.approval import await_approval
 
@@ -125,36 +133,36 @@ def _make(call: Call, cases: list["Case"], run_composite: Composite | None) -> S
         assert run_composite
         return run_composite(call)
     import_tool(call)
-    if me.node.poll:
-        return poll(call, me.node.poll, partial(_next_round, me))
+    if node_run.node.poll:
+        return poll(call, node_run.node.poll, partial(_next_round, node_run))
     return attempt_until_settled(call, facts)
 
 
 def _side_effect_facts(call: Call) -> events.Started:
     """What its `started` event adds, for the ledger."""
-    run, facts = call.me.run, events.Started()
+    run, facts = call.node_run.run, events.Started()
     if run.made is not None:
         facts["call"] = note_call(call, run.made)
-    if (run.memory or run.made is not None) and (call.stand_in or not call.tool.role):
+    if (run.state_store or run.made is not None) and (call.stand_in or not call.tool.role):
         facts["effect"] = stored(call, identify(call, arguments_of(call)))
     if call.tokens:
         facts["once"] = call.tokens
     return facts
 
 
-def count(me: NodeRun, cases: list["Case"]) -> None:
+def count(node_run: NodeRun, cases: list["Case"]) -> None:
     from yamldag.runtime.call.checks import count_call
 
     # A child workflow that goes on after a resume was counted when it began.
-    if not me.record.is_begun and (counted := count_call(me, cases)):
-        me.emit(events.COUNTED({"rules": counted}))
+    if not node_run.record.is_begun and (counted := count_call(node_run, cases)):
+        node_run.emit(events.COUNTED({"rules": counted}))
 
 
-def _next_round(me: NodeRun, previous: Any) -> Steps[Call]:
+def _next_round(node_run: NodeRun, previous: Any) -> TaskBody[Call]:
     """Each round of a poll is a call of its own, with arguments of its own."""
-    call = prepare(me, node_scope(me, previous))
-    if me.node.guards:
-        count(me, (yield from _pass_gate(call)))
+    call = prepare(node_run, node_scope(node_run, previous))
+    if node_run.node.guards:
+        count(node_run, (yield from _pass_gate(call)))
     return call
 
 
@@ -164,9 +172,9 @@ def _next_round(me: NodeRun, previous: Any) -> Steps[Call]:
 NOT_YET = ("transient", "timeout", "exit")
 
 
-def poll(call: Call, settings: Poll, next_call: Callable[[Any], Steps[Call]]) -> Steps[Outcome]:
+def poll(call: Call, settings: Poll, next_call: Callable[[Any], TaskBody[Call]]) -> TaskBody[Outcome]:
     """`next_call` gives the call that follows an output."""
-    me, clock = call.me, call.me.run.clock
+    node_run, clock = call.node_run, call.node_run.run.clock
     deadline = clock.now() + settings.limit
     outputs: list[Any] = []
     while True:
@@ -177,41 +185,41 @@ def poll(call: Call, settings: Poll, next_call: Callable[[Any], Steps[Call]]) ->
             return failed(call, error)
         if not error:
             _note(outputs, result, settings)
-            if _is_awaited(me, settings, call, outputs):
+            if _is_awaited(node_run, settings, call, outputs):
                 output = outputs if settings.collect else result
                 if not call.stand_in:
-                    fit(me.node.refinement, output)
-                return (yield from keep(me, output))
-        yield from _wait(me, settings, deadline, error)
+                    fit(node_run.node.output_spec, output)
+                return (yield from keep(node_run, output))
+        yield from _wait(node_run, settings, deadline, error)
         call = yield from next_call(outputs[-1] if outputs else None)
 
 
 def _note(outputs: list[Any], output: Any, settings: Poll) -> None:
-    outputs.append(loaded(output))
+    outputs.append(read_blob(output))
     if not settings.collect:
         del outputs[:-2]
     elif len(outputs) > limits.ITEMS:
         raise CallError("output", f"poll collected more than {limits.ITEMS:,} outputs; check its until")
 
 
-def _is_awaited(me: NodeRun, settings: Poll, call: Call, outputs: list[Any]) -> bool:
+def _is_awaited(node_run: NodeRun, settings: Poll, call: Call, outputs: list[Any]) -> bool:
     if settings.until is None:
         return True
-    scope = node_scope(me, outputs[-2] if len(outputs) > 1 else None)
-    this = {**scope["this"], "output": outputs[-1]} if me.node.reads_this else {}
+    scope = node_scope(node_run, outputs[-2] if len(outputs) > 1 else None)
+    this = {**scope["this"], "output": outputs[-1]} if node_run.node.reads_this else {}
     scope = Inner(call.layers[0].scope, this=this)
-    me.track_key("poll", scope)
+    node_run.track_key("poll", scope)
     try:
         return settings.until.holds(scope)
     except CallError as problem:  # It may quote the output.
-        raise CallError("output", problem.message) if me.is_sensitive else problem from None
+        raise CallError("output", problem.message) if node_run.is_sensitive else problem from None
 
 
-def _wait(me: NodeRun, settings: Poll, deadline: float, error: CallError | None) -> Steps[None]:
+def _wait(node_run: NodeRun, settings: Poll, deadline: float, error: CallError | None) -> TaskBody[None]:
     delay = max(settings.every, (error.retry_after or 0) if error else 0)
-    left = deadline - me.run.clock.now()
-    me.run.scheduler.end_turn(me)
-    me.emit(events.RETRYING({"error": me.failure(error) if error else None, "delay": delay, "poll": True}))
+    left = deadline - node_run.run.clock.now()
+    node_run.run.scheduler.end_turn(node_run)
+    node_run.emit(events.RETRYING({"error": node_run.failure(error) if error else None, "delay": delay, "poll": True}))
     yield Delay(max(0, min(delay, left)))
     if delay >= left:
         last = error.message if error else f"`{settings.until.source if settings.until else ''}` was still false"

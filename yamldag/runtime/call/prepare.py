@@ -13,9 +13,9 @@ from yamldag.language.expressions import value_at
 from yamldag.language.schemas.schema import anchor_paths
 from yamldag.language.schemas.subschema import Mismatch
 from yamldag.runtime.node_run import Inner, NodeRun, digest
-from yamldag.runtime.tasks import Aside, Steps
+from yamldag.runtime.tasks import Await, TaskBody
 from yamldag.secrets import MissingKey
-from yamldag.workflow.model import Body, Declared, Mention, Once, Use
+from yamldag.workflow.model import Body, Declared, Once, Reference, ToolCall
 from yamldag.workflow.sensitivity import CREDENTIAL_HINT, Exposure, Tracker, holds_credential
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ NO_VARIABLES: Mapping[str, str] = {}
 class Layer(NamedTuple):
     """One tool of a call, such as `charge` or the `http` beneath it, with its final arguments."""
 
-    use: Use
+    use: ToolCall
     args: Args
     # What the arguments were resolved in.
     scope: Scope
@@ -52,7 +52,7 @@ class Call:
     __slots__ = (
         "idempotent",
         "layers",
-        "me",
+        "node_run",
         "once",
         "raw_outputs",
         "stand_in",
@@ -62,19 +62,19 @@ class Call:
         "variables",
     )
 
-    def __init__(self, me: NodeRun, layers: list[Layer], once: Sequence[OnceKey] = ()) -> None:
-        self.me = me
+    def __init__(self, node_run: NodeRun, layers: list[Layer], once: Sequence[OnceKey] = ()) -> None:
+        self.node_run = node_run
         self.layers = layers
         self.once = once
         # The `once` keys that it holds, each with its token; and by layer, the output before the refinements above.
         self.tokens: Mapping[str, str] = NO_VARIABLES
         self.raw_outputs: dict[int, Any] = {}
         self.tool: Tool = layers[-1].use.callee.tool
-        self.timeout = me.node.timeout
+        self.timeout = node_run.node.timeout
         self.stand_in: ToolFunction | None = None
         # What is added to the caller's environment.
         self.variables = NO_VARIABLES
-        stated, rule = me.node.idempotent, self.tool.idempotent
+        stated, rule = node_run.node.idempotent, self.tool.idempotent
         self.idempotent: bool = stated if stated is not None else bool(callable(rule) and rule(layers[-1].args))
 
     @property
@@ -87,73 +87,73 @@ class Call:
 
     @property
     def key(self) -> str:
-        return self.once[-1].key if self.once else self.me.key
+        return self.once[-1].key if self.once else self.node_run.key
 
     @property
     def keys_read(self) -> list[str]:
         """Each value of `this.key` that its arguments may hold."""
-        return [self.me.key, *(each.key for each in self.once)] if self.me.node.reads_this else []
+        return [self.node_run.key, *(each.key for each in self.once)] if self.node_run.node.reads_this else []
 
     def refines_from(self, layer: int) -> bool:
         """Whether the node, or a named tool above this layer, changes or checks the output."""
         bodies = (each.use.callee.body for each in self.layers[:layer])
-        return bool(self.me.node.refinement or any(body and body.refinement for body in bodies))
+        return bool(self.node_run.node.output_spec or any(body and body.output_spec for body in bodies))
 
 
-def node_scope(me: NodeRun, previous: Any = None) -> Scope:
+def node_scope(node_run: NodeRun, previous: Any = None) -> Scope:
     """The names that a node's own values see, before its `env` and `once` are known."""
-    if not me.node.reads_this:
-        return me.scope
-    this: dict[str, Any] = {"key": me.key, "previous": previous}
-    if me.index is not None:
-        this["index"] = me.index
-    return Inner(me.scope, this=this)
+    if not node_run.node.reads_this:
+        return node_run.scope
+    this: dict[str, Any] = {"key": node_run.key, "previous": previous}
+    if node_run.index is not None:
+        this["index"] = node_run.index
+    return Inner(node_run.scope, this=this)
 
 
-def evaluate(me: NodeRun, work: Callable[[], T]) -> Steps[T]:
+def evaluate(node_run: NodeRun, work: Callable[[], T]) -> TaskBody[T]:
     """Do work on the values that a node reads: in a thread if one is large, so that timers are not held up."""
-    reads = (value_at(me.scope, each.read.path, load=False)[0] for each in me.node.mentions)
-    if not (me.run.has_large_value and any(map(is_large, reads))):
+    reads = (value_at(node_run.scope, each.read.path, load=False)[0] for each in node_run.node.references)
+    if not (node_run.run.has_large_value and any(map(is_large, reads))):
         return work()
-    result: T = yield Aside(lambda: me.run.threads.run(work), keeps_slot=True)
+    result: T = yield Await(lambda: node_run.run.threads.run(work), keeps_slot=True)
     return result
 
 
-def prepare(me: NodeRun, scope: Scope) -> Call:
+def prepare(node_run: NodeRun, scope: Scope) -> Call:
     """Raises CallError of kind `reference` or `args`."""
-    node, own = me.node, NO_VARIABLES
-    once = [_nodes_key(me, node.once, scope)] if node.once else []
+    node, own = node_run.node, NO_VARIABLES
+    once = [_nodes_key(node_run, node.once, scope)] if node.once else []
     if once and node.reads_this:
         scope["this"]["key"] = once[0].key
     if node.env:
-        me.track_key("env", scope)
+        node_run.track_key("env", scope)
         own = bind_variables(node.env, scope)
         scope = Inner(scope, env={**scope["env"], **own})
-    if node.mentions and me.run.vault.is_active:
-        _track_arguments(me, [each for each in node.mentions if node.key_path(each)[0] == "args"], scope)
+    if node.references and node_run.run.vault.is_active:
+        _track_arguments(node_run, [each for each in node.references if node.key_path(each)[0] == "args"], scope)
     if node.use is node.base:
-        call = Call(me, [Layer(node.use, bind_args(node.use, scope), scope, own)], once)
-        call.variables = {**me.variables, **own} if own else me.variables
+        call = Call(node_run, [Layer(node.use, bind_args(node.use, scope), scope, own)], once)
+        call.variables = {**node_run.variables, **own} if own else node_run.variables
     else:
-        call = _lower(me, scope, once, own)
-    if call.variables and me.frame.vault is not me.run.vault and not call.tool.restates:
+        call = _lower(node_run, scope, once, own)
+    if call.variables and node_run.frame.vault is not node_run.run.vault and not call.tool.restates:
         _track_inherited_variables(call)
-    if me.vault is not me.run.vault:
-        me.conceal_joined([[layer.args for layer in call.layers], dict(call.variables)], node.mentions, scope)
-    call.stand_in = me.stand_in or (me.run.stand_in and me.run.stand_in(call))
+    if node_run.vault is not node_run.run.vault:
+        node_run.conceal_joined([[layer.args for layer in call.layers], dict(call.variables)], node.references, scope)
+    call.stand_in = node_run.stand_in or (node_run.run.stand_in and node_run.run.stand_in(call))
     return call
 
 
 def _track_inherited_variables(call: Call) -> None:
     """A workflow's `env` reaches a tool without any reference in the node."""
-    me = call.me
-    if (masks := me.frame.vault.masks_in(list(call.variables.values()))).local:
-        me.vault = me.vault.local()
-        me.vault.add(masks)
+    node_run = call.node_run
+    if (masks := node_run.frame.vault.masks_in(list(call.variables.values()))).local:
+        node_run.vault = node_run.vault.local()
+        node_run.vault.add(masks)
 
 
-def _lower(me: NodeRun, scope: Scope, once: list[OnceKey], own: Mapping[str, str]) -> Call:
-    use, run, inherited = me.node.use, me.run, me.variables
+def _lower(node_run: NodeRun, scope: Scope, once: list[OnceKey], own: Mapping[str, str]) -> Call:
+    use, run, inherited = node_run.node.use, node_run.run, node_run.variables
     layers: list[Layer] = []
     while body := use.callee.body:
         args = bind_args(use, scope)
@@ -165,40 +165,40 @@ def _lower(me: NodeRun, scope: Scope, once: list[OnceKey], own: Mapping[str, str
         layers.append(Layer(use, args, given_scope, own))
         scope = Inner(run.names, params=args, this=given_scope["this"], env=env)
         if body.late_defaults:
-            me.track(mentions_under("params", body), scope)
+            node_run.track(references_under("params", body), scope)
             fill_defaults(args, body.late_defaults, scope, "parameter")
-        if body.once and not me.is_check:
-            once.append(_tools_key(me, use, len(layers) - 1, scope))
+        if body.once and not node_run.is_check:
+            once.append(_tools_key(node_run, use, len(layers) - 1, scope))
             scope["this"] = {**scope["this"], "key": once[-1].key}
         if body.env:
-            me.track(mentions_under("env", body), scope)
+            node_run.track(references_under("env", body), scope)
             own = {**bind_variables(body.env, scope), **own}
             scope["env"] = {**env, **own}
         if run.vault.is_active:
-            _track_arguments(me, [*mentions_under("args", body), *mentions_under("run", body)], scope)
+            _track_arguments(node_run, [*references_under("args", body), *references_under("run", body)], scope)
         use = body.use
-    call = Call(me, [*layers, Layer(use, bind_args(use, scope), scope, own)], once)
+    call = Call(node_run, [*layers, Layer(use, bind_args(use, scope), scope, own)], once)
     call.variables = {**inherited, **own}
     return call
 
 
-def mentions_under(key: str, body: Body) -> list[Mention]:
+def references_under(key: str, body: Body) -> list[Reference]:
     """What a named tool reads under one of its keys. Those of a server's tool all count as its arguments."""
-    return [each for each in body.mentions if ("args" if body.of_server else each.place.at[2]) == key]
+    return [each for each in body.references if ("args" if body.of_server else each.place.at[2]) == key]
 
 
-def _track_arguments(me: NodeRun, mentions: Sequence[Mention], scope: Scope) -> None:
-    exposure, tool = me.track(mentions, scope), me.node.base.callee.tool
+def _track_arguments(node_run: NodeRun, references: Sequence[Reference], scope: Scope) -> None:
+    exposure, tool = node_run.track(references, scope), node_run.node.base.callee.tool
     # A template can compute anything from what it is given, and a value shows just what it is given.
     in_template = any(param.syntax == "template" for param in tool.params.values())
-    me.is_derived |= (exposure > Exposure.NONE and in_template) or (exposure == Exposure.WHOLE and tool.restates)
+    node_run.is_derived |= (exposure > Exposure.NONE and in_template) or (exposure == Exposure.WHOLE and tool.restates)
 
 
 def _is_projects(layer: Layer) -> bool:
     return bool(layer.use.callee.body and layer.use.callee.body.in_project)
 
 
-def bind_args(use: Use, scope: Scope) -> Args:
+def bind_args(use: ToolCall, scope: Scope) -> Args:
     args = dict(use.static)
     if not use.bound:
         return args
@@ -242,41 +242,41 @@ def bind_variables(bind: Binder, scope: Scope) -> dict[str, str]:
     return variables
 
 
-def _nodes_key(me: NodeRun, once: Once, scope: Scope) -> OnceKey:
-    mentions = [each for each in me.node.mentions if me.node.key_path(each) == ("once",)]
-    identity, name = me.frame.workflow.identity, me.node.id
+def _nodes_key(node_run: NodeRun, once: Once, scope: Scope) -> OnceKey:
+    references = [each for each in node_run.node.references if node_run.node.key_path(each) == ("once",)]
+    identity, name = node_run.frame.workflow.identity, node_run.node.id
     # A node that was renamed during the run keeps its `this.key`.
-    first_name = me.record.site.rpartition("/")[2].partition("[")[0].partition("#")[0]
-    return _once_key(me, once, mentions, scope, (identity, name), 0, (identity, first_name))
+    first_name = node_run.record.site.rpartition("/")[2].partition("[")[0].partition("#")[0]
+    return _once_key(node_run, once, references, scope, (identity, name), 0, (identity, first_name))
 
 
-def _tools_key(me: NodeRun, use: Use, layer: int, scope: Scope) -> OnceKey:
+def _tools_key(node_run: NodeRun, use: ToolCall, layer: int, scope: Scope) -> OnceKey:
     body = use.callee.body
     assert body and body.once
-    owner = ("", "" if body.in_project else me.frame.workflow.identity, use.callee.tool.name)
-    return _once_key(me, body.once, mentions_under("once", body), scope, owner, layer, owner)
+    owner = ("", "" if body.in_project else node_run.frame.workflow.identity, use.callee.tool.name)
+    return _once_key(node_run, body.once, references_under("once", body), scope, owner, layer, owner)
 
 
 def _once_key(
-    me: NodeRun,
+    node_run: NodeRun,
     once: Once,
-    mentions: Sequence[Mention],
+    references: Sequence[Reference],
     scope: Scope,
     owner: tuple[str, ...],
     layer: int,
     first_owner: tuple[str, ...],
 ) -> OnceKey:
-    tracker = Tracker(me.run.vault, me.origin_of, me.run.memo)
-    is_sensitive = me.run.vault.is_active and tracker.track(mentions, scope) > Exposure.NONE
+    tracker = Tracker(node_run.run.vault, node_run.origin_of, node_run.run.memo)
+    is_sensitive = node_run.run.vault.is_active and tracker.track(references, scope) > Exposure.NONE
     if holds_credential(tracker.vault):
         raise CallError("args", f"a credential with `refresh: true` can't feed once: {CREDENTIAL_HINT}")
-    me.track(mentions, scope)
+    node_run.track(references, scope)
     value = once.key(scope)
     if value is None or value == "" or isinstance(value, bytes):
         raise CallError("args", "the key under once is empty; it must name the business event, such as an order id")
     # 7, 7.0 and "7" are one order, whether it came from JSON or from a CSV file.
     text = canonical_json(value) if isinstance(value, dict | list | Decimal) else to_text(value)
-    key, keyring = digest(*first_owner, text), me.run.store.keyring
+    key, keyring = digest(*first_owner, text), node_run.run.store.keyring
     try:
         key = keyring.keyed(key).partition(":")[2] if is_sensitive and keyring else key
     except MissingKey as problem:

@@ -10,7 +10,7 @@ from yamldag.runtime.call.prepare import Call
 from yamldag.runtime.call.results import keep
 from yamldag.runtime.node_run import NodeRun
 from yamldag.runtime.outcome import Outcome, passed_on
-from yamldag.runtime.tasks import Delay, Steps
+from yamldag.runtime.tasks import Delay, TaskBody
 from yamldag.workflow.model import Retry
 
 IDEMPOTENT_RETRY = Retry(2, asked=False)
@@ -20,46 +20,54 @@ PASSING_KINDS = ("transient", "timeout")
 JITTER = random.Random()
 
 
-def attempt_until_settled(call: Call, facts: events.Started | None = None) -> Steps[Outcome]:
-    me, failures = call.me, 0
+def attempt_until_settled(call: Call, facts: events.Started | None = None) -> TaskBody[Outcome]:
+    node_run, failures = call.node_run, 0
     while True:
         result = yield Attempt(call, facts)
         if not isinstance(result, CallError):
             try:
-                return (yield from keep(me, result))
+                return (yield from keep(node_run, result))
             except CallError as refusal:
                 result = refusal
         delay = _delay_before_retry(call, result, failures)
         if delay is None:
             return failed(call, result)
         failures += 1
-        me.emit(events.RETRYING({"error": me.failure(result), "delay": delay}))
+        node_run.emit(events.RETRYING({"error": node_run.failure(result), "delay": delay}))
         yield Delay(delay)
 
 
 def failed(call: Call, error: CallError) -> Outcome:
-    me = call.me
-    failure = doubt(me, error) if error.maybe_done and not (call.idempotent or me.is_check) else me.failure(error)
-    if me.halted and error.kind == "interrupted":
-        return passed_on("canceled", me.halted, failure)
+    node_run = call.node_run
+    failure = (
+        doubt(node_run, error)
+        if error.maybe_done and not (call.idempotent or node_run.is_check)
+        else node_run.failure(error)
+    )
+    if node_run.cancel_reason and error.kind == "interrupted":
+        return passed_on("canceled", node_run.cancel_reason, failure)
     return Outcome("failed", error=failure)
 
 
-def doubt(me: NodeRun, error: CallError) -> events.Failure:
-    failure = me.failure(error, in_doubt=True)
-    failure["message"] = doubt_message(me.run.id, me.id, failure["message"])
+def doubt(node_run: NodeRun, error: CallError) -> events.Failure:
+    failure = node_run.failure(error, in_doubt=True)
+    failure["message"] = doubt_message(node_run.run.id, node_run.id, failure["message"])
     return failure
 
 
-def in_doubt(me: NodeRun, cause: str) -> Outcome:
+def in_doubt(node_run: NodeRun, cause: str) -> Outcome:
     """For a call that is not made, since the same one is in doubt."""
-    return Outcome("failed", error=doubt(me, CallError("interrupted", cause)))
+    return Outcome("failed", error=doubt(node_run, CallError("interrupted", cause)))
 
 
 def _delay_before_retry(call: Call, error: CallError, failures: int) -> float | None:
-    node = call.me.node
+    node = call.node_run.node
     retry = node.retry or ((node.default_retry or IDEMPOTENT_RETRY) if call.idempotent else NO_RETRY)
-    return delay_within(retry, error, failures) if not call.me.halted and _is_covered(call, error, retry) else None
+    return (
+        delay_within(retry, error, failures)
+        if not call.node_run.cancel_reason and _is_covered(call, error, retry)
+        else None
+    )
 
 
 def delay_within(retry: Retry, error: CallError, failures: int) -> float | None:

@@ -139,8 +139,8 @@ def _call(node: Node, workflow: Workflow, earlier: Mapping[str, str]) -> list[An
     bodies = [use.callee.body.source for use in node.use.chain() if use.callee.body]
     written = [_written(source.get(key), earlier) for key in NODE_KEYS]
     written += [_written(body.get(key), {}) for body in bodies for key in CALL_KEYS]
-    mentions = [each for each in node.mentions if node.key_path(each)[0] not in LIST_KEYS]
-    linked = {*as_list(source.get("needs")), *(str(each.read.path[0]) for each in mentions)}
+    references = [each for each in node.references if node.key_path(each)[0] not in LIST_KEYS]
+    linked = {*as_list(source.get("needs")), *(str(each.read.path[0]) for each in references)}
     needs = sorted(earlier.get(name, name) for name in node.needs if name in linked)
     place = [bool(node.loop), node.id in workflow.final.nodes]
     return [
@@ -148,13 +148,13 @@ def _call(node: Node, workflow: Workflow, earlier: Mapping[str, str]) -> list[An
         needs,
         place,
         list(node.texts),
-        _settings_read(written, [each.read.path for each in mentions], workflow),
+        _settings_read(written, [each.read.path for each in references], workflow),
     ]
 
 
 def _list(node: Node, workflow: Workflow, earlier: Mapping[str, str]) -> list[Any]:
     written = [_written(node.entry.source.get(key), earlier) for key in LIST_KEYS]
-    paths = [each.read.path for each in node.mentions if node.key_path(each)[0] in LIST_KEYS]
+    paths = [each.read.path for each in node.references if node.key_path(each)[0] in LIST_KEYS]
     return [written, _settings_read(written, paths, workflow)] if node.loop else []
 
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from yamldag.core.errors import Refused
 from yamldag.record.folder import StateFolder
-from yamldag.secrets import Lost, Packed, Store
-from yamldag.workflow.loader import Admitted, Request
+from yamldag.secrets import Lost, Store, StoredValue
+from yamldag.workflow.loader import LoadedWorkflow, LoadRequest
 from yamldag.workflow.patches import Patch
 from yamldag.workflow.sources import Sources
 
 
-class Origin(NamedTuple):
-    request: Request
+class RunSource(NamedTuple):
+    request: LoadRequest
     sources: Sources
     # After a reload, the files that the run began with, whose rules still hold.
     first_sources: Sources | None
@@ -29,10 +29,10 @@ class Origin(NamedTuple):
 
 
 def stored_form(
-    origin: Origin, admitted: Admitted, state: StateFolder, pack: Callable[[Any], Packed]
+    origin: RunSource, loaded: LoadedWorkflow, state: StateFolder, pack: Callable[[Any], StoredValue]
 ) -> dict[str, Any]:
     """Paths start from the project's root, which may move with its state folder."""
-    root, request = admitted.project.root, origin.request
+    root, request = loaded.project.root, origin.request
 
     def relative(path: Path) -> str:
         return os.path.relpath(path, root)
@@ -45,14 +45,16 @@ def stored_form(
         "first_sources": origin.first_sources and _moved_sources(vars(origin.first_sources), relative),
     }
     where = ".." if state.is_in_project else str(root)
-    return {"root": where, "secrets": admitted.demands.declared_secrets, "sealed": pack(sealed)}
+    return {"root": where, "secrets": loaded.requirements.declared_secrets, "sealed": pack(sealed)}
 
 
 def root_of(stored: Mapping[str, Any], state: StateFolder) -> Path:
     return Path(os.path.normpath(state.path / stored["root"]))
 
 
-def read_origin(stored: Mapping[str, Any], state: StateFolder, store_for: Callable[[list[str], Path], Store]) -> Origin:
+def read_origin(
+    stored: Mapping[str, Any], state: StateFolder, store_for: Callable[[list[str], Path], Store]
+) -> RunSource:
     root = root_of(stored, state)
 
     def full(path: str) -> Path:
@@ -64,7 +66,7 @@ def read_origin(stored: Mapping[str, Any], state: StateFolder, store_for: Callab
         return restored
 
     try:
-        fields = store_for(stored["secrets"], root).unpack(Packed(*stored["sealed"]))[0]
+        fields = store_for(stored["secrets"], root).unpack(StoredValue(*stored["sealed"]))[0]
     except Lost as problem:
         raise Refused(f"the run's stored workflow and inputs can't be read: {problem}") from None
     request = _moved_request(fields["request"], full)
@@ -72,8 +74,8 @@ def read_origin(stored: Mapping[str, Any], state: StateFolder, store_for: Callab
         "rule_paths": tuple(request["rule_paths"]),
         "patches": tuple(Patch(**each) for each in request["patches"]),
     }
-    return Origin(**fields)._replace(
-        request=Request(**request),
+    return RunSource(**fields)._replace(
+        request=LoadRequest(**request),
         sources=sources(fields["sources"]),
         first_sources=fields["first_sources"] and sources(fields["first_sources"]),
     )

@@ -18,7 +18,7 @@ from yamldag.runtime.inputs import items_of
 from yamldag.runtime.replay.changes import Changes
 from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.replay.replay import Replay
-from yamldag.secrets import Packed
+from yamldag.secrets import StoredValue
 from yamldag.workflow.model import Node, Section, Workflow
 
 PULLED = "depends on a node that runs again"
@@ -58,7 +58,7 @@ class Context(NamedTuple):
     is_sensitive: bool = False
 
 
-class Plan:
+class ResumePlan:
     """With `retries`, what failed runs again. Without, the run only continues."""
 
     def __init__(
@@ -309,14 +309,14 @@ class Plan:
 
     @staticmethod
     def _has_stored_list(record: NodeRecord) -> bool:
-        return record.status in GOOD or record.items is None or Packed(*record.items).restorable
+        return record.status in GOOD or record.items is None or StoredValue(*record.items).restorable
 
     def _sort_items(
         self, node: Node, loop: NodeRecord, items: list[NodeRecord], context: Context, has_new_list: bool
     ) -> Move:
         assert node.loop
         gone = self._gone_items(node, loop) if has_new_list and type(node.loop.source) is Constant else {}
-        if has_new_list and any(each.read.path[:2] == ("this", "index") for each in node.mentions):
+        if has_new_list and any(each.read.path[:2] == ("this", "index") for each in node.references):
             context = context._replace(pull=Move.AGAIN, keeps=True)
         moves = [Move.STANDS]
         for item in items:
@@ -389,7 +389,7 @@ class Plan:
 
 
 def _is_restorable(record: NodeRecord) -> bool:
-    return Packed(record.output, record.recipe).restorable
+    return StoredValue(record.output, record.recipe).restorable
 
 
 def _failure_handlers(workflow: Workflow) -> Iterator[str]:

@@ -13,11 +13,11 @@ from yamldag.record.events import Stored
 from yamldag.record.fold import SETTLED_BY_HAND, NodeRecord, RunRecord
 from yamldag.runtime.replay.changes import Changes, compare
 from yamldag.runtime.replay.options import ResumeOptions, checked
-from yamldag.runtime.replay.plan import HANDLER, Plan
+from yamldag.runtime.replay.plan import HANDLER, ResumePlan
 from yamldag.runtime.replay.replay import Replay
-from yamldag.secrets import Lost, MissingKey, Packed, Store
+from yamldag.secrets import Lost, MissingKey, Store, StoredValue
 from yamldag.workflow.compiler import awaited_by
-from yamldag.workflow.model import Mention, Node, Workflow
+from yamldag.workflow.model import Node, Reference, Workflow
 from yamldag.workflow.sensitivity import NOT_THE_OUTPUT
 
 # Makes sure that the nodes which are still to run can read what they need.
@@ -26,7 +26,7 @@ from yamldag.workflow.sensitivity import NOT_THE_OUTPUT
 class Needs:
     """A credential is fetched again. So is an output that was never stored, where that is harmless."""
 
-    def __init__(self, plan: Plan, store: Store, settled: Collection[str]) -> None:
+    def __init__(self, plan: ResumePlan, store: Store, settled: Collection[str]) -> None:
         self._settled = settled
         self._plan = plan
         self._store = store
@@ -41,15 +41,15 @@ class Needs:
         """Last nodes first, since a node that runs again has needs of its own."""
         prefix = child_prefix(caller) if caller else ""
         # The run's own outputs are only shown; a child's are data for its caller.
-        mentions = (each for output in workflow.outputs.values() for each in output.mentions) if caller else ()
-        needed = set(_outputs_read(mentions))
+        references = (each for output in workflow.outputs.values() for each in output.references) if caller else ()
+        needed = set(_outputs_read(references))
         for section in (workflow.final, workflow.main):
             for name in reversed(section.graph.order):
                 node, record = section.nodes[name], self._plan.record.nodes.get(prefix + name)
                 if record:
                     self._visit(node, record, name in needed)
                 if prefix + name not in self._plan.kept:
-                    needed.update(_outputs_read(node.mentions), awaited_by(node))
+                    needed.update(_outputs_read(node.references), awaited_by(node))
 
     def _visit(self, node: Node, record: NodeRecord, is_needed: bool) -> None:
         plan = self._plan
@@ -90,14 +90,14 @@ class Needs:
 
     def _problem(self, stored: Stored) -> Lost | None:
         try:
-            self._store.unpack(Packed(*stored))
+            self._store.unpack(StoredValue(*stored))
         except Lost as problem:
             return problem
         return None
 
 
-def _outputs_read(mentions: Iterable[Mention]) -> Iterator[str]:
-    return (str(read.path[0]) for read, _, _ in mentions if read.path[1:2] not in NOT_THE_OUTPUT)
+def _outputs_read(references: Iterable[Reference]) -> Iterator[str]:
+    return (str(read.path[0]) for read, _, _ in references if read.path[1:2] not in NOT_THE_OUTPUT)
 
 
 HANDLER_ADVICE = (
@@ -109,7 +109,7 @@ HANDLER_ADVICE = (
 class Resumption(NamedTuple):
     event: events.RunResumed
     # The `once` keys that a person has settled, each with its token, and its output or None to free it.
-    keys: list[tuple[str, str | None, Packed | None]]
+    keys: list[tuple[str, str | None, StoredValue | None]]
     # The top-level nodes that do not run again.
     kept: set[str]
 
@@ -130,7 +130,7 @@ def plan_resume(
     if stored:
         record.rename(renamed)
     options, replay = checked(given, record, renamed["ids"]), Replay(record, store)
-    plan = Plan(record, options, changes, replay, retries=record.status != "waiting" and not options.cancel)
+    plan = ResumePlan(record, options, changes, replay, retries=record.status != "waiting" and not options.cancel)
     plan.sort(workflow)
     settled = {
         name: _settle(record.nodes[name], output, plan, workflow, store) for name, output in options.done.items()
@@ -146,7 +146,7 @@ def plan_resume(
     return Resumption(event, list(_settled_keys(plan, settled)), plan.kept)
 
 
-def _refuse_obstacles(plan: Plan, given: ResumeOptions, changes: Changes) -> None:
+def _refuse_obstacles(plan: ResumePlan, given: ResumeOptions, changes: Changes) -> None:
     if not plan.obstacles:
         return
     lines = ["these side effects have been made, or may have been, so nothing ran:"]
@@ -171,7 +171,7 @@ def _refuse_missing(missing: Mapping[str, str], given: ResumeOptions) -> None:
         raise Refused("\n".join([*lines, f"To make those calls again, resume with: {' '.join(words)}"]))
 
 
-def _settle(record: NodeRecord, output: Any, plan: Plan, workflow: Workflow, store: Store) -> Packed:
+def _settle(record: NodeRecord, output: Any, plan: ResumePlan, workflow: Workflow, store: Store) -> StoredValue:
     if record.reused == SETTLED_BY_HAND and Replay(plan.record, store).outcome(record).output == output:
         raise AlreadySettled(f"{record.id} is already settled, with that output")
     if output is None and (reader := next(_reads_inside(record, workflow), None)):
@@ -185,7 +185,7 @@ def _settle(record: NodeRecord, output: Any, plan: Plan, workflow: Workflow, sto
     return store.pack(output, sensitive=is_sensitive)
 
 
-def _reads_inside(record: NodeRecord, workflow: Workflow) -> Iterator[Mention]:
+def _reads_inside(record: NodeRecord, workflow: Workflow) -> Iterator[Reference]:
     """The references that would fail if this node's output were null."""
     *callers, name = without_positions(record.id).split("/")
     for caller in callers:
@@ -193,23 +193,25 @@ def _reads_inside(record: NodeRecord, workflow: Workflow) -> Iterator[Mention]:
             return
         workflow = child
     depth = 3 if record.part == "items" else 2
-    for mentions in [
-        *(each.mentions for each in workflow.nodes.values()),
-        *(each.mentions for each in workflow.outputs.values()),
+    for references in [
+        *(each.references for each in workflow.nodes.values()),
+        *(each.references for each in workflow.outputs.values()),
     ]:
-        for each in mentions:
+        for each in references:
             # A filter such as `map` may reach into each of a loop's outputs.
             is_inside = len(each.read.path) > depth or (each.expression and "attribute" in each.expression.source)
             if each.read.path[:2] == (name, "output") and is_inside and not each.read.guarded:
                 yield each
 
 
-def _sketch(reader: Mention) -> str:
+def _sketch(reader: Reference) -> str:
     key = reader.read.path[-1]
     return f'{{"{key}": ...}}' if isinstance(key, str) and key != "output" else "JSON"
 
 
-def _settled_keys(plan: Plan, settled: Mapping[str, Packed]) -> Iterator[tuple[str, str | None, Packed | None]]:
+def _settled_keys(
+    plan: ResumePlan, settled: Mapping[str, StoredValue]
+) -> Iterator[tuple[str, str | None, StoredValue | None]]:
     for node in (node for node in plan.record.nodes.values() if node.once):
         is_denied = node.id in plan.named and node.id not in plan.begun and node.status != "success"
         if node.id in settled or is_denied or (node.effect and node.effect.serial in plan.released):
@@ -217,7 +219,7 @@ def _settled_keys(plan: Plan, settled: Mapping[str, Packed]) -> Iterator[tuple[s
 
 
 def _event(
-    plan: Plan, options: ResumeOptions, settled: Mapping[str, Packed], answers: Mapping[str, Any]
+    plan: ResumePlan, options: ResumeOptions, settled: Mapping[str, StoredValue], answers: Mapping[str, Any]
 ) -> events.RunResumed:
     nodes = plan.record.nodes
     # A loop or a child that restarts keeps only what stands inside it.
@@ -247,13 +249,13 @@ def _event(
     }
 
 
-def _kept_for_good(plan: Plan, options: ResumeOptions) -> Iterator[str]:
+def _kept_for_good(plan: ResumePlan, options: ResumeOptions) -> Iterator[str]:
     """`--keep` holds for later resumes too. Of a loop or a child that goes on, it holds for the side effects inside."""
     for named in filter(None, map(plan.record.nodes.get, options.keep)):
         yield from (each.id for each in plan.subtree(named) if each.id in plan.kept and (each is named or each.effect))
 
 
-def _is_withdrawn(approval: NodeRecord, plan: Plan, answers: Mapping[str, Any]) -> bool:
+def _is_withdrawn(approval: NodeRecord, plan: ResumePlan, answers: Mapping[str, Any]) -> bool:
     """Whether it must be asked again even if its arguments are the same."""
     assert approval.question
     asker = plan.record.nodes[approval.parent] if approval.part == "checks" and approval.parent else approval
@@ -269,7 +271,7 @@ def _is_withdrawn(approval: NodeRecord, plan: Plan, answers: Mapping[str, Any]) 
     return asker.start is not None and asker.id not in plan.begun
 
 
-def _recount(plan: Plan) -> dict[str, int]:
+def _recount(plan: ResumePlan) -> dict[str, int]:
     """Trying a failed call again is a retry, which `max_calls` does not count twice."""
     counts = plan.uncounted.copy()
     for node in plan.record.nodes.values():

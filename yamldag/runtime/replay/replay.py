@@ -12,7 +12,7 @@ from yamldag.record.events import Expanded, Question, Stored
 from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.record.ledger import Effect
 from yamldag.runtime.outcome import Outcome, result_of
-from yamldag.secrets import MASK, Lost, Packed, Store
+from yamldag.secrets import MASK, Lost, Store, StoredValue
 from yamldag.secrets.keys import digest_of
 
 
@@ -80,7 +80,7 @@ class Replay:
 
     def restored(self, stored: Stored) -> Outcome:
         """A success with a stored output. If that can't be read, whoever reads the output is told why."""
-        outcome = Outcome("success", None, packed := Packed(*stored))
+        outcome = Outcome("success", None, packed := StoredValue(*stored))
         try:
             outcome.output, outcome.vault = self._store.unpack(packed)
         except Lost as problem:

@@ -14,16 +14,16 @@ from yamldag.record.fold import RunRecord
 from yamldag.record.folder import Lock, commands_lock
 from yamldag.record.reader import Reader, RunRow
 from yamldag.runtime.replay.options import ResumeOptions
-from yamldag.runtime.replay.origin import Origin, read_origin
+from yamldag.runtime.replay.origin import RunSource, read_origin
 from yamldag.runtime.replay.planning import plan_resume
 from yamldag.runtime.session import Resumed, Session
 from yamldag.runtime.setup import Options, open_vault, set_up
 from yamldag.secrets import Keyring, Store
-from yamldag.workflow.loader import Admitted, Request, admit
-from yamldag.workflow.project import Shelf, Toolbox, rule_paths_in
+from yamldag.workflow.loader import LoadedWorkflow, LoadRequest, load_workflow
+from yamldag.workflow.project import ProjectCache, Toolbox, rule_paths_in
 
 # Gives the edited workflow that takes the place of the one that was asked for.
-Reload = Callable[[Request], tuple[Request, Shelf]]
+Reload = Callable[[LoadRequest], tuple[LoadRequest, ProjectCache]]
 LOOKER_PATIENCE = 0.3
 # A killed run's commands are told to end, and are killed after a few seconds.
 COMMANDS_PATIENCE = 30
@@ -104,27 +104,25 @@ def _open(
         raise Refused(f"run {run.id} no longer waits: it is {record.status}")
     stored_origin = reader.origin(run)
     origin = read_origin(stored_origin, reader.state, store_for)
-    stored, admitted = _admit_again(origin, toolbox, reload)
+    stored, loaded = _load_again(origin, toolbox, reload)
     options = replace(
         options,
-        inputs=_inputs(origin, stored, admitted),
-        only=[name for name in origin.only if name in admitted.workflow.main.nodes] or origin.only,
+        inputs=_inputs(origin, stored, loaded),
+        only=[name for name in origin.only if name in loaded.workflow.main.nodes] or origin.only,
         concurrency=options.concurrency or origin.concurrency,
         model=options.model or origin.model,
         executor=options.executor or origin.executor,
         time=datetime.fromisoformat(origin.time),
     )
     secrets = stored_origin["secrets"]
-    setup = set_up(
-        admitted, options, run.id, reader.state, more_secrets=secrets, need_secrets=False, masks=record.masks
-    )
+    setup = set_up(loaded, options, run.id, reader.state, more_secrets=secrets, need_secrets=False, masks=record.masks)
     before = stored.workflow if reload else None
-    resumption = plan_resume(record, admitted.workflow, before, word, reader.answers(run), setup.store)
-    setup.require_secrets(admitted, skipping=resumption.kept)
+    resumption = plan_resume(record, loaded.workflow, before, word, reader.answers(run), setup.store)
+    setup.require_secrets(loaded, skipping=resumption.kept)
     first_sources = origin.first_sources or (origin.sources if reload else None)
-    origin = origin._replace(sources=admitted.shelf.sources, first_sources=first_sources, inputs=setup.scope["inputs"])
+    origin = origin._replace(sources=loaded.projects.sources, first_sources=first_sources, inputs=setup.scope["inputs"])
     session = Session(
-        admitted,
+        loaded,
         options,
         Resumed(setup, record, resumption, lock, origin._replace(model=options.model, executor=options.executor)),
     )
@@ -133,24 +131,24 @@ def _open(
     return session
 
 
-def _admit_again(origin: Origin, toolbox: Toolbox, reload: Reload | None) -> tuple[Admitted, Admitted]:
+def _load_again(origin: RunSource, toolbox: Toolbox, reload: Reload | None) -> tuple[LoadedWorkflow, LoadedWorkflow]:
     """The workflow as it was stored, and the one to run, which is under the rules of then and of now."""
     more_rules = rule_paths_in(os.environ)
     if missing := next((path for path in more_rules if not path.exists()), None):
         raise Refused(f"YAMLDAG_RULES names {missing}, where there are no rules")
     request = origin.request._replace(rule_paths=tuple(dict.fromkeys([*origin.request.rule_paths, *more_rules])))
-    then = [Shelf(toolbox, sources) for sources in (origin.sources, origin.first_sources) if sources]
+    then = [ProjectCache(toolbox, sources) for sources in (origin.sources, origin.first_sources) if sources]
     if not reload:
-        admitted = admit(request, then[0], [Shelf(toolbox), *then])
-        return admitted, admitted
-    edited, shelf = reload(request)
+        loaded = load_workflow(request, then[0], [ProjectCache(toolbox), *then])
+        return loaded, loaded
+    edited, projects = reload(request)
     # A program's shelf is as old as its `load`, so the disk is read again for the rules in force now.
-    return admit(request, then[0]), admit(edited, shelf, [Shelf(toolbox), shelf, *then])
+    return load_workflow(request, then[0]), load_workflow(edited, projects, [ProjectCache(toolbox), projects, *then])
 
 
-def _inputs(origin: Origin, stored: Admitted, admitted: Admitted) -> dict[str, object]:
+def _inputs(origin: RunSource, stored: LoadedWorkflow, loaded: LoadedWorkflow) -> dict[str, object]:
     """Defaults keep the values that they had, unless a reload has edited them."""
-    before, now = stored.workflow.inputs, admitted.workflow.inputs
+    before, now = stored.workflow.inputs, loaded.workflow.inputs
     return {
         name: value
         for name, value in origin.inputs.items()

@@ -11,7 +11,7 @@ from yamldag.core.diagnostics import InvalidWorkflow
 from yamldag.core.errors import Refused
 from yamldag.language.document.source import tidy
 from yamldag.language.document.writing import dump
-from yamldag.language.schemas.schema import Shape
+from yamldag.language.schemas.schema import Schema
 from yamldag.report.difference import changes_as_text, compare
 from yamldag.report.html import graph_view
 from yamldag.report.plan import Plan
@@ -96,7 +96,7 @@ EDIT = {
     "required": ["op", "node"],
     "additionalProperties": False,
 }
-WORK = Shape(
+WORK = Schema(
     {
         "type": "object",
         "properties": {

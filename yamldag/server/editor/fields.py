@@ -9,8 +9,8 @@ from yamldag.language.document.editing import apply_ops
 from yamldag.language.document.reader import parse_document
 from yamldag.language.document.scalars import plain_scalar
 from yamldag.language.document.writing import dump, inline
-from yamldag.language.schemas.schema import Shape, format_shape
-from yamldag.language.schemas.subschema import Facet
+from yamldag.language.schemas.schema import Schema, format_schema
+from yamldag.language.schemas.subschema import Subschema
 from yamldag.server.editor.files import nodes_in
 from yamldag.workflow.model import Callee, Catalogue
 
@@ -21,7 +21,7 @@ COLLECTIONS = {"array", "object"}
 CALL_KEYS = ("tool", "run", "args")
 # They take text too, but people mostly give them lists and mappings.
 MOSTLY_DATA = ("needs", "tags", "foreach", "matrix", "args.json")
-ANYTHING = Shape({})
+ANYTHING = Schema({})
 
 
 class Field(NamedTuple):
@@ -59,23 +59,23 @@ def argument_fields(node: Mapping[str, Any], callee: Callee | None) -> list[Fiel
 
 
 def key_fields(node: Mapping[str, Any]) -> list[Field]:
-    return [_key_field(key, node) for key in {**_node_facet().properties, **node} if key not in CALL_KEYS]
+    return [_key_field(key, node) for key in {**_node_subschema().properties, **node} if key not in CALL_KEYS]
 
 
-def _node_facet() -> Facet:
-    return Facet(format_shape("workflow#/$defs/node").schema, format_shape("workflow").schema)
+def _node_subschema() -> Subschema:
+    return Subschema(format_schema("workflow#/$defs/node").schema, format_schema("workflow").schema)
 
 
 def _key_field(key: str, node: Mapping[str, Any]) -> Field:
-    facet = _node_facet().properties.get(key)
-    if facet is None:
+    subschema = _node_subschema().properties.get(key)
+    if subschema is None:
         return _field(key, node, ANYTHING, {})
-    schema = {name: value for each in (*facet.parts, facet) for name, value in each.schema.items()}
-    return _field(key, node, Shape(facet.written, facet.root), schema)
+    schema = {name: value for each in (*subschema.parts, subschema) for name, value in each.schema.items()}
+    return _field(key, node, Schema(subschema.written, subschema.root), schema)
 
 
 def _field(
-    key: str, values: Mapping[str, Any], shape: Shape, schema: Mapping[str, Any], is_required: bool = False
+    key: str, values: Mapping[str, Any], shape: Schema, schema: Mapping[str, Any], is_required: bool = False
 ) -> Field:
     kinds = shape.kinds - {"null"}
     reading = _reading(key, values, kinds)

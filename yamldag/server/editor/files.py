@@ -18,14 +18,14 @@ from yamldag.server.errors import Conflict
 from yamldag.server.guard import LARGEST_BODY
 from yamldag.server.workflows import Entry
 from yamldag.service.files import EditedMeanwhile, confined_path, rewrite
-from yamldag.service.loading import admit_source, toolbox
+from yamldag.service.loading import load_source, toolbox
 from yamldag.service.validation import kind_of_file
 from yamldag.workflow.catalogue import with_named_tools
 from yamldag.workflow.drafts import read_draft
 from yamldag.workflow.model import Catalogue, Workflow
-from yamldag.workflow.project import Shelf, rule_paths_in
+from yamldag.workflow.project import ProjectCache, rule_paths_in
 from yamldag.workflow.rules import Rule
-from yamldag.workflow.scope import Surroundings
+from yamldag.workflow.scope import FileContext
 from yamldag.workflow.sources import Sources, shown_path
 
 # Its text has to fit in a request, as JSON and with room to grow.
@@ -79,12 +79,12 @@ def open_file(entry: Entry, root: Path) -> SavedFile:
 
 def _rule_files(*folders: Path) -> set[Path]:
     """A file that is in force as a rule is one, whatever it holds."""
-    shelf = Shelf(toolbox())
+    projects = ProjectCache(toolbox())
     try:
-        shelf.rules_of(folders, rule_paths_in(os.environ), paths_must_exist=False)
+        projects.rules_of(folders, rule_paths_in(os.environ), paths_must_exist=False)
     except InvalidWorkflow as problem:
         raise Refused(f"the project's rules can't be told from its workflows until this is mended: {problem}") from None
-    return {Path(os.path.realpath(file)) for files in shelf.sources.listings.values() for file in files or ()}
+    return {Path(os.path.realpath(file)) for files in projects.sources.listings.values() for file in files or ()}
 
 
 def _with_line_ends_of(old: str, text: str) -> str:
@@ -122,9 +122,9 @@ class Revision:
         self.text = text
         self._path = file.path
         sources = _ProjectSources()
-        self._shelf = Shelf(toolbox(), sources)
+        self._projects = ProjectCache(toolbox(), sources)
         # The project's own settings may keep its rules anywhere.
-        self._in_force = self._shelf.rules_of([file.path.parent], rule_paths_in(os.environ), paths_must_exist=False)
+        self._in_force = self._projects.rules_of([file.path.parent], rule_paths_in(os.environ), paths_must_exist=False)
         sources.root, sources.texts[file.path] = file.root, text
 
     @property
@@ -139,20 +139,20 @@ class Revision:
     @cached_property
     def _outcome(self) -> tuple[Workflow | None, list[Diagnostic]]:
         try:
-            admitted = admit_source(self._path, self._shelf)
+            loaded = load_source(self._path, self._projects)
         except InvalidWorkflow as problem:
             return None, problem.diagnostics
-        return admitted.workflow, admitted.warnings
+        return loaded.workflow, loaded.warnings
 
     @cached_property
     def catalogue(self) -> Catalogue:
         """The tools in reach, also while the text has errors."""
-        given = self._shelf.project_of(self._path.parent).inheritance
+        given = self._projects.project_of(self._path.parent).inheritance
         try:
-            draft = read_draft(self._shelf.place_of(self._path, []), self._path)
+            draft = read_draft(self._projects.place_of(self._path, []), self._path)
         except InvalidWorkflow:
             return given.catalogue
-        around = Surroundings(self._path.parent, self._shelf.sources, lambda path, asker: None)
+        around = FileContext(self._path.parent, self._projects.sources, lambda path, asker: None)
         return with_named_tools(given.catalogue, draft.tools, around, given.secrets, in_project=False)
 
     def rules(self) -> list[tuple[Rule, list[str]]]:

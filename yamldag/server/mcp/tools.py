@@ -17,7 +17,7 @@ from yamldag.core.ids import has_wildcard
 from yamldag.core.states import GOOD
 from yamldag.core.values import Constant
 from yamldag.language.schemas.subschema import map_subschemas
-from yamldag.planner.limits import admit_from_model
+from yamldag.planner.limits import load_model_patch
 from yamldag.planner.request import describe_rules
 from yamldag.record.fold import RunRecord
 from yamldag.record.folder import StateFolder
@@ -28,13 +28,13 @@ from yamldag.runtime.replay.resumption import read_record
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options, open_vault
 from yamldag.service.files import confined_inputs
-from yamldag.service.loading import admit_each, admit_source, allowed_tools, empty_plan, require_tools, toolbox
+from yamldag.service.loading import allowed_tools, empty_plan, load_each, load_source, require_tools, toolbox
 from yamldag.service.validation import workflow_files
 from yamldag.workflow.catalogue import describe_tools
-from yamldag.workflow.loader import Admitted
+from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.model import Declared, Workflow
 from yamldag.workflow.patches import Patch
-from yamldag.workflow.project import Shelf
+from yamldag.workflow.project import ProjectCache
 from yamldag.workflow.protection import Allowance
 
 # The tools that the server offers, and their answers.
@@ -65,11 +65,11 @@ LONGEST_NAME = 64
 
 def workflow_offers(root: Path, taken: Collection[str], leave_out: Callable[[Path, str], None]) -> dict[str, Offer]:
     offers: dict[str, Offer] = {}
-    for path, admitted in admit_each(workflow_files(root), root):
-        if isinstance(admitted, InvalidWorkflow):
-            leave_out(path, next(str(each) for each in admitted.diagnostics if each.severity == "error"))
+    for path, loaded in load_each(workflow_files(root), root):
+        if isinstance(loaded, InvalidWorkflow):
+            leave_out(path, next(str(each) for each in loaded.diagnostics if each.severity == "error"))
             continue
-        workflow = admitted.workflow
+        workflow = loaded.workflow
         names = map(_tool_name, (workflow.name, str(path.relative_to(root).with_suffix(""))))
         if name := next((each for each in names if each not in offers and each not in taken), None):
             offers[name] = Offer(name, _description(workflow), input_schema(workflow), partial(_run, path, root))
@@ -88,8 +88,8 @@ def _description(workflow: Workflow) -> str:
 
 async def _run(path: Path, root: Path, given: Mapping[str, Any]) -> Session:
     """The files are read again, so that the rules are those in force now."""
-    admitted = await anyio.to_thread.run_sync(admit_source, path, Shelf(toolbox()))
-    return Session(admitted, Options(confined_inputs(admitted.workflow, given, root)))
+    loaded = await anyio.to_thread.run_sync(load_source, path, ProjectCache(toolbox()))
+    return Session(loaded, Options(confined_inputs(loaded.workflow, given, root)))
 
 
 def input_schema(workflow: Workflow) -> dict[str, Any]:
@@ -131,7 +131,7 @@ class Plans:
     def __init__(self, root: Path, listed: Sequence[str]) -> None:
         self._root = root
         self._listed = listed
-        require_tools(empty_plan(root, Shelf(toolbox())), listed)
+        require_tools(empty_plan(root, ProjectCache(toolbox())), listed)
 
     def offers(self) -> dict[str, Offer]:
         schema = json.loads((HERE / "plan.schema.json").read_text())
@@ -145,37 +145,37 @@ class Plans:
         return {offer.name: offer for offer in offers}
 
     async def _list(self, _: Mapping[str, Any]) -> Answer:
-        admitted = await anyio.to_thread.run_sync(self._ground)
-        workflow = admitted.workflow
+        loaded = await anyio.to_thread.run_sync(self._ground)
+        workflow = loaded.workflow
         vault = open_vault(workflow.secrets, self._root, os.environ)[1]
         tools = describe_tools(Allowance(workflow).callees(), vault)
         patterns = list(filter(has_wildcard, self._listed))
-        rules, max_nodes = describe_rules(admitted, vault), workflow.planner.max_nodes
+        rules, max_nodes = describe_rules(loaded, vault), workflow.planner.max_nodes
         return Answer({"tools": tools, "also_allowed": patterns, "rules": rules, "max_nodes": max_nodes})
 
     async def _validate(self, plan: Mapping[str, Any]) -> Answer:
         try:
-            admitted = await anyio.to_thread.run_sync(self._admit, plan)
+            loaded = await anyio.to_thread.run_sync(self._load_workflow, plan)
         except InvalidWorkflow as refusal:
             return Answer({"valid": False, "problems": problems_of(refusal.diagnostics)})
-        workflow = admitted.workflow
+        workflow = loaded.workflow
         shape = {"waves": workflow.main.graph.waves, "rules": guards_of(workflow)}
-        return Answer({"valid": True, "problems": problems_of(admitted.warnings), **shape})
+        return Answer({"valid": True, "problems": problems_of(loaded.warnings), **shape})
 
     async def _run(self, plan: Mapping[str, Any]) -> Session:
-        return Session(await anyio.to_thread.run_sync(self._admit, plan), Options())
+        return Session(await anyio.to_thread.run_sync(self._load_workflow, plan), Options())
 
-    def _admit(self, plan: Mapping[str, Any]) -> Admitted:
-        admitted = admit_from_model(self._ground(), Patch(None, dict(plan), "model", "ask"), None)
-        if not admitted.workflow.main.nodes:
+    def _load_workflow(self, plan: Mapping[str, Any]) -> LoadedWorkflow:
+        loaded = load_model_patch(self._ground(), Patch(None, dict(plan), "model", "ask"), None)
+        if not loaded.workflow.main.nodes:
             raise Refused("the plan has no nodes; give ops a list of {op: add, id, node}")
-        return admitted
+        return loaded
 
-    def _ground(self) -> Admitted:
+    def _ground(self) -> LoadedWorkflow:
         """Read afresh for each plan, so that the rules are those in force now."""
-        shelf = Shelf(toolbox())
-        tools = allowed_tools(empty_plan(self._root, shelf), self._listed)
-        return empty_plan(self._root, shelf, planner={"tools": tools})
+        projects = ProjectCache(toolbox())
+        tools = allowed_tools(empty_plan(self._root, projects), self._listed)
+        return empty_plan(self._root, projects, planner={"tools": tools})
 
 
 def problems_of(diagnostics: Sequence[Diagnostic]) -> list[dict[str, Any]]:

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from yamldag.core.errors import CallError, missing_extra
 from yamldag.core.tool import Args, Context
-from yamldag.core.values import Bound
+from yamldag.core.values import ParameterizedText
 from yamldag.language.binding.sql import Statements, tokens
 from yamldag.tools.invoking import Brake, in_stoppable_thread
 from yamldag.tools.sql.query import Query
@@ -21,7 +21,7 @@ async def call(args: Args, context: Context) -> list[dict[str, Any]]:
         raise CallError("args", "url names no known database; write sqlite:///FILE or postgresql://USER@HOST/DATABASE")
     given = args["query"]
     plain = Statements(sqlite=given, postgresql=given, values=[])
-    statements = cast(Statements, given.data) if isinstance(given, Bound) else plain
+    statements = cast(Statements, given.data) if isinstance(given, ParameterizedText) else plain
     text = statements["sqlite"] if dialect == "sqlite" else statements["postgresql"]
     if "\0" in text:
         raise CallError("args", "a query can't hold a NUL character; remove it")

@@ -11,7 +11,7 @@ from yamldag.language.document.document import Place
 from yamldag.language.schemas.schema import LIST_HINT, may_be_several_items
 from yamldag.workflow.checks.outlines import ANYTHING, Knowledge, of_schema
 from yamldag.workflow.checks.spelling import FOREIGN, check_path_variables
-from yamldag.workflow.model import Mention, Workflow
+from yamldag.workflow.model import Reference, Workflow
 
 # Lists in commands: one under `run` that holds whole commands, and one that a script would get as a single word.
 
@@ -28,16 +28,16 @@ def check_words(words: list[object], place: Place) -> None:
 
 def check_command_list(known: Knowledge) -> None:
     """A list as a bare argument. One whose type is known only during the run is refused then."""
-    reported: list[Mention] = []
+    reported: list[Reference] = []
     for node in known.nodes.values():
         if node.base.callee.tool.name != "shell":
             continue
         bare = [each for _, bind, _ in node.base.bound for each in getattr(bind, "bare_arguments", ())]
         named = node.use.chain()[-2].callee if bare and node.use is not node.base else None
-        for mention in (named.body.mentions if named and named.body else node.mentions) if bare else ():
-            expression, path = mention.expression, mention.read.path
+        for reference in (named.body.references if named and named.body else node.references) if bare else ():
+            expression, path = reference.expression, reference.read.path
             if not (expression and expression.is_path and expression in bare) or any(
-                mention is each for each in reported
+                reference is each for each in reported
             ):
                 continue
             if named:
@@ -48,10 +48,10 @@ def check_command_list(known: Knowledge) -> None:
             if outline.kinds - {"null"} == {"array"}:
                 from yamldag.language.shell.binding import list_advice
 
-                reported.append(mention)
+                reported.append(reference)
                 message = f"{expression.source} is a list, and the command would get it as one word of JSON"
                 hint = list_advice(expression)
-                mention.place.error("shell-list", message, hint, word=repr(expression), offset=expression.offset)
+                reference.place.error("shell-list", message, hint, word=repr(expression), offset=expression.offset)
 
 
 # The `call` of a Python node names a function, in a file that is there. Nothing is imported.

@@ -118,10 +118,10 @@ def check_fallback_gap(known: Knowledge) -> None:
     }
     if not fallbacks:
         return
-    mentions = [(node, mention) for node in known.nodes.values() for mention in node.mentions]
+    references = [(node, reference) for node in known.nodes.values() for reference in node.references]
     # Whoever asks how a node ended may well keep its readers from running.
-    watched = {each.read.path[0] for _, each in mentions if each.read.path[1:2] != ("output",)}
-    for reader, (read, place, expression) in mentions:
+    watched = {each.read.path[0] for _, each in references if each.read.path[1:2] != ("output",)}
+    for reader, (read, place, expression) in references:
         root, keys = str(read.path[0]), read.path[2:]
         if root in fallbacks and root not in watched and not reader.when and expression and expression.is_path:
             taken = fallbacks[root].follow(keys)[1]
@@ -138,8 +138,8 @@ def check_fallback_gap(known: Knowledge) -> None:
 def check_unreached_failure(workflow: Workflow) -> None:
     for section in (workflow.main, workflow.final):
         for node in section.nodes.values():
-            if node.mentions and _stops_at_failure(node):
-                for read, place, _ in node.mentions:
+            if node.references and _stops_at_failure(node):
+                for read, place, _ in node.references:
                     other = section.nodes.get(str(read.path[0]))
                     if other and read.path[1:2] in (("status",), ("error",)) and other.on_failure != "degrade":
                         place.warn(

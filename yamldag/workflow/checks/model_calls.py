@@ -5,13 +5,13 @@ from typing import Any
 
 from yamldag.core.tool import MODEL_HINT, PROVIDER_KEYS, is_model_name
 from yamldag.language.document.document import Place
-from yamldag.workflow.model import Mention, Node, Workflow
+from yamldag.workflow.model import Node, Reference, Workflow
 from yamldag.workflow.sensitivity import reads_sensitive
 
 # Such as `("env", "TOKEN")` or `("args", "prompt")`.
 Slot = tuple[object, ...]
 # The slots that hold a secret, each with the mention through which it came, if the node has one.
-Tainted = dict[Slot, Mention | None]
+Tainted = dict[Slot, Reference | None]
 HINT = "a model never gets a secret; let a named tool use it, and pass on only what the model needs"
 
 
@@ -21,7 +21,7 @@ def check_model_calls(workflow: Workflow) -> None:
     if not (askers := [node for node in nodes.values() if node.base.callee.tool.asks_model]):
         return
     secrets: Tainted = dict.fromkeys(("env", name) for name in (*workflow.secrets, *PROVIDER_KEYS))
-    around: Tainted = dict.fromkeys(_spread(secrets, workflow.mentions, 0, {}))
+    around: Tainted = dict.fromkeys(_spread(secrets, workflow.references, 0, {}))
     for node in askers:
         place = node.entry.place
         check_model_name(node.base.static.get("model"), place / "args" / "model" if node.base is node.use else place)
@@ -34,37 +34,37 @@ def check_model_name(name: Any, place: Place) -> None:
         place.error("bad-model", f"'{name}' is not a model's name", MODEL_HINT)
 
 
-def _tainted_arguments(node: Node, around: Tainted, nodes: Mapping[str, Node]) -> list[Mention | None]:
+def _tainted_arguments(node: Node, around: Tainted, nodes: Mapping[str, Node]) -> list[Reference | None]:
     """Follows each secret down through the named tools, to the arguments of the tool that asks the model."""
-    tainted = _spread(around, node.mentions, len(node.entry.place.at), nodes)
+    tainted = _spread(around, node.references, len(node.entry.place.at), nodes)
     for body in (use.callee.body for use in node.use.chain() if use.callee.body):
         given = {("params", slot[1]): each for slot, each in tainted.items() if slot[0] == "args"}
         variables = {slot: each for slot, each in tainted.items() if slot[0] == "env"}
         inherited = given | variables
         tainted = {
             slot: inherited.get(each.read.path[:2]) if each and slot not in inherited else each
-            for slot, each in _spread(inherited, body.mentions, 2, {}).items()
+            for slot, each in _spread(inherited, body.references, 2, {}).items()
         }
     return [each for slot, each in tainted.items() if slot[0] == "args"]
 
 
-def _spread(known: Tainted, mentions: Sequence[Mention], depth: int, nodes: Mapping[str, Node]) -> Tainted:
+def _spread(known: Tainted, references: Sequence[Reference], depth: int, nodes: Mapping[str, Node]) -> Tainted:
     """`depth` is how many keys of a mention's place lead to what holds it: a node, a tool or the workflow."""
     tainted, size = dict(known), -1
     while size < (size := len(tainted)):
-        for mention in mentions:
-            if reads_sensitive(mention, nodes) or _reads(mention, tainted):
-                slot = mention.place.at[depth : depth + 2]
-                tainted.setdefault(("item",) if slot[0] in ("foreach", "matrix") else slot, mention)
+        for reference in references:
+            if reads_sensitive(reference, nodes) or _reads(reference, tainted):
+                slot = reference.place.at[depth : depth + 2]
+                tainted.setdefault(("item",) if slot[0] in ("foreach", "matrix") else slot, reference)
     return tainted
 
 
-def _reads(mention: Mention, tainted: Tainted) -> bool:
-    path = mention.read.path
+def _reads(reference: Reference, tainted: Tainted) -> bool:
+    path = reference.read.path
     return path[:2] in tainted or path[:1] in tainted or (len(path) == 1 and any(path == each[:1] for each in tainted))
 
 
-def _report(node: Node, culprit: Mention | None) -> None:
+def _report(node: Node, culprit: Reference | None) -> None:
     tool = node.base.callee.tool.name
     if culprit is None:
         (node.entry.place / "tool").error("secret-to-model", f"{node.tool} would hand a secret to {tool}", HINT)

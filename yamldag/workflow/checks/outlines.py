@@ -8,9 +8,9 @@ from typing import Any
 from yamldag.core.tool import Tool
 from yamldag.language.document.parsing import format_of
 from yamldag.language.expressions.paths import Key
-from yamldag.language.schemas.schema import Shape
+from yamldag.language.schemas.schema import Schema
 from yamldag.language.schemas.subschema import ALL_KINDS, kind
-from yamldag.workflow.model import Mention, Node, Refinement, Workflow
+from yamldag.workflow.model import Node, OutputSpec, Reference, Workflow
 
 # Deeper than any path that people write, and it ends a schema that refers to itself.
 DEEPEST = 8
@@ -124,7 +124,7 @@ class _SchemaReader:
 
     def _level(self, schema: Mapping[str, Any], depth: int) -> Outline:
         """Keywords only narrow a schema, so any that is left out leaves the outline true."""
-        shape = Shape(schema, self._root)
+        shape = Schema(schema, self._root)
         if "properties" not in schema and "items" not in schema and shape.alternatives:
             return either(self.read(each, depth) for each in shape.alternatives)
         # A key that only `required` names is no misspelling of another.
@@ -186,7 +186,7 @@ class Knowledge:
                 return self._item(reader)
             case ("this", "output") if reader and reader.entry.whole:
                 # A poll's early answers need not fit `returns`.
-                return self._answer(reader, reader.refinement and reader.refinement._replace(returns=None))
+                return self._answer(reader, reader.output_spec and reader.output_spec._replace(returns=None))
             case ("inputs", str(name)) if name in self._inputs:
                 return of_schema(self._inputs[name].schema)
             case ("params", str(name)) if name in self._params:
@@ -214,11 +214,11 @@ class Knowledge:
 
     def delivered(self, node: Node) -> Outline:
         """As `_output`, when the call succeeds."""
-        answer = self._answer(node, node.refinement)
-        describes_all = node.refinement and node.refinement.returns is not None
+        answer = self._answer(node, node.output_spec)
+        describes_all = node.output_spec and node.output_spec.returns is not None
         return list_of(answer) if node.poll and node.poll.collect and not describes_all else answer
 
-    def _answer(self, node: Node, own: Refinement | None) -> Outline:
+    def _answer(self, node: Node, own: OutputSpec | None) -> Outline:
         """Of one call, through each named tool from the inside out."""
         outline = self._of_child(node.child) if node.child else self._raw_answer(node)
         for use in node.use.chain()[-2::-1] if node.use is not node.base else ():
@@ -226,7 +226,7 @@ class Knowledge:
             assert body
             reshaped = of_written(body.source["output"]) if "output" in body.source else None
             # A definition that lost keys for their errors takes any argument.
-            outline = ANYTHING if use.callee.tool.open_ended else _refined(outline, body.refinement, reshaped)
+            outline = ANYTHING if use.callee.tool.open_ended else _refined(outline, body.output_spec, reshaped)
         return _refined(outline, own, None)
 
     def _raw_answer(self, node: Node) -> Outline:
@@ -247,9 +247,9 @@ class Knowledge:
         source = node.entry.source
         if isinstance(matrix := source.get("matrix"), dict):
             return mapping_of({name: _item_of(axis) for name, axis in matrix.items()})
-        for mention in node.mentions:
-            if node.key_path(mention) == ("foreach",) and is_whole(mention):
-                path = mention.read.path
+        for reference in node.references:
+            if node.key_path(reference) == ("foreach",) and is_whole(reference):
+                path = reference.read.path
                 lists = self.at(path, None) if path[0] != "item" else ANYTHING
                 return (lists.item or ANYTHING) if isinstance(source["foreach"], str) else ANYTHING
         return _item_of(source["foreach"]) if isinstance(source.get("foreach"), list) else ANYTHING
@@ -257,7 +257,7 @@ class Knowledge:
 
 def _is_bare(node: Node) -> bool:
     """Whether its output is just its tool's, as that of most nodes is."""
-    is_reshaped = node.refinement or node.loop or node.poll or node.child or node.on_failure == "degrade"
+    is_reshaped = node.output_spec or node.loop or node.poll or node.child or node.on_failure == "degrade"
     return not is_reshaped and node.use is node.base and node.entry.whole
 
 
@@ -279,9 +279,9 @@ def fallback_of(node: Node) -> Outline:
     return of_written(node.entry.source.get("fallback"))
 
 
-def is_whole(mention: Mention) -> bool:
+def is_whole(reference: Reference) -> bool:
     """Whether a value is nothing but this path, and so has its type."""
-    expression, place = mention.expression, mention.place
+    expression, place = reference.expression, reference.place
     if not (expression and expression.is_path):
         return False
     written = place.document.value_at(place.at)
@@ -292,13 +292,13 @@ def _item_of(written: object) -> Outline:
     return either(map(of_written, written)) if isinstance(written, list) else ANYTHING
 
 
-def _refined(outline: Outline, refinement: Refinement | None, reshaped: Outline | None) -> Outline:
-    if refinement is None:
+def _refined(outline: Outline, output_spec: OutputSpec | None, reshaped: Outline | None) -> Outline:
+    if output_spec is None:
         return outline
-    if refinement.returns is not None:
-        promised = of_schema(refinement.returns)
+    if output_spec.returns is not None:
+        promised = of_schema(output_spec.returns)
         return replace(promised, payload=outline.payload) if outline.payload and not reshaped else promised
     if reshaped:
         return reshaped
     # In an envelope only the payload is parsed, and nothing is known of that anyway.
-    return PARSED.get(format_of(refinement.parse), ANYTHING) if refinement.parse and not outline.payload else outline
+    return PARSED.get(format_of(output_spec.parse), ANYTHING) if output_spec.parse and not outline.payload else outline

@@ -8,11 +8,11 @@ from yamldag.language.document.document import Place
 from yamldag.language.expressions import Read
 from yamldag.language.expressions.expression import COMPARISONS
 from yamldag.language.expressions.paths import spell
-from yamldag.language.schemas.schema import Shape
+from yamldag.language.schemas.schema import Schema
 from yamldag.language.schemas.subschema import ALL_KINDS
 from yamldag.language.schemas.wording import wanted_kinds
 from yamldag.workflow.checks.outlines import ANYTHING, Knowledge, Outline, Path, is_whole
-from yamldag.workflow.model import Mention, Node, Output, Workflow
+from yamldag.workflow.model import Node, Output, Reference, Workflow
 
 NODE_MEMBERS = ("output", "status", "error", "results")
 ONLY_IN = {
@@ -122,19 +122,19 @@ NO_KEYS = "it has no keys; a child workflow gives only what is under its outputs
 def check_reference_paths(workflow: Workflow) -> None:
     known = Knowledge(workflow, reads_literals=True)
     for node in known.nodes.values():
-        for mention in node.mentions:
-            path = mention.read.path
+        for reference in node.references:
+            path = reference.read.path
             if (len(path) > 2 or path[0] == "item") and _first_doubt(path, node, known):
-                _Reader(node.mentions, node, known).check()
+                _Reader(node.references, node, known).check()
                 break
-    for mentions in (workflow.mentions, *(output.mentions for output in workflow.outputs.values())):
-        _Reader(mentions, None, known).check()
+    for references in (workflow.references, *(output.references for output in workflow.outputs.values())):
+        _Reader(references, None, known).check()
     uses = {node.use.callee: node.use for node in known.nodes.values()}.values()
     for callee in dict.fromkeys(inner.callee for use in uses for inner in use.chain()):
-        if callee.body and any(len(each.read.path) > 2 for each in callee.body.mentions):
+        if callee.body and any(len(each.read.path) > 2 for each in callee.body.references):
             found = workflow.place.found
-            mentions = [each._replace(place=each.place.reporting_to(found)) for each in callee.body.mentions]
-            _Reader(mentions, None, Knowledge(workflow, tool=callee.tool)).check()
+            references = [each._replace(place=each.place.reporting_to(found)) for each in callee.body.references]
+            _Reader(references, None, Knowledge(workflow, tool=callee.tool)).check()
 
 
 def _first_doubt(path: Path, node: Node | None, known: Knowledge) -> tuple[int, Outline] | None:
@@ -154,35 +154,35 @@ def _first_doubt(path: Path, node: Node | None, known: Knowledge) -> tuple[int, 
 class _Reader:
     """A node, or another part of the file, with all that it reads."""
 
-    def __init__(self, mentions: Sequence[Mention], node: Node | None, known: Knowledge) -> None:
-        self._mentions = mentions
+    def __init__(self, references: Sequence[Reference], node: Node | None, known: Knowledge) -> None:
+        self._references = references
         self._node = node
         self._known = known
 
     def check(self) -> None:
-        for mention in self._mentions:
-            path = mention.read.path
+        for reference in self._references:
+            path = reference.read.path
             if doubt := _first_doubt(path, self._node, self._known):
                 index, outline = doubt
-                if not self._asks_first(mention, path[: index + 1]):
-                    _report(mention, index, outline)
+                if not self._asks_first(reference, path[: index + 1]):
+                    _report(reference, index, outline)
 
-    def _asks_first(self, mention: Mention, path: Path) -> bool:
+    def _asks_first(self, reference: Reference, path: Path) -> bool:
         """As in `a.x is defined and a.x > 1`, or `'x' in a and a.x > 1`."""
-        return path in self._guarded or (mention.expression, path[:-1]) in self._computed_with
+        return path in self._guarded or (reference.expression, path[:-1]) in self._computed_with
 
     @cached_property
     def _guarded(self) -> set[Path]:
-        paths = (mention.read.path for mention in self._mentions if mention.read.guarded)
+        paths = (reference.read.path for reference in self._references if reference.read.guarded)
         return {path[:length] for path in paths for length in range(1, len(path) + 1)}
 
     @cached_property
     def _computed_with(self) -> set[tuple[object, Path]]:
-        return {(each.expression, each.read.path) for each in self._mentions}
+        return {(each.expression, each.read.path) for each in self._references}
 
 
-def _report(mention: Mention, length: int, outline: Outline) -> None:
-    read, place, _ = mention
+def _report(reference: Reference, length: int, outline: Outline) -> None:
+    read, place, _ = reference
     holder, key = spell(read.path[:length]), str(read.path[length])
     offset = read.offset + len(holder) + 1
     if outline.step(read.path[length]) is None:
@@ -234,10 +234,10 @@ TYPED_SYNTAXES = ("text", "stream", "html")
 
 def check_reference_types(known: Knowledge) -> None:
     for node in known.nodes.values():
-        if node.mentions and (node.when or node.loop or node.poll or _has_typed_argument(node)):
-            for mention in node.mentions:
-                if mention.expression and mention.expression.is_path:
-                    _check_mention(mention, node, known)
+        if node.references and (node.when or node.loop or node.poll or _has_typed_argument(node)):
+            for reference in node.references:
+                if reference.expression and reference.expression.is_path:
+                    _check_reference(reference, node, known)
 
 
 def _has_typed_argument(node: Node) -> bool:
@@ -248,30 +248,30 @@ def _has_typed_argument(node: Node) -> bool:
     return False
 
 
-def _check_mention(mention: Mention, node: Node, known: Knowledge) -> None:
-    if demand := _demand(mention, node):
+def _check_reference(reference: Reference, node: Node, known: Knowledge) -> None:
+    if demand := _demand(reference, node):
         taker, wanted, convertible = demand
-        outline = known.at(mention.read.path, node)
+        outline = known.at(reference.read.path, node)
         kinds = outline.kinds - {"null"}
         if kinds and kinds.isdisjoint(convertible):
-            assert mention.expression
-            source = mention.expression.source
+            assert reference.expression
+            source = reference.expression.source
             message = f"{taker} takes {wanted_kinds(wanted)}, but {source} is {wanted_kinds(kinds)}"
             hint = _fix(source, outline, wanted, taker)
             # Plain text in the wrong place fails the node with a clear error, and a test's mock may replace it.
-            report = mention.place.warn if outline.unparsed else mention.place.error
-            report("reference-type", message, hint, word=source, offset=mention.read.offset)
+            report = reference.place.warn if outline.unparsed else reference.place.error
+            report("reference-type", message, hint, word=source, offset=reference.read.offset)
 
 
-def _demand(mention: Mention, node: Node) -> tuple[str, frozenset[str], frozenset[str]] | None:
+def _demand(reference: Reference, node: Node) -> tuple[str, frozenset[str], frozenset[str]] | None:
     """What takes the value, the kinds that it asks for, and those that it can make do with."""
     params = node.use.callee.tool.params
-    match mention.place.at[len(node.entry.place.at) :]:
+    match reference.place.at[len(node.entry.place.at) :]:
         case ("when" as key,) | ("poll", "until" as key):
             return key, BOOLEAN, BOOLEAN
         case ("args", str(name)) if name in params and params[name].syntax == "condition":
             return name, BOOLEAN, BOOLEAN
-        case _ if not is_whole(mention):
+        case _ if not is_whole(reference):
             return None
         case ("foreach" as key,) | ("matrix", str(key)):
             return key, LIST, LIST
@@ -284,7 +284,7 @@ def _demand(mention: Mention, node: Node) -> tuple[str, frozenset[str], frozense
     return None
 
 
-def _argument(name: str, shape: Shape) -> tuple[str, frozenset[str], frozenset[str]]:
+def _argument(name: str, shape: Schema) -> tuple[str, frozenset[str], frozenset[str]]:
     """A run converts between text and other scalars, and makes a list of a lone value."""
     kinds = convertible = shape.kinds
     if "array" in kinds:
@@ -319,7 +319,7 @@ def check_loop_results(workflow: Workflow) -> None:
     nodes = workflow.nodes
     readers: list[Node | Output] = [*nodes.values(), *workflow.outputs.values()]
     for reader in readers:
-        for read, place, _ in reader.mentions:
+        for read, place, _ in reader.references:
             node = nodes.get(str(read.path[0])) if read.path[1:2] == ("results",) else None
             if node and node.entry.whole and not node.loop and not read.guarded:
                 message = f"{node.id} has no results, since it has no foreach or matrix"

@@ -89,7 +89,7 @@ def check_unused_inputs(workflow: Workflow) -> None:
     unused = dict(workflow.inputs)
     readers: list[Node | Output | Workflow] = [*workflow.nodes.values(), *workflow.outputs.values(), workflow]
     for reader in readers:
-        for read, _, _ in reader.mentions:
+        for read, _, _ in reader.references:
             if read.path[0] == "inputs":
                 if len(read.path) > 1:
                     unused.pop(str(read.path[1]), None)
