@@ -10,7 +10,7 @@ from measure import scratch_folder
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from policy.generated import Case
+from workflow.rules.generated import Case
 
 REPORT_EVERY = 1000
 

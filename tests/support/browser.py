@@ -1,4 +1,4 @@
-"""Headless Chromium from PATH. Tests in tests/web ask for the `browser` fixture."""
+"""Headless Chromium from PATH. Tests in tests/server ask for the `browser` fixture."""
 
 import os
 import shutil

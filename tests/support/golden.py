@@ -18,7 +18,7 @@ from yamldag.cli.commands.validate import validate_command as validate
 
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs" / "diagnostics.md"
-CASES = ROOT / "tests" / "checks" / "cases"
+CASES = ROOT / "tests" / "workflow" / "checks" / "cases"
 NEWCOMERS = CASES / "newcomers.txt"
 # Each file of codes, with its heading on the page.
 TOPICS = {
@@ -38,7 +38,7 @@ exit code 2. A warning stops only `validate --strict`.
 A reference is an error only where it can't be read: its key is not in a closed schema, or its value is of a type that
 has no such key. Nothing is reported under `| default(...)` or `is defined`.
 
-This page is generated from `tests/checks/cases/` by `{REGENERATE}`.
+This page is generated from `tests/workflow/checks/cases/` by `{REGENERATE}`.
 """
 
 

@@ -12,7 +12,7 @@ import pytest
 from support.model_server import ModelServer
 from support.project import finish, states, wait_until
 
-SHOP = [sys.executable, "-P", str(Path(__file__).parent.parent / "support/mcp_shop.py")]
+SHOP = [sys.executable, "-P", str(Path(__file__).parents[2] / "support/mcp_shop.py")]
 TOKEN = "tok-12345-secret"
 
 

@@ -1,7 +1,7 @@
 from collections import Counter
 from contextlib import chdir
 
-from policy.generated import RULES, Case
+from workflow.rules.generated import RULES, Case
 
 SEEDS = range(120)
 

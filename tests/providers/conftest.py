@@ -1,0 +1,1 @@
+from support.model_fixtures import each_model, model  # noqa: F401

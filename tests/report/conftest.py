@@ -1,0 +1,1 @@
+from support.browser import browser, chromium  # noqa: F401
