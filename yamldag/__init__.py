@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from yamldag.core import __version__ as __version__
 
 if TYPE_CHECKING:
     from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow

@@ -7,8 +7,8 @@ from typing import NoReturn
 
 import click
 
-from yamldag import __version__
 from yamldag.cli import process
+from yamldag.core import __version__
 
 # Each command, and the file in `commands` that defines it.
 COMMANDS = {

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, TextIO
 from urllib.parse import quote
 
-from yamldag import __version__
 from yamldag.cli.terminal import Paint, printable
+from yamldag.core import __version__
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import Refused
 from yamldag.core.shipped import shipped

@@ -15,7 +15,7 @@ from typing import Any
 import anyio
 import cloudpickle
 
-from yamldag import __version__
+from yamldag.core import __version__
 from yamldag.core.errors import CallError, Refused, describe_exception
 from yamldag.core.numbers import is_number, number_text
 from yamldag.core.time import format_duration, parse_duration

@@ -15,7 +15,7 @@ import dask.config
 from dask.task_spec import Task
 from distributed import Client, Security
 
-from yamldag import __version__
+from yamldag.core import __version__
 from yamldag.core.diagnostics import listing
 from yamldag.core.errors import CallError, describe_exception
 from yamldag.executors.messages import LogUpdate, RemoteResult

@@ -20,7 +20,7 @@ import anyio
 import psutil
 from distributed import Nanny, Worker, get_worker
 
-from yamldag import __version__
+from yamldag.core import __version__
 from yamldag.core.errors import CallError, describe_exception
 from yamldag.core.tool import Prompt, Stream
 from yamldag.executors.messages import LogPiece, LogUpdate, RemoteRequest, RemoteResult, take_token

@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExport
 from opentelemetry.sdk.trace.sampling import DEFAULT_ON
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from yamldag import __version__
+from yamldag.core import __version__
 from yamldag.record.events import Event
 from yamldag.record.fold import RunRecord
 

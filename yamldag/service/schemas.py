@@ -7,7 +7,7 @@ sees it before, so each type here is widened to all that converts to it.
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from yamldag import __version__
+from yamldag.core import __version__
 from yamldag.core.json_text import write_json
 from yamldag.core.numbers import NUMERIC_TEXT
 from yamldag.core.tool import Tool

@@ -14,8 +14,7 @@ import anyio
 from multidict import CIMultiDict
 from yarl import URL
 
-from yamldag import __version__
-from yamldag.core import limits
+from yamldag.core import __version__, limits
 from yamldag.core.errors import CallError, Kind
 from yamldag.core.http_status import kind_of_status, retry_after
 from yamldag.core.tool import Args, Context

@@ -12,7 +12,7 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from yamldag import __version__
+from yamldag.core import __version__
 from yamldag.core.diagnostics import InvalidWorkflow, suggest
 from yamldag.core.errors import Refused
 from yamldag.core.json_text import read_json, write_json
