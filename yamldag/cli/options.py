@@ -12,7 +12,7 @@ from yamldag.core.errors import Refused
 from yamldag.language.document.document import Place
 from yamldag.language.document.reader import parse_document, read_text
 from yamldag.language.schemas.schema import LIST_HINT, anchor_paths, may_be_several_items
-from yamldag.workflow.model import Workflow
+from yamldag.workflow.model import CompiledWorkflow
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -102,7 +102,7 @@ executor_option = click.option(
 # A run's inputs, from `-i` and `--inputs`.
 
 
-def gather_inputs(workflow: Workflow, pairs: Sequence[str], file: Path | None) -> dict[str, Any]:
+def gather_inputs(workflow: CompiledWorkflow, pairs: Sequence[str], file: Path | None) -> dict[str, Any]:
     schemas = {name: declared.schema for name, declared in workflow.inputs.items()}
     from_file = _read_file(workflow, file) if file else {}
     if file:
@@ -116,19 +116,19 @@ def gather_inputs(workflow: Workflow, pairs: Sequence[str], file: Path | None) -
     return {**from_file, **typed}
 
 
-def _read_pair(workflow: Workflow, pair: str) -> tuple[str, Any]:
+def _read_pair(workflow: CompiledWorkflow, pair: str) -> tuple[str, Any]:
     name, equals, text = pair.partition("=")
     if not equals:
         raise Refused(f"-i takes NAME=VALUE, as in -i {name if name in workflow.inputs else 'day'}=VALUE")
     if name not in workflow.inputs:
         raise Refused(f"-i: unknown input '{name}'; {suggest(name, workflow.inputs, 'inputs')}")
     try:
-        return name, workflow.inputs[name].shape.from_text(text)
+        return name, workflow.inputs[name].validator.from_text(text)
     except ValueError as problem:
         raise Refused(f"-i {name}: {problem}") from None
 
 
-def _read_file(workflow: Workflow, file: Path) -> dict[str, Any]:
+def _read_file(workflow: CompiledWorkflow, file: Path) -> dict[str, Any]:
     found: list[Diagnostic] = []
     place = Place(parse_document(read_text(file), str(file), found), (), found)
     written = {} if place.document.value is None else place.document.value
@@ -142,7 +142,7 @@ def _read_file(workflow: Workflow, file: Path) -> dict[str, Any]:
                 "unknown-input", f"unknown input '{name}'", suggest(name, workflow.inputs, "inputs"), key=True
             )
         else:
-            inputs[name] = None if value is None else workflow.inputs[name].shape.conform(value, place / name)
+            inputs[name] = None if value is None else workflow.inputs[name].validator.conform(value, place / name)
             _check_lists(value, inputs[name], place / name)
     if found:
         raise InvalidWorkflow(found)

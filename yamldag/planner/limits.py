@@ -10,10 +10,10 @@ from yamldag.language.document.document import Document, Place
 from yamldag.workflow.agent_steps import BARRED_ARGS, tool_of
 from yamldag.workflow.fields import as_list
 from yamldag.workflow.loader import LoadedWorkflow, load_workflow
-from yamldag.workflow.model import Node, Reference, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node, Reference
 from yamldag.workflow.nodes import known_idempotence
 from yamldag.workflow.patches import Patch, read_patch
-from yamldag.workflow.protection import Allowance, locked_nodes, once_bypassed, steering_args, steering_references
+from yamldag.workflow.protection import AllowedTools, locked_nodes, once_bypassed, steering_args, steering_references
 from yamldag.workflow.sensitivity import reads_sensitive
 
 MODEL_KEYS = ("tool", "args", "description", "needs", "when", "join", "foreach")
@@ -54,20 +54,20 @@ def load_model_patch(loaded: LoadedWorkflow, patch: Patch, progress: RunProgress
     return patched
 
 
-def _as_people_wrote_it(loaded: LoadedWorkflow) -> Workflow:
+def _as_people_wrote_it(loaded: LoadedWorkflow) -> CompiledWorkflow:
     """The workflow before the first of the models' patches."""
     patches = tuple(takewhile(lambda patch: patch.origin != "model", loaded.request.patches))
     if patches == loaded.request.patches:
         return loaded.workflow
-    return load_workflow(loaded.request._replace(patches=patches), loaded.projects, loaded.rule_shelves).workflow
+    return load_workflow(loaded.request._replace(patches=patches), loaded.projects, loaded.rule_caches).workflow
 
 
-def nodes_by_models(workflow: Workflow) -> int:
+def nodes_by_models(workflow: CompiledWorkflow) -> int:
     """As far as it is known before their loops run."""
     return sum(map(_count, workflow.main.nodes.values()))
 
 
-def growth(before: Workflow, after: Workflow) -> int:
+def growth(before: CompiledWorkflow, after: CompiledWorkflow) -> int:
     """What a model's patch adds. Removing a node earns nothing back."""
     old = before.main.nodes
     return sum(max(0, _count(node) - _count(old.get(name))) for name, node in after.main.nodes.items())
@@ -89,12 +89,12 @@ def _refuse(place: Place, ops: list[Any], objections: Callable[[Mapping[str, Any
 
 
 class _Review:
-    def __init__(self, before: Workflow, original: Workflow, progress: RunProgress | None) -> None:
+    def __init__(self, before: CompiledWorkflow, original: CompiledWorkflow, progress: RunProgress | None) -> None:
         self._original = original
         self._before = before
         self._nodes = before.nodes
         self._progress = progress
-        self._allowance = Allowance(before)
+        self._allowance = AllowedTools(before)
         self._locked = locked_nodes(before, self._allowance)
         self._tools = {name: node.tool for name, node in self._nodes.items()}
 
@@ -134,7 +134,7 @@ class _Review:
         elif barred := [each for each in BARRED_ARGS.get(tool, ()) if each in given.get("args", {})]:
             yield f"a model can't set {listing(barred)} of {tool}", None
 
-    def of_result(self, op: Mapping[str, Any], after: Workflow) -> Iterator[Objection]:
+    def of_result(self, op: Mapping[str, Any], after: CompiledWorkflow) -> Iterator[Objection]:
         node, old = after.main.nodes.get(op["id"]), self._nodes.get(op["id"])
         if node is None:
             return
@@ -154,7 +154,7 @@ class _Review:
         if self._progress:
             yield from _of_timing(node, self._progress)
 
-    def _freed(self, old: Node, new: Node, after: Workflow) -> Collection[str]:
+    def _freed(self, old: Node, new: Node, after: CompiledWorkflow) -> Collection[str]:
         """The locked nodes that held it back, in any degree, and no longer would."""
         freed: set[str] = set()
         for joins in STRICTNESS:
@@ -167,7 +167,7 @@ class _Review:
 
 
 def _of_timing(node: Node, progress: RunProgress) -> Iterator[Objection]:
-    if node.entry.makes_own_call and progress.was_made(node):
+    if node.entry.model_chose_call and progress.was_made(node):
         yield f"the call of {node.id} is not idempotent, and has already been made in this run", None
     if absent := [name for name in (node.id, *node.needs) if name in progress.left_out]:
         yield f"--only left {listing(absent)} out of this run", "use the other nodes"
@@ -175,18 +175,18 @@ def _of_timing(node: Node, progress: RunProgress) -> Iterator[Objection]:
 
 def _only_seems_idempotent(node: Node) -> bool:
     """The author's word was about the old tool. Kept for another, it would let a side effect be repeated."""
-    by_tool = node.use.callee.settings.get("idempotent", known_idempotence(node.base))
+    by_tool = node.tool_call.callee.settings.get("idempotent", known_idempotence(node.base))
     return bool(node.entry.source.get("idempotent")) and not by_tool
 
 
-def _waited_for(name: str, workflow: Workflow, joins: Collection[str] | None) -> set[str]:
+def _waited_for(name: str, workflow: CompiledWorkflow, joins: Collection[str] | None) -> set[str]:
     nodes = workflow.main.nodes
     return reachable([name], lambda each: nodes[each].needs if joins is None or nodes[each].join in joins else ()) - {
         name
     }
 
 
-def _reaches_secret(reference: Reference, workflow: Workflow) -> bool:
+def _reaches_secret(reference: Reference, workflow: CompiledWorkflow) -> bool:
     root, *keys = reference.read.path
     if root == "inputs":
         tainted = _tainted_inputs(workflow)
@@ -194,7 +194,7 @@ def _reaches_secret(reference: Reference, workflow: Workflow) -> bool:
     return root in ("secrets", "env") or reads_sensitive(reference, workflow.main.nodes)
 
 
-def _tainted_inputs(workflow: Workflow) -> set[str]:
+def _tainted_inputs(workflow: CompiledWorkflow) -> set[str]:
     """Those whose default reads a secret or a variable, be it through another input."""
     reads = [(str(place.at[1]), read.path) for read, place, _ in workflow.references if place.at[0] == "inputs"]
     return reachable(
@@ -210,7 +210,7 @@ def _could_divert(node: Node, given: Mapping[str, Any], old: Node | None) -> boo
         return True
     if "foreach" in given and any(each.read.path[0] == "item" for each in steering_references(node)):
         return True
-    return any(name in steering_args(node.use, node.child) for name in args)
+    return any(name in steering_args(node.tool_call, node.child) for name in args)
 
 
 def _dotted(reference: Reference) -> str:

@@ -26,7 +26,7 @@ from yamldag.runtime.session import run_session
 from yamldag.runtime.setup import Options, Setup, open_vault
 from yamldag.secrets import Vault, clip
 from yamldag.workflow.loader import LoadedWorkflow
-from yamldag.workflow.model import Workflow
+from yamldag.workflow.model import CompiledWorkflow
 
 # `planner.answer`: the closing synthesis of a run.
 
@@ -34,7 +34,7 @@ from yamldag.workflow.model import Workflow
 RESULTS_CHARACTERS = 3000
 
 
-async def closing_answer(ask: AskModel, task: str, workflow: Workflow, record: RunRecord, vault: Vault) -> str:
+async def closing_answer(ask: AskModel, task: str, workflow: CompiledWorkflow, record: RunRecord, vault: Vault) -> str:
     """Raises CallError."""
     goal = workflow.source.get("description")
     text = paragraphs(
@@ -47,7 +47,7 @@ async def closing_answer(ask: AskModel, task: str, workflow: Workflow, record: R
     return answer.strip()
 
 
-def _results(workflow: Workflow, record: RunRecord) -> dict[str, Any]:
+def _results(workflow: CompiledWorkflow, record: RunRecord) -> dict[str, Any]:
     """The outputs, else those of the last nodes, at more length than the report has room for."""
     if record.outputs:
         return {name: shown for name, (shown, _) in record.outputs.items()}
@@ -130,7 +130,7 @@ def watch_models(
     run.model_nodes = nodes_by_models(workflow) + sum(
         max(0, (record.nodes[name].item_count or 0) - node.entry.added)
         for name, node in workflow.main.nodes.items()
-        if name in record.nodes and node.entry.has_open_loop
+        if name in record.nodes and node.entry.has_dynamic_model_loop
     )
     if workflow.planner.replan:
 

@@ -13,7 +13,7 @@ from yamldag.runtime.node_run import NodeRun
 from yamldag.runtime.run import Run
 from yamldag.secrets.keys import digest_of
 from yamldag.workflow.loader import LoadedWorkflow
-from yamldag.workflow.model import Node, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node
 from yamldag.workflow.patches import Patch
 
 
@@ -39,7 +39,7 @@ class Replanner:
         self._left = loaded.workflow.planner.replan - record.replans
 
     async def replan(
-        self, node_run: NodeRun, has_started: Callable[[str], bool], adopt: Callable[[Workflow], None]
+        self, node_run: NodeRun, has_started: Callable[[str], bool], adopt: Callable[[CompiledWorkflow], None]
     ) -> None:
         """If another node's patch deals with this one meanwhile, its strand is halted, and this with it."""
         async with self._one_at_a_time:
@@ -92,7 +92,7 @@ class Replanner:
             return "is in doubt, which only a person can settle"
         if record.error["kind"] in ("policy", "conflict") or record.site in self._record.refusals:
             return "was refused by a rule, a person or a once key"
-        if node.steps and record.has_acted_inside:
+        if node.agent_tools and record.has_acted_inside:
             return "is an agent with side effects behind it"
         if op["op"] == "update" and node.child and record.start is not None:
             return "is a workflow that has begun, whose finished work must not be redone"
@@ -102,5 +102,5 @@ class Replanner:
         return None
 
     def _was_made(self, node: Node) -> bool:
-        known = node.idempotent is False and not node.use.bound
-        return known and (node.tool, digest_of(node.use.static)) in (self._run.made or ())
+        known = node.idempotent is False and not node.tool_call.bound
+        return known and (node.tool, digest_of(node.tool_call.static)) in (self._run.made or ())

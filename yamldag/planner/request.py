@@ -11,9 +11,9 @@ from yamldag.report.brief import brief_of
 from yamldag.secrets import Lost, StoredValue, Vault, clip, peek
 from yamldag.workflow.catalogue import describe_tools
 from yamldag.workflow.loader import LoadedWorkflow
-from yamldag.workflow.model import Node, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node
 from yamldag.workflow.project import together
-from yamldag.workflow.protection import Allowance, locked_nodes
+from yamldag.workflow.protection import AllowedTools, locked_nodes
 from yamldag.workflow.rules import Rule
 
 Trigger = Literal["ask", "prompt", "failure"]
@@ -65,7 +65,7 @@ def plan_request(
         trigger=trigger,
         instruction=vault.mask(instruction),
         nodes=_describe_nodes(workflow, record, vault),
-        tools=describe_tools(Allowance(workflow).callees(), vault),
+        tools=describe_tools(AllowedTools(workflow).callees(), vault),
         report=brief_of(record) if record else None,
         problems=[],
         inputs=clip(inputs, vault),
@@ -74,7 +74,7 @@ def plan_request(
 
 
 def describe_rules(loaded: LoadedWorkflow, vault: Vault) -> Described:
-    request, shelves = loaded.request, loaded.rule_shelves or [loaded.projects]
+    request, shelves = loaded.request, loaded.rule_caches or [loaded.projects]
     rules = together([projects.rules_of([request.folder], request.rule_paths, False) for projects in shelves])
     return {rule.label: vault.mask_value(_describe_rule(rule)) for rule in rules if not _judges_prompts(rule)}
 
@@ -95,8 +95,8 @@ def _describe_rule(rule: Rule) -> dict[str, Any]:
     return source
 
 
-def _describe_nodes(workflow: Workflow, record: RunRecord | None, vault: Vault) -> Described:
-    allowance = Allowance(workflow)
+def _describe_nodes(workflow: CompiledWorkflow, record: RunRecord | None, vault: Vault) -> Described:
+    allowance = AllowedTools(workflow)
     locked = locked_nodes(workflow, allowance)
     described = {}
     for name, node in workflow.main.nodes.items():

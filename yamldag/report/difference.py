@@ -10,7 +10,7 @@ from yamldag.core.ids import child_prefix
 from yamldag.core.time import parse_duration
 from yamldag.language.document.writing import inline, same
 from yamldag.workflow.fields import as_list
-from yamldag.workflow.model import Node, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node
 
 Kind = Literal["node", "tool", "edge", "key", "effect", "check", "rule", "setting"]
 How = Literal["added", "removed", "changed"]
@@ -33,9 +33,9 @@ class Change(NamedTuple):
     new: Any = None
 
 
-def compare(old: Workflow, new: Workflow) -> list[Change]:
+def compare(old: CompiledWorkflow, new: CompiledWorkflow) -> list[Change]:
     changes: list[Change] = []
-    pairs: list[tuple[str | None, Workflow | None, Workflow | None]] = [(None, old, new)]
+    pairs: list[tuple[str | None, CompiledWorkflow | None, CompiledWorkflow | None]] = [(None, old, new)]
     for caller, before, after in pairs:
         if before and after:
             changes += _differing("setting", caller, _settings(before, after), _settings(after, before))
@@ -86,7 +86,7 @@ def _meaning(name: str, value: Any) -> Any:
     return value
 
 
-def _describe(node: Node | None, workflow: Workflow | None) -> _Described:
+def _describe(node: Node | None, workflow: CompiledWorkflow | None) -> _Described:
     if node is None or workflow is None:
         return _Described()
     is_final = node.id in workflow.final.nodes
@@ -104,7 +104,7 @@ def _node_keys(node: Node) -> dict[str, Any]:
     keys |= {"args.run": source["run"]} if "run" in source else {}
     keys |= {"template text": "".join(node.texts).replace("\r\n", "\n")} if node.texts else {}
     keys |= {"on_failure": node.on_failure, "sensitive": node.secret}
-    params = node.use.callee.tool.params
+    params = node.tool_call.callee.tool.params
     defaults = {f"args.{name}": param.schema["default"] for name, param in params.items() if "default" in param.schema}
     return _beyond(NODE_DEFAULTS | defaults, keys)
 
@@ -115,7 +115,7 @@ def _has_effect(node: Node) -> bool:
     return not node.child and tool.role != "approval" and (node.idempotent is not True or tool.name == "file.write")
 
 
-def _settings(workflow: Workflow, other: Workflow) -> dict[str, Any]:
+def _settings(workflow: CompiledWorkflow, other: CompiledWorkflow) -> dict[str, Any]:
     """Its top-level keys, with the project's tools that both sides have and either side uses."""
     own = _without(workflow.source, "nodes", "finally")
     tools = dict(own.pop("tools", {}))
@@ -127,10 +127,10 @@ def _settings(workflow: Workflow, other: Workflow) -> dict[str, Any]:
     return keys | {f"tools.{name}.{key}": value for name, body in tools.items() for key, value in _flat(body).items()}
 
 
-def _tools_in_use(workflow: Workflow) -> set[str]:
+def _tools_in_use(workflow: CompiledWorkflow) -> set[str]:
     nodes = list(workflow.nodes.values())
     nodes += [guard.rule.check for node in nodes for guard in node.guards if guard.rule.check]
-    return {use.callee.tool.name for node in nodes for use in node.use.chain()}
+    return {tool_call.callee.tool.name for node in nodes for tool_call in node.tool_call.chain()}
 
 
 def _flat(source: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from yamldag.core.graph import Graph
 from yamldag.core.ids import check_id, child_prefix
 from yamldag.core.json_text import write_json
 from yamldag.core.time import format_duration
-from yamldag.workflow.model import Node, Section, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node, Section
 
 
 class PlannedNode(NamedTuple):
@@ -27,7 +27,7 @@ class PlannedNode(NamedTuple):
 
 
 class Plan:
-    def __init__(self, workflow: Workflow, only: Collection[str] | None = None) -> None:
+    def __init__(self, workflow: CompiledWorkflow, only: Collection[str] | None = None) -> None:
         self.name = workflow.name
         self.concurrency = workflow.concurrency
         main = list(_planned(workflow.main, only, in_finally=False))
@@ -61,7 +61,7 @@ class Plan:
         }
 
 
-def guards_of(workflow: Workflow, only: Collection[str] | None = None) -> dict[str, list[str]]:
+def guards_of(workflow: CompiledWorkflow, only: Collection[str] | None = None) -> dict[str, list[str]]:
     """Each guarded node, those of child workflows too, with its rules."""
     guards = {}
     members = [("", workflow)]

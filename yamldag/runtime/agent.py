@@ -19,7 +19,7 @@ from yamldag.runtime.node_run import NodeRun
 from yamldag.runtime.outcome import Outcome, combined_failure, passed_on, read_blob
 from yamldag.runtime.tasks import NEXT_CHILD, TaskBody, TaskCancelled
 from yamldag.secrets import MASK, clip
-from yamldag.workflow.agent_steps import fill_step, with_arguments
+from yamldag.workflow.agent_steps import with_arguments, with_model_arguments
 from yamldag.workflow.catalogue import describe_tools
 from yamldag.workflow.model import Node
 from yamldag.workflow.protection import once_bypassed
@@ -50,8 +50,10 @@ class _Agent:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._me = node_run = call.node_run
-        self._steps = node_run.node.steps
-        self._tools = describe_tools({name: step.use.callee for name, step in self._steps.items()}, node_run.run.vault)
+        self._steps = node_run.node.agent_tools
+        self._tools = describe_tools(
+            {name: step.tool_call.callee for name, step in self._steps.items()}, node_run.run.vault
+        )
         # What the model is told of its earlier turns.
         self._history: list[dict[str, Any]] = []
         self._recorded = [node_run.run.replay.restored(move).output for move in node_run.record.moves]
@@ -153,7 +155,7 @@ class _Agent:
                 raise CallError(
                     "policy", f"{protector.id} protects {protector.tool} with once, so no agent may call it"
                 )
-            node = fill_step(self._steps[tool], args)
+            node = with_model_arguments(self._steps[tool], args)
         except CallError as refusal:
             node_run.run.emit(step_id, events.ENDED({"status": "failed", "error": node_run.failure(refusal)}))
             return Outcome("failed", error=node_run.failure(refusal))

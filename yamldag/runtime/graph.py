@@ -12,7 +12,7 @@ from yamldag.runtime.node_run import Frame, NodeRun, conclude
 from yamldag.runtime.outcome import Outcome, cause_of, passed_on, view_of
 from yamldag.runtime.tasks import NEXT_CHILD, TaskBody
 from yamldag.secrets import StoredValue
-from yamldag.workflow.model import DEFAULT_SECONDS, Node, Workflow
+from yamldag.workflow.model import DEFAULT_SECONDS, CompiledWorkflow, Node
 
 # Which node may run next: in-degree counters, joins, and the spread of a failure.
 
@@ -116,7 +116,7 @@ class GraphPass:
         for name, outcome in frame.outcomes.items():
             if name in graph.needs:
                 self._tell_flow(name, frame.prefix + name, outcome)
-        nodes = frame.section.outline
+        nodes = frame.section.summary
         if prefix := frame.prefix:
             nodes = [
                 (prefix + name, tool, origin, [prefix + each for each in needs]) for name, tool, origin, needs in nodes
@@ -203,7 +203,7 @@ class LivePatch:
         outcome = self._frame.outcomes.get(name)
         return bool(outcome and name not in self._graph.passed_over and outcome.status != "skipped")
 
-    def adopt(self, workflow: Workflow) -> None:
+    def adopt(self, workflow: CompiledWorkflow) -> None:
         frame, run = self._frame, self._frame.run
         old, new = frame.section.nodes, workflow.main.nodes
         changed = [
@@ -252,6 +252,6 @@ class LivePatch:
         return True
 
 
-def retired_outcome(workflow: Workflow, name: str) -> Outcome:
+def retired_outcome(workflow: CompiledWorkflow, name: str) -> Outcome:
     """A failed node that a patch removed counts as degraded, so that the run does not pass for a clean one."""
     return Outcome("degraded", None, StoredValue(None), error=workflow.retired[name])

@@ -13,7 +13,7 @@ from yamldag.core.values import Memo, Scope, kind_of, normalize
 from yamldag.language.schemas.schema import Schema
 from yamldag.runtime.call.prepare import fill_defaults
 from yamldag.runtime.node_run import Inner
-from yamldag.workflow.model import Loop, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Loop
 
 
 class InputProblem(NamedTuple):
@@ -30,7 +30,7 @@ class BadInputs(CallError):
 
 
 def resolve_inputs(
-    workflow: Workflow, given: Mapping[str, Any], names: Scope, memo: Memo | None = None
+    workflow: CompiledWorkflow, given: Mapping[str, Any], names: Scope, memo: Memo | None = None
 ) -> dict[str, Any]:
     """Convert and check them, and fill in the defaults. Raises CallError."""
     problems = [
@@ -42,7 +42,7 @@ def resolve_inputs(
     for name, declared in workflow.inputs.items():
         if name in given:
             try:
-                inputs[name] = memo.result(declared.shape, given[name], partial(_accepted, declared.shape))
+                inputs[name] = memo.result(declared.validator, given[name], partial(_accepted, declared.validator))
             except ValueError as problem:
                 # As in a file, a null for an optional input counts as not given.
                 if given[name] is not None or declared.default is None:

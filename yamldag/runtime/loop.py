@@ -19,7 +19,7 @@ from yamldag.runtime.outcome import Outcome, combined_failure, passed_on, read_b
 from yamldag.runtime.tasks import NEXT_CHILD, TaskBody
 from yamldag.secrets import MASK, StoredValue
 from yamldag.workflow.model import Loop
-from yamldag.workflow.sensitivity import CREDENTIAL_HINT, Exposure, Origin, Tracker, holds_credential
+from yamldag.workflow.sensitivity import CREDENTIAL_HINT, Exposure, Provenance, Tracker, holds_credential
 
 LOOP_KEYS = ("foreach", "matrix")
 
@@ -46,10 +46,12 @@ def _expand(node_run: NodeRun, loop: Loop) -> tuple[list[Any], events.Expanded]:
         exposure = tracker.track(
             (each for each in node_run.node.references if node_run.node.key_path(each)[0] in LOOP_KEYS), scope
         )
-    node_run.item_origin = Origin([tracker.vault], exposure == Exposure.WHOLE)
+    node_run.item_origin = Provenance([tracker.vault], exposure == Exposure.WHOLE)
     # A loop that goes on has the very items that it had.
     if (kept := run.replay.items(node_run.record)) and isinstance(kept.output, list):
-        node_run.item_origin = Origin([kept.vault or tracker.vault], kept.is_sensitive or node_run.item_origin.is_whole)
+        node_run.item_origin = Provenance(
+            [kept.vault or tracker.vault], kept.is_sensitive or node_run.item_origin.is_whole
+        )
         return kept.output, {"count": len(kept.output), "same": True}
     try:
         items = items_of(loop, loop.source(scope))

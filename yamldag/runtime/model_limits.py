@@ -20,7 +20,7 @@ def refuse_sensitive_reads(node_run: NodeRun) -> None:
 def count_items(node_run: NodeRun, count: int) -> None:
     """A literal list was counted when its patch was admitted."""
     entry, run = node_run.node.entry, node_run.run
-    if entry.has_open_loop:
+    if entry.has_dynamic_model_loop:
         more = count - entry.added
         if run.model_nodes + more > (most := node_run.frame.workflow.planner.max_nodes):
             raise CallError(
@@ -35,7 +35,7 @@ def note_call(call: Call, made: dict[tuple[str, str], bool]) -> tuple[str, bool]
     Gives the call's digest, and whether a model chose it.
     """
     node_run, digest = call.node_run, identify(call, call.layers[0].args)
-    by_model = any(each.node.entry.makes_own_call for each in node_run.lineage())
+    by_model = any(each.node.entry.model_chose_call for each in node_run.lineage())
     earlier = [made[key] for form in stored_forms(call, digest) if (key := (node_run.node.tool, form)) in made]
     if earlier and (by_model or any(earlier)) and not (node_run.record.is_named or node_run.record.is_begun):
         raise CallError("policy", "a model's patch would make this call, which is not idempotent, a second time")

@@ -60,7 +60,7 @@ class GuardedModel:
         node = {"tool": "llm", "args": {name: f"$<inputs.{name}>" for name in ARGUMENTS}}
         mapping = {"name": self._loaded.workflow.name, "inputs": dict.fromkeys(ARGUMENTS, ""), "nodes": {NODE: node}}
         request = self._loaded.request._replace(path=None, mapping=mapping, patches=())
-        return load_workflow(request, self._loaded.projects, self._loaded.rule_shelves)
+        return load_workflow(request, self._loaded.projects, self._loaded.rule_caches)
 
     async def _check(self, prompt: Prompt) -> None:
         if not self._call.workflow.main.nodes[NODE].guards:

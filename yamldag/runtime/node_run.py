@@ -18,9 +18,9 @@ from yamldag.runtime.run import Run
 from yamldag.runtime.tasks import Task
 from yamldag.secrets import Vault
 from yamldag.secrets.vault import CREDENTIAL
-from yamldag.workflow.model import Node, Reference, Section, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node, Reference, Section
 from yamldag.workflow.rules import Rule
-from yamldag.workflow.sensitivity import Exposure, Origin, Tracker
+from yamldag.workflow.sensitivity import Exposure, Provenance, Tracker
 
 if TYPE_CHECKING:
     from yamldag.runtime.call.prepare import Call
@@ -53,7 +53,7 @@ class Frame(Task):
         self,
         parent: Task,
         run: Run,
-        workflow: Workflow,
+        workflow: CompiledWorkflow,
         section: Section,
         scope: dict[str, Any],
         variables: Mapping[str, str],
@@ -76,17 +76,17 @@ class Frame(Task):
         # Why no further node or item starts.
         self.stopped: str | None = None
 
-    def origin_of(self, read: Read) -> Origin:
+    def origin_of(self, read: Read) -> Provenance:
         name = str(read.path[0])
         if not (outcome := self.outcomes.get(name) or self.earlier.get(name)):
-            return Origin([self.vault])
+            return Provenance([self.vault])
         if read.path[1:2] in (("status",), ("error",)):
-            return Origin()
+            return Provenance()
         if outcome.has_sensitive_items and read.path[1:2] != ("output",):
-            return Origin([outcome.vault or self.run.vault], is_whole=True)
+            return Provenance([outcome.vault or self.run.vault], is_whole=True)
         node = self.section.nodes.get(name) or self.workflow.main.nodes.get(name)
         label = CREDENTIAL if node and node.refresh else None
-        return Origin([outcome.vault] if outcome.vault else (), outcome.is_sensitive, label)
+        return Provenance([outcome.vault] if outcome.vault else (), outcome.is_sensitive, label)
 
     def stop(self, mode: str, cause: str) -> None:
         """Apply `stop` or `fail_fast`."""
@@ -112,7 +112,7 @@ class NodeRun(Task):
     # Of an agent's turn: what is called in place of its tool.
     stand_in: ToolFunction | None = None
     # Of an item: where its list came from.
-    item_origin = Origin()
+    item_origin = Provenance()
     # Added to its `ended` event.
     end_facts: events.Ended = {}  # noqa: RUF012
     result: Outcome
@@ -174,14 +174,14 @@ class NodeRun(Task):
         tracker = Tracker(self.vault, self.origin_of, self.run.memo)
         tracker.conceal_joined(value, references, scope, dict(self.node.entry.source))
 
-    def origin_of(self, read: Read) -> Origin:
+    def origin_of(self, read: Read) -> Provenance:
         root = read.path[0]
         if root == "item":
             return self.item_origin
         if root == "target" and self.guarded:
-            return Origin([self.guarded.node_run.vault])
+            return Provenance([self.guarded.node_run.vault])
         if root in ("this", "params", "env", "target") and root not in self.frame.outcomes:
-            return Origin(list(dict.fromkeys([self.vault, self.frame.vault])))
+            return Provenance(list(dict.fromkeys([self.vault, self.frame.vault])))
         return self.frame.origin_of(read)
 
     def raise_if_stopped(self) -> None:

@@ -24,11 +24,11 @@ if TYPE_CHECKING:
     from yamldag.runtime.call.prepare import Call
     from yamldag.runtime.node_run import NodeRun
     from yamldag.runtime.outcome import Outcome
-    from yamldag.workflow.model import Workflow
+    from yamldag.workflow.model import CompiledWorkflow
     from yamldag.workflow.rules import Rule
 
     # Given the failed node, a test of whether a node has started, and the way to hand over a patched workflow.
-    Replan = Callable[[NodeRun, Callable[[str], bool], Callable[[Workflow], None]], Awaitable[None]]
+    Replan = Callable[[NodeRun, Callable[[str], bool], Callable[[CompiledWorkflow], None]], Awaitable[None]]
 
 # Gives a function to use in place of a call's tool, whose result is the node's final output; or None.
 StandIn = Callable[["Call"], ToolFunction | None]

@@ -27,7 +27,7 @@ from yamldag.secrets.keys import VARIABLE as KEY_VARIABLE
 from yamldag.secrets.vault import Masks
 from yamldag.workflow.checks.credentials import literal_credentials
 from yamldag.workflow.loader import LoadedWorkflow
-from yamldag.workflow.model import Workflow
+from yamldag.workflow.model import CompiledWorkflow
 from yamldag.workflow.requirements import Requirements, requirements_of
 from yamldag.workflow.sensitivity import conceal_variables
 
@@ -160,7 +160,7 @@ def _conceal_literals(loaded: LoadedWorkflow, store: Store) -> None:
             store.vault.conceal(found)
 
 
-def _run_time(workflow: Workflow, options: Options) -> datetime:
+def _run_time(workflow: CompiledWorkflow, options: Options) -> datetime:
     zone = workflow.schedule.zone if workflow.schedule else None
     return options.time if options.time and not zone else (options.time or datetime.now()).astimezone(zone)
 
@@ -175,7 +175,7 @@ def _check_options(options: Options, requirements: Requirements) -> None:
 
 
 def _open_scope(
-    workflow: Workflow, given: Mapping[str, Any], names: dict[str, Any], vault: Vault, found: list[Diagnostic]
+    workflow: CompiledWorkflow, given: Mapping[str, Any], names: dict[str, Any], vault: Vault, found: list[Diagnostic]
 ) -> Opened:
     """Raises InvalidWorkflow with what was `found` before, and all that is wrong with the inputs."""
     try:
@@ -191,7 +191,7 @@ def _open_scope(
     raise InvalidWorkflow(found)
 
 
-def selection(workflow: Workflow, only: Sequence[str]) -> set[str] | None:
+def selection(workflow: CompiledWorkflow, only: Sequence[str]) -> set[str] | None:
     """The named nodes and what they need."""
     for name in only:
         if name not in workflow.main.nodes:

@@ -33,7 +33,7 @@ class OpenFiles:
         """Gives what to wait for, if there is no room now."""
         declared = attempt.call.tool.open_files
         share = declared(attempt.call.args) if callable(declared) else declared
-        if not share or attempt.cut or (attempt.node_run.run.executor and attempt.node_run.node.travels):
+        if not share or attempt.cut or (attempt.node_run.run.executor and attempt.node_run.node.runs_on_executor):
             return None
         if not self._waiting and self._take(attempt, share):
             return None

@@ -22,8 +22,8 @@ from yamldag.runtime.outcome import Outcome, combined_failure, describe, passed_
 from yamldag.runtime.run import Run
 from yamldag.runtime.tasks import NEXT_CHILD, Await, Delay, Task, TaskBody, TaskCancelled
 from yamldag.secrets import MASK, Vault
-from yamldag.workflow.model import Workflow
-from yamldag.workflow.sensitivity import Exposure, Origin, Tracker
+from yamldag.workflow.model import CompiledWorkflow
+from yamldag.workflow.sensitivity import Exposure, Provenance, Tracker
 
 GRACE_FOR_FINALLY = 60.0
 
@@ -52,7 +52,7 @@ class Opened(NamedTuple):
 
 
 def open_scope(
-    workflow: Workflow,
+    workflow: CompiledWorkflow,
     names: Scope,
     given: Mapping[str, Any],
     inherited: Mapping[str, str],
@@ -60,7 +60,7 @@ def open_scope(
     memo: Memo,
 ) -> Opened:
     """Resolve a workflow's inputs and its `env`. Raises CallError, masked."""
-    tracker = Tracker(vault, lambda read: Origin([tracker.vault]), memo)
+    tracker = Tracker(vault, lambda read: Provenance([tracker.vault]), memo)
     scope = {**names, "inputs": given}
     try:
         try:
@@ -82,7 +82,7 @@ def open_scope(
 
 
 def run_workflow(
-    owner: Task, run: Run, workflow: Workflow, opened: Opened, limit: float, used: float = 0.0
+    owner: Task, run: Run, workflow: CompiledWorkflow, opened: Opened, limit: float, used: float = 0.0
 ) -> TaskBody[Ending]:
     frame = Frame(owner, run, workflow, workflow.main, *opened)
     main, ending = GraphPass(frame), Ending()
@@ -236,7 +236,7 @@ def _vault_for_child(call: Call) -> Vault:
     return vault
 
 
-def _take_turn(node_run: NodeRun, child: Workflow) -> TaskBody[Callable[[], None] | None]:
+def _take_turn(node_run: NodeRun, child: CompiledWorkflow) -> TaskBody[Callable[[], None] | None]:
     """Apply the child's `overlap`. Gives the way to release its lock, or None if it is skipped."""
     run, name = node_run.run, child.identity
     callers = (each.frame.workflow for each in node_run.lineage())

@@ -10,7 +10,7 @@ from yamldag.core.errors import Refused
 from yamldag.core.json_text import read_json, write_json
 from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.workflow.fields import as_list
-from yamldag.workflow.model import Declared, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Declaration
 
 COLLECTIONS = {"array", "object"}
 
@@ -26,19 +26,19 @@ class Field(NamedTuple):
     choices: list[str]
 
 
-def fields_of(workflow: Workflow) -> list[Field]:
+def fields_of(workflow: CompiledWorkflow) -> list[Field]:
     return [_field(name, declared) for name, declared in workflow.inputs.items()]
 
 
-def _field(name: str, declared: Declared) -> Field:
+def _field(name: str, declared: Declaration) -> Field:
     schema = declared.schema
     kind = schema.get("format") or " or ".join(as_list(schema.get("type")))
     default = None if declared.default is None else _as_typed(schema.get("default"))
     return Field(name, _control(declared), kind, schema.get("description", ""), default, list(_choices(declared)))
 
 
-def _control(declared: Declared) -> str:
-    kinds, form = declared.shape.kinds - {"null"}, declared.schema.get("format")
+def _control(declared: Declaration) -> str:
+    kinds, form = declared.validator.kinds - {"null"}, declared.schema.get("format")
     if _choices(declared):
         return "select"
     if "string" in kinds:
@@ -47,8 +47,8 @@ def _control(declared: Declared) -> str:
     return "yaml" if kinds & COLLECTIONS else "line"
 
 
-def _choices(declared: Declared) -> dict[str, Any]:
-    is_flag = declared.shape.kinds - {"null"} == {"boolean"}
+def _choices(declared: Declaration) -> dict[str, Any]:
+    is_flag = declared.validator.kinds - {"null"} == {"boolean"}
     return {_as_typed(value): value for value in declared.schema.get("enum", (True, False) if is_flag else ())}
 
 
@@ -62,14 +62,14 @@ async def read_form(request: web.Request) -> dict[str, str]:
     return {name: value.replace("\r\n", "\n") for name, value in fields}
 
 
-def inputs_from(workflow: Workflow, form: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:
+def inputs_from(workflow: CompiledWorkflow, form: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:
     """The inputs, and what is wrong with each field. Text is read as `-i` reads it, and an empty field is not given."""
     inputs, problems = {}, {}
     for name, declared in workflow.inputs.items():
         text, choices = form.get(f"input.{name}", ""), _choices(declared)
         try:
             if text:
-                inputs[name] = choices[text] if text in choices else declared.shape.from_text(text)
+                inputs[name] = choices[text] if text in choices else declared.validator.from_text(text)
             elif declared.default is None:
                 problems[name] = "this input is required"
         except ValueError as problem:

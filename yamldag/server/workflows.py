@@ -109,7 +109,7 @@ class Workflows:
         sources = {each.projects.sources for each in valid}
         self._source_stamps = _stamps(path for each in sources for path in (*each.texts, *each.listings))
         # A child may need its caller's tools or rules, and is not broken for that.
-        children = {child.path for each in valid for child in each.workflow.family()[1:]}
+        children = {child.path for each in valid for child in each.workflow.with_descendants()[1:]}
         entries = [self._entry(path, outcome) for path, outcome in self._outcomes.items()]
         self._publish(_with_clashes([each for each in entries if each.loaded or each.path not in children]))
 

@@ -15,8 +15,8 @@ from yamldag.language.document.writing import same
 from yamldag.language.schemas.subschema import Mismatch, Subschema
 from yamldag.record.folder import StateFolder
 from yamldag.workflow.loader import LoadedWorkflow, load_workflow
-from yamldag.workflow.model import Workflow
-from yamldag.workflow.patches import merged
+from yamldag.workflow.model import CompiledWorkflow
+from yamldag.workflow.patches import merge_node
 from yamldag.workflow.project import ProjectCache
 from yamldag.workflow.sources import shown_path
 
@@ -104,14 +104,14 @@ def confined_path(path: str, root: Path) -> Path:
     return real
 
 
-def confined_inputs(workflow: Workflow, given: Mapping[str, Any], root: Path) -> dict[str, Any]:
+def confined_inputs(workflow: CompiledWorkflow, given: Mapping[str, Any], root: Path) -> dict[str, Any]:
     """Each `format: path`, at any depth, starts from the project's root and stays inside it. Raises Refused."""
     inputs = dict(given)
     for name, declared in workflow.inputs.items():
         if name in given:
             with suppress(Mismatch):  # The run's own check refuses it, along with any others.
                 subschema = Subschema(declared.schema, declared.schema)
-                inputs[name] = _confined(declared.shape.accept(given[name]), [subschema], name, root)
+                inputs[name] = _confined(declared.validator.accept(given[name]), [subschema], name, root)
     return inputs
 
 
@@ -164,7 +164,7 @@ def patched_text(before: LoadedWorkflow, after: LoadedWorkflow) -> str:
     """The text of `before`'s file with the last patch in it, which is admitted once more as proof. Raises Refused."""
     path, projects = before.request.path, ProjectCache(before.projects.toolbox)
     assert path
-    text = apply_ops(before.projects.sources.read(path), standalone_patch(before, after)["ops"], merged)
+    text = apply_ops(before.projects.sources.read(path), standalone_patch(before, after)["ops"], merge_node)
     projects.sources.texts[path] = text
     got, wanted = written_nodes(load_workflow(before.request, projects).workflow), written_nodes(after.workflow)
     if differing := [name for name in got | wanted if not same(got.get(name), wanted.get(name))]:
@@ -172,5 +172,5 @@ def patched_text(before: LoadedWorkflow, after: LoadedWorkflow) -> str:
     return text
 
 
-def written_nodes(workflow: Workflow) -> dict[str, dict[str, Any]]:
+def written_nodes(workflow: CompiledWorkflow) -> dict[str, dict[str, Any]]:
     return {name: dict(node.entry.source) for name, node in workflow.nodes.items()}

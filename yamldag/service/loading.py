@@ -14,7 +14,7 @@ from yamldag.tools.builtin import BUILT_IN
 from yamldag.workflow.loader import LoadedWorkflow, LoadRequest, load_workflow
 from yamldag.workflow.patches import Patch
 from yamldag.workflow.project import ProjectCache, Toolbox, find_root, rule_paths_in
-from yamldag.workflow.protection import Allowance
+from yamldag.workflow.protection import AllowedTools
 from yamldag.workflow.sources import absolute
 
 StrPath = str | os.PathLike[str]
@@ -99,7 +99,7 @@ def require_tools(empty: LoadedWorkflow, named: Sequence[str]) -> None:
 
 def allowed_tools(empty: LoadedWorkflow, named: Sequence[str]) -> list[str]:
     """The named tools add to those that a model may always call."""
-    return list(dict.fromkeys([*Allowance(empty.workflow).callees(), *named]))
+    return list(dict.fromkeys([*AllowedTools(empty.workflow).callees(), *named]))
 
 
 # A project's workflows, for a process that serves them all.

@@ -296,7 +296,7 @@ class Validation:
         loaded = load_source(path, projects, self._rule_paths)
         if guards := guards_of(loaded.workflow):
             self.guards[shown_path(path)] = guards
-        for workflow in loaded.workflow.family():
+        for workflow in loaded.workflow.with_descendants():
             for rule in projects.rules_of([workflow.folder], loaded.request.rule_paths, paths_must_exist=False):
                 self._rules.setdefault(rule, False)
             calls = [call for node in workflow.nodes.values() for call in node.calls()]

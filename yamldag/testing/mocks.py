@@ -36,7 +36,7 @@ class Mocks:
 
     def stand_in(self, call: Call) -> ToolFunction | None:
         self.prepared[call.node_run.id] = call
-        keys = [*ids_for(call.node_run.id), *(layer.use.callee.tool.name for layer in call.layers)]
+        keys = [*ids_for(call.node_run.id), *(layer.tool_call.callee.tool.name for layer in call.layers)]
         if key := next(filter(self._answers.__contains__, keys), None):
             return partial(self._answer, key, call)
         if call.tool.role == "approval":
@@ -74,13 +74,13 @@ class Mocks:
 
 
 def _note_missing_mock(notes: dict[str, str], call: Call, why: str) -> None:
-    key, tool = ids_for(call.node_run.id)[-1], call.layers[0].use.callee.tool.name
+    key, tool = ids_for(call.node_run.id)[-1], call.layers[0].tool_call.callee.tool.name
     mock = f"{write_json(key)}: {{output: {OUTPUT_SKETCHES.get(tool, '...')}}}"
     notes.setdefault(key, f"{call.node_run.id} has no mock, and {tool} {why}\n  add under mocks: {mock}")
 
 
 def _arguments(call: Call, key: str) -> Args | None:
-    of_tool = next((layer.args for layer in call.layers if layer.use.callee.tool.name == key), None)
+    of_tool = next((layer.args for layer in call.layers if layer.tool_call.callee.tool.name == key), None)
     return call.layers[0].args if of_tool is None and key in ids_for(call.node_run.id) else of_tool
 
 

@@ -22,7 +22,7 @@ from yamldag.service.validation import TEST_SUFFIXES, kind_of_file, yaml_files
 from yamldag.testing.model import Answer, Case, Expected, Suite
 from yamldag.workflow import fields
 from yamldag.workflow.loader import LoadedWorkflow
-from yamldag.workflow.model import Node, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node
 from yamldag.workflow.project import ProjectCache, find_root
 from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext
 from yamldag.workflow.sources import Sources, absolute, shown_path
@@ -48,9 +48,9 @@ def ids_for(node_id: str) -> list[str]:
 class Names:
     """Reports a key of a test file that could never match, which would otherwise pass in silence."""
 
-    def __init__(self, workflow: Workflow) -> None:
+    def __init__(self, workflow: CompiledWorkflow) -> None:
         self._nodes = dict(_every_node(workflow))
-        self._tools = dict.fromkeys(name for member in workflow.family() for name in _tools_of(member))
+        self._tools = dict.fromkeys(name for member in workflow.with_descendants() for name in _tools_of(member))
         # What the patches of the case being read bring in.
         self.scripted: set[str] = set()
 
@@ -95,7 +95,7 @@ def _is_item(part: str, node: Node) -> bool:
     return bool(INDEX.fullmatch(part.removeprefix(node.id)))
 
 
-def _every_node(workflow: Workflow) -> Iterator[tuple[str, Node]]:
+def _every_node(workflow: CompiledWorkflow) -> Iterator[tuple[str, Node]]:
     waiting = [("", workflow)]
     for prefix, member in waiting:
         for name, node in member.nodes.items():
@@ -104,12 +104,12 @@ def _every_node(workflow: Workflow) -> Iterator[tuple[str, Node]]:
                 waiting.append((child_prefix(prefix + name), node.child))
 
 
-def _tools_of(workflow: Workflow) -> Iterator[str]:
+def _tools_of(workflow: CompiledWorkflow) -> Iterator[str]:
     nodes = workflow.nodes.values()
-    yield from (use.callee.tool.name for node in nodes for use in node.use.chain())
+    yield from (tool_call.callee.tool.name for node in nodes for tool_call in node.tool_call.chain())
     yield from (name for name, callee in workflow.catalogue.known.items() if callee.body)
     if any(node.guards for node in nodes):  # A rule's check may call any tool.
-        yield from workflow.catalogue.everything()
+        yield from workflow.catalogue.all_tools()
 
 
 # A case's `planner`: the patches that stand in for a model's.

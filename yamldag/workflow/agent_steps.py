@@ -9,7 +9,7 @@ from yamldag.core.errors import CallError
 from yamldag.core.values import UNKNOWN
 from yamldag.language.document.document import Document, Place
 from yamldag.workflow.fields import as_list
-from yamldag.workflow.model import Callee, Catalogue, Entry, Node, ToolCall
+from yamldag.workflow.model import Callee, Catalogue, Node, SourceEntry, ToolCall
 from yamldag.workflow.nodes import NodeContext, compile_node, known_idempotence
 from yamldag.workflow.scope import CompileScope, FileContext
 from yamldag.workflow.sensitivity import mark_node
@@ -26,12 +26,12 @@ def tool_of(source: Mapping[str, Any]) -> str | None:
     return tool
 
 
-def tags_of_users(tool: str | None, entries: Iterable[Entry]) -> list[str]:
+def tags_of_users(tool: str | None, entries: Iterable[SourceEntry]) -> list[str]:
     """A rule that knows a call by its node's tags must know a model's call of the same tool too."""
     return [tag for entry in entries if tool_of(entry.source) == tool for tag in as_list(entry.source.get("tags"))]
 
 
-def open_steps(agent: Node, context: NodeContext, entries: Iterable[Entry]) -> dict[str, Node]:
+def open_steps(agent: Node, context: NodeContext, entries: Iterable[SourceEntry]) -> dict[str, Node]:
     names, place = agent.base.static.get("tools"), agent.entry.place / "args" / "tools"
     if names is UNKNOWN:
         place.error("not-literal", "an agent's tools can't come from a reference", "write their names out")
@@ -39,7 +39,7 @@ def open_steps(agent: Node, context: NodeContext, entries: Iterable[Entry]) -> d
     for index, name in enumerate(names if isinstance(names, list) else ()):
         callee = context.catalogue.get(name) if isinstance(name, str) else None
         if callee is None:
-            hint = suggest(str(name), context.catalogue.everything(), "tools")
+            hint = suggest(str(name), context.catalogue.all_tools(), "tools")
             (place / index).error("unknown-tool", f"unknown tool '{name}'", hint)
         elif callee.tool.role in ("workflow", "agent"):
             (place / index).error(
@@ -52,15 +52,17 @@ def open_steps(agent: Node, context: NodeContext, entries: Iterable[Entry]) -> d
 
 def open_step(agent: Node, callee: Callee, tags: list[str], context: NodeContext) -> Node:
     source = {"tool": callee.tool.name, "tags": tags}
-    step = compile_node(agent.id, Entry(source, agent.entry.place, "model", False, model_wrote=BY_A_MODEL), context)
-    step.use.static.update(dict.fromkeys(callee.tool.params, UNKNOWN))
+    step = compile_node(
+        agent.id, SourceEntry(source, agent.entry.place, "model", False, model_wrote=BY_A_MODEL), context
+    )
+    step.tool_call.static.update(dict.fromkeys(callee.tool.params, UNKNOWN))
     mark_node(step, {})
     # The model deals with a step's failure, unless a rule says otherwise.
     step.on_failure = "fail_safe"
     return step
 
 
-def fill_step(step: Node, args: Mapping[str, Any]) -> Node:
+def with_model_arguments(step: Node, args: Mapping[str, Any]) -> Node:
     """The step with a model's arguments, which are data: no reference in them is followed. Raises CallError."""
     if barred := [name for name in BARRED_ARGS.get(step.tool, ()) if name in args]:
         raise CallError("policy", f"a model can't set {barred[0]} of {step.tool}")
@@ -68,25 +70,29 @@ def fill_step(step: Node, args: Mapping[str, Any]) -> Node:
 
 
 def with_arguments(step: Node, args: Mapping[str, Any]) -> Node:
-    callee = step.use.callee
-    use = _compile_call(step, {name: _escaped(value) for name, value in args.items() if value is not None})
-    base = use.chain()[-1]
+    callee = step.tool_call.callee
+    tool_call = _compile_call(step, {name: _escaped(value) for name, value in args.items() if value is not None})
+    base = tool_call.chain()[-1]
     stated = "idempotent" in callee.settings or any("idempotent" in guard.rule.settings for guard in step.guards)
-    return replace(step, use=use, base=base, idempotent=step.idempotent if stated else known_idempotence(base))
+    return replace(
+        step, tool_call=tool_call, base=base, idempotent=step.idempotent if stated else known_idempotence(base)
+    )
 
 
 def _compile_call(step: Node, args: Mapping[str, Any]) -> ToolCall:
     found: list[Diagnostic] = []
     source = {"tool": step.tool, "args": args}
-    compile_scope = CompileScope(FileContext(step.use.folder, Sources(), lambda path, asker: None), {})
+    compile_scope = CompileScope(FileContext(step.tool_call.folder, Sources(), lambda path, asker: None), {})
     try:
         place = Place(Document.from_value(source, "<step>"), (), found)
-        use = compile_use(source, place, compile_scope, Catalogue({step.tool: step.use.callee}, dict), whole=True)
+        tool_call = compile_use(
+            source, place, compile_scope, Catalogue({step.tool: step.tool_call.callee}, dict), whole=True
+        )
     except InvalidWorkflow as problem:
         found = problem.diagnostics
     if errors := ["; ".join(filter(None, [each.message, each.hint])) for each in found if each.severity == "error"]:
         raise CallError("args", "; ".join(errors))
-    return use
+    return tool_call
 
 
 def _escaped(value: Any) -> Any:

@@ -15,7 +15,7 @@ from yamldag.secrets import Vault
 from yamldag.workflow import fields
 from yamldag.workflow.agent_steps import BARRED_ARGS
 from yamldag.workflow.fields import compile_declarations
-from yamldag.workflow.model import Body, Callee, Catalogue, Entry
+from yamldag.workflow.model import Callee, Catalogue, SourceEntry, ToolBody
 from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext
 from yamldag.workflow.tool_calls import NO_TOOL, compile_use
 
@@ -35,7 +35,7 @@ def callee_of(tool: Tool) -> Callee:
 
 def with_named_tools(
     base: Catalogue,
-    entries: Mapping[str, Entry],
+    entries: Mapping[str, SourceEntry],
     around: FileContext,
     secrets: Collection[str],
     in_project: bool,
@@ -72,7 +72,7 @@ def _may_define(name: str, place: Place, base: Catalogue) -> bool:
 
 def _named_tool(
     name: str,
-    entry: Entry,
+    entry: SourceEntry,
     catalogue: Catalogue,
     around: FileContext,
     secrets: Collection[str],
@@ -83,11 +83,11 @@ def _named_tool(
     names = {"params": written_params if entry.whole else None, "secrets": secrets, "env": None, "run": RUN_FACTS}
     compile_scope = CompileScope(around, {**names, "this": THIS_IN_TOOL})
     params = compile_declarations(written_params, place / "params", compile_scope, "params")
-    use = compile_use(source, place, compile_scope, catalogue, entry.whole)
+    tool_call = compile_use(source, place, compile_scope, catalogue, entry.whole)
     reshaping = compile_scope.widened(this=(*THIS_IN_TOOL, "output"))
     output = reshaping.value(source["output"], place / "output") if "output" in source else None
     output_spec = fields.output_spec(source, place, output)
-    inner = use.callee.tool
+    inner = tool_call.callee.tool
     tool = replace(
         inner,
         name=name,
@@ -100,12 +100,18 @@ def _named_tool(
         payload=None if output else inner.payload,
     )
     late = {key: each for key, each in params.items() if each.default and type(each.default) is not Constant}
-    body = Body(
-        use, source, late, fields.env(source, place, compile_scope), output_spec, in_project, compile_scope.references
+    body = ToolBody(
+        tool_call,
+        source,
+        late,
+        fields.env(source, place, compile_scope),
+        output_spec,
+        in_project,
+        compile_scope.references,
     )
     body.once = fields.once(source, place, compile_scope)
-    shapes = {key: declared.shape for key, declared in params.items()}
-    return Callee(tool, shapes, {**use.callee.settings, **fields.settings(source, place)}, body)
+    validators = {key: declared.validator for key, declared in params.items()}
+    return Callee(tool, validators, {**tool_call.callee.settings, **fields.settings(source, place)}, body)
 
 
 # Describes tools to a model.

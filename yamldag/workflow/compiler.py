@@ -21,7 +21,7 @@ from yamldag.workflow.catalogue import with_named_tools
 from yamldag.workflow.checks import check_workflow
 from yamldag.workflow.drafts import Draft
 from yamldag.workflow.fields import compile_declarations, names_in
-from yamldag.workflow.model import Catalogue, Entry, Node, Output, PlannerSettings, Section, Workflow
+from yamldag.workflow.model import Catalogue, CompiledWorkflow, Node, Output, PlannerSettings, Section, SourceEntry
 from yamldag.workflow.nodes import NodeContext, compile_node, report_unknown_pool
 from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext, Names
 from yamldag.workflow.sensitivity import is_sensitive_output, mark_sections
@@ -37,7 +37,7 @@ RESERVED = KEYWORDS | {"inputs", "secrets", "env", "run", "item", "this", "self"
 SHOWN_STEPS = 40
 
 
-def compile_nodes(entries: Mapping[str, Entry], context: NodeContext) -> dict[str, Node]:
+def compile_nodes(entries: Mapping[str, SourceEntry], context: NodeContext) -> dict[str, Node]:
     for node_id, entry in entries.items():
         check_id(node_id, entry.place)
     return {node_id: compile_node(node_id, entry, context) for node_id, entry in entries.items()}
@@ -135,7 +135,7 @@ class Inheritance(NamedTuple):
     callers_pools: Mapping[str, Pool] = {}
 
 
-def compile_workflow(draft: Draft, inherited: Inheritance, around: FileContext, enforce: Enforce) -> Workflow:
+def compile_workflow(draft: Draft, inherited: Inheritance, around: FileContext, enforce: Enforce) -> CompiledWorkflow:
     """Problems go to the draft's list of diagnostics. With any error there, the result must not run."""
     source, place = draft.source, draft.place
     if not source.get("nodes") and draft.whole and draft.path:
@@ -157,14 +157,14 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: FileContext, 
     main_nodes, final_nodes = compile_nodes(draft.nodes, context), _compile_finally(draft, context)
     for node in (*main_nodes.values(), *final_nodes.values()):
         if node.base.callee.tool.role == "agent":
-            node.steps = open_steps(node, context, [*draft.nodes.values(), *draft.final.values()])
+            node.agent_tools = open_steps(node, context, [*draft.nodes.values(), *draft.final.values()])
             node.turn = open_step(node, context.catalogue.known["llm"], [], context)
     awaited = enforce(main_nodes, final_nodes)
     main, final = connect(main_nodes), connect(final_nodes)
     nodes = {**main.nodes, **final.nodes}
     mark_sections((main, final), nodes)
     top = CompileScope(around, names)
-    workflow = Workflow(
+    workflow = CompiledWorkflow(
         name=source.get("name") or (draft.path.stem if draft.path else "workflow"),
         identity=source.get("name") or _identity(draft.path, inherited.root),
         path=draft.path,
@@ -243,7 +243,7 @@ def _planner(
 ) -> PlannerSettings:
     for name, at in fields.names_in(source, "tools", place):
         if not has_wildcard(name) and not catalogue.get(name):
-            at.error("unknown-tool", f"unknown tool '{name}'", suggest(name, catalogue.everything(), "tools"))
+            at.error("unknown-tool", f"unknown tool '{name}'", suggest(name, catalogue.all_tools(), "tools"))
     return PlannerSettings(
         tools=fields.as_list(source["tools"]) if "tools" in source else None,
         prompt=compile_scope.value(source["prompt"], place / "prompt") if "prompt" in source else None,

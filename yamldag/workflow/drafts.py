@@ -10,7 +10,7 @@ from yamldag.core.values import kind_of
 from yamldag.language.document.document import Place
 from yamldag.language.schemas.schema import format_schema
 from yamldag.workflow import fields
-from yamldag.workflow.model import Entry
+from yamldag.workflow.model import SourceEntry
 
 # The keys that hold entries, with the definition in the schema that each entry must fit.
 ENTRY_KEYS = {"nodes": "node", "finally": "node", "tools": "tool"}
@@ -20,9 +20,9 @@ class Draft(NamedTuple):
     source: Mapping[str, Any]
     place: Place
     path: Path | None
-    nodes: Mapping[str, Entry]
-    final: Mapping[str, Entry]
-    tools: Mapping[str, Entry]
+    nodes: Mapping[str, SourceEntry]
+    final: Mapping[str, SourceEntry]
+    tools: Mapping[str, SourceEntry]
     whole: bool
     # The failed nodes that patches have removed, with their errors.
     retired: Mapping[str, Any] = {}
@@ -35,12 +35,12 @@ def read_draft(place: Place, path: Path | None, form: str = "workflow") -> Draft
         written = {}
     _refuse_unless_workable(written, place, form)
     reported = len(place.found)
-    shape = format_schema(form)
-    source = shape.conform(written, place)
+    validator = format_schema(form)
+    source = validator.conform(written, place)
     whole = len(place.found) == reported
     sections = [_entries(source, key, place, whole) for key in ENTRY_KEYS]
     if not whole:
-        source = fields.fitting_keys(shape, {key: value for key, value in source.items() if key not in ENTRY_KEYS})
+        source = fields.fitting_keys(validator, {key: value for key, value in source.items() if key not in ENTRY_KEYS})
     return Draft(source, place, path, sections[0], sections[1], sections[2], whole)
 
 
@@ -58,17 +58,17 @@ def _refuse_unless_workable(written: Any, place: Place, form: str) -> None:
     raise InvalidWorkflow(place.found)
 
 
-def _entries(source: Mapping[str, Any], key: str, place: Place, whole: bool) -> dict[str, Entry]:
+def _entries(source: Mapping[str, Any], key: str, place: Place, whole: bool) -> dict[str, SourceEntry]:
     section = source.get(key)
     if not isinstance(section, dict):
         return {}
     place = place / key
     if whole:
-        return {name: Entry(written, place / name) for name, written in section.items()}
-    shape = format_schema(f"workflow#/$defs/{ENTRY_KEYS[key]}")
+        return {name: SourceEntry(written, place / name) for name, written in section.items()}
+    validator = format_schema(f"workflow#/$defs/{ENTRY_KEYS[key]}")
     return {
-        name: Entry(written, place / name)
-        if fields.fits(shape, written)
-        else Entry(fields.fitting_keys(shape, written), place / name, whole=False)
+        name: SourceEntry(written, place / name)
+        if fields.fits(validator, written)
+        else SourceEntry(fields.fitting_keys(validator, written), place / name, whole=False)
         for name, written in section.items()
     }

@@ -13,7 +13,7 @@ from yamldag.core.values import UNKNOWN, ParameterizedText
 from yamldag.language.document.reader import parse_yaml
 from yamldag.language.expressions import YAML_READER, Expression, Read
 from yamldag.language.schemas.subschema import Mismatch
-from yamldag.workflow.model import Node, ToolCall, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node, ToolCall
 from yamldag.workflow.rules import Guard, NamesInUse, Rule, rewrites_answer
 
 # A rule's `set`.
@@ -22,7 +22,7 @@ from yamldag.workflow.rules import Guard, NamesInUse, Rule, rewrites_answer
 CAREFUL = {"idempotent": False, "sensitive": True}
 
 
-def force(node: Node, rules: Iterable[Rule]) -> None:
+def apply_rule_settings(node: Node, rules: Iterable[Rule]) -> None:
     """Put the rules' settings on a node. Raises ValueError where they can't all hold."""
     forced: dict[str, tuple[Any, Rule]] = {}
     for rule in rules:
@@ -77,7 +77,7 @@ class Satisfiers(dict[Rule, list[Node]]):
     def _by_tool_and_tags(self) -> list[list[Node]]:
         groups = defaultdict(list)
         for node in self._reach:
-            groups[node.use.callee, node.tags].append(node)
+            groups[node.tool_call.callee, node.tags].append(node)
         return list(groups.values())
 
 
@@ -90,15 +90,15 @@ def _fits(node: Node, rule: Rule) -> bool:
 # `target`, as a rule sees it; and as much of it as the file alone decides.
 
 
-def target_of(node_id: str, node: Node, use: ToolCall, args: Mapping[str, Any]) -> dict[str, Any]:
+def target_of(node_id: str, node: Node, tool_call: ToolCall, args: Mapping[str, Any]) -> dict[str, Any]:
     plain = {name: str(value) if isinstance(value, ParameterizedText) else value for name, value in args.items()}
-    return {"id": node_id, "tool": use.callee.tool.name, "tags": list(node.tags), "args": plain}
+    return {"id": node_id, "tool": tool_call.callee.tool.name, "tags": list(node.tags), "args": plain}
 
 
 def foreseen(condition: Expression, node: Node, layer: int, id_is_known: bool) -> bool:
     """Whether the file alone shows that a rule's `when` will hold of a node."""
-    use, args = _static_args(node, layer)
-    target = target_of(node.id if id_is_known else UNKNOWN, node, use, args)
+    tool_call, args = _static_args(node, layer)
+    target = target_of(node.id if id_is_known else UNKNOWN, node, tool_call, args)
     if all(_is_known(read, {"target": target}) for read in condition.reads):
         with suppress(CallError):
             return condition.holds({"target": target, YAML_READER: parse_yaml})
@@ -107,30 +107,30 @@ def foreseen(condition: Expression, node: Node, layer: int, id_is_known: bool) -
 
 def _static_args(node: Node, layer: int) -> tuple[ToolCall, dict[str, Any]]:
     """Carry literal arguments down through named tools."""
-    use, args = node.use, _as_received(node.use, node.use.static)
+    tool_call, args = node.tool_call, _as_received(node.tool_call, node.tool_call.static)
     for _ in range(layer):
-        body = use.callee.body
+        body = tool_call.callee.body
         assert body
         scope = {"params": args, YAML_READER: parse_yaml}
-        use, args = body.use, dict(body.use.static)
-        for name, bind, shape in use.bound:
+        tool_call, args = body.tool_call, dict(body.tool_call.static)
+        for name, bind, validator in tool_call.bound:
             if all(_is_known(each.read, scope) for each in body.references if name in each.place.at[2:4]):
                 with suppress(CallError, Mismatch):
-                    args[name] = shape.accept(bind(scope)) if shape else bind(scope)
-        if use.callee.tool.settle:
+                    args[name] = validator.accept(bind(scope)) if validator else bind(scope)
+        if tool_call.callee.tool.settle:
             with suppress(CallError):
-                use.callee.tool.settle(args)
-        args = _as_received(use, args)
-    return use, args
+                tool_call.callee.tool.settle(args)
+        args = _as_received(tool_call, args)
+    return tool_call, args
 
 
-def _as_received(use: ToolCall, args: dict[str, Any]) -> dict[str, Any]:
+def _as_received(tool_call: ToolCall, args: dict[str, Any]) -> dict[str, Any]:
     """A run fills in a named tool's late defaults, and anchors the paths that come to it from another folder."""
-    if not (body := use.callee.body):
+    if not (body := tool_call.callee.body):
         return args
     received = dict(args)
-    if use.folder != body.use.folder:
-        for name, param in use.callee.tool.params.items():
+    if tool_call.folder != body.tool_call.folder:
+        for name, param in tool_call.callee.tool.params.items():
             items = param.schema.get("items")
             if name in args and (items if isinstance(items, dict) else param.schema).get("format") == "path":
                 received[name] = UNKNOWN
@@ -175,12 +175,12 @@ class Enforcer:
                 if self._rules:
                     for call in node.calls():
                         self._guard(call)
-                if node.guards or node.child or node.steps:
+                if node.guards or node.child or node.agent_tools:
                     _order(node, satisfiers, awaited)
         return awaited
 
     def _guard(self, node: Node) -> None:
-        key = (node.use.callee, node.tags)
+        key = (node.tool_call.callee, node.tags)
         if key not in self._candidates:
             every = list(self._match(node))
             self._candidates[key] = every, [each for each in every if not each[0].match.own_globs]
@@ -188,7 +188,9 @@ class Enforcer:
         if candidates := every if every and self._some_id_matches(node.id) else without_ids:
             node.guards = [guard for each in candidates if (guard := self._judge_early(node, *each))]
             try:
-                force(node, [guard.rule for guard in node.guards if guard.rule.settings and is_certain(guard)])
+                apply_rule_settings(
+                    node, [guard.rule for guard in node.guards if guard.rule.settings and is_certain(guard)]
+                )
             except ValueError as problem:
                 node.entry.place.error("rule-conflict", f"{node.id}: {problem}", "narrow a rule's match", key=True)
 
@@ -237,7 +239,7 @@ def report_unmet(awaited: Mapping[Rule, Node | None]) -> None:
             node.entry.place.error("rule-unmet", message, hint, key=True)
 
 
-def report_misspellings(rules: Sequence[Rule], workflow: Workflow, found: list[Diagnostic]) -> None:
+def report_misspellings(rules: Sequence[Rule], workflow: CompiledWorkflow, found: list[Diagnostic]) -> None:
     if rules:
         names = NamesInUse(workflow)
         for rule in rules:

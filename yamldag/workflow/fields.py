@@ -15,28 +15,28 @@ from yamldag.language.schemas.schema import LIST_HINT, Schema, may_be_several_it
 from yamldag.language.schemas.subschema import Mismatch
 from yamldag.language.schemas.user_schema import check_schema
 from yamldag.workflow.checks.spelling import check_env_variables, check_path_variables
-from yamldag.workflow.model import Declared, Once, OutputSpec, Retry
+from yamldag.workflow.model import Declaration, Once, OutputSpec, Retry
 from yamldag.workflow.scope import CompileScope, has_reference
 
 DEFAULT_RETRIES = 3
 
 
-def conform(shape: Schema, value: Any, place: Place) -> tuple[dict[str, Any], bool]:
+def conform(validator: Schema, value: Any, place: Place) -> tuple[dict[str, Any], bool]:
     """A mapping converted to fit, and whether it did. Keys that don't fit are reported and dropped."""
     reported = len(place.found)
-    result = shape.conform(value, place)
+    result = validator.conform(value, place)
     if len(place.found) == reported:
         return result, True
-    return fitting_keys(shape, result), False
+    return fitting_keys(validator, result), False
 
 
-def fitting_keys(shape: Schema, value: Any) -> dict[str, Any]:
-    return {key: each for key, each in value.items() if fits(shape, {key: each})} if isinstance(value, dict) else {}
+def fitting_keys(validator: Schema, value: Any) -> dict[str, Any]:
+    return {key: each for key, each in value.items() if fits(validator, {key: each})} if isinstance(value, dict) else {}
 
 
-def fits(shape: Schema, value: Any) -> bool:
+def fits(validator: Schema, value: Any) -> bool:
     try:
-        shape.check(value)
+        validator.check(value)
     except Mismatch:
         return False
     return True
@@ -168,7 +168,7 @@ SHORTHAND_TYPES = ((bool, "boolean"), (int, "integer"), (Decimal, "number"), (st
 
 def compile_declarations(
     source: Mapping[str, Any], place: Place, compile_scope: CompileScope, root: str
-) -> dict[str, Declared]:
+) -> dict[str, Declaration]:
     """A default may read the others through `root`, so each comes after those that it reads."""
     declared, needs = {}, {}
     for name, written in source.items():
@@ -182,21 +182,21 @@ def compile_declarations(
     return {name: declared[name] for name in (*graph.order, *declared)}
 
 
-def _declare(written: Any, place: Place, compile_scope: CompileScope) -> Declared:
+def _declare(written: Any, place: Place, compile_scope: CompileScope) -> Declaration:
     if written is None:
-        return Declared({"type": "string"}, Schema({"type": "string"}), None, place)
+        return Declaration({"type": "string"}, Schema({"type": "string"}), None, place)
     if not isinstance(written, dict):
         schema = {"type": next(name for python_type, name in SHORTHAND_TYPES if isinstance(written, python_type))}
         default = compile_scope.value(written, place)
         schema = schema if type(default) is Constant else {}
-        return Declared({**schema, "default": written}, Schema(schema), default, place)
+        return Declaration({**schema, "default": written}, Schema(schema), default, place)
     schema = check_schema({key: value for key, value in written.items() if key != "default"}, place)
-    shape = Schema(schema)
+    validator = Schema(schema)
     if "default" not in written:
-        return Declared(schema, shape, None, place)
+        return Declaration(schema, validator, None, place)
     # A null default makes it optional, whatever its type.
     value = written["default"]
-    value = None if value is None else shape.conform(value, place / "default", defer=has_reference)
+    value = None if value is None else validator.conform(value, place / "default", defer=has_reference)
     if isinstance(value, str) and schema.get("format") == "path":
         check_path_variables(value, place / "default")
-    return Declared({**schema, "default": value}, shape, compile_scope.value(value, place / "default"), place)
+    return Declaration({**schema, "default": value}, validator, compile_scope.value(value, place / "default"), place)

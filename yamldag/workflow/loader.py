@@ -15,7 +15,7 @@ from yamldag.workflow.compiler import compile_workflow
 from yamldag.workflow.drafts import Draft, read_draft
 from yamldag.workflow.enforcement import Enforcer, report_misspellings, report_unmet
 from yamldag.workflow.fields import as_list, names_in, pools
-from yamldag.workflow.model import Workflow
+from yamldag.workflow.model import CompiledWorkflow
 from yamldag.workflow.patches import Patch, apply_patch
 from yamldag.workflow.project import Project, ProjectCache, together
 from yamldag.workflow.requirements import Requirements, requirements_of
@@ -44,14 +44,14 @@ class Loader:
         self._rules_of = rules_of
         self._found = found
         self._refuses_early = refuses_early
-        self._children: dict[object, Workflow | None] = {}
-        self._depth_below: dict[Workflow, int] = {}
+        self._children: dict[object, CompiledWorkflow | None] = {}
+        self._depth_below: dict[CompiledWorkflow, int] = {}
         # The workflows being compiled, outermost first.
         self._open: list[Caller] = []
         # The rules in force for any of the workflows compiled so far.
         self.rules: set[Rule] = set()
 
-    def compile(self, draft: Draft, folder: Path, project: Project) -> Workflow:
+    def compile(self, draft: Draft, folder: Path, project: Project) -> CompiledWorkflow:
         rules = self._rules_in(folder)
         self.rules.update(rules)
         _check_required_rules(draft, rules)
@@ -74,7 +74,7 @@ class Loader:
     def _rules_in(self, folder: Path) -> tuple[Rule, ...]:
         return self._rules_of([*(caller.folder for caller in self._open), folder])
 
-    def _load_child(self, path: Path, asker: Place) -> Workflow | None:
+    def _load_child(self, path: Path, asker: Place) -> CompiledWorkflow | None:
         if not self._may_open(path, asker):
             return None
         # Its own project, if a yamldag.yaml gives it one; else its caller's.
@@ -107,7 +107,7 @@ class Loader:
             return True
         return False
 
-    def _compile_child(self, path: Path, project: Project) -> Workflow | None:
+    def _compile_child(self, path: Path, project: Project) -> CompiledWorkflow | None:
         try:
             return self.compile(read_draft(self._projects.place_of(path, self._found), path), path.parent, project)
         except InvalidWorkflow as problem:
@@ -115,7 +115,7 @@ class Loader:
             return None
 
 
-def _check_tags(workflow: Workflow, rules: Sequence[Rule]) -> None:
+def _check_tags(workflow: CompiledWorkflow, rules: Sequence[Rule]) -> None:
     """`tags: payment, eu` is one tag, so a rule for `payment` would not guard the node."""
     for node in workflow.nodes.values():
         for tag in (tag for tag in node.tags if "," in tag):
@@ -151,11 +151,11 @@ class LoadRequest(NamedTuple):
 
 
 class LoadedWorkflow(NamedTuple):
-    workflow: Workflow
+    workflow: CompiledWorkflow
     project: Project
     request: LoadRequest
     projects: ProjectCache
-    rule_shelves: Sequence[ProjectCache]
+    rule_caches: Sequence[ProjectCache]
     warnings: list[Diagnostic]
     requirements: Requirements
     # Each patch as it was read.
@@ -164,12 +164,12 @@ class LoadedWorkflow(NamedTuple):
     def patched(self, patch: Patch) -> "LoadedWorkflow":
         """Raises InvalidWorkflow, and changes nothing."""
         return load_workflow(
-            self.request._replace(patches=(*self.request.patches, patch)), self.projects, self.rule_shelves
+            self.request._replace(patches=(*self.request.patches, patch)), self.projects, self.rule_caches
         )
 
 
 def load_workflow(
-    request: LoadRequest, projects: ProjectCache, rule_shelves: Sequence[ProjectCache] = ()
+    request: LoadRequest, projects: ProjectCache, rule_caches: Sequence[ProjectCache] = ()
 ) -> LoadedWorkflow:
     """Raises InvalidWorkflow with every problem that one pass can find.
 
@@ -178,17 +178,17 @@ def load_workflow(
     found: list[Diagnostic] = []
     project = projects.project_of(request.folder)
     try:
-        workflow, patches = _compile(request, projects, project, rule_shelves, found)
+        workflow, patches = _compile(request, projects, project, rule_caches, found)
     except InvalidWorkflow as problem:
         raise InvalidWorkflow([*projects.found, *problem.diagnostics]) from None
-    found += [each for source in {projects, *rule_shelves} for each in source.found]
+    found += [each for source in {projects, *rule_caches} for each in source.found]
     if any(each.severity == "error" for each in found):
         raise InvalidWorkflow(found)
     if not request.path:
         # The caller may go on to change its own mapping.
         request = request._replace(mapping=workflow.place.document.value)
     return LoadedWorkflow(
-        workflow, project, request, projects, rule_shelves, in_reading_order(found), requirements_of(workflow), patches
+        workflow, project, request, projects, rule_caches, in_reading_order(found), requirements_of(workflow), patches
     )
 
 
@@ -205,9 +205,9 @@ def _compile(
     request: LoadRequest,
     projects: ProjectCache,
     project: Project,
-    rule_shelves: Sequence[ProjectCache],
+    rule_caches: Sequence[ProjectCache],
     found: list[Diagnostic],
-) -> tuple[Workflow, list[Patched]]:
+) -> tuple[CompiledWorkflow, list[Patched]]:
     if request.path:
         place = projects.place_of(request.path, found)
     else:
@@ -223,13 +223,13 @@ def _compile(
         draft, as_read = apply_patch(draft, patch, at, template)
         patches.append(as_read)
     # A rule that came after a run began must not refuse it for calls that are past; the gate refuses those to come.
-    is_new = not (rule_shelves or projects.sources.are_stored)
-    loader = Loader(projects, _rules_of(request, rule_shelves or [projects], is_new), found, refuses_early=is_new)
+    is_new = not (rule_caches or projects.sources.are_stored)
+    loader = Loader(projects, _rules_of(request, rule_caches or [projects], is_new), found, refuses_early=is_new)
     workflow = loader.compile(draft, request.folder, project)
     if is_new:
         report_unmet(workflow.awaited)
     # A rule that is stored with a run can't be corrected, so only those on disk are checked.
-    on_disk = [each.found for each in rule_shelves or [projects] if not each.sources.are_stored]
+    on_disk = [each.found for each in rule_caches or [projects] if not each.sources.are_stored]
     editable = [rule for rule in loader.rules if any(rule.place.found is each for each in on_disk)]
     report_misspellings(editable, workflow, found)
     if workflow.size > limits.NODES:

@@ -33,7 +33,7 @@ class Reference(NamedTuple):
     expression: Expression | None
 
 
-class Entry(NamedTuple):
+class SourceEntry(NamedTuple):
     """A node as it is written, in a file or a patch."""
 
     source: Mapping[str, Any]
@@ -54,12 +54,12 @@ class Entry(NamedTuple):
         return self.added and self.origin == "model"
 
     @property
-    def has_open_loop(self) -> bool:
+    def has_dynamic_model_loop(self) -> bool:
         """Whether a model gave it items that can't be counted before it runs."""
         return ("foreach",) in self.model_wrote and not isinstance(self.source["foreach"], list)
 
     @property
-    def makes_own_call(self) -> bool:
+    def model_chose_call(self) -> bool:
         """Whether a model chose its tool, arguments or items, and not only its place in the graph."""
         return any(key[0] in ("tool", "args", "foreach") for key in self.model_wrote)
 
@@ -92,11 +92,11 @@ class Loop(NamedTuple):
     filter: Expression | None
 
 
-class Declared(NamedTuple):
+class Declaration(NamedTuple):
     """An input of a workflow, or a parameter of a named tool."""
 
     schema: Mapping[str, Any]
-    shape: Schema
+    validator: Schema
     default: Binder | None
     place: Place
 
@@ -107,7 +107,7 @@ class OutputSpec(NamedTuple):
     parse: ParseSetting | None
     output: Binder | None
     returns: Mapping[str, Any] | None
-    shape: Schema | None
+    validator: Schema | None
 
 
 @dataclass(slots=True, eq=False)
@@ -115,10 +115,10 @@ class Callee:
     """A tool in a catalogue. A named tool has a `body`."""
 
     tool: Tool
-    shapes: Mapping[str, Schema]
+    validators: Mapping[str, Schema]
     # timeout, retry, idempotent, pool and estimate, as far as this tool or one beneath it sets them.
     settings: Mapping[str, Any]
-    body: "Body | None" = None
+    body: "ToolBody | None" = None
 
 
 @dataclass(slots=True, eq=False)
@@ -139,9 +139,9 @@ class Catalogue:
 
     def names_for(self, name: str) -> list[str]:
         """What an unknown name may have been meant for."""
-        return [*self.everything(), *(f"{server}.{name.partition('.')[2] or 'TOOL'}" for server in self.servers)]
+        return [*self.all_tools(), *(f"{server}.{name.partition('.')[2] or 'TOOL'}" for server in self.servers)]
 
-    def everything(self) -> dict[str, Callee]:
+    def all_tools(self) -> dict[str, Callee]:
         return {**self.known, **self.installed(), **self.known}
 
 
@@ -159,34 +159,34 @@ class ToolCall:
 
     def chain(self) -> list["ToolCall"]:
         """This use and those beneath it, down to the tool that does the work."""
-        uses = [self]
-        while body := uses[-1].callee.body:
-            uses.append(body.use)
-        return uses
+        tool_calls = [self]
+        while body := tool_calls[-1].callee.body:
+            tool_calls.append(body.tool_call)
+        return tool_calls
 
 
 @dataclass(slots=True, eq=False)
-class Body:
+class ToolBody:
     """What a named tool calls."""
 
-    use: ToolCall
+    tool_call: ToolCall
     source: Mapping[str, Any]
     # The defaults that hold references, in an order in which they can be computed.
-    late_defaults: Mapping[str, Declared]
+    late_defaults: Mapping[str, Declaration]
     env: Binder | None
     output_spec: OutputSpec | None
     in_project: bool
     references: Sequence[Reference]
     # Whether it only adds the way to an MCP server, and passes its arguments on as they are.
-    of_server: bool = False
+    is_mcp: bool = False
     once: Once | None = None
 
 
 @dataclass(slots=True, eq=False)
 class Node:
     id: str
-    entry: Entry
-    use: ToolCall
+    entry: SourceEntry
+    tool_call: ToolCall
     # The last of `use.chain()`.
     base: ToolCall
     needs: Sequence[str]
@@ -219,9 +219,9 @@ class Node:
     reads_this: bool = False
     # Of the template files that it reads.
     texts: Sequence[str] = ()
-    child: "Workflow | None" = None
+    child: "CompiledWorkflow | None" = None
     # Of an agent: for each of its tools, a node whose arguments are open.
-    steps: Mapping[str, "Node"] = field(default_factory=dict)
+    agent_tools: Mapping[str, "Node"] = field(default_factory=dict)
     # Of an agent: the `llm` call that rules see in each of its turns.
     turn: "Node | None" = None
     # Added by rules. The nodes that a rule's `after` makes it wait for only order it, and count for no join.
@@ -230,7 +230,7 @@ class Node:
 
     @property
     def tool(self) -> str:
-        return self.use.callee.tool.name
+        return self.tool_call.callee.tool.name
 
     @property
     def seconds(self) -> float:
@@ -242,7 +242,7 @@ class Node:
         return label
 
     @property
-    def travels(self) -> bool:
+    def runs_on_executor(self) -> bool:
         """Whether an executor takes its calls."""
         tool = self.base.callee.tool
         return not (self.worker == "local" or tool.local or tool.contained is True or tool.asks_model or tool.role)
@@ -254,16 +254,23 @@ class Node:
 
     def calls(self) -> list["Node"]:
         """It, and for an agent its steps and its turn: all that rules may guard."""
-        return [self, *self.steps.values(), self.turn] if self.turn else [self]
+        return [self, *self.agent_tools.values(), self.turn] if self.turn else [self]
 
     def tool_references(self) -> list[Reference]:
         """What the named tools beneath it read."""
-        return [reference for use in self.use.chain() if use.callee.body for reference in use.callee.body.references]
+        return [
+            reference
+            for tool_call in self.tool_call.chain()
+            if tool_call.callee.body
+            for reference in tool_call.callee.body.references
+        ]
 
     @property
     def has_once(self) -> bool:
         """Whether it or a named tool beneath it has `once`."""
-        return bool(self.once) or any(use.callee.body and use.callee.body.once for use in self.use.chain())
+        return bool(self.once) or any(
+            tool_call.callee.body and tool_call.callee.body.once for tool_call in self.tool_call.chain()
+        )
 
     def model_references(self) -> list[Reference]:
         return [reference for reference in self.references if self.key_path(reference) in self.entry.model_wrote]
@@ -277,7 +284,7 @@ class Section:
     graph: Graph
 
     @cached_property
-    def outline(self) -> list[tuple[str, str, str, Sequence[str]]]:
+    def summary(self) -> list[tuple[str, str, str, Sequence[str]]]:
         """Each node's id, tool, origin and predecessors."""
         return [(name, node.tool, node.entry.origin, self.graph.needs[name]) for name, node in self.nodes.items()]
 
@@ -306,7 +313,7 @@ class Output(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Workflow:
+class CompiledWorkflow:
     name: str
     # What `once` keys, overlap and history go by: the written name, else the file's path in its project.
     identity: str
@@ -314,7 +321,7 @@ class Workflow:
     folder: Path
     source: Mapping[str, Any]
     place: Place
-    inputs: Mapping[str, Declared]
+    inputs: Mapping[str, Declaration]
     secrets: Sequence[str]
     env: Binder | None
     concurrency: int
@@ -340,7 +347,7 @@ class Workflow:
     def nodes(self) -> dict[str, Node]:
         return {**self.main.nodes, **self.final.nodes}
 
-    def family(self) -> list["Workflow"]:
+    def with_descendants(self) -> list["CompiledWorkflow"]:
         """This workflow and, once each, all that it calls at any depth."""
         members, seen = [self], {self}
         for member in members:

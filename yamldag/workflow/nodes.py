@@ -12,7 +12,7 @@ from yamldag.language.document.document import Place
 from yamldag.language.expressions import Expression
 from yamldag.workflow import fields
 from yamldag.workflow.checks.references import report_final_node
-from yamldag.workflow.model import Catalogue, Entry, Loop, Node, Poll, ToolCall
+from yamldag.workflow.model import Catalogue, Loop, Node, Poll, SourceEntry, ToolCall
 from yamldag.workflow.scope import CompileScope, FileContext, Names, has_reference
 from yamldag.workflow.tool_calls import NO_TOOL, compile_use, load_child
 
@@ -35,14 +35,14 @@ class NodeContext:
     pools: Mapping[str, Pool]
 
 
-def compile_node(node_id: str, entry: Entry, context: NodeContext) -> Node:
+def compile_node(node_id: str, entry: SourceEntry, context: NodeContext) -> Node:
     source, place = entry.source, entry.place
     outer = CompileScope(context.around, context.names, context.readable)
     outer.needs = _explicit_needs(source, place, context) if "needs" in source else ()
     is_plain = PLAIN_KEYS.issuperset(source)
     compile_scope = outer if is_plain and entry.whole else _inner_scope(entry, outer)
-    use = compile_use(source, place, compile_scope, context.catalogue, entry.whole)
-    node = _settled_node(node_id, entry, use, context)
+    tool_call = compile_use(source, place, compile_scope, context.catalogue, entry.whole)
+    node = _settled_node(node_id, entry, tool_call, context)
     if node.base.child_request:
         node.child = load_child(node.base, context.around, place.found)
     if not is_plain:
@@ -51,7 +51,7 @@ def compile_node(node_id: str, entry: Entry, context: NodeContext) -> Node:
     node.references, node.texts = outer.references, outer.texts or ()
     linked = dict.fromkeys([*outer.needs, *named])
     node.needs = [name for name in linked if name in context.section and name in context.readable]
-    node.reads_this = "this" in named or use.callee.body is not None
+    node.reads_this = "this" in named or tool_call.callee.body is not None
     check_options(node, context.pools)
     return node
 
@@ -71,7 +71,7 @@ def _explicit_needs(source: Mapping[str, Any], place: Place, context: NodeContex
     return needs
 
 
-def _inner_scope(entry: Entry, outer: CompileScope) -> CompileScope:
+def _inner_scope(entry: SourceEntry, outer: CompileScope) -> CompileScope:
     """The names that a node's own calls see. After an error, the key that would allow one may have been dropped."""
     this = [*(outer.names.get("this") or ())]
     if "poll" in entry.source or not entry.whole:
@@ -81,24 +81,24 @@ def _inner_scope(entry: Entry, outer: CompileScope) -> CompileScope:
     return outer.widened(this=this)
 
 
-def _settled_node(node_id: str, entry: Entry, use: ToolCall, context: NodeContext) -> Node:
+def _settled_node(node_id: str, entry: SourceEntry, tool_call: ToolCall, context: NodeContext) -> Node:
     """The node's own settings beat its tool's, which beat the workflow's defaults."""
-    base = use.chain()[-1] if use.callee.body else use
+    base = tool_call.chain()[-1] if tool_call.callee.body else tool_call
     tool, defaults = base.callee.tool, context.defaults
-    settings = {**use.callee.settings, **fields.settings(entry.source, entry.place)}
+    settings = {**tool_call.callee.settings, **fields.settings(entry.source, entry.place)}
     # A default meant for calls must not cut a person's time to answer.
     default_timeout = tool.default_timeout if tool.role == "approval" else defaults.get("timeout", tool.default_timeout)
     return Node(
         node_id,
         entry,
-        use,
+        tool_call,
         base,
         needs=(),
         references=(),
         join=entry.source.get("join", "all_succeeded"),
         timeout=settings.get("timeout", default_timeout),
         on_failure=settings.get("on_failure") or defaults.get("on_failure", "fail_safe"),
-        tags=use.callee.tool.tags,
+        tags=tool_call.callee.tool.tags,
         retry=settings.get("retry"),
         default_retry=defaults.get("retry"),
         idempotent=settings["idempotent"] if "idempotent" in settings else known_idempotence(base),
@@ -209,7 +209,7 @@ def report_unknown_pool(name: str, pools: Collection[str], place: Place) -> None
 def check_options(node: Node, pools: Collection[str]) -> None:
     """Keys that don't go together, or with this tool."""
     source, place, role = node.entry.source, node.entry.place, node.base.callee.tool.role
-    if node.pool is None and (name := source.get("pool", node.use.callee.settings.get("pool"))) is not None:
+    if node.pool is None and (name := source.get("pool", node.tool_call.callee.settings.get("pool"))) is not None:
         report_unknown_pool(name, pools, place / ("pool" if "pool" in source else "tool"))
     if node.base.callee is NO_TOOL or not node.entry.whole:
         return

@@ -12,7 +12,7 @@ from yamldag.record.events import Patched
 from yamldag.workflow import fields
 from yamldag.workflow.agent_steps import tags_of_users, tool_of
 from yamldag.workflow.drafts import Draft
-from yamldag.workflow.model import Entry
+from yamldag.workflow.model import SourceEntry
 from yamldag.workflow.protection import HARMLESS_BUILT_INS
 
 
@@ -72,7 +72,7 @@ def apply_patch(draft: Draft, patch: Patch, place: Place, template: Draft) -> tu
     return draft._replace(nodes=nodes, final=final, retired=retired), as_read
 
 
-def _fits(op: Mapping[str, Any], place: Place, entries: Mapping[str, Entry], retired: Mapping[str, Any]) -> bool:
+def _fits(op: Mapping[str, Any], place: Place, entries: Mapping[str, SourceEntry], retired: Mapping[str, Any]) -> bool:
     node_id = op["id"]
     if op["op"] == "add" and (node_id in entries or node_id in retired):
         (place / "id").error("duplicate-id", f"there already is a node '{node_id}'", "use another id, or op: update")
@@ -85,10 +85,10 @@ def _fits(op: Mapping[str, Any], place: Place, entries: Mapping[str, Entry], ret
     return False
 
 
-def _edited(old: Entry | None, op: Mapping[str, Any], place: Place, patch: Patch, template: Draft) -> Entry:
+def _edited(old: SourceEntry | None, op: Mapping[str, Any], place: Place, patch: Patch, template: Draft) -> SourceEntry:
     given = op["node"]
     retooled = old is not None and tool_of(given) not in (None, tool_of(old.source))
-    source = merged(old.source, given) if old else dict(given)
+    source = merge_node(old.source, given) if old else dict(given)
     by_model, written = patch.origin == "model", chain(template.nodes.values(), template.final.values())
     may_act = (old is None or retooled) and tool_of(source) not in HARMLESS_BUILT_INS
     if by_model and may_act and (tags := tags_of_users(tool_of(source), written)):
@@ -97,7 +97,7 @@ def _edited(old: Entry | None, op: Mapping[str, Any], place: Place, patch: Patch
     if op["id"] in patch.failures:
         # Any update makes a failed node call again, so that call is the model's choice.
         keys.add(("args",))
-    return Entry(
+    return SourceEntry(
         source,
         place,
         "model" if old and old.origin == "model" else patch.origin,
@@ -110,7 +110,7 @@ def _edited(old: Entry | None, op: Mapping[str, Any], place: Place, patch: Patch
     )
 
 
-def merged(old: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def merge_node(old: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     # An `args:` with nothing under it is null in a file.
     kept = {key: value for key, value in old.items() if key != "args" or value is not None}
     if tool_of(given) not in (None, tool_of(old)):

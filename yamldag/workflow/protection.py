@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from yamldag.core.graph import reachable
 from yamldag.core.ids import glob_matcher
-from yamldag.workflow.model import Callee, Node, Reference, ToolCall, Workflow
+from yamldag.workflow.model import Callee, CompiledWorkflow, Node, Reference, ToolCall
 from yamldag.workflow.nodes import known_idempotence
 
 HARMLESS_BUILT_INS = ("value", "template", "llm")
@@ -12,10 +12,10 @@ HARMLESS_BUILT_INS = ("value", "template", "llm")
 STEERING = frozenset({"url", "run", "path", "call", "to", "cwd", "file", "smtp", "attachments"})
 
 
-class Allowance:
+class AllowedTools:
     """`planner.tools`."""
 
-    def __init__(self, workflow: Workflow) -> None:
+    def __init__(self, workflow: CompiledWorkflow) -> None:
         self._catalogue = workflow.catalogue
         self._globs = workflow.planner.tools
         self._is_listed = glob_matcher(self._globs or ())
@@ -29,10 +29,10 @@ class Allowance:
 
     def covers(self, node: Node) -> bool:
         """A template from a file is left out, since its path would let a model read any file."""
-        return self.allows(node.tool) and not (node.tool == "template" and "file" in node.use.static)
+        return self.allows(node.tool) and not (node.tool == "template" and "file" in node.tool_call.static)
 
     def callees(self) -> dict[str, Callee]:
-        known = self._catalogue.everything() | {
+        known = self._catalogue.all_tools() | {
             name: each for name in self._globs or () if (each := self._catalogue.get(name))
         }
         return {name: callee for name, callee in known.items() if self.allows(name)}
@@ -43,17 +43,17 @@ def _is_harmless(callee: Callee) -> bool:
     if callee.body is None:
         return tool.name in HARMLESS_BUILT_INS or (tool.name != "python" and tool.foreign and tool.idempotent is True)
     stated = callee.settings.get("idempotent")
-    return not tool.role and bool(known_idempotence(callee.body.use.chain()[-1]) if stated is None else stated)
+    return not tool.role and bool(known_idempotence(callee.body.tool_call.chain()[-1]) if stated is None else stated)
 
 
-def once_bypassed(call: Node, workflow: Workflow) -> Node | None:
+def once_bypassed(call: Node, workflow: CompiledWorkflow) -> Node | None:
     """The node whose `once` a model would get round by making this call."""
-    tools = {use.callee.tool.name for use in call.use.chain()}
-    nodes = (node for member in workflow.family() for node in member.nodes.values())
+    tools = {tool_call.callee.tool.name for tool_call in call.tool_call.chain()}
+    nodes = (node for member in workflow.with_descendants() for node in member.nodes.values())
     return next((node for node in nodes if node.once and node.tool in tools), None)
 
 
-def locked_nodes(workflow: Workflow, allowance: Allowance) -> dict[str, str]:
+def locked_nodes(workflow: CompiledWorkflow, allowance: AllowedTools) -> dict[str, str]:
     """Each locked node, with the reason."""
     nodes = workflow.nodes
     anchors = dict(_anchors(nodes.values(), allowance))
@@ -67,7 +67,7 @@ def locked_nodes(workflow: Workflow, allowance: Allowance) -> dict[str, str]:
     return {name: why for name, why in reasons.items() if name in nodes}
 
 
-def _anchors(nodes: Collection[Node], allowance: Allowance) -> Iterator[tuple[str, str]]:
+def _anchors(nodes: Collection[Node], allowance: AllowedTools) -> Iterator[tuple[str, str]]:
     """The nodes that are locked along with all whose output reaches them."""
     for node in nodes:
         for rule, names in (node.waits or {}).items():
@@ -86,7 +86,9 @@ def _anchors(nodes: Collection[Node], allowance: Allowance) -> Iterator[tuple[st
 def _is_gate(node: Node) -> bool:
     """An assert or an approval; also a child workflow that holds a locked node, which would go with it."""
     family = (
-        [node, *(each for member in node.child.family() for each in member.nodes.values())] if node.child else [node]
+        [node, *(each for member in node.child.with_descendants() for each in member.nodes.values())]
+        if node.child
+        else [node]
     )
     return any(each.base.callee.tool.name in ("assert", "approval") or each.locked for each in family)
 
@@ -95,17 +97,17 @@ def _nodes_read(references: Sequence[Reference], nodes: Collection[str]) -> list
     return [name for reference in references if (name := str(reference.read.path[0])) in nodes]
 
 
-def steering_args(use: ToolCall, child: Workflow | None) -> Collection[str]:
+def steering_args(tool_call: ToolCall, child: CompiledWorkflow | None) -> Collection[str]:
     """Those of a use's arguments that flow into a steering argument of the tool that does the work."""
-    body = use.callee.body
-    if body is None or body.of_server:
+    body = tool_call.callee.body
+    if body is None or body.is_mcp:
         steers = child and any(steering_references(node) or node.locked or node.waits for node in child.nodes.values())
         return {"inputs"} if steers else STEERING
-    inner = steering_args(body.use, child)
+    inner = steering_args(body.tool_call, child)
     paths = [
         read.path for read, place, _ in body.references if read.path[0] == "params" and _steers(place.at[2:], inner)
     ]
-    return {str(path[1]) for path in paths} if all(path[1:] for path in paths) else use.callee.tool.params
+    return {str(path[1]) for path in paths} if all(path[1:] for path in paths) else tool_call.callee.tool.params
 
 
 def _steers(path: tuple[object, ...], steering: Collection[str]) -> bool:
@@ -116,7 +118,7 @@ def _steers(path: tuple[object, ...], steering: Collection[str]) -> bool:
 def steering_references(node: Node) -> list[Reference]:
     if not node.references:
         return []
-    steering = steering_args(node.use, node.child)
+    steering = steering_args(node.tool_call, node.child)
     direct = [each for each in node.references if _steers(node.key_path(each), steering)]
     roots = {reference.read.path[0] for reference in direct}
     through_item = ("foreach", "matrix") if "item" in roots else ()

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from yamldag.workflow.model import Node, Reference, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node, Reference
 from yamldag.workflow.sensitivity import secret_variables
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class Requirements(NamedTuple):
     secret_variables: set[str]
 
 
-def requirements_of(workflow: Workflow, only: Collection[str] | None = None) -> Requirements:
+def requirements_of(workflow: CompiledWorkflow, only: Collection[str] | None = None) -> Requirements:
     required: dict[str, Reference] = {}
     declared: dict[str, None] = {}
     # A planner is code too, and may add a call of any Python tool.
@@ -39,13 +39,15 @@ def requirements_of(workflow: Workflow, only: Collection[str] | None = None) -> 
         rules: dict[Rule, None] = {}
         groups = [member.references, *(output.references for output in member.outputs.values())]
         for node in _nodes_that_may_run(member, only if member is workflow else None):
-            once = once or (node if (node.once or node.use is not node.base) and node.has_once else None)
+            once = once or (node if (node.once or node.tool_call is not node.base) and node.has_once else None)
             sensitive = sensitive or node.secret
-            has_agent = has_agent or bool(node.steps)
-            if node.worker and node.travels:
+            has_agent = has_agent or bool(node.agent_tools)
+            if node.worker and node.runs_on_executor:
                 labels[node.worker] = None
             foreign = foreign or node.base.callee.tool.foreign
-            groups.append([*node.references, *node.tool_references()] if node.use is not node.base else node.references)
+            groups.append(
+                [*node.references, *node.tool_references()] if node.tool_call is not node.base else node.references
+            )
             for guard in node.guards:
                 rules[guard.rule] = None
             if node.child and node.child not in seen:
@@ -63,7 +65,7 @@ def requirements_of(workflow: Workflow, only: Collection[str] | None = None) -> 
     return Requirements(list(declared), required, scratch, once, foreign, has_agent, list(labels), sensitive, variables)
 
 
-def _nodes_that_may_run(workflow: Workflow, only: Collection[str] | None) -> Iterator[Node]:
+def _nodes_that_may_run(workflow: CompiledWorkflow, only: Collection[str] | None) -> Iterator[Node]:
     for name, node in workflow.nodes.items():
         if only is None or name in only or name in workflow.final.nodes:
             yield from node.calls()

@@ -14,7 +14,7 @@ from yamldag.language.schemas.schema import format_schema
 from yamldag.workflow import fields
 from yamldag.workflow.compiler import Inheritance
 from yamldag.workflow.fields import as_list, names_in
-from yamldag.workflow.model import Entry, Node, Reference, ToolCall, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node, Reference, SourceEntry, ToolCall
 from yamldag.workflow.nodes import NodeContext, compile_node, report_unknown_pool
 from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext, Names
 from yamldag.workflow.sensitivity import mark_node
@@ -45,15 +45,19 @@ class Selector:
         """Which of the node's tools is judged, counted from the one that it names; None if tool or tags don't match."""
         if self._tags and not any(map(self._tags, node.tags)):
             return None
-        uses = node.use.chain()
+        tool_calls = node.tool_call.chain()
         if self._tool:
-            layers = [index for index, use in enumerate(uses) if self._tool(use.callee.tool.name)]
+            layers = [index for index, tool_call in enumerate(tool_calls) if self._tool(tool_call.callee.tool.name)]
         elif self._tags:
-            layers = [index for index, use in enumerate(uses) if any(map(self._tags, use.callee.tool.tags))] or [0]
+            layers = [
+                index for index, tool_call in enumerate(tool_calls) if any(map(self._tags, tool_call.callee.tool.tags))
+            ] or [0]
         else:
             layers = [0]
         # A workflow's own wrapper could show a rule one amount and pass on another, so it is looked through.
-        return next((index for index in layers if not _is_workflows_own(uses[index])), layers[0] if layers else None)
+        return next(
+            (index for index in layers if not _is_workflows_own(tool_calls[index])), layers[0] if layers else None
+        )
 
     def may_name(self, own_id: str) -> bool:
         return not self._own_id or bool(self._own_id(own_id))
@@ -74,20 +78,22 @@ class Selector:
 class NamesInUse:
     """The tools and tags of a workflow and its children: those that nodes use, and those that named tools define."""
 
-    def __init__(self, workflow: Workflow) -> None:
-        family = workflow.family()
+    def __init__(self, workflow: CompiledWorkflow) -> None:
+        family = workflow.with_descendants()
         nodes = [call for each in family for node in each.nodes.values() for call in node.calls()]
         self._catalogues = [each.catalogue for each in family]
         named = [callee.tool for each in self._catalogues for callee in each.known.values() if callee.body]
-        uses = {node.use.callee: node.use for node in nodes}.values()
-        self._tools = {each.callee.tool.name for use in uses for each in use.chain()} | {tool.name for tool in named}
+        tool_calls = {node.tool_call.callee: node.tool_call for node in nodes}.values()
+        self._tools = {each.callee.tool.name for tool_call in tool_calls for each in tool_call.chain()} | {
+            tool.name for tool in named
+        }
         self._node_tags = {tag for node in nodes for tag in node.tags}
         self._tool_tags = {tag for tool in named for tag in tool.tags}
 
     def near_tool(self, glob: str) -> str | None:
         near = _near_miss(glob, self._tools)
         # `user` and `users` may both be tools, of which this workflow calls one.
-        exists = near and any(glob in each.everything() for each in self._catalogues)
+        exists = near and any(glob in each.all_tools() for each in self._catalogues)
         return None if exists else near
 
     def near_tag(self, glob: str) -> str | None:
@@ -115,13 +121,13 @@ def _singular_or_plural(word: str) -> str:
 def rewrites_answer(node: Node, layer: int) -> bool:
     """Whether a workflow's own wrapper puts its `output` in place of what the tool at this layer said."""
     return any(
-        use.callee.body and _is_workflows_own(use) and "output" in use.callee.body.source
-        for use in node.use.chain()[:layer]
+        tool_call.callee.body and _is_workflows_own(tool_call) and "output" in tool_call.callee.body.source
+        for tool_call in node.tool_call.chain()[:layer]
     )
 
 
-def _is_workflows_own(use: ToolCall) -> bool:
-    return bool(use.callee.body and not use.callee.body.in_project)
+def _is_workflows_own(tool_call: ToolCall) -> bool:
+    return bool(tool_call.callee.body and not tool_call.callee.body.in_project)
 
 
 EFFECTS = ("check", "after", "deny", "set", "max_calls")
@@ -184,7 +190,11 @@ def read_rule(place: Place, path: Path, project: Inheritance, around: FileContex
 
     rule_id = source.get("id", path.stem)
     check = _check(source["check"], place / "check", rule_id, project, around) if "check" in source else None
-    bodies = [use.callee.body.source for use in check.use.chain() if use.callee.body] if check else []
+    bodies = (
+        [tool_call.callee.body.source for tool_call in check.tool_call.chain() if tool_call.callee.body]
+        if check
+        else []
+    )
     return Rule(
         id=rule_id,
         label=rule_id,
@@ -207,7 +217,7 @@ def read_rule(place: Place, path: Path, project: Inheritance, around: FileContex
 
 
 def _check(source: Mapping[str, Any], place: Place, rule_id: str, project: Inheritance, around: FileContext) -> Node:
-    entry = Entry({key: value for key, value in source.items() if key != "passes"}, place, f"rule:{rule_id}")
+    entry = SourceEntry({key: value for key, value in source.items() if key != "passes"}, place, f"rule:{rule_id}")
     context = NodeContext(around, project.catalogue, {**RULE_NAMES, "this": ("key",)}, (), (), {}, project.pools)
     check = compile_node("check", entry, context)
     mark_node(check, {})

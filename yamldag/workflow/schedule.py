@@ -11,7 +11,7 @@ from cronsim import CronSim, CronSimError
 from yamldag.core.diagnostics import closest, counted, suggest
 from yamldag.language.document.document import Place
 from yamldag.workflow import fields
-from yamldag.workflow.model import Declared
+from yamldag.workflow.model import Declaration
 
 SHORTHANDS = {
     "@hourly": "0 * * * *",
@@ -59,7 +59,7 @@ class Schedule(NamedTuple):
             wall += MINUTE
 
 
-def read_schedule(written: str | Mapping[str, Any], place: Place, inputs: Mapping[str, Declared]) -> Schedule:
+def read_schedule(written: str | Mapping[str, Any], place: Place, inputs: Mapping[str, Declaration]) -> Schedule:
     source: Mapping[str, Any] = {"cron": written} if isinstance(written, str) else written
     return Schedule(
         _cron(source.get("cron", "@daily"), place if isinstance(written, str) else place / "cron"),
@@ -94,7 +94,7 @@ def _zone(name: str, place: Place) -> tzinfo | None:
         return None
 
 
-def _inputs(given: Mapping[str, Any], place: Place, declared: Mapping[str, Declared]) -> dict[str, Any]:
+def _inputs(given: Mapping[str, Any], place: Place, declared: Mapping[str, Declaration]) -> dict[str, Any]:
     inputs = {}
     for name, value in given.items():
         at = place / "inputs" / name
@@ -104,7 +104,7 @@ def _inputs(given: Mapping[str, Any], place: Place, declared: Mapping[str, Decla
             hint = "give the input a default, which may read run.date and run.time"
             at.error("not-literal", "a schedule's input can't hold a reference", hint)
         elif value is not None:
-            inputs[name] = declared[name].shape.conform(value, at)
+            inputs[name] = declared[name].validator.conform(value, at)
     missing = [name for name, each in declared.items() if each.default is None and name not in given]
     if missing and declared.keys() >= given.keys():
         hint = "give it a default, or a value under schedule.inputs"

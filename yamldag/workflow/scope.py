@@ -14,7 +14,7 @@ from yamldag.language.document.scalars import BOOLEAN_TEXT
 from yamldag.language.expressions import Expression, Part, Read, parse_text
 from yamldag.workflow.checks.references import check_name, report_final_node
 from yamldag.workflow.checks.spelling import check_path_variables, check_spelling
-from yamldag.workflow.model import Reference, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Reference
 from yamldag.workflow.sources import Sources, shown_path
 
 # Each name other than a node's, with its members; None allows any.
@@ -30,7 +30,7 @@ class FileContext:
 
     folder: Path
     sources: Sources
-    load_child: Callable[[Path, Place], Workflow | None]
+    load_child: Callable[[Path, Place], CompiledWorkflow | None]
     # The nodes under `finally`, which only they themselves may name.
     final_ids: Collection[str] = ()
 

@@ -53,7 +53,7 @@ def is_sensitive_output(references: Iterable[Reference], nodes: Mapping[str, Nod
 def mark_sections(sections: Iterable[Section], nodes: Mapping[str, Node]) -> None:
     for section in sections:
         for node in map(nodes.__getitem__, section.graph.order):
-            if node.references or node.use.callee.body or node.child:
+            if node.references or node.tool_call.callee.body or node.child:
                 mark_node(node, nodes)
 
 
@@ -102,7 +102,7 @@ def _is_plain(expression: Expression | None) -> bool:
     return expression is not None and expression.is_path
 
 
-class Origin(NamedTuple):
+class Provenance(NamedTuple):
     """Where a name's value comes from."""
 
     # Each may mask something in it.
@@ -123,7 +123,7 @@ class Exposure(IntEnum):
 
 class _Source(NamedTuple):
     value: Any
-    origin: Origin
+    origin: Provenance
     masks: list[Masks]
 
     @property
@@ -134,7 +134,7 @@ class _Source(NamedTuple):
 class Tracker:
     """Follows what one node, list or output reads. `vault` becomes a local one once anything sensitive is read."""
 
-    def __init__(self, vault: Vault, origin_of: Callable[[Read], Origin], memo: Memo) -> None:
+    def __init__(self, vault: Vault, origin_of: Callable[[Read], Provenance], memo: Memo) -> None:
         self.vault = vault
         self._origin_of = origin_of
         self._memo = memo
@@ -172,9 +172,9 @@ class Tracker:
             return None
         root = read.path[0]
         if read.path[1:] and (root == "secrets" or (root == "env" and _names_secret_variable(read.path))):
-            origin = Origin((), True, f"{SECRET}{read.path[1]}")
+            origin = Provenance((), True, f"{SECRET}{read.path[1]}")
         elif root == "secrets":
-            origin = Origin((), True)
+            origin = Provenance((), True)
         else:
             origin = self._origin_of(read)
         if read.path == ("env",):
@@ -184,7 +184,7 @@ class Tracker:
             if expression is None:
                 return None
             if short := [text for text in secrets if len(text) < SHORTEST_SHARED]:
-                origin = Origin([*origin.vaults, vault := self.vault.shared.local()])
+                origin = Provenance([*origin.vaults, vault := self.vault.shared.local()])
                 vault.conceal(short)
         if origin.is_whole and not _is_plain(expression):
             return _Source(value, origin, [])
@@ -259,7 +259,7 @@ def holds_credential(vault: Vault) -> bool:
     return any(label.startswith(CREDENTIAL) for label in vault.labels)
 
 
-def _is_secret(origin: Origin) -> bool:
+def _is_secret(origin: Provenance) -> bool:
     return bool(origin.label and origin.label.startswith(SECRET))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from yamldag.core.tool import SyntaxName, Tool
 from yamldag.language.document.document import Place
 from yamldag.workflow import fields
-from yamldag.workflow.model import Body, Callee, ToolCall
+from yamldag.workflow.model import Callee, ToolBody, ToolCall
 from yamldag.workflow.scope import CompileScope, FileContext
 
 SERVER_NAME = re.compile(r"[^\W\d][\w-]*")
@@ -44,9 +44,9 @@ class Server:
         description = f"The tool {tool_name} of the MCP server {self.name}. It takes that tool's own arguments."
         tool = Tool(f"{self.name}.{tool_name}", description, "yamldag.tools.mcp:call", local=True)
         bound = [*self._settings, ("arguments", lambda scope: scope["params"], None)]
-        use = ToolCall(Callee(tool, {}, {}), {"server": self.name, "tool": tool_name}, bound, self._root)
+        tool_call = ToolCall(Callee(tool, {}, {}), {"server": self.name, "tool": tool_name}, bound, self._root)
         # Under the keys of a named tool, so that the cache and a reload notice an edit.
-        body = Body(use, {"args": self.source}, {}, self._env, None, True, self._references, of_server=True)
+        body = ToolBody(tool_call, {"args": self.source}, {}, self._env, None, True, self._references, is_mcp=True)
         return Callee(replace(tool, open_ended=True), {}, {}, body)
 
 

@@ -10,7 +10,7 @@ from yamldag.core.values import UNKNOWN, Binder, Constant
 from yamldag.language.document.document import Place
 from yamldag.language.schemas.schema import Schema, format_schema
 from yamldag.workflow.checks.arguments import check_argument
-from yamldag.workflow.model import Callee, Catalogue, ToolCall, Workflow
+from yamldag.workflow.model import Callee, Catalogue, CompiledWorkflow, ToolCall
 from yamldag.workflow.scope import CompileScope, FileContext, has_reference
 from yamldag.workflow.sources import absolute
 
@@ -61,28 +61,28 @@ def compile_use(
         if "run" in written:
             places["run"].error("run-twice", "run is given both on the node and under args", "keep one", key=True)
         written, places["run"] = {**written, "run": source["run"]}, place / "run"
-    use = ToolCall(callee, {}, (), compile_scope.folder)
+    tool_call = ToolCall(callee, {}, (), compile_scope.folder)
     reported = len(place.found)
     variables = (
         _variables_in_script(source, written.get("run"), place, compile_scope) if callee.tool.name == "shell" else {}
     )
-    _compile_args(use, written, places, compile_scope, variables)
+    _compile_args(tool_call, written, places, compile_scope, variables)
     if whole and not any(found.severity == "error" for found in place.found[reported:]):
-        _complete(use, place / "tool" if "tool" in source else place / "run")
-        if callee.tool.role == "workflow" and isinstance(use.static.get("file"), str):
-            use.child_request = places["file"], places.get("inputs"), written.get("inputs", {})
-    return use
+        _complete(tool_call, place / "tool" if "tool" in source else place / "run")
+        if callee.tool.role == "workflow" and isinstance(tool_call.static.get("file"), str):
+            tool_call.child_request = places["file"], places.get("inputs"), written.get("inputs", {})
+    return tool_call
 
 
-def load_child(use: ToolCall, around: FileContext, found: list[Diagnostic]) -> Workflow | None:
+def load_child(tool_call: ToolCall, around: FileContext, found: list[Diagnostic]) -> CompiledWorkflow | None:
     """For a node, not for the named tool that it calls, since a child is under its caller's rules."""
-    assert use.child_request
-    file, (file_at, inputs_at, inputs) = use.static["file"], use.child_request
+    assert tool_call.child_request
+    file, (file_at, inputs_at, inputs) = tool_call.static["file"], tool_call.child_request
     file_place, inputs_place = file_at.reporting_to(found), inputs_at.reporting_to(found) if inputs_at else None
     if "\0" in file:
         file_place.error("missing-file", "a file's name can't hold a NUL character", "remove it")
         return None
-    if child := around.load_child(absolute(use.folder / file), file_place):
+    if child := around.load_child(absolute(tool_call.folder / file), file_place):
         _check_child_inputs(child, inputs, inputs_place, file_place)
     return child
 
@@ -128,33 +128,33 @@ def _guarded(binder: Binder, inputs: ShellInputs, run: object, compile_scope: Co
 
 
 def _compile_args(
-    use: ToolCall,
+    tool_call: ToolCall,
     written: Mapping[str, Any],
     places: Mapping[str, Place],
     compile_scope: CompileScope,
     variables: ShellInputs,
 ) -> None:
-    tool = use.callee.tool
+    tool = tool_call.callee.tool
     bound: list[tuple[str, Binder, Schema | None]] = []
     for name, value in written.items():
-        place, param, shape = places[name], tool.params.get(name), use.callee.shapes.get(name)
+        place, param, validator = places[name], tool.params.get(name), tool_call.callee.validators.get(name)
         if param is None and not tool.open_ended:
             _report_unknown_argument(name, tool, place)
-        if param and shape:
+        if param and validator:
             if value is None and not param.required and "type" in param.schema and not _allows_null(param):
                 continue
-            value = shape.conform(value, place, defer=has_reference)
+            value = validator.conform(value, place, defer=has_reference)
             check_argument(tool, name, value, compile_scope.folder, place)
         binder = compile_scope.value(value, place, (param or ANY_PARAM).syntax, written)
         if tool.name == "shell" and name in ("run", "stdin"):
             inputs: ShellInputs = variables if name == "run" else {None: (value, place)} if has_reference(value) else {}
             binder = _guarded(binder, inputs, written.get("run"), compile_scope)
         if type(binder) is Constant:
-            use.static[name] = binder.value
+            tool_call.static[name] = binder.value
         else:
-            use.static[name] = UNKNOWN
-            bound.append((name, binder, shape))
-    use.bound = bound
+            tool_call.static[name] = UNKNOWN
+            bound.append((name, binder, validator))
+    tool_call.bound = bound
 
 
 def _allows_null(param: Param) -> bool:
@@ -177,27 +177,27 @@ def _report_unknown_argument(name: str, tool: Tool, place: Place) -> None:
     place.error("unknown-argument", f"{tool.name} has no argument '{name}'", hint, key=True)
 
 
-def _complete(use: ToolCall, place: Place) -> None:
+def _complete(tool_call: ToolCall, place: Place) -> None:
     """Fill in the defaults, and report what is missing or does not go together."""
-    tool, body = use.callee.tool, use.callee.body
+    tool, body = tool_call.callee.tool, tool_call.callee.body
     missing = []
     for name, param in tool.params.items():
-        if name not in use.static:
+        if name not in tool_call.static:
             if param.required:
                 missing.append(name)
             elif "default" in param.schema and not (body and name in body.late_defaults):
-                use.static[name] = param.schema["default"]
+                tool_call.static[name] = param.schema["default"]
     if missing:
         hint = f"add under args: {', '.join(missing)}"
         place.error("missing-argument", f"{tool.name} needs {' and '.join(missing)}", hint)
     elif tool.settle:
         try:
-            tool.settle(use.static)
+            tool.settle(tool_call.static)
         except CallError as problem:
             place.error("bad-arguments", problem.message)
 
 
-def _check_child_inputs(child: Workflow, given: Any, place: Place | None, file_place: Place) -> None:
+def _check_child_inputs(child: CompiledWorkflow, given: Any, place: Place | None, file_place: Place) -> None:
     if not isinstance(given, dict):
         return
     unknown = [name for name in given if name not in child.inputs]
@@ -207,7 +207,7 @@ def _check_child_inputs(child: Workflow, given: Any, place: Place | None, file_p
             hint = suggest(name, child.inputs, "inputs")
             (place / name).error("unknown-input", f"{child.name} has no input '{name}'", hint, key=True)
         elif value is not None:
-            child.inputs[name].shape.conform(value, place / name, defer=has_reference)
+            child.inputs[name].validator.conform(value, place / name, defer=has_reference)
     missing = [name for name, declared in child.inputs.items() if declared.default is None and name not in given]
     if missing and not unknown:
         hint = f"add under args.inputs: {', '.join(missing)}"

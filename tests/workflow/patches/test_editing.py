@@ -9,7 +9,7 @@ from support.patches import add, remove, update
 from yamldag.language.document.editing import CannotEdit, apply_ops
 from yamldag.language.document.reader import parse_document
 from yamldag.language.document.writing import dump, same
-from yamldag.workflow.patches import merged
+from yamldag.workflow.patches import merge_node
 
 BLOCK = """\
 # Top ✓ 😀.
@@ -70,7 +70,7 @@ def read(text):
 )
 def test_only_the_change_is_written(op, old, new, newline):
     assert BLOCK.count(old) == 1
-    edited = apply_ops("\ufeff" + BLOCK.replace("\n", newline), [op], merged)
+    edited = apply_ops("\ufeff" + BLOCK.replace("\n", newline), [op], merge_node)
     assert edited == "\ufeff" + BLOCK.replace(old, new).replace("\n", newline)
 
 
@@ -88,7 +88,7 @@ def test_only_the_change_is_written(op, old, new, newline):
     ],
 )
 def test_other_layouts(text, op, edited):
-    assert apply_ops(text, [op], merged) == edited
+    assert apply_ops(text, [op], merge_node) == edited
 
 
 @pytest.mark.parametrize("indent", [None, 2, "\t"])
@@ -96,7 +96,7 @@ def test_json_stays_json(indent):
     before = {"nodes": {"a": {"run": "x"}, "b": {"run": "y"}, "c": {"run": "z"}}}
     after = {"nodes": {"b": {"run": "$<d.output>"}, "d": {"run": ["é"]}}}
     ops = [remove("a"), remove("c"), add("d", run=["é"]), update("b", run="$<d.output>")]
-    assert apply_ops(json.dumps(before, indent=indent), ops, merged) == json.dumps(
+    assert apply_ops(json.dumps(before, indent=indent), ops, merge_node) == json.dumps(
         after, indent=indent, ensure_ascii=False
     )
 
@@ -104,7 +104,7 @@ def test_json_stays_json(indent):
 @pytest.mark.parametrize("op", [update("a", run="y"), remove("a")])
 def test_text_that_another_node_shares_is_not_touched(op):
     with pytest.raises(CannotEdit, match="anchor"):
-        apply_ops("nodes:\n  a: &a {run: x}\n  b: *a\n", [op], merged)
+        apply_ops("nodes:\n  a: &a {run: x}\n  b: *a\n", [op], merge_node)
 
 
 PIECES = [
@@ -148,8 +148,8 @@ def test_random_patches_read_back_as_merged(text):
         for name in dice.choices("abcd", k=6):
             node = {dice.choice(["tool", "run", "when"]): dice.choice("xy"), "args": {"v": random_value(dice)}}
             op = dice.choice([update(name, **node)] * 3 + [remove(name)]) if name in nodes else add(name, **node)
-            edited, old = apply_ops(edited, [op], merged), nodes.pop(name, None)
-            nodes |= {} if op["op"] == "remove" else {name: merged(old or {}, node)}
+            edited, old = apply_ops(edited, [op], merge_node), nodes.pop(name, None)
+            nodes |= {} if op["op"] == "remove" else {name: merge_node(old or {}, node)}
             assert same(read(edited)["nodes"], nodes)
         assert "# The first." in edited or "a" not in nodes or "{" in text.partition("\n")[0]
 
@@ -190,11 +190,11 @@ LIMA = {"name": "lima", "port": 22}
     ],
 )
 def test_comments_follow_the_items_of_a_changed_list(items, old, new, newline):
-    edited = apply_ops(COMMENTED.replace("\n", newline), [update("a", foreach=items)], merged)
+    edited = apply_ops(COMMENTED.replace("\n", newline), [update("a", foreach=items)], merge_node)
     assert edited == COMMENTED.replace(old, new).replace("\n", newline)
 
 
 def test_comments_in_brackets_stay_too():
     text = "nodes:\n  a:\n    needs: [\n      b,  # first\n      c  # second\n    ]\n"
-    edited = apply_ops(text, [update("a", needs=["b", "c", "d"])], merged)
+    edited = apply_ops(text, [update("a", needs=["b", "c", "d"])], merge_node)
     assert edited == "nodes:\n  a:\n    needs:\n      - b  # first\n      - c  # second\n      - d\n"

@@ -135,7 +135,7 @@ def _entry(callee: Callee) -> Entry:
 
 def _source(callee: Callee) -> str:
     if callee.body:
-        return "MCP server" if callee.body.of_server else "project"
+        return "MCP server" if callee.body.is_mcp else "project"
     return "built-in" if any(callee.tool is each for each in BUILT_IN) else "plug-in"
 
 
@@ -144,7 +144,7 @@ def _idempotence(callee: Callee) -> bool | None:
     rule: Any = callee.settings.get("idempotent", callee.tool.idempotent)
     if not callable(rule):
         return bool(rule)
-    return known_idempotence(callee.body.use.chain()[-1]) if callee.body else None
+    return known_idempotence(callee.body.tool_call.chain()[-1]) if callee.body else None
 
 
 def _argument(param: Param) -> Entry:

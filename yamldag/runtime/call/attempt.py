@@ -97,7 +97,7 @@ class Attempt:
         call, node_run = self.call, self.node_run
         if call.stand_in:
             return plain(await call.stand_in(call.args, self))
-        if node_run.run.executor and node_run.node.travels:
+        if node_run.run.executor and node_run.node.runs_on_executor:
             value = await node_run.run.executor(self)
         else:
             assert call.tool.function
@@ -159,7 +159,7 @@ class Attempt:
 
     @property
     def returns(self) -> Mapping[str, Any] | None:
-        bodies = [layer.use.callee.body for layer in reversed(self.call.layers)]
+        bodies = [layer.tool_call.callee.body for layer in reversed(self.call.layers)]
         output_specs = [*(body.output_spec for body in bodies if body), self.node_run.node.output_spec]
         first = next(filter(None, output_specs), None)
         return first.returns if first and not (first.parse or first.output) else None

@@ -18,7 +18,7 @@ from yamldag.runtime.node_run import Inner, NodeRun, announce_checks, conclude, 
 from yamldag.runtime.outcome import Outcome, passed_on
 from yamldag.runtime.tasks import NEXT_CHILD, POOL_TURN, TaskBody, TaskCancelled
 from yamldag.secrets import clip
-from yamldag.workflow.enforcement import force, target_of
+from yamldag.workflow.enforcement import apply_rule_settings, target_of
 from yamldag.workflow.rules import Guard, Rule
 
 Perform = Callable[[NodeRun], TaskBody[Outcome]]
@@ -67,7 +67,9 @@ def count_call(node_run: NodeRun, cases: list[Case]) -> list[str]:
 
 def _case_of(call: Call, guard: Guard, unasked: dict[Rule, None]) -> Case | None:
     node_run, rule, layer = call.node_run, guard.rule, call.layers[guard.layer]
-    case = Case(rule, Inner(node_run.run.names, target=target_of(node_run.id, node_run.node, layer.use, layer.args)))
+    case = Case(
+        rule, Inner(node_run.run.names, target=target_of(node_run.id, node_run.node, layer.tool_call, layer.args))
+    )
     ids = (node_run.node.id, node_run.id, node_run.frame.family + node_run.node.id)
     applies = rule.match.names(*ids) and not (guard.may_be_excepted and rule.exception and rule.exception.names(*ids))
     try:
@@ -94,7 +96,7 @@ def _force(call: Call, cases: list[Case]) -> None:
     if setting := [case for case in cases if case.rule.settings]:
         node = replace(node_run.node)
         try:
-            force(node, [case.rule for case in setting])
+            apply_rule_settings(node, [case.rule for case in setting])
         except ValueError as problem:
             raise _refusal(node_run, setting[0], str(problem)) from None
         node_run.node, node_run.pool, node_run.is_secret = (

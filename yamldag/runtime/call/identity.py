@@ -54,7 +54,7 @@ def cache_key(call: Call) -> str:
     It is stricter than `identify`: another secret, spelling or order of keys may give another result.
     """
     node_run = call.node_run
-    definitions = [layer.use.callee.body.source for layer in call.layers if layer.use.callee.body]
+    definitions = [layer.tool_call.callee.body.source for layer in call.layers if layer.tool_call.callee.body]
     arguments = [
         {name: _in_key(value, node_run.run.memo) for name, value in layer.args.items()} for layer in call.layers
     ]

@@ -35,7 +35,7 @@ def _claim(call: Call, once: OnceKey) -> Claim:
         plain = Digest(digest(*parts), once.is_sensitive)
         return list(dict.fromkeys([stored(call, plain), *stored_forms(call, plain)]))
 
-    callee = call.layers[once.layer].use.callee
+    callee = call.layers[once.layer].tool_call.callee
     # Two workflows may each have a tool of their own with one name.
     source = callee.body.source if callee.body and not callee.body.in_project else None
     definition = f" {digest_of([source.get(key) for key in DEFINING_KEYS])}" if source else ""

@@ -15,7 +15,7 @@ from yamldag.language.schemas.subschema import Mismatch
 from yamldag.runtime.node_run import Inner, NodeRun, digest
 from yamldag.runtime.tasks import Await, TaskBody
 from yamldag.secrets import MissingKey
-from yamldag.workflow.model import Body, Declared, Once, Reference, ToolCall
+from yamldag.workflow.model import Declaration, Once, Reference, ToolBody, ToolCall
 from yamldag.workflow.sensitivity import CREDENTIAL_HINT, Exposure, Tracker, holds_credential
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ NO_VARIABLES: Mapping[str, str] = {}
 class Layer(NamedTuple):
     """One tool of a call, such as `charge` or the `http` beneath it, with its final arguments."""
 
-    use: ToolCall
+    tool_call: ToolCall
     args: Args
     # What the arguments were resolved in.
     scope: Scope
@@ -69,7 +69,7 @@ class Call:
         # The `once` keys that it holds, each with its token; and by layer, the output before the refinements above.
         self.tokens: Mapping[str, str] = NO_VARIABLES
         self.raw_outputs: dict[int, Any] = {}
-        self.tool: Tool = layers[-1].use.callee.tool
+        self.tool: Tool = layers[-1].tool_call.callee.tool
         self.timeout = node_run.node.timeout
         self.stand_in: ToolFunction | None = None
         # What is added to the caller's environment.
@@ -83,7 +83,7 @@ class Call:
 
     @property
     def folder(self) -> Path:
-        return self.layers[-1].use.folder
+        return self.layers[-1].tool_call.folder
 
     @property
     def key(self) -> str:
@@ -96,7 +96,7 @@ class Call:
 
     def refines_from(self, layer: int) -> bool:
         """Whether the node, or a named tool above this layer, changes or checks the output."""
-        bodies = (each.use.callee.body for each in self.layers[:layer])
+        bodies = (each.tool_call.callee.body for each in self.layers[:layer])
         return bool(self.node_run.node.output_spec or any(body and body.output_spec for body in bodies))
 
 
@@ -131,8 +131,8 @@ def prepare(node_run: NodeRun, scope: Scope) -> Call:
         scope = Inner(scope, env={**scope["env"], **own})
     if node.references and node_run.run.vault.is_active:
         _track_arguments(node_run, [each for each in node.references if node.key_path(each)[0] == "args"], scope)
-    if node.use is node.base:
-        call = Call(node_run, [Layer(node.use, bind_args(node.use, scope), scope, own)], once)
+    if node.tool_call is node.base:
+        call = Call(node_run, [Layer(node.tool_call, bind_args(node.tool_call, scope), scope, own)], once)
         call.variables = {**node_run.variables, **own} if own else node_run.variables
     else:
         call = _lower(node_run, scope, once, own)
@@ -153,22 +153,24 @@ def _track_inherited_variables(call: Call) -> None:
 
 
 def _lower(node_run: NodeRun, scope: Scope, once: list[OnceKey], own: Mapping[str, str]) -> Call:
-    use, run, inherited = node_run.node.use, node_run.run, node_run.variables
+    tool_call, run, inherited = node_run.node.tool_call, node_run.run, node_run.variables
     layers: list[Layer] = []
-    while body := use.callee.body:
-        args = bind_args(use, scope)
-        if use.folder != body.use.folder:
-            anchor_paths(args, {name: param.schema for name, param in use.callee.tool.params.items()}, use.folder)
+    while body := tool_call.callee.body:
+        args = bind_args(tool_call, scope)
+        if tool_call.folder != body.tool_call.folder:
+            anchor_paths(
+                args, {name: param.schema for name, param in tool_call.callee.tool.params.items()}, tool_call.folder
+            )
         env, given_scope = scope["env"], scope
-        if body.of_server or (body.in_project and not (layers and _is_projects(layers[-1]))):
+        if body.is_mcp or (body.in_project and not (layers and _is_projects(layers[-1]))):
             env, inherited, own = run.names["env"], NO_VARIABLES, NO_VARIABLES
-        layers.append(Layer(use, args, given_scope, own))
+        layers.append(Layer(tool_call, args, given_scope, own))
         scope = Inner(run.names, params=args, this=given_scope["this"], env=env)
         if body.late_defaults:
             node_run.track(references_under("params", body), scope)
             fill_defaults(args, body.late_defaults, scope, "parameter")
         if body.once and not node_run.is_check:
-            once.append(_tools_key(node_run, use, len(layers) - 1, scope))
+            once.append(_tools_key(node_run, tool_call, len(layers) - 1, scope))
             scope["this"] = {**scope["this"], "key": once[-1].key}
         if body.env:
             node_run.track(references_under("env", body), scope)
@@ -176,15 +178,15 @@ def _lower(node_run: NodeRun, scope: Scope, once: list[OnceKey], own: Mapping[st
             scope["env"] = {**env, **own}
         if run.vault.is_active:
             _track_arguments(node_run, [*references_under("args", body), *references_under("run", body)], scope)
-        use = body.use
-    call = Call(node_run, [*layers, Layer(use, bind_args(use, scope), scope, own)], once)
+        tool_call = body.tool_call
+    call = Call(node_run, [*layers, Layer(tool_call, bind_args(tool_call, scope), scope, own)], once)
     call.variables = {**inherited, **own}
     return call
 
 
-def references_under(key: str, body: Body) -> list[Reference]:
+def references_under(key: str, body: ToolBody) -> list[Reference]:
     """What a named tool reads under one of its keys. Those of a server's tool all count as its arguments."""
-    return [each for each in body.references if ("args" if body.of_server else each.place.at[2]) == key]
+    return [each for each in body.references if ("args" if body.is_mcp else each.place.at[2]) == key]
 
 
 def _track_arguments(node_run: NodeRun, references: Sequence[Reference], scope: Scope) -> None:
@@ -195,15 +197,15 @@ def _track_arguments(node_run: NodeRun, references: Sequence[Reference], scope: 
 
 
 def _is_projects(layer: Layer) -> bool:
-    return bool(layer.use.callee.body and layer.use.callee.body.in_project)
+    return bool(layer.tool_call.callee.body and layer.tool_call.callee.body.in_project)
 
 
-def bind_args(use: ToolCall, scope: Scope) -> Args:
-    args = dict(use.static)
-    if not use.bound:
+def bind_args(tool_call: ToolCall, scope: Scope) -> Args:
+    args = dict(tool_call.static)
+    if not tool_call.bound:
         return args
-    tool = use.callee.tool
-    for name, bind, shape in use.bound:
+    tool = tool_call.callee.tool
+    for name, bind, shape in tool_call.bound:
         value = bind(scope)
         try:
             args[name] = shape.accept(value) if shape else value
@@ -213,19 +215,21 @@ def bind_args(use: ToolCall, scope: Scope) -> Args:
                 raise CallError("args", f"argument '{name}' of {tool.name}: {problem}") from None
             # As in a file, a null for an optional argument counts as not given.
             del args[name]
-            if "default" in param.schema and not (use.callee.body and name in use.callee.body.late_defaults):
+            if "default" in param.schema and not (
+                tool_call.callee.body and name in tool_call.callee.body.late_defaults
+            ):
                 args[name] = param.schema["default"]
     if tool.settle:
         tool.settle(args)
     return args
 
 
-def fill_defaults(values: dict[str, Any], declared: Mapping[str, Declared], scope: Scope, noun: str) -> None:
+def fill_defaults(values: dict[str, Any], declared: Mapping[str, Declaration], scope: Scope, noun: str) -> None:
     for name, each in declared.items():
         if name not in values and each.default:
             try:
                 default = each.default(scope)
-                values[name] = None if default is None else each.shape.accept(default)
+                values[name] = None if default is None else each.validator.accept(default)
             except (Mismatch, CallError) as problem:
                 raise CallError("args", f"the default of {noun} '{name}': {problem}") from None
 
@@ -250,10 +254,10 @@ def _nodes_key(node_run: NodeRun, once: Once, scope: Scope) -> OnceKey:
     return _once_key(node_run, once, references, scope, (identity, name), 0, (identity, first_name))
 
 
-def _tools_key(node_run: NodeRun, use: ToolCall, layer: int, scope: Scope) -> OnceKey:
-    body = use.callee.body
+def _tools_key(node_run: NodeRun, tool_call: ToolCall, layer: int, scope: Scope) -> OnceKey:
+    body = tool_call.callee.body
     assert body and body.once
-    owner = ("", "" if body.in_project else node_run.frame.workflow.identity, use.callee.tool.name)
+    owner = ("", "" if body.in_project else node_run.frame.workflow.identity, tool_call.callee.tool.name)
     return _once_key(node_run, body.once, references_under("once", body), scope, owner, layer, owner)
 
 

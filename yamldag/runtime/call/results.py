@@ -28,10 +28,10 @@ def plain(value: Any) -> Any:
 def refine(call: Call, value: Any, layer: int | None = None) -> Any:
     """Apply each named tool's refinement from the inside out, then the node's. `layer` is the tool that gave it."""
     node_run, first = call.node_run, len(call.layers) - 1 if layer is None else layer
-    payload = call.layers[first].use.callee.tool.payload
+    payload = call.layers[first].tool_call.callee.tool.payload
     _conceal(node_run, value, payload)
     for index in range(first, -1, -1):
-        callee = call.layers[index].use.callee
+        callee = call.layers[index].tool_call.callee
         if index < first and callee.body and callee.body.output_spec:
             reads = references_under("output", callee.body)
             value = _apply(callee.body.output_spec, value, payload, call.layers[index + 1].scope, node_run, reads)
@@ -41,7 +41,7 @@ def refine(call: Call, value: Any, layer: int | None = None) -> Any:
     if output_spec := node_run.node.output_spec:
         # A poll's early answers need not fit `returns`, so `fit` is left to its end.
         value = _apply(
-            output_spec._replace(shape=None) if node_run.node.poll else output_spec,
+            output_spec._replace(validator=None) if node_run.node.poll else output_spec,
             value,
             payload,
             node_run.scope,
@@ -75,9 +75,9 @@ def _apply(
 
 
 def fit(output_spec: OutputSpec | None, value: Any) -> None:
-    if output_spec and output_spec.shape:
+    if output_spec and output_spec.validator:
         try:
-            output_spec.shape.check(read_blob(value))
+            output_spec.validator.check(read_blob(value))
         except Mismatch as problem:
             raise CallError("output", f"the output does not fit returns: {problem}") from None
 
@@ -99,7 +99,7 @@ def _parse_output(output_spec: OutputSpec, value: Any, payload: str | None) -> A
 def _parse(output_spec: OutputSpec, text: Any, schema: Any) -> Any:
     assert output_spec.parse
     try:
-        return parse_output(output_spec.parse, text, schema, strict=output_spec.shape is not None)
+        return parse_output(output_spec.parse, text, schema, strict=output_spec.validator is not None)
     except ValueError as problem:
         raise CallError("output", str(problem)) from None
 
@@ -146,7 +146,7 @@ def reused(node_run: NodeRun, stored: Stored, source: str) -> Outcome:
     if not isinstance(outcome.output, Absent):
         node_run.vault = outcome.vault or node_run.vault
         node_run.is_derived |= outcome.is_sensitive
-        _conceal(node_run, outcome.output, node_run.node.use.callee.tool.payload)
+        _conceal(node_run, outcome.output, node_run.node.tool_call.callee.tool.payload)
         if node_run.is_sensitive or (run.vault and not outcome.vault and run.vault.masks_in(outcome.output)):
             outcome.packed, outcome.vault, outcome.is_sensitive = (
                 pack(node_run, outcome.output),

@@ -10,7 +10,7 @@ from yamldag.core.ids import child_prefix, without_positions
 from yamldag.record import events
 from yamldag.record.fold import RunRecord
 from yamldag.workflow.fields import as_list
-from yamldag.workflow.model import Node, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node
 
 LIST_KEYS = ("foreach", "matrix")
 CALL_KEYS = ("tool", "args", "run", "env", "params", "parse", "returns", "output", "once")
@@ -46,7 +46,7 @@ class Changes:
         return {"ids": moves, "aliases": self.aliases, "edited": self.edited_sites}
 
 
-def compare(old: Workflow, new: Workflow, record: RunRecord, successors: Mapping[str, str]) -> Changes:
+def compare(old: CompiledWorkflow, new: CompiledWorkflow, record: RunRecord, successors: Mapping[str, str]) -> Changes:
     """`successors` maps the id of a node that is gone to that of the one which a person says has taken its place."""
     comparison = _Comparison(record, {without_positions(a): without_positions(b) for a, b in successors.items()})
     comparison.workflows(old, new, "", "", "")
@@ -67,7 +67,9 @@ class _Comparison:
         self._by_workflow: dict[str, dict[str, str]] = {}
         self.changes = Changes()
 
-    def workflows(self, old: Workflow, new: Workflow, old_prefix: str, prefix: str, site_prefix: str) -> None:
+    def workflows(
+        self, old: CompiledWorkflow, new: CompiledWorkflow, old_prefix: str, prefix: str, site_prefix: str
+    ) -> None:
         changes, old_nodes, nodes = self.changes, old.nodes, new.nodes
         gone: dict[str, list[str]] = {}
         for name in (name for name in old_nodes if name not in nodes):
@@ -103,7 +105,9 @@ class _Comparison:
         if prefix and _written(old.source.get("outputs"), {}) != _written(new.source.get("outputs"), earlier):
             changes.outputs.add(prefix.removesuffix("/"))
 
-    def _named_successors(self, old: Workflow, new: Workflow, old_prefix: str, prefix: str) -> dict[str, str]:
+    def _named_successors(
+        self, old: CompiledWorkflow, new: CompiledWorkflow, old_prefix: str, prefix: str
+    ) -> dict[str, str]:
         gone, added = old.nodes.keys() - new.nodes.keys(), new.nodes.keys() - old.nodes.keys()
         found = self._by_workflow.setdefault(old.identity, {})
         for before, after in list(self.successors.items()):
@@ -115,7 +119,13 @@ class _Comparison:
         return {name: old_name for name, old_name in found.items() if name in added and old_name in gone}
 
     def _nodes(
-        self, before: Node, old: Workflow, node: Node, new: Workflow, earlier: Mapping[str, str], node_id: str
+        self,
+        before: Node,
+        old: CompiledWorkflow,
+        node: Node,
+        new: CompiledWorkflow,
+        earlier: Mapping[str, str],
+        node_id: str,
     ) -> None:
         if _call(before, old, {}) != _call(node, new, earlier):
             self.changes.calls.add(node_id)
@@ -129,14 +139,14 @@ class _Comparison:
             self.changes.fallbacks.add(node_id)
 
 
-def _meaning(node: Node, workflow: Workflow, earlier: Mapping[str, str]) -> str:
+def _meaning(node: Node, workflow: CompiledWorkflow, earlier: Mapping[str, str]) -> str:
     """Equal for a node that is only renamed. `earlier` gives the old names of the nodes that it refers to."""
     return repr([_call(node, workflow, earlier), _list(node, workflow, earlier)])
 
 
-def _call(node: Node, workflow: Workflow, earlier: Mapping[str, str]) -> list[Any]:
+def _call(node: Node, workflow: CompiledWorkflow, earlier: Mapping[str, str]) -> list[Any]:
     source = node.entry.source
-    bodies = [use.callee.body.source for use in node.use.chain() if use.callee.body]
+    bodies = [tool_call.callee.body.source for tool_call in node.tool_call.chain() if tool_call.callee.body]
     written = [_written(source.get(key), earlier) for key in NODE_KEYS]
     written += [_written(body.get(key), {}) for body in bodies for key in CALL_KEYS]
     references = [each for each in node.references if node.key_path(each)[0] not in LIST_KEYS]
@@ -152,13 +162,13 @@ def _call(node: Node, workflow: Workflow, earlier: Mapping[str, str]) -> list[An
     ]
 
 
-def _list(node: Node, workflow: Workflow, earlier: Mapping[str, str]) -> list[Any]:
+def _list(node: Node, workflow: CompiledWorkflow, earlier: Mapping[str, str]) -> list[Any]:
     written = [_written(node.entry.source.get(key), earlier) for key in LIST_KEYS]
     paths = [each.read.path for each in node.references if node.key_path(each)[0] in LIST_KEYS]
     return [written, _settings_read(written, paths, workflow)] if node.loop else []
 
 
-def _settings_read(written: Any, paths: list[tuple[Any, ...]], workflow: Workflow) -> list[Any]:
+def _settings_read(written: Any, paths: list[tuple[Any, ...]], workflow: CompiledWorkflow) -> list[Any]:
     """The defaults of the inputs, and the workflow's variables, that a node names."""
     inputs = [path[1:2] for path in paths if path[0] == "inputs"]
     names = workflow.inputs if () in inputs else sorted(str(path[0]) for path in inputs)

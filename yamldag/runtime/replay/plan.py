@@ -19,7 +19,7 @@ from yamldag.runtime.replay.changes import Changes
 from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.replay.replay import Replay
 from yamldag.secrets import StoredValue
-from yamldag.workflow.model import Node, Section, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node, Section
 
 PULLED = "depends on a node that runs again"
 CHANGED = "is changed by the edit"
@@ -95,7 +95,7 @@ class ResumePlan:
             yield node
             pending += self.below.get(node.id, ())
 
-    def sort(self, workflow: Workflow) -> None:
+    def sort(self, workflow: CompiledWorkflow) -> None:
         for name in workflow.retired.keys() & self.record.nodes.keys():
             self._keep(self.record.nodes[name])
         for effect in self.record.ledger.orphans():
@@ -106,7 +106,7 @@ class ResumePlan:
                     self.obstacles[effect.node] = UNPLACED
         self._sort_workflow(workflow, None, Context())
 
-    def _sort_workflow(self, workflow: Workflow, caller: str | None, context: Context) -> Move:
+    def _sort_workflow(self, workflow: CompiledWorkflow, caller: str | None, context: Context) -> Move:
         prefix, nodes = child_prefix(caller) if caller else "", workflow.nodes
         for record in self.below.get(caller, ()):
             if record.part != "checks" and record.id.removeprefix(prefix) not in nodes and record.id not in self.kept:
@@ -252,7 +252,11 @@ class ResumePlan:
         # One that has not started since it was reset has yet to be judged by its join and its `when`.
         restarts = is_stale or has_new_list or record.start is None or not self._has_stored_list(record)
         expected = (
-            ("items",) if is_loop else ("steps", "turns") if node.steps else ("nodes", "finally") * bool(node.child)
+            ("items",)
+            if is_loop
+            else ("steps", "turns")
+            if node.agent_tools
+            else ("nodes", "finally") * bool(node.child)
         )
         is_same_kind = all(each.part in expected for each in parts)
         stays_whole = context.keeps and has_acted and not self._names_inside(record)
@@ -260,7 +264,7 @@ class ResumePlan:
             return self._keep(record, Move.STAYS_BAD if record.status in BAD else Move.STANDS)
         # An agent's model may choose otherwise the next time, so none of its steps can be matched.
         forgets_steps = (
-            node.steps and not is_loop and restarts and (not has_acted or context.repeats or context.is_new_pass)
+            node.agent_tools and not is_loop and restarts and (not has_acted or context.repeats or context.is_new_pass)
         )
         if not is_same_kind or (forgets_steps and not stays_whole):
             self._remove(record, context, CHANGED)
@@ -268,7 +272,7 @@ class ResumePlan:
         inner = context._replace(pull=Move.AGAIN if is_stale else Move.STANDS)
         if is_loop:
             move = self._sort_items(node, record, parts, inner, has_new_list)
-        elif node.steps:
+        elif node.agent_tools:
             move, restarts = self._sort_steps(node, record, inner), False
         else:
             assert node.child
@@ -355,13 +359,13 @@ class ResumePlan:
                 self.named.add(turn.id)
         is_named = context.is_named or any(each.id in self._rerun or each.id in self._done for each in steps[-1:])
         is_over = record.status == "success" or (record.status == "degraded" and not is_named)
-        last = steps.pop() if steps and not is_over and steps[-1].tool in agent.steps else None
+        last = steps.pop() if steps and not is_over and steps[-1].tool in agent.agent_tools else None
         for step in steps:
             if step.id in self._rerun:
                 raise Refused(f"--rerun: the model has already acted on {step.id}; name {record.id} instead")
             self._keep(step)
         inner = context._replace(pull=Move.STANDS, obstacle=None)
-        move = self._sort(agent.steps[last.tool], last, inner) if last else Move.STANDS
+        move = self._sort(agent.agent_tools[last.tool], last, inner) if last else Move.STANDS
         # A fallback took the place of its answer.
         return max(move, Move.BEGINS) if record.status == "degraded" and is_named else move
 
@@ -392,7 +396,7 @@ def _is_restorable(record: NodeRecord) -> bool:
     return StoredValue(record.output, record.recipe).restorable
 
 
-def _failure_handlers(workflow: Workflow) -> Iterator[str]:
+def _failure_handlers(workflow: CompiledWorkflow) -> Iterator[str]:
     """The nodes that run only after a failure: those with `join: any_failed`, and those that need one of them."""
     for section in (workflow.main, workflow.final):
         found: set[str] = set()

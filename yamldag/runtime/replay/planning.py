@@ -17,7 +17,7 @@ from yamldag.runtime.replay.plan import HANDLER, ResumePlan
 from yamldag.runtime.replay.replay import Replay
 from yamldag.secrets import Lost, MissingKey, Store, StoredValue
 from yamldag.workflow.compiler import awaited_by
-from yamldag.workflow.model import Node, Reference, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node, Reference
 from yamldag.workflow.sensitivity import NOT_THE_OUTPUT
 
 # Makes sure that the nodes which are still to run can read what they need.
@@ -37,7 +37,7 @@ class Needs:
             node.question and node.status == "success" and node.part != "checks" for node in plan.record.nodes.values()
         )
 
-    def check(self, workflow: Workflow, caller: str | None) -> None:
+    def check(self, workflow: CompiledWorkflow, caller: str | None) -> None:
         """Last nodes first, since a node that runs again has needs of its own."""
         prefix = child_prefix(caller) if caller else ""
         # The run's own outputs are only shown; a child's are data for its caller.
@@ -116,8 +116,8 @@ class Resumption(NamedTuple):
 
 def plan_resume(
     record: RunRecord,
-    workflow: Workflow,
-    stored: Workflow | None,
+    workflow: CompiledWorkflow,
+    stored: CompiledWorkflow | None,
     given: ResumeOptions,
     answers: Mapping[str, Any],
     store: Store,
@@ -171,7 +171,7 @@ def _refuse_missing(missing: Mapping[str, str], given: ResumeOptions) -> None:
         raise Refused("\n".join([*lines, f"To make those calls again, resume with: {' '.join(words)}"]))
 
 
-def _settle(record: NodeRecord, output: Any, plan: ResumePlan, workflow: Workflow, store: Store) -> StoredValue:
+def _settle(record: NodeRecord, output: Any, plan: ResumePlan, workflow: CompiledWorkflow, store: Store) -> StoredValue:
     if record.reused == SETTLED_BY_HAND and Replay(plan.record, store).outcome(record).output == output:
         raise AlreadySettled(f"{record.id} is already settled, with that output")
     if output is None and (reader := next(_reads_inside(record, workflow), None)):
@@ -185,7 +185,7 @@ def _settle(record: NodeRecord, output: Any, plan: ResumePlan, workflow: Workflo
     return store.pack(output, sensitive=is_sensitive)
 
 
-def _reads_inside(record: NodeRecord, workflow: Workflow) -> Iterator[Reference]:
+def _reads_inside(record: NodeRecord, workflow: CompiledWorkflow) -> Iterator[Reference]:
     """The references that would fail if this node's output were null."""
     *callers, name = without_positions(record.id).split("/")
     for caller in callers:

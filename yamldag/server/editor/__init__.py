@@ -33,7 +33,7 @@ def review(file: SavedFile, revision: Revision, refused: Sequence[tuple[Edit, st
         "changes": _changes(file, revision),
         "rules": _part("rules", [(rule, dump(rule.place.document.value), ids) for rule, ids in revision.rules()]),
         "node": _part("node_options", nodes or (), chosen),
-        "new-tool": _part("options", list(revision.catalogue.everything()), "shell"),
+        "new-tool": _part("options", list(revision.catalogue.all_tools()), "shell"),
         # While there are errors the last graph stays.
         **({"graph": graph_view(Plan(workflow))} if workflow else {}),
     }
@@ -72,7 +72,7 @@ def _form(name: str, node: Mapping[str, Any], catalogue: Catalogue, refused: Seq
         ]
         for fields in (argument_fields(node, callee), key_fields(node))
     )
-    tools = list({**catalogue.everything(), tool: None})
+    tools = list({**catalogue.all_tools(), tool: None})
     return _part("form", name, tool, tools, callee.tool.description if callee else "", arguments, keys)
 
 

@@ -52,7 +52,7 @@ def argument_fields(node: Mapping[str, Any], callee: Callee | None) -> list[Fiel
         return [_key_field("args", node)]
     values = {ARGUMENT + name: value for name, value in arguments_of(node).items()}
     fields = {
-        ARGUMENT + name: _field(ARGUMENT + name, values, callee.shapes[name], param.schema, param.required)
+        ARGUMENT + name: _field(ARGUMENT + name, values, callee.validators[name], param.schema, param.required)
         for name, param in callee.tool.params.items()
     }
     return [*fields.values(), *(_field(key, values, ANYTHING, {}) for key in values if key not in fields)]

@@ -22,7 +22,7 @@ from yamldag.service.loading import load_source, toolbox
 from yamldag.service.validation import kind_of_file
 from yamldag.workflow.catalogue import with_named_tools
 from yamldag.workflow.drafts import read_draft
-from yamldag.workflow.model import Catalogue, Workflow
+from yamldag.workflow.model import Catalogue, CompiledWorkflow
 from yamldag.workflow.project import ProjectCache, rule_paths_in
 from yamldag.workflow.rules import Rule
 from yamldag.workflow.scope import FileContext
@@ -128,7 +128,7 @@ class Revision:
         sources.root, sources.texts[file.path] = file.root, text
 
     @property
-    def workflow(self) -> Workflow | None:
+    def workflow(self) -> CompiledWorkflow | None:
         """None if there are errors."""
         return self._outcome[0]
 
@@ -137,7 +137,7 @@ class Revision:
         return self._outcome[1]
 
     @cached_property
-    def _outcome(self) -> tuple[Workflow | None, list[Diagnostic]]:
+    def _outcome(self) -> tuple[CompiledWorkflow | None, list[Diagnostic]]:
         try:
             loaded = load_source(self._path, self._projects)
         except InvalidWorkflow as problem:
@@ -157,7 +157,7 @@ class Revision:
 
     def rules(self) -> list[tuple[Rule, list[str]]]:
         """Each rule in force with the nodes that it guards, those that guard any first."""
-        members = self.workflow.family() if self.workflow else []
+        members = self.workflow.with_descendants() if self.workflow else []
         met = [guard.rule for member in members for node in member.nodes.values() for guard in node.guards]
         guards = guards_of(self.workflow) if self.workflow else {}
         rules = {rule.label: rule for rule in (*met, *self._in_force)}

@@ -32,10 +32,10 @@ from yamldag.service.loading import allowed_tools, empty_plan, load_each, load_s
 from yamldag.service.validation import workflow_files
 from yamldag.workflow.catalogue import describe_tools
 from yamldag.workflow.loader import LoadedWorkflow
-from yamldag.workflow.model import Declared, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Declaration
 from yamldag.workflow.patches import Patch
 from yamldag.workflow.project import ProjectCache
-from yamldag.workflow.protection import Allowance
+from yamldag.workflow.protection import AllowedTools
 
 # The tools that the server offers, and their answers.
 
@@ -82,7 +82,7 @@ def _tool_name(text: str) -> str:
     return NOT_IN_A_NAME.sub("_", text)[-LONGEST_NAME:]
 
 
-def _description(workflow: Workflow) -> str:
+def _description(workflow: CompiledWorkflow) -> str:
     return str(workflow.source.get("description") or f"Run the workflow {workflow.name}.").strip()
 
 
@@ -92,7 +92,7 @@ async def _run(path: Path, root: Path, given: Mapping[str, Any]) -> Session:
     return Session(loaded, Options(confined_inputs(loaded.workflow, given, root)))
 
 
-def input_schema(workflow: Workflow) -> dict[str, Any]:
+def input_schema(workflow: CompiledWorkflow) -> dict[str, Any]:
     return {
         "type": "object",
         "properties": {name: _property(name, declared) for name, declared in workflow.inputs.items()},
@@ -101,7 +101,7 @@ def input_schema(workflow: Workflow) -> dict[str, Any]:
     }
 
 
-def _property(name: str, declared: Declared) -> Any:
+def _property(name: str, declared: Declaration) -> Any:
     """A default is shown only if it is a value: a model would copy a reference as it stands."""
     is_value = type(declared.default) is Constant and declared.default.value is not None
     schema = {key: value for key, value in declared.schema.items() if key != "default" or is_value}
@@ -148,7 +148,7 @@ class Plans:
         loaded = await anyio.to_thread.run_sync(self._ground)
         workflow = loaded.workflow
         vault = open_vault(workflow.secrets, self._root, os.environ)[1]
-        tools = describe_tools(Allowance(workflow).callees(), vault)
+        tools = describe_tools(AllowedTools(workflow).callees(), vault)
         patterns = list(filter(has_wildcard, self._listed))
         rules, max_nodes = describe_rules(loaded, vault), workflow.planner.max_nodes
         return Answer({"tools": tools, "also_allowed": patterns, "rules": rules, "max_nodes": max_nodes})

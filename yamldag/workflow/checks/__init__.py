@@ -3,10 +3,10 @@
 from yamldag.workflow.checks import arguments, comparisons, flow, references, spelling
 from yamldag.workflow.checks.credentials import check_credentials
 from yamldag.workflow.checks.outlines import Knowledge
-from yamldag.workflow.model import Workflow
+from yamldag.workflow.model import CompiledWorkflow
 
 
-def check_workflow(workflow: Workflow) -> None:
+def check_workflow(workflow: CompiledWorkflow) -> None:
     """The checks that need the whole workflow. The rest run while it is compiled."""
     # It needs parts of the compiler that import this package.
     from yamldag.workflow.checks import model_calls
@@ -24,7 +24,7 @@ def check_workflow(workflow: Workflow) -> None:
     check_credentials(workflow.place)
 
 
-def _check_references(workflow: Workflow) -> None:
+def _check_references(workflow: CompiledWorkflow) -> None:
     known = Knowledge(workflow)
     references.check_reference_paths(workflow)
     for check in (
@@ -37,7 +37,7 @@ def _check_references(workflow: Workflow) -> None:
         check(known)
 
 
-def _check_leftovers(workflow: Workflow) -> None:
+def _check_leftovers(workflow: CompiledWorkflow) -> None:
     """After a mistake in a reference, what seems unread or unconnected may not be."""
     if not any(each.severity == "error" or each.code == "reference-spelling" for each in workflow.place.found):
         flow.check_never_runs(workflow)

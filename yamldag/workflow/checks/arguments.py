@@ -11,7 +11,7 @@ from yamldag.language.document.document import Place
 from yamldag.language.schemas.schema import LIST_HINT, may_be_several_items
 from yamldag.workflow.checks.outlines import ANYTHING, Knowledge, of_schema
 from yamldag.workflow.checks.spelling import FOREIGN, check_path_variables
-from yamldag.workflow.model import Reference, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Reference
 
 # Lists in commands: one under `run` that holds whole commands, and one that a script would get as a single word.
 
@@ -33,7 +33,7 @@ def check_command_list(known: Knowledge) -> None:
         if node.base.callee.tool.name != "shell":
             continue
         bare = [each for _, bind, _ in node.base.bound for each in getattr(bind, "bare_arguments", ())]
-        named = node.use.chain()[-2].callee if bare and node.use is not node.base else None
+        named = node.tool_call.chain()[-2].callee if bare and node.tool_call is not node.base else None
         for reference in (named.body.references if named and named.body else node.references) if bare else ():
             expression, path = reference.expression, reference.read.path
             if not (expression and expression.is_path and expression in bare) or any(
@@ -110,7 +110,7 @@ def check_argument(tool: Tool, name: str, value: object, folder: Path, place: Pl
 EXPANSION = re.compile(r"\$\(.*\)|\$\w+|\$\{\w+(?:\[@\])?\}")
 
 
-def check_lone_item(workflow: Workflow) -> None:
+def check_lone_item(workflow: CompiledWorkflow) -> None:
     for section in (workflow.main, workflow.final):
         for node in section.nodes.values():
             if node.loop:

@@ -5,7 +5,7 @@ from itertools import product
 from yamldag.language.expressions import Expression
 from yamldag.language.expressions.paths import spell
 from yamldag.workflow.checks.outlines import Knowledge, fallback_of
-from yamldag.workflow.model import Node, Section, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node, Section
 
 STRIKING = ("stop", "fail_fast")
 # These bound the work in a large graph: conditions for each node, and pairs of them in all.
@@ -13,7 +13,7 @@ TRACKED_CONDITIONS = 32
 COMPARED_CONDITIONS = 1000
 
 
-def check_never_runs(workflow: Workflow) -> None:
+def check_never_runs(workflow: CompiledWorkflow) -> None:
     _check_joins(workflow)
     for section in (workflow.main, workflow.final):
         if sum(bool(node.when) for node in section.nodes.values()) > 1:
@@ -66,7 +66,7 @@ class _ExclusionFinder:
         return self._verdicts.get(key, False)
 
 
-def _check_joins(workflow: Workflow) -> None:
+def _check_joins(workflow: CompiledWorkflow) -> None:
     choosy = [node for node in workflow.main.nodes.values() if node.join in ("any_failed", "any_succeeded")]
     if not choosy:
         return
@@ -135,7 +135,7 @@ def check_fallback_gap(known: Knowledge) -> None:
 # A node that reads another's `.status` or `.error` usually means to run after its failure.
 
 
-def check_unreached_failure(workflow: Workflow) -> None:
+def check_unreached_failure(workflow: CompiledWorkflow) -> None:
     for section in (workflow.main, workflow.final):
         for node in section.nodes.values():
             if node.references and _stops_at_failure(node):
@@ -158,7 +158,7 @@ def _stops_at_failure(node: Node) -> bool:
 # `defaults.retry` reaches idempotent nodes only, which surprises those who come from other runners.
 
 
-def check_default_retry(workflow: Workflow) -> None:
+def check_default_retry(workflow: CompiledWorkflow) -> None:
     if not workflow.source.get("defaults", {}).get("retry"):
         return
     nodes = workflow.nodes.values()

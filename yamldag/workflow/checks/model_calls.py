@@ -5,7 +5,7 @@ from typing import Any
 
 from yamldag.core.tool import MODEL_HINT, PROVIDER_KEYS, is_model_name
 from yamldag.language.document.document import Place
-from yamldag.workflow.model import Node, Reference, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node, Reference
 from yamldag.workflow.sensitivity import reads_sensitive
 
 # Such as `("env", "TOKEN")` or `("args", "prompt")`.
@@ -15,7 +15,7 @@ Tainted = dict[Slot, Reference | None]
 HINT = "a model never gets a secret; let a named tool use it, and pass on only what the model needs"
 
 
-def check_model_calls(workflow: Workflow) -> None:
+def check_model_calls(workflow: CompiledWorkflow) -> None:
     check_model_name(workflow.planner.model, workflow.place / "planner" / "model")
     nodes = workflow.nodes
     if not (askers := [node for node in nodes.values() if node.base.callee.tool.asks_model]):
@@ -24,7 +24,9 @@ def check_model_calls(workflow: Workflow) -> None:
     around: Tainted = dict.fromkeys(_spread(secrets, workflow.references, 0, {}))
     for node in askers:
         place = node.entry.place
-        check_model_name(node.base.static.get("model"), place / "args" / "model" if node.base is node.use else place)
+        check_model_name(
+            node.base.static.get("model"), place / "args" / "model" if node.base is node.tool_call else place
+        )
         for culprit in _tainted_arguments(node, around, nodes):
             _report(node, culprit)
 
@@ -37,7 +39,7 @@ def check_model_name(name: Any, place: Place) -> None:
 def _tainted_arguments(node: Node, around: Tainted, nodes: Mapping[str, Node]) -> list[Reference | None]:
     """Follows each secret down through the named tools, to the arguments of the tool that asks the model."""
     tainted = _spread(around, node.references, len(node.entry.place.at), nodes)
-    for body in (use.callee.body for use in node.use.chain() if use.callee.body):
+    for body in (tool_call.callee.body for tool_call in node.tool_call.chain() if tool_call.callee.body):
         given = {("params", slot[1]): each for slot, each in tainted.items() if slot[0] == "args"}
         variables = {slot: each for slot, each in tainted.items() if slot[0] == "env"}
         inherited = given | variables

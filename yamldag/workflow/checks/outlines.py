@@ -10,7 +10,7 @@ from yamldag.language.document.parsing import format_of
 from yamldag.language.expressions.paths import Key
 from yamldag.language.schemas.schema import Schema
 from yamldag.language.schemas.subschema import ALL_KINDS, kind
-from yamldag.workflow.model import Node, OutputSpec, Reference, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node, OutputSpec, Reference
 
 # Deeper than any path that people write, and it ends a schema that refers to itself.
 DEEPEST = 8
@@ -124,13 +124,13 @@ class _SchemaReader:
 
     def _level(self, schema: Mapping[str, Any], depth: int) -> Outline:
         """Keywords only narrow a schema, so any that is left out leaves the outline true."""
-        shape = Schema(schema, self._root)
-        if "properties" not in schema and "items" not in schema and shape.alternatives:
-            return either(self.read(each, depth) for each in shape.alternatives)
+        validator = Schema(schema, self._root)
+        if "properties" not in schema and "items" not in schema and validator.alternatives:
+            return either(self.read(each, depth) for each in validator.alternatives)
         # A key that only `required` names is no misspelling of another.
         named = {**dict.fromkeys(schema.get("required", ())), **schema.get("properties", {})}
         return Outline(
-            shape.kinds or ALL_KINDS,
+            validator.kinds or ALL_KINDS,
             {key: self.read(inner, depth) for key, inner in named.items()},
             closed=schema.get("additionalProperties") is False and "patternProperties" not in schema,
             item=None if "prefixItems" in schema else self.read(schema.get("items"), depth),
@@ -147,7 +147,7 @@ PARSED = {"lines": list_of(TEXT), "csv": list_of(mapping_of({}, closed=False))}
 
 
 class Knowledge:
-    def __init__(self, workflow: Workflow, reads_literals: bool = False, tool: Tool | None = None) -> None:
+    def __init__(self, workflow: CompiledWorkflow, reads_literals: bool = False, tool: Tool | None = None) -> None:
         """With `reads_literals`, a `value` node has the outline of what is written in it.
 
         With `tool`, the references are those inside that named tool.
@@ -221,12 +221,12 @@ class Knowledge:
     def _answer(self, node: Node, own: OutputSpec | None) -> Outline:
         """Of one call, through each named tool from the inside out."""
         outline = self._of_child(node.child) if node.child else self._raw_answer(node)
-        for use in node.use.chain()[-2::-1] if node.use is not node.base else ():
-            body = use.callee.body
+        for tool_call in node.tool_call.chain()[-2::-1] if node.tool_call is not node.base else ():
+            body = tool_call.callee.body
             assert body
             reshaped = of_written(body.source["output"]) if "output" in body.source else None
             # A definition that lost keys for their errors takes any argument.
-            outline = ANYTHING if use.callee.tool.open_ended else _refined(outline, body.output_spec, reshaped)
+            outline = ANYTHING if tool_call.callee.tool.open_ended else _refined(outline, body.output_spec, reshaped)
         return _refined(outline, own, None)
 
     def _raw_answer(self, node: Node) -> Outline:
@@ -239,7 +239,7 @@ class Knowledge:
         outline = self._of_tools.get(tool.name) or self._of_tools.setdefault(tool.name, _of_tool(tool))
         return Outline(TEXT.kinds, unparsed=node.id) if outline.kinds == TEXT.kinds else outline
 
-    def _of_child(self, child: Workflow) -> Outline:
+    def _of_child(self, child: CompiledWorkflow) -> Outline:
         is_flawed = child.place.document.name in self._flawed_files
         return ANYTHING if is_flawed else mapping_of(dict.fromkeys(child.outputs, ANYTHING))
 
@@ -258,11 +258,11 @@ class Knowledge:
 def _is_bare(node: Node) -> bool:
     """Whether its output is just its tool's, as that of most nodes is."""
     is_reshaped = node.output_spec or node.loop or node.poll or node.child or node.on_failure == "degrade"
-    return not is_reshaped and node.use is node.base and node.entry.whole
+    return not is_reshaped and node.tool_call is node.base and node.entry.whole
 
 
 def _literal_of(node: Node) -> Outline:
-    bodies = [use.callee.body for use in node.use.chain() if use.callee.body]
+    bodies = [tool_call.callee.body for tool_call in node.tool_call.chain() if tool_call.callee.body]
     args = (bodies[-1].source if bodies else node.entry.source).get("args", {})
     return of_written(args["value"]) if "value" in args else ANYTHING
 

@@ -12,7 +12,7 @@ from yamldag.language.schemas.schema import Schema
 from yamldag.language.schemas.subschema import ALL_KINDS
 from yamldag.language.schemas.wording import wanted_kinds
 from yamldag.workflow.checks.outlines import ANYTHING, Knowledge, Outline, Path, is_whole
-from yamldag.workflow.model import Node, Output, Reference, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node, Output, Reference
 
 NODE_MEMBERS = ("output", "status", "error", "results")
 ONLY_IN = {
@@ -119,7 +119,7 @@ NEAR_MISS = 0.8
 NO_KEYS = "it has no keys; a child workflow gives only what is under its outputs"
 
 
-def check_reference_paths(workflow: Workflow) -> None:
+def check_reference_paths(workflow: CompiledWorkflow) -> None:
     known = Knowledge(workflow, reads_literals=True)
     for node in known.nodes.values():
         for reference in node.references:
@@ -129,8 +129,8 @@ def check_reference_paths(workflow: Workflow) -> None:
                 break
     for references in (workflow.references, *(output.references for output in workflow.outputs.values())):
         _Reader(references, None, known).check()
-    uses = {node.use.callee: node.use for node in known.nodes.values()}.values()
-    for callee in dict.fromkeys(inner.callee for use in uses for inner in use.chain()):
+    tool_calls = {node.tool_call.callee: node.tool_call for node in known.nodes.values()}.values()
+    for callee in dict.fromkeys(inner.callee for tool_call in tool_calls for inner in tool_call.chain()):
         if callee.body and any(len(each.read.path) > 2 for each in callee.body.references):
             found = workflow.place.found
             references = [each._replace(place=each.place.reporting_to(found)) for each in callee.body.references]
@@ -241,9 +241,9 @@ def check_reference_types(known: Knowledge) -> None:
 
 
 def _has_typed_argument(node: Node) -> bool:
-    params = node.use.callee.tool.params
-    for name, _, shape in node.use.bound:
-        if shape and params[name].syntax in (*TYPED_SYNTAXES, "condition") and shape.kinds != ALL_KINDS:
+    params = node.tool_call.callee.tool.params
+    for name, _, validator in node.tool_call.bound:
+        if validator and params[name].syntax in (*TYPED_SYNTAXES, "condition") and validator.kinds != ALL_KINDS:
             return True
     return False
 
@@ -265,7 +265,7 @@ def _check_reference(reference: Reference, node: Node, known: Knowledge) -> None
 
 def _demand(reference: Reference, node: Node) -> tuple[str, frozenset[str], frozenset[str]] | None:
     """What takes the value, the kinds that it asks for, and those that it can make do with."""
-    params = node.use.callee.tool.params
+    params = node.tool_call.callee.tool.params
     match reference.place.at[len(node.entry.place.at) :]:
         case ("when" as key,) | ("poll", "until" as key):
             return key, BOOLEAN, BOOLEAN
@@ -278,15 +278,15 @@ def _demand(reference: Reference, node: Node) -> tuple[str, frozenset[str], froz
         case ("matrix",):
             return "matrix", MAPPING, MAPPING
         case ("args", str(name)) if name in params and params[name].syntax in TYPED_SYNTAXES:
-            return _argument(name, node.use.callee.shapes[name])
-        case ("args", "inputs", str(name)) if node.child and node.use is node.base and name in node.child.inputs:
-            return _argument(name, node.child.inputs[name].shape)
+            return _argument(name, node.tool_call.callee.validators[name])
+        case ("args", "inputs", str(name)) if node.child and node.tool_call is node.base and name in node.child.inputs:
+            return _argument(name, node.child.inputs[name].validator)
     return None
 
 
-def _argument(name: str, shape: Schema) -> tuple[str, frozenset[str], frozenset[str]]:
+def _argument(name: str, validator: Schema) -> tuple[str, frozenset[str], frozenset[str]]:
     """A run converts between text and other scalars, and makes a list of a lone value."""
-    kinds = convertible = shape.kinds
+    kinds = convertible = validator.kinds
     if "array" in kinds:
         convertible = ALL_KINDS
     elif "string" in kinds:
@@ -315,7 +315,7 @@ def _fix(source: str, outline: Outline, wanted: frozenset[str], taker: str) -> s
 # Only a loop has `results`.
 
 
-def check_loop_results(workflow: Workflow) -> None:
+def check_loop_results(workflow: CompiledWorkflow) -> None:
     nodes = workflow.nodes
     readers: list[Node | Output] = [*nodes.values(), *workflow.outputs.values()]
     for reader in readers:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from yamldag.language.document.document import Place
 from yamldag.language.expressions import ExpressionError
 from yamldag.language.expressions.scanner import split_references
-from yamldag.workflow.model import Node, Output, Workflow
+from yamldag.workflow.model import CompiledWorkflow, Node, Output
 
 FOREIGN = re.compile(
     r"(?:\$?\{\{-?|\$\{)\s*(?:(?:steps|needs)\.)?(?P<path>(?P<root>[^\s.{}$<>|\[]+)\.(?P<member>\w+)[^{}]{0,200}?)\s*\}\}?"
@@ -82,12 +82,12 @@ def _report(match: re.Match[str], ours: str, place: Place, is_sure: bool) -> Non
 # An input that nothing reads is usually read in another runner's way, as `$DAY`.
 
 
-def check_unused_inputs(workflow: Workflow) -> None:
+def check_unused_inputs(workflow: CompiledWorkflow) -> None:
     # The nodes that a planner adds may read any of them.
     if not workflow.inputs or "planner" in workflow.source or not workflow.main.nodes:
         return
     unused = dict(workflow.inputs)
-    readers: list[Node | Output | Workflow] = [*workflow.nodes.values(), *workflow.outputs.values(), workflow]
+    readers: list[Node | Output | CompiledWorkflow] = [*workflow.nodes.values(), *workflow.outputs.values(), workflow]
     for reader in readers:
         for read, _, _ in reader.references:
             if read.path[0] == "inputs":
