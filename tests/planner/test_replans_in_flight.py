@@ -10,6 +10,7 @@ from support.project import PATIENCE, states
 
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
+from yamldag.service.extensions import EXTENSIONS
 from yamldag.service.loading import load_source, toolbox
 from yamldag.workflow.project import ProjectCache
 
@@ -57,7 +58,7 @@ def test_only_holds_against_a_models_patch(project):
     project.write("w.yaml", f"planner: {{replan: 1, tools: file.read}}\n{nodes}")
     planner = scripted([update("paid", needs=["bench"])], [update("bench", needs=["paid"])], [])
     loaded = load_source("w.yaml", ProjectCache(toolbox()))
-    report = asyncio.run(Session(loaded, Options(only=["bench"], planner=planner)).run())
+    report = asyncio.run(Session(loaded, Options(only=["bench"], planner=planner, extensions=EXTENSIONS)).run())
     assert states(report)["paid"] == "skipped"
     assert ["--only left paid out" in str(request.problems) for request in planner.requests] == [False, True, True]
 

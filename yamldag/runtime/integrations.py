@@ -1,22 +1,25 @@
 """What a session holds only when it is asked for: a cluster, and traces. Each is an extra, imported when used."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from yamldag.core.errors import Refused, missing_extra
-from yamldag.providers.models import Budget, Models
-from yamldag.record.events import Emit
+from yamldag.record.events import Emit, RunEnded
 from yamldag.record.fold import RunRecord
+from yamldag.runtime.call.attempt import Attempt
 from yamldag.runtime.resources import Threads
+from yamldag.runtime.run import Run
 from yamldag.runtime.setup import Options, Setup
 from yamldag.secrets import Vault
 from yamldag.workflow.loader import LoadedWorkflow
+from yamldag.workflow.project import Project
 
 if TYPE_CHECKING:
-    from yamldag.executors.cluster import Cluster
+    from yamldag.providers.models import Models
     from yamldag.report.traces import Tracing
+    from yamldag.runtime.model_rules import GuardedModel
 
 
 TRACE_SWITCHES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_TRACES_EXPORTER")
@@ -24,9 +27,49 @@ TRACE_SWITCHES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDP
 FLUSH_SECONDS = 3
 
 
+class Planning(Protocol):
+    """The points at which a session calls the planner."""
+
+    async def patch_before_run(
+        self, loaded: LoadedWorkflow, options: Options, setup: Setup, model: "GuardedModel", emit: Emit
+    ) -> LoadedWorkflow: ...
+
+    def watch_models(
+        self,
+        run: Run,
+        loaded: LoadedWorkflow,
+        options: Options,
+        setup: Setup,
+        model: "GuardedModel",
+        store: Callable[[LoadedWorkflow], None],
+    ) -> None: ...
+
+    async def give_answer(
+        self, run: Run, loaded: LoadedWorkflow, options: Options, setup: Setup, model: "GuardedModel", ended: RunEnded
+    ) -> None: ...
+
+
+class Executor(Protocol):
+    """Runs attempts on other machines."""
+
+    async def connect(self, labels: Collection[str]) -> None: ...
+
+    async def call(self, attempt: Attempt) -> Any: ...
+
+    async def close(self) -> None: ...
+
+
+class Extensions(NamedTuple):
+    """Factories for the parts that are built on top of the runtime. The service layer supplies them."""
+
+    planning: Callable[[], Planning]
+    # Takes the address, the run id, the project, and a function that shows a notice.
+    executor: Callable[[str, str, Project, Callable[[str], None]], Executor]
+
+
 async def open_cluster(
     loaded: LoadedWorkflow, options: Options, setup: Setup, stack: AsyncExitStack, say: Callable[[str], None]
-) -> "Cluster | None":
+) -> Executor | None:
     """Raises Refused."""
     address = options.executor or loaded.project.settings.get("executor", "local")
     if address == "local" or options.is_test:
@@ -35,11 +78,7 @@ async def open_cluster(
         raise Refused(
             f"'{address}' is no executor; give a Dask scheduler as tcp://HOST:PORT or tls://HOST:PORT, or local"
         )
-    try:
-        from yamldag.executors.cluster import Cluster
-    except ImportError:
-        raise Refused(missing_extra("dask", "an executor needs Dask")) from None
-    cluster = Cluster(address, setup.run_id, loaded.project.root, loaded.project.settings, say)
+    cluster = options.extensions.executor(address, setup.run_id, loaded.project, say)
     stack.push_async_callback(cluster.close)
     await cluster.connect(setup.requirements.worker_labels)
     return cluster
@@ -77,7 +116,9 @@ DEFAULT_MAX_TOKENS = 200_000
 
 def open_models(
     loaded: LoadedWorkflow, options: Options, environ: Mapping[str, str], vault: Vault, emit: Emit, spent: int = 0
-) -> Models:
+) -> "Models":
+    from yamldag.providers.models import Budget, Models
+
     def choose(own: str | None) -> str | None:
         if options.is_test:  # A workflow test asks no model.
             return None

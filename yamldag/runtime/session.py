@@ -129,10 +129,8 @@ class Session:
         """Gives False if the run was canceled meanwhile."""
         if self.options.ask is None and not self.loaded.workflow.planner.prompt:
             return True
-        from yamldag.planner.planning import patch_before_run
-
         with anyio.CancelScope() as self._consulting:
-            self.loaded = await patch_before_run(
+            self.loaded = await self.options.extensions.planning().patch_before_run(
                 self.loaded, self.options, self.setup, self._planners_model(), self._emit
             )
         return not self._canceled
@@ -193,9 +191,9 @@ class Session:
             or self.loaded.workflow.planner.replan
             or any(patch["origin"] == "model" for patch in self.loaded.patches)
         ):
-            from yamldag.planner.planning import watch_models
-
-            watch_models(run, self.loaded, self.options, self.setup, self._planners_model(), storage.store_patched)
+            self.options.extensions.planning().watch_models(
+                run, self.loaded, self.options, self.setup, self._planners_model(), storage.store_patched
+            )
 
     def _new_head(self) -> events.RunStarted:
         started = datetime.now().astimezone().isoformat()
@@ -281,11 +279,11 @@ class Session:
             )
         ended: events.RunEnded = {"status": status, "error": error, "outputs": outputs, "active": active}
         if self.loaded.workflow.planner.answer and status != "waiting" and not self._canceled:
-            from yamldag.planner.planning import give_answer
-
             with closing(broker), anyio.CancelScope() as self._consulting:
                 self._watch(broker)
-                await give_answer(run, self.loaded, self.options, self.setup, self._planners_model(), ended)
+                await self.options.extensions.planning().give_answer(
+                    run, self.loaded, self.options, self.setup, self._planners_model(), ended
+                )
             if self._canceled:
                 ended["status"], ended["error"] = "canceled", error or self._canceled
         run.emit(None, events.RUN_ENDED(ended))

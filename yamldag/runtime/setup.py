@@ -32,8 +32,8 @@ from yamldag.workflow.requirements import Requirements, requirements_of
 from yamldag.workflow.sensitivity import conceal_variables
 
 if TYPE_CHECKING:
-    from yamldag.planner.request import Planner
     from yamldag.runtime.approval_broker import Asker
+    from yamldag.runtime.integrations import Extensions
 
 # A local model server takes any key, and masking one such as "x" would garble every log.
 SHORTEST_PROVIDER_KEY = 8
@@ -47,7 +47,8 @@ class Options:
     listeners: Sequence[Listener] = ()
     journal: bool = True
     ask: str | None = None
-    planner: "Planner | None" = None
+    # Takes a `PlanRequest`, and returns a patch or None.
+    planner: Callable[[Any], Awaitable[Mapping[str, Any] | None]] | None = None
     # Beats every other choice of a model.
     model: str | None = None
     # Given the workflow before and after the patch for `ask`, says whether to run.
@@ -69,6 +70,7 @@ class Options:
     is_test: bool = False
     # The calls that count toward the rules' `max_calls` before it starts.
     call_counts: Mapping[str, int] = field(default_factory=Counter)
+    extensions: "Extensions" = field(kw_only=True)
 
 
 class Setup(NamedTuple):

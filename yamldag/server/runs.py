@@ -22,6 +22,7 @@ from yamldag.server.history import WEB, History, web_answer
 from yamldag.server.metrics import Metrics
 from yamldag.server.schedules import Timetable
 from yamldag.server.workflows import Workflows
+from yamldag.service.extensions import EXTENSIONS
 from yamldag.service.files import confined_inputs
 from yamldag.service.history import unanswered
 from yamldag.service.loading import toolbox
@@ -204,7 +205,7 @@ class RunService:
 
     def _new_session(self, path: Path, inputs: Mapping[str, Any]) -> Session:
         loaded = self._workflows.load_afresh(path)
-        return Session(loaded, Options(confined_inputs(loaded.workflow, inputs, self._root)))
+        return Session(loaded, Options(confined_inputs(loaded.workflow, inputs, self._root), extensions=EXTENSIONS))
 
     def _resumed_session(self, run_id: str, word: ResumeOptions) -> Session:
         with self._history.opened(run_id) as (reader, run):
@@ -218,7 +219,9 @@ class RunService:
         """It queues behind a live run of its workflow, since being skipped would drop a person's word."""
         if run.status != "skipped":
             self._history.require_own(reader, run)
-        return resume_session(reader, run, toolbox(), Options(waits_its_turn=True), word, reload=None)
+        return resume_session(
+            reader, run, toolbox(), Options(waits_its_turn=True, extensions=EXTENSIONS), word, reload=None
+        )
 
     def _ask_to_cancel(self, run_id: str, is_ours: bool) -> None:
         with self._history.opened(run_id) as (reader, run):

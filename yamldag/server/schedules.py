@@ -14,6 +14,7 @@ from yamldag.record.folder import Lock, StateFolder
 from yamldag.record.scheduled import state_of
 from yamldag.runtime.node_run import digest
 from yamldag.runtime.setup import Options
+from yamldag.service.extensions import EXTENSIONS
 from yamldag.workflow.loader import LoadedWorkflow
 
 # Who runs a scheduled time.
@@ -36,7 +37,9 @@ def claimed(loaded: LoadedWorkflow, time: datetime, even_if_skipped: bool = Fals
 def options_for(loaded: LoadedWorkflow, time: datetime, is_late: bool) -> Options:
     """A time that is made up for later waits for a live run to end, since being skipped would defeat its purpose."""
     assert loaded.workflow.schedule
-    return Options(loaded.workflow.schedule.inputs, time=time, is_scheduled=True, waits_its_turn=is_late)
+    return Options(
+        loaded.workflow.schedule.inputs, time=time, is_scheduled=True, waits_its_turn=is_late, extensions=EXTENSIONS
+    )
 
 
 # Runs a workflow to its end. It may raise Refused.

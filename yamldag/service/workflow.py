@@ -22,6 +22,7 @@ from yamldag.record.reader import Reader, RunRow
 from yamldag.report.report import Report
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
+from yamldag.service.extensions import EXTENSIONS
 from yamldag.service.loading import StrPath, load_source, patch_from, toolbox
 from yamldag.tools.functions import as_tool
 from yamldag.workflow.loader import LoadedWorkflow, LoadRequest
@@ -129,7 +130,14 @@ class Workflow:
         loaded = self._loaded
         word = ResumeOptions(_ids(rerun), normalize(done or {}), _ids(keep))
         listeners, planner = [_guarded(on_event)] if on_event else [], planner and _given_floats(planner)
-        options = Options(concurrency=concurrency, planner=planner, model=model, executor=executor, listeners=listeners)
+        options = Options(
+            concurrency=concurrency,
+            planner=planner,
+            model=model,
+            executor=executor,
+            listeners=listeners,
+            extensions=EXTENSIONS,
+        )
 
         def as_loaded(stored: LoadRequest) -> tuple[LoadRequest, ProjectCache]:
             return loaded.request._replace(rule_paths=stored.rule_paths, patches=stored.patches), loaded.projects
@@ -154,7 +162,16 @@ class Workflow:
         listeners, planner = [_guarded(on_event)] if on_event else [], planner and _given_floats(planner)
         loaded = self._loaded if patch is None else self._loaded.patched(patch_from(patch))
         options = Options(
-            given, concurrency, (), listeners, journal, ask=ask, planner=planner, model=model, executor=executor
+            given,
+            concurrency,
+            (),
+            listeners,
+            journal,
+            ask=ask,
+            planner=planner,
+            model=model,
+            executor=executor,
+            extensions=EXTENSIONS,
         )
         return Session(loaded, options)
 

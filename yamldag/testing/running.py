@@ -12,6 +12,7 @@ from yamldag.record.events import Event
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
 from yamldag.secrets.keys import VARIABLE as KEY_VARIABLE
+from yamldag.service.extensions import EXTENSIONS
 from yamldag.testing.judging import failures, observe, run_errors
 from yamldag.testing.mocks import Mocks
 from yamldag.testing.model import Case, Verdict
@@ -50,6 +51,7 @@ def _run_and_judge(loaded: LoadedWorkflow, case: Case, home: str) -> tuple[list[
         stand_in=mocks.stand_in,
         is_test=True,
         secrets=_without_unset(secrets),
+        extensions=EXTENSIONS,
     )
     session: Session = Session(loaded, options)
     with asyncio.Runner(loop_factory=lambda: VirtualTimeLoop(mocks.threads_are_busy)) as runner:

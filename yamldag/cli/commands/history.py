@@ -29,6 +29,7 @@ from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.replay.resumption import abandon, read_record, resume_session
 from yamldag.runtime.setup import Options
 from yamldag.secrets import Keyring, Lost, MissingKey, Store, StoredValue, Vault
+from yamldag.service.extensions import EXTENSIONS
 from yamldag.service.history import cancel_live, state_at, stored_run
 from yamldag.service.loading import toolbox
 
@@ -251,7 +252,9 @@ def cancel_command(run: str) -> int:
 
 def _cancel_waiting(reader: Reader, row: RunRow) -> None:
     try:
-        session = resume_session(reader, row, toolbox(), Options(), ResumeOptions(cancel=True), reload=None)
+        session = resume_session(
+            reader, row, toolbox(), Options(extensions=EXTENSIONS), ResumeOptions(cancel=True), reload=None
+        )
     except Refused as refusal:
         abandon(reader, row)
         sys.stderr.write(f"its finally nodes did not run, since the workflow can't be run from here: {refusal}\n")

@@ -14,6 +14,7 @@ from yamldag.language.document.writing import dump
 from yamldag.planner.planning import propose
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
+from yamldag.service.extensions import EXTENSIONS
 from yamldag.service.files import check_target, create, patched_text, rewrite, save, standalone_patch, written_nodes
 from yamldag.service.loading import allowed_tools, empty_plan, load_source, require_tools, toolbox
 from yamldag.workflow.loader import LoadedWorkflow
@@ -56,8 +57,10 @@ def plan_command(
         return True
 
     if run:
-        return run_in_foreground(Session(empty, Options(ask=goal, model=model, confirm=keep_before_run)), as_json)
-    text = _file_text(goal, planner, asyncio.run(propose(empty, Options(ask=goal, model=model))))
+        return run_in_foreground(
+            Session(empty, Options(ask=goal, model=model, confirm=keep_before_run, extensions=EXTENSIONS)), as_json
+        )
+    text = _file_text(goal, planner, asyncio.run(propose(empty, Options(ask=goal, model=model, extensions=EXTENSIONS))))
     if output:
         _save(output, text)
     else:
@@ -97,7 +100,7 @@ def patch_command(
         check_target(output, may_exist=True)
         if output.resolve() in {path.resolve() for path in before.projects.sources.texts}:
             raise Refused(f"-o would overwrite {output}, which the workflow is made from; to edit it, use --write")
-    after = asyncio.run(propose(before, Options(ask=text, model=model)))
+    after = asyncio.run(propose(before, Options(ask=text, model=model, extensions=EXTENSIONS)))
     sys.stdout.write(proposal_text(before, after))
     if output:
         save(output, dump(standalone_patch(before, after)))

@@ -34,6 +34,7 @@ from yamldag.runtime.replay.resumption import resume_session
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options, set_up
 from yamldag.server.schedules import claimed, options_for
+from yamldag.service.extensions import EXTENSIONS
 from yamldag.service.history import decide, stored_run
 from yamldag.service.loading import load_source, toolbox
 from yamldag.workflow.loader import LoadedWorkflow, LoadRequest
@@ -77,7 +78,13 @@ def run_command(
     """Run a workflow and print its outputs."""
     loaded = load_source(file, ProjectCache(toolbox()), rule_paths, patches)
     show_diagnostics(loaded.warnings, sys.stderr)
-    options = Options(gather_inputs(loaded.workflow, pairs, inputs_file), concurrency, only, journal=not no_journal)
+    options = Options(
+        gather_inputs(loaded.workflow, pairs, inputs_file),
+        concurrency,
+        only,
+        journal=not no_journal,
+        extensions=EXTENSIONS,
+    )
     options.ask, options.model, options.executor = ask, model, executor
     if dry_run:
         return _show_plan(loaded, options, as_json)
@@ -164,7 +171,7 @@ def resume_command(
             reader,
             row,
             toolbox(),
-            Options(concurrency=concurrency, model=model, executor=executor),
+            Options(concurrency=concurrency, model=model, executor=executor, extensions=EXTENSIONS),
             word,
             _reread if reload else None,
         )
