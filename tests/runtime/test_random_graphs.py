@@ -8,8 +8,8 @@ import pytest
 
 import yamldag
 from yamldag.core.graph import Graph
-from yamldag.core.limits import Pool
 from yamldag.runtime.slots import Slots
+from yamldag.workflow.model import Pool
 
 JOINS = ["all_succeeded"] * 4 + ["none_failed", "any_succeeded", "any_failed", "always"]
 GOOD, BAD = {"success", "degraded"}, {"failed", "canceled"}

@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from yamldag.core.limits import Pool
 from yamldag.runtime.slots import Slots
+from yamldag.workflow.model import Pool
 
 POOLS = [None, Pool("one", 1), Pool("two", 2), Pool("slow", interval=3), Pool("both", 1, 2)]
 

@@ -47,18 +47,6 @@ class TransientError(CallError):
         super().__init__("transient", str(message), retry_after=retry_after)
 
 
-class Withheld(CallError):
-    """A rule's check, or its `after`, did not say yes. The node is canceled, not failed."""
-
-    def __init__(self, message: str, cause: str | None = None) -> None:
-        super().__init__("policy", message)
-        self.cause = cause or message
-
-
-class Stopped(Exception):
-    """The run was stopped while a node waited to begin. The message gives the cause."""
-
-
 class Refused(Exception):
     """A request that was turned down before anything ran. The message names the cause and the fix."""
 

@@ -1,8 +1,6 @@
 """Durations: seconds as a number, or text such as `1h30m`."""
 
 import re
-from collections.abc import Callable
-from datetime import datetime, timedelta
 from decimal import Decimal
 
 UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -36,23 +34,3 @@ def format_duration(seconds: float) -> str:
     days, hours = divmod(hours, 24)
     parts = [f"{count}{unit}" for count, unit in ((days, "d"), (hours, "h"), (minutes, "m"), (rest, "s")) if count]
     return "".join(parts[:2])
-
-
-# One clock for every wait, timeout and timestamp of a run. It is the event loop's, so a test can make it virtual.
-
-
-class Clock:
-    __slots__ = ("_loop_time", "started", "zero")
-
-    def __init__(self, loop_time: Callable[[], float], started: datetime, elapsed: float = 0.0) -> None:
-        """`elapsed` is how long ago a resumed run started."""
-        self._loop_time = loop_time
-        self.started = started
-        self.zero = loop_time() - elapsed
-
-    def now(self) -> float:
-        """Seconds from the run's start."""
-        return self._loop_time() - self.zero
-
-    def wall(self) -> datetime:
-        return self.started + timedelta(seconds=self.now())

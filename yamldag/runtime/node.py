@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 from functools import partial
 
-from yamldag.core.errors import CallError, Stopped, Withheld
+from yamldag.core.errors import CallError
 from yamldag.core.states import BAD
 from yamldag.core.values import is_large
 from yamldag.language.expressions import Expression
@@ -13,7 +13,7 @@ from yamldag.runtime.call.prepare import Call, evaluate, node_scope
 from yamldag.runtime.call.results import keep, plain
 from yamldag.runtime.model_limits import refuse_sensitive_reads
 from yamldag.runtime.node_run import NodeRun, conclude
-from yamldag.runtime.outcome import Outcome, passed_on
+from yamldag.runtime.outcome import Outcome, Stopped, Withheld, passed_on
 from yamldag.runtime.tasks import Await, TaskBody, TaskCancelled
 from yamldag.workflow.sensitivity import Exposure
 

@@ -6,14 +6,14 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Se
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from yamldag.core.errors import CallError, Stopped
+from yamldag.core.errors import CallError
 from yamldag.core.ids import check_id, child_prefix
 from yamldag.core.tool import ToolFunction
 from yamldag.core.values import Scope
 from yamldag.language.expressions import Read
 from yamldag.record import events
 from yamldag.record.events import Failure
-from yamldag.runtime.outcome import Outcome
+from yamldag.runtime.outcome import Outcome, Stopped
 from yamldag.runtime.run import Run
 from yamldag.runtime.tasks import Task
 from yamldag.secrets import Vault

@@ -3,10 +3,23 @@
 from collections.abc import Iterable
 from typing import Any
 
+from yamldag.core.errors import CallError
 from yamldag.core.states import GOOD, State
 from yamldag.core.values import Absent, Blob
 from yamldag.record.events import Failure
 from yamldag.secrets import StoredValue, Vault
+
+
+class Withheld(CallError):
+    """A rule's check, or its `after`, did not say yes. The node is canceled, not failed."""
+
+    def __init__(self, message: str, cause: str | None = None) -> None:
+        super().__init__("policy", message)
+        self.cause = cause or message
+
+
+class Stopped(Exception):
+    """The run was stopped while a node waited to begin. The message gives the cause."""
 
 
 class Outcome:

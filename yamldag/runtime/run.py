@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from yamldag.core.errors import CallError
-from yamldag.core.time import Clock
 from yamldag.core.tool import ToolFunction
 from yamldag.core.values import Memo
 from yamldag.record.events import FREE_TEXT, MASKED, RUN_STARTED, Event, Listener, Message
@@ -32,6 +32,25 @@ if TYPE_CHECKING:
 
 # Gives a function to use in place of a call's tool, whose result is the node's final output; or None.
 StandIn = Callable[["Call"], ToolFunction | None]
+
+
+class Clock:
+    """The time of a run. It follows the event loop's clock, so that a test can make it virtual."""
+
+    __slots__ = ("_loop_time", "started", "zero")
+
+    def __init__(self, loop_time: Callable[[], float], started: datetime, elapsed: float = 0.0) -> None:
+        """`elapsed` is how long ago a resumed run started."""
+        self._loop_time = loop_time
+        self.started = started
+        self.zero = loop_time() - elapsed
+
+    def now(self) -> float:
+        """Seconds from the run's start."""
+        return self._loop_time() - self.zero
+
+    def wall(self) -> datetime:
+        return self.started + timedelta(seconds=self.now())
 
 
 @dataclass(slots=True)

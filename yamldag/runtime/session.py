@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import anyio
 
 from yamldag.core.errors import CallError
-from yamldag.core.time import Clock
 from yamldag.core.values import is_large
 from yamldag.record import events
 from yamldag.record.events import Event
@@ -22,7 +21,7 @@ from yamldag.runtime.approval_broker import ApprovalBroker
 from yamldag.runtime.integrations import open_cluster, open_tracing
 from yamldag.runtime.replay.origin import RunSource
 from yamldag.runtime.replay.replay import Replay
-from yamldag.runtime.run import Run, masked
+from yamldag.runtime.run import Clock, Run, masked
 from yamldag.runtime.scheduler import TaskScheduler
 from yamldag.runtime.setup import Options, Setup, set_up
 from yamldag.runtime.storage import RunStorage

@@ -209,6 +209,6 @@ def _missing_secrets(
         if name not in secrets:
             hint = f"set it in the environment, or in {loaded.project.root / '.env'}"
             Place(place.document, place.at, found).error(
-                "missing-secret", f"the secret {name} is not set", hint, word=name, offset=read.offset
+                "missing-secret", f"the secret {name} is not set", hint, highlight=name, offset=read.offset
             )
     return found

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from heapq import heappop, heappush
 from typing import Generic, TypeVar
 
-from yamldag.core.limits import Pool
+from yamldag.workflow.model import Pool
 
 T = TypeVar("T", bound=Hashable)
 # A start that is this late, as a share of the interval, keeps the beat, so that timer delays don't add up.

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from yamldag.core.limits import Pool
+from yamldag.workflow.model import Pool
 
 T = TypeVar("T")
 # Yields an Attempt, a Delay, an Aside, a Park, NEXT_CHILD, POOL_TURN or SUSPEND, and is sent the answer.

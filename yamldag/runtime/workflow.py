@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from yamldag.core.errors import CallError, Kind, Stopped
+from yamldag.core.errors import CallError, Kind
 from yamldag.core.states import BAD, GOOD, RunStatus
 from yamldag.core.time import format_duration
 from yamldag.core.tool import NO_TIMEOUT
@@ -18,7 +18,7 @@ from yamldag.runtime.call.results import keep, plain, refine
 from yamldag.runtime.graph import GraphPass, LivePatch, retired_outcome
 from yamldag.runtime.inputs import resolve_inputs
 from yamldag.runtime.node_run import Frame, NodeRun
-from yamldag.runtime.outcome import Outcome, combined_failure, describe, passed_on
+from yamldag.runtime.outcome import Outcome, Stopped, combined_failure, describe, passed_on
 from yamldag.runtime.run import Run
 from yamldag.runtime.tasks import NEXT_CHILD, Await, Delay, Task, TaskBody, TaskCancelled
 from yamldag.secrets import MASK, Vault

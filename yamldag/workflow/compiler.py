@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from yamldag.core.diagnostics import closest, suggest
 from yamldag.core.graph import Graph
 from yamldag.core.ids import has_wildcard
-from yamldag.core.limits import Pool
 from yamldag.core.tool import NO_TIMEOUT
 from yamldag.language.document.document import Place
 from yamldag.language.expressions import KEYWORDS
@@ -21,7 +20,16 @@ from yamldag.workflow.catalogue import with_named_tools
 from yamldag.workflow.checks import check_workflow
 from yamldag.workflow.drafts import Draft
 from yamldag.workflow.fields import compile_declarations, names_in
-from yamldag.workflow.model import Catalogue, CompiledWorkflow, Node, Output, PlannerSettings, Section, SourceEntry
+from yamldag.workflow.model import (
+    Catalogue,
+    CompiledWorkflow,
+    Node,
+    Output,
+    PlannerSettings,
+    Pool,
+    Section,
+    SourceEntry,
+)
 from yamldag.workflow.nodes import NodeContext, compile_node, report_unknown_pool
 from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext, Names
 from yamldag.workflow.sensitivity import is_sensitive_output, mark_sections
@@ -87,7 +95,7 @@ def _report_cycle(cycle: list[str], nodes: Mapping[str, Node]) -> None:
             place.error("cycle", message, hint)
             return
     read, place, _ = next(reference for reference in node.references if reference.read.path[0] == before)
-    place.error("cycle", message, hint, word=before, offset=read.offset)
+    place.error("cycle", message, hint, highlight=before, offset=read.offset)
 
 
 # A section that is dropped for its mistake takes its names with it. Each use of them would report it again.

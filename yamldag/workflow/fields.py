@@ -6,7 +6,6 @@ from decimal import Decimal
 from typing import Any
 
 from yamldag.core.graph import Graph
-from yamldag.core.limits import Pool
 from yamldag.core.time import DURATION_HINT, parse_duration
 from yamldag.core.tool import NO_TIMEOUT
 from yamldag.core.values import Binder, Constant, preview
@@ -15,7 +14,7 @@ from yamldag.language.schemas.schema import LIST_HINT, Schema, may_be_several_it
 from yamldag.language.schemas.subschema import Mismatch
 from yamldag.language.schemas.user_schema import check_schema
 from yamldag.workflow.checks.spelling import check_env_variables, check_path_variables
-from yamldag.workflow.model import Declaration, Once, OutputSpec, Retry
+from yamldag.workflow.model import Declaration, Once, OutputSpec, Pool, Retry
 from yamldag.workflow.scope import CompileScope, has_reference
 
 DEFAULT_RETRIES = 3

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 from yamldag.core import limits
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, closest, in_reading_order, suggest
 from yamldag.core.ids import glob_matcher
-from yamldag.core.limits import Pool
 from yamldag.language.document.document import Document, Place
 from yamldag.record.events import Patched
 from yamldag.workflow.compiler import compile_workflow
 from yamldag.workflow.drafts import Draft, read_draft
 from yamldag.workflow.enforcement import Enforcer, report_misspellings, report_unmet
 from yamldag.workflow.fields import as_list, names_in, pools
-from yamldag.workflow.model import CompiledWorkflow
+from yamldag.workflow.model import CompiledWorkflow, Pool
 from yamldag.workflow.patches import Patch, apply_patch
 from yamldag.workflow.project import Project, ProjectCache, together
 from yamldag.workflow.requirements import Requirements, requirements_of

@@ -1,5 +1,6 @@
 """What the compiler makes. Nothing here changes once a workflow is admitted, so many runs may share it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from yamldag.core.graph import Graph
 from yamldag.core.ids import has_wildcard
-from yamldag.core.limits import Pool
 from yamldag.core.tool import Tool
 from yamldag.core.values import Binder
 from yamldag.language.document.document import Place
@@ -23,6 +23,15 @@ if TYPE_CHECKING:
 
 # For a node with no estimate.
 DEFAULT_SECONDS = 1.0
+
+
+class Pool(NamedTuple):
+    """Two workflows of a run share a pool when they give it the same name and limits."""
+
+    name: str
+    concurrency: float = math.inf
+    # Seconds between starts.
+    interval: float = 0.0
 
 
 class Reference(NamedTuple):

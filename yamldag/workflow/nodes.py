@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from yamldag.core.diagnostics import suggest
-from yamldag.core.limits import Pool
 from yamldag.core.values import UNKNOWN, kind_of
 from yamldag.language.document.document import Place
 from yamldag.language.expressions import Expression
 from yamldag.workflow import fields
 from yamldag.workflow.checks.references import report_final_node
-from yamldag.workflow.model import Catalogue, Loop, Node, Poll, SourceEntry, ToolCall
+from yamldag.workflow.model import Catalogue, Loop, Node, Poll, Pool, SourceEntry, ToolCall
 from yamldag.workflow.scope import CompileScope, FileContext, Names, has_reference
 from yamldag.workflow.tool_calls import NO_TOOL, compile_use, load_child
 

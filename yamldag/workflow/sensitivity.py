@@ -72,7 +72,7 @@ def mark_node(node: Node, nodes: Mapping[str, Node]) -> None:
         if key in ("foreach", "matrix", "once") and nodes[name].refresh:
             message = f"{name} has `refresh: true`, so it can't feed {key}"
             reference.place.error(
-                "unstable-credential", message, CREDENTIAL_HINT, word=name, offset=reference.read.offset
+                "unstable-credential", message, CREDENTIAL_HINT, highlight=name, offset=reference.read.offset
             )
 
 

@@ -53,7 +53,7 @@ def test_a_word_is_found_in_any_style_of_scalar():
     for _ in range(300):
         before, after = ("".join(chance.choices(["x ", "\n", "'", '"', "é", "\\", "\t", " W "], k=9)) for _ in "ab")
         text = yaml.safe_dump({"a": f"{before} W! {after}"}, default_style=chance.choice([None, *"'\"|>"]), width=12)
-        found = report(text, ("a",), word="W", offset=len(before) + 1)
+        found = report(text, ("a",), highlight="W", offset=len(before) + 1)
         assert found.source_line[found.column - 1 :].startswith("W!"), text
 
 

@@ -73,7 +73,7 @@ def compile_text(
             )
         return _compile_parts(compile_scope.parse(text, place), syntax, place)
     except ExpressionError as problem:
-        place.error(problem.code, problem.message, problem.hint, word=problem.word, offset=problem.offset)
+        place.error(problem.code, problem.message, problem.hint, highlight=problem.word, offset=problem.offset)
         return compile_scope.broken
 
 
@@ -81,7 +81,7 @@ def compile_condition(text: str, place: Place, compile_scope: BindingScope) -> E
     try:
         expression = parse_condition(text, compile_scope.node_ids)
     except ExpressionError as problem:
-        place.error(problem.code, problem.message, problem.hint, word=problem.word, offset=problem.offset)
+        place.error(problem.code, problem.message, problem.hint, highlight=problem.word, offset=problem.offset)
         return parse_condition("false", ())
     compile_scope.reference(expression.reads, place, expression)
     return expression
@@ -91,7 +91,7 @@ def _compile_parts(parts: list[Part], syntax: SyntaxName, place: Place) -> Binde
     if all(isinstance(part, str) for part in parts):
         return Constant("".join(map(str, parts)))
     if syntax == "literal":
-        place.error("not-literal", "this argument can't hold a reference", "write the value out", word="$<")
+        place.error("not-literal", "this argument can't hold a reference", "write the value out", highlight="$<")
     if syntax in COMPILERS:
         embed: Callable[[list[Part], Place], Binder] = getattr(
             import_module(f"yamldag.language.{COMPILERS[syntax][0]}"), COMPILERS[syntax][1]

@@ -50,7 +50,7 @@ def compile_template_file(name: str, place: Place, compile_scope: BindingScope, 
     except Unusable as problem:
         if problem.mistake:
             file, found = problem.mistake.included or (path.name, problem.mistake)
-            place_of(file).error(found.code, found.message, found.hint, word=found.word, offset=found.offset)
+            place_of(file).error(found.code, found.message, found.hint, highlight=found.word, offset=found.offset)
         else:
             hint = "a path starts from the folder of the file that it is written in"
             place.error("template-file", f"the template {name} can't be used: {problem}", hint)
@@ -111,7 +111,9 @@ def _mention(reads: list[Read], text: str, place: Place, compile_scope: BindingS
     for read in reads:
         if read.path[0] == "secrets" and not INSIDE_REFERENCE.search(text, max(0, read.offset - 200), read.offset):
             hint = "hand it over under vars, as in `token: $<secrets.TOKEN>`"
-            place.error("misplaced-name", "a template does not see secrets", hint, word="secrets", offset=read.offset)
+            place.error(
+                "misplaced-name", "a template does not see secrets", hint, highlight="secrets", offset=read.offset
+            )
     compile_scope.reference(reads, place)
 
 

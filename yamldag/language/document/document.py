@@ -65,7 +65,7 @@ class Document:
         hint: str | None = None,
         *,
         key: bool = False,
-        word: str | None = None,
+        highlight: str | None = None,
         offset: int | None = None,
     ) -> Diagnostic:
         if self._spans is None:
@@ -77,7 +77,7 @@ class Document:
         lacks_part = not located.exact and span.text is None
         if located.key and (key or is_blank or lacks_part):
             span = located.key
-        start, end = self._spans.extent(span, word, offset)
+        start, end = self._spans.extent(span, highlight, offset)
         return self._spans.source.diagnostic(Flaw(start, code, message, hint, end=end), severity)
 
     def value_at(self, at: KeyPath) -> Any:
@@ -111,15 +111,15 @@ class TextDocument(Document):
         hint: str | None = None,
         *,
         key: bool = False,
-        word: str | None = None,
+        highlight: str | None = None,
         offset: int | None = None,
     ) -> Diagnostic:
         # The offset counts in the text as it was saved, whose line ends may be two characters long.
         start = (offset or 0) - self.value.count("\r\n", 0, offset or 0)
-        is_there = word and self._source.text.startswith(word, start)
-        nearest = nearest_word(self._source.text, word, start) if word and not is_there else None
+        is_there = highlight and self._source.text.startswith(highlight, start)
+        nearest = nearest_word(self._source.text, highlight, start) if highlight and not is_there else None
         start = start if nearest is None else nearest
-        return self._source.diagnostic(Flaw(start, code, message, hint, end=start + len(word or "")), severity)
+        return self._source.diagnostic(Flaw(start, code, message, hint, end=start + len(highlight or "")), severity)
 
 
 class Place:
@@ -145,11 +145,13 @@ class Place:
         hint: str | None = None,
         *,
         key: bool = False,
-        word: str | None = None,
+        highlight: str | None = None,
         offset: int | None = None,
     ) -> None:
         """Report at the value or its key; or at the `word` in it that is nearest to the index `offset`."""
-        found = self.document.diagnostic(self.at, "error", code, message, hint, key=key, word=word, offset=offset)
+        found = self.document.diagnostic(
+            self.at, "error", code, message, hint, key=key, highlight=highlight, offset=offset
+        )
         self.found.append(found)
 
     def warn(
@@ -159,10 +161,12 @@ class Place:
         hint: str | None = None,
         *,
         key: bool = False,
-        word: str | None = None,
+        highlight: str | None = None,
         offset: int | None = None,
     ) -> None:
-        found = self.document.diagnostic(self.at, "warning", code, message, hint, key=key, word=word, offset=offset)
+        found = self.document.diagnostic(
+            self.at, "warning", code, message, hint, key=key, highlight=highlight, offset=offset
+        )
         self.found.append(found)
 
     @property

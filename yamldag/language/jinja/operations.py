@@ -17,6 +17,7 @@ from yamldag.core import numbers
 from yamldag.core.numbers import Number, read_number
 from yamldag.core.values import kind_of, preview
 from yamldag.language.expressions.errors import Fault
+from yamldag.language.jinja import arithmetic
 from yamldag.language.jinja.values import (
     ITEMS_IN_A_STEP,
     check_width,
@@ -145,7 +146,7 @@ def calculate(left: Any, sign: str, right: Any) -> Any:
     if isinstance(left, numbers.Number) and isinstance(right, numbers.Number):
         if sign == "**":
             spend(STEPS_IN_A_POWER)
-        return numbers.calculate(left, sign, right)
+        return arithmetic.calculate(left, sign, right)
     if isinstance(left, str) and sign in ("%", "%()"):
         return fill(left, right if sign == "%()" else [right], right if isinstance(right, dict) else {})
     if sign == "+" and isinstance(left, str) and isinstance(right, str):
@@ -170,7 +171,7 @@ def as_number(value: Any) -> numbers.Number:
 
 def signed(value: Any, sign: str) -> numbers.Number:
     """`-x` and `+x`."""
-    return numbers.calculate(0, sign, as_number(value))
+    return arithmetic.calculate(0, sign, as_number(value))
 
 
 def _mismatch(left: Any, sign: str, right: Any) -> Fault:
@@ -215,7 +216,7 @@ def _convert(value: Any, flags: str, width: str, precision: str | None, conversi
         return f"%{flags}{conversion}" % (int(value) if value == int(value) else value)
     # Python would go through a float.
     places = 6 if precision is None else int(precision or 0)
-    text = numbers.printf_digits(value, conversion.lower(), places, "#" in flags)
+    text = arithmetic.printf_digits(value, conversion.lower(), places, "#" in flags)
     text = text.upper() if conversion.isupper() else text
     sign = "-" if text.startswith("-") else "+" if "+" in flags else " " if " " in flags else ""
     digits, columns = text.removeprefix("-"), int(width or 0)

@@ -398,17 +398,17 @@ def _guards(
         if whole := [each for each in found if each.position in (COMMAND_NAME, WHOLE_PROGRAM)]:
             message = f"{spelling} would be run as {whole[0].language.name} code, so the call will be refused"
             hint = f"write {_filtered(expression, 'code')} if you trust the value as program text"
-            warn("shell-program-text", message, hint, word=spelling, offset=expression.offset)
+            warn("shell-program-text", message, hint, highlight=spelling, offset=expression.offset)
         elif any(each.language is SHELL and each.position.description == UNQUOTED.description for each in found):
             message = f"a second shell reads {spelling} unquoted, so any value but a plain word will be refused"
             hint = f"write {_filtered(expression, 'quote')}, outside any quotes that the second shell will see"
-            warn("shell-second-shell", message, hint, word=spelling, offset=expression.offset)
+            warn("shell-second-shell", message, hint, highlight=spelling, offset=expression.offset)
     return {at: _Guard(expressions[at], found) for at, found in grouped.items()}
 
 
 def _refuse(problem: Unsafe, culprit: Expression | None, place: Place) -> Binder:
     if culprit:
-        place.error("shell-unsafe", problem.message, problem.hint, word=repr(culprit), offset=culprit.offset)
+        place.error("shell-unsafe", problem.message, problem.hint, highlight=repr(culprit), offset=culprit.offset)
     else:
         place.error("shell-syntax", problem.message, problem.hint)
     message = f"{problem.message}; {problem.hint}"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from yamldag.core.diagnostics import counted
-from yamldag.core.errors import CallError, Withheld
+from yamldag.core.errors import CallError
 from yamldag.core.ids import check_id
 from yamldag.core.json_text import write_json
 from yamldag.core.states import GOOD
@@ -15,7 +15,7 @@ from yamldag.record import events
 from yamldag.runtime.call.prepare import Call
 from yamldag.runtime.call.results import shown
 from yamldag.runtime.node_run import Inner, NodeRun, announce_checks, conclude, skip_checks
-from yamldag.runtime.outcome import Outcome, passed_on
+from yamldag.runtime.outcome import Outcome, Withheld, passed_on
 from yamldag.runtime.tasks import NEXT_CHILD, POOL_TURN, TaskBody, TaskCancelled
 from yamldag.secrets import clip
 from yamldag.workflow.enforcement import apply_rule_settings, target_of

@@ -51,7 +51,7 @@ def check_command_list(known: Knowledge) -> None:
                 reported.append(reference)
                 message = f"{expression.source} is a list, and the command would get it as one word of JSON"
                 hint = list_advice(expression)
-                reference.place.error("shell-list", message, hint, word=repr(expression), offset=expression.offset)
+                reference.place.error("shell-list", message, hint, highlight=repr(expression), offset=expression.offset)
 
 
 # The `call` of a Python node names a function, in a file that is there. Nothing is imported.
@@ -69,7 +69,7 @@ def check_call(call: str, folder: Path, place: Place) -> None:
     path = folder / os.path.expanduser(source)
     # Only a warning, since an earlier node may write or fetch the file.
     if source.endswith(".py") and not os.path.isfile(path):
-        place.warn("missing-file", f"there is no file {source}", missing_file_hint(path), word=source)
+        place.warn("missing-file", f"there is no file {source}", missing_file_hint(path), highlight=source)
 
 
 # A URL that starts with literal text says how to reach its server.

@@ -32,7 +32,7 @@ def _check_comparisons(reference: Reference, root: str) -> None:
         if (word := match[1]) not in statuses:
             meant = statuses[0] if word.lower().startswith("succe") else word
             hint, offset = suggest(meant, statuses, "statuses"), expression.offset + match.start(1)
-            report("unknown-status", f"{root}.status is never '{word}'", hint, word=word, offset=offset)
+            report("unknown-status", f"{root}.status is never '{word}'", hint, highlight=word, offset=offset)
 
 
 # A command that prints a number gives text, which a condition can't rank against a number.
@@ -49,4 +49,4 @@ def check_text_order(known: Knowledge) -> None:
                 if re.search(RANKED.format(re.escape(path)), expression.source):
                     message = f"{path} is text, which can't be compared with a number"
                     hint = f"set `parse: json` on {source}, or write {path} | int"
-                    place.warn("reference-type", message, hint, word=path, offset=read.offset)
+                    place.warn("reference-type", message, hint, highlight=path, offset=read.offset)

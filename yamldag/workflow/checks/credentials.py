@@ -72,4 +72,4 @@ def _report(found: list[tuple[str, re.Match[str]]], text: str, place: Place) -> 
     starred = Place(TextDocument(name, masked), (), place.found)
     for what, match in found:
         word, offset = "*" * len(match["secret"]), match.start("secret")
-        starred.warn("literal-credential", f"this looks like {what}", HINT, word=word, offset=offset)
+        starred.warn("literal-credential", f"this looks like {what}", HINT, highlight=word, offset=offset)

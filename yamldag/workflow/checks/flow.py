@@ -129,7 +129,7 @@ def check_fallback_gap(known: Knowledge) -> None:
                 key = str(keys[taken])
                 message = f"the fallback of {root} has no '{key}', so {reader.id} fails when {root} degrades"
                 hint = f"give the fallback the shape of the output, or write {spell(read.path)} | default(...)"
-                place.warn("fallback-gap", message, hint, word=key, offset=read.offset + len(root))
+                place.warn("fallback-gap", message, hint, highlight=key, offset=read.offset + len(root))
 
 
 # A node that reads another's `.status` or `.error` usually means to run after its failure.
@@ -146,7 +146,7 @@ def check_unreached_failure(workflow: CompiledWorkflow) -> None:
                             "unreached-failure",
                             f"{node.id} reads {other.id}.{read.path[1]}, but does not run once {other.id} has failed",
                             f"add `join: any_failed` or `join: always` to {node.id}",
-                            word=f"{other.id}.{read.path[1]}",
+                            highlight=f"{other.id}.{read.path[1]}",
                             offset=read.offset,
                         )
 

@@ -73,4 +73,4 @@ def _report(node: Node, culprit: Reference | None) -> None:
         return
     read, place, _ = culprit
     message = f"{'.'.join(map(str, read.path[:2]))} is secret or sensitive, so it can't be an argument of {tool}"
-    place.error("secret-to-model", message, HINT, word=str(read.path[0]), offset=read.offset)
+    place.error("secret-to-model", message, HINT, highlight=str(read.path[0]), offset=read.offset)

@@ -61,7 +61,7 @@ def check_name(
 
 def report_final_node(name: str, place: Place, offset: int | None = None) -> None:
     message = f"'{name}' is under finally, which starts only after the other nodes have ended"
-    place.error("misplaced-name", message, f"move {name} to nodes, with `join: always`", word=name, offset=offset)
+    place.error("misplaced-name", message, f"move {name} to nodes, with `join: always`", highlight=name, offset=offset)
 
 
 def _report_root(
@@ -87,7 +87,7 @@ def _report_root(
         message, hint = f"unknown name '{root}'", f"text takes quotes, as in '{root}'; a variable is env.{root}"
     else:
         hint = suggest(root, node_ids, "nodes") if node_ids else f"the names here are: {', '.join(names)}"
-    place.error(code, message, hint, word=root, offset=read.offset)
+    place.error(code, message, hint, highlight=root, offset=read.offset)
 
 
 def _report_member(read: Read, members: Collection[str], is_node: bool, place: Place) -> None:
@@ -105,7 +105,7 @@ def _report_member(read: Read, members: Collection[str], is_node: bool, place: P
         hint = hint if hint.endswith("?") else f"{fix}; {hint}"
     else:
         hint = suggest(member, members, f"members of {root}")
-    place.error(code, message, hint, word=member, offset=read.offset + len(root) + 1)
+    place.error(code, message, hint, highlight=member, offset=read.offset + len(root) + 1)
 
 
 # A reference's keys exist in what it reads, as far as schemas, tools, literals and a child's outputs tell.
@@ -189,10 +189,10 @@ def _report(reference: Reference, length: int, outline: Outline) -> None:
         is_mapping = "object" in outline.kinds
         what = "" if is_mapping else f" is {wanted_kinds(outline.kinds - {'null'} or outline.kinds)}, which"
         hint = _other_key(holder, key, outline) if is_mapping else _other_way(holder, key, outline)
-        place.error("unknown-path", f"{holder}{what} has no key '{key}'", hint, word=key, offset=offset)
+        place.error("unknown-path", f"{holder}{what} has no key '{key}'", hint, highlight=key, offset=offset)
     elif match := closest(key, outline.keys, NEAR_MISS):
         hint = f"did you mean '{match}'? If not, add {key} to the schema's properties"
-        place.warn("unlisted-key", f"the schema of {holder} does not list '{key}'", hint, word=key, offset=offset)
+        place.warn("unlisted-key", f"the schema of {holder} does not list '{key}'", hint, highlight=key, offset=offset)
 
 
 def _other_key(holder: str, key: str, outline: Outline) -> str:
@@ -260,7 +260,7 @@ def _check_reference(reference: Reference, node: Node, known: Knowledge) -> None
             hint = _fix(source, outline, wanted, taker)
             # Plain text in the wrong place fails the node with a clear error, and a test's mock may replace it.
             report = reference.place.warn if outline.unparsed else reference.place.error
-            report("reference-type", message, hint, word=source, offset=reference.read.offset)
+            report("reference-type", message, hint, highlight=source, offset=reference.read.offset)
 
 
 def _demand(reference: Reference, node: Node) -> tuple[str, frozenset[str], frozenset[str]] | None:
@@ -324,4 +324,4 @@ def check_loop_results(workflow: CompiledWorkflow) -> None:
             if node and node.entry.whole and not node.loop and not read.guarded:
                 message = f"{node.id} has no results, since it has no foreach or matrix"
                 hint = f"did you mean '{node.id}.output'?"
-                place.error("misplaced-name", message, hint, word="results", offset=read.offset + len(node.id) + 1)
+                place.error("misplaced-name", message, hint, highlight="results", offset=read.offset + len(node.id) + 1)

@@ -57,7 +57,7 @@ def _shell_variables(text: str) -> list[tuple[str, str]]:
 
 def _report_variable(name: str, spelling: str, place: Place) -> None:
     message = f"no shell reads this text, so {spelling} would not be expanded"
-    place.error("shell-variable", message, f"write $<env.{name}>, or $<'$'> for a dollar sign", word=spelling)
+    place.error("shell-variable", message, f"write $<env.{name}>, or $<'$'> for a dollar sign", highlight=spelling)
 
 
 def check_spelling(text: str, node_ids: Collection[str], place: Place) -> None:
@@ -76,7 +76,7 @@ def check_spelling(text: str, node_ids: Collection[str], place: Place) -> None:
 def _report(match: re.Match[str], ours: str, place: Place, is_sure: bool) -> None:
     report = place.error if is_sure else place.warn
     message = f"{match[0]} is not a reference, and would stay as it is"
-    report("reference-spelling", message, f"write {ours}", word=match[0], offset=match.start())
+    report("reference-spelling", message, f"write {ours}", highlight=match[0], offset=match.start())
 
 
 # An input that nothing reads is usually read in another runner's way, as `$DAY`.

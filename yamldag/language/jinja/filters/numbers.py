@@ -4,10 +4,11 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from yamldag.core.numbers import ROUNDING_METHODS, Number, calculate, read_number, round_number
+from yamldag.core.numbers import Number, read_number
 from yamldag.core.values import preview
 from yamldag.language.expressions.errors import Fault
 from yamldag.language.expressions.paths import NOTHING
+from yamldag.language.jinja.arithmetic import ROUNDING_METHODS, calculate, round_number
 from yamldag.language.jinja.operations import Filter, as_number, borrow, signed
 
 MOST_PLACES = 400
