@@ -9,7 +9,7 @@ from support.http_server import Answer, HttpServer
 from support.project import states
 
 import yamldag
-from yamldag.core.shipped import shipped
+from yamldag.core.files import shipped
 
 TEMPLATES = sorted(path for path in shipped("templates").glob("*.yaml") if not path.name.endswith(".test.yaml"))
 PRICING = '<h1>Plans</h1><script type="application/ld+json">{"offers": [{"name": "Team", "price": 49}]}</script>'

@@ -10,7 +10,7 @@ import yaml
 
 import yamldag
 from yamldag.core.errors import Refused
-from yamldag.core.shipped import shipped
+from yamldag.core.files import shipped
 
 BOOK = yaml.safe_load(Path(__file__).with_name("tasks.yaml").read_text(encoding="utf-8"))
 TASKS = BOOK["tasks"]

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from yamldag.core.shipped import shipped
+from yamldag.core.files import shipped
 from yamldag.service.loading import toolbox
 from yamldag.testing import check_test_file
 from yamldag.workflow.project import ProjectCache

@@ -13,7 +13,7 @@ from yamldag.cli.terminal import Paint, printable
 from yamldag.core import __version__
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import Refused
-from yamldag.core.shipped import shipped
+from yamldag.core.files import shipped
 from yamldag.workflow.sources import absolute
 
 COLOURS = {"error": "red", "warning": "yellow"}

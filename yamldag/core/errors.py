@@ -3,7 +3,10 @@
 import os
 import re
 import shlex
+import time
 from typing import Literal
+
+from yamldag.core.time import LONGEST
 
 Kind = Literal[
     "transient", "timeout", "exit", "tool", "args", "reference", "output", "policy", "conflict", "interrupted"
@@ -81,3 +84,22 @@ def describe_exception(error: BaseException) -> str:
 
 def missing_extra(extra: str, problem: str) -> str:
     return f"{problem}; install the {extra} extra: in a clone of yamldag, run pip install '.[{extra}]'"
+
+
+# What an HTTP answer's status and Retry-After mean for a call.
+
+
+def kind_of_status(status: int) -> Kind:
+    return "transient" if status in (408, 429) or status >= 500 else "tool"
+
+
+def retry_after(header: str) -> float | None:
+    from email.utils import mktime_tz, parsedate_tz
+
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header.strip()):
+        return min(float(header), LONGEST)
+    try:
+        date = parsedate_tz(header)
+        return max(0.0, mktime_tz(date) - time.time()) if date else None
+    except (ValueError, OverflowError):
+        return None

@@ -1,13 +1,17 @@
 """The interface between the runner and a tool. Built-ins and plug-ins get the same one."""
 
 import math
+import os
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar, cast
 
+from yamldag.core.diagnostics import closest
+from yamldag.core.errors import CallError
 from yamldag.core.numbers import to_floats
 
 # What the rest of yamldag asks of a language model.
@@ -173,3 +177,24 @@ class Tool:
         return self.name == "python" or not (
             self.role or (isinstance(self.function, str) and self.function.startswith("yamldag."))
         )
+
+
+# How a Python function is named in a workflow: `module:function` or `file.py:function`.
+
+
+def split_call(call: str) -> tuple[str, str]:
+    """The module or file, and the function. Raises CallError."""
+    source, _, name = (part.strip() for part in call.rpartition(":"))
+    if not source or not all(map(str.isidentifier, name.split("."))):
+        example = ":".join(call.rsplit(".", 1)) if re.fullmatch(r"[\w.]+\.(?!py$)\w+", call) else "tasks.py:main"
+        raise CallError("args", f"'{call}' is not module:function or file.py:function; write it like {example}")
+    if not source.endswith(".py") and ("/" in source or source.startswith(".")):
+        raise CallError("args", f"can't import '{source}': it is no module's name; end a file's name with .py")
+    return source, name
+
+
+def missing_file_hint(path: Path) -> str:
+    with suppress(OSError, ValueError):
+        if near := closest(path.name, [name for name in sorted(os.listdir(path.parent)) if name.endswith(".py")]):
+            return f"did you mean '{near}'?"
+    return "a path starts from the folder of the workflow"

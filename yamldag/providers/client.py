@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
-from yamldag.core.errors import CallError
-from yamldag.core.http_status import kind_of_status, retry_after
+from yamldag.core.errors import CallError, kind_of_status, retry_after
 from yamldag.core.json_text import write_json
 from yamldag.core.tool import Prompt
 

@@ -15,8 +15,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from yamldag.core import __version__, limits
-from yamldag.core.errors import CallError, Kind
-from yamldag.core.http_status import kind_of_status, retry_after
+from yamldag.core.errors import CallError, Kind, kind_of_status, retry_after
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import Blob
 from yamldag.tools.http_messages import (

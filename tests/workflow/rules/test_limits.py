@@ -3,7 +3,7 @@
 import pytest
 from support.project import states
 
-from yamldag.core.shipped import shipped
+from yamldag.core.files import shipped
 
 THREE = """
 nodes:

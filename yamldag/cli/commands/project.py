@@ -10,8 +10,8 @@ import click
 from yamldag.cli.terminal import Paint, print_json, printable
 from yamldag.core.diagnostics import InvalidWorkflow, in_reading_order, suggest
 from yamldag.core.errors import Refused
+from yamldag.core.files import shipped
 from yamldag.core.json_text import write_json
-from yamldag.core.shipped import shipped
 from yamldag.core.tool import Param
 from yamldag.service.loading import toolbox
 from yamldag.service.schemas import FORMS, schema_text

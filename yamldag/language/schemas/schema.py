@@ -7,8 +7,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from yamldag.core.files import shipped
 from yamldag.core.json_text import read_json
-from yamldag.core.shipped import shipped
 from yamldag.language.document.document import Document, Place
 from yamldag.language.document.reader import parse_yaml
 from yamldag.language.document.scalars import plain_scalar

@@ -18,9 +18,8 @@ from typing import Any
 
 from yamldag.core.diagnostics import closest, suggest
 from yamldag.core.errors import CallError
-from yamldag.core.function_names import missing_file_hint, split_call
 from yamldag.core.numbers import to_floats
-from yamldag.core.tool import Args
+from yamldag.core.tool import Args, missing_file_hint, split_call
 from yamldag.tools.hints import Converter, numbers_for, resolved
 from yamldag.tools.invoking import by_keyword, describe
 

@@ -5,8 +5,7 @@ import re
 from pathlib import Path
 
 from yamldag.core.errors import CallError
-from yamldag.core.function_names import missing_file_hint, split_call
-from yamldag.core.tool import Tool
+from yamldag.core.tool import Tool, missing_file_hint, split_call
 from yamldag.language.document.document import Place
 from yamldag.language.schemas.schema import LIST_HINT, may_be_several_items
 from yamldag.workflow.checks.outlines import ANYTHING, Knowledge, of_schema
