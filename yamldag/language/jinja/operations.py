@@ -17,7 +17,8 @@ from yamldag.core import numbers
 from yamldag.core.numbers import Number, read_number
 from yamldag.core.values import kind_of, preview
 from yamldag.language.expressions.errors import Fault
-from yamldag.language.jinja import arithmetic
+from yamldag.language.jinja.arithmetic import calculate as calculate_exactly
+from yamldag.language.jinja.arithmetic import printf_digits
 from yamldag.language.jinja.values import (
     ITEMS_IN_A_STEP,
     check_width,
@@ -146,7 +147,7 @@ def calculate(left: Any, sign: str, right: Any) -> Any:
     if isinstance(left, numbers.Number) and isinstance(right, numbers.Number):
         if sign == "**":
             spend(STEPS_IN_A_POWER)
-        return arithmetic.calculate(left, sign, right)
+        return calculate_exactly(left, sign, right)
     if isinstance(left, str) and sign in ("%", "%()"):
         return fill(left, right if sign == "%()" else [right], right if isinstance(right, dict) else {})
     if sign == "+" and isinstance(left, str) and isinstance(right, str):
@@ -171,7 +172,7 @@ def as_number(value: Any) -> numbers.Number:
 
 def signed(value: Any, sign: str) -> numbers.Number:
     """`-x` and `+x`."""
-    return arithmetic.calculate(0, sign, as_number(value))
+    return calculate_exactly(0, sign, as_number(value))
 
 
 def _mismatch(left: Any, sign: str, right: Any) -> Fault:
@@ -216,7 +217,7 @@ def _convert(value: Any, flags: str, width: str, precision: str | None, conversi
         return f"%{flags}{conversion}" % (int(value) if value == int(value) else value)
     # Python would go through a float.
     places = 6 if precision is None else int(precision or 0)
-    text = arithmetic.printf_digits(value, conversion.lower(), places, "#" in flags)
+    text = printf_digits(value, conversion.lower(), places, "#" in flags)
     text = text.upper() if conversion.isupper() else text
     sign = "-" if text.startswith("-") else "+" if "+" in flags else " " if " " in flags else ""
     digits, columns = text.removeprefix("-"), int(width or 0)
