@@ -7,8 +7,7 @@ from contextlib import closing
 from yamldag.record.database import connect
 from yamldag.record.events import Event
 from yamldag.record.folder import StateFolder
-from yamldag.record.pruning import prune
-from yamldag.record.reader import Reader
+from yamldag.record.reader import Reader, prune
 from yamldag.record.writer import Committer
 
 

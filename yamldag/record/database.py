@@ -59,7 +59,7 @@ FORMAT_1 = (
 
 def _upgrade_events(connection: sqlite3.Connection) -> None:
     if connection.execute("SELECT 1 FROM events LIMIT 1").fetchall():
-        from yamldag.record.format_1 import upgrade_events
+        from yamldag.record.migrations import upgrade_events
 
         upgrade_events(connection)
 

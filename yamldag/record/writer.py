@@ -5,13 +5,13 @@ import os
 import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, Literal, NoReturn
 
 from yamldag.core.errors import CallError
 from yamldag.core.json_text import read_json
 from yamldag.core.numbers import to_floats
-from yamldag.record import once, scheduled
+from yamldag.record import once
 from yamldag.record.database import (
     CANCEL,
     PATIENCE_SECONDS,
@@ -28,6 +28,34 @@ from yamldag.record.events import RETRYING, STARTED, Event, Stored
 from yamldag.record.folder import StateFolder, is_live
 from yamldag.record.interface import Claim, Holder
 from yamldag.secrets import Keyring
+
+# The record of scheduled times. It outlives their runs, so that a pruned one is not run again.
+
+
+def state_of(state: StateFolder, identity: str, moment: int) -> str | None:
+    """`started`, `skipped`, or None. `moment` is in seconds since 1970."""
+    with explained(state), closing(connect(state)) as connection:
+        row = one(connection, "SELECT state FROM scheduled WHERE identity = ? AND time = ?", storable(identity), moment)
+        return row and str(row[0])
+
+
+def mark(connection: sqlite3.Connection, head: Mapping[str, str], how: str) -> None:
+    """Call it in the transaction that enters the run."""
+    row = (storable(head["identity"]), int(head["scheduled"]), how, head["run_id"])
+    connection.execute("REPLACE INTO scheduled VALUES (?, ?, ?, ?)", row)
+
+
+def record_skip(state: StateFolder, head: Mapping[str, str], reason: str) -> None:
+    """A skipped time shows among the runs, with no nodes."""
+    facts = (head["run_id"], storable(head["workflow"]), storable(head["identity"]), head["started"])
+    with explained(state), closing(connect(state)) as connection, transaction(connection):
+        connection.execute(
+            "INSERT INTO runs (id, workflow, identity, started, status, touched, error) "
+            "VALUES (?, ?, ?, ?, 'skipped', ?, ?)",
+            (*facts, time.time(), storable(reason)),
+        )
+        mark(connection, head, "skipped")
+
 
 # Group commits: whatever has gathered since the last write goes into one transaction.
 
@@ -228,7 +256,7 @@ class Writer:
             connection.execute("INSERT OR IGNORE INTO origins VALUES (?, ?)", (number, to_json(origin)))
             connection.execute("DELETE FROM requests WHERE run = ? AND ticket = ?", (number, CANCEL))
             if "scheduled" in head:
-                scheduled.mark(connection, head, "started")
+                mark(connection, head, "started")
         return number
 
     def replace_origin(self, origin: Any) -> None:

@@ -10,8 +10,7 @@ from yamldag.record.database import JournalError, explained
 from yamldag.record.events import RunStarted
 from yamldag.record.fold import RunRecord
 from yamldag.record.folder import Lock, commands_lock
-from yamldag.record.scheduled import record_skip
-from yamldag.record.writer import Writer
+from yamldag.record.writer import Writer, record_skip
 from yamldag.report.statistics import summarize, usual_durations
 from yamldag.runtime.node_run import digest
 from yamldag.runtime.replay.origin import RunSource, stored_form

@@ -11,7 +11,7 @@ from pathlib import Path
 from yamldag.core.errors import Refused
 from yamldag.record.database import explained
 from yamldag.record.folder import Lock, StateFolder
-from yamldag.record.scheduled import state_of
+from yamldag.record.writer import state_of
 from yamldag.runtime.node_run import digest
 from yamldag.runtime.setup import Options
 from yamldag.service.extensions import EXTENSIONS

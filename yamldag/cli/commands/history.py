@@ -21,8 +21,7 @@ from yamldag.core.states import UNENDED_RUN
 from yamldag.core.time import DURATION_HINT, format_duration, parse_duration
 from yamldag.record.events import LOG, Stored
 from yamldag.record.fold import NodeRecord, RunRecord
-from yamldag.record.pruning import prune
-from yamldag.record.reader import Reader, RunRow
+from yamldag.record.reader import Reader, RunRow, prune
 from yamldag.report.report import Report
 from yamldag.report.statistics import statistics_of
 from yamldag.runtime.replay.options import ResumeOptions
