@@ -19,7 +19,7 @@ from measure import YAMLDAG, command, row, scratch_folder
 
 from yamldag.core.errors import DIED
 from yamldag.runtime.replay.resumption import read_record
-from yamldag.service.history import stored_run, unanswered
+from yamldag.service.runs import stored_run, unanswered
 
 CLIENT = """
 import os, socket, time

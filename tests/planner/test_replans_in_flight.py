@@ -10,8 +10,8 @@ from support.project import PATIENCE, states
 
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
-from yamldag.service.extensions import EXTENSIONS
 from yamldag.service.loading import load_source, toolbox
+from yamldag.service.runs import EXTENSIONS
 from yamldag.workflow.project import ProjectCache
 
 BASE = """

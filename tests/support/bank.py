@@ -3,7 +3,7 @@
 from collections import Counter
 
 import yamldag
-from yamldag.service.history import decide, stored_run
+from yamldag.service.runs import decide, stored_run
 
 
 class Bank:

@@ -22,7 +22,7 @@ from support.history_workflows import MAIN, SECRET, Author
 
 import yamldag
 from yamldag.runtime.replay.resumption import read_record
-from yamldag.service.history import stored_run
+from yamldag.service.runs import stored_run
 
 # With `show`, all that is used beyond the public API.
 MODEL_CLIENT = "yamldag.providers.models._open_client"

@@ -55,7 +55,7 @@ def run_ids(ctx: click.Context, param: click.Parameter, typed: str) -> "list[Com
 
     from yamldag.core.errors import Refused
     from yamldag.record.reader import Reader
-    from yamldag.service.history import state_at
+    from yamldag.service.runs import state_at
 
     try:
         with Reader(state_at(Path.cwd())) as reader:

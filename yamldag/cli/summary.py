@@ -112,7 +112,7 @@ def next_steps(
     if record.status in ("succeeded", "skipped") or report.only_degraded:
         return
     doubts = [node for node in record.nodes.values() if node.awaits_finding]
-    from yamldag.service.history import unanswered
+    from yamldag.service.runs import unanswered
 
     here = _is_at_hand(state)
     run_id = record.head["run_id"]
@@ -161,7 +161,7 @@ def _only_outputs_failed(record: RunRecord) -> bool:
 
 
 def _is_at_hand(state: StateFolder) -> bool:
-    from yamldag.service.history import state_at
+    from yamldag.service.runs import state_at
 
     try:
         return state_at(Path.cwd()).path == state.path

@@ -19,11 +19,11 @@ from yamldag.record.reader import RunRow
 from yamldag.report.report import Report
 from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.replay.resumption import read_record
+from yamldag.server.context import SITE, AppContext
 from yamldag.server.guard import OPEN_PATH
 from yamldag.server.history import approvals_in, doubts_in
 from yamldag.server.responses import in_thread, json_response, text_response
 from yamldag.server.runs import QUEUED
-from yamldag.server.site import SITE, AppContext
 from yamldag.server.workflows import Entry
 
 # What the pages and the API both read. It blocks, so it belongs in a thread.

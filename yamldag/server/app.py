@@ -11,9 +11,9 @@ from aiohttp import web
 
 from yamldag.core.errors import Refused
 from yamldag.server import api, editor, pages
+from yamldag.server.context import SITE, AppContext
 from yamldag.server.guard import EVERY_ADDRESS, LARGEST_BODY, SIGN_IN_PATH, Guard
 from yamldag.server.responses import SAFETY_HEADERS, explain_failures
-from yamldag.server.site import SITE, AppContext
 
 
 def make_app(site: AppContext, guard: Guard) -> web.Application:

@@ -20,7 +20,7 @@ from yamldag.runtime.approval_broker import Answer, answer_of
 from yamldag.runtime.replay.resumption import read_record
 from yamldag.server.errors import Conflict, NotFound
 from yamldag.server.workflows import Entry, Workflows
-from yamldag.service.history import record_decision, unanswered
+from yamldag.service.runs import record_decision, unanswered
 
 # Whoever holds the token; the server knows no more of them.
 WEB = "web"

@@ -13,11 +13,11 @@ from yamldag.report.html import SCRIPT, graph_view, node_detail, run_view
 from yamldag.report.plan import Plan
 from yamldag.runtime.replay.resumption import read_record
 from yamldag.server.api import STATUSES, LogLine, addressed_entry, log_lines, overviews, runs_page
+from yamldag.server.context import SITE
 from yamldag.server.errors import NotFound
 from yamldag.server.forms import fields_of, inputs_from, read_form, word_from
 from yamldag.server.history import approvals_in, doubts_in
 from yamldag.server.responses import HERE, in_thread, message_of, page, see_other, status_of, text_response
-from yamldag.server.site import SITE
 from yamldag.server.workflows import Entry
 
 PAGES_SCRIPT = SCRIPT + (HERE / "static" / "live.js").read_text("utf-8")

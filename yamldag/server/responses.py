@@ -16,9 +16,9 @@ from yamldag.core.errors import AlreadySettled, Refused, describe_exception
 from yamldag.core.json_text import write_json
 from yamldag.record.database import JournalError, storable
 from yamldag.report import html
+from yamldag.server.context import SITE
 from yamldag.server.errors import Conflict, NotFound, Unavailable
 from yamldag.server.guard import LARGEST_BODY, SIGN_IN_PATH
-from yamldag.server.site import SITE
 
 HERE = Path(__file__).parent
 # Inline, since the page that asks for the token may fetch nothing.

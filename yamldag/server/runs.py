@@ -22,10 +22,9 @@ from yamldag.server.history import WEB, History, web_answer
 from yamldag.server.metrics import Metrics
 from yamldag.server.schedules import Timetable
 from yamldag.server.workflows import Workflows
-from yamldag.service.extensions import EXTENSIONS
 from yamldag.service.files import confined_inputs
-from yamldag.service.history import unanswered
 from yamldag.service.loading import toolbox
+from yamldag.service.runs import EXTENSIONS, unanswered
 from yamldag.workflow.loader import LoadedWorkflow
 
 # Each holds threads and files open. Schedules, answers and cancels are not held to it.

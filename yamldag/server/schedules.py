@@ -14,7 +14,7 @@ from yamldag.record.folder import Lock, StateFolder
 from yamldag.record.writer import state_of
 from yamldag.runtime.node_run import digest
 from yamldag.runtime.setup import Options
-from yamldag.service.extensions import EXTENSIONS
+from yamldag.service.runs import EXTENSIONS
 from yamldag.workflow.loader import LoadedWorkflow
 
 # Who runs a scheduled time.

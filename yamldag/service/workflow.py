@@ -22,8 +22,8 @@ from yamldag.record.reader import Reader, RunRow
 from yamldag.report.report import Report
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
-from yamldag.service.extensions import EXTENSIONS
 from yamldag.service.loading import StrPath, load_source, patch_from, toolbox
+from yamldag.service.runs import EXTENSIONS
 from yamldag.tools.functions import as_tool
 from yamldag.workflow.loader import LoadedWorkflow, LoadRequest
 from yamldag.workflow.project import ProjectCache
@@ -97,7 +97,7 @@ class Workflow:
         self._decide(run_id, node, False, comment, by)
 
     def _decide(self, run_id: str, node: str, approved: bool, comment: str | None, by: str | None) -> None:
-        from yamldag.service.history import decide
+        from yamldag.service.runs import decide
 
         with self._stored_run(run_id) as (reader, run):
             decide(reader, run, node, approved, comment, by)

@@ -12,7 +12,7 @@ from yamldag.record.events import Event
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
 from yamldag.secrets.keys import VARIABLE as KEY_VARIABLE
-from yamldag.service.extensions import EXTENSIONS
+from yamldag.service.runs import EXTENSIONS
 from yamldag.testing.judging import failures, observe, run_errors
 from yamldag.testing.mocks import Mocks
 from yamldag.testing.model import Case, Verdict

@@ -28,9 +28,8 @@ from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.replay.resumption import abandon, read_record, resume_session
 from yamldag.runtime.setup import Options
 from yamldag.secrets import Keyring, Lost, MissingKey, Store, StoredValue, Vault
-from yamldag.service.extensions import EXTENSIONS
-from yamldag.service.history import cancel_live, state_at, stored_run
 from yamldag.service.loading import toolbox
+from yamldag.service.runs import EXTENSIONS, cancel_live, state_at, stored_run
 
 SHOWN_RUNS = 30
 

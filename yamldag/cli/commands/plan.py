@@ -14,9 +14,9 @@ from yamldag.language.document.writing import dump
 from yamldag.planner.planning import propose
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
-from yamldag.service.extensions import EXTENSIONS
 from yamldag.service.files import check_target, create, patched_text, rewrite, save, standalone_patch, written_nodes
 from yamldag.service.loading import allowed_tools, empty_plan, load_source, require_tools, toolbox
+from yamldag.service.runs import EXTENSIONS
 from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.project import ProjectCache
 from yamldag.workflow.sources import shown_path

@@ -34,9 +34,8 @@ from yamldag.runtime.replay.resumption import resume_session
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options, set_up
 from yamldag.server.schedules import claimed, options_for
-from yamldag.service.extensions import EXTENSIONS
-from yamldag.service.history import decide, stored_run
 from yamldag.service.loading import load_source, toolbox
+from yamldag.service.runs import EXTENSIONS, decide, stored_run
 from yamldag.workflow.loader import LoadedWorkflow, LoadRequest
 from yamldag.workflow.project import ProjectCache
 from yamldag.workflow.schedule import Schedule

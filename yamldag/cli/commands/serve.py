@@ -22,8 +22,8 @@ from yamldag.workflow.project import find_root
 from yamldag.workflow.sources import shown_path
 
 if TYPE_CHECKING:
-    from yamldag.server.mcp.server import ProjectServer
-    from yamldag.server.site import AppContext
+    from yamldag.server.context import AppContext
+    from yamldag.server.mcp import ProjectServer
 
 
 # A wrapper such as `timeout` or `make` passes on a signal that the terminal has already sent.
@@ -52,8 +52,8 @@ def serve_command(host: str, port: int, names: tuple[str, ...]) -> int:
 
 async def _serve(host: str, port: int, names: tuple[str, ...], screen: TextIO) -> None:
     from yamldag.server.app import listening
+    from yamldag.server.context import AppContext
     from yamldag.server.guard import TOKEN_VARIABLE, Guard, is_loopback, take_token
-    from yamldag.server.site import AppContext
 
     token, signals = take_token(os.environ, host), _signals()
     site, guard = AppContext(find_root(Path.cwd()), partial(_say, screen)), Guard(token, host, names)
@@ -127,7 +127,7 @@ def mcp_command(tools: tuple[str, ...], wait: float) -> int:
     """Serve this project over MCP, on standard input and output."""
     if problem := missing_sdk():
         raise Refused(problem)
-    from yamldag.server.mcp.server import ProjectServer
+    from yamldag.server.mcp import ProjectServer
 
     incoming, outgoing, screen = (
         lasting_copy(sys.stdin, "r"),

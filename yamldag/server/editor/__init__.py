@@ -16,10 +16,10 @@ from yamldag.report.difference import changes_as_text, compare
 from yamldag.report.html import graph_view
 from yamldag.report.plan import Plan
 from yamldag.server.api import TEXT, addressed_entry, read_body
+from yamldag.server.context import SITE
 from yamldag.server.editor.fields import Edit, Reading, apply_edits, argument_fields, key_fields, tool_name
 from yamldag.server.editor.files import Revision, SavedFile, nodes_in, open_file
 from yamldag.server.responses import TEMPLATES, in_thread, json_response, page, text_response
-from yamldag.server.site import SITE
 from yamldag.workflow.model import Catalogue
 from yamldag.workflow.sources import shown_path
 

@@ -27,9 +27,9 @@ from yamldag.report.report import Report
 from yamldag.runtime.replay.resumption import read_record
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options, open_vault
-from yamldag.service.extensions import EXTENSIONS
 from yamldag.service.files import confined_inputs
 from yamldag.service.loading import allowed_tools, empty_plan, load_each, load_source, require_tools, toolbox
+from yamldag.service.runs import EXTENSIONS
 from yamldag.service.validation import workflow_files
 from yamldag.workflow.catalogue import describe_tools
 from yamldag.workflow.loader import LoadedWorkflow

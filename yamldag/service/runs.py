@@ -3,22 +3,23 @@
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from yamldag.core.diagnostics import listing
-from yamldag.core.errors import AlreadySettled, Refused
+from yamldag.core.errors import AlreadySettled, Refused, missing_extra
 from yamldag.core.ids import glob_matcher
 from yamldag.record.database import CANCEL
 from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.record.folder import NAME, StateFolder
 from yamldag.record.reader import Reader, RunRow
 from yamldag.runtime.approval_broker import Answer, answer_of
+from yamldag.runtime.integrations import Executor, Extensions, Planning
 from yamldag.runtime.replay.origin import root_of
 from yamldag.runtime.replay.resumption import read_record
 from yamldag.runtime.setup import open_vault
-from yamldag.workflow.project import find_root
+from yamldag.workflow.project import Project, find_root
 
 # `finally` gets 60s, and its processes a few more.
 CANCEL_PATIENCE = 70
@@ -94,3 +95,23 @@ def cancel_live(reader: Reader, run: RunRow) -> bool:
             return False
         time.sleep(LOOK_EVERY)
     return True
+
+
+# Gives sessions the planner and the Dask executor. Both are imported on first use, to keep start-up fast.
+
+
+def _planning() -> Planning:
+    from yamldag.planner import planning
+
+    return planning
+
+
+def _executor(address: str, run_id: str, project: Project, notify: Callable[[str], None]) -> Executor:
+    try:
+        from yamldag.executors.cluster import Cluster
+    except ImportError:
+        raise Refused(missing_extra("dask", "an executor needs Dask")) from None
+    return Cluster(address, run_id, project.root, project.settings, notify)
+
+
+EXTENSIONS = Extensions(_planning, _executor)
