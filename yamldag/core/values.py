@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from decimal import Decimal
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from yamldag.core import limits
 from yamldag.core.errors import CallError
@@ -11,9 +11,41 @@ from yamldag.core.json_text import write_json
 from yamldag.core.numbers import MAX_INTEGER_BITS, exact, number_text
 from yamldag.core.numbers import Spelled as Spelled
 
+if TYPE_CHECKING:
+    from datetime import datetime
+
 # Names to values, as an expression sees them. Only `scope[name]` is used, so a scope may fill itself lazily.
 Scope = Mapping[str, Any]
 Binder = Callable[[Scope], Any]
+
+
+class RunTime:
+    """A run's time, as expressions need it: `run.time` with its zone, and the current time."""
+
+    def __init__(self, start: "datetime") -> None:
+        self.start = start
+        # The run replaces this with its own clock, which is virtual in tests.
+        self.now: Callable[[], datetime] = lambda: start
+
+
+class RunScope(dict[str, Any]):
+    """A scope that also gives expressions the time of its run."""
+
+    __slots__ = ("time",)
+
+    def __init__(self, names: Scope, time: RunTime | None) -> None:
+        super().__init__(names)
+        self.time = time
+
+
+def time_of(scope: Scope) -> RunTime | None:
+    """Returns None outside a run, as during validation."""
+    return scope.time if isinstance(scope, RunScope) else None
+
+
+def extend_scope(scope: Scope, names: Scope) -> RunScope:
+    """Returns a copy of a scope with more names, and with the same time."""
+    return RunScope({**scope, **names}, time_of(scope))
 
 
 class Constant:

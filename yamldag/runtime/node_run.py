@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from yamldag.core.errors import CallError
 from yamldag.core.ids import check_id, child_prefix
 from yamldag.core.tool import ToolFunction
-from yamldag.core.values import Scope
+from yamldag.core.values import RunScope, Scope, time_of
 from yamldag.language.expressions import Read
 from yamldag.record import events
 from yamldag.record.events import Failure
@@ -30,13 +30,14 @@ if TYPE_CHECKING:
 KINDS_WITHOUT_OUTPUT = ("args", "reference", "policy", "conflict")
 
 
-class Inner(dict[str, Any]):
+class Inner(RunScope):
     """A scope that adds a few names to another, at no cost for that one's size."""
 
     __slots__ = ("outer",)
 
     def __init__(self, outer: Scope, **names: Any) -> None:
-        super().__init__(names)
+        self.update(names)
+        self.time = time_of(outer)
         self.outer = outer
 
     def __missing__(self, name: str) -> Any:

@@ -233,6 +233,8 @@ class Session:
             call_counts=self._call_counts,
             threads=storage.threads,
         )
+        if setup.names.time:
+            setup.names.time.now = run.clock.wall
         storage.attach(run, resumed and resumed.resumption)
         return run
 

@@ -13,10 +13,8 @@ from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
 from yamldag.core.errors import CallError, Refused
 from yamldag.core.graph import reachable
 from yamldag.core.tool import MODEL_HINT, PROVIDER_KEYS, is_model_name
-from yamldag.core.values import Memo
+from yamldag.core.values import Memo, RunScope, RunTime
 from yamldag.language.document.document import Place
-from yamldag.language.document.reader import parse_yaml
-from yamldag.language.expressions import RUN_TIME, YAML_READER
 from yamldag.record.events import Listener, Stored
 from yamldag.record.folder import StateFolder
 from yamldag.runtime.inputs import BadInputs
@@ -82,7 +80,7 @@ class Setup(NamedTuple):
     vault: Vault
     store: Store
     # What tools and rules see.
-    names: dict[str, Any]
+    names: RunScope
     opened: Opened
 
     @property
@@ -135,7 +133,7 @@ def set_up(
         "time": time.isoformat(timespec="seconds"),
         "date": time.date().isoformat(),
     }
-    names = {"run": facts, "secrets": secrets, "env": environ, YAML_READER: parse_yaml, RUN_TIME: time}
+    names = RunScope({"run": facts, "secrets": secrets, "env": environ}, RunTime(time))
     store = Store(vault, lambda: folder.make("runs", run_id, "blobs"), Keyring(environ) if options.journal else None)
     for stored in masks:
         with suppress(Lost):  # Without the key, nothing that they mask can be read back either.

@@ -9,7 +9,7 @@ from yamldag.core.errors import CallError, Kind
 from yamldag.core.states import BAD, GOOD, RunStatus
 from yamldag.core.time import format_duration
 from yamldag.core.tool import NO_TIMEOUT
-from yamldag.core.values import Memo, Scope
+from yamldag.core.values import Memo, Scope, extend_scope
 from yamldag.language.expressions import MissingOutput
 from yamldag.language.schemas.schema import anchor_paths
 from yamldag.record import events
@@ -61,7 +61,7 @@ def open_scope(
 ) -> Opened:
     """Resolve a workflow's inputs and its `env`. Raises CallError, masked."""
     tracker = Tracker(vault, lambda read: Provenance([tracker.vault]), memo)
-    scope = {**names, "inputs": given}
+    scope = extend_scope(names, {"inputs": given})
     try:
         try:
             scope["inputs"] = resolve_inputs(workflow, given, names, memo)
@@ -165,7 +165,8 @@ def _output_value(bind: Callable[[Scope], Any], frame: Frame) -> Any:
 
 def _run_finally(owner: Task, main: GraphPass, ending: Ending) -> TaskBody[None]:
     run, workflow = main.frame.run, main.frame.workflow
-    scope = {**main.frame.scope, "run": {**run.names["run"], "status": ending.status, "error": ending.error}}
+    facts = {**run.names["run"], "status": ending.status, "error": ending.error}
+    scope = extend_scope(main.frame.scope, {"run": facts})
     frame = Frame(owner, run, workflow, workflow.final, scope, main.frame.variables, main.frame.vault)
     disarms: list[Callable[[], None]] = []
 

@@ -10,7 +10,7 @@ from yamldag.core.errors import CallError
 from yamldag.core.json_text import write_json
 from yamldag.core.states import ENDED
 from yamldag.core.tool import Args
-from yamldag.core.values import Absent, Blob, Scope
+from yamldag.core.values import Absent, Blob, Scope, extend_scope
 from yamldag.language.expressions import Expression
 from yamldag.language.expressions.paths import Key
 from yamldag.report.report import Report
@@ -47,7 +47,7 @@ def observe(report: Report, setup: Setup, mocks: Mocks) -> Observed:
             live |= task.result.outcomes
     nodes = {node_id: _view(report, node_id, live.get(node_id)) for node_id in report.nodes}
     run = {**setup.names["run"], "status": report.status, "error": report.error}
-    scope = {**setup.scope, "nodes": nodes, "outputs": outputs, **nodes, "run": run}
+    scope = extend_scope(setup.scope, {"nodes": nodes, "outputs": outputs, **nodes, "run": run})
     return Observed(report, outputs, scope, mocks, setup.vault)
 
 

@@ -13,8 +13,7 @@ from yamldag.core.errors import CallError, Refused
 from yamldag.core.ids import child_prefix, item_id
 from yamldag.core.values import kind_of, preview, to_text
 from yamldag.language.document.document import Place
-from yamldag.language.document.reader import parse_yaml
-from yamldag.language.expressions import YAML_READER, Expression
+from yamldag.language.expressions import Expression
 from yamldag.language.schemas.schema import anchor_paths, format_schema
 from yamldag.runtime.inputs import BadInputs, resolve_inputs
 from yamldag.service.loading import find_workflow, load_source, toolbox
@@ -222,7 +221,7 @@ class _CaseReader:
             anchor_paths(inputs, {name: each.schema for name, each in workflow.inputs.items()}, self._around.folder)
         with suppress(CallError):  # Defaults may read the run, so they wait for it.
             try:
-                resolve_inputs(workflow, inputs, {YAML_READER: parse_yaml})
+                resolve_inputs(workflow, inputs, {})
             except BadInputs as bad:
                 for name, code, message, hint in bad.problems:
                     fix = "give it under this case's inputs" if code == "missing-input" else hint

@@ -10,8 +10,7 @@ from yamldag.core.diagnostics import Diagnostic
 from yamldag.core.errors import CallError
 from yamldag.core.ids import glob_matcher
 from yamldag.core.values import UNKNOWN, ParameterizedText
-from yamldag.language.document.reader import parse_yaml
-from yamldag.language.expressions import YAML_READER, Expression, Read
+from yamldag.language.expressions import Expression, Read
 from yamldag.language.schemas.subschema import Mismatch
 from yamldag.workflow.model import CompiledWorkflow, Node, ToolCall
 from yamldag.workflow.rules import Guard, NamesInUse, Rule, rewrites_answer
@@ -101,7 +100,7 @@ def foreseen(condition: Expression, node: Node, layer: int, id_is_known: bool) -
     target = target_of(node.id if id_is_known else UNKNOWN, node, tool_call, args)
     if all(_is_known(read, {"target": target}) for read in condition.reads):
         with suppress(CallError):
-            return condition.holds({"target": target, YAML_READER: parse_yaml})
+            return condition.holds({"target": target})
     return False
 
 
@@ -111,7 +110,7 @@ def _static_args(node: Node, layer: int) -> tuple[ToolCall, dict[str, Any]]:
     for _ in range(layer):
         body = tool_call.callee.body
         assert body
-        scope = {"params": args, YAML_READER: parse_yaml}
+        scope = {"params": args}
         tool_call, args = body.tool_call, dict(body.tool_call.static)
         for name, bind, validator in tool_call.bound:
             if all(_is_known(each.read, scope) for each in body.references if name in each.place.at[2:4]):

@@ -1,8 +1,7 @@
 import pytest
 
 from yamldag.core.values import Absent, Blob, Spelled
-from yamldag.language.document.reader import parse_yaml
-from yamldag.language.expressions import YAML_READER, parse_template, parse_text
+from yamldag.language.expressions import parse_template, parse_text
 
 ROWS = [{"id": 1, "team": "red", "cost": 2}, {"id": 2, "team": "blue", "cost": 3}, {"id": 3, "team": "red"}]
 
@@ -45,7 +44,7 @@ def nodes():
 def scope(nodes):
     inputs = {"dry-run": True, "version": Spelled("3.10"), "n": 10}
     env = {"HOME": "/home", "PRIVATE": "x"}
-    return ReadByName({**nodes, "inputs": inputs, "env": env, "item": 4, YAML_READER: parse_yaml})
+    return ReadByName({**nodes, "inputs": inputs, "env": env, "item": 4})
 
 
 @pytest.fixture

@@ -4,8 +4,7 @@ Each syntax is written once: it reports what it can't make safe, and gives the b
 """
 
 import html
-from collections.abc import Callable, Collection, Iterable, Mapping
-from importlib import import_module
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -50,12 +49,6 @@ __all__ = ["SCANNED_WITHOUT_REFERENCES", "BindingScope", "compile_condition", "c
 
 # These are code even when they hold no `$<`.
 SCANNED_WITHOUT_REFERENCES = frozenset({"template", "template_file", "condition"})
-COMPILERS = {
-    "shell": ("shell.binding", "compile_script"),
-    "url": ("binding.url", "compile_url"),
-    "path": ("binding.path", "compile_path"),
-    "sql": ("binding.sql", "compile_query"),
-}
 
 
 def compile_text(
@@ -92,11 +85,20 @@ def _compile_parts(parts: list[Part], syntax: SyntaxName, place: Place) -> Binde
         return Constant("".join(map(str, parts)))
     if syntax == "literal":
         place.error("not-literal", "this argument can't hold a reference", "write the value out", highlight="$<")
-    if syntax in COMPILERS:
-        embed: Callable[[list[Part], Place], Binder] = getattr(
-            import_module(f"yamldag.language.{COMPILERS[syntax][0]}"), COMPILERS[syntax][1]
-        )
-        return embed(parts, place)
+    # Each syntax is imported when it is first used, to keep start-up short.
+    if syntax == "shell":
+        from yamldag.language.shell.binding import compile_script
+
+        return compile_script(parts, place)
+    if syntax == "sql":
+        from yamldag.language.binding.sql import compile_query
+
+        return compile_query(parts, place)
+    if syntax in ("url", "path"):
+        from yamldag.language.binding.path import compile_path
+        from yamldag.language.binding.url import compile_url
+
+        return compile_url(parts, place) if syntax == "url" else compile_path(parts, place)
     if len(parts) == 1 and isinstance(parts[0], Expression):
         return parts[0].evaluate_lazily if syntax == "stream" else parts[0].evaluate
     write = html.escape if syntax == "html" else str

@@ -9,13 +9,12 @@ from typing import Any
 
 from yamldag.core.diagnostics import InvalidWorkflow
 from yamldag.core.errors import CallError
-from yamldag.core.values import Binder, ParameterizedText, Scope
+from yamldag.core.values import Binder, ParameterizedText, RunScope, Scope, time_of
 from yamldag.language.binding import BindingScope
 from yamldag.language.binding.path import compile_path
 from yamldag.language.document.document import Place
 from yamldag.language.document.reader import read_text
-from yamldag.language.expressions import RUN_TIME, YAML_READER, ExpressionError, Read, Template, parse_template
-from yamldag.language.expressions.paths import look_up
+from yamldag.language.expressions import ExpressionError, Read, Template, parse_template
 
 INSIDE_REFERENCE = re.compile(r"(?<!\$)\$<[^>\n]*$")
 
@@ -125,8 +124,7 @@ def _bind(shown: str, texts: list[str], template: Template, reads: Iterable[Read
     names = _capture(reads, scope)
 
     def render(variables: Mapping[str, Any], html: bool) -> str:
-        hidden = {name: look_up(scope, name) for name in (YAML_READER, RUN_TIME)}
-        return template.render({**hidden, **names, **variables}, html=html)
+        return template.render(RunScope({**names, **variables}, time_of(scope)), html=html)
 
     return ParameterizedText(shown, {"texts": texts, "names": names, "render": render})
 

@@ -1,12 +1,12 @@
 """Turns libyaml's complaints into a cause and a fix."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from yamldag.core import limits
 from yamldag.language.document.source import Flaw, Source
+from yamldag.language.expressions.scanner import reference_spans
 
 # Text that YAML accepts, but reads as something that its writer did not mean.
 
@@ -15,42 +15,17 @@ from yamldag.language.document.source import Flaw, Source
 REACH = 2000
 QUOTE_IT = "put the whole value in quotes, or write it on the lines below a |"
 QUOTED = r"""'[^'\n]*'|"(?:[^"\\\n]|\\.)*\""""
-OPENING = re.compile(r"(?<!\$)\$<")
-SIMPLE_REFERENCE = re.compile(r"\$<[^'\"()\[\]{}<>]*>")
-EXPRESSION_TOKEN = re.compile(rf"{QUOTED}|['\"()\[\]{{}}>]")
 # People put a space after the `#` of a comment, and none in `#$<run.id>` or `#general`.
 LOST_TEXT = re.compile(r"[ \t]+(?P<lost>#\S*?(?<!\$)\$<.*)| (?P<words>#[^\s#].*?(?<!\$)\$<.*)")
 WORD = rf"(?:\$<[^>\n]*>|{QUOTED}|[^\s,'\"\]])++"
 SHELL_TEST = re.compile(rf"\[\[ +{WORD}(?: +{WORD})* +\]\]|\[(?: +|(?=-\w )){WORD}(?: +{WORD})+ *\]")
 
 
-def references(text: str) -> Iterator[tuple[int, int | None]]:
-    """Where each `$<...>` starts and ends. One that is never closed has no end, and is the last."""
-    end: int | None = 0
-    while end is not None and (opening := OPENING.search(text, end)):
-        end = _reference_end(text, opening.start())
-        yield opening.start(), end
-
-
-def _reference_end(text: str, start: int) -> int | None:
-    if simple := SIMPLE_REFERENCE.match(text, start):
-        return simple.end()
-    depth = 0
-    for match in EXPRESSION_TOKEN.finditer(text, start):
-        token = match[0]
-        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
-        if token in ("'", '"') or depth < 0:
-            return None
-        if token == ">" and depth == 0:
-            return match.end()
-    return None
-
-
 def broken_reference(text: str, start: int, end: int) -> Flaw | None:
     """The flaw of the unquoted scalar `text[start:end]`, if YAML ended it inside or just before a reference."""
     if lost := LOST_TEXT.match(text, end, end + REACH):
         return _cut_off(*lost.span(lost.lastindex or 0))
-    for opening, closing in references(text[start:end]):
+    for opening, closing in reference_spans(text[start:end]):
         if closing is None:
             return _cut_inside(text, start + opening, end)
     return None
@@ -58,7 +33,7 @@ def broken_reference(text: str, start: int, end: int) -> Flaw | None:
 
 def _cut_inside(text: str, opening: int, cut: int) -> Flaw | None:
     rest = text[cut : cut + REACH].partition("\n")[0]
-    length = _reference_end(text[opening:cut] + rest, 0)
+    _, length = next(reference_spans(text[opening:cut] + rest))
     if length is None:
         return None
     if rest.lstrip().startswith("#"):
@@ -276,7 +251,7 @@ def _after_quote(scene: Scene) -> Flaw | None:
 
 
 def _reference(scene: Scene) -> Flaw | None:
-    for start, end in references(scene.line):
+    for start, end in reference_spans(scene.line):
         if end and start < scene.index - scene.line_start <= end and re.search(r"[,\[{]", scene.line[start:end]):
             return cut_apart(scene.line_start + start, scene.line_start + end)
     return None

@@ -2,15 +2,13 @@
 
 from yamldag.language.expressions.errors import ExpressionError, MissingOutput
 from yamldag.language.expressions.expression import Expression, Part, parse_condition, parse_text
-from yamldag.language.expressions.names import KEYWORDS, RUN_TIME, YAML_READER
+from yamldag.language.expressions.names import KEYWORDS
 from yamldag.language.expressions.paths import NOTHING, Read, value_at
 from yamldag.language.expressions.template import Template, parse_template
 
 __all__ = [
     "KEYWORDS",
     "NOTHING",
-    "RUN_TIME",
-    "YAML_READER",
     "Expression",
     "ExpressionError",
     "MissingOutput",

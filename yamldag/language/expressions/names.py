@@ -8,10 +8,6 @@ from typing import NamedTuple
 from yamldag.language.expressions.errors import ExpressionError, Mistake
 from yamldag.language.expressions.paths import Key, Read
 
-# The scope holds the function behind `from_yaml` under this key, which no expression can spell.
-YAML_READER = "$yaml"
-# And under this one the datetime behind `run.time`, which knows its zone.
-RUN_TIME = "$time"
 CONSTANTS = {
     spelling: constant
     for word, constant in (("true", "true"), ("false", "false"), ("none", "none"), ("null", "none"))

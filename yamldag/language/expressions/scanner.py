@@ -37,13 +37,33 @@ def split_references(text: str) -> Iterator[str | tuple[int, int]]:
         yield rest
 
 
+def reference_spans(text: str) -> Iterator[tuple[int, int | None]]:
+    """Yields the start and end of each `$<...>`, valid or not. An unclosed one has no end, and is the last."""
+    position = 0
+    while opener := OPENER.search(text, position):
+        position = opener.end()
+        if opener[0] == "$<":
+            try:
+                position = _closing_bracket(text, position) + 1
+            except ExpressionError:
+                yield opener.start(), None
+                return
+            yield opener.start(), position
+
+
 def reference_end(text: str, start: int) -> int:
-    """The place of the first `>` outside quotes and brackets. `start` is just past the `$<`."""
+    """Returns the index of a reference's `>`, given the index just past its `$<`. Raises ExpressionError."""
+    end = _closing_bracket(text, start)
+    _check_reference(text[start:end], start)
+    return end
+
+
+def _closing_bracket(text: str, start: int) -> int:
+    """Returns the index of the first `>` outside quotes and brackets."""
     depth = 0
     for token in REFERENCE_TOKEN.finditer(text, start):
         mark = token[0]
         if mark == ">" and depth <= 0:
-            _check_reference(text[start : token.start()], start)
             return token.start()
         if mark in ("'", '"'):
             raise _unclosed(start, f"a {mark} after it is never closed; end the reference with >")

@@ -6,10 +6,8 @@ from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 from typing import Any
 
 from yamldag.core.numbers import is_number
-from yamldag.core.values import preview
+from yamldag.core.values import preview, time_of
 from yamldag.language.expressions.errors import Fault
-from yamldag.language.expressions.names import RUN_TIME
-from yamldag.language.expressions.paths import look_up
 from yamldag.language.jinja.filters.numbers import to_int
 from yamldag.language.jinja.operations import Filter, as_number
 from yamldag.language.jinja.values import CURRENT, make_room
@@ -32,8 +30,9 @@ def _zoned(moment: datetime, zone: tzinfo | None) -> ZonedTime:
 
 def _with_zone(value: Any) -> Any:
     """ISO text has an offset and no zone, so `run.time` is recognized by its text."""
-    start = look_up(CURRENT.get().scope, RUN_TIME)
-    if not isinstance(start, datetime) or start.tzinfo is None or value != start.isoformat(timespec="seconds"):
+    run_time = time_of(CURRENT.get().scope)
+    start = run_time.start if run_time else None
+    if start is None or start.tzinfo is None or value != start.isoformat(timespec="seconds"):
         return value
     is_local = isinstance(start.tzinfo, timezone) and start.astimezone().utcoffset() == start.utcoffset()
     return _zoned(start.replace(microsecond=0), None if is_local else start.tzinfo)

@@ -11,11 +11,11 @@ from jinja2.utils import htmlsafe_json_dumps
 
 from yamldag.core.json_text import read_json, write_json
 from yamldag.core.values import kind_of, normalize
+from yamldag.language.document.reader import parse_yaml
 from yamldag.language.document.writing import dump
 from yamldag.language.expressions.errors import Fault
-from yamldag.language.expressions.names import YAML_READER
 from yamldag.language.jinja.operations import Filter, borrow
-from yamldag.language.jinja.values import CHARACTERS_IN_A_VALUE, CURRENT, finished, make_room, spend, text_of, weigh
+from yamldag.language.jinja.values import CHARACTERS_IN_A_VALUE, finished, make_room, spend, text_of, weigh
 
 WIDEST_INDENT = 16
 STEPS_IN_A_YAML_VALUE = 3
@@ -42,7 +42,7 @@ def from_json(value: Any) -> Any:
 
 def from_yaml(value: Any) -> Any:
     try:
-        return CURRENT.get().scope[YAML_READER](_document("from_yaml", value))
+        return parse_yaml(_document("from_yaml", value))
     except ValueError as error:
         raise Fault(f"from_yaml can't read the text as YAML: {error}") from None
 
