@@ -16,7 +16,7 @@ from yamldag.planner.limits import load_model_patch
 from yamldag.planner.request import Planner, PlanRequest, Trigger, plan_request
 from yamldag.providers.models import NO_MODEL
 from yamldag.record.events import NOTICE, PROPOSAL, Emit
-from yamldag.runtime.call.retries import IDEMPOTENT_RETRY, PASSING_KINDS, delay_within
+from yamldag.runtime.call.retries import IDEMPOTENT_RETRY, TRANSIENT_KINDS, delay_within
 from yamldag.secrets import Vault, clip
 from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.patches import Patch
@@ -146,7 +146,7 @@ async def ask_with_retries(ask: AskModel, prompt: Prompt) -> str:
                 return await ask(prompt)
             except CallError as error:
                 if (
-                    error.kind not in PASSING_KINDS
+                    error.kind not in TRANSIENT_KINDS
                     or (delay := delay_within(IDEMPOTENT_RETRY, error, failures)) is None
                 ):
                     raise

@@ -1,4 +1,4 @@
-"""The `agent` tool: a model thinks, a recorded child call acts, and so on until the model answers."""
+"""The `agent` tool: a model chooses tool calls, which are made and recorded one by one, until it answers."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,10 +13,10 @@ from yamldag.providers.agent_turn import move_prompt, read_move
 from yamldag.record import events
 from yamldag.runtime.call.prepare import Call
 from yamldag.runtime.call.results import keep, pack, refine
-from yamldag.runtime.call.retries import attempt_until_settled
+from yamldag.runtime.call.retries import attempt_with_retries
 from yamldag.runtime.node import run_node
-from yamldag.runtime.node_run import NodeRun
-from yamldag.runtime.outcome import Outcome, combined_failure, passed_on, read_blob
+from yamldag.runtime.node_run import AgentCallRun
+from yamldag.runtime.outcome import Outcome, combined_failure, not_run, read_blob
 from yamldag.runtime.tasks import NEXT_CHILD, TaskBody, TaskCancelled
 from yamldag.secrets import MASK, clip
 from yamldag.workflow.agent_steps import with_arguments, with_model_arguments
@@ -24,7 +24,7 @@ from yamldag.workflow.catalogue import describe_tools
 from yamldag.workflow.model import Node
 from yamldag.workflow.protection import once_bypassed
 
-THINKING_SECONDS = 300
+TURN_SECONDS = 300
 OBSERVED_CHARACTERS = 6000
 
 
@@ -33,14 +33,14 @@ def run_agent(call: Call) -> TaskBody[Outcome]:
     overdue = (
         f"{node_run.id} passed its timeout of {format_duration(call.timeout)}" if call.timeout != NO_TIMEOUT else None
     )
-    disarm = scheduler.alarm(call.timeout, lambda: scheduler.cancel(node_run, overdue)) if overdue else None
+    cancel_timer = scheduler.alarm(call.timeout, lambda: scheduler.cancel(node_run, overdue)) if overdue else None
     try:
         outcome = yield from _Agent(call).work()
     except TaskCancelled:
-        outcome = passed_on("canceled", node_run.cancel_reason or "")
+        outcome = not_run("canceled", node_run.cancel_reason or "")
     finally:
-        if disarm:
-            disarm()
+        if cancel_timer:
+            cancel_timer()
     if outcome.status == "canceled" and overdue and node_run.cancel_reason == overdue:
         return Outcome("failed", error=node_run.failure(CallError("timeout", overdue), outcome.in_doubt))
     return outcome
@@ -49,36 +49,36 @@ def run_agent(call: Call) -> TaskBody[Outcome]:
 class _Agent:
     def __init__(self, call: Call) -> None:
         self._call = call
-        self._me = node_run = call.node_run
+        self._node_run = node_run = call.node_run
         self._steps = node_run.node.agent_tools
         self._tools = describe_tools(
             {name: step.tool_call.callee for name, step in self._steps.items()}, node_run.run.vault
         )
-        # What the model is told of its earlier turns.
+        # The earlier calls and their results, as the model is shown them.
         self._history: list[dict[str, Any]] = []
         self._recorded = [node_run.run.replay.restored(move).output for move in node_run.record.moves]
-        # One that ran out of steps gets as many again.
+        # An agent that is resumed after running out of steps gets `max_steps` more.
         already_spent = len(self._recorded) if node_run.record.is_out_of_steps else 0
         self._left: int = int(call.args["max_steps"]) + already_spent
         self._count = 0
 
     def work(self) -> TaskBody[Outcome]:
-        node_run = self._me
+        node_run = self._node_run
         started: events.Started = {"attempt": node_run.attempts}
         if self._call.tokens:
             started["once"] = self._call.tokens
         node_run.emit(events.STARTED(started))
         while True:
-            thought = yield from self._next_move()
-            if thought.status != "success" and (thought.error or {"kind": ""})["kind"] != "output":
-                return thought
-            move = read_blob(thought.output) or {}
-            problem = thought.error["message"] if thought.error else ""
+            reply = yield from self._next_move()
+            if reply.status != "success" and (reply.error or {"kind": ""})["kind"] != "output":
+                return reply
+            move = read_blob(reply.output) or {}
+            problem = reply.error["message"] if reply.error else ""
             if "answer" in move:
                 try:
                     return (yield from keep(node_run, refine(self._call, move["answer"])))
-                except CallError as misfit:
-                    problem = misfit.message
+                except CallError as mismatch:
+                    problem = mismatch.message
             if self._left <= 0:
                 raise CallError("tool", f"out of steps: no answer within max_steps{f'; {problem}' if problem else ''}")
             self._left -= 1
@@ -88,47 +88,40 @@ class _Agent:
                 return ending
 
     def _next_move(self) -> TaskBody[Outcome]:
-        """A resume never asks the model about the past."""
+        """Return the model's next choice. After a resume, the recorded choices come first."""
         if self._count < len(self._recorded):
             return Outcome("success", self._recorded[self._count])
-        node_run, args = self._me, self._call.args
+        node_run, args = self._node_run, self._call.args
         output_spec = node_run.node.output_spec
         returns = output_spec.returns if output_spec and not output_spec.parse else None
         model, most = args.get("model"), args.get("max_tokens")
         prompt = move_prompt(model, args["goal"], self._tools, self._history, returns, self._left, most)
 
-        async def think(_: Args, context: Context) -> dict[str, Any]:
+        async def ask(_: Args, context: Context) -> dict[str, Any]:
             return read_move(await context.ask_model(prompt), self._tools, returns)
 
         if node_run.node.turn and node_run.node.turn.guards:
-            return (yield from self._guarded_turn(node_run.node.turn, prompt, think))
-        thinking = Call(node_run, self._call.layers)
-        thinking.idempotent, thinking.timeout, thinking.stand_in = True, THINKING_SECONDS, think
-        return (yield from attempt_until_settled(thinking))
+            return (yield from self._guarded_turn(node_run.node.turn, prompt, ask))
+        turn = Call(node_run, self._call.layers)
+        turn.idempotent, turn.timeout, turn.stand_in = True, TURN_SECONDS, ask
+        return (yield from attempt_with_retries(turn))
 
-    def _guarded_turn(self, llm: Node, prompt: Prompt, think: ToolFunction) -> TaskBody[Outcome]:
-        """To the rules, a turn is a call of `llm` with all that the model is sent."""
-        node_run = self._me
+    def _guarded_turn(self, llm: Node, prompt: Prompt, ask: ToolFunction) -> TaskBody[Outcome]:
+        """Ask the model under the rules, which see the turn as a call of `llm` with the whole prompt."""
+        node_run = self._node_run
         turn_id = f"{child_prefix(node_run.id)}turn-{len(self._history) + 1}"
         node = with_arguments(
             llm, node_run.vault.mask_value(prompt.as_arguments(node_run.run.models().choose(prompt.model)))
         )
         node_run.emit(events.PLANNED({"part": "turns", "nodes": [(turn_id, "llm", "model", [])]}))
-        turn = self._inner(node, turn_id)
-        turn.stand_in, turn.vault = think, node_run.vault
+        turn = AgentCallRun(node_run, node, turn_id, ask)
         node_run.run.scheduler.spawn(turn, run_node(turn))
         yield NEXT_CHILD
         return Outcome("failed", error=turn.result.error) if turn.result.refused else turn.result
 
-    def _inner(self, node: Node, node_id: str) -> NodeRun:
-        node_run = self._me
-        inner = NodeRun(node_run, node_run.frame, node, node_id, node_run.rank, node_run.tail)
-        inner.is_step, inner.is_secret = True, inner.is_secret or node_run.is_secret
-        return inner
-
     def _act(self, tool: str, args: Mapping[str, Any]) -> TaskBody[Outcome | None]:
-        """Gives the agent's own end, if this step brings it."""
-        node_run, run = self._me, self._me.run
+        """Make one call. Returns the agent's outcome if the agent can't continue after it."""
+        node_run, run = self._node_run, self._node_run.run
         self._count += 1
         step_id = f"{child_prefix(node_run.id)}{self._count}"
         if self._count > len(self._recorded):
@@ -140,14 +133,14 @@ class _Agent:
             error = combined_failure([(step_id, outcome)]) if outcome.in_doubt else None
             if outcome.status == "failed" and not node_run.cancel_reason:
                 return Outcome("failed", error=error)
-            return passed_on("canceled", node_run.cancel_reason or outcome.reason or "", error)
+            return not_run("canceled", node_run.cancel_reason or outcome.reason or "", error)
         self._history.append(
             {"tool": tool, "args": clip(args, run.vault), "status": outcome.status, **self._observed(outcome)}
         )
         return None
 
     def _make(self, step_id: str, tool: str, args: Mapping[str, Any]) -> TaskBody[Outcome]:
-        node_run = self._me
+        node_run = self._node_run
         try:
             if tool not in self._steps:
                 raise CallError("policy", f"{tool} is not among this agent's tools: {', '.join(self._steps)}")
@@ -159,7 +152,7 @@ class _Agent:
         except CallError as refusal:
             node_run.run.emit(step_id, events.ENDED({"status": "failed", "error": node_run.failure(refusal)}))
             return Outcome("failed", error=node_run.failure(refusal))
-        step = self._inner(node, step_id)
+        step = AgentCallRun(node_run, node, step_id)
         node_run.run.scheduler.spawn(step, run_node(step))
         yield NEXT_CHILD
         return step.result
@@ -169,4 +162,4 @@ class _Agent:
             return {"error": outcome.error["message"] if outcome.error else outcome.reason}
         if outcome.is_sensitive or isinstance(outcome.output, Absent):
             return {"output": MASK}
-        return {"output": clip(read_blob(outcome.output), outcome.vault or self._me.vault, OBSERVED_CHARACTERS)}
+        return {"output": clip(read_blob(outcome.output), outcome.vault or self._node_run.vault, OBSERVED_CHARACTERS)}

@@ -1,4 +1,4 @@
-"""One pass over one graph: start each node the moment that its own predecessors allow."""
+"""Runs one graph: starts each node as soon as its predecessors allow, and applies patches while it runs."""
 
 from collections import deque
 from collections.abc import Collection, Mapping
@@ -7,23 +7,21 @@ from typing import Literal, NamedTuple, Protocol
 from yamldag.core.graph import Graph, reachable
 from yamldag.core.states import BAD, ENDED, GOOD, State
 from yamldag.record import events
-from yamldag.runtime.node import end_as_before, spawn_node
-from yamldag.runtime.node_run import Frame, NodeRun, conclude
-from yamldag.runtime.outcome import Outcome, cause_of, passed_on, view_of
+from yamldag.runtime.node import replay_outcome, spawn_node
+from yamldag.runtime.node_run import Frame, NodeRun, Phase, record_end
+from yamldag.runtime.outcome import Outcome, cause_of, not_run, view_of
 from yamldag.runtime.tasks import NEXT_CHILD, TaskBody
 from yamldag.secrets import StoredValue
 from yamldag.workflow.model import DEFAULT_SECONDS, CompiledWorkflow, Node
 
-# Which node may run next: in-degree counters, joins, and the spread of a failure.
 
-
-class Joining(Protocol):
+class HasJoin(Protocol):
     @property
     def join(self) -> str: ...
 
     @property
     def needs(self) -> Collection[str]:
-        """The predecessors that the join judges. The graph may hold more edges, which only order."""
+        """The predecessors that the join looks at. Any other edges in the graph only set the order."""
 
 
 class Decision(NamedTuple):
@@ -33,22 +31,22 @@ class Decision(NamedTuple):
     reason: str
 
 
-class Setback(NamedTuple):
-    """The end of a node that did not succeed. Setbacks sort by when their first cause struck."""
+class NonSuccess(NamedTuple):
+    """The end of a node that did not succeed. These sort by when their root cause occurred."""
 
-    turn: int
+    order: int
     state: State
     cause: str
 
 
-def judge(join: str, predecessors: Collection[str], setbacks: Mapping[str, Setback]) -> Decision | None:
-    """None if a node with this join runs, now that all its predecessors have ended."""
-    suffered = [setbacks[node] for node in predecessors if node in setbacks]
-    bad = min((setback for setback in suffered if setback.state in BAD), default=None)
+def evaluate_join(join: str, predecessors: Collection[str], non_successes: Mapping[str, NonSuccess]) -> Decision | None:
+    """Evaluate a join once all predecessors have ended. Returns None if the node runs."""
+    found = [non_successes[node] for node in predecessors if node in non_successes]
+    bad = min((non_success for non_success in found if non_success.state in BAD), default=None)
     runs = {
-        "all_succeeded": not suffered,
+        "all_succeeded": not found,
         "none_failed": not bad,
-        "any_succeeded": len(suffered) < len(predecessors),
+        "any_succeeded": len(found) < len(predecessors),
         "any_failed": bool(bad),
         "always": True,
     }
@@ -58,41 +56,41 @@ def judge(join: str, predecessors: Collection[str], setbacks: Mapping[str, Setba
         return Decision("skipped", "nothing that it waits for failed")
     if bad:
         return Decision("canceled", bad.cause)
-    return Decision("skipped", min(suffered).cause if suffered else "it waits for nothing that could succeed")
+    return Decision("skipped", min(found).cause if found else "it waits for nothing that could succeed")
 
 
-class Flow:
-    """One pass over one graph. A finished node costs its out-edges, and a ready one its in-edges, once."""
+class Readiness:
+    """In-degree counters that say which nodes are ready. Each edge is visited at most twice."""
 
-    def __init__(self, graph: Graph, nodes: Mapping[str, Joining]) -> None:
+    def __init__(self, graph: Graph, nodes: Mapping[str, HasJoin]) -> None:
         self._graph = graph
         self._nodes = nodes
         self._waiting_for = dict(graph.in_degree)
-        self._turn_of_cause: dict[str, int] = {}
-        self.setbacks: dict[str, Setback] = {}
+        self._order_of_cause: dict[str, int] = {}
+        self.non_successes: dict[str, NonSuccess] = {}
 
     def roots(self) -> list[str]:
         return list(self._graph.waves[0]) if self._graph.waves else []
 
     def finish(self, node: str, state: State, cause: str) -> list[str]:
-        """Take note of a node's end, and give the nodes that now wait for nothing."""
+        """Record a node's end, and return the nodes that have become ready."""
         if state not in GOOD:
-            turn = self._turn_of_cause.setdefault(cause, len(self._turn_of_cause))
-            self.setbacks[node] = Setback(turn, state, cause)
-        freed = []
+            order = self._order_of_cause.setdefault(cause, len(self._order_of_cause))
+            self.non_successes[node] = NonSuccess(order, state, cause)
+        ready = []
         waiting_for = self._waiting_for
         for successor in self._graph.successors[node]:
             waiting_for[successor] -= 1
             if not waiting_for[successor]:
-                freed.append(successor)
-        return freed
+                ready.append(successor)
+        return ready
 
     def decide(self, node: str) -> Decision | None:
-        """None if a freed node runs."""
+        """Return None if a ready node runs."""
         joining = self._nodes[node]
-        if not self.setbacks and joining.join == "all_succeeded":
+        if not self.non_successes and joining.join == "all_succeeded":
             return None
-        return judge(joining.join, joining.needs, self.setbacks)
+        return evaluate_join(joining.join, joining.needs, self.non_successes)
 
 
 class GraphPass:
@@ -100,22 +98,22 @@ class GraphPass:
         """`main` is the pass over `nodes` when this is the one over `finally`."""
         self.frame = frame
         self._main = main
-        # The nodes that are queued or at work.
+        # The nodes that are queued or running.
         self.live: dict[str, NodeRun] = {}
-        # The nodes that ended on their predecessors' account, with no turn of their own.
-        self.passed_over: set[str] = set()
-        self._freed: deque[str] = deque()
-        self.take_graph()
+        # The nodes that were skipped or canceled by their join, and so never ran.
+        self.never_ran: set[str] = set()
+        self._ready: deque[str] = deque()
+        self.plan_graph()
 
-    def take_graph(self) -> None:
-        """Begin on the frame's graph, or go on with it after a patch."""
+    def plan_graph(self) -> None:
+        """Start on the frame's graph, or continue with the new one after a patch."""
         frame, graph = self.frame, self.frame.section.graph
-        self.flow = Flow(graph, frame.section.nodes)
+        self.readiness = Readiness(graph, frame.section.nodes)
         self._ranks = graph.remaining(self._seconds) if frame.run.history else frame.section.ranks
-        self._freed.extend(self.flow.roots())
+        self._ready.extend(self.readiness.roots())
         for name, outcome in frame.outcomes.items():
             if name in graph.needs:
-                self._tell_flow(name, frame.prefix + name, outcome)
+                self._release_successors(name, frame.prefix + name, outcome)
         nodes = frame.section.summary
         if prefix := frame.prefix:
             nodes = [
@@ -126,19 +124,19 @@ class GraphPass:
 
     def steps(self) -> TaskBody[None]:
         while True:
-            self.start_freed()
+            self.start_ready()
             if not (self.frame.children or self.frame.ended):
                 return
             ended: NodeRun = yield NEXT_CHILD
-            # One that a patch has replaced ends unheard.
+            # Ignore one that a patch has replaced.
             if self.live.get(ended.node.id) is ended:
                 del self.live[ended.node.id]
                 self._finish(ended, ended.result)
 
-    def start_freed(self) -> None:
-        freed, outcomes, live = self._freed, self.frame.outcomes, self.live
-        while freed:
-            name = freed.popleft()
+    def start_ready(self) -> None:
+        ready, outcomes, live = self._ready, self.frame.outcomes, self.live
+        while ready:
+            name = ready.popleft()
             if name not in outcomes and name not in live:
                 self._start(name)
 
@@ -153,10 +151,10 @@ class GraphPass:
         tail = rank - self._seconds(name) if node.child else rank
         node_run = NodeRun(frame, frame, node, frame.prefix + name, rank, tail)
         if node_run.record.status in ENDED:
-            self._finish(node_run, end_as_before(node_run))
+            self._finish(node_run, replay_outcome(node_run))
         elif not node_run.record.is_begun and (outcome := self._reason_not_to_run(node)):
-            self.passed_over.add(name)
-            self._finish(node_run, conclude(node_run, outcome))
+            self.never_ran.add(name)
+            self._finish(node_run, record_end(node_run, outcome))
         else:
             self.live[name] = node_run
             spawn_node(node_run)
@@ -166,42 +164,41 @@ class GraphPass:
         if only is not None and not (node.id in only or frame.caller or self._main or node.entry.added_by_model):
             return Outcome("skipped", reason="--only left it out")
         if cause := frame.cancel_reason or frame.stopped:
-            return passed_on("canceled", cause)
+            return not_run("canceled", cause)
         if self._main and not node.needs:
             decision = self._decide_first_of_finally(node, self._main)
         else:
-            decision = self.flow.decide(node.id)
-        return passed_on(*decision) if decision else None
+            decision = self.readiness.decide(node.id)
+        return not_run(*decision) if decision else None
 
     @staticmethod
     def _decide_first_of_finally(node: Node, main: "GraphPass") -> Decision | None:
         join = node.join if "join" in node.entry.source else "always"
-        return judge(join, main.frame.section.nodes, main.flow.setbacks)
+        return evaluate_join(join, main.frame.section.nodes, main.readiness.non_successes)
 
     def _finish(self, node_run: NodeRun, outcome: Outcome) -> None:
         name = node_run.node.id
         self.frame.outcomes[name] = outcome
         self.frame.scope[name] = view_of(outcome, node_run.node.loop is not None)
-        self._tell_flow(name, node_run.id, outcome)
+        self._release_successors(name, node_run.id, outcome)
 
-    def _tell_flow(self, name: str, node_id: str, outcome: Outcome) -> None:
+    def _release_successors(self, name: str, node_id: str, outcome: Outcome) -> None:
         cause = "" if outcome.status in GOOD else cause_of(node_id, outcome)
-        self._freed.extend(self.flow.finish(name, outcome.status, cause))
-
-
-# A running graph takes a patch: changed nodes start afresh, and those that their failure canceled are judged again.
+        self._ready.extend(self.readiness.finish(name, outcome.status, cause))
 
 
 class LivePatch:
+    """Applies a patch to a running graph. Changed nodes restart, and the joins after them are evaluated again."""
+
     def __init__(self, graph: GraphPass) -> None:
         self._graph = graph
         self._frame = graph.frame
 
     def has_started(self, name: str) -> bool:
         if running := self._graph.live.get(name):
-            return running.has_had_its_turn
+            return running.phase is not Phase.QUEUED
         outcome = self._frame.outcomes.get(name)
-        return bool(outcome and name not in self._graph.passed_over and outcome.status != "skipped")
+        return bool(outcome and name not in self._graph.never_ran and outcome.status != "skipped")
 
     def adopt(self, workflow: CompiledWorkflow) -> None:
         frame, run = self._frame, self._frame.run
@@ -209,7 +206,7 @@ class LivePatch:
         changed = [
             name for name, node in old.items() if name not in new or new[name].entry.revision != node.entry.revision
         ]
-        reopened = reachable(changed, lambda name: filter(self._had_no_turn, frame.section.graph.successors[name]))
+        reopened = reachable(changed, lambda name: filter(self._has_not_run, frame.section.graph.successors[name]))
         loops = [name for name in old if name in reopened and self._forget(name) and name in new]
         relisted = [
             name for name in loops if new[name].entry.source.get("foreach") != old[name].entry.source.get("foreach")
@@ -217,7 +214,7 @@ class LivePatch:
         begun = [name for name in loops if name not in relisted]
         for name, running in self._graph.live.items():
             # A node in the queue has not been prepared yet, so it must not miss a rule's new edge or guard.
-            if not running.has_had_its_turn:
+            if running.phase is Phase.QUEUED:
                 running.node = new[name]
         reset = [name for name in old if name in reopened and (name in new or name in workflow.retired)]
         removed = [name for name in old if name not in new]
@@ -229,22 +226,23 @@ class LivePatch:
                 events.ENDED({"status": "degraded", "error": workflow.retired[name], "reason": "a patch removed it"}),
             )
         frame.workflow, frame.section = workflow, workflow.main
-        self._graph.take_graph()
-        self._graph.start_freed()
+        self._graph.plan_graph()
+        self._graph.start_ready()
         run.scheduler.call_attention()
 
-    def _had_no_turn(self, name: str) -> bool:
-        """Its join was judged, on ends that a patch may undo, but nothing of its own has happened."""
+    def _has_not_run(self, name: str) -> bool:
+        """Whether only its join has been evaluated, which a patch may change."""
         running = self._graph.live.get(name)
-        return name in self._graph.passed_over or bool(running and not running.has_had_its_turn)
+        return name in self._graph.never_ran or bool(running and running.phase is Phase.QUEUED)
 
     def _forget(self, name: str) -> bool:
-        """Gives whether it is a loop that keeps its finished items."""
+        """Drop a node's outcome. Returns whether it is a loop that keeps its finished items."""
         running = self._graph.live.pop(name, None)
-        outcome = self._frame.outcomes.pop(name, None) or (running.held if running else None)
-        self._graph.passed_over.discard(name)
+        outcome = self._frame.outcomes.pop(name, None)
+        self._graph.never_ran.discard(name)
         if running:
-            running.is_replaced = True
+            outcome = running.result if running.phase is Phase.REPLANNING else outcome
+            running.phase = Phase.REPLACED
             self._frame.run.scheduler.cancel(running, "a patch replaced it")
         if outcome is None or outcome.items is None:
             return False
@@ -253,5 +251,5 @@ class LivePatch:
 
 
 def retired_outcome(workflow: CompiledWorkflow, name: str) -> Outcome:
-    """A failed node that a patch removed counts as degraded, so that the run does not pass for a clean one."""
+    """A failed node that a patch removed counts as degraded, so that the run is not reported as clean."""
     return Outcome("degraded", None, StoredValue(None), error=workflow.retired[name])

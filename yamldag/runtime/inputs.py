@@ -1,4 +1,4 @@
-"""A workflow's inputs, from what its caller gives, and a loop's items, from its list."""
+"""Resolves a workflow's inputs and a loop's items."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ from yamldag.core.errors import CallError
 from yamldag.core.values import Memo, Scope, kind_of, normalize
 from yamldag.language.schemas.schema import Schema
 from yamldag.runtime.call.prepare import fill_defaults
-from yamldag.runtime.node_run import Inner
+from yamldag.runtime.node_run import InnerScope
 from yamldag.workflow.model import CompiledWorkflow, Loop
 
 
@@ -32,7 +32,7 @@ class BadInputs(CallError):
 def resolve_inputs(
     workflow: CompiledWorkflow, given: Mapping[str, Any], names: Scope, memo: Memo | None = None
 ) -> dict[str, Any]:
-    """Convert and check them, and fill in the defaults. Raises CallError."""
+    """Convert and check the given inputs, and fill in the defaults. Raises CallError."""
     problems = [
         InputProblem(name, "unknown-input", f"unknown input '{name}'", suggest(name, workflow.inputs, "inputs"))
         for name in given
@@ -52,7 +52,7 @@ def resolve_inputs(
             problems.append(InputProblem(name, "missing-input", f"the input '{name}' is required", hint))
     if problems:
         raise BadInputs(problems)
-    fill_defaults(inputs, workflow.inputs, Inner(names, inputs=inputs), "input")
+    fill_defaults(inputs, workflow.inputs, InnerScope(names, inputs=inputs), "input")
     return inputs
 
 

@@ -1,4 +1,4 @@
-"""`foreach` and `matrix`: one node run for each item, made only when a slot is free for it."""
+"""Runs `foreach` and `matrix`. An item's node run is created only when a slot is free for it."""
 
 from functools import partial
 from typing import Any
@@ -13,9 +13,9 @@ from yamldag.runtime.call.prepare import evaluate, node_scope
 from yamldag.runtime.call.results import keep, pack
 from yamldag.runtime.inputs import items_of
 from yamldag.runtime.model_limits import count_items
-from yamldag.runtime.node import end_as_before, run_node
-from yamldag.runtime.node_run import Inner, NodeRun
-from yamldag.runtime.outcome import Outcome, combined_failure, passed_on, read_blob, result_of
+from yamldag.runtime.node import replay_outcome, run_node
+from yamldag.runtime.node_run import ItemRun, NodeRun
+from yamldag.runtime.outcome import Outcome, combined_failure, not_run, read_blob, result_of
 from yamldag.runtime.tasks import NEXT_CHILD, TaskBody
 from yamldag.secrets import MASK, StoredValue
 from yamldag.workflow.model import Loop
@@ -25,20 +25,20 @@ LOOP_KEYS = ("foreach", "matrix")
 
 
 def run_loop(node_run: NodeRun, loop: Loop) -> TaskBody[Outcome]:
-    items, expanded = yield from evaluate(node_run, partial(_expand, node_run, loop))
+    items, origin, expanded = yield from evaluate(node_run, partial(_expand, node_run, loop))
     node_run.emit(events.EXPANDED(expanded))
-    node_run.is_checked = True  # Each item has its own checks.
-    feed = _Feed(node_run, loop, items)
+    node_run.has_planned_checks = True  # Each item has its own checks.
+    feed = _ItemQueue(node_run, loop, items, origin)
     outcomes: dict[int, Outcome] = {}
     while len(outcomes) < len(items):
         feed.offer()
         ended = yield NEXT_CHILD
         feed.open -= 1
         outcomes[ended.index] = ended.result
-    return (yield from _gather(node_run, items, outcomes))
+    return (yield from _gather(node_run, items, origin, outcomes))
 
 
-def _expand(node_run: NodeRun, loop: Loop) -> tuple[list[Any], events.Expanded]:
+def _expand(node_run: NodeRun, loop: Loop) -> tuple[list[Any], Provenance, events.Expanded]:
     run, scope = node_run.run, node_scope(node_run)
     # The list has a vault of its own: each item masks only its own parts.
     tracker, exposure = Tracker(run.vault, node_run.origin_of, run.memo), Exposure.NONE
@@ -46,13 +46,11 @@ def _expand(node_run: NodeRun, loop: Loop) -> tuple[list[Any], events.Expanded]:
         exposure = tracker.track(
             (each for each in node_run.node.references if node_run.node.key_path(each)[0] in LOOP_KEYS), scope
         )
-    node_run.item_origin = Provenance([tracker.vault], exposure == Exposure.WHOLE)
-    # A loop that goes on has the very items that it had.
+    origin = Provenance([tracker.vault], exposure == Exposure.WHOLE)
+    # A resumed loop keeps its earlier list.
     if (kept := run.replay.items(node_run.record)) and isinstance(kept.output, list):
-        node_run.item_origin = Provenance(
-            [kept.vault or tracker.vault], kept.is_sensitive or node_run.item_origin.is_whole
-        )
-        return kept.output, {"count": len(kept.output), "same": True}
+        origin = Provenance([kept.vault or tracker.vault], kept.is_sensitive or origin.is_whole)
+        return kept.output, origin, {"count": len(kept.output), "same": True}
     try:
         items = items_of(loop, loop.source(scope))
     except CallError:
@@ -66,17 +64,18 @@ def _expand(node_run: NodeRun, loop: Loop) -> tuple[list[Any], events.Expanded]:
         count_items(node_run, len(items))
     expanded: events.Expanded = {"count": len(items)}
     if run.state_store:
-        expanded["items"] = pack(node_run, items, tracker.vault, node_run.item_origin.is_whole)
+        expanded["items"] = pack(node_run, items, tracker.vault, origin.is_whole)
     if slots := run.replay.slots(node_run.record, items):
         expanded["slots"] = slots
-    return items, expanded
+    return items, origin, expanded
 
 
-class _Feed:
-    """Keeps just one item in the queue. As that one begins, it offers the next."""
+class _ItemQueue:
+    """Keeps one item at a time in the scheduler's queue, and adds the next when that one begins."""
 
-    def __init__(self, node_run: NodeRun, loop: Loop, items: list[Any]) -> None:
-        self._me = node_run
+    def __init__(self, node_run: NodeRun, loop: Loop, items: list[Any], origin: Provenance) -> None:
+        self._node_run = node_run
+        self._origin = origin
         self._limit = loop.concurrency
         self._items = items
         self._next = 0
@@ -84,15 +83,10 @@ class _Feed:
         self.open = 0
 
     def offer(self) -> None:
-        node_run, index = self._me, self._next
+        node_run, index = self._node_run, self._next
         if self._one_is_queued or self.open >= self._limit or index == len(self._items):
             return
-        # For child workflows this is the lower rank, so that those begun go on before another begins.
-        item = NodeRun(
-            node_run, node_run.frame, node_run.node, item_id(node_run.id, index), node_run.tail, node_run.tail
-        )
-        item.index, item.item_origin = index, node_run.item_origin
-        item.scope = Inner(node_run.scope, item=self._items[index])
+        item = ItemRun(node_run, index, self._items[index], self._origin)
         self._next += 1
         self.open += 1
         self._one_is_queued = True
@@ -102,13 +96,13 @@ class _Feed:
         self._one_is_queued = False
         self.offer()
         if item.record.status in ENDED:
-            return end_as_before(item)
+            return replay_outcome(item)
         return (yield from run_node(item))
 
 
-def _gather(node_run: NodeRun, items: list[Any], by_index: dict[int, Outcome]) -> TaskBody[Outcome]:
+def _gather(node_run: NodeRun, items: list[Any], origin: Provenance, by_index: dict[int, Outcome]) -> TaskBody[Outcome]:
     kept = [(item, by_index[index]) for index, item in enumerate(items) if by_index[index].status != "skipped"]
-    troubled = [
+    with_errors = [
         (item_id(node_run.id, index), each) for index, each in by_index.items() if each.error or each.status in BAD
     ]
     for _, each in kept:
@@ -120,22 +114,21 @@ def _gather(node_run: NodeRun, items: list[Any], by_index: dict[int, Outcome]) -
         if sum(each.output.size for _, each in kept if type(each.output) is Blob) > limits.OUTPUT_BYTES:
             kept = []
             raise too_large()
-        outcome = _unless_delivered(node_run, troubled, len(kept))
+        outcome = _failure_if_any(node_run, with_errors, len(kept))
         if outcome is None and (lost := next((each for _, each in kept if type(each.output) is Absent), None)):
             packed = StoredValue(MASK, {"lost": True})
-            outcome = Outcome("degraded" if troubled else "success", lost.output, packed)
-            outcome.error = combined_failure(troubled)
+            outcome = Outcome("degraded" if with_errors else "success", lost.output, packed)
+            outcome.error = combined_failure(with_errors)
         if outcome is None:
             outcome = yield from keep(
-                node_run, [read_blob(each.output) for _, each in kept], "degraded" if troubled else "success"
+                node_run, [read_blob(each.output) for _, each in kept], "degraded" if with_errors else "success"
             )
-            outcome.error = combined_failure(troubled, f"{len(troubled)} of {len(kept)} items degraded; ")
+            outcome.error = combined_failure(with_errors, f"{len(with_errors)} of {len(kept)} items degraded; ")
     except CallError as problem:
         outcome = Outcome("failed", error=node_run.failure(problem))
     outcome.items = [(item, by_index[index]) for index, item in enumerate(items)]
     outcome.results = [result_of(item, each) for item, each in kept]
     # A loop that failed has no output, but its `results` hold those of its items.
-    origin = node_run.item_origin
     is_exposed = (
         node_run.vault is not node_run.run.vault
         or origin.is_whole
@@ -145,14 +138,14 @@ def _gather(node_run: NodeRun, items: list[Any], by_index: dict[int, Outcome]) -
     return outcome
 
 
-def _unless_delivered(node_run: NodeRun, troubled: list[tuple[str, Outcome]], count: int) -> Outcome | None:
-    bad = [part for part in troubled if part[1].status in BAD]
+def _failure_if_any(node_run: NodeRun, with_errors: list[tuple[str, Outcome]], count: int) -> Outcome | None:
+    bad = [part for part in with_errors if part[1].status in BAD]
     if not bad:
         return None
     failed = [part for part in bad if part[1].status == "failed" or part[1].refused]
     if not failed:
-        return passed_on("canceled", bad[0][1].reason or "", combined_failure(part for part in bad if part[1].in_doubt))
+        return not_run("canceled", bad[0][1].reason or "", combined_failure(part for part in bad if part[1].in_doubt))
     error = combined_failure(failed, f"{len(failed)} of {count} items failed; ")
     assert error
-    error["in_doubt"] = any(each.in_doubt for _, each in troubled)
+    error["in_doubt"] = any(each.in_doubt for _, each in with_errors)
     return Outcome("failed", error=error)

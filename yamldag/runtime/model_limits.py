@@ -1,4 +1,4 @@
-"""The limits on a model's nodes that only a run can judge."""
+"""The limits on nodes written by a model that can only be checked at run time."""
 
 from yamldag.core.errors import CallError
 from yamldag.runtime.call.identity import identify, stored, stored_forms
@@ -8,7 +8,7 @@ from yamldag.workflow.sensitivity import Tracker
 
 
 def refuse_sensitive_reads(node_run: NodeRun) -> None:
-    """An output that happens to hold a secret is as far out of a model's reach as the secret itself."""
+    """Refuse a model's node that reads an output which holds a secret."""
     tracker = Tracker(node_run.run.vault, node_run.origin_of, node_run.run.memo)
     for reference in node_run.node.model_references() if node_run.run.vault else ():
         if tracker.reads_sensitive(reference, node_run.scope):
@@ -18,7 +18,7 @@ def refuse_sensitive_reads(node_run: NodeRun) -> None:
 
 
 def count_items(node_run: NodeRun, count: int) -> None:
-    """A literal list was counted when its patch was admitted."""
+    """Count a loop's items against `planner.max_nodes`. A literal list was counted when its patch was loaded."""
     entry, run = node_run.node.entry, node_run.run
     if entry.has_dynamic_model_loop:
         more = count - entry.added
@@ -30,9 +30,9 @@ def count_items(node_run: NodeRun, count: int) -> None:
 
 
 def note_call(call: Call, made: dict[tuple[str, str], bool]) -> tuple[str, bool]:
-    """A model's side effect never doubles another call of the run, whichever comes first.
+    """Refuse a side effect that duplicates another in the run, if a model chose either of them.
 
-    Gives the call's digest, and whether a model chose it.
+    Returns the call's digest, and whether a model chose it.
     """
     node_run, digest = call.node_run, identify(call, call.layers[0].args)
     by_model = any(each.node.entry.model_chose_call for each in node_run.lineage())

@@ -1,4 +1,4 @@
-"""The life of one node, item or check: its condition, its work, and what its failure does."""
+"""Runs one node or item: its condition, its call or loop, and its `on_failure`."""
 
 import math
 from contextlib import suppress
@@ -12,34 +12,32 @@ from yamldag.runtime.call.perform import from_cache, perform
 from yamldag.runtime.call.prepare import Call, evaluate, node_scope
 from yamldag.runtime.call.results import keep, plain
 from yamldag.runtime.model_limits import refuse_sensitive_reads
-from yamldag.runtime.node_run import NodeRun, conclude
-from yamldag.runtime.outcome import Outcome, Stopped, Withheld, passed_on
+from yamldag.runtime.node_run import NodeRun, Phase, record_end
+from yamldag.runtime.outcome import Outcome, Stopped, Withheld, not_run
 from yamldag.runtime.tasks import Await, TaskBody, TaskCancelled
 from yamldag.workflow.sensitivity import Exposure
 
-STRIKING = ("stop", "fail_fast")
+STOPPING_MODES = ("stop", "fail_fast")
 
 
 def spawn_node(node_run: NodeRun) -> None:
-    # A person should be asked at once, however busy the slots are.
+    # An approval does not wait for a slot, so that a person is asked at once.
     node_run.run.scheduler.spawn(node_run, run_node(node_run), queued=node_run.node.base.callee.tool.role != "approval")
 
 
 def run_node(node_run: NodeRun) -> TaskBody[Outcome]:
-    node, is_begun, node_run.has_had_its_turn = node_run.node, node_run.record.is_begun, True
+    if node_run.phase is Phase.REPLACED:
+        return not_run("canceled", node_run.cancel_reason or "")
+    node, is_begun, node_run.phase = node_run.node, node_run.record.is_begun, Phase.RUNNING
     try:
-        if (
-            cause := node_run.cancel_reason
-            or (node_run.frame.stopped if not node_run.is_step else None)
-            or node_run.run.broken
-        ) and not is_begun:
-            outcome = passed_on("canceled", cause)
-            return outcome if node_run.is_replaced else conclude(node_run, outcome)
+        if node_run.cancel_reason and not is_begun:
+            raise TaskCancelled
+        node_run.raise_if_stopped()
         if node.entry.model_wrote and node_run.index is None:
             refuse_sensitive_reads(node_run)
         condition = node.when if node_run.index is None or not node.loop else node.loop.filter
         if condition and not is_begun and not (yield from evaluate(node_run, partial(_holds, node_run, condition))):
-            return conclude(node_run, Outcome("skipped", reason=f"its when is false: {condition.source}"))
+            return record_end(node_run, Outcome("skipped", reason=f"its when is false: {condition.source}"))
         if node.loop and node_run.index is None:
             from yamldag.runtime.loop import run_loop
 
@@ -47,19 +45,19 @@ def run_node(node_run: NodeRun) -> TaskBody[Outcome]:
         else:
             outcome = yield from perform(node_run, _run_composite)
     except TaskCancelled:
-        outcome = passed_on("canceled", node_run.cancel_reason or "")
+        outcome = not_run("canceled", node_run.cancel_reason or "")
     except Stopped as stop:
-        outcome = passed_on("canceled", str(stop))
+        outcome = not_run("canceled", str(stop))
     except Withheld as refusal:
-        outcome = passed_on("canceled", refusal.cause, node_run.failure(refusal))
+        outcome = not_run("canceled", refusal.cause, node_run.failure(refusal))
     except CallError as error:
         outcome = Outcome("failed", error=node_run.failure(error))
     if outcome.status in BAD:
-        return (yield from _end_badly(node_run, outcome))
+        return (yield from _handle_failure(node_run, outcome))
     if node.entry.replaced_failure and node_run.index is None and outcome.status == "success":
         outcome.status, outcome.error = "degraded", node.entry.replaced_failure
-        node_run.end_facts = {**node_run.end_facts, "delivered": True}
-    return conclude(node_run, outcome)
+        node_run.add_end_fields({"delivered": True})
+    return record_end(node_run, outcome)
 
 
 def _holds(node_run: NodeRun, condition: Expression) -> bool:
@@ -67,29 +65,31 @@ def _holds(node_run: NodeRun, condition: Expression) -> bool:
     return condition.holds(scope)
 
 
-def _end_badly(node_run: NodeRun, outcome: Outcome) -> TaskBody[Outcome]:
+def _handle_failure(node_run: NodeRun, outcome: Outcome) -> TaskBody[Outcome]:
     replan = node_run.frame.replan
-    if not (replan and _may_be_mended(node_run, outcome)):
-        return conclude(node_run, (yield from _take_failure_course(node_run, outcome)))
-    # The failure goes on record first, so that the planner reads it. Its dependants hold until this strand ends.
-    node_run.held = conclude(node_run, outcome)
-    node_run.busy = 0.0
+    if not (replan and _may_be_replanned(node_run, outcome)):
+        return record_end(node_run, (yield from _apply_on_failure(node_run, outcome)))
+    # The failure is recorded first, so that the planner can read it. Its dependants wait until this task ends.
+    node_run.result = record_end(node_run, outcome)
+    node_run.phase, node_run.busy_seconds = Phase.REPLANNING, 0.0
     with suppress(TaskCancelled):
         yield Await(lambda: replan(node_run), interruptible=True)
-    course = outcome if node_run.is_replaced else (yield from _take_failure_course(node_run, outcome))
-    return outcome if course is outcome else conclude(node_run, course)
+    if node_run.phase is Phase.REPLACED:
+        return outcome
+    node_run.phase = Phase.ENDED
+    handled = yield from _apply_on_failure(node_run, outcome)
+    return outcome if handled is outcome else record_end(node_run, handled)
 
 
-def _may_be_mended(node_run: NodeRun, outcome: Outcome) -> bool:
+def _may_be_replanned(node_run: NodeRun, outcome: Outcome) -> bool:
     # A conflict and an approval that timed out are as final as a refusal.
-    is_final = (
-        outcome.refused or "refusal" in node_run.end_facts or (outcome.error and outcome.error["kind"] == "conflict")
-    )
+    is_conflict = outcome.error and outcome.error["kind"] == "conflict"
+    is_final = outcome.refused or is_conflict or "refusal" in (node_run.end_fields or ())
     ordinary = outcome.status == "failed" and not (is_final or outcome.in_doubt)
     return (
         ordinary
         and node_run.parent is node_run.frame
-        and node_run.node.on_failure not in STRIKING
+        and node_run.node.on_failure not in STOPPING_MODES
         and not (node_run.frame.stopped or node_run.run.broken)
     )
 
@@ -104,23 +104,23 @@ def _run_composite(call: Call) -> TaskBody[Outcome]:
     return run_child(call)
 
 
-def end_as_before(node_run: NodeRun) -> Outcome:
-    """For a node whose end is in the record already."""
+def replay_outcome(node_run: NodeRun) -> Outcome:
+    """Return the outcome of a node whose end is already in the record, and apply its `stop` again."""
     outcome = node_run.run.replay.outcome(node_run.record)
     node_run.run.has_large_value = node_run.run.has_large_value or is_large(outcome.output)
-    if (outcome.status == "failed" or outcome.refused) and node_run.node.on_failure in STRIKING:
+    if (outcome.status == "failed" or outcome.refused) and node_run.node.on_failure in STOPPING_MODES:
         node_run.frame.stop(node_run.node.on_failure, outcome.cause or f"{node_run.id} failed")
     return outcome
 
 
-def _take_failure_course(node_run: NodeRun, outcome: Outcome) -> TaskBody[Outcome]:
+def _apply_on_failure(node_run: NodeRun, outcome: Outcome) -> TaskBody[Outcome]:
     """Apply `on_failure` to a node that failed, or that a rule's check refused."""
     mode = node_run.node.on_failure
     if outcome.status == "canceled" and not outcome.refused:
         return outcome
-    if mode in STRIKING:
+    if mode in STOPPING_MODES:
         node_run.frame.stop(mode, outcome.cause or f"{node_run.id} failed")
-    # The items of a loop have each had their turn to degrade.
+    # A loop does not degrade as a whole: each of its items already has.
     elif mode == "degrade" and not outcome.refused and outcome.results is None:
         return (yield from _degrade(node_run, outcome))
     return outcome

@@ -1,13 +1,14 @@
-"""The strands of a run: a frame is one pass over one graph, and a node run is a node, an item or a check in it."""
+"""The tasks of a run and how they record their end. A frame runs one graph; a node run is a node in it."""
 
 import hashlib
 import shlex
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from yamldag.core.errors import CallError
-from yamldag.core.ids import check_id, child_prefix
+from yamldag.core.ids import check_id, child_prefix, item_id
 from yamldag.core.tool import ToolFunction
 from yamldag.core.values import RunScope, Scope, time_of
 from yamldag.language.expressions import Read
@@ -26,12 +27,12 @@ if TYPE_CHECKING:
     from yamldag.runtime.call.prepare import Call
 
 
-# Errors of these kinds come before a tool has given anything.
+# Errors of these kinds are raised before a tool has produced anything.
 KINDS_WITHOUT_OUTPUT = ("args", "reference", "policy", "conflict")
 
 
-class Inner(RunScope):
-    """A scope that adds a few names to another, at no cost for that one's size."""
+class InnerScope(RunScope):
+    """A scope that adds a few names to an outer one without copying it."""
 
     __slots__ = ("outer",)
 
@@ -45,9 +46,11 @@ class Inner(RunScope):
 
 
 class Frame(Task):
-    # Of `finally`: how the nodes before it ended.
+    """The state of one pass over `nodes` or `finally`."""
+
+    # In `finally`: the outcomes of `nodes`.
     earlier: Mapping[str, Outcome] = {}
-    # At the top of a run that may be replanned: holds a failed node while a patch is asked for.
+    # Set at the top level of a run with a planner. It asks for a patch for a failed node.
     replan: Callable[["NodeRun"], Awaitable[None]] | None = None
 
     def __init__(
@@ -63,7 +66,7 @@ class Frame(Task):
         self.caller = parent if isinstance(parent, NodeRun) else None
         super().__init__(parent, self.caller.tail if self.caller else 0.0, parent.pool)
         self.prefix = child_prefix(self.caller.id) if self.caller else ""
-        # The prefix without the positions of items, which is how durations are remembered.
+        # The prefix without item indexes. Durations of earlier runs are stored under it.
         self.family: str = child_prefix(self.caller.frame.family + self.caller.node.id) if self.caller else ""
         self.run = run
         self.workflow = workflow
@@ -74,7 +77,7 @@ class Frame(Task):
         # Masks what is sensitive in its inputs and its `env`.
         self.vault = vault
         self.outcomes: dict[str, Outcome] = {}
-        # Why no further node or item starts.
+        # Once this is set to a reason, no further node or item starts.
         self.stopped: str | None = None
 
     def origin_of(self, read: Read) -> Provenance:
@@ -96,55 +99,66 @@ class Frame(Task):
             self.run.scheduler.cancel(self, self.stopped)
 
 
+class Phase(Enum):
+    """Where a node run is in its life. The status that users see is in the record.
+
+    QUEUED -> RUNNING -> ENDED is the usual path. With a planner, a failure goes from ENDED to REPLANNING, and back if
+    no patch comes. A patch moves a QUEUED or REPLANNING node run to REPLACED, which is final.
+    """
+
+    # Its join is met, but nothing of it has been evaluated. A patch may still change it.
+    QUEUED = auto()
+    # Its condition, checks and attempts are under way, or it waits for a lock, a person or its children.
+    RUNNING = auto()
+    # Its end is in the record.
+    ENDED = auto()
+    # It has failed, and its dependants wait while the planner is asked for a patch.
+    REPLANNING = auto()
+    # A patch has replaced or removed it. It records nothing more.
+    REPLACED = auto()
+
+
 class NodeRun(Task):
-    # Class attributes, since most node runs never set them.
+    """One execution of a node. The subclasses below are the other things that make calls."""
+
+    is_check: ClassVar[bool] = False
+    is_agent_call: ClassVar[bool] = False
+    # Only an item has a position, only a check has a call that it guards, and only an agent's turn a stand-in.
     index: int | None = None
-    has_had_its_turn = False
-    is_check = False
-    is_step = False
-    # Whether its checks are in the record.
-    is_checked = False
-    # Its failure, while a planner considers it; and whether a patch has put another in its place.
-    held: Outcome | None = None
-    is_replaced = False
-    cache_key: str | None = None
-    # Of a check: the call that it judges.
     guarded: "Call | None" = None
-    # Of an agent's turn: what is called in place of its tool.
     stand_in: ToolFunction | None = None
-    # Of an item: where its list came from.
-    item_origin = Provenance()
-    # Added to its `ended` event.
-    end_facts: events.Ended = {}  # noqa: RUF012
     result: Outcome
 
     def __init__(self, parent: Task, frame: Frame, node: Node, node_id: str, rank: float, tail: float) -> None:
         super().__init__(parent, rank, node.pool or frame.pool)
+        self.phase = Phase.QUEUED
         self.frame = frame
         self.run: Run = frame.run
         self.node: Node = node
         self.id: str = node_id
-        # The longest path after it.
+        # The estimated seconds of the longest path after it.
         self.tail: float = tail
         self.scope: Scope = frame.scope
         self.record = self.run.record.nodes[node_id]
         self.vault: Vault = self.run.vault
-        # Marked `sensitive`, or inside a workflow node that is: its output is masked wherever it turns up.
+        # Marked `sensitive`, or inside a workflow node that is: its output is masked wherever it appears.
         self.is_secret: bool = node.secret or bool(frame.caller and frame.caller.is_secret)
-        # Whether it restates something sensitive.
+        # Its output is computed from a sensitive value.
         self.is_derived = node.sensitive
         self.attempts = self.record.attempts
-        # Seconds spent in attempts.
-        self.busy = 0.0
-
-    def become_check(self, guarded: "Call", scope: Scope) -> None:
-        """Nothing of the guarded workflow reaches a check: not its names, its env or its pool."""
-        self.is_check, self.scope, self.pool = True, scope, self.node.pool
-        self.guarded, self.is_in_turn = guarded, guarded.node_run.is_in_turn
+        self.busy_seconds = 0.0
+        self.has_planned_checks = False
+        self.cache_key: str | None = None
+        # Further fields for its `ended` event.
+        self.end_fields: events.Ended | None = None
 
     @property
     def variables(self) -> Mapping[str, str]:
-        return {} if self.is_check else self.frame.variables
+        """The environment variables that it inherits from its workflow."""
+        return self.frame.variables
+
+    def add_end_fields(self, fields: events.Ended) -> None:
+        self.end_fields = {**(self.end_fields or {}), **fields}
 
     @property
     def key(self) -> str:
@@ -152,14 +166,14 @@ class NodeRun(Task):
 
     @property
     def is_sensitive(self) -> bool:
-        """Whether it shows nothing of its output, logs and errors."""
+        """Whether its output, logs and errors are hidden."""
         return self.is_secret or self.is_derived
 
     def emit(self, message: events.Message) -> None:
         self.run.emit(self.id, message, self.vault)
 
     def track(self, references: Iterable[Reference], scope: Scope) -> Exposure:
-        """Mask whatever these references pass to it that is sensitive."""
+        """Add the sensitive values that these references read to its vault."""
         if not self.run.vault.is_active:
             return Exposure.NONE
         tracker = Tracker(self.vault, self.origin_of, self.run.memo)
@@ -168,7 +182,7 @@ class NodeRun(Task):
         return exposure
 
     def track_key(self, key: str, scope: Scope) -> Exposure:
-        """The same, for the references under one key of the node."""
+        """Like `track`, for the references under one key of the node."""
         return self.track((each for each in self.node.references if self.node.key_path(each)[0] == key), scope)
 
     def conceal_joined(self, value: Any, references: Sequence[Reference], scope: Scope) -> None:
@@ -177,21 +191,18 @@ class NodeRun(Task):
 
     def origin_of(self, read: Read) -> Provenance:
         root = read.path[0]
-        if root == "item":
-            return self.item_origin
-        if root == "target" and self.guarded:
-            return Provenance([self.guarded.node_run.vault])
         if root in ("this", "params", "env", "target") and root not in self.frame.outcomes:
             return Provenance(list(dict.fromkeys([self.vault, self.frame.vault])))
         return self.frame.origin_of(read)
 
     def raise_if_stopped(self) -> None:
-        """After a wait that came before its work began."""
-        if (cause := self.frame.stopped or self.run.broken) and not (self.is_step or self.record.is_begun):
+        """Raise Stopped if the run stopped while this node waited to begin."""
+        cause = (None if self.is_agent_call else self.frame.stopped) or self.run.broken
+        if cause and not self.record.is_begun:
             raise Stopped(cause)
 
     def lineage(self) -> Iterator["NodeRun"]:
-        """It, and the loops and workflow nodes around it."""
+        """Yield it, then the loops and workflow nodes that contain it."""
         task: Task | None = self
         while task:
             if isinstance(task, NodeRun):
@@ -199,13 +210,13 @@ class NodeRun(Task):
             task = task.parent
 
     def failure(self, error: CallError, in_doubt: bool = False) -> Failure:
-        """Other nodes read it too, so it is masked here."""
+        """Convert an error to its recorded form. It is masked here, because other nodes can read it."""
         if error.kind == "output":
             self.hide_details(error)
         return {"kind": error.kind, "message": self.vault.mask(error.message), "code": error.code, "in_doubt": in_doubt}
 
     def hide_details(self, error: CallError) -> None:
-        """A sensitive node's error may quote its output or its response, so only the encrypted log has it."""
+        """Move a sensitive node's error message to the encrypted log, because it may quote the output."""
         # A template's `reference` error may quote whatever it has computed.
         is_early = error.kind in KINDS_WITHOUT_OUTPUT and not (self.is_derived and error.kind == "reference")
         if not self.is_sensitive or is_early or error.is_hidden or self.run.is_test:
@@ -228,15 +239,61 @@ class NodeRun(Task):
                 self.emit(events.LOG({"attempt": self.attempts, "stream": stream, "lines": [], "hidden": hidden}))
 
 
+class ItemRun(NodeRun):
+    """One item of a loop."""
+
+    index: int
+
+    def __init__(self, loop: NodeRun, index: int, item: Any, origin: Provenance) -> None:
+        # Items rank below the nodes of child workflows that have begun, so those finish before another begins.
+        super().__init__(loop, loop.frame, loop.node, item_id(loop.id, index), loop.tail, loop.tail)
+        self.index = index
+        self.scope = InnerScope(loop.scope, item=item)
+        self._item_origin = origin
+
+    def origin_of(self, read: Read) -> Provenance:
+        return self._item_origin if read.path[0] == "item" else super().origin_of(read)
+
+
+class CheckRun(NodeRun):
+    """A rule's check of a call. It inherits no names, variables or pool from the guarded workflow."""
+
+    is_check = True
+    guarded: "Call"
+
+    def __init__(self, guarded: "Call", rule: Rule, scope: Scope) -> None:
+        assert rule.check
+        owner = guarded.node_run
+        super().__init__(owner, owner.frame, rule.check, check_id(owner.id, rule.label), owner.rank, owner.tail)
+        self.guarded, self.scope, self.pool, self.is_in_turn = guarded, scope, rule.check.pool, owner.is_in_turn
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        return {}
+
+    def origin_of(self, read: Read) -> Provenance:
+        return Provenance([self.guarded.node_run.vault]) if read.path[0] == "target" else super().origin_of(read)
+
+
+class AgentCallRun(NodeRun):
+    """A tool call that an agent chose, or one of its model's turns. It runs even after `stop`, as the agent does."""
+
+    is_agent_call = True
+
+    def __init__(self, agent: NodeRun, node: Node, node_id: str, stand_in: ToolFunction | None = None) -> None:
+        super().__init__(agent, agent.frame, node, node_id, agent.rank, agent.tail)
+        self.is_secret |= agent.is_secret
+        if stand_in:
+            self.stand_in, self.vault = stand_in, agent.vault
+
+
 def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-# A node's end goes into the record.
-
-
-def conclude(node_run: NodeRun, outcome: Outcome) -> Outcome:
-    if node_run.node.guards and not node_run.is_checked:
+def record_end(node_run: NodeRun, outcome: Outcome) -> Outcome:
+    node_run.phase = Phase.ENDED
+    if node_run.node.guards and not node_run.has_planned_checks:
         rules = [guard.rule for guard in node_run.node.guards if guard.rule.check]
         announce_checks(node_run, rules)
         skip_checks(node_run, rules, f"{node_run.id} makes no call")
@@ -251,16 +308,16 @@ def conclude(node_run: NodeRun, outcome: Outcome) -> Outcome:
         data["reason"] = outcome.reason
     if outcome.reused:
         data["reused"] = outcome.reused
-    if node_run.busy:
-        data["busy"] = node_run.busy
-    if node_run.end_facts:
-        data.update(node_run.end_facts)
+    if node_run.busy_seconds:
+        data["busy"] = node_run.busy_seconds
+    if node_run.end_fields:
+        data.update(node_run.end_fields)
     node_run.emit(events.ENDED(data))
     return outcome
 
 
 def announce_checks(node_run: NodeRun, rules: list[Rule]) -> None:
-    node_run.is_checked = True
+    node_run.has_planned_checks = True
     approvals = [check_id(node_run.id, rule.label) for rule in rules if rule.asks_a_person]
     nodes = [
         (check_id(node_run.id, rule.label), rule.check.tool, f"rule:{rule.id}", [] if rule.asks_a_person else approvals)

@@ -1,4 +1,4 @@
-"""How a node ended."""
+"""How a node ended, and how other nodes see that."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -24,11 +24,11 @@ class Stopped(Exception):
 
 class Outcome:
     # Class attributes, since most outcomes never set them.
-    # What its dependants give as their reason; None when that is this node's own end.
+    # The reason that its dependants report when they are canceled. None means that this node is the cause.
     cause: str | None = None
     # Where the output came from when no call was made: the cache, `once` or the record.
     reused: str | None = None
-    # Of a loop: `ID.results`, and every item with its outcome.
+    # For a loop: `ID.results`, and every item with its outcome.
     results: list[dict[str, Any]] | None = None
     items: list[tuple[Any, "Outcome"]] | None = None
     has_sensitive_items = False
@@ -66,8 +66,8 @@ class Outcome:
         return bool(self.error and self.error["kind"] == "policy")
 
 
-def passed_on(status: State, cause: str, error: Failure | None = None) -> Outcome:
-    """The end of a node that is skipped or canceled for something that happened elsewhere."""
+def not_run(status: State, cause: str, error: Failure | None = None) -> Outcome:
+    """The outcome of a node that is skipped or canceled because of something outside it."""
     outcome = Outcome(status, error=error, reason=cause)
     outcome.cause = cause
     return outcome
@@ -83,14 +83,12 @@ def result_of(item: Any, outcome: Outcome) -> dict[str, Any]:
     return {"item": item, "status": outcome.status, "output": output, "error": outcome.error}
 
 
-# An ended node as others see it: in their expressions, and as the cause of their own end.
-
-
 PAST_TENSE = {"failed": "failed", "canceled": "was canceled", "skipped": "was skipped", "degraded": "degraded"}
 NO_OUTPUT = {status: Absent(f"the node {words}", status == "skipped") for status, words in PAST_TENSE.items()}
 
 
 def view_of(outcome: Outcome, is_loop: bool) -> dict[str, Any]:
+    """The value of a node's name in expressions."""
     output = outcome.output if outcome.status in GOOD else NO_OUTPUT[outcome.status]
     view = {"output": output, "status": outcome.status, "error": outcome.error}
     if is_loop:
@@ -109,14 +107,14 @@ def describe(node_id: str, outcome: Outcome) -> str:
 
 
 def combined_failure(parts: Iterable[tuple[str, Outcome]], lead: str = "") -> Failure | None:
-    """The error of a whole, from the parts that went wrong, the first cause first.
+    """The error of a loop, child or agent, from the first of its parts that failed.
 
-    A refusal or a doubt anywhere marks the whole, so that it neither degrades nor is repeated.
+    A refusal or a doubt in any part carries over, so that the node neither degrades nor is repeated.
     """
-    troubled = [(node_id, outcome) for node_id, outcome in parts if outcome.error]
-    if not troubled:
+    with_errors = [(node_id, outcome) for node_id, outcome in parts if outcome.error]
+    if not with_errors:
         return None
-    node_id, first = next((part for part in troubled if part[1].refused), troubled[0])
+    node_id, first = next((part for part in with_errors if part[1].refused), with_errors[0])
     assert first.error
-    in_doubt = any(outcome.in_doubt for _, outcome in troubled)
+    in_doubt = any(outcome.in_doubt for _, outcome in with_errors)
     return {**first.error, "message": lead + describe(node_id, first), "in_doubt": in_doubt}

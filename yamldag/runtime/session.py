@@ -26,7 +26,7 @@ from yamldag.runtime.scheduler import TaskScheduler
 from yamldag.runtime.setup import Options, Setup, set_up
 from yamldag.runtime.storage import RunStorage
 from yamldag.runtime.tasks import Signals, Task
-from yamldag.runtime.workflow import Ending, run_workflow
+from yamldag.runtime.workflow import WorkflowResult, run_workflow
 from yamldag.workflow.loader import LoadedWorkflow
 
 if TYPE_CHECKING:
@@ -240,7 +240,7 @@ class Session:
 
     async def _drive(
         self, run: Run, scheduler: TaskScheduler, broker: ApprovalBroker, storage: RunStorage, head: events.RunStarted
-    ) -> tuple[Ending, float]:
+    ) -> tuple[WorkflowResult, float]:
         """Gives how the run ended, and the seconds that count toward its timeout."""
         workflow, setup = self.loaded.workflow, self.setup
         used = self.record.active if self.record.status == "waiting" else 0.0
@@ -255,7 +255,9 @@ class Session:
             if self._canceled:
                 self.cancel(self._canceled)
             self._watch(broker)
-            ending = self._root.result if await _until_ended_or_waiting(scheduler, broker) else Ending("waiting")
+            ending = (
+                self._root.result if await _until_ended_or_waiting(scheduler, broker) else WorkflowResult("waiting")
+            )
             return ending, used + scheduler.alarms.active_seconds
         finally:
             self._scheduler = None
@@ -266,7 +268,7 @@ class Session:
         # Under a test's virtual time, nobody else can know of the run, and a day's wait would be all looking.
         broker.watch(None if self.options.is_test else LOOK_FOR_REQUESTS_EVERY)
 
-    async def _end(self, run: Run, broker: ApprovalBroker, ending: Ending, active: float) -> None:
+    async def _end(self, run: Run, broker: ApprovalBroker, ending: WorkflowResult, active: float) -> None:
         outputs: dict[str, events.Stored] = {}
         for name, value in ending.outputs.items():
             try:

@@ -19,7 +19,7 @@ from yamldag.record.events import Listener, Stored
 from yamldag.record.folder import StateFolder
 from yamldag.runtime.inputs import BadInputs
 from yamldag.runtime.run import StandIn
-from yamldag.runtime.workflow import Opened, open_scope
+from yamldag.runtime.workflow import WorkflowScope, open_scope
 from yamldag.secrets import Keyring, Lost, MissingKey, Store, StoredValue, Vault, find_secrets
 from yamldag.secrets.keys import VARIABLE as KEY_VARIABLE
 from yamldag.secrets.vault import Masks
@@ -80,8 +80,8 @@ class Setup(NamedTuple):
     vault: Vault
     store: Store
     # What tools and rules see.
-    names: RunScope
-    opened: Opened
+    names: dict[str, Any]
+    opened: WorkflowScope
 
     @property
     def scope(self) -> dict[str, Any]:
@@ -176,7 +176,7 @@ def _check_options(options: Options, requirements: Requirements) -> None:
 
 def _open_scope(
     workflow: CompiledWorkflow, given: Mapping[str, Any], names: dict[str, Any], vault: Vault, found: list[Diagnostic]
-) -> Opened:
+) -> WorkflowScope:
     """Raises InvalidWorkflow with what was `found` before, and all that is wrong with the inputs."""
     try:
         opened = open_scope(workflow, names, given, {}, vault, Memo())

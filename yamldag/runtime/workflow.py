@@ -1,4 +1,4 @@
-"""A whole workflow, at the top of a run or as a child: `nodes`, its outputs and status, then `finally`."""
+"""Runs a whole workflow, at the top level or as a child: `nodes`, its outputs and status, then `finally`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from yamldag.runtime.call.results import keep, plain, refine
 from yamldag.runtime.graph import GraphPass, LivePatch, retired_outcome
 from yamldag.runtime.inputs import resolve_inputs
 from yamldag.runtime.node_run import Frame, NodeRun
-from yamldag.runtime.outcome import Outcome, Stopped, combined_failure, describe, passed_on
+from yamldag.runtime.outcome import Outcome, Stopped, combined_failure, describe, not_run
 from yamldag.runtime.run import Run
 from yamldag.runtime.tasks import NEXT_CHILD, Await, Delay, Task, TaskBody, TaskCancelled
 from yamldag.secrets import MASK, Vault
@@ -26,10 +26,12 @@ from yamldag.workflow.model import CompiledWorkflow
 from yamldag.workflow.sensitivity import Exposure, Provenance, Tracker
 
 GRACE_FOR_FINALLY = 60.0
+# The interval between tries for a workflow's lock that another run holds.
+POLL_SECONDS = 0.05
 
 
 @dataclass(slots=True)
-class Ending:
+class WorkflowResult:
     status: RunStatus = "succeeded"
     outputs: dict[str, Any] = field(default_factory=dict)
     # What masks the outputs, and those that are sensitive as a whole.
@@ -37,13 +39,13 @@ class Ending:
     sensitive: set[str] = field(default_factory=set)
     # The first cause, masked.
     error: str | None = None
-    # Set when that cause is no node's: the timeout, or an output.
+    # Set when the cause is not a node's failure, but the timeout or an output.
     own_kind: Kind | None = None
-    # By full id, in the order of their ends.
+    # By full id, in the order in which the nodes ended.
     outcomes: dict[str, Outcome] = field(default_factory=dict)
 
 
-class Opened(NamedTuple):
+class WorkflowScope(NamedTuple):
     """The names that a workflow's nodes see, what it adds to the environment, and what masks those."""
 
     scope: dict[str, Any]
@@ -58,7 +60,7 @@ def open_scope(
     inherited: Mapping[str, str],
     vault: Vault,
     memo: Memo,
-) -> Opened:
+) -> WorkflowScope:
     """Resolve a workflow's inputs and its `env`. Raises CallError, masked."""
     tracker = Tracker(vault, lambda read: Provenance([tracker.vault]), memo)
     scope = extend_scope(names, {"inputs": given})
@@ -76,47 +78,51 @@ def open_scope(
         raise
     tracker.conceal_joined([own, scope["inputs"]], workflow.references, scope, dict(given))
     if not own:
-        return Opened(scope, inherited, tracker.vault)
+        return WorkflowScope(scope, inherited, tracker.vault)
     scope["env"] = {**scope["env"], **own}
-    return Opened(scope, {**inherited, **own}, tracker.vault)
+    return WorkflowScope(scope, {**inherited, **own}, tracker.vault)
 
 
 def run_workflow(
-    owner: Task, run: Run, workflow: CompiledWorkflow, opened: Opened, limit: float, used: float = 0.0
-) -> TaskBody[Ending]:
+    owner: Task, run: Run, workflow: CompiledWorkflow, opened: WorkflowScope, limit: float, used: float = 0.0
+) -> TaskBody[WorkflowResult]:
     frame = Frame(owner, run, workflow, workflow.main, *opened)
-    main, ending = GraphPass(frame), Ending()
+    main, ending = GraphPass(frame), WorkflowResult()
     frame.outcomes.update({name: retired_outcome(workflow, name) for name in workflow.retired})
     if run.replan and not frame.caller:
         live_patch, replan = LivePatch(main), run.replan
         frame.replan = lambda node_run: replan(node_run, live_patch.has_started, live_patch.adopt)
-    disarm = run.scheduler.alarm(limit - used, lambda: _time_out(frame, limit, ending)) if limit != NO_TIMEOUT else None
+    cancel_timer = (
+        run.scheduler.alarm(limit - used, lambda: _time_out(frame, limit, ending)) if limit != NO_TIMEOUT else None
+    )
     run.scheduler.spawn(frame, main.steps())
     yield NEXT_CHILD
-    if disarm:
-        disarm()
-    judge = partial(_judge, frame, ending, canceled_for=owner.cancel_reason)
+    if cancel_timer:
+        cancel_timer()
+    set_status = partial(_set_status, frame, ending, canceled_for=owner.cancel_reason)
     if run.has_large_value and workflow.outputs:
-        yield Await(lambda: run.threads.run(judge))
+        yield Await(lambda: run.threads.run(set_status))
     else:
-        judge()
+        set_status()
     if frame.workflow.final.nodes:
         yield from _run_finally(owner, main, ending)
     return ending
 
 
-def _time_out(frame: Frame, limit: float, ending: Ending) -> None:
+def _time_out(frame: Frame, limit: float, ending: WorkflowResult) -> None:
     if not frame.cancel_reason:
         whose = frame.caller.id if frame.caller else "the run"
         ending.own_kind, ending.error = "timeout", f"{whose} passed its timeout of {format_duration(limit)}"
         frame.stop("fail_fast", ending.error)
 
 
-def _judge(frame: Frame, ending: Ending, canceled_for: str | None) -> None:
+def _set_status(frame: Frame, ending: WorkflowResult, canceled_for: str | None) -> None:
     outcomes, successors = frame.outcomes, frame.section.graph.successors
     ending.outcomes = {frame.prefix + name: outcome for name, outcome in outcomes.items()} if frame.prefix else outcomes
-    troubled = [(name, outcome) for name, outcome in ending.outcomes.items() if outcome.status in BAD or outcome.error]
-    bad = [(name, outcome) for name, outcome in troubled if outcome.status in BAD]
+    with_errors = [
+        (name, outcome) for name, outcome in ending.outcomes.items() if outcome.status in BAD or outcome.error
+    ]
+    bad = [(name, outcome) for name, outcome in with_errors if outcome.status in BAD]
     if first := next((part for part in bad if part[1].status == "failed" or part[1].refused), None):
         ending.error = describe(*first) if not (ending.own_kind and frame.stopped == ending.error) else ending.error
     output_problem = _compute_outputs(frame, ending, after_finally=False)
@@ -129,12 +135,12 @@ def _judge(frame: Frame, ending: Ending, canceled_for: str | None) -> None:
         ending.status, ending.error = "canceled", ending.error or canceled_for
     elif frame.stopped or output_problem or nothing_delivered:
         ending.status = "failed"
-    elif troubled:
-        ending.status, ending.error = "partial_success", ending.error or describe(*troubled[0])
+    elif with_errors:
+        ending.status, ending.error = "partial_success", ending.error or describe(*with_errors[0])
 
 
-def _compute_outputs(frame: Frame, ending: Ending, after_finally: bool) -> str | None:
-    """Fill in the outputs that can be computed, and say why the first of the others can't."""
+def _compute_outputs(frame: Frame, ending: WorkflowResult, after_finally: bool) -> str | None:
+    """Fill in the outputs that can be computed. Returns the first error among the others."""
     problem, final = None, frame.workflow.final.nodes
     for name, output in frame.workflow.outputs.items():
         if any(read.path[0] in final for read, _, _ in output.references) != after_finally:
@@ -163,51 +169,45 @@ def _output_value(bind: Callable[[Scope], Any], frame: Frame) -> Any:
         raise
 
 
-def _run_finally(owner: Task, main: GraphPass, ending: Ending) -> TaskBody[None]:
+def _run_finally(owner: Task, main: GraphPass, ending: WorkflowResult) -> TaskBody[None]:
     run, workflow = main.frame.run, main.frame.workflow
     facts = {**run.names["run"], "status": ending.status, "error": ending.error}
     scope = extend_scope(main.frame.scope, {"run": facts})
     frame = Frame(owner, run, workflow, workflow.final, scope, main.frame.variables, main.frame.vault)
-    disarms: list[Callable[[], None]] = []
+    timers: list[Callable[[], None]] = []
 
     def allow_grace(reason: str) -> None:
         cause = f"{reason}, and finally took more than {format_duration(GRACE_FOR_FINALLY)}"
-        disarms.append(run.scheduler.alarm(GRACE_FOR_FINALLY, lambda: run.scheduler.cancel(frame, cause)))
+        timers.append(run.scheduler.alarm(GRACE_FOR_FINALLY, lambda: run.scheduler.cancel(frame, cause)))
 
     frame.on_cancel, frame.earlier = allow_grace, main.frame.outcomes
     final = GraphPass(frame, main)
     run.scheduler.spawn(frame, final.steps())
     yield NEXT_CHILD
-    for disarm in disarms:
-        disarm()
+    for cancel_timer in timers:
+        cancel_timer()
     outcomes = {frame.prefix + name: outcome for name, outcome in frame.outcomes.items()}
     ending.outcomes = {**ending.outcomes, **outcomes}
-    troubled = next((part for part in outcomes.items() if part[1].status in BAD or part[1].error), None)
+    with_errors = next((part for part in outcomes.items() if part[1].status in BAD or part[1].error), None)
     output_problem = _compute_outputs(frame, ending, after_finally=True)
     ending.outputs = {name: ending.outputs[name] for name in workflow.outputs if name in ending.outputs}
     if owner.cancel_reason:
         ending.status, ending.error = "canceled", ending.error or owner.cancel_reason
     elif output_problem:
         ending.status, ending.error = "failed", ending.error or output_problem
-    elif troubled and ending.status == "succeeded":
-        ending.status, ending.error = "partial_success", describe(*troubled)
-
-
-# The `workflow` tool: a child's nodes run inside the caller's run, under its limits.
-
-
-# How often the lock of a workflow that another run has is tried.
-POLL_SECONDS = 0.05
+    elif with_errors and ending.status == "succeeded":
+        ending.status, ending.error = "partial_success", describe(*with_errors)
 
 
 def run_child(call: Call) -> TaskBody[Outcome]:
+    """The `workflow` tool. The child's nodes run inside the caller's run, under its limits."""
     node_run, run, child = call.node_run, call.node_run.run, call.node_run.node.child
     assert child
     given = dict(call.args["inputs"])
     if call.folder != child.folder:
         anchor_paths(given, {name: declared.schema for name, declared in child.inputs.items()}, call.folder)
     opened = open_scope(child, run.names, given, call.variables, _vault_for_child(call), run.memo)
-    unlock = yield from _take_turn(node_run, child)
+    unlock = yield from _lock_child(node_run, child)
     if not unlock:
         return Outcome("skipped", reason=f"another run of {child.name} is live, and its overlap is skip")
     try:
@@ -215,7 +215,7 @@ def run_child(call: Call) -> TaskBody[Outcome]:
         ending = yield from run_workflow(node_run, run, child, opened, min(child.timeout, call.timeout))
     finally:
         unlock()
-    if failure := _unless_delivered(node_run, ending):
+    if failure := _failure_if_any(node_run, ending):
         return failure
     if ending.vault:
         node_run.vault = node_run.vault.local()
@@ -237,15 +237,15 @@ def _vault_for_child(call: Call) -> Vault:
     return vault
 
 
-def _take_turn(node_run: NodeRun, child: CompiledWorkflow) -> TaskBody[Callable[[], None] | None]:
-    """Apply the child's `overlap`. Gives the way to release its lock, or None if it is skipped."""
+def _lock_child(node_run: NodeRun, child: CompiledWorkflow) -> TaskBody[Callable[[], None] | None]:
+    """Apply the child's `overlap`. Returns a function that releases its lock, or None if it is skipped."""
     run, name = node_run.run, child.identity
     callers = (each.frame.workflow for each in node_run.lineage())
     if child.overlap == "allow" or any(each.identity == name and each.overlap != "allow" for each in callers):
         return lambda: None
     try:
         while name in run.locked or not (release := run.try_lock(name)):
-            # Calls from one run take turns, since skipping one would drop a part of its work.
+            # Calls from one run queue up, since skipping one would drop a part of its work.
             if name in run.locked:
                 yield from run.signals.wait(name, node_run)
             elif child.overlap == "skip" and not node_run.record.is_begun:
@@ -267,7 +267,7 @@ def _take_turn(node_run: NodeRun, child: CompiledWorkflow) -> TaskBody[Callable[
     return unlock
 
 
-def _unless_delivered(node_run: NodeRun, ending: Ending) -> Outcome | None:
+def _failure_if_any(node_run: NodeRun, ending: WorkflowResult) -> Outcome | None:
     bad = [(node_id, outcome) for node_id, outcome in ending.outcomes.items() if outcome.status in BAD]
     if (
         not bad
@@ -278,7 +278,7 @@ def _unless_delivered(node_run: NodeRun, ending: Ending) -> Outcome | None:
     error = combined_failure(sorted(bad, key=lambda part: part[1].status != "failed"))
     in_doubt = any(outcome.in_doubt for outcome in ending.outcomes.values())
     if ending.status == "canceled":
-        return passed_on("canceled", node_run.cancel_reason or "", error if in_doubt else None)
+        return not_run("canceled", node_run.cancel_reason or "", error if in_doubt else None)
     if error is None or (ending.own_kind and error["kind"] != "policy"):
         error = node_run.failure(CallError(ending.own_kind or "tool", ending.error or ""))
     error["in_doubt"] = in_doubt

@@ -18,7 +18,7 @@ from yamldag.runtime.node_run import NodeRun
 from yamldag.runtime.outcome import Outcome, read_blob, view_of
 from yamldag.runtime.setup import Setup
 from yamldag.runtime.tasks import Task
-from yamldag.runtime.workflow import Ending
+from yamldag.runtime.workflow import WorkflowResult
 from yamldag.secrets import Vault
 from yamldag.testing.mocks import Mocks
 from yamldag.testing.model import Expected, Verdict
@@ -42,7 +42,7 @@ def observe(report: Report, setup: Setup, mocks: Mocks) -> Observed:
             continue
         if isinstance(task, NodeRun):
             live[task.id] = task.result
-        elif isinstance(task.result, Ending):
+        elif isinstance(task.result, WorkflowResult):
             outputs = {name: read_blob(value) for name, value in task.result.outputs.items()}
             live |= task.result.outcomes
     nodes = {node_id: _view(report, node_id, live.get(node_id)) for node_id in report.nodes}

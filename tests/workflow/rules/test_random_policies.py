@@ -28,7 +28,7 @@ def test_without_the_gate_every_kind_of_rule_is_seen_to_be_broken(tmp_path, monk
         yield from ()
         return []
 
-    monkeypatch.setattr("yamldag.runtime.call.checks.pass_gate", open_gate)
+    monkeypatch.setattr("yamldag.runtime.call.checks.apply_rules", open_gate)
     unbroken = set(RULES)
     for _, books in played(tmp_path):
         unbroken -= {rule for rule, _, _ in books.breaches}

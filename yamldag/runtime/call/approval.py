@@ -1,4 +1,4 @@
-"""The `approval` tool. An answer holds for one site of one run, and for the real values of the arguments."""
+"""The `approval` tool. An answer is valid for one call site of one run, with the same unmasked arguments."""
 
 import os
 from typing import Any, NamedTuple
@@ -35,17 +35,17 @@ def await_approval(call: Call) -> TaskBody[Outcome]:
     request = ApprovalRequest(node_run.id, question["ticket"], question["message"], events.subject_of(question))
     answer = yield Park(request, max(0, call.timeout - (clock.now() - question["asked_at"])))
     if answer is None or answer.pop("at") > question.get("deadline", NO_TIMEOUT):
-        node_run.end_facts = {"refusal": {"by": None, "comment": None}}
+        node_run.add_end_fields({"refusal": {"by": None, "comment": None}})
         raise CallError("timeout", f"nobody answered within {format_duration(call.timeout)}")
     if not answer["approved"]:
         refusal: events.Refusal = {"by": answer["by"], "comment": answer["comment"]}
-        node_run.end_facts = {"refusal": refusal}
+        node_run.add_end_fields({"refusal": refusal})
         raise CallError("policy", events.describe_refusal(refusal))
     return (yield from keep(node_run, refine(call, answer)))
 
 
 def _question(call: Call) -> events.Question:
-    """The one that was asked before a resume, if the arguments are the same; otherwise a new one."""
+    """Return the question from before a resume if the arguments are the same, and otherwise a new one."""
     node_run, run, site = call.node_run, call.node_run.run, call.node_run.record.site
     about = _about(call)
     digest = _digest(call, about)
@@ -87,7 +87,7 @@ def _about(call: Call) -> dict[str, Any]:
 
 
 def _digest(call: Call, about: dict[str, Any]) -> Digest:
-    """A credential's value is no part of it, nor is the node's name, which an edit may change."""
+    """The digest of what is approved. It leaves out credentials, and the node's name, which an edit may change."""
     node_run = call.node_run
     values = {name: value for name, value in about.items() if name != "call"}
     own = digest_in(node_run.vault, [call.args, values], (CREDENTIAL,))

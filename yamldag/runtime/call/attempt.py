@@ -1,6 +1,5 @@
-"""One attempt of a call: the ticket for a slot, and the `Context` that its tool gets."""
+"""One attempt of a call, which is also the `Context` that its tool gets, and the attempt's log."""
 
-import asyncio
 import math
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -23,17 +22,17 @@ from yamldag.runtime.call.results import plain, refine
 from yamldag.runtime.node_run import NodeRun
 from yamldag.secrets import MaskedStream, Vault, clip
 
-# The log of one attempt: text that arrives in pieces becomes masked lines, or encrypted ones for a sensitive node.
-
-
+T = TypeVar("T")
 # Standard output is kept whole as the node's output, so its log only needs the start.
 LOGGED_CHARACTERS = {"stdout": MIB // 4, "stderr": 16 * MIB}
 TAIL_LINES = 5
 
 
 class AttemptLog:
+    """Turns text that arrives in pieces into masked lines, or encrypted ones for a sensitive node."""
+
     def __init__(self, node_run: NodeRun) -> None:
-        self._me = node_run
+        self._node_run = node_run
         self._streams: dict[Stream, MaskedStream] = {}
         self._room = dict(LOGGED_CHARACTERS)
         self.tail: deque[str] = deque(maxlen=TAIL_LINES)
@@ -43,7 +42,7 @@ class AttemptLog:
             return
         self._room[stream] -= len(text)
         if stream not in self._streams:
-            self._streams[stream] = (Vault({}) if self._me.is_sensitive else self._me.vault).stream()
+            self._streams[stream] = (Vault({}) if self._node_run.is_sensitive else self._node_run.vault).stream()
         self._emit(stream, self._streams[stream].feed(text))
 
     def close(self) -> None:
@@ -54,19 +53,16 @@ class AttemptLog:
         self._room = dict.fromkeys(self._room, 0)
 
     def _emit(self, stream: Stream, lines: list[str]) -> None:
-        if lines and self._me.is_sensitive:
-            self._me.log_hidden(stream, lines)
+        if lines and self._node_run.is_sensitive:
+            self._node_run.log_hidden(stream, lines)
         elif lines:
-            self._me.emit(events.LOG({"attempt": self._me.attempts, "stream": stream, "lines": lines}))
+            self._node_run.emit(events.LOG({"attempt": self._node_run.attempts, "stream": stream, "lines": lines}))
             if stream == "stderr":
                 self.tail.extend(lines[-TAIL_LINES:])
 
 
-T = TypeVar("T")
-
-
 class Attempt:
-    """The strand that yields it is sent the output, or a CallError."""
+    """A task yields this to have its call made, and is sent the output or a CallError."""
 
     __slots__ = ("_left_a_thread", "_log", "call", "cancel", "cut", "deadline", "facts", "node_run", "started")
 
@@ -77,7 +73,7 @@ class Attempt:
         self.facts = facts
         self.started: float | None = None
         self.deadline = math.inf
-        # Why it was cut off, and the way to do that once it runs.
+        # Why it was cut off, and the function that cancels it while it runs.
         self.cut: CallError | None = None
         self.cancel: Callable[[], None] | None = None
         self._log: AttemptLog | None = None
@@ -118,7 +114,7 @@ class Attempt:
         if self._log:
             self._log.close()
         if self.started is not None:
-            self.node_run.busy += now - self.started
+            self.node_run.busy_seconds += now - self.started
         if not isinstance(result, CallError):
             return result
         if self.cut is None:
@@ -174,7 +170,7 @@ class Attempt:
     async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
         try:
             return await self.node_run.run.threads.run(function, *args)
-        except asyncio.CancelledError:
+        except anyio.get_cancelled_exc_class():
             self._left_a_thread = True
             raise
 
@@ -190,7 +186,7 @@ def timed_out(seconds: float) -> CallError:
 
 
 def import_tool(call: Call) -> None:
-    """Before any clock starts: a slow import would use up a timeout, a poll's time or a rate's first interval."""
+    """Import the tool's code before any timer starts, so that a slow import uses up no timeout or rate interval."""
     if call.tool.function and not (call.stand_in or call.node_run.run.executor):
         with suppress(ImportError):  # The attempt reports it.
             resolved(call.tool.function)

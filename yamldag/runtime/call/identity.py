@@ -1,4 +1,4 @@
-"""What makes two calls the same, for resume, `once`, approvals, the limits on models, and the cache."""
+"""Defines when two calls are the same, for resume, `once`, approvals, the limits on models, and the cache."""
 
 import re
 from decimal import Decimal
@@ -41,7 +41,7 @@ def stored_forms(call: Call, digest: Digest) -> tuple[str, ...]:
 
 
 def variables_in_script(call: Call) -> dict[str, str | None]:
-    """Those of the caller's environment that a shell call names."""
+    """Return the variables of the caller's environment that a shell script reads."""
     run = call.args["run"] if call.tool.name == "shell" else ""
     # A value's own text is data, and names no variable.
     script = run.data["code"] if isinstance(run, ParameterizedText) else run if isinstance(run, str) else ""
@@ -49,7 +49,7 @@ def variables_in_script(call: Call) -> dict[str, str | None]:
 
 
 def cache_key(call: Call) -> str:
-    """The built-in call, its folder, all that it reads, and what is done to its result. Raises CallError.
+    """The digest of the built-in call, its folder, all that it reads, and its output spec. Raises CallError.
 
     It is stricter than `identify`: another secret, spelling or order of keys may give another result.
     """
@@ -71,7 +71,7 @@ def cache_key(call: Call) -> str:
 
 
 def _in_key(value: Any, memo: Memo) -> Any:
-    """A large value stands as its digest, which the items of a loop share."""
+    """Replace a large value with its digest, which is computed once for all the items of a loop."""
     if isinstance(value, Blob) or (isinstance(value, list | dict) and len(value) >= MANY_PARTS):
         return memo.result("cache", value, lambda large: {"digest": digest_of(_as_written(large, Memo()))})
     return _as_written(value, memo)

@@ -19,14 +19,14 @@ from yamldag.runtime.outcome import Outcome
 from yamldag.runtime.tasks import Await, Delay, TaskBody, TaskCancelled
 from yamldag.secrets.keys import Digest, digest_of
 
-# How often a key that another process has in flight is looked at.
+# The interval between looks at a key that another process has in flight.
 POLL_SECONDS = 0.05
 DEFINING_KEYS = ("tool", "args", "run", "env")
 TRAILING_ZEROS = re.compile(r"(?<=[0-9])(\.[0-9]+?)0+(?![0-9])")
 
 
 def claims_of(call: Call) -> list[Claim]:
-    """Raises CallError."""
+    """Describe the call's `once` keys to the journal. Raises CallError."""
     return [_claim(call, once) for once in call.once]
 
 
@@ -56,7 +56,7 @@ def _claim(call: Call, once: OnceKey) -> Claim:
 
 
 def own_finished_keys(call: Call, claims: Sequence[Claim], state_store: StateStore) -> dict[str, str] | None:
-    """The keys and tokens of a child or an agent that had finished, and goes on since a node inside it was named."""
+    """Return the keys and tokens of a finished child or agent that continues because a node inside it is rerun."""
     node_run, tokens = call.node_run, {}
     for claim in claims if node_run.record.is_begun else ():
         holder = state_store.holder(claim, node_run.record.site, node_run.record.is_named)
@@ -69,7 +69,7 @@ def own_finished_keys(call: Call, claims: Sequence[Claim], state_store: StateSto
 
 
 def earlier_result(call: Call, claims: Sequence[Claim], state_store: StateStore) -> TaskBody[Outcome | None]:
-    """None once every key is free. A key in flight is waited for. Raises CallError for a conflict."""
+    """Return an earlier call's outcome, or None once every key is free. Raises CallError for a conflict."""
     node_run = call.node_run
     while True:
         holders = (state_store.holder(claim, node_run.record.site, node_run.record.is_named) for claim in claims)
@@ -91,9 +91,9 @@ def earlier_result(call: Call, claims: Sequence[Claim], state_store: StateStore)
 
 def _result_of(call: Call, once: OnceKey, holder: Holder) -> TaskBody[Outcome]:
     node_run, where = call.node_run, f"{holder.node} of run {holder.run_id}"
-    overrule = f"`yamldag resume {node_run.run.id} --rerun {quote(node_run.id)}`"
+    rerun = f"`yamldag resume {node_run.run.id} --rerun {quote(node_run.id)}`"
     if holder.why_unchecked:
-        fix = f". If this key was never used, go on with {overrule}" if holder.state == "unchecked" else ""
+        fix = f". If this key was never used, continue with {rerun}" if holder.state == "unchecked" else ""
         raise CallError("conflict", f"its once key can't be checked against {where}: {holder.why_unchecked}{fix}")
     if holder.differing:
         raise CallError(
@@ -102,7 +102,7 @@ def _result_of(call: Call, once: OnceKey, holder: Holder) -> TaskBody[Outcome]:
             "Use a new key for a new call, or `once: {key: ..., compare: false}` to reuse that result",
         )
     if holder.output is None:
-        node_run.end_facts = {**node_run.end_facts, "once": {holder.key: holder.token}}
+        node_run.add_end_fields({"once": {holder.key: holder.token}})
         if call.tool.role in ("workflow", "agent"):
             message = f"its once key is taken by {where}, which has not finished; use `yamldag resume {holder.run_id}`"
             raise CallError("conflict", message)
@@ -121,7 +121,7 @@ def with_keys(
     make: Callable[[], TaskBody[Outcome]],
     tokens: dict[str, str] | None,
 ) -> TaskBody[Outcome | None]:
-    """Make the call while holding its keys. None if another call has taken one first.
+    """Make the call while holding its keys. Returns None if another call has taken one first.
 
     `tokens` are given if it has the keys already.
     """

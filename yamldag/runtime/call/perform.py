@@ -1,4 +1,4 @@
-"""The path of a call, in order."""
+"""Takes a call through its stages in order, and repeats it for `poll`."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,18 +15,20 @@ from yamldag.runtime.call.attempt import Attempt, import_tool
 from yamldag.runtime.call.identity import arguments_of, cache_key, identify, stored, stored_forms
 from yamldag.runtime.call.prepare import Call, evaluate, node_scope, prepare
 from yamldag.runtime.call.results import fit, keep, reused
-from yamldag.runtime.call.retries import attempt_until_settled, failed, in_doubt
+from yamldag.runtime.call.retries import attempt_with_retries, failed, in_doubt
 from yamldag.runtime.model_limits import note_call
-from yamldag.runtime.node_run import Inner, NodeRun
+from yamldag.runtime.node_run import InnerScope, NodeRun
 from yamldag.runtime.outcome import Outcome, read_blob
 from yamldag.runtime.tasks import Delay, TaskBody
 from yamldag.workflow.model import Poll
 
 if TYPE_CHECKING:
-    from yamldag.runtime.call.checks import Case
+    from yamldag.runtime.call.checks import RuleMatch
 
 
 Composite = Callable[[Call], TaskBody[Outcome]]
+# In a poll, errors of these kinds mean "not yet".
+NOT_YET = ("transient", "timeout", "exit")
 
 
 def perform(node_run: NodeRun, run_composite: Composite | None = None) -> TaskBody[Outcome]:
@@ -45,7 +47,7 @@ def perform(node_run: NodeRun, run_composite: Composite | None = None) -> TaskBo
     if not node_run.node.guards:
         return (yield from _from_cache_or_make(call, [], run_composite))
     try:
-        return (yield from _from_cache_or_make(call, (yield from _pass_gate(call)), run_composite))
+        return (yield from _from_cache_or_make(call, (yield from _apply_rules(call)), run_composite))
     finally:
         run.scheduler.end_turn(node_run)
 
@@ -58,7 +60,7 @@ def _earlier_call(call: Call) -> Outcome | None:
         return None
     effect, has_own_node = found
     if not has_own_node:
-        node_run.end_facts = {"serial": effect.serial}
+        node_run.add_end_fields({"serial": effect.serial})
     if effect.state == "done":
         return reused(node_run, effect.output, "the record")
     if has_own_node:
@@ -73,8 +75,8 @@ def _once(call: Call, state_store: StateStore, run_composite: Composite | None) 
     tokens = own_finished_keys(call, claims, state_store)
     while not (outcome := None if tokens else (yield from earlier_result(call, claims, state_store))):
         try:
-            cases = (yield from _pass_gate(call)) if call.node_run.node.guards else []
-            make = partial(_from_cache_or_make, call, cases, run_composite)
+            matches = (yield from _apply_rules(call)) if call.node_run.node.guards else []
+            make = partial(_from_cache_or_make, call, matches, run_composite)
             if outcome := (yield from with_keys(call, claims, state_store, make, tokens)):
                 break
         finally:
@@ -82,17 +84,19 @@ def _once(call: Call, state_store: StateStore, run_composite: Composite | None) 
     return outcome
 
 
-def _pass_gate(call: Call) -> TaskBody[list["Case"]]:
-    from yamldag.runtime.call.checks import pass_gate
+def _apply_rules(call: Call) -> TaskBody[list["RuleMatch"]]:
+    from yamldag.runtime.call.checks import apply_rules
 
-    return pass_gate(call, perform)
+    return apply_rules(call, perform)
 
 
-def _from_cache_or_make(call: Call, cases: list["Case"], run_composite: Composite | None) -> TaskBody[Outcome]:
+def _from_cache_or_make(call: Call, matches: list["RuleMatch"], run_composite: Composite | None) -> TaskBody[Outcome]:
     node_run = call.node_run
     if node_run.node.cache is None or node_run.is_sensitive or not node_run.run.state_store:
-        return _make(call, cases, run_composite)
-    return _with_cache(call, node_run.node.cache, node_run.run.state_store, partial(_make, call, cases, run_composite))
+        return _make(call, matches, run_composite)
+    return _with_cache(
+        call, node_run.node.cache, node_run.run.state_store, partial(_make, call, matches, run_composite)
+    )
 
 
 def _with_cache(
@@ -120,11 +124,11 @@ def from_cache(node_run: NodeRun, lifetime: float) -> Outcome | None:
     return None if isinstance(outcome.output, Absent) else outcome
 
 
-def _make(call: Call, cases: list["Case"], run_composite: Composite | None) -> TaskBody[Outcome]:
+def _make(call: Call, matches: list["RuleMatch"], run_composite: Composite | None) -> TaskBody[Outcome]:
     node_run = call.node_run
-    facts = None if call.idempotent or node_run.is_check else _side_effect_facts(call)
-    if cases:
-        count(node_run, cases)
+    facts = None if call.idempotent or node_run.is_check else _ledger_fields(call)
+    if matches:
+        count(node_run, matches)
     if call.tool.role == "approval" and not call.stand_in:
         from yamldag.runtime.call.approval import await_approval
 
@@ -135,11 +139,11 @@ def _make(call: Call, cases: list["Case"], run_composite: Composite | None) -> T
     import_tool(call)
     if node_run.node.poll:
         return poll(call, node_run.node.poll, partial(_next_round, node_run))
-    return attempt_until_settled(call, facts)
+    return attempt_with_retries(call, facts)
 
 
-def _side_effect_facts(call: Call) -> events.Started:
-    """What its `started` event adds, for the ledger."""
+def _ledger_fields(call: Call) -> events.Started:
+    """The fields of its `started` event that the ledger reads."""
     run, facts = call.node_run.run, events.Started()
     if run.made is not None:
         facts["call"] = note_call(call, run.made)
@@ -150,11 +154,11 @@ def _side_effect_facts(call: Call) -> events.Started:
     return facts
 
 
-def count(node_run: NodeRun, cases: list["Case"]) -> None:
+def count(node_run: NodeRun, matches: list["RuleMatch"]) -> None:
     from yamldag.runtime.call.checks import count_call
 
-    # A child workflow that goes on after a resume was counted when it began.
-    if not node_run.record.is_begun and (counted := count_call(node_run, cases)):
+    # A child workflow that continues after a resume was counted when it began.
+    if not node_run.record.is_begun and (counted := count_call(node_run, matches)):
         node_run.emit(events.COUNTED({"rules": counted}))
 
 
@@ -162,18 +166,12 @@ def _next_round(node_run: NodeRun, previous: Any) -> TaskBody[Call]:
     """Each round of a poll is a call of its own, with arguments of its own."""
     call = prepare(node_run, node_scope(node_run, previous))
     if node_run.node.guards:
-        count(node_run, (yield from _pass_gate(call)))
+        count(node_run, (yield from _apply_rules(call)))
     return call
 
 
-# `poll`: call again until the answer is the awaited one. Each round is a call of its own.
-
-
-NOT_YET = ("transient", "timeout", "exit")
-
-
 def poll(call: Call, settings: Poll, next_call: Callable[[Any], TaskBody[Call]]) -> TaskBody[Outcome]:
-    """`next_call` gives the call that follows an output."""
+    """Repeat a call until `until` holds. `next_call` prepares the next round from the last output."""
     node_run, clock = call.node_run, call.node_run.run.clock
     deadline = clock.now() + settings.limit
     outputs: list[Any] = []
@@ -207,7 +205,7 @@ def _is_awaited(node_run: NodeRun, settings: Poll, call: Call, outputs: list[Any
         return True
     scope = node_scope(node_run, outputs[-2] if len(outputs) > 1 else None)
     this = {**scope["this"], "output": outputs[-1]} if node_run.node.reads_this else {}
-    scope = Inner(call.layers[0].scope, this=this)
+    scope = InnerScope(call.layers[0].scope, this=this)
     node_run.track_key("poll", scope)
     try:
         return settings.until.holds(scope)
@@ -223,5 +221,5 @@ def _wait(node_run: NodeRun, settings: Poll, deadline: float, error: CallError |
     yield Delay(max(0, min(delay, left)))
     if delay >= left:
         last = error.message if error else f"`{settings.until.source if settings.until else ''}` was still false"
-        message = f"polled for {format_duration(settings.limit)} in vain: {last}"
+        message = f"polled for {format_duration(settings.limit)} without success: {last}"
         raise CallError("timeout", message, code=error.code if error else None)

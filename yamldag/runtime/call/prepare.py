@@ -1,4 +1,4 @@
-"""The first phase of a node: resolve its arguments once, and lower named tools into a `Call`."""
+"""Resolves a node's arguments once, and expands its named tools into a `Call`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
@@ -12,7 +12,7 @@ from yamldag.core.values import Binder, Scope, is_large, to_text
 from yamldag.language.expressions import value_at
 from yamldag.language.schemas.schema import anchor_paths
 from yamldag.language.schemas.subschema import Mismatch
-from yamldag.runtime.node_run import Inner, NodeRun, digest
+from yamldag.runtime.node_run import InnerScope, NodeRun, digest
 from yamldag.runtime.tasks import Await, TaskBody
 from yamldag.secrets import MissingKey
 from yamldag.workflow.model import Declaration, Once, Reference, ToolBody, ToolCall
@@ -38,7 +38,7 @@ class OnceKey(NamedTuple):
     owner: tuple[str, ...]
     layer: int
     text: str
-    # Other texts for the same value.
+    # Other ways to write the same value.
     spellings: Sequence[str]
     compare: bool
     is_sensitive: bool
@@ -47,7 +47,7 @@ class OnceKey(NamedTuple):
 
 
 class Call:
-    """A call's arguments never change once it is prepared: its checks and its tool see the same ones."""
+    """A prepared call. Its arguments never change, so its checks and its tool see the same ones."""
 
     __slots__ = (
         "idempotent",
@@ -66,8 +66,9 @@ class Call:
         self.node_run = node_run
         self.layers = layers
         self.once = once
-        # The `once` keys that it holds, each with its token; and by layer, the output before the refinements above.
+        # The `once` keys that it holds, each with its token.
         self.tokens: Mapping[str, str] = NO_VARIABLES
+        # By layer: the output before the layers above it apply their `parse`, `output` and `returns`.
         self.raw_outputs: dict[int, Any] = {}
         self.tool: Tool = layers[-1].tool_call.callee.tool
         self.timeout = node_run.node.timeout
@@ -107,11 +108,11 @@ def node_scope(node_run: NodeRun, previous: Any = None) -> Scope:
     this: dict[str, Any] = {"key": node_run.key, "previous": previous}
     if node_run.index is not None:
         this["index"] = node_run.index
-    return Inner(node_run.scope, this=this)
+    return InnerScope(node_run.scope, this=this)
 
 
 def evaluate(node_run: NodeRun, work: Callable[[], T]) -> TaskBody[T]:
-    """Do work on the values that a node reads: in a thread if one is large, so that timers are not held up."""
+    """Run `work`, in a thread if the node reads a large value, so that timers are not delayed."""
     reads = (value_at(node_run.scope, each.read.path, load=False)[0] for each in node_run.node.references)
     if not (node_run.run.has_large_value and any(map(is_large, reads))):
         return work()
@@ -122,20 +123,20 @@ def evaluate(node_run: NodeRun, work: Callable[[], T]) -> TaskBody[T]:
 def prepare(node_run: NodeRun, scope: Scope) -> Call:
     """Raises CallError of kind `reference` or `args`."""
     node, own = node_run.node, NO_VARIABLES
-    once = [_nodes_key(node_run, node.once, scope)] if node.once else []
+    once = [_node_once_key(node_run, node.once, scope)] if node.once else []
     if once and node.reads_this:
         scope["this"]["key"] = once[0].key
     if node.env:
         node_run.track_key("env", scope)
         own = bind_variables(node.env, scope)
-        scope = Inner(scope, env={**scope["env"], **own})
+        scope = InnerScope(scope, env={**scope["env"], **own})
     if node.references and node_run.run.vault.is_active:
         _track_arguments(node_run, [each for each in node.references if node.key_path(each)[0] == "args"], scope)
     if node.tool_call is node.base:
         call = Call(node_run, [Layer(node.tool_call, bind_args(node.tool_call, scope), scope, own)], once)
         call.variables = {**node_run.variables, **own} if own else node_run.variables
     else:
-        call = _lower(node_run, scope, once, own)
+        call = _expand_tools(node_run, scope, once, own)
     if call.variables and node_run.frame.vault is not node_run.run.vault and not call.tool.restates:
         _track_inherited_variables(call)
     if node_run.vault is not node_run.run.vault:
@@ -152,7 +153,7 @@ def _track_inherited_variables(call: Call) -> None:
         node_run.vault.add(masks)
 
 
-def _lower(node_run: NodeRun, scope: Scope, once: list[OnceKey], own: Mapping[str, str]) -> Call:
+def _expand_tools(node_run: NodeRun, scope: Scope, once: list[OnceKey], own: Mapping[str, str]) -> Call:
     tool_call, run, inherited = node_run.node.tool_call, node_run.run, node_run.variables
     layers: list[Layer] = []
     while body := tool_call.callee.body:
@@ -162,15 +163,15 @@ def _lower(node_run: NodeRun, scope: Scope, once: list[OnceKey], own: Mapping[st
                 args, {name: param.schema for name, param in tool_call.callee.tool.params.items()}, tool_call.folder
             )
         env, given_scope = scope["env"], scope
-        if body.is_mcp or (body.in_project and not (layers and _is_projects(layers[-1]))):
+        if body.of_server or (body.in_project and not (layers and _is_project_tool(layers[-1]))):
             env, inherited, own = run.names["env"], NO_VARIABLES, NO_VARIABLES
         layers.append(Layer(tool_call, args, given_scope, own))
-        scope = Inner(run.names, params=args, this=given_scope["this"], env=env)
+        scope = InnerScope(run.names, params=args, this=given_scope["this"], env=env)
         if body.late_defaults:
             node_run.track(references_under("params", body), scope)
             fill_defaults(args, body.late_defaults, scope, "parameter")
         if body.once and not node_run.is_check:
-            once.append(_tools_key(node_run, tool_call, len(layers) - 1, scope))
+            once.append(_tool_once_key(node_run, tool_call, len(layers) - 1, scope))
             scope["this"] = {**scope["this"], "key": once[-1].key}
         if body.env:
             node_run.track(references_under("env", body), scope)
@@ -185,8 +186,8 @@ def _lower(node_run: NodeRun, scope: Scope, once: list[OnceKey], own: Mapping[st
 
 
 def references_under(key: str, body: ToolBody) -> list[Reference]:
-    """What a named tool reads under one of its keys. Those of a server's tool all count as its arguments."""
-    return [each for each in body.references if ("args" if body.is_mcp else each.place.at[2]) == key]
+    """What a named tool reads under one of its keys. For an MCP server's tool, all count as arguments."""
+    return [each for each in body.references if ("args" if body.of_server else each.place.at[2]) == key]
 
 
 def _track_arguments(node_run: NodeRun, references: Sequence[Reference], scope: Scope) -> None:
@@ -196,7 +197,7 @@ def _track_arguments(node_run: NodeRun, references: Sequence[Reference], scope: 
     node_run.is_derived |= (exposure > Exposure.NONE and in_template) or (exposure == Exposure.WHOLE and tool.restates)
 
 
-def _is_projects(layer: Layer) -> bool:
+def _is_project_tool(layer: Layer) -> bool:
     return bool(layer.tool_call.callee.body and layer.tool_call.callee.body.in_project)
 
 
@@ -246,7 +247,7 @@ def bind_variables(bind: Binder, scope: Scope) -> dict[str, str]:
     return variables
 
 
-def _nodes_key(node_run: NodeRun, once: Once, scope: Scope) -> OnceKey:
+def _node_once_key(node_run: NodeRun, once: Once, scope: Scope) -> OnceKey:
     references = [each for each in node_run.node.references if node_run.node.key_path(each) == ("once",)]
     identity, name = node_run.frame.workflow.identity, node_run.node.id
     # A node that was renamed during the run keeps its `this.key`.
@@ -254,7 +255,7 @@ def _nodes_key(node_run: NodeRun, once: Once, scope: Scope) -> OnceKey:
     return _once_key(node_run, once, references, scope, (identity, name), 0, (identity, first_name))
 
 
-def _tools_key(node_run: NodeRun, tool_call: ToolCall, layer: int, scope: Scope) -> OnceKey:
+def _tool_once_key(node_run: NodeRun, tool_call: ToolCall, layer: int, scope: Scope) -> OnceKey:
     body = tool_call.callee.body
     assert body and body.once
     owner = ("", "" if body.in_project else node_run.frame.workflow.identity, tool_call.callee.tool.name)

@@ -1,4 +1,4 @@
-"""From a tool's raw result to a node's output: `parse`, a named tool's `output`, `returns`, and the stored copy."""
+"""Turns a tool's raw result into a node's output: `parse`, a named tool's `output`, `returns`, and the stored copy."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from yamldag.language.document.parsing import parse_output
 from yamldag.language.schemas.subschema import Mismatch
 from yamldag.record.events import Stored
 from yamldag.runtime.call.prepare import Call, references_under
-from yamldag.runtime.node_run import Inner, NodeRun
+from yamldag.runtime.node_run import InnerScope, NodeRun
 from yamldag.runtime.outcome import Outcome, read_blob
 from yamldag.runtime.tasks import Await, TaskBody
 from yamldag.secrets import MASK, Lost, StoredValue, Vault, adopt
@@ -26,7 +26,7 @@ def plain(value: Any) -> Any:
 
 
 def refine(call: Call, value: Any, layer: int | None = None) -> Any:
-    """Apply each named tool's refinement from the inside out, then the node's. `layer` is the tool that gave it."""
+    """Apply each named tool's output spec from the inside out, then the node's. `layer` produced the value."""
     node_run, first = call.node_run, len(call.layers) - 1 if layer is None else layer
     payload = call.layers[first].tool_call.callee.tool.payload
     _conceal(node_run, value, payload)
@@ -39,7 +39,7 @@ def refine(call: Call, value: Any, layer: int | None = None) -> Any:
         if call.once and not node_run.node.poll and call.refines_from(index):
             call.raw_outputs[index] = value
     if output_spec := node_run.node.output_spec:
-        # A poll's early answers need not fit `returns`, so `fit` is left to its end.
+        # A poll's early answers need not fit `returns`, so only its last one is checked.
         value = _apply(
             output_spec._replace(validator=None) if node_run.node.poll else output_spec,
             value,
@@ -62,7 +62,7 @@ def _apply(
         value = _parse_output(output_spec, read_blob(value), payload)
         _conceal(node_run, value, payload)
     if output_spec.output:
-        scope = Inner(scope, this={**scope["this"], "output": value})
+        scope = InnerScope(scope, this={**scope["this"], "output": value})
         node_run.track(reads, scope)
         try:
             value = plain(output_spec.output(scope))
@@ -105,7 +105,7 @@ def _parse(output_spec: OutputSpec, text: Any, schema: Any) -> Any:
 
 
 def pack(node_run: NodeRun, value: Any, vault: Vault | None = None, sensitive: bool | None = None) -> StoredValue:
-    """As it is shown and stored; by default as the node's own output. Raises CallError."""
+    """Serialize a value for showing and storing, by default masked as the node's output is. Raises CallError."""
     try:
         return node_run.run.store.pack(
             value, vault or node_run.vault, node_run.is_sensitive if sensitive is None else sensitive

@@ -1,4 +1,4 @@
-"""The one place that decides whether a failed call is in doubt, and whether it is tried again."""
+"""Decides whether a failed call is in doubt, and whether it is retried."""
 
 import random
 
@@ -9,18 +9,18 @@ from yamldag.runtime.call.attempt import Attempt
 from yamldag.runtime.call.prepare import Call
 from yamldag.runtime.call.results import keep
 from yamldag.runtime.node_run import NodeRun
-from yamldag.runtime.outcome import Outcome, passed_on
+from yamldag.runtime.outcome import Outcome, not_run
 from yamldag.runtime.tasks import Delay, TaskBody
 from yamldag.workflow.model import Retry
 
 IDEMPOTENT_RETRY = Retry(2, asked=False)
 NO_RETRY = Retry(0, asked=False)
-PASSING_KINDS = ("transient", "timeout")
-# Its own generator, so that the library neither uses nor disturbs a seed of the program around it.
+TRANSIENT_KINDS = ("transient", "timeout")
+# A separate generator, so that a program which seeds `random` is not affected.
 JITTER = random.Random()
 
 
-def attempt_until_settled(call: Call, facts: events.Started | None = None) -> TaskBody[Outcome]:
+def attempt_with_retries(call: Call, facts: events.Started | None = None) -> TaskBody[Outcome]:
     node_run, failures = call.node_run, 0
     while True:
         result = yield Attempt(call, facts)
@@ -45,7 +45,7 @@ def failed(call: Call, error: CallError) -> Outcome:
         else node_run.failure(error)
     )
     if node_run.cancel_reason and error.kind == "interrupted":
-        return passed_on("canceled", node_run.cancel_reason, failure)
+        return not_run("canceled", node_run.cancel_reason, failure)
     return Outcome("failed", error=failure)
 
 
@@ -56,7 +56,7 @@ def doubt(node_run: NodeRun, error: CallError) -> events.Failure:
 
 
 def in_doubt(node_run: NodeRun, cause: str) -> Outcome:
-    """For a call that is not made, since the same one is in doubt."""
+    """The outcome of a call that is not made, because the same call is already in doubt."""
     return Outcome("failed", error=doubt(node_run, CallError("interrupted", cause)))
 
 
@@ -71,7 +71,7 @@ def _delay_before_retry(call: Call, error: CallError, failures: int) -> float | 
 
 
 def delay_within(retry: Retry, error: CallError, failures: int) -> float | None:
-    """None when no further attempt is left, or the wait would be too long."""
+    """Return the delay before the next attempt, or None if none is left or Retry-After is too long."""
     if failures >= retry.times:
         return None
     if error.retry_after is not None and error.retry_after > retry.max_delay:
@@ -86,4 +86,4 @@ def _is_covered(call: Call, error: CallError, retry: Retry) -> bool:
     if error.retryable is False or (error.maybe_done and not call.idempotent):
         return False
     may_differ = error.kind == "exit" or error.retryable is True or (error.kind == "output" and call.tool.asks_model)
-    return error.kind in PASSING_KINDS or (retry.asked and may_differ)
+    return error.kind in TRANSIENT_KINDS or (retry.asked and may_differ)

@@ -1,1 +1,1 @@
-"""Going on with a stored run: which results stand, what runs again, and what needs a person's word first."""
+"""Resumes a stored run: which results are kept, what runs again, and what a person must decide first."""

@@ -22,7 +22,7 @@ NODE_REFERENCE = re.compile(r"(?<![\w.-])[\w-]+(?=\.(?:output|status|error|resul
 class Changes:
     """Nodes are named by their new ids, without the positions of items."""
 
-    # Whose call, list, or handling of a failure has changed, and which children have other outputs.
+    # The nodes with a changed call, list or failure handling, and the children with changed outputs.
     calls: set[str] = field(default_factory=set)
     lists: set[str] = field(default_factory=set)
     fallbacks: set[str] = field(default_factory=set)
@@ -47,13 +47,13 @@ class Changes:
 
 
 def compare(old: CompiledWorkflow, new: CompiledWorkflow, record: RunRecord, successors: Mapping[str, str]) -> Changes:
-    """`successors` maps the id of a node that is gone to that of the one which a person says has taken its place."""
+    """`successors` maps a removed node's id to its replacement's, as given by `--keep OLD=NEW`."""
     comparison = _Comparison(record, {without_positions(a): without_positions(b) for a, b in successors.items()})
     comparison.workflows(old, new, "", "", "")
     for before, after in comparison.successors.items():
         raise Refused(f"--keep {before}={after}: the edit must remove {before}, and add {after} beside it")
     if successors:
-        # What was said of a child's node holds for all its callers, also those that were compared before it.
+        # `OLD=NEW` for a child's node applies to all its callers, including those that were compared before it.
         comparison.changes = Changes()
         comparison.workflows(old, new, "", "", "")
     return comparison.changes
@@ -182,7 +182,7 @@ def _settings_read(written: Any, paths: list[tuple[Any, ...]], workflow: Compile
 
 
 def _written(value: Any, earlier: Mapping[str, str]) -> Any:
-    """The order of keys means nothing, while 1, true and a decimal's spelling all differ."""
+    """Return a form for comparing, which ignores the order of keys but tells 1, true and 1.0 apart."""
     if isinstance(value, dict):
         return {key: _written(value[key], earlier) for key in sorted(value)}
     if isinstance(value, list):

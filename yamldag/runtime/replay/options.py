@@ -1,4 +1,4 @@
-"""What a person says on resuming a run, checked against its record."""
+"""The options of a resume, checked against the run's record."""
 
 from collections.abc import Mapping, Sequence
 from shlex import quote
@@ -19,16 +19,16 @@ class ResumeOptions(NamedTuple):
     done: Mapping[str, Any] = {}
     # `ID`, or `OLD=NEW` for a node that an edit has both renamed and changed.
     keep: Sequence[str] = ()
-    # Only to bring a waiting run to its end, so that `finally` runs.
+    # Resume only to cancel a waiting run, so that `finally` runs.
     cancel: bool = False
-    # After an answer: the run must still be waiting, since going on with any other would retry what failed.
+    # Set after an approval. The run must still be waiting, since resuming any other would retry what failed.
     continues: bool = False
 
     @property
     def successors(self) -> dict[str, str]:
         return {old: new for old, _, new in (each.partition("=") for each in self.keep) if new}
 
-    def as_words(self) -> list[str]:
+    def as_arguments(self) -> list[str]:
         """The options that name nodes, other than `--done`, as they are typed."""
         return [*(f"--rerun {quote(each)}" for each in self.rerun), *(f"--keep {quote(each)}" for each in self.keep)]
 
@@ -60,7 +60,7 @@ def checked(options: ResumeOptions, record: RunRecord, renamed: Mapping[str, str
     for name in options.rerun:
         node_id, node = find("--rerun", name)
         if node and "#" not in name:
-            _refuse_second_denial(node)
+            _refuse_repeated_rerun(node)
         rerun.append(node_id)
     done = {find("--done", name)[0]: output for name, output in options.done.items()}
     keep = [find("--keep", name.partition("=")[0])[0] for name in options.keep]
@@ -72,12 +72,12 @@ def checked(options: ResumeOptions, record: RunRecord, renamed: Mapping[str, str
     return ResumeOptions(rerun, done, keep, options.cancel, options.continues)
 
 
-def _refuse_second_denial(node: NodeRecord) -> None:
-    """The same command, sent twice, must not repeat the call that its first sending made."""
+def _refuse_repeated_rerun(node: NodeRecord) -> None:
+    """Refuse a `--rerun` that has already had its effect, so that sending it twice makes one call."""
     if node.denied_attempt is not None and node.status in GOOD and node.effect:
         raise AlreadySettled(
             f"the doubt about {node.id} is already settled: it ran again, and succeeded. "
-            f"To run it once more all the same, use --rerun {quote(f'{node.id}#{node.attempts}')}"
+            f"To run it once more anyway, use --rerun {quote(f'{node.id}#{node.attempts}')}"
         )
 
 

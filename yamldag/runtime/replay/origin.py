@@ -1,4 +1,4 @@
-"""All that a run was started from, as the journal stores it."""
+"""Stores and reads what a run was started from: its files, inputs and options."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -31,13 +31,13 @@ class RunSource(NamedTuple):
 def stored_form(
     origin: RunSource, loaded: LoadedWorkflow, state: StateFolder, pack: Callable[[Any], StoredValue]
 ) -> dict[str, Any]:
-    """Paths start from the project's root, which may move with its state folder."""
+    """Serialize it, with paths relative to the project's root, so that the project can be moved."""
     root, request = loaded.project.root, origin.request
 
     def relative(path: Path) -> str:
         return os.path.relpath(path, root)
 
-    sealed = origin._asdict() | {
+    fields = origin._asdict() | {
         "request": _moved_request(
             request._asdict() | {"patches": [each._asdict() for each in request.patches]}, relative
         ),
@@ -45,7 +45,7 @@ def stored_form(
         "first_sources": origin.first_sources and _moved_sources(vars(origin.first_sources), relative),
     }
     where = ".." if state.is_in_project else str(root)
-    return {"root": where, "secrets": loaded.requirements.declared_secrets, "sealed": pack(sealed)}
+    return {"root": where, "secrets": loaded.requirements.declared_secrets, "sealed": pack(fields)}
 
 
 def root_of(stored: Mapping[str, Any], state: StateFolder) -> Path:

@@ -1,7 +1,7 @@
-"""Sorts the nodes of a stored run into those that stand and those that run again.
+"""Decides which nodes of a stored run keep their results and which run again.
 
-A side effect that has succeeded or is in doubt never runs again unless a person has named it. Where one would have
-to, or where an edit has taken it away, the plan has an obstacle, and the resume is refused before any call.
+A side effect that has succeeded or is in doubt never runs again unless `--rerun` names it. If one would have
+to, or an edit has removed it, the plan has an obstacle, and the resume is refused before any call.
 """
 
 from collections import Counter, defaultdict
@@ -21,7 +21,7 @@ from yamldag.runtime.replay.replay import Replay
 from yamldag.secrets import StoredValue
 from yamldag.workflow.model import CompiledWorkflow, Node, Section
 
-PULLED = "depends on a node that runs again"
+UPSTREAM_RERUN = "depends on a node that runs again"
 CHANGED = "is changed by the edit"
 REMOVED = "is removed by the edit"
 NEW_LIST = "gets a new list, in which an item that has acted may have other values"
@@ -30,23 +30,23 @@ HANDLER = "ran because of a failure"
 UNPLACED = "was made before an edit or a rerun, and an older yamldag did not record which node or item it now is"
 
 
-class Move(IntEnum):
-    """What becomes of a node, as far as its dependants care. A higher one outweighs a lower."""
+class Action(IntEnum):
+    """What a resume does with a node, as its dependants see it. Of several, the highest counts."""
 
-    STANDS = 0
-    STAYS_BAD = 1
+    KEPT = 0
+    KEPT_BAD = 1
     # It has yet to run, so nothing has acted on its result.
-    BEGINS = 2
-    # A person settled it. Its dependants are judged again, but none that has acted is disturbed.
+    STARTS = 2
+    # A person settled it. Its dependants' joins are evaluated again, but those with side effects are kept.
     SETTLED = 3
-    AGAIN = 4
+    RERUN = 4
 
 
-class Context(NamedTuple):
-    """What a node takes over from the nodes around it."""
+class Inherited(NamedTuple):
+    """What a node inherits from its predecessors and from the nodes that contain it."""
 
-    pull: Move = Move.STANDS
-    # `--rerun` on an outer node: for doubts, refusals and fallbacks, or for every side effect.
+    upstream_action: Action = Action.KEPT
+    # `--rerun` on an outer node. `is_named` covers doubts, refusals and fallbacks; `repeats`, every side effect.
     is_named: bool = False
     repeats: bool = False
     # `--keep` on an outer node.
@@ -69,18 +69,18 @@ class ResumePlan:
         self._changes = changes
         self._replay = replay
         self._retries = retries
-        self.below: dict[str | None, list[NodeRecord]] = defaultdict(list)
+        self.children: dict[str | None, list[NodeRecord]] = defaultdict(list)
         for node in record.nodes.values():
-            self.below[node.parent].append(node)
+            self.children[node.parent].append(node)
         self.kept: set[str] = set()
-        # Loops, children and agents that go on from where they were.
+        # Loops, children and agents that continue from where they were.
         self.begun: set[str] = set()
         # The recorded ids that the workflow still has, each with its node.
         self.nodes: dict[str, Node] = {}
         self.sensitive: set[str] = set()
         self.named: set[str] = set()
         # Nodes whose earlier approval, if they had one, no longer holds.
-        self.disturbed: set[str] = set()
+        self.invalidated: set[str] = set()
         self.released: set[int] = set()
         self.accepted: set[int] = set()
         # The calls that were made before a rule's `max_calls` came into force.
@@ -93,9 +93,9 @@ class ResumePlan:
         while pending:
             node = pending.pop()
             yield node
-            pending += self.below.get(node.id, ())
+            pending += self.children.get(node.id, ())
 
-    def sort(self, workflow: CompiledWorkflow) -> None:
+    def decide(self, workflow: CompiledWorkflow) -> None:
         for name in workflow.retired.keys() & self.record.nodes.keys():
             self._keep(self.record.nodes[name])
         for effect in self.record.ledger.orphans():
@@ -104,11 +104,11 @@ class ResumePlan:
                     (self.released if effect.node in self._rerun else self.accepted).add(effect.serial)
                 else:
                     self.obstacles[effect.node] = UNPLACED
-        self._sort_workflow(workflow, None, Context())
+        self._decide_workflow(workflow, None, Inherited())
 
-    def _sort_workflow(self, workflow: CompiledWorkflow, caller: str | None, context: Context) -> Move:
+    def _decide_workflow(self, workflow: CompiledWorkflow, caller: str | None, context: Inherited) -> Action:
         prefix, nodes = child_prefix(caller) if caller else "", workflow.nodes
-        for record in self.below.get(caller, ()):
+        for record in self.children.get(caller, ()):
             if record.part != "checks" and record.id.removeprefix(prefix) not in nodes and record.id not in self.kept:
                 self._remove(record, context, REMOVED)
         handlers = [
@@ -118,33 +118,33 @@ class ResumePlan:
             if any(each.has_started_effect for each in self.subtree(handler))
         ]
         handler_ids = {record.id for record in handlers}
-        move = self._sort_section(workflow.main, prefix, context, handler_ids)
-        final = context._replace(is_new_pass=True, pull=Move.AGAIN) if move >= Move.BEGINS else context
-        final_move = self._sort_section(workflow.final, prefix, final, handler_ids)
-        # A handler may have undone work that the run takes for done. To continue after an approval changes nothing.
-        if move >= Move.SETTLED or (self._retries and move > Move.STANDS):
+        action = self._decide_section(workflow.main, prefix, context, handler_ids)
+        final = context._replace(is_new_pass=True, upstream_action=Action.RERUN) if action >= Action.STARTS else context
+        final_action = self._decide_section(workflow.final, prefix, final, handler_ids)
+        # A handler may have undone work that the run counts as done. Continuing after an approval is safe.
+        if action >= Action.SETTLED or (self._retries and action > Action.KEPT):
             named = self._rerun | self._keeps | self._done.keys()
             if not (context.repeats or context.keeps):
                 self.obstacles |= {record.id: HANDLER for record in handlers if record.id not in named}
-        return max(move, final_move) if move < Move.BEGINS else move
+        return max(action, final_action) if action < Action.STARTS else action
 
-    def _sort_section(self, section: Section, prefix: str, context: Context, handlers: Collection[str]) -> Move:
-        moves: dict[str, Move] = {}
+    def _decide_section(self, section: Section, prefix: str, context: Inherited, handlers: Collection[str]) -> Action:
+        actions: dict[str, Action] = {}
         for name in section.graph.order:
             node, record = section.nodes[name], self.record.nodes.get(prefix + name)
-            upstream = [moves[each] for each in node.needs]
+            upstream = [actions[each] for each in node.needs]
             if record is None:
-                moves[name] = Move.BEGINS
-            elif Move.STAYS_BAD in upstream and self._would_be_canceled_again(node, record):
+                actions[name] = Action.STARTS
+            elif Action.KEPT_BAD in upstream and self._would_be_canceled_again(node, record):
                 self.nodes[record.id] = node
-                moves[name] = Move.STAYS_BAD
+                actions[name] = Action.KEPT_BAD
             elif record.id in handlers and record.id in self._keeps and self._may_stay_whole(record):
-                moves[name] = self._keep(record, Move.STANDS)
+                actions[name] = self._keep(record, Action.KEPT)
             else:
-                own = context._replace(pull=max([context.pull, *upstream]))
+                own = context._replace(upstream_action=max([context.upstream_action, *upstream]))
                 repeats = record.id in handlers and record.id in self._rerun
-                moves[name] = self._sort(node, record, own._replace(repeats=True) if repeats else own)
-        return max(moves.values(), default=Move.STANDS)
+                actions[name] = self._decide(node, record, own._replace(repeats=True) if repeats else own)
+        return max(actions.values(), default=Action.KEPT)
 
     def _may_stay_whole(self, record: NodeRecord) -> bool:
         return record.status in ENDED and not self._names_inside(record)
@@ -153,17 +153,17 @@ class ResumePlan:
         return self._is_untouched(record) and node.join in ("all_succeeded", "none_failed")
 
     def _is_untouched(self, record: NodeRecord) -> bool:
-        """Whether it was canceled for another node's sake, before it began."""
+        """Whether it was canceled because of another node, before it began."""
         return record.status == "canceled" and record.start is None and not (record.error or self._has_parts(record))
 
     def _has_parts(self, record: NodeRecord) -> bool:
         """Whether it has begun as a loop, a child workflow or an agent."""
-        return any(child.part != "checks" for child in self.below.get(record.id, ()))
+        return any(child.part != "checks" for child in self.children.get(record.id, ()))
 
     def _has_acted(self, record: NodeRecord) -> bool:
         return any(each.effect for each in self.subtree(record))
 
-    def _sort(self, node: Node, record: NodeRecord, context: Context) -> Move:
+    def _decide(self, node: Node, record: NodeRecord, context: Inherited) -> Action:
         self.nodes[record.id] = node
         if (record.status == "success" or record.effect) and record.attempts and record.item_count is None:
             limited = {guard.rule.id for guard in node.guards if guard.rule.max_calls is not None}
@@ -173,12 +173,12 @@ class ResumePlan:
         is_edited = is_edited and record.part != "steps"
         if is_edited and not context.obstacle:
             context = context._replace(obstacle=(record.id, CHANGED))
-        if context.pull == Move.AGAIN and not (context.obstacle or context.is_new_pass):
-            context = context._replace(obstacle=(record.id, PULLED))
+        if context.upstream_action == Action.RERUN and not (context.obstacle or context.is_new_pass):
+            context = context._replace(obstacle=(record.id, UPSTREAM_RERUN))
         if is_edited:
-            context = context._replace(pull=Move.AGAIN)
-        if context.pull > Move.BEGINS or is_rerun:
-            self.disturbed.add(record.id)
+            context = context._replace(upstream_action=Action.RERUN)
+        if context.upstream_action > Action.STARTS or is_rerun:
+            self.invalidated.add(record.id)
         if node.secret or any(guard.rule.settings.get("sensitive") for guard in node.guards):
             context = context._replace(is_sensitive=True)
         if context.is_sensitive:
@@ -189,56 +189,64 @@ class ResumePlan:
                 return self._keep(record)
             context = context._replace(keeps=True)
         if self._has_parts(record):
-            return self._sort_composite(node, record, context)
-        move = self._sort_call(record, context)
+            return self._decide_composite(node, record, context)
+        action = self._decide_call(record, context)
         # Fetching a credential or a lost output again does not undo what others did with the old one.
         is_fetched = node.refresh or (is_rerun and record.status == "success" and not _is_restorable(record))
-        return Move.BEGINS if move == Move.AGAIN and is_fetched and not is_edited else move
+        return Action.STARTS if action == Action.RERUN and is_fetched and not is_edited else action
 
-    def _sort_call(self, record: NodeRecord, context: Context) -> Move:
-        effect, pull, is_refused = record.effect, context.pull, self._is_refused(record)
-        stands = Move.STAYS_BAD if record.status in BAD else Move.STANDS
+    def _decide_call(self, record: NodeRecord, context: Inherited) -> Action:
+        effect, upstream_action, is_refused = record.effect, context.upstream_action, self._is_refused(record)
+        kept_action = Action.KEPT_BAD if record.status in BAD else Action.KEPT
         if record.id in self._done:
-            return self._keep(record, Move.SETTLED)
+            return self._keep(record, Action.SETTLED)
         is_kept = record.status in ENDED and (record.id in self._keeps or (context.keeps and bool(effect)))
         is_unsettled = record.in_doubt or is_refused or record.status == "degraded"
         if record.id in self._rerun or (not is_kept and (context.repeats or (context.is_named and is_unsettled))):
             self.named.add(record.id)
             self.released.update([effect.serial] if effect else ())
-            return Move.AGAIN
-        if is_kept or (effect and effect.state == "doubt") or (is_refused and pull < Move.AGAIN):
-            return self._keep(record, stands)
+            return Action.RERUN
+        if is_kept or (effect and effect.state == "doubt") or (is_refused and upstream_action < Action.RERUN):
+            return self._keep(record, kept_action)
         if record.status not in ENDED:
-            return Move.BEGINS
+            return Action.STARTS
         if effect:
             if context.obstacle:
                 self.obstacles.setdefault(*context.obstacle)
             elif context.is_new_pass:
                 self.released.add(effect.serial)
-                return Move.AGAIN
-            return self._keep(record, stands)
-        if pull == Move.AGAIN or (record.status in BAD and self._retries):
-            return Move.AGAIN
+                return Action.RERUN
+            return self._keep(record, kept_action)
+        if upstream_action == Action.RERUN or (record.status in BAD and self._retries):
+            return Action.RERUN
         if record.status in BAD:
-            return pull if self._is_untouched(record) and pull >= Move.BEGINS else self._keep(record, stands)
-        return Move.SETTLED if pull == Move.SETTLED else self._keep(record, stands)
+            return (
+                upstream_action
+                if self._is_untouched(record) and upstream_action >= Action.STARTS
+                else self._keep(record, kept_action)
+            )
+        return Action.SETTLED if upstream_action == Action.SETTLED else self._keep(record, kept_action)
 
     def _is_refused(self, record: NodeRecord) -> bool:
         """Whether it ended because an approval, its own or a rule's, was rejected or timed out."""
-        asked = (each for each in (record, *self.below.get(record.id, ())) if each.question)
+        asked = (each for each in (record, *self.children.get(record.id, ())) if each.question)
         return record.status in ENDED and any(
             each.status != "success" and each.status != "canceled" and each.site in self.record.refusals
             for each in asked
         )
 
-    def _sort_composite(self, node: Node, record: NodeRecord, context: Context) -> Move:
+    def _decide_composite(self, node: Node, record: NodeRecord, context: Inherited) -> Action:
         family, is_rerun = without_positions(record.id), record.id in self._rerun
         is_loop = node.loop is not None and record.part != "items"
-        parts = [each for each in self.below[record.id] if each.part != "checks"]
+        parts = [each for each in self.children[record.id] if each.part != "checks"]
         has_acted = self._has_acted(record)
         has_new_list = is_loop and family in self._changes.lists
-        if context.is_new_pass and not (is_loop or context.obstacle or context.repeats) and self._goes_on(node, record):
-            context = context._replace(is_new_pass=False, pull=Move.STANDS)
+        if (
+            context.is_new_pass
+            and not (is_loop or context.obstacle or context.repeats)
+            and self._must_continue(node, record)
+        ):
+            context = context._replace(is_new_pass=False, upstream_action=Action.KEPT)
         context = context._replace(
             keeps=context.keeps or record.id in self._keeps, is_named=context.is_named or is_rerun
         )
@@ -247,9 +255,11 @@ class ResumePlan:
         if is_rerun:
             self.named.add(record.id)
             if context.obstacle or record.status == "success":
-                context = context._replace(repeats=True, keeps=False, pull=Move.AGAIN)
-        is_stale = context.pull == Move.AGAIN or (context.pull == Move.SETTLED and not has_acted)
-        # One that has not started since it was reset has yet to be judged by its join and its `when`.
+                context = context._replace(repeats=True, keeps=False, upstream_action=Action.RERUN)
+        is_stale = context.upstream_action == Action.RERUN or (
+            context.upstream_action == Action.SETTLED and not has_acted
+        )
+        # One that has not started since it was reset must pass its join and its `when` again.
         restarts = is_stale or has_new_list or record.start is None or not self._has_stored_list(record)
         expected = (
             ("items",)
@@ -261,51 +271,51 @@ class ResumePlan:
         is_same_kind = all(each.part in expected for each in parts)
         stays_whole = context.keeps and has_acted and not self._names_inside(record)
         if stays_whole and ((record.status in GOOD and not (is_loop and restarts)) or not is_same_kind):
-            return self._keep(record, Move.STAYS_BAD if record.status in BAD else Move.STANDS)
+            return self._keep(record, Action.KEPT_BAD if record.status in BAD else Action.KEPT)
         # An agent's model may choose otherwise the next time, so none of its steps can be matched.
         forgets_steps = (
             node.agent_tools and not is_loop and restarts and (not has_acted or context.repeats or context.is_new_pass)
         )
         if not is_same_kind or (forgets_steps and not stays_whole):
             self._remove(record, context, CHANGED)
-            return Move.AGAIN
-        inner = context._replace(pull=Move.AGAIN if is_stale else Move.STANDS)
+            return Action.RERUN
+        inner = context._replace(upstream_action=Action.RERUN if is_stale else Action.KEPT)
         if is_loop:
-            move = self._sort_items(node, record, parts, inner, has_new_list)
+            action = self._decide_items(node, record, parts, inner, has_new_list)
         elif node.agent_tools:
-            move, restarts = self._sort_steps(node, record, inner), False
+            action, restarts = self._decide_steps(node, record, inner), False
         else:
             assert node.child
-            move = self._sort_workflow(node.child, record.id, inner)
-            move = Move.AGAIN if family in self._changes.outputs else move
-        if restarts and self._stays_canceled(node, record, context.pull):
-            return Move.STAYS_BAD
+            action = self._decide_workflow(node.child, record.id, inner)
+            action = Action.RERUN if family in self._changes.outputs else action
+        if restarts and self._stays_canceled(node, record, context.upstream_action):
+            return Action.KEPT_BAD
         if restarts:
-            return Move.AGAIN if record.status in ENDED else Move.BEGINS
+            return Action.RERUN if record.status in ENDED else Action.STARTS
         stays_failed = record.status in BAD and not (self._retries or is_rerun)
-        if move <= Move.STAYS_BAD and (record.status in GOOD or stays_failed):
-            return self._keep(record, Move.STAYS_BAD if stays_failed else Move.STANDS)
+        if action <= Action.KEPT_BAD and (record.status in GOOD or stays_failed):
+            return self._keep(record, Action.KEPT_BAD if stays_failed else Action.KEPT)
         self.begun.add(record.id)
-        if move in (Move.STANDS, Move.BEGINS):
-            return Move.AGAIN if record.status in ENDED else Move.BEGINS
-        return move
+        if action in (Action.KEPT, Action.STARTS):
+            return Action.RERUN if record.status in ENDED else Action.STARTS
+        return action
 
-    def _stays_canceled(self, node: Node, record: NodeRecord, pull: Move) -> bool:
+    def _stays_canceled(self, node: Node, record: NodeRecord, upstream_action: Action) -> bool:
         """Whether a loop or a child that holds earlier results was held back, and will be again."""
-        if record.status != "canceled" or record.start is not None or record.error or pull > Move.STAYS_BAD:
+        if record.status != "canceled" or record.start is not None or record.error or upstream_action > Action.KEPT_BAD:
             return False
         if self._retries or self._names_inside(record):
-            return pull == Move.STAYS_BAD and node.join in ("all_succeeded", "none_failed")
+            return upstream_action == Action.KEPT_BAD and node.join in ("all_succeeded", "none_failed")
         return True
 
-    def _goes_on(self, node: Node, record: NodeRecord) -> bool:
-        """Whether a child or an agent under `finally` must go on where it was, since starting over would repeat a call.
+    def _must_continue(self, node: Node, record: NodeRecord) -> bool:
+        """Whether a child or an agent under `finally` must continue, since a restart would repeat a call.
 
         A `once` key covers all that it has done. An agent can't start over and leave out one step.
         """
         if node.has_once and self._has_acted(record):
             return True
-        steps = (each for each in self.below[record.id] if each.part == "steps" and each.effect)
+        steps = (each for each in self.children[record.id] if each.part == "steps" and each.effect)
         return any(each.in_doubt or each.is_kept or each.id in self._keeps for each in steps)
 
     def _names_inside(self, record: NodeRecord) -> bool:
@@ -315,21 +325,21 @@ class ResumePlan:
     def _has_stored_list(record: NodeRecord) -> bool:
         return record.status in GOOD or record.items is None or StoredValue(*record.items).restorable
 
-    def _sort_items(
-        self, node: Node, loop: NodeRecord, items: list[NodeRecord], context: Context, has_new_list: bool
-    ) -> Move:
+    def _decide_items(
+        self, node: Node, loop: NodeRecord, items: list[NodeRecord], context: Inherited, has_new_list: bool
+    ) -> Action:
         assert node.loop
         gone = self._gone_items(node, loop) if has_new_list and type(node.loop.source) is Constant else {}
         if has_new_list and any(each.read.path[:2] == ("this", "index") for each in node.references):
-            context = context._replace(pull=Move.AGAIN, keeps=True)
-        moves = [Move.STANDS]
+            context = context._replace(upstream_action=Action.RERUN, keeps=True)
+        actions = [Action.KEPT]
         for item in items:
             if gone.get(item.id) or (item.id in gone and item.in_doubt):
                 why, repeats = NEW_LIST if gone[item.id] else LOST_DOUBT, context.repeats or loop.id in self._rerun
                 self._remove(item, context._replace(obstacle=context.obstacle or (loop.id, why), repeats=repeats), why)
             else:
-                moves.append(self._sort(node, item, context))
-        return max(moves)
+                actions.append(self._decide(node, item, context))
+        return max(actions)
 
     def _gone_items(self, node: Node, loop: NodeRecord) -> dict[str, bool]:
         """The items that a list written in the file no longer has, each with whether a new one may be it, changed."""
@@ -347,12 +357,12 @@ class ResumePlan:
                 gone[item_id(loop.id, index)] = has_new_items and isinstance(item, dict | list)
         return gone
 
-    def _sort_steps(self, agent: Node, record: NodeRecord, context: Context) -> Move:
-        """The model has acted on every step but the last, so those stand, even the failed ones."""
-        steps = [each for each in self.below[record.id] if each.part == "steps"]
+    def _decide_steps(self, agent: Node, record: NodeRecord, context: Inherited) -> Action:
+        """The model has acted on every step but the last, so those are kept, even the failed ones."""
+        steps = [each for each in self.children[record.id] if each.part == "steps"]
         if context.obstacle and not context.keeps and self._has_acted(record):
             self.obstacles.setdefault(*context.obstacle)
-        for turn in (each for each in self.below[record.id] if each.part == "turns"):
+        for turn in (each for each in self.children[record.id] if each.part == "turns"):
             if turn.status == "success":
                 self._keep(turn)
             elif context.is_named:
@@ -364,15 +374,15 @@ class ResumePlan:
             if step.id in self._rerun:
                 raise Refused(f"--rerun: the model has already acted on {step.id}; name {record.id} instead")
             self._keep(step)
-        inner = context._replace(pull=Move.STANDS, obstacle=None)
-        move = self._sort(agent.agent_tools[last.tool], last, inner) if last else Move.STANDS
+        inner = context._replace(upstream_action=Action.KEPT, obstacle=None)
+        action = self._decide(agent.agent_tools[last.tool], last, inner) if last else Action.KEPT
         # A fallback took the place of its answer.
-        return max(move, Move.BEGINS) if record.status == "degraded" and is_named else move
+        return max(action, Action.STARTS) if record.status == "degraded" and is_named else action
 
-    def _remove(self, top: NodeRecord, context: Context, why: str) -> None:
-        """All records below it go. Each side effect among them is released, accepted as it stands, or an obstacle."""
+    def _remove(self, top: NodeRecord, context: Inherited, why: str) -> None:
+        """Drop a record and those below it. Each side effect among them is released, accepted, or an obstacle."""
         repeats, keeps = context.repeats or top.id in self._rerun, context.keeps or top.id in self._keeps
-        self.disturbed.add(top.id)
+        self.invalidated.add(top.id)
         if effect := top.effect:
             is_due = context.is_new_pass and not context.obstacle and why != REMOVED and effect.state == "done"
             if top.id not in self._done and (top.id in self._rerun or (repeats and not keeps) or is_due):
@@ -382,14 +392,14 @@ class ResumePlan:
             else:
                 self.obstacles.setdefault(*context.obstacle or (top.id, why))
         inner = context._replace(repeats=repeats, keeps=keeps, obstacle=context.obstacle)
-        for child in self.below.get(top.id, ()):
+        for child in self.children.get(top.id, ()):
             self._remove(
                 child, inner if inner.obstacle or why != REMOVED else inner._replace(obstacle=(top.id, why)), why
             )
 
-    def _keep(self, record: NodeRecord, move: Move = Move.STANDS) -> Move:
+    def _keep(self, record: NodeRecord, action: Action = Action.KEPT) -> Action:
         self.kept.update(each.id for each in self.subtree(record))
-        return move
+        return action
 
 
 def _is_restorable(record: NodeRecord) -> bool:

@@ -1,4 +1,4 @@
-"""From a stored record and a person's options to the event that resumes the run."""
+"""Builds the event that resumes a run from its record and the resume options, or refuses the resume."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from shlex import quote
@@ -20,11 +20,17 @@ from yamldag.workflow.compiler import awaited_by
 from yamldag.workflow.model import CompiledWorkflow, Node, Reference
 from yamldag.workflow.sensitivity import NOT_THE_OUTPUT
 
-# Makes sure that the nodes which are still to run can read what they need.
+HANDLER_ADVICE = (
+    "A handler may have rolled back earlier work, which this run still counts as done: name that work with --rerun "
+    "too. A handler that only alerts should have `idempotent: true`."
+)
 
 
-class Needs:
-    """A credential is fetched again. So is an output that was never stored, where that is harmless."""
+class OutputNeeds:
+    """Makes sure that the nodes which are still to run can read the outputs that they need.
+
+    A credential is fetched again. So is an output that was never stored, where that is harmless.
+    """
 
     def __init__(self, plan: ResumePlan, store: Store, settled: Collection[str]) -> None:
         self._settled = settled
@@ -32,13 +38,13 @@ class Needs:
         self._store = store
         # The nodes whose output is needed and can't be had, each with the reason.
         self.missing: dict[str, str] = {}
-        # A person who has said yes may have seen the very data that is lost.
+        # A person who has approved may have seen the very data that is lost.
         self._has_approval = any(
             node.question and node.status == "success" and node.part != "checks" for node in plan.record.nodes.values()
         )
 
     def check(self, workflow: CompiledWorkflow, caller: str | None) -> None:
-        """Last nodes first, since a node that runs again has needs of its own."""
+        """Visit the last nodes first, since a node that runs again needs outputs too."""
         prefix = child_prefix(caller) if caller else ""
         # The run's own outputs are only shown; a child's are data for its caller.
         references = (each for output in workflow.outputs.values() for each in output.references) if caller else ()
@@ -53,17 +59,17 @@ class Needs:
 
     def _visit(self, node: Node, record: NodeRecord, is_needed: bool) -> None:
         plan = self._plan
-        parts = [each for each in plan.below.get(record.id, ()) if each.part != "checks"]
+        parts = [each for each in plan.children.get(record.id, ()) if each.part != "checks"]
         if record.id in plan.kept:
             is_needed = is_needed and record.status in GOOD and record.id not in self._settled
             if not (is_needed and self._must_run(node, record, bool(parts))):
                 return
-            plan.kept -= {record.id, *(each.id for each in plan.below.get(record.id, ()) if each.part == "checks")}
+            plan.kept -= {record.id, *(each.id for each in plan.children.get(record.id, ()) if each.part == "checks")}
             plan.nodes[record.id] = node
             if parts:
                 plan.begun.add(record.id)
         if any(each.effect for each in plan.subtree(record) if each.id in plan.kept):
-            self._require_place(record)
+            self._require_history(record)
         if node.loop and record.part != "items":
             for item in parts:
                 self._visit(node, item, is_needed)
@@ -81,8 +87,8 @@ class Needs:
             return False
         return True
 
-    def _require_place(self, record: NodeRecord) -> None:
-        """A loop knows which items have acted by its earlier lists, and an agent its steps by its moves."""
+    def _require_history(self, record: NodeRecord) -> None:
+        """Require a loop's earlier lists and an agent's moves, which identify the side effects inside it."""
         lists = self._plan.record.lists.get(record.site, ())
         stored = [*(each["items"] for each in lists if "items" in each and "digests" not in each), *record.moves]
         if problem := next(filter(None, map(self._problem, stored)), None):
@@ -98,12 +104,6 @@ class Needs:
 
 def _outputs_read(references: Iterable[Reference]) -> Iterator[str]:
     return (str(read.path[0]) for read, _, _ in references if read.path[1:2] not in NOT_THE_OUTPUT)
-
-
-HANDLER_ADVICE = (
-    "A handler may have rolled back earlier work, which this run still counts as done: name that work with --rerun "
-    "too. A handler that only alerts should have `idempotent: true`."
-)
 
 
 class Resumption(NamedTuple):
@@ -131,13 +131,13 @@ def plan_resume(
         record.rename(renamed)
     options, replay = checked(given, record, renamed["ids"]), Replay(record, store)
     plan = ResumePlan(record, options, changes, replay, retries=record.status != "waiting" and not options.cancel)
-    plan.sort(workflow)
+    plan.decide(workflow)
     settled = {
         name: _settle(record.nodes[name], output, plan, workflow, store) for name, output in options.done.items()
     }
     if not options.cancel:
         _refuse_obstacles(plan, given, changes)
-        needs = Needs(plan, store, settled)
+        needs = OutputNeeds(plan, store, settled)
         needs.check(workflow, None)
         _refuse_missing(needs.missing, given)
     event = _event(plan, options, settled, answers)
@@ -151,7 +151,7 @@ def _refuse_obstacles(plan: ResumePlan, given: ResumeOptions, changes: Changes) 
         return
     lines = ["these side effects have been made, or may have been, so nothing ran:"]
     lines += [f"  {node_id} {why}" for node_id, why in plan.obstacles.items()]
-    lines.append("Name each with --keep, if what it did stands, or with --rerun, to have it made again.")
+    lines.append("Name each with --keep to keep its result, or with --rerun to make the call again.")
     if HANDLER in plan.obstacles.values():
         lines.append(HANDLER_ADVICE)
     if changes.has_removed and changes.added:
@@ -159,16 +159,19 @@ def _refuse_obstacles(plan: ResumePlan, given: ResumeOptions, changes: Changes) 
             f"New nodes do run ({listing(changes.added)}). If one is a removed node renamed, use --keep OLD=NEW."
         )
     for option, lead in (("--keep", "To keep them all"), ("--rerun", "To make them all again")):
-        words = [*given.as_words(), *(f"{option} {quote(node_id)}" for node_id in plan.obstacles)]
-        lines.append(f"{lead}, resume with: {' '.join(words)}")
+        arguments = [*given.as_arguments(), *(f"{option} {quote(node_id)}" for node_id in plan.obstacles)]
+        lines.append(f"{lead}, resume with: {' '.join(arguments)}")
     raise Refused("\n".join(lines))
 
 
 def _refuse_missing(missing: Mapping[str, str], given: ResumeOptions) -> None:
     if missing:
-        words = [*given.as_words(), *(f"--rerun {quote(node_id)}" for node_id in missing)]
-        lines = ["the run can't go on, so nothing ran:", *(f"  {node_id}: {why}" for node_id, why in missing.items())]
-        raise Refused("\n".join([*lines, f"To make those calls again, resume with: {' '.join(words)}"]))
+        arguments = [*given.as_arguments(), *(f"--rerun {quote(node_id)}" for node_id in missing)]
+        lines = [
+            "the run can't continue, so nothing ran:",
+            *(f"  {node_id}: {why}" for node_id, why in missing.items()),
+        ]
+        raise Refused("\n".join([*lines, f"To make those calls again, resume with: {' '.join(arguments)}"]))
 
 
 def _settle(record: NodeRecord, output: Any, plan: ResumePlan, workflow: CompiledWorkflow, store: Store) -> StoredValue:
@@ -177,7 +180,7 @@ def _settle(record: NodeRecord, output: Any, plan: ResumePlan, workflow: Compile
     if output is None and (reader := next(_reads_inside(record, workflow), None)):
         raise Refused(
             f"{'.'.join(map(str, reader.read.path))} is read later, so --done needs the output of {record.id}: "
-            f"give it as JSON, as in --done {quote(record.id + '=' + _sketch(reader))}"
+            f"give it as JSON, as in --done {quote(record.id + '=' + _example_json(reader))}"
         )
     is_sensitive = record.id in plan.sensitive and output is not None
     if is_sensitive:
@@ -204,7 +207,7 @@ def _reads_inside(record: NodeRecord, workflow: CompiledWorkflow) -> Iterator[Re
                 yield each
 
 
-def _sketch(reader: Reference) -> str:
+def _example_json(reader: Reference) -> str:
     key = reader.read.path[-1]
     return f'{{"{key}": ...}}' if isinstance(key, str) and key != "output" else "JSON"
 
@@ -222,7 +225,7 @@ def _event(
     plan: ResumePlan, options: ResumeOptions, settled: Mapping[str, StoredValue], answers: Mapping[str, Any]
 ) -> events.RunResumed:
     nodes = plan.record.nodes
-    # A loop or a child that restarts keeps only what stands inside it.
+    # A loop or a child that restarts keeps only the kept nodes inside it.
     holding: set[str | None] = set()
     for node in reversed(nodes.values()):
         if node.id in plan.kept or node.id in plan.begun or node.id in holding:
@@ -244,13 +247,13 @@ def _event(
         "reset": list(reset),
         "begun": sorted(plan.begun),
         "named": [node_id for node_id in reset if node_id in plan.named],
-        "kept": list(_kept_for_good(plan, options)),
+        "kept": list(_kept_permanently(plan, options)),
         "counts": _recount(plan),
     }
 
 
-def _kept_for_good(plan: ResumePlan, options: ResumeOptions) -> Iterator[str]:
-    """`--keep` holds for later resumes too. Of a loop or a child that goes on, it holds for the side effects inside."""
+def _kept_permanently(plan: ResumePlan, options: ResumeOptions) -> Iterator[str]:
+    """`--keep` holds for later resumes too. On a loop or a child, it covers the side effects inside."""
     for named in filter(None, map(plan.record.nodes.get, options.keep)):
         yield from (each.id for each in plan.subtree(named) if each.id in plan.kept and (each is named or each.effect))
 
@@ -266,8 +269,8 @@ def _is_withdrawn(approval: NodeRecord, plan: ResumePlan, answers: Mapping[str, 
     if is_refused:
         return False
     if approval is asker:
-        return approval.status == "success" or approval.id in plan.disturbed
-    # A check's yes holds until a call has used it.
+        return approval.status == "success" or approval.id in plan.invalidated
+    # A check's approval is valid until a call has used it.
     return asker.start is not None and asker.id not in plan.begun
 
 
@@ -275,7 +278,7 @@ def _recount(plan: ResumePlan) -> dict[str, int]:
     """Trying a failed call again is a retry, which `max_calls` does not count twice."""
     counts = plan.uncounted.copy()
     for node in plan.record.nodes.values():
-        stands = node.id in plan.kept or node.id in plan.begun or node.status == "success"
-        if not stands and (node.effect is None or node.effect.serial in plan.released):
+        is_kept = node.id in plan.kept or node.id in plan.begun or node.status == "success"
+        if not is_kept and (node.effect is None or node.effect.serial in plan.released):
             counts.subtract(node.counted)
     return counts

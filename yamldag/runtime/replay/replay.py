@@ -35,7 +35,7 @@ class Replay:
         return bool(self._originals) or self._record.ledger.has_orphans
 
     def earlier_call(self, lineage: Sequence[NodeRecord], digests: tuple[str, ...]) -> tuple[Effect, bool] | None:
-        """The side effect that stands for a call which is about to be made, and whether it still has its own node."""
+        """Find an earlier side effect that is the same as this call, and say whether it still has its own node."""
         node, ledger = lineage[0], self._record.ledger
         if node.is_named:
             return None
@@ -50,11 +50,11 @@ class Replay:
         return None
 
     def take_question(self, site: str) -> Question | None:
-        """The approval that was asked for at this site. Its answer serves one call."""
+        """Remove and return the approval that was requested at this site, since an answer is valid for one call."""
         return self._questions.pop(site, None)
 
     def outcome(self, node: NodeRecord) -> Outcome:
-        """Of a node whose end is in the record."""
+        """Rebuild the outcome of a node whose end is in the record."""
         if outcome := self._outcomes.pop(node.site, None):
             return outcome
         if node.status in GOOD:
@@ -89,14 +89,14 @@ class Replay:
         return outcome
 
     def keep_loop(self, loop: NodeRecord, items: list[tuple[Any, Outcome]]) -> None:
-        """Before a patch resets a failed loop."""
+        """Remember a failed loop's list and finished items, before a patch resets it."""
         self._lists[loop.site] = [item for item, _ in items]
         for index, (_, outcome) in enumerate(items):
             if outcome.status in GOOD or outcome.status == "skipped":
                 self._outcomes[self._record.nodes[item_id(loop.id, index)].site] = outcome
 
     def items(self, loop: NodeRecord) -> Outcome | None:
-        """The list that a loop goes on with, as an outcome's output."""
+        """Return the list that a resumed loop continues with, as an outcome's output."""
         if not loop.is_begun:
             return None
         if loop.items:
@@ -104,7 +104,7 @@ class Replay:
         return Outcome("success", self._lists[loop.site]) if loop.site in self._lists else None
 
     def slots(self, loop: NodeRecord, items: list[Any]) -> list[int] | None:
-        """The number that each item goes by: the one that it had before, or a new one. None for the first list.
+        """Return each item's number in its site: the one that it had before, or a new one. None for a first list.
 
         Raises CallError if an item that has acted can't be recognised.
         """
@@ -135,7 +135,7 @@ class Replay:
         return map(self.item_digest, items) if isinstance(items, list) else iter([None] * listed["count"])
 
     def _refuse_if_acted(self, loop: NodeRecord, gone: set[int]) -> None:
-        """A list that format 1 did not store was fetched again, and its items may hold fresh tokens."""
+        """Refuse a refetched list of format 1 that lacks an item with a side effect: it may be there, changed."""
         sites = tuple(item_id(loop.site, slot) for slot in gone)
         if any(effect.site and effect.site.startswith(sites) for effect in self._record.ledger.effects.values()):
             raise CallError(

@@ -1,4 +1,4 @@
-"""From a stored run to a session that goes on with it."""
+"""Opens a session that continues a stored run."""
 
 import os
 from collections.abc import Callable
@@ -22,16 +22,17 @@ from yamldag.secrets import Keyring, Store
 from yamldag.workflow.loader import LoadedWorkflow, LoadRequest, load_workflow
 from yamldag.workflow.project import ProjectCache, Toolbox, rule_paths_in
 
-# Gives the edited workflow that takes the place of the one that was asked for.
+# Returns the request for the edited workflow, given the stored one.
 Reload = Callable[[LoadRequest], tuple[LoadRequest, ProjectCache]]
-LOOKER_PATIENCE = 0.3
+# Readers take a run's lock for a moment, to see whether it is live.
+READER_WAIT_SECONDS = 0.3
 # A killed run's commands are told to end, and are killed after a few seconds.
-COMMANDS_PATIENCE = 30
+COMMANDS_WAIT_SECONDS = 30
 CANCELED_WAITING = "the run was canceled while it waited"
 
 
 def read_record(reader: Reader, run: RunRow) -> RunRecord:
-    """The record as it stands, whether the run is live, ended or dead."""
+    """Return the current record, whether the run is live, ended or dead."""
     was_live = reader.is_live(run)
     record = _fold(reader, run)
     if not (was_live or reader.is_live(run)):
@@ -49,14 +50,19 @@ def _fold(reader: Reader, run: RunRow) -> RunRecord:
 
 
 def resume_session(
-    reader: Reader, run: RunRow, toolbox: Toolbox, options: Options, word: ResumeOptions, reload: Reload | None
+    reader: Reader,
+    run: RunRow,
+    toolbox: Toolbox,
+    options: Options,
+    resume_options: ResumeOptions,
+    reload: Reload | None,
 ) -> Session:
     """Raises Refused, with the stored run unchanged."""
     if run.status == "skipped":
         raise Refused(f"run {run.id} is a scheduled time that was skipped; `yamldag backfill` runs it")
-    lock = _own(reader, run)
+    lock = _lock_run(reader, run)
     try:
-        return _open(reader, reader.find(run.id), lock, toolbox, options, word, reload)
+        return _open(reader, reader.find(run.id), lock, toolbox, options, resume_options, reload)
     except BaseException:
         lock.release()
         raise
@@ -64,20 +70,20 @@ def resume_session(
 
 def abandon(reader: Reader, run: RunRow) -> None:
     """Cancel a waiting run without loading its workflow."""
-    lock = _own(reader, run)
+    lock = _lock_run(reader, run)
     try:
         reader.close_run(run, Event(RUN_ABANDONED, None, run.wall or 0, {"error": CANCELED_WAITING}), "canceled")
     finally:
         lock.release()
 
 
-def _own(reader: Reader, run: RunRow) -> Lock:
+def _lock_run(reader: Reader, run: RunRow) -> Lock:
     lock = Lock(reader.state, run.id)
     with explained(reader.state):
-        if not lock.take(LOOKER_PATIENCE):
+        if not lock.take(READER_WAIT_SECONDS):
             raise Refused(f"run {run.id} is live in another process; wait for it, or use `yamldag cancel {run.id}`")
         commands = commands_lock(reader.state, run.id)
-        if not commands.take(COMMANDS_PATIENCE):
+        if not commands.take(COMMANDS_WAIT_SECONDS):
             lock.release()
             raise Refused(f"run {run.id} was killed, but some of its commands are still running; end them first")
         commands.release()
@@ -90,7 +96,7 @@ def _open(
     lock: Lock,
     toolbox: Toolbox,
     options: Options,
-    word: ResumeOptions,
+    resume_options: ResumeOptions,
     reload: Reload | None,
 ) -> Session:
     def store_for(names: list[str], root: Path) -> Store:
@@ -100,7 +106,7 @@ def _open(
 
     record = _fold(reader, run)
     record.note_death()
-    if word.continues and record.status != "waiting":
+    if resume_options.continues and record.status != "waiting":
         raise Refused(f"run {run.id} no longer waits: it is {record.status}")
     stored_origin = reader.origin(run)
     origin = read_origin(stored_origin, reader.state, store_for)
@@ -117,7 +123,7 @@ def _open(
     secrets = stored_origin["secrets"]
     setup = set_up(loaded, options, run.id, reader.state, more_secrets=secrets, need_secrets=False, masks=record.masks)
     before = stored.workflow if reload else None
-    resumption = plan_resume(record, loaded.workflow, before, word, reader.answers(run), setup.store)
+    resumption = plan_resume(record, loaded.workflow, before, resume_options, reader.answers(run), setup.store)
     setup.require_secrets(loaded, skipping=resumption.kept)
     first_sources = origin.first_sources or (origin.sources if reload else None)
     origin = origin._replace(sources=loaded.projects.sources, first_sources=first_sources, inputs=setup.scope["inputs"])
@@ -126,7 +132,7 @@ def _open(
         options,
         Resumed(setup, record, resumption, lock, origin._replace(model=options.model, executor=options.executor)),
     )
-    if word.cancel:
+    if resume_options.cancel:
         session.cancel(CANCELED_WAITING)
     return session
 
@@ -142,7 +148,7 @@ def _load_again(origin: RunSource, toolbox: Toolbox, reload: Reload | None) -> t
         loaded = load_workflow(request, then[0], [ProjectCache(toolbox), *then])
         return loaded, loaded
     edited, projects = reload(request)
-    # A program's shelf is as old as its `load`, so the disk is read again for the rules in force now.
+    # A program's cache is as old as its `load`, so the current rules are read from disk.
     return load_workflow(request, then[0]), load_workflow(edited, projects, [ProjectCache(toolbox), projects, *then])
 
 
