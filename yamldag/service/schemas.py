@@ -11,7 +11,7 @@ from yamldag.core import __version__
 from yamldag.core.json_text import write_json
 from yamldag.core.numbers import NUMERIC_TEXT
 from yamldag.core.tool import Tool
-from yamldag.language.document.scalars import BOOLEAN_TEXT
+from yamldag.language.document.builder import BOOLEAN_TEXT
 from yamldag.language.schemas.schema import format_schema
 from yamldag.language.schemas.subschema import map_subschemas, resolve
 from yamldag.tools.builtin import BUILT_IN

@@ -9,8 +9,8 @@ from typing import Any
 from yamldag.core.tool import SyntaxName
 from yamldag.core.values import Binder, Constant, Scope
 from yamldag.language.binding import SCANNED_WITHOUT_REFERENCES, compile_condition, compile_text
+from yamldag.language.document.builder import BOOLEAN_TEXT
 from yamldag.language.document.document import Place, TextDocument
-from yamldag.language.document.scalars import BOOLEAN_TEXT
 from yamldag.language.expressions import Expression, Part, Read, parse_text
 from yamldag.workflow.checks.references import check_name, report_final_node
 from yamldag.workflow.checks.spelling import check_path_variables, check_spelling

@@ -12,10 +12,10 @@ from typing import Any
 
 from yamldag.core.numbers import read_number
 from yamldag.core.values import preview
-from yamldag.language.document.scalars import boolean_from
-from yamldag.language.schemas.convert import Converter
+from yamldag.language.document.builder import boolean_from
+from yamldag.language.schemas.explain import wanted_kinds
+from yamldag.language.schemas.schema import Converter
 from yamldag.language.schemas.subschema import Subschema
-from yamldag.language.schemas.wording import wanted_kinds
 
 # What a cell means in each notation that can read it. The key is ANY_NOTATION if the notation makes no difference.
 Readings = dict[str, Any]

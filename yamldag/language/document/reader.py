@@ -7,10 +7,9 @@ from typing import Any
 
 from yamldag.core import limits
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
-from yamldag.language.document.builder import Builder, WaryBuilder, yaml_events
+from yamldag.language.document.builder import Builder, WaryBuilder, json_scalar, yaml_events
 from yamldag.language.document.document import Document
 from yamldag.language.document.positions import Spans, json_events, load_document
-from yamldag.language.document.scalars import json_scalar
 from yamldag.language.document.source import Flaw, Source
 
 JSON_START = re.compile(r'\s*[\[{"]')

@@ -7,7 +7,7 @@ from typing import Any
 
 from yamldag.core.json_text import write_json
 from yamldag.core.values import to_text
-from yamldag.language.document.scalars import BOOLEAN_TEXT, WORDS
+from yamldag.language.document.builder import BOOLEAN_TEXT, WORDS
 
 INDENT = 2
 LONGEST_INLINE_LIST = 80

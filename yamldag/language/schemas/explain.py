@@ -1,14 +1,96 @@
 """Says why a value does not fit. The validator gives every verdict, and only the parts that fail are visited."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from yamldag.core.diagnostics import closest, suggest
-from yamldag.core.values import preview
+from yamldag.core.diagnostics import closest, counted, suggest
+from yamldag.core.time import DURATION_HINT
+from yamldag.core.values import Blob, kind_of, preview
 from yamldag.language.document.source import KeyPath
-from yamldag.language.schemas import wording
 from yamldag.language.schemas.subschema import Subschema
+
+# How messages speak of what a schema wants.
+
+
+KIND_WORDS = {
+    "string": "text",
+    "number": "a number",
+    "integer": "a whole number (integer)",
+    "boolean": "a boolean (true or false)",
+    "array": "a list",
+    "object": "a mapping",
+    "null": "null",
+}
+BOUND_WORDS = {
+    "minimum": "at least {}",
+    "maximum": "at most {}",
+    "exclusiveMinimum": "more than {}",
+    "exclusiveMaximum": "less than {}",
+    "multipleOf": "a multiple of {}",
+}
+SIZE_WORDS = {
+    "minLength": ("text of at least", "character"),
+    "maxLength": ("text of at most", "character"),
+    "minItems": ("a list of at least", "item"),
+    "maxItems": ("a list of at most", "item"),
+    "minProperties": ("a mapping with at least", "key"),
+    "maxProperties": ("a mapping with at most", "key"),
+}
+FORMAT_WORDS = {
+    "date": "a date, such as 2027-01-31",
+    "date-time": "a date-time with its zone, such as 2027-01-31T09:30:00Z",
+    "time": "a time with its zone, such as 09:30:00Z",
+    "duration": "a duration",
+    "email": "an email address",
+    "uri": "a URI, such as https://example.com/page",
+    "regex": "a valid regular expression",
+}
+# The keywords that judge a value with no help from another schema.
+PLAIN_KEYWORDS = ("const", "enum", "format", "pattern", "uniqueItems", *BOUND_WORDS, *SIZE_WORDS)
+
+
+def either(options: Iterable[str]) -> str:
+    *others, last = dict.fromkeys(options)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def wanted_kinds(kinds: frozenset[str]) -> str:
+    shown = kinds - {"integer"} if "number" in kinds else kinds
+    return either([words for name, words in KIND_WORDS.items() if name in shown] or ["nothing"])
+
+
+def wanted_by(keyword: str, setting: Any) -> str:
+    if keyword in BOUND_WORDS:
+        return BOUND_WORDS[keyword].format(preview(setting))
+    if keyword in SIZE_WORDS:
+        words, unit = SIZE_WORDS[keyword]
+        return f"{words} {counted(setting, unit)}"
+    if keyword == "enum":
+        return f"one of {', '.join(map(preview, setting))}" if len(setting) > 1 else preview(setting[0])
+    if keyword == "format":
+        return FORMAT_WORDS.get(setting, f"text in the format '{setting}'")
+    if keyword == "pattern":
+        return f"text that matches {setting}"
+    return preview(setting) if keyword == "const" else "a list without repeats"
+
+
+def hint_for(keyword: str, setting: Any, value: Any) -> str | None:
+    if keyword == "format" and setting == "duration":
+        return DURATION_HINT
+    if keyword == "enum" and isinstance(value, str):
+        match = closest(value, (member for member in setting if isinstance(member, str)))
+        return f"did you mean '{match}'?" if match else None
+    return None
+
+
+def described(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return f"{kind_of(value)} of {counted(len(value), 'item' if isinstance(value, list) else 'key')}"
+    if isinstance(value, Blob):
+        return "long text" if value.is_text else "bytes"
+    return preview(value)
+
 
 Defer = Callable[[Any], bool]
 COLON_HINT = "if this is meant as text, put it in quotes: YAML reads ': ' and { } as a mapping"
@@ -68,7 +150,7 @@ class Explainer:
             yield from self._of_choice(branches, value, at)
 
     def _failed_keyword(self, subschema: Subschema, value: Any) -> str | None:
-        for keyword in wording.PLAIN_KEYWORDS:
+        for keyword in PLAIN_KEYWORDS:
             fails = keyword in subschema.schema and not subschema.passes(keyword, value)
             if fails and not (keyword in ("const", "enum") and self._holds_deferred(value)):
                 return keyword
@@ -96,7 +178,7 @@ class Explainer:
             return []
         outcomes = [list(self.of_misfit(branch, value, at)) for branch in branches if branch.admits(value)]
         if len(outcomes) > 1 and all(len(each) == 1 and each[0].at == at and each[0].wanted for each in outcomes):
-            wanted = wording.either(each[0].wanted or "" for each in outcomes)
+            wanted = either(each[0].wanted or "" for each in outcomes)
             hint = next((each[0].hint for each in outcomes if each[0].hint), None)
             return [_expected(at, outcomes[0][0].code, wanted, value, hint)]
         return min(outcomes, key=len, default=[])
@@ -108,14 +190,14 @@ class Explainer:
 
 
 def _expected(at: KeyPath, code: str, wanted: str, value: Any, hint: str | None = None) -> Problem:
-    return Problem(at, code, f"expected {wanted}, got {wording.described(value)}", hint, wanted)
+    return Problem(at, code, f"expected {wanted}, got {described(value)}", hint, wanted)
 
 
 def _failure(subschema: Subschema, keyword: str, value: Any, at: KeyPath) -> Problem:
     setting = subschema.schema[keyword]
     alias = subschema.schema.get("x-aliases", {}).get(value) if isinstance(value, str) else None
-    hint = _alias_hint(alias) if alias else wording.hint_for(keyword, setting, value)
-    return _expected(at, "bad-value", wording.wanted_by(keyword, setting), value, hint)
+    hint = _alias_hint(alias) if alias else hint_for(keyword, setting, value)
+    return _expected(at, "bad-value", wanted_by(keyword, setting), value, hint)
 
 
 def _alias_hint(alias: str) -> str:
@@ -132,14 +214,14 @@ def _wrong_kind(subschema: Subschema, value: Any, at: KeyPath) -> Problem:
     hint = COLON_HINT if isinstance(value, dict) and len(value) == 1 and "string" in subschema.kinds else None
     if "integer" in subschema.kinds and isinstance(value, str) and SEPARATED_NUMBER.fullmatch(value):
         hint = "write it with a decimal point and no thousands separator, as in 1234.5"
-    return _expected(at, "wrong-type", wording.wanted_kinds(subschema.kinds), value, hint)
+    return _expected(at, "wrong-type", wanted_kinds(subschema.kinds), value, hint)
 
 
 def _unexplained(subschema: Subschema, value: Any, at: KeyPath) -> Problem:
     """For the keywords whose failure lies in no one part, such as `not`, or a `oneOf` that is met twice."""
     keywords = ("not", "oneOf", "contains", "unevaluatedProperties", "unevaluatedItems")
     named = [f"'{keyword}'" for keyword in keywords if keyword in subschema.schema]
-    rule = f"the schema's {wording.either(named)}" if named else "the schema"
+    rule = f"the schema's {either(named)}" if named else "the schema"
     return _expected(at, "bad-value", f"a value that meets {rule}", value)
 
 

@@ -6,15 +6,14 @@ from typing import Any
 from yamldag.core.diagnostics import closest
 from yamldag.language.document.document import Place
 from yamldag.language.document.source import KeyPath
-from yamldag.language.schemas import subschema, wording
-from yamldag.language.schemas.convert import Converter
-from yamldag.language.schemas.schema import Schema
+from yamldag.language.schemas import explain, subschema
+from yamldag.language.schemas.schema import Converter, Schema
 from yamldag.language.schemas.subschema import REFERENCES, Mismatch, Subschema, every_schema, map_subschemas, resolve
 
-FORMATS = (*wording.FORMAT_WORDS, "path", "uuid", "hostname", "ipv4", "ipv6", "uri-reference", "uri-template")
+FORMATS = (*explain.FORMAT_WORDS, "path", "uuid", "hostname", "ipv4", "ipv6", "uri-reference", "uri-template")
 RARE_FORMATS = ("iri", "iri-reference", "idn-email", "idn-hostname", "json-pointer", "relative-json-pointer")
 TYPE_NAME = {
-    "enum": list(wording.KIND_WORDS),
+    "enum": list(explain.KIND_WORDS),
     "x-aliases": {
         **dict.fromkeys(("str", "text"), "string"),
         "int": "integer",
@@ -39,8 +38,8 @@ LEVEL = Schema(
             "enum": {"type": "array", "minItems": 1},
             "required": NAMES,
             **{keyword: {"type": "string"} for keyword in (*TEXT_KEYWORDS, *REFERENCES, "$anchor", "$dynamicAnchor")},
-            **{keyword: {"type": "number"} for keyword in wording.BOUND_WORDS},
-            **{key: {"type": "integer", "minimum": 0} for key in (*wording.SIZE_WORDS, "minContains", "maxContains")},
+            **{keyword: {"type": "number"} for keyword in explain.BOUND_WORDS},
+            **{key: {"type": "integer", "minimum": 0} for key in (*explain.SIZE_WORDS, "minContains", "maxContains")},
             **{keyword: {"type": "boolean"} for keyword in ("uniqueItems", "deprecated", "readOnly", "writeOnly")},
             **{keyword: {} for keyword in subschema.HOLD_A_SCHEMA},
             **{keyword: {"type": "array", "minItems": 1} for keyword in subschema.HOLD_A_LIST},

@@ -5,9 +5,9 @@ from typing import Any, Literal, NamedTuple
 
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import Refused
+from yamldag.language.document.builder import plain_scalar
 from yamldag.language.document.editing import apply_ops
 from yamldag.language.document.reader import parse_document
-from yamldag.language.document.scalars import plain_scalar
 from yamldag.language.document.writing import dump, inline
 from yamldag.language.schemas.schema import Schema, format_schema
 from yamldag.language.schemas.subschema import Subschema

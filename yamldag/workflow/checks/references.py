@@ -8,9 +8,9 @@ from yamldag.language.document.document import Place
 from yamldag.language.expressions import Read
 from yamldag.language.expressions.expression import COMPARISONS
 from yamldag.language.expressions.paths import spell
+from yamldag.language.schemas.explain import wanted_kinds
 from yamldag.language.schemas.schema import Schema
 from yamldag.language.schemas.subschema import ALL_KINDS
-from yamldag.language.schemas.wording import wanted_kinds
 from yamldag.workflow.checks.outlines import ANYTHING, Knowledge, Outline, Path, is_whole
 from yamldag.workflow.model import CompiledWorkflow, Node, Output, Reference
 
