@@ -163,7 +163,7 @@ def _expand_tools(node_run: NodeRun, scope: Scope, once: list[OnceKey], own: Map
                 args, {name: param.schema for name, param in tool_call.callee.tool.params.items()}, tool_call.folder
             )
         env, given_scope = scope["env"], scope
-        if body.of_server or (body.in_project and not (layers and _is_project_tool(layers[-1]))):
+        if body.is_mcp or (body.in_project and not (layers and _is_project_tool(layers[-1]))):
             env, inherited, own = run.names["env"], NO_VARIABLES, NO_VARIABLES
         layers.append(Layer(tool_call, args, given_scope, own))
         scope = InnerScope(run.names, params=args, this=given_scope["this"], env=env)
@@ -187,7 +187,7 @@ def _expand_tools(node_run: NodeRun, scope: Scope, once: list[OnceKey], own: Map
 
 def references_under(key: str, body: ToolBody) -> list[Reference]:
     """What a named tool reads under one of its keys. For an MCP server's tool, all count as arguments."""
-    return [each for each in body.references if ("args" if body.of_server else each.place.at[2]) == key]
+    return [each for each in body.references if ("args" if body.is_mcp else each.place.at[2]) == key]
 
 
 def _track_arguments(node_run: NodeRun, references: Sequence[Reference], scope: Scope) -> None:
