@@ -80,7 +80,7 @@ class Setup(NamedTuple):
     vault: Vault
     store: Store
     # What tools and rules see.
-    names: dict[str, Any]
+    names: RunScope
     opened: WorkflowScope
 
     @property
