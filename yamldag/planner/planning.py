@@ -11,8 +11,7 @@ from yamldag.core.tool import AskModel, Prompt
 from yamldag.core.values import to_text
 from yamldag.planner.limits import nodes_by_models
 from yamldag.planner.model import ModelPlanner
-from yamldag.planner.proposals import Opening, ask_with_retries
-from yamldag.planner.replanning import Replanner
+from yamldag.planner.proposals import Opening, Replanner, ask_with_retries
 from yamldag.planner.request import Planner
 from yamldag.providers.prompting import as_data, instructions, paragraphs
 from yamldag.record import events

@@ -10,8 +10,7 @@ from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, closest, in_re
 from yamldag.core.ids import glob_matcher
 from yamldag.language.document.document import Document, Place
 from yamldag.record.events import Patched
-from yamldag.workflow.compiler import compile_workflow
-from yamldag.workflow.drafts import Draft, read_draft
+from yamldag.workflow.compiler import Draft, compile_workflow, read_draft
 from yamldag.workflow.enforcement import Enforcer, report_misspellings, report_unmet
 from yamldag.workflow.fields import as_list, names_in, pools
 from yamldag.workflow.model import CompiledWorkflow, Pool

@@ -17,9 +17,9 @@ from yamldag.language.expressions import Expression, Read
 from yamldag.language.schemas.schema import Schema
 
 if TYPE_CHECKING:
+    from yamldag.workflow.catalogue import Server
     from yamldag.workflow.rules import Guard, Rule
     from yamldag.workflow.schedule import Schedule
-    from yamldag.workflow.servers import Server
 
 # For a node with no estimate.
 DEFAULT_SECONDS = 1.0

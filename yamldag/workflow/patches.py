@@ -10,9 +10,9 @@ from yamldag.language.document.document import Place
 from yamldag.language.schemas.schema import format_schema
 from yamldag.record.events import Patched
 from yamldag.workflow import fields
-from yamldag.workflow.agent_steps import tags_of_users, tool_of
-from yamldag.workflow.drafts import Draft
+from yamldag.workflow.compiler import Draft
 from yamldag.workflow.model import SourceEntry
+from yamldag.workflow.nodes import tags_of_users, tool_of
 from yamldag.workflow.protection import HARMLESS_BUILT_INS
 
 

@@ -12,16 +12,14 @@ from yamldag.core.tool import Tool
 from yamldag.language.document.document import Place
 from yamldag.language.document.reader import parse_document, parse_documents
 from yamldag.workflow import fields
-from yamldag.workflow.catalogue import callee_of, with_named_tools
+from yamldag.workflow.catalogue import callee_of, compile_servers, with_named_tools
 from yamldag.workflow.checks.credentials import check_credentials
 from yamldag.workflow.checks.model_calls import check_model_name
-from yamldag.workflow.compiler import Inheritance
-from yamldag.workflow.drafts import read_draft
+from yamldag.workflow.compiler import Inheritance, read_draft
 from yamldag.workflow.fields import names_in
 from yamldag.workflow.model import Callee, Catalogue
 from yamldag.workflow.rules import Rule, read_rule
 from yamldag.workflow.scope import FileContext
-from yamldag.workflow.servers import compile_servers
 from yamldag.workflow.sources import Sources, absolute, shown_path
 
 CONFIG_NAME = "yamldag.yaml"

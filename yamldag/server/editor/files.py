@@ -21,7 +21,7 @@ from yamldag.service.files import EditedMeanwhile, confined_path, rewrite
 from yamldag.service.loading import load_source, toolbox
 from yamldag.service.validation import kind_of_file
 from yamldag.workflow.catalogue import with_named_tools
-from yamldag.workflow.drafts import read_draft
+from yamldag.workflow.compiler import read_draft
 from yamldag.workflow.model import Catalogue, CompiledWorkflow
 from yamldag.workflow.project import ProjectCache, rule_paths_in
 from yamldag.workflow.rules import Rule

@@ -1,6 +1,6 @@
 """Validation beyond the schema, grouped by subject."""
 
-from yamldag.workflow.checks import arguments, comparisons, flow, references, spelling
+from yamldag.workflow.checks import arguments, flow, references, spelling
 from yamldag.workflow.checks.credentials import check_credentials
 from yamldag.workflow.checks.outlines import Knowledge
 from yamldag.workflow.model import CompiledWorkflow
@@ -31,8 +31,8 @@ def _check_references(workflow: CompiledWorkflow) -> None:
         references.check_reference_types,
         arguments.check_command_list,
         flow.check_fallback_gap,
-        comparisons.check_status_words,
-        comparisons.check_text_order,
+        flow.check_status_words,
+        flow.check_text_order,
     ):
         check(known)
 
