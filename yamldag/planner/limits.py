@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, listing
 from yamldag.core.graph import reachable
 from yamldag.language.document.document import Document, Place
-from yamldag.workflow.fields import as_list
 from yamldag.workflow.loader import LoadedWorkflow, load_workflow
-from yamldag.workflow.model import CompiledWorkflow, Node, Reference
+from yamldag.workflow.model import CompiledWorkflow, Node, Reference, as_list
 from yamldag.workflow.nodes import BARRED_ARGS, known_idempotence, tool_of
 from yamldag.workflow.patches import Patch, read_patch
 from yamldag.workflow.protection import AllowedTools, locked_nodes, once_bypassed, steering_args, steering_references

@@ -11,10 +11,9 @@ from yamldag.report.brief import brief_of
 from yamldag.secrets import Lost, StoredValue, Vault, clip, peek
 from yamldag.workflow.catalogue import describe_tools
 from yamldag.workflow.loader import LoadedWorkflow
-from yamldag.workflow.model import CompiledWorkflow, Node
+from yamldag.workflow.model import CompiledWorkflow, Node, Rule
 from yamldag.workflow.project import together
 from yamldag.workflow.protection import AllowedTools, locked_nodes
-from yamldag.workflow.rules import Rule
 
 Trigger = Literal["ask", "prompt", "failure"]
 # Names, each with a JSON description.

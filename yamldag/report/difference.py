@@ -9,8 +9,7 @@ from typing import Any, Literal, NamedTuple
 from yamldag.core.ids import child_prefix
 from yamldag.core.time import parse_duration
 from yamldag.language.document.writing import inline, same
-from yamldag.workflow.fields import as_list
-from yamldag.workflow.model import CompiledWorkflow, Node
+from yamldag.workflow.model import CompiledWorkflow, Node, as_list
 
 Kind = Literal["node", "tool", "edge", "key", "effect", "check", "rule", "setting"]
 How = Literal["added", "removed", "changed"]

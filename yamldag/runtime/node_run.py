@@ -19,8 +19,7 @@ from yamldag.runtime.run import Run
 from yamldag.runtime.tasks import Task
 from yamldag.secrets import Vault
 from yamldag.secrets.vault import CREDENTIAL
-from yamldag.workflow.model import CompiledWorkflow, Node, Reference, Section
-from yamldag.workflow.rules import Rule
+from yamldag.workflow.model import CompiledWorkflow, Node, Reference, Rule, Section
 from yamldag.workflow.sensitivity import Exposure, Provenance, Tracker
 
 if TYPE_CHECKING:

@@ -24,8 +24,7 @@ if TYPE_CHECKING:
     from yamldag.runtime.call.prepare import Call
     from yamldag.runtime.node_run import NodeRun
     from yamldag.runtime.outcome import Outcome
-    from yamldag.workflow.model import CompiledWorkflow
-    from yamldag.workflow.rules import Rule
+    from yamldag.workflow.model import CompiledWorkflow, Rule
 
     # Given the failed node, a test of whether a node has started, and the way to hand over a patched workflow.
     Replan = Callable[[NodeRun, Callable[[str], bool], Callable[[CompiledWorkflow], None]], Awaitable[None]]

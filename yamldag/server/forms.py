@@ -9,8 +9,7 @@ from aiohttp import web
 from yamldag.core.errors import Refused
 from yamldag.core.json_text import read_json, write_json
 from yamldag.runtime.replay.options import ResumeOptions
-from yamldag.workflow.fields import as_list
-from yamldag.workflow.model import CompiledWorkflow, Declaration
+from yamldag.workflow.model import CompiledWorkflow, Declaration, as_list
 
 COLLECTIONS = {"array", "object"}
 

@@ -16,9 +16,9 @@ from yamldag.language.document.reader import parse_document, read_text
 from yamldag.language.schemas.schema import format_schema
 from yamldag.report.plan import guards_of
 from yamldag.service.loading import find_workflow, load_source, toolbox
+from yamldag.workflow.model import Rule
 from yamldag.workflow.patches import read_patch
 from yamldag.workflow.project import CONFIG_NAME, RULES_FOLDER, ProjectCache, find_root
-from yamldag.workflow.rules import Rule
 from yamldag.workflow.sources import YAML_SUFFIXES, absolute, shown_path
 
 # Finding the YAML files under a folder, and telling yamldag's from other tools' and from data.

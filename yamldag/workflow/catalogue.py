@@ -15,7 +15,7 @@ from yamldag.language.schemas.schema import Schema
 from yamldag.secrets import Vault
 from yamldag.workflow import fields
 from yamldag.workflow.fields import compile_declarations
-from yamldag.workflow.model import Callee, Catalogue, SourceEntry, ToolBody, ToolCall
+from yamldag.workflow.model import Callee, Catalogue, SourceEntry, ToolBody, ToolCall, as_list
 from yamldag.workflow.nodes import BARRED_ARGS
 from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext
 from yamldag.workflow.tool_calls import NO_TOOL, compile_use
@@ -97,7 +97,7 @@ def _named_tool(
         settle=None,
         open_ended=not entry.whole,
         returns=output_spec.returns if output_spec else inner.returns,
-        tags=tuple(dict.fromkeys([*fields.as_list(source.get("tags")), *inner.tags])),
+        tags=tuple(dict.fromkeys([*as_list(source.get("tags")), *inner.tags])),
         payload=None if output else inner.payload,
     )
     late = {key: each for key, each in params.items() if each.default and type(each.default) is not Constant}

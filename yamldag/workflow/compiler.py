@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from yamldag.core import limits
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, closest, suggest
@@ -27,16 +27,14 @@ from yamldag.workflow.model import (
     Output,
     PlannerSettings,
     Pool,
+    Rule,
     Section,
     SourceEntry,
+    as_list,
 )
 from yamldag.workflow.nodes import NodeContext, compile_node, open_step, open_steps, report_unknown_pool
 from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext, Names
 from yamldag.workflow.sensitivity import is_sensitive_output, mark_sections
-
-if TYPE_CHECKING:
-    from yamldag.workflow.rules import Rule
-
 
 # A workflow as it is written, fitted to the schema: what patches edit and the compiler reads.
 
@@ -194,7 +192,7 @@ def _lost_sections(draft: Draft) -> Iterator[str | None]:
 
 DEFAULT_CONCURRENCY = 16
 # Lays the rules over `nodes` and `finally`, and gives `Workflow.awaited`.
-Enforce = Callable[[Mapping[str, Node], Mapping[str, Node]], Mapping["Rule", Node | None]]
+Enforce = Callable[[Mapping[str, Node], Mapping[str, Node]], Mapping[Rule, Node | None]]
 
 
 class Inheritance(NamedTuple):
@@ -213,7 +211,7 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: FileContext, 
     source, place = draft.source, draft.place
     if not source.get("nodes") and draft.whole and draft.path:
         place.error("no-nodes", "this workflow has no nodes", "add `nodes:`, with each node under its id")
-    secrets = list(dict.fromkeys([*fields.as_list(source.get("secrets")), *inherited.secrets]))
+    secrets = list(dict.fromkeys([*as_list(source.get("secrets")), *inherited.secrets]))
     around = replace(around, final_ids=draft.final)
     inputs = source.get("inputs", {})
     names: Names = {"inputs": inputs, "secrets": secrets, "env": None, "run": RUN_FACTS}
@@ -267,9 +265,7 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: FileContext, 
         retired=draft.retired,
     )
     if "schedule" in source:
-        from yamldag.workflow.schedule import read_schedule
-
-        workflow.schedule = read_schedule(source["schedule"], place / "schedule", workflow.inputs)
+        workflow.schedule = fields.schedule(source["schedule"], place / "schedule", workflow.inputs)
     check_workflow(workflow)
     drop_cascading_errors(draft)
     return workflow
@@ -285,8 +281,8 @@ def _identity(path: Path | None, root: Path) -> str:
 
 def _pools(source: Mapping[str, Any], place: Place, inherited: Inheritance) -> dict[str, Pool]:
     own = fields.pools(source.get("pools", {}), place / "pools")
-    for name, limits in own.items():
-        if inherited.pools.get(name, limits) != limits:
+    for name, pool in own.items():
+        if inherited.pools.get(name, pool) != pool:
             message = f"the project already has a pool '{name}', with other limits"
             (place / "pools" / name).error("pool-redefined", message, "give yours another name", key=True)
     return {**inherited.callers_pools, **own, **inherited.pools}
@@ -318,7 +314,7 @@ def _planner(
         if not has_wildcard(name) and not catalogue.get(name):
             at.error("unknown-tool", f"unknown tool '{name}'", suggest(name, catalogue.all_tools(), "tools"))
     return PlannerSettings(
-        tools=fields.as_list(source["tools"]) if "tools" in source else None,
+        tools=as_list(source["tools"]) if "tools" in source else None,
         prompt=compile_scope.value(source["prompt"], place / "prompt") if "prompt" in source else None,
         answer=compile_scope.value(source["answer"], place / "answer") if "answer" in source else None,
         model=source.get("model"),

@@ -6,14 +6,12 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from yamldag.core.diagnostics import Diagnostic
 from yamldag.core.errors import CallError
 from yamldag.core.ids import glob_matcher
 from yamldag.core.values import UNKNOWN, ParameterizedText
 from yamldag.language.expressions import Expression, Read
 from yamldag.language.schemas.subschema import Mismatch
-from yamldag.workflow.model import CompiledWorkflow, Node, ToolCall
-from yamldag.workflow.rules import Guard, NamesInUse, Rule, rewrites_answer
+from yamldag.workflow.model import Guard, Node, Rule, ToolCall
 
 # A rule's `set`.
 
@@ -54,7 +52,7 @@ class Satisfiers(dict[Rule, list[Node]]):
 
     def __missing__(self, rule: Rule) -> list[Node]:
         assert rule.after
-        if rule.after.own_globs:
+        if rule.after.short_id_globs:
             # A rule from a child's own folder is none of this workflow's.
             candidates = self._named if rule in self._rules else self._reach
             fitting = [node for node in candidates if rule.after.names(node.id) and _fits(node, rule)]
@@ -68,7 +66,7 @@ class Satisfiers(dict[Rule, list[Node]]):
 
     @cached_property
     def _named(self) -> list[Node]:
-        globs = [glob for rule in self._rules if rule.after for glob in rule.after.own_globs]
+        globs = [glob for rule in self._rules if rule.after for glob in rule.after.short_id_globs]
         is_named = glob_matcher(globs)
         return [node for node in self._reach if is_named(node.id)]
 
@@ -83,7 +81,13 @@ class Satisfiers(dict[Rule, list[Node]]):
 def _fits(node: Node, rule: Rule) -> bool:
     assert rule.after
     layer = rule.after.layer_in(node)
-    return layer is not None and not (rule.after_passes and rewrites_answer(node, layer))
+    return layer is not None and not (rule.after_passes and _replaces_output(node, layer))
+
+
+def _replaces_output(node: Node, layer: int) -> bool:
+    """Returns whether a named tool of the workflow replaces the output of the tool at `layer`."""
+    bodies = (each.callee.body for each in node.tool_call.chain()[:layer])
+    return any(body and not body.in_project and "output" in body.source for body in bodies)
 
 
 # `target`, as a rule sees it; and as much of it as the file alone decides.
@@ -162,7 +166,7 @@ class Enforcer:
         self._refuses_early = refuses_early
         # Most nodes share their tool and tags with many others, so most matching is done once for them all.
         self._candidates: dict[Any, tuple[list[Candidate], list[Candidate]]] = {}
-        self._some_id_matches = glob_matcher([glob for rule in rules for glob in rule.match.own_globs])
+        self._some_id_matches = glob_matcher([glob for rule in rules for glob in rule.match.short_id_globs])
 
     def __call__(self, main: Mapping[str, Node], final: Mapping[str, Node]) -> dict[Rule, Node | None]:
         """Gives each rule with `after` that applies here or below, with a node for which it is not met yet."""
@@ -182,7 +186,7 @@ class Enforcer:
         key = (node.tool_call.callee, node.tags)
         if key not in self._candidates:
             every = list(self._match(node))
-            self._candidates[key] = every, [each for each in every if not each[0].match.own_globs]
+            self._candidates[key] = every, [each for each in every if not each[0].match.short_id_globs]
         every, without_ids = self._candidates[key]
         if candidates := every if every and self._some_id_matches(node.id) else without_ids:
             node.guards = [guard for each in candidates if (guard := self._judge_early(node, *each))]
@@ -200,7 +204,7 @@ class Enforcer:
 
     def _judge_early(self, node: Node, rule: Rule, layer: int, near_exception: bool) -> Guard | None:
         exception = rule.exception if near_exception else None
-        if not rule.match.may_name(node.id) or (exception and exception.names(node.id)):
+        if not rule.match.may_match_id(node.id) or (exception and exception.names(node.id)):
             return None
         guard = Guard(rule, layer, bool(exception and exception.needs_full_id))
         # Foresight only ever refuses: a call that looks harmless in the file is still judged at the gate.
@@ -236,11 +240,3 @@ def report_unmet(awaited: Mapping[Rule, Node | None]) -> None:
             hint = f"add a node with {rule.after.text}, here or in a workflow that calls this one"
             message = f"{node.id} has no node to come after, which {rule} demands"
             node.entry.place.error("rule-unmet", message, hint, key=True)
-
-
-def report_misspellings(rules: Sequence[Rule], workflow: CompiledWorkflow, found: list[Diagnostic]) -> None:
-    if rules:
-        names = NamesInUse(workflow)
-        for rule in rules:
-            for selector in filter(None, (rule.match, rule.exception, rule.after)):
-                selector.report_misspellings(names, found)

@@ -11,13 +11,13 @@ from yamldag.core.ids import glob_matcher
 from yamldag.language.document.document import Document, Place
 from yamldag.record.events import Patched
 from yamldag.workflow.compiler import Draft, compile_workflow, read_draft
-from yamldag.workflow.enforcement import Enforcer, report_misspellings, report_unmet
-from yamldag.workflow.fields import as_list, names_in, pools
-from yamldag.workflow.model import CompiledWorkflow, Pool
+from yamldag.workflow.enforcement import Enforcer, report_unmet
+from yamldag.workflow.fields import names_in, pools
+from yamldag.workflow.model import CompiledWorkflow, Pool, Rule, as_list
 from yamldag.workflow.patches import Patch, apply_patch
 from yamldag.workflow.project import Project, ProjectCache, together
 from yamldag.workflow.requirements import Requirements, requirements_of
-from yamldag.workflow.rules import Rule
+from yamldag.workflow.rules import report_misspellings
 from yamldag.workflow.scope import FileContext
 from yamldag.workflow.sources import shown_path
 

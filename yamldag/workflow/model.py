@@ -1,25 +1,22 @@
 """What the compiler makes. Nothing here changes once a workflow is admitted, so many runs may share it."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from yamldag.core.graph import Graph
-from yamldag.core.ids import has_wildcard
+from yamldag.core.ids import glob_matcher, has_wildcard
 from yamldag.core.tool import Tool
 from yamldag.core.values import Binder
 from yamldag.language.document.document import Place
 from yamldag.language.document.parsing import ParseSetting
 from yamldag.language.expressions import Expression, Read
 from yamldag.language.schemas.schema import Schema
-
-if TYPE_CHECKING:
-    from yamldag.workflow.catalogue import Server
-    from yamldag.workflow.rules import Guard, Rule
-    from yamldag.workflow.schedule import Schedule
+from yamldag.workflow.schedule import Schedule
 
 # For a node with no estimate.
 DEFAULT_SECONDS = 1.0
@@ -136,7 +133,8 @@ class Catalogue:
 
     known: dict[str, Callee]
     installed: Callable[[], Mapping[str, Callee]]
-    servers: Mapping[str, "Server"] = field(default_factory=dict)
+    # For each MCP server, a function that returns its tool of a given name.
+    servers: Mapping[str, Callable[[str], Callee]] = field(default_factory=dict)
 
     def get(self, name: str) -> Callee | None:
         return self.known.get(name) or self.served(name) or self.installed().get(name)
@@ -144,7 +142,7 @@ class Catalogue:
     def served(self, name: str) -> Callee | None:
         """A tool of an MCP server."""
         server, _, tool = name.partition(".")
-        return self.servers[server].callee(tool) if server in self.servers and tool and not has_wildcard(tool) else None
+        return self.servers[server](tool) if server in self.servers and tool and not has_wildcard(tool) else None
 
     def names_for(self, name: str) -> list[str]:
         """What an unknown name may have been meant for."""
@@ -285,6 +283,87 @@ class Node:
         return [reference for reference in self.references if self.key_path(reference) in self.entry.model_wrote]
 
 
+class Selector:
+    """A rule's `{tool, tags, id}`: which nodes it matches, and which of their tools it applies to."""
+
+    def __init__(self, source: Mapping[str, Any], place: Place) -> None:
+        self.source = source
+        self.place = place
+        self.globs = {key: as_list(source[key]) for key in ("tool", "tags", "id") if key in source}
+        self.text = ", ".join(f"{key}: {' or '.join(globs)}" for key, globs in self.globs.items())
+        self._tool = glob_matcher(self.globs["tool"]) if "tool" in source else None
+        self._tags = glob_matcher(self.globs["tags"]) if "tags" in source else None
+        ids = self.globs.get("id", [])
+        # A glob such as `pay[2]` or `deploy/pay` can be matched only at run time, when the full id is known.
+        self.needs_full_id = any("/" in glob or "[" in glob for glob in ids)
+        self.short_id_globs = [re.sub(r"\[.*", "", glob.rpartition("/")[2]) for glob in ids]
+        self._short_id = glob_matcher(self.short_id_globs) if ids else None
+        self._id = glob_matcher(ids) if ids else None
+
+    def layer_in(self, node: Node) -> int | None:
+        """Returns the index of the matching tool in the node's chain, or None if tool or tags don't match."""
+        if self._tags and not any(map(self._tags, node.tags)):
+            return None
+        callees = [each.callee for each in node.tool_call.chain()]
+        if self._tool:
+            layers = [index for index, each in enumerate(callees) if self._tool(each.tool.name)]
+        elif self._tags:
+            layers = [index for index, each in enumerate(callees) if any(map(self._tags, each.tool.tags))] or [0]
+        else:
+            layers = [0]
+        # Skip the workflow's named tools, which could show a rule one amount and pass on another.
+        trusted = (index for index in layers if not (body := callees[index].body) or body.in_project)
+        return next(trusted, layers[0] if layers else None)
+
+    def may_match_id(self, short_id: str) -> bool:
+        return not self._short_id or bool(self._short_id(short_id))
+
+    def names(self, *ids: str) -> bool:
+        """Returns whether `id` is absent or matches one of these ids."""
+        return not self._id or any(map(self._id, ids))
+
+
+@dataclass(slots=True, eq=False)
+class Rule:
+    id: str
+    # Its id, unless it is the stored version of a rule that has since been edited.
+    label: str
+    description: str
+    path: Path
+    place: Place
+    match: Selector
+    exception: Selector | None
+    when: Expression | None
+    check: Node | None
+    check_passes: Expression | None
+    after: Selector | None
+    after_passes: Expression | None
+    deny: str | None
+    settings: Mapping[str, Any]
+    max_calls: int | None
+    references: Sequence[Reference]
+    # Equal for two rules that do the same.
+    meaning: str
+
+    @property
+    def asks_a_person(self) -> bool:
+        return bool(self.check and self.check.base.callee.tool.role == "approval")
+
+    def __str__(self) -> str:
+        about = f"{self.description.rstrip('.')}; " if self.description else ""
+        return f"the rule {self.label} ({about}{self.place.document.name})"
+
+
+class Guard(NamedTuple):
+    """A rule on one node."""
+
+    rule: Rule
+    # Whose arguments it judges: an index into the node's chain of tools.
+    layer: int
+    # Whether the rule's `except` holds but for an id that is known only at run time.
+    may_be_excepted: bool = False
+
+
 @dataclass(eq=False)
 class Section:
     """`nodes` or `finally`."""
@@ -347,10 +426,10 @@ class CompiledWorkflow:
     size: int
     planner: PlannerSettings
     # Each rule with `after` that applies here or in a child, with a node for which it is not met yet.
-    awaited: Mapping["Rule", Node | None]
+    awaited: Mapping[Rule, Node | None]
     # The failed nodes that patches have removed, with their errors.
     retired: Mapping[str, Any]
-    schedule: "Schedule | None" = None
+    schedule: Schedule | None = None
 
     @property
     def nodes(self) -> dict[str, Node]:
@@ -365,3 +444,7 @@ class CompiledWorkflow:
                     seen.add(child)
                     members.append(child)
         return members
+
+
+def as_list(value: str | list[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else list(value or ())

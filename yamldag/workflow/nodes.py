@@ -12,8 +12,7 @@ from yamldag.language.document.document import Document, Place
 from yamldag.language.expressions import Expression
 from yamldag.workflow import fields
 from yamldag.workflow.checks.references import report_final_node
-from yamldag.workflow.fields import as_list
-from yamldag.workflow.model import Callee, Catalogue, Loop, Node, Poll, Pool, SourceEntry, ToolCall
+from yamldag.workflow.model import Callee, Catalogue, Loop, Node, Poll, Pool, SourceEntry, ToolCall, as_list
 from yamldag.workflow.scope import CompileScope, FileContext, Names, has_reference
 from yamldag.workflow.sensitivity import mark_node
 from yamldag.workflow.sources import Sources
@@ -137,7 +136,7 @@ class _WatchedArgs(dict[str, Any]):
 
 def _compile_options(node: Node, outer: CompileScope, compile_scope: CompileScope) -> None:
     source, place = node.entry.source, node.entry.place
-    node.tags = tuple(dict.fromkeys([*fields.as_list(source.get("tags")), *node.tags]))
+    node.tags = tuple(dict.fromkeys([*as_list(source.get("tags")), *node.tags]))
     node.env = fields.env(source, place, compile_scope)
     node.output_spec = fields.output_spec(source, place)
     node.locked = source.get("locked", False)

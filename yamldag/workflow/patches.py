@@ -11,7 +11,7 @@ from yamldag.language.schemas.schema import format_schema
 from yamldag.record.events import Patched
 from yamldag.workflow import fields
 from yamldag.workflow.compiler import Draft
-from yamldag.workflow.model import SourceEntry
+from yamldag.workflow.model import SourceEntry, as_list
 from yamldag.workflow.nodes import tags_of_users, tool_of
 from yamldag.workflow.protection import HARMLESS_BUILT_INS
 
@@ -92,7 +92,7 @@ def _edited(old: SourceEntry | None, op: Mapping[str, Any], place: Place, patch:
     by_model, written = patch.origin == "model", chain(template.nodes.values(), template.final.values())
     may_act = (old is None or retooled) and tool_of(source) not in HARMLESS_BUILT_INS
     if by_model and may_act and (tags := tags_of_users(tool_of(source), written)):
-        source["tags"] = list(dict.fromkeys([*fields.as_list(source.get("tags")), *tags]))
+        source["tags"] = list(dict.fromkeys([*as_list(source.get("tags")), *tags]))
     keys = {(key,) for key in given if key != "args"} | {("args", name) for name in given.get("args", ())}
     if op["id"] in patch.failures:
         # Any update makes a failed node call again, so that call is the model's choice.

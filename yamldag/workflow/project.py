@@ -17,8 +17,8 @@ from yamldag.workflow.checks.credentials import check_credentials
 from yamldag.workflow.checks.model_calls import check_model_name
 from yamldag.workflow.compiler import Inheritance, read_draft
 from yamldag.workflow.fields import names_in
-from yamldag.workflow.model import Callee, Catalogue
-from yamldag.workflow.rules import Rule, read_rule
+from yamldag.workflow.model import Callee, Catalogue, Rule, as_list
+from yamldag.workflow.rules import read_rule
 from yamldag.workflow.scope import FileContext
 from yamldag.workflow.sources import Sources, absolute, shown_path
 
@@ -64,11 +64,17 @@ def load_project(root: Path, place: Place | None, toolbox: Toolbox, around: File
     base = toolbox.catalogue
     servers = compile_servers(draft.source.get("mcp", {}), place / "mcp", around, base.known)
     secrets = [
-        *fields.as_list(draft.source.get("secrets")),
+        *as_list(draft.source.get("secrets")),
         *(name for each in servers.values() for name in each.secrets),
     ]
     pools = fields.pools(draft.source.get("pools", {}), place / "pools")
-    catalogue = with_named_tools(replace(base, servers=servers), draft.tools, around, secrets, in_project=True)
+    catalogue = with_named_tools(
+        replace(base, servers={name: server.callee for name, server in servers.items()}),
+        draft.tools,
+        around,
+        secrets,
+        in_project=True,
+    )
     check_credentials(place)
     return Project(root, draft.source, place, Inheritance(root, catalogue, pools, secrets))
 

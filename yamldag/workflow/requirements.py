@@ -1,13 +1,10 @@
 """What a run must provide before its first node starts."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from yamldag.workflow.model import CompiledWorkflow, Node, Reference
+from yamldag.workflow.model import CompiledWorkflow, Node, Reference, Rule
 from yamldag.workflow.sensitivity import secret_variables
-
-if TYPE_CHECKING:
-    from yamldag.workflow.rules import Rule
 
 
 class Requirements(NamedTuple):

@@ -1,10 +1,9 @@
 """A rule, from its document."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from yamldag.core.diagnostics import Diagnostic
 from yamldag.core.ids import glob_matcher
@@ -13,166 +12,14 @@ from yamldag.language.expressions import Expression
 from yamldag.language.schemas.schema import format_schema
 from yamldag.workflow import fields
 from yamldag.workflow.compiler import Inheritance
-from yamldag.workflow.fields import as_list, names_in
-from yamldag.workflow.model import CompiledWorkflow, Node, Reference, SourceEntry, ToolCall
+from yamldag.workflow.fields import names_in
+from yamldag.workflow.model import CompiledWorkflow, Node, Rule, Selector, SourceEntry
 from yamldag.workflow.nodes import NodeContext, compile_node, report_unknown_pool
 from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext, Names
 from yamldag.workflow.sensitivity import mark_node
 
-# `{tool, tags, id}`: which nodes a rule is about, and which of their tools it judges.
-
-
-Matcher = Callable[[str], object]
-
-
-class Selector:
-    def __init__(self, source: Mapping[str, Any], place: Place) -> None:
-        self._source = source
-        self._place = place
-        self.text = ", ".join(
-            f"{key}: {' or '.join(as_list(source[key]))}" for key in ("tool", "tags", "id") if key in source
-        )
-        self._tool = glob_matcher(as_list(source["tool"])) if "tool" in source else None
-        self._tags = glob_matcher(as_list(source["tags"])) if "tags" in source else None
-        globs = as_list(source.get("id"))
-        # A glob such as `pay[2]` or `deploy/pay` can be held against a call only when its full id is known.
-        self.needs_full_id = any("/" in glob or "[" in glob for glob in globs)
-        self.own_globs = [re.sub(r"\[.*", "", glob.rpartition("/")[2]) for glob in globs]
-        self._own_id = glob_matcher(self.own_globs) if globs else None
-        self._id = glob_matcher(globs) if globs else None
-
-    def layer_in(self, node: Node) -> int | None:
-        """Which of the node's tools is judged, counted from the one that it names; None if tool or tags don't match."""
-        if self._tags and not any(map(self._tags, node.tags)):
-            return None
-        tool_calls = node.tool_call.chain()
-        if self._tool:
-            layers = [index for index, tool_call in enumerate(tool_calls) if self._tool(tool_call.callee.tool.name)]
-        elif self._tags:
-            layers = [
-                index for index, tool_call in enumerate(tool_calls) if any(map(self._tags, tool_call.callee.tool.tags))
-            ] or [0]
-        else:
-            layers = [0]
-        # A workflow's own wrapper could show a rule one amount and pass on another, so it is looked through.
-        return next(
-            (index for index in layers if not _is_workflows_own(tool_calls[index])), layers[0] if layers else None
-        )
-
-    def may_name(self, own_id: str) -> bool:
-        return not self._own_id or bool(self._own_id(own_id))
-
-    def names(self, *ids: str) -> bool:
-        return not self._id or any(map(self._id, ids))
-
-    def report_misspellings(self, names: "NamesInUse", found: list[Diagnostic]) -> None:
-        """A tool or tag that is almost one in use would leave that one unguarded, with no sign of it."""
-        for key, noun, matches in (("tool", "tool", self._tool), ("tags", "tag", self._tags)):
-            for glob, place in names_in(self._source, key, self._place.reporting_to(found)):
-                near = names.near_tool(glob) if key == "tool" else names.near_tag(glob)
-                if near and matches and not matches(near):
-                    message = f"the {noun} '{glob}' matches nothing, but the {noun} '{near}' is in use"
-                    place.error("misspelled-selector", message, f"write '{near}', or use one spelling everywhere")
-
-
-class NamesInUse:
-    """The tools and tags of a workflow and its children: those that nodes use, and those that named tools define."""
-
-    def __init__(self, workflow: CompiledWorkflow) -> None:
-        family = workflow.with_descendants()
-        nodes = [call for each in family for node in each.nodes.values() for call in node.calls()]
-        self._catalogues = [each.catalogue for each in family]
-        named = [callee.tool for each in self._catalogues for callee in each.known.values() if callee.body]
-        tool_calls = {node.tool_call.callee: node.tool_call for node in nodes}.values()
-        self._tools = {each.callee.tool.name for tool_call in tool_calls for each in tool_call.chain()} | {
-            tool.name for tool in named
-        }
-        self._node_tags = {tag for node in nodes for tag in node.tags}
-        self._tool_tags = {tag for tool in named for tag in tool.tags}
-
-    def near_tool(self, glob: str) -> str | None:
-        near = _near_miss(glob, self._tools)
-        # `user` and `users` may both be tools, of which this workflow calls one.
-        exists = near and any(glob in each.all_tools() for each in self._catalogues)
-        return None if exists else near
-
-    def near_tag(self, glob: str) -> str | None:
-        return _near_miss(glob, self._node_tags) or _near_miss(glob, self._node_tags | self._tool_tags)
-
-
-def _near_miss(glob: str, names: Iterable[str]) -> str | None:
-    """If the glob matches no name, one that it would match but for case, a plural, or `-` and `_`."""
-    if any(map(glob_matcher([glob]), names)):
-        return None
-    signs = {"*": ".*", "?": ".", "-": "[-_]", "_": "[-_]"}
-    parts = re.findall(r"[^\W\d_]+|.", glob.lower())
-    pattern = "".join(
-        _singular_or_plural(part) if part.isalpha() else signs.get(part, re.escape(part)) for part in parts
-    )
-    return min(filter(re.compile(pattern, re.IGNORECASE).fullmatch, names), default=None)
-
-
-def _singular_or_plural(word: str) -> str:
-    endings = (("", "s"), ("", "es"), ("y", "ies"))
-    forms = [word.removesuffix(old) + new for pair in endings for old, new in (pair, pair[::-1]) if word.endswith(old)]
-    return f"(?:{'|'.join([word, *filter(None, forms)])})"
-
-
-def rewrites_answer(node: Node, layer: int) -> bool:
-    """Whether a workflow's own wrapper puts its `output` in place of what the tool at this layer said."""
-    return any(
-        tool_call.callee.body and _is_workflows_own(tool_call) and "output" in tool_call.callee.body.source
-        for tool_call in node.tool_call.chain()[:layer]
-    )
-
-
-def _is_workflows_own(tool_call: ToolCall) -> bool:
-    return bool(tool_call.callee.body and not tool_call.callee.body.in_project)
-
-
 EFFECTS = ("check", "after", "deny", "set", "max_calls")
 RULE_NAMES: Names = {"target": ("id", "tool", "tags", "args"), "run": RUN_FACTS, "secrets": None, "env": None}
-
-
-@dataclass(slots=True, eq=False)
-class Rule:
-    id: str
-    # Its id, unless it is the stored version of a rule that has since been edited.
-    label: str
-    description: str
-    path: Path
-    place: Place
-    match: Selector
-    exception: Selector | None
-    when: Expression | None
-    check: Node | None
-    check_passes: Expression | None
-    after: Selector | None
-    after_passes: Expression | None
-    deny: str | None
-    settings: Mapping[str, Any]
-    max_calls: int | None
-    references: Sequence[Reference]
-    # Equal for two rules that do the same.
-    meaning: str
-
-    @property
-    def asks_a_person(self) -> bool:
-        return bool(self.check and self.check.base.callee.tool.role == "approval")
-
-    def __str__(self) -> str:
-        about = f"{self.description.rstrip('.')}; " if self.description else ""
-        return f"the rule {self.label} ({about}{self.place.document.name})"
-
-
-class Guard(NamedTuple):
-    """A rule on one node."""
-
-    rule: Rule
-    # Whose arguments it judges: an index into the node's chain of tools.
-    layer: int
-    # Whether the rule's `except` holds but for an id that is known only at run time.
-    may_be_excepted: bool = False
 
 
 def read_rule(place: Place, path: Path, project: Inheritance, around: FileContext) -> Rule | None:
@@ -240,3 +87,59 @@ def _settings(source: Mapping[str, Any], place: Place, project: Inheritance) -> 
             report_unknown_pool(settings["pool"], project.pools, place / "pool")
         settings["pool"] = project.pools.get(settings["pool"])
     return settings
+
+
+def report_misspellings(rules: Sequence[Rule], workflow: CompiledWorkflow, found: list[Diagnostic]) -> None:
+    """Reports a selector's tool or tag that nearly matches one in use, which would silently stay unguarded."""
+    if not rules:
+        return
+    names = _NamesInUse(workflow)
+    for selector in (each for rule in rules for each in (rule.match, rule.exception, rule.after) if each):
+        for key, noun, find_near in (("tool", "tool", names.near_tool), ("tags", "tag", names.near_tag)):
+            for glob, place in names_in(selector.source, key, selector.place.reporting_to(found)):
+                if (near := find_near(glob)) and not glob_matcher(selector.globs[key])(near):
+                    message = f"the {noun} '{glob}' matches nothing, but the {noun} '{near}' is in use"
+                    place.error("misspelled-selector", message, f"write '{near}', or use one spelling everywhere")
+
+
+class _NamesInUse:
+    """The tools and tags of a workflow and its children: those that nodes use, and those that named tools define."""
+
+    def __init__(self, workflow: CompiledWorkflow) -> None:
+        family = workflow.with_descendants()
+        nodes = [call for each in family for node in each.nodes.values() for call in node.calls()]
+        self._catalogues = [each.catalogue for each in family]
+        named = [callee.tool for each in self._catalogues for callee in each.known.values() if callee.body]
+        tool_calls = {node.tool_call.callee: node.tool_call for node in nodes}.values()
+        self._tools = {each.callee.tool.name for tool_call in tool_calls for each in tool_call.chain()} | {
+            tool.name for tool in named
+        }
+        self._node_tags = {tag for node in nodes for tag in node.tags}
+        self._tool_tags = {tag for tool in named for tag in tool.tags}
+
+    def near_tool(self, glob: str) -> str | None:
+        near = _near_miss(glob, self._tools)
+        # `user` and `users` may both be tools, of which this workflow calls one.
+        exists = near and any(glob in each.all_tools() for each in self._catalogues)
+        return None if exists else near
+
+    def near_tag(self, glob: str) -> str | None:
+        return _near_miss(glob, self._node_tags) or _near_miss(glob, self._node_tags | self._tool_tags)
+
+
+def _near_miss(glob: str, names: Iterable[str]) -> str | None:
+    """If the glob matches no name, one that it would match but for case, a plural, or `-` and `_`."""
+    if any(map(glob_matcher([glob]), names)):
+        return None
+    signs = {"*": ".*", "?": ".", "-": "[-_]", "_": "[-_]"}
+    parts = re.findall(r"[^\W\d_]+|.", glob.lower())
+    pattern = "".join(
+        _singular_or_plural(part) if part.isalpha() else signs.get(part, re.escape(part)) for part in parts
+    )
+    return min(filter(re.compile(pattern, re.IGNORECASE).fullmatch, names), default=None)
+
+
+def _singular_or_plural(word: str) -> str:
+    endings = (("", "s"), ("", "es"), ("y", "ies"))
+    forms = [word.removesuffix(old) + new for pair in endings for old, new in (pair, pair[::-1]) if word.endswith(old)]
+    return f"(?:{'|'.join([word, *filter(None, forms)])})"

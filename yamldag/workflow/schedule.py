@@ -4,14 +4,9 @@ import heapq
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, NamedTuple
-from zoneinfo import ZoneInfo, available_timezones
 
-from cronsim import CronSim, CronSimError
-
-from yamldag.core.diagnostics import closest, counted, suggest
+from yamldag.core.diagnostics import closest, counted
 from yamldag.language.document.document import Place
-from yamldag.workflow import fields
-from yamldag.workflow.model import Declaration
 
 SHORTHANDS = {
     "@hourly": "0 * * * *",
@@ -40,6 +35,8 @@ class Schedule(NamedTuple):
 
         One that a change repeats comes once, unless the schedule runs in every hour of the day.
         """
+        from cronsim import CronSim
+
         last, start = moment.astimezone(UTC), moment.astimezone(self.zone).replace(tzinfo=None, fold=0) - LONGEST_SHIFT
         walls = CronSim(self.cron, start)
         times: Iterator[datetime] = map(self.instant, walls)
@@ -59,17 +56,9 @@ class Schedule(NamedTuple):
             wall += MINUTE
 
 
-def read_schedule(written: str | Mapping[str, Any], place: Place, inputs: Mapping[str, Declaration]) -> Schedule:
-    source: Mapping[str, Any] = {"cron": written} if isinstance(written, str) else written
-    return Schedule(
-        _cron(source.get("cron", "@daily"), place if isinstance(written, str) else place / "cron"),
-        _zone(source["timezone"], place / "timezone") if "timezone" in source else None,
-        fields.duration(source["catchup"], place / "catchup") if source.get("catchup", "none") != "none" else 0.0,
-        _inputs(source.get("inputs", {}), place, inputs),
-    )
+def read_cron(text: str, place: Place) -> str:
+    from cronsim import CronSim, CronSimError
 
-
-def _cron(text: str, place: Place) -> str:
     cron = SHORTHANDS.get(text.strip().lower(), " ".join(text.split()))
     try:
         # Programs disagree on whether a sixth field is the second or the year.
@@ -83,7 +72,9 @@ def _cron(text: str, place: Place) -> str:
     return cron
 
 
-def _zone(name: str, place: Place) -> tzinfo | None:
+def read_zone(name: str, place: Place) -> tzinfo | None:
+    from zoneinfo import ZoneInfo, available_timezones
+
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
@@ -92,21 +83,3 @@ def _zone(name: str, place: Place) -> tzinfo | None:
         hint = f"did you mean '{near}'?" if near else "name a region and a city, such as Europe/Oslo, or UTC"
         place.error("bad-timezone", f"unknown time zone '{name}'", hint)
         return None
-
-
-def _inputs(given: Mapping[str, Any], place: Place, declared: Mapping[str, Declaration]) -> dict[str, Any]:
-    inputs = {}
-    for name, value in given.items():
-        at = place / "inputs" / name
-        if name not in declared:
-            at.error("unknown-input", f"unknown input '{name}'", suggest(name, declared, "inputs"), key=True)
-        elif "$<" in repr(value):
-            hint = "give the input a default, which may read run.date and run.time"
-            at.error("not-literal", "a schedule's input can't hold a reference", hint)
-        elif value is not None:
-            inputs[name] = declared[name].validator.conform(value, at)
-    missing = [name for name, each in declared.items() if each.default is None and name not in given]
-    if missing and declared.keys() >= given.keys():
-        hint = "give it a default, or a value under schedule.inputs"
-        place.error("missing-input", f"a scheduled run has nobody to give it {' and '.join(missing)}", hint, key=True)
-    return inputs

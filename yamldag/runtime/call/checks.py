@@ -19,7 +19,7 @@ from yamldag.runtime.outcome import Outcome, Withheld, not_run
 from yamldag.runtime.tasks import NEXT_CHILD, POOL_TURN, TaskBody, TaskCancelled
 from yamldag.secrets import clip
 from yamldag.workflow.enforcement import apply_rule_settings, target_of
-from yamldag.workflow.rules import Guard, Rule
+from yamldag.workflow.model import Guard, Rule
 
 Perform = Callable[[NodeRun], TaskBody[Outcome]]
 QUOTED_CHARACTERS = 600

@@ -9,8 +9,7 @@ from yamldag.core.errors import Refused
 from yamldag.core.ids import child_prefix, without_positions
 from yamldag.record import events
 from yamldag.record.fold import RunRecord
-from yamldag.workflow.fields import as_list
-from yamldag.workflow.model import CompiledWorkflow, Node
+from yamldag.workflow.model import CompiledWorkflow, Node, as_list
 
 LIST_KEYS = ("foreach", "matrix")
 CALL_KEYS = ("tool", "args", "run", "env", "params", "parse", "returns", "output", "once")

@@ -22,9 +22,8 @@ from yamldag.service.loading import load_source, toolbox
 from yamldag.service.validation import kind_of_file
 from yamldag.workflow.catalogue import with_named_tools
 from yamldag.workflow.compiler import read_draft
-from yamldag.workflow.model import Catalogue, CompiledWorkflow
+from yamldag.workflow.model import Catalogue, CompiledWorkflow, Rule
 from yamldag.workflow.project import ProjectCache, rule_paths_in
-from yamldag.workflow.rules import Rule
 from yamldag.workflow.scope import FileContext
 from yamldag.workflow.sources import Sources, shown_path
 

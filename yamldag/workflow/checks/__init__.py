@@ -1,6 +1,6 @@
 """Validation beyond the schema, grouped by subject."""
 
-from yamldag.workflow.checks import arguments, flow, references, spelling
+from yamldag.workflow.checks import arguments, flow, model_calls, references, spelling
 from yamldag.workflow.checks.credentials import check_credentials
 from yamldag.workflow.checks.outlines import Knowledge
 from yamldag.workflow.model import CompiledWorkflow
@@ -8,9 +8,6 @@ from yamldag.workflow.model import CompiledWorkflow
 
 def check_workflow(workflow: CompiledWorkflow) -> None:
     """The checks that need the whole workflow. The rest run while it is compiled."""
-    # It needs parts of the compiler that import this package.
-    from yamldag.workflow.checks import model_calls
-
     for check in (
         flow.check_default_retry,
         arguments.check_lone_item,
