@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from yamldag.core import limits
+from yamldag.core.files import staged_file, sync_folder
 
 CHUNK = limits.MIB
 Pointer = dict[str, Any]
@@ -17,22 +18,17 @@ class Lost(Exception):
 
 def write_blob(folder: Path, chunks: Iterable[bytes], suffix: str) -> Pointer:
     import hashlib
-    import tempfile
 
-    digest, size = hashlib.sha256(), 0
-    descriptor, draft = tempfile.mkstemp(dir=folder, prefix=".draft-")
-    try:
-        with open(descriptor, "wb") as file:
-            for chunk in chunks:
-                digest.update(chunk)
-                size += file.write(chunk)
-            file.flush()
-            os.fsync(descriptor)
-        path = folder.absolute() / (digest.hexdigest() + suffix)
-        os.replace(draft, path)
-    except BaseException:
-        os.unlink(draft)
-        raise
+    digest = hashlib.sha256()
+
+    def hashed() -> Iterator[bytes]:
+        for chunk in chunks:
+            digest.update(chunk)
+            yield chunk
+
+    with staged_file(folder / "blob", hashed(), 0o600) as temporary:
+        size = temporary.stat().st_size
+        path = temporary.replace(folder.absolute() / (digest.hexdigest() + suffix))
     sync_folder(folder)
     return {"$blob": str(path), "bytes": size}
 
@@ -66,11 +62,3 @@ def read_chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         while chunk := file.read(CHUNK):
             yield chunk
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

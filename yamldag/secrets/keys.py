@@ -9,10 +9,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from yamldag.core.files import staged_file, sync_folder
 from yamldag.core.json_text import canonical_json
 from yamldag.core.numbers import is_number, number_text
 from yamldag.core.values import Absent, Blob, ParameterizedText
-from yamldag.secrets.blobs import Lost, sync_folder
+from yamldag.secrets.blobs import Lost
 from yamldag.secrets.vault import Vault
 
 VARIABLE = "YAMLDAG_KEY"
@@ -127,15 +128,10 @@ def _hmac(key: bytes, text: str) -> bytes:
 
 def _create(path: Path) -> None:
     """The file appears whole, and of two processes that make one at once, both use the first."""
-    import tempfile
-
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".draft-") as draft:
-        draft.write(f"{os.urandom(32).hex()}\n")
-        draft.flush()
-        os.fsync(draft.fileno())
-        with suppress(FileExistsError):
-            os.link(draft.name, path)
+    key = f"{os.urandom(32).hex()}\n".encode()
+    with staged_file(path, [key], 0o600) as temporary, suppress(FileExistsError):
+        os.link(temporary, path)
     sync_folder(path.parent)
 
 

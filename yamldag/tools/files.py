@@ -3,7 +3,6 @@
 import codecs
 import fcntl
 import os
-import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
@@ -13,6 +12,7 @@ from typing import Any
 from yamldag.core import limits
 from yamldag.core.diagnostics import closest
 from yamldag.core.errors import CallError
+from yamldag.core.files import staged_file, sync_folder
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import Blob, to_text, too_large
 from yamldag.language.document.reader import binary_format
@@ -119,7 +119,8 @@ def _write(path: Path, content: Any, append: bool) -> None:
     path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     (_append if append else _replace)(path, chunks)
-    _sync_folder(path.parent)
+    with suppress(OSError):  # The file is in place by now, and some file systems can't sync a folder.
+        sync_folder(path.parent)
 
 
 def _chunks(content: Any, append: bool) -> Iterable[bytes]:
@@ -137,25 +138,8 @@ def _chunks(content: Any, append: bool) -> Iterable[bytes]:
 
 
 def _replace(path: Path, chunks: Iterable[bytes]) -> None:
-    draft = path.with_name(f".yamldag-{os.urandom(8).hex()}")
-    try:
-        old = path.stat()
-    except FileNotFoundError:
-        old = None
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
-    try:
-        _write_all(descriptor, chunks)
-        if old:
-            with suppress(OSError):  # Only some users may give a file away.
-                os.fchown(descriptor, old.st_uid, old.st_gid)
-            os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
-        os.fsync(descriptor)
-        draft.replace(path)
-    except BaseException:
-        draft.unlink()
-        raise
-    finally:
-        os.close(descriptor)
+    with staged_file(path, chunks) as temporary:
+        temporary.replace(path)
 
 
 def _append(path: Path, chunks: Iterable[bytes]) -> None:
@@ -181,16 +165,6 @@ def _write_all(descriptor: int, chunks: Iterable[bytes]) -> None:
         rest = memoryview(chunk)
         while rest:
             rest = rest[os.write(descriptor, rest) :]
-
-
-def _sync_folder(folder: Path) -> None:
-    # The file is in place by now, and some folders and file systems don't allow this last step.
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 @contextmanager
