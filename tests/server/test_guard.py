@@ -119,7 +119,7 @@ def test_another_projects_run_is_not_resumed(project, serve, tmp_path_factory):
     other, home = tmp_path_factory.mktemp("other"), {"YAMLDAG_HOME": str(tmp_path_factory.mktemp("home"))}
     (other / "w.yaml").write_text("nodes: {a: {run: exit 1}}")
     run_id = project.cli("run", "w.yaml", "--json", cwd=other, env=home).json["run_id"]
-    assert "another project's" in serve(env=home).post(f"/api/runs/{run_id}/resume").json["error"]
+    assert "another project" in serve(env=home).post(f"/api/runs/{run_id}/resume").json["error"]
 
 
 def test_every_answer_has_a_strict_policy(server):

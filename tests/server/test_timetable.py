@@ -1,12 +1,12 @@
-import asyncio
 from datetime import datetime, timedelta
 
+import anyio
 import pytest
 from support.project import wait_until
 
-from yamldag.runtime.session import Session
 from yamldag.server.schedules import Timetable
 from yamldag.service.loading import load_source, toolbox
+from yamldag.service.runs import RunService
 from yamldag.workflow.project import ProjectCache
 
 NOTING = 'nodes:\n  note: {tool: file.write, args: {path: times, append: true, content: "$<run.time>\\n"}}\n'
@@ -16,21 +16,44 @@ def scheduled(project, schedule, nodes=NOTING):
     return load_source(project.write("w.yaml", f"schedule: {schedule}\n{nodes}"), ProjectCache(toolbox()))
 
 
+class WaitableTasks:
+    """A task group that can be waited for more than once."""
+
+    def __init__(self, tasks):
+        self.tasks, self.ends = tasks, []
+
+    def start_soon(self, function, *args):
+        async def run(ended):
+            await function(*args)
+            ended.set()
+
+        self.ends.append(anyio.Event())
+        self.tasks.start_soon(run, self.ends[-1])
+
+    async def wait(self):
+        while self.ends:
+            await self.ends.pop().wait()
+
+
 def serve(workflows, start, hours, servers=1, step=timedelta(seconds=50)):
     """Tick through the hours on a fake clock, and give the complaints."""
     complaints = []
 
-    async def ticking():
-        tables = [Timetable(lambda *both: Session(*both).run(), complaints.append) for _ in range(servers)]
-        now = datetime.fromisoformat(start)
-        for _ in range(int(timedelta(hours=hours) / step) + 1):
-            for table in tables:
-                table.tick(workflows, now)
-            for table in tables:
-                await table.settled()
-            now += step
+    def launch(loaded, options):
+        return RunService().start(loaded, options).run()
 
-    asyncio.run(ticking())
+    async def ticking():
+        async with anyio.create_task_group() as tasks:
+            waitable = WaitableTasks(tasks)
+            tables = [Timetable(waitable, launch, complaints.append) for _ in range(servers)]
+            now = datetime.fromisoformat(start)
+            for _ in range(int(timedelta(hours=hours) / step) + 1):
+                for table in tables:
+                    table.tick(workflows, now)
+                await waitable.wait()
+                now += step
+
+    anyio.run(ticking)
     return complaints
 
 
@@ -91,26 +114,31 @@ def test_a_time_that_meets_a_live_run_is_recorded_as_skipped_and_can_be_backfill
 
 
 class HeldRuns:
-    """Runs that are made up for last until they are let go. It notes each start's minute, and whether it would wait."""
+    """Catch-up runs last until `finish`. It notes each run's minute, and whether the run would queue."""
 
-    def __init__(self):
-        self.started, self.let_go = [], asyncio.Event()
-        self.table = Timetable(self.launch, pytest.fail)
+    def __init__(self, tasks):
+        self.started, self.released, self.tasks = [], anyio.Event(), WaitableTasks(tasks)
+        self.table = Timetable(self.tasks, self.launch, pytest.fail)
+
+    @classmethod
+    async def run(cls, scenario):
+        async with anyio.create_task_group() as tasks:
+            return await scenario(cls(tasks))
 
     async def launch(self, loaded, options):
         self.started.append((options.time.minute, options.waits_its_turn))
         if options.waits_its_turn:
-            await self.let_go.wait()
+            await self.released.wait()
 
     async def tick(self, workflows, minute, until_started=0):
         self.table.tick(workflows, datetime.fromisoformat(f"2027-01-04T00:{minute}:01Z"))
-        async with asyncio.timeout(30):
+        with anyio.fail_after(30):
             while len(self.started) < until_started:
-                await asyncio.sleep(0.01)
+                await anyio.sleep(0.01)
 
     async def finish(self):
-        self.let_go.set()
-        await self.table.settled()
+        self.released.set()
+        await self.tasks.wait()
 
 
 def test_a_file_that_breaks_while_it_catches_up_loses_no_time(project):
@@ -124,7 +152,7 @@ def test_a_file_that_breaks_while_it_catches_up_loses_no_time(project):
         await runs.finish()
         return [minute for minute, _ in runs.started]
 
-    assert asyncio.run(breaking(HeldRuns())) == [10, 20, 30]
+    assert anyio.run(HeldRuns.run, breaking) == [10, 20, 30]
 
 
 def test_a_backlog_that_falls_out_of_reach_leaves_new_times_to_overlap(project):
@@ -137,7 +165,7 @@ def test_a_backlog_that_falls_out_of_reach_leaves_new_times_to_overlap(project):
         await runs.finish()
         return runs.started
 
-    assert asyncio.run(lagging(HeldRuns())) == [(10, True), (13, False), (11, True), (12, True)]
+    assert anyio.run(HeldRuns.run, lagging) == [(10, True), (13, False), (11, True), (12, True)]
 
 
 def test_a_refused_run_is_a_complaint(project):

@@ -3,7 +3,7 @@
 from collections import Counter
 
 import yamldag
-from yamldag.service.runs import decide, stored_run
+from yamldag.service.runs import RunService, stored_run
 
 
 class Bank:
@@ -43,4 +43,4 @@ class Bank:
 def answer(run_id, pattern="*", approved=True):
     """What `yamldag approve` does, without the start of a process."""
     with stored_run(run_id) as (reader, run):
-        return [node.id for node in decide(reader, run, pattern, approved, None)]
+        return [node.id for node in RunService().answer(reader, run, pattern, approved)]

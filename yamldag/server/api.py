@@ -1,12 +1,12 @@
 """The JSON API, and what monitors ask for."""
 
-import asyncio
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple, get_args
 from urllib.parse import unquote
 
+import anyio
 from aiohttp import web
 
 from yamldag.core.diagnostics import suggest
@@ -19,12 +19,12 @@ from yamldag.record.reader import RunRow
 from yamldag.report.report import Report
 from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.replay.resumption import read_record
-from yamldag.server.context import SITE, AppContext
+from yamldag.server.context import CONTEXT, AppContext
 from yamldag.server.guard import OPEN_PATH
 from yamldag.server.history import approvals_in, doubts_in
 from yamldag.server.responses import in_thread, json_response, text_response
 from yamldag.server.runs import QUEUED
-from yamldag.server.workflows import Entry
+from yamldag.server.workflows import WorkflowEntry
 
 # What the pages and the API both read. It blocks, so it belongs in a thread.
 
@@ -35,7 +35,7 @@ LONGEST_NUMBER = 18
 
 
 class Overview(NamedTuple):
-    entry: Entry
+    entry: WorkflowEntry
     last_run: RunRow | None
     next_time: datetime | None
 
@@ -54,23 +54,23 @@ class LogLine(NamedTuple):
     text: str
 
 
-def addressed_entry(request: web.Request) -> Entry:
+def addressed_entry(request: web.Request) -> WorkflowEntry:
     """The workflow named after the address's first part. It is read raw, since a file's name may not be UTF-8."""
     file = unquote(request.rel_url.raw_path.split("/", 2)[2], errors="surrogateescape")
-    return request.app[SITE].workflows.find(file)
+    return request.app[CONTEXT].workflows.find(file)
 
 
-def overviews(site: AppContext) -> list[Overview]:
-    entries = site.workflows.current()
-    last_runs = site.history.last_runs(entries)
-    return [Overview(entry, last_runs.get(entry.file), site.next_time(entry)) for entry in entries]
+def overviews(context: AppContext) -> list[Overview]:
+    entries = context.workflows.current()
+    last_runs = context.history.last_runs(entries)
+    return [Overview(entry, last_runs.get(entry.file), context.next_time(entry)) for entry in entries]
 
 
-def runs_page(site: AppContext, query: Mapping[str, str]) -> RunsPage:
+def runs_page(context: AppContext, query: Mapping[str, str]) -> RunsPage:
     status, number = query.get("status") or None, whole_number(query, "page", least=1, most=1_000_000)
     if status and status not in STATUSES:
         raise Refused(f"there is no status '{status}'; {suggest(status, STATUSES, 'statuses')}")
-    runs = site.history.runs(query.get("workflow") or None, status, (number - 1) * PAGE_SIZE, PAGE_SIZE + 1)
+    runs = context.history.runs(query.get("workflow") or None, status, (number - 1) * PAGE_SIZE, PAGE_SIZE + 1)
     return RunsPage(runs[:PAGE_SIZE], number, len(runs) > PAGE_SIZE)
 
 
@@ -109,42 +109,42 @@ async def health(request: web.Request) -> web.Response:
 @routes.get("/metrics")
 @in_thread
 def metrics(request: web.Request) -> web.Response:
-    site = request.app[SITE]
-    broken = sum(bool(entry.errors) for entry in site.workflows.current())
-    return text_response(site.metrics.text(len(site.runs.live), broken), "text/plain; version=0.0.4")
+    context = request.app[CONTEXT]
+    broken = sum(bool(entry.errors) for entry in context.workflows.current())
+    return text_response(context.metrics.text(len(context.runs.live), broken), "text/plain; version=0.0.4")
 
 
 @routes.get("/api/workflows")
 @in_thread
 def workflows(request: web.Request) -> web.Response:
-    return json_response({"workflows": list(map(_workflow_entry, overviews(request.app[SITE])))})
+    return json_response({"workflows": list(map(_workflow_entry, overviews(request.app[CONTEXT])))})
 
 
 @routes.post("/api/runs")
 async def start(request: web.Request) -> web.Response:
-    site, body = request.app[SITE], await read_body(request, START)
-    entry = await asyncio.to_thread(site.workflows.find, body["workflow"])
-    run_id = await site.background.call(site.run_service.start(entry.path, body.get("inputs", {})))
-    standing = site.runs.unrecorded.get(run_id)
-    if standing and standing.status != QUEUED:
-        return json_response(standing._asdict(), 409)
+    context, body = request.app[CONTEXT], await read_body(request, START)
+    entry = await anyio.to_thread.run_sync(context.workflows.find, body["workflow"])
+    run_id = await context.call(context.runs.start, entry.path, body.get("inputs", {}))
+    unrecorded = context.runs.unrecorded.get(run_id)
+    if unrecorded and unrecorded.status != QUEUED:
+        return json_response(unrecorded._asdict(), 409)
     return _accepted(run_id)
 
 
 @routes.get("/api/runs")
 @in_thread
 def runs(request: web.Request) -> web.Response:
-    rows, number, has_more = runs_page(request.app[SITE], request.query)
+    rows, number, has_more = runs_page(request.app[CONTEXT], request.query)
     return json_response({"runs": [row.to_dict() for row in rows], "next_page": number + 1 if has_more else None})
 
 
 @routes.get("/api/runs/{id}")
 @in_thread
 def run(request: web.Request) -> web.Response:
-    site, run_id = request.app[SITE], request.match_info["id"]
-    if standing := site.runs.unrecorded.get(run_id):
-        return json_response(standing._asdict())
-    with site.history.opened(run_id) as (reader, row):
+    context, run_id = request.app[CONTEXT], request.match_info["id"]
+    if unrecorded := context.runs.unrecorded.get(run_id):
+        return json_response(unrecorded._asdict())
+    with context.history.open(run_id) as (reader, row):
         # Asked first, so that the report of a run that is not live is its last.
         is_live, record = reader.is_live(row), read_record(reader, row)
         approvals = [each._asdict() for each in approvals_in(record, reader.answers(row))]
@@ -156,7 +156,7 @@ def run(request: web.Request) -> web.Response:
 @in_thread
 def logs(request: web.Request) -> web.Response:
     after = whole_number(request.query, "after", least=0)
-    with request.app[SITE].history.opened(request.match_info["id"]) as (reader, row):
+    with request.app[CONTEXT].history.open(request.match_info["id"]) as (reader, row):
         batches = list(islice(reader.batches("logs", row, after), LOG_BATCHES))
     lines = [line._asdict() for _, batch in batches for line in log_lines(batch)]
     return json_response({"lines": lines, "after": batches[-1][0] if batches else after})
@@ -165,29 +165,29 @@ def logs(request: web.Request) -> web.Response:
 @routes.get("/api/approvals")
 @in_thread
 def approvals(request: web.Request) -> web.Response:
-    return json_response({"approvals": [each._asdict() for each in request.app[SITE].history.approvals()]})
+    return json_response({"approvals": [each._asdict() for each in request.app[CONTEXT].history.approvals()]})
 
 
 @routes.post("/api/runs/{id}/{verb:approve|reject}")
 async def answer(request: web.Request) -> web.Response:
-    site, run_id, body = request.app[SITE], request.match_info["id"], await read_body(request, ANSWER)
+    context, run_id, body = request.app[CONTEXT], request.match_info["id"], await read_body(request, ANSWER)
     approved, comment = request.match_info["verb"] == "approve", body.get("comment")
-    await site.background.call(site.run_service.answer(run_id, body["node"], body.get("ticket"), approved, comment))
+    await context.call(context.runs.answer, run_id, body["node"], body.get("ticket"), approved, comment)
     return _accepted(run_id)
 
 
 @routes.post("/api/runs/{id}/cancel")
 async def cancel(request: web.Request) -> web.Response:
-    site, run_id = request.app[SITE], request.match_info["id"]
-    await site.background.call(site.run_service.cancel(run_id))
+    context, run_id = request.app[CONTEXT], request.match_info["id"]
+    await context.call(context.runs.cancel, run_id)
     return _accepted(run_id)
 
 
 @routes.post("/api/runs/{id}/resume")
 async def resume(request: web.Request) -> web.Response:
-    site, run_id, body = request.app[SITE], request.match_info["id"], await read_body(request, RESUME)
+    context, run_id, body = request.app[CONTEXT], request.match_info["id"], await read_body(request, RESUME)
     options = ResumeOptions(body.get("rerun", ()), body.get("done", {}), body.get("keep", ()))
-    await site.background.call(site.run_service.resume(run_id, options))
+    await context.call(context.runs.resume, run_id, options)
     return _accepted(run_id)
 
 

@@ -6,27 +6,20 @@ from contextlib import contextmanager
 from datetime import datetime
 from heapq import merge
 from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from yamldag.core.diagnostics import listing
 from yamldag.core.errors import Refused
 from yamldag.record.database import JournalError
 from yamldag.record.events import subject_of
 from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.record.folder import StateFolder
 from yamldag.record.reader import Reader, RunRow
-from yamldag.runtime.approval_broker import Answer, answer_of
 from yamldag.runtime.replay.resumption import read_record
-from yamldag.server.errors import Conflict, NotFound
-from yamldag.server.workflows import Entry, Workflows
-from yamldag.service.runs import record_decision, unanswered
-
-# Whoever holds the token; the server knows no more of them.
-WEB = "web"
+from yamldag.server.workflows import NotFound, WorkflowEntry, Workflows
+from yamldag.service.runs import unanswered
 
 
-class Approval(NamedTuple):
+class PendingApproval(NamedTuple):
     run_id: str
     workflow: str
     node: str
@@ -36,9 +29,8 @@ class Approval(NamedTuple):
     about: Mapping[str, Any]
 
 
-class History:
-    def __init__(self, root: Path, workflows: Workflows) -> None:
-        self._root = root
+class RunHistory:
+    def __init__(self, workflows: Workflows) -> None:
         self._workflows = workflows
 
     def runs(self, workflow: str | None, status: str | None, offset: int, count: int) -> list[RunRow]:
@@ -47,7 +39,7 @@ class History:
         newest_first = merge(*lists, key=lambda run: datetime.fromisoformat(run.started), reverse=True)
         return list(islice(newest_first, offset, offset + count))
 
-    def last_runs(self, entries: list[Entry]) -> dict[str, RunRow | None]:
+    def last_runs(self, entries: list[WorkflowEntry]) -> dict[str, RunRow | None]:
         """By file."""
         valid = {entry.file: entry.loaded for entry in entries if entry.loaded}
         return {
@@ -58,7 +50,7 @@ class History:
         }
 
     @contextmanager
-    def opened(self, run_id: str) -> Iterator[tuple[Reader, RunRow]]:
+    def open(self, run_id: str) -> Iterator[tuple[Reader, RunRow]]:
         for state in self._states():
             with Reader(state) as reader:
                 if run := _exactly(reader, run_id):
@@ -66,7 +58,7 @@ class History:
                     return
         raise NotFound(f"there is no run '{run_id}' in this project")
 
-    def approvals(self) -> list[Approval]:
+    def approvals(self) -> list[PendingApproval]:
         return [
             approval
             for reader in self._readers()
@@ -74,26 +66,10 @@ class History:
             for approval in approvals_in(read_record(reader, run), reader.answers(run))
         ]
 
-    def answer(self, run_id: str, node_id: str, ticket: str | None, approved: bool, comment: str | None) -> None:
-        """With a ticket, it answers only the very question that was shown."""
-        with self.opened(run_id) as (reader, run):
-            waiting = {node.id: node for node in unanswered(read_record(reader, run), reader.answers(run))}
-            if not (node := waiting.get(node_id)):
-                what = f"these wait: {listing(waiting)}" if waiting else f"none waits, and the run is {run.status}"
-                raise Conflict(f"'{node_id}' is already settled, or is no approval of run {run.id}; {what}")
-            if node.question and ticket not in (None, node.question["ticket"]):
-                raise Conflict(f"{node_id} has asked anew since you read it; read it again, then answer")
-            record_decision(reader, run, [node], web_answer(approved, comment))
-
-    def require_own(self, reader: Reader, run: RunRow) -> None:
-        """YAMLDAG_HOME may hold several projects' runs."""
-        if not Path(os.path.normpath(reader.state.path / reader.origin(run)["root"])).is_relative_to(self._root):
-            raise Conflict(f"run {run.id} is another project's; go on with it there, by `yamldag resume {run.id}`")
-
     def _states(self) -> list[StateFolder]:
         """With no yamldag.yaml or .git, each workflow's own folder is its root, and has a state folder."""
         roots = {entry.root for entry in self._workflows.current()}
-        states = (StateFolder(root, os.environ) for root in sorted({self._root, *roots}))
+        states = (StateFolder(root, os.environ) for root in sorted({self._workflows.root, *roots}))
         return list({state.path: state for state in states}.values())
 
     def _readers(self) -> Iterator[Reader]:
@@ -113,14 +89,10 @@ def _exactly(reader: Reader, run_id: str) -> RunRow | None:
     return run if run.id == run_id else None
 
 
-def web_answer(approved: bool, comment: str | None = None) -> Answer:
-    return answer_of(approved, comment) | {"by": WEB}
-
-
-def approvals_in(record: RunRecord, answers: Mapping[str, object]) -> list[Approval]:
+def approvals_in(record: RunRecord, answers: Mapping[str, object]) -> list[PendingApproval]:
     run_id, workflow = record.head["run_id"], record.head["workflow"]
     return [
-        Approval(run_id, workflow, node.id, question["ticket"], question["message"], subject_of(question))
+        PendingApproval(run_id, workflow, node.id, question["ticket"], question["message"], subject_of(question))
         for node in unanswered(record, answers)
         if (question := node.question)
     ]

@@ -1,12 +1,12 @@
 """Pages from templates, in which every value is escaped, and JSON."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import anyio
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from markupsafe import Markup
@@ -16,9 +16,11 @@ from yamldag.core.errors import AlreadySettled, Refused, describe_exception
 from yamldag.core.json_text import write_json
 from yamldag.record.database import JournalError, storable
 from yamldag.report import html
-from yamldag.server.context import SITE
-from yamldag.server.errors import Conflict, NotFound, Unavailable
+from yamldag.server.context import CONTEXT
 from yamldag.server.guard import LARGEST_BODY, SIGN_IN_PATH
+from yamldag.server.runs import Unavailable
+from yamldag.server.workflows import NotFound
+from yamldag.service.runs import Conflict
 
 HERE = Path(__file__).parent
 # Inline, since the page that asks for the token may fetch nothing.
@@ -64,14 +66,14 @@ def in_thread(handler: Callable[[web.Request], web.Response]) -> Handler:
     """For a handler that reads the disk or renders much."""
 
     async def handle(request: web.Request) -> web.Response:
-        return await asyncio.to_thread(handler, request)
+        return await anyio.to_thread.run_sync(handler, request)
 
     return handle
 
 
 def page(request: web.Request, template: str, *, http_status: int = 200, **values: Any) -> web.Response:
     """`template` is a path from `templates/`, or from this package."""
-    text = TEMPLATES.get_template(template).render(project=request.app[SITE].root.name, **values)
+    text = TEMPLATES.get_template(template).render(project=request.app[CONTEXT].root.name, **values)
     return text_response(text, "text/html", http_status)
 
 
@@ -119,7 +121,7 @@ async def explain_failures(request: web.Request, handler: Handler) -> web.Stream
     except (UnicodeError, web.RequestPayloadError, ConnectionError):
         return _failure(request, 400, "the request can't be read; send it whole, in UTF-8")
     except Exception as fault:
-        request.app[SITE].say(f"the server met a fault at {request.path}: {describe_exception(fault)}")
+        request.app[CONTEXT].log(f"the server met a fault at {request.path}: {describe_exception(fault)}")
         return _failure(request, 500, "the server met a fault of its own; its log says which")
 
 

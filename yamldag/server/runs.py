@@ -1,6 +1,5 @@
-"""The runs that this process owns."""
+"""Supervises the runs that the server's process executes. What is done to a run is the run service's job."""
 
-import asyncio
 import time
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
@@ -8,34 +7,41 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import anyio
+from anyio.abc import TaskGroup
+from anyio.to_thread import run_sync
+
 from yamldag.core.errors import Refused, describe_exception
-from yamldag.core.states import UNENDED_RUN
 from yamldag.record.database import CANCEL
 from yamldag.record.events import Event
-from yamldag.record.reader import Reader, RunRow
 from yamldag.runtime.replay.options import ResumeOptions
-from yamldag.runtime.replay.resumption import abandon, read_record, resume_session
+from yamldag.runtime.replay.resumption import read_record
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
-from yamldag.server.errors import Conflict, Unavailable
-from yamldag.server.history import WEB, History, web_answer
+from yamldag.server.history import RunHistory
 from yamldag.server.metrics import Metrics
 from yamldag.server.schedules import Timetable
 from yamldag.server.workflows import Workflows
-from yamldag.service.files import confined_inputs
-from yamldag.service.loading import toolbox
-from yamldag.service.runs import EXTENSIONS, unanswered
+from yamldag.service.runs import CanceledWithoutFinally, Conflict, RunService, unanswered
 from yamldag.workflow.loader import LoadedWorkflow
 
-# Each holds threads and files open. Schedules, answers and cancels are not held to it.
-MOST_AT_ONCE = 64
-START_PATIENCE = 5
-REMEMBERED = 1000
+# The server knows only that a caller has the token.
+WEB_ACTOR = "web"
+# Each run holds threads and open files. Schedules, answers and cancels may exceed this limit.
+MAX_LIVE_RUNS = 64
+MAX_UNRECORDED_RUNS = 1000
+START_WAIT_SECONDS = 5
+SCHEDULE_POLL_SECONDS = 1
+OWNER_POLL_SECONDS = 0.2
 QUEUED = "queued"
 
 
-class Standing(NamedTuple):
-    """Of a run that the journal does not hold: it waits for its turn or its planner, or it never began."""
+class Unavailable(Refused):
+    """The server is busy or stopping. The same request may succeed later."""
+
+
+class UnrecordedRun(NamedTuple):
+    """A run that is not in the journal: it is queued, waits for its planner, or never started."""
 
     run_id: str
     workflow: str
@@ -43,235 +49,216 @@ class Standing(NamedTuple):
     error: str | None = None
 
 
-class Runs:
-    """It lives on the background loop. Other threads may only read `live` and `unrecorded`."""
+class RunSupervisor:
+    """Runs sessions as tasks of `tasks`, fires the schedules, and resumes waiting runs that were answered or canceled.
 
-    def __init__(self, metrics: Metrics, say: Callable[[str], None]) -> None:
-        self._metrics = metrics
-        self._say = say
-        self._is_closing = False
-        self.live: dict[str, Session] = {}
-        self.unrecorded: dict[str, Standing] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+    Its coroutines must run on the loop of `tasks`. Other threads may only read `live` and `unrecorded`. No task may
+    raise, because that would cancel every run.
+    """
 
-    def require_open(self) -> None:
-        if self._is_closing:
-            raise Unavailable("the server is stopping")
-
-    def require_room(self) -> None:
-        self.require_open()
-        if len(self.live) >= MOST_AT_ONCE:
-            raise Unavailable(f"{MOST_AT_ONCE} runs are live, which is the most; try again when some have ended")
-
-    async def begin(self, session: Session) -> None:
-        """Returns once the run shows in the journal, or is known to be held up."""
-        has_news = asyncio.Event()
-        session.listeners.append(lambda _: has_news.set())
-        self.launch(session).add_done_callback(lambda _: has_news.set())
-        waiter = asyncio.ensure_future(has_news.wait())
-        await asyncio.wait([waiter], timeout=START_PATIENCE)
-        waiter.cancel()
-
-    def launch(self, session: Session) -> asyncio.Task[None]:
-        self.require_open()
-        run_id = session.setup.run_id
-        self.live[run_id] = session
-        if not session.record.head["run_id"]:
-            self.unrecorded[run_id] = Standing(run_id, session.loaded.workflow.name, QUEUED)
-        session.listeners += [partial(self._metrics.count_event, session.record), partial(self._note_start, run_id)]
-        task = asyncio.ensure_future(self._conduct(session))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
-
-    async def close(self, reason: str, force: bool) -> None:
-        """Cancel them all, and wait until they have ended."""
-        self._is_closing = True
-        for session in self.live.values():
-            session.cancel(reason, force=force)
-        while self._tasks:
-            await asyncio.wait(self._tasks)
-
-    def _note_start(self, run_id: str, event: Event) -> None:
-        if event.kind == "run_started":
-            del self.unrecorded[run_id]
-
-    async def _conduct(self, session: Session) -> None:
-        run_id, name, began = session.setup.run_id, session.loaded.workflow.name, time.monotonic()
-        try:
-            status, error = await _outcome(session)
-        finally:
-            del self.live[run_id]
-        self._metrics.count_run(name, status, time.monotonic() - began)
-        self._say(f"run {run_id} of {name}: {status}" + (f": {error.splitlines()[0]}" if error else ""))
-        if run_id in self.unrecorded:
-            self.unrecorded[run_id] = Standing(run_id, name, status, error)
-        if len(self.unrecorded) > REMEMBERED:
-            del self.unrecorded[next(each for each in self.unrecorded if each not in self.live)]
-
-
-async def _outcome(session: Session) -> tuple[str, str | None]:
-    """Whatever befalls one run, the others go on."""
-    try:
-        report = await session.run()
-    except Exception as fault:
-        return "failed", session.setup.vault.mask(
-            str(fault) if isinstance(fault, Refused) else describe_exception(fault)
-        )
-    return report.status, report.error
-
-
-# What people and the clock ask of runs. Its coroutines belong on the background loop.
-
-
-TICK_SECONDS = 1
-FOLLOW_EVERY = 0.2
-
-
-class RunService:
     def __init__(
-        self, root: Path, workflows: Workflows, history: History, runs: Runs, say: Callable[[str], None]
+        self, tasks: TaskGroup, workflows: Workflows, history: RunHistory, metrics: Metrics, log: Callable[[str], None]
     ) -> None:
-        self._root = root
+        self._tasks = tasks
         self._workflows = workflows
         self._history = history
-        self._runs = runs
-        self._say = say
-        self.timetable = Timetable(self._run_scheduled, say)
-        # Held while a stored run is being taken over, so that a cancel can't fall between its lock and its launch.
-        self._taking_over = asyncio.Lock()
-        self._clock: asyncio.Task[None] | None = None
-        self._followers: dict[str, asyncio.Task[None]] = {}
+        self._metrics = metrics
+        self._log = log
+        self._service = RunService(WEB_ACTOR, confine_to=workflows.root)
+        self.timetable = Timetable(tasks, self._run_scheduled, log)
+        self.live: dict[str, Session] = {}
+        self.unrecorded: dict[str, UnrecordedRun] = {}
+        # Held during a resume, so that a cancel can't arrive between taking the run's lock and launching it.
+        self._resuming = anyio.Lock()
+        self._watched: set[str] = set()
+        self.stopping = anyio.Event()
 
-    async def open(self) -> None:
-        await self._tick()
-        self._clock = asyncio.ensure_future(self._keep_time())
+    async def start_schedules(self) -> None:
+        await self._check_schedules()
+        self._tasks.start_soon(self._poll_schedules)
 
-    async def close(self, reason: str, force: bool = False) -> None:
-        async with self._taking_over:
-            for task in filter(None, (self._clock, *self._followers.values())):
-                task.cancel()
+    async def stop(self, reason: str, force: bool = False) -> None:
+        """Cancels the live runs and starts no more. With `force`, their `finally` nodes are canceled too."""
+        async with self._resuming:
+            self.stopping.set()
             self.timetable.stop()
-        await self._runs.close(reason, force)
-        await self.timetable.settled()
+        for session in self.live.values():
+            session.cancel(reason, force=force)
 
     async def start(self, path: Path, inputs: Mapping[str, Any]) -> str:
-        """Gives the run's id. Raises Refused."""
-        session = await asyncio.to_thread(self._new_session, path, inputs)
-        self._runs.require_room()
-        await self._runs.begin(session)
+        """Starts a run and returns its id. Raises Refused."""
+        session = await run_sync(lambda: self._service.start(self._workflows.reload(path), Options(inputs)))
+        self._require_capacity()
+        await self._launch(session)
         return session.setup.run_id
 
-    async def resume(self, run_id: str, word: ResumeOptions) -> None:
-        async with self._taking_over:
-            self._runs.require_room()
-            await self._runs.begin(await asyncio.to_thread(self._resumed_session, run_id, word))
+    async def resume(self, run_id: str, choices: ResumeOptions) -> None:
+        def open_session() -> Session:
+            with self._history.open(run_id) as (reader, run):
+                if reader.has_owner(run):
+                    raise Conflict(f"run {run.id} is live; wait for it, or cancel it")
+                if run.status in ("succeeded", "skipped") and not (choices.rerun or choices.done):
+                    raise Conflict(f"run {run.id} has ended as {run.status}, so there is nothing to resume")
+                return self._service.resume(reader, run, _resume_options(), choices)
+
+        async with self._resuming:
+            self._require_capacity()
+            await self._launch(await run_sync(open_session))
 
     async def answer(self, run_id: str, node: str, ticket: str | None, approved: bool, comment: str | None) -> None:
-        """A waiting run then goes on by itself."""
-        await asyncio.to_thread(self._history.answer, run_id, node, ticket, approved, comment)
+        """Records an answer, and resumes the run if it is waiting."""
+
+        def record() -> None:
+            with self._history.open(run_id) as (reader, run):
+                self._service.answer(reader, run, node, approved, comment, exact=True, ticket=ticket)
+
+        await run_sync(record)
         try:
-            await self._see_through(run_id)
+            await self._ensure_delivery(run_id)
         except Refused as refusal:
-            raise Conflict(f"the answer is recorded, but the run can't go on from here: {refusal}") from None
+            raise Conflict(f"the answer is recorded, but this server can't resume the run: {refusal}") from None
 
     async def cancel(self, run_id: str) -> None:
-        async with self._taking_over:
-            if session := self._runs.live.get(run_id):
-                session.cancel(f"the run was canceled by {WEB}")
-            if run_id in self._runs.unrecorded and session:
-                return
-            await asyncio.to_thread(self._ask_to_cancel, run_id, is_ours=bool(session))
-        await self._see_through(run_id)
+        def record() -> None:
+            with self._history.open(run_id) as (reader, run):
+                self._service.cancel(reader, run)
 
-    async def _keep_time(self) -> None:
-        while True:
-            await asyncio.sleep(TICK_SECONDS)
-            await self._tick()
+        async with self._resuming:
+            if session := self.live.get(run_id):
+                session.cancel(f"the run was canceled by {WEB_ACTOR}")
+                if run_id in self.unrecorded:
+                    return
+            try:
+                await run_sync(record)
+            except Conflict:
+                if not session:  # Otherwise it is this request that has just ended the run.
+                    raise
+        await self._ensure_delivery(run_id)
 
-    async def _tick(self) -> None:
+    def _require_running(self) -> None:
+        if self.stopping.is_set():
+            raise Unavailable("the server is stopping")
+
+    def _require_capacity(self) -> None:
+        self._require_running()
+        if len(self.live) >= MAX_LIVE_RUNS:
+            raise Unavailable(f"{MAX_LIVE_RUNS} runs are live, which is the limit; try again when some have ended")
+
+    async def _launch(self, session: Session) -> None:
+        """Runs the session in the background. Returns once it is in the journal, is queued, or has ended."""
+        began = anyio.Event()
+
+        async def execute() -> None:
+            await self._execute(session)
+            began.set()
+
+        session.listeners.append(lambda _: began.set())
+        self._register(session)
+        self._tasks.start_soon(execute)
+        with anyio.move_on_after(START_WAIT_SECONDS):
+            await began.wait()
+
+    def _register(self, session: Session) -> None:
+        self._require_running()
+        run_id = session.setup.run_id
+
+        def on_event(event: Event) -> None:
+            if event.kind == "run_started":
+                del self.unrecorded[run_id]
+
+        self.live[run_id] = session
+        if not session.record.head["run_id"]:
+            self.unrecorded[run_id] = UnrecordedRun(run_id, session.loaded.workflow.name, QUEUED)
+        session.listeners += [partial(self._metrics.count_event, session.record), on_event]
+
+    async def _execute(self, session: Session) -> None:
+        run_id, name, began = session.setup.run_id, session.loaded.workflow.name, time.monotonic()
         try:
-            entries = await asyncio.to_thread(self._workflows.current)
-            now = datetime.now(UTC)
-            self.timetable.tick([each.loaded for each in entries if each.loaded and not each.errors], now)
-        except Exception as fault:  # The clock must outlive it.
-            self._say(f"the schedules could not be looked at: {describe_exception(fault)}")
+            report = await session.run()
+            status, error = str(report.status), report.error
+        except BaseException as problem:  # Even SystemExit or a stray CancelledError must end only this run.
+            cause = str(problem) if isinstance(problem, Refused) else describe_exception(problem)
+            status, error = "failed", session.setup.vault.mask(cause)
+        del self.live[run_id]
+        self._metrics.count_run(name, status, time.monotonic() - began)
+        self._log(f"run {run_id} of {name}: {status}" + (f": {error.splitlines()[0]}" if error else ""))
+        if run_id in self.unrecorded:
+            self.unrecorded[run_id] = UnrecordedRun(run_id, name, status, error)
+        if len(self.unrecorded) > MAX_UNRECORDED_RUNS:
+            self.unrecorded.pop(next((each for each in self.unrecorded if each not in self.live), ""), None)
+
+    async def _poll_schedules(self) -> None:
+        while not self.stopping.is_set():
+            with anyio.move_on_after(SCHEDULE_POLL_SECONDS):
+                await self.stopping.wait()
+                return
+            await self._check_schedules()
+
+    async def _check_schedules(self) -> None:
+        try:
+            entries = await run_sync(self._workflows.current)
+            self.timetable.tick([each.loaded for each in entries if each.loaded and not each.errors], datetime.now(UTC))
+        except Exception as problem:
+            self._log(f"the schedules could not be checked: {describe_exception(problem)}")
 
     async def _run_scheduled(self, known: LoadedWorkflow, options: Options) -> None:
-        assert known.workflow.path
-        loaded = await asyncio.to_thread(self._workflows.load_afresh, known.workflow.path)
-        await self._runs.launch(await asyncio.to_thread(Session, loaded, options))
+        path = known.workflow.path
+        assert path
+        # A schedule's inputs come from the workflow's file, so they are not confined to the project.
+        session = await run_sync(lambda: RunService().start(self._workflows.reload(path), options))
+        self._register(session)
+        await self._execute(session)
 
-    def _new_session(self, path: Path, inputs: Mapping[str, Any]) -> Session:
-        loaded = self._workflows.load_afresh(path)
-        return Session(loaded, Options(confined_inputs(loaded.workflow, inputs, self._root), extensions=EXTENSIONS))
+    async def _ensure_delivery(self, run_id: str) -> None:
+        """Makes sure that a run acts on a recorded answer or cancel request.
 
-    def _resumed_session(self, run_id: str, word: ResumeOptions) -> Session:
-        with self._history.opened(run_id) as (reader, run):
-            if reader.has_owner(run):
-                raise Conflict(f"run {run.id} is live; wait for it, or cancel it")
-            if run.status in ("succeeded", "skipped") and not (word.rerun or word.done):
-                raise Conflict(f"run {run.id} has ended as {run.status}, so there is nothing to go on with")
-            return self._take_over(reader, run, word)
+        A live run does so itself, unless it becomes `waiting` at that very moment, so it is watched until it stops.
+        """
+        if not await self._resume_unless_live(run_id) and run_id not in self._watched:
+            self._watched.add(run_id)
+            self._tasks.start_soon(self._watch, run_id)
 
-    def _take_over(self, reader: Reader, run: RunRow, word: ResumeOptions) -> Session:
-        """It queues behind a live run of its workflow, since being skipped would drop a person's word."""
-        if run.status != "skipped":
-            self._history.require_own(reader, run)
-        return resume_session(
-            reader, run, toolbox(), Options(waits_its_turn=True, extensions=EXTENSIONS), word, reload=None
-        )
-
-    def _ask_to_cancel(self, run_id: str, is_ours: bool) -> None:
-        with self._history.opened(run_id) as (reader, run):
-            if run.status in UNENDED_RUN:
-                reader.record_answers(run, {CANCEL: web_answer(False)})
-            elif not is_ours:
-                raise Conflict(f"run {run.id} has already ended as {run.status}")
-
-    async def _see_through(self, run_id: str) -> None:
-        """A live run acts on a person's word itself, unless it comes to wait at that very moment."""
-        if not await self._go_on_if_let_go(run_id) and run_id not in self._followers:
-            self._followers[run_id] = asyncio.ensure_future(self._follow(run_id))
-
-    async def _follow(self, run_id: str) -> None:
+    async def _watch(self, run_id: str) -> None:
         try:
-            while not await self._go_on_if_let_go(run_id):
-                await asyncio.sleep(FOLLOW_EVERY)
-        except Refused as refusal:
-            self._say(f"run {run_id} can't go on: {refusal}")
-        finally:
-            del self._followers[run_id]
+            while not await self._resume_unless_live(run_id):
+                await anyio.sleep(OWNER_POLL_SECONDS)
+        except Unavailable:
+            pass
+        except Exception as problem:
+            self._log(f"run {run_id} can't be resumed: {problem}")
+        self._watched.remove(run_id)
 
-    async def _go_on_if_let_go(self, run_id: str) -> bool:
-        """Gives False while the run has an owner."""
-        async with self._taking_over:
-            self._runs.require_open()
-            if run_id in self._runs.live or await asyncio.to_thread(self._is_live, run_id):
+    async def _resume_unless_live(self, run_id: str) -> bool:
+        """Returns False if the run is live."""
+
+        def is_live() -> bool:
+            with self._history.open(run_id) as (reader, run):
+                return reader.is_live(run)
+
+        async with self._resuming:
+            self._require_running()
+            if run_id in self.live or await run_sync(is_live):
                 return False
-            if session := await asyncio.to_thread(self._session_for_word, run_id):
-                await self._runs.begin(session)
+            if session := await run_sync(self._session_for_pending_request, run_id):
+                await self._launch(session)
             return True
 
-    def _is_live(self, run_id: str) -> bool:
-        with self._history.opened(run_id) as (reader, run):
-            return reader.is_live(run)
-
-    def _session_for_word(self, run_id: str) -> Session | None:
-        """For a waiting run with a request to cancel, or an answer, that it has not acted on."""
-        with self._history.opened(run_id) as (reader, run):
+    def _session_for_pending_request(self, run_id: str) -> Session | None:
+        """Returns a session if the run is waiting and has not yet acted on an answer or a cancel request."""
+        with self._history.open(run_id) as (reader, run):
             if run.status != "waiting":
                 return None
             answers, record = reader.answers(run), read_record(reader, run)
             if CANCEL in answers:
-                return self._session_to_cancel(reader, run)
-            is_answered = len(unanswered(record, answers)) < len(unanswered(record, {}))
-            return self._take_over(reader, run, ResumeOptions(continues=True)) if is_answered else None
-
-    def _session_to_cancel(self, reader: Reader, run: RunRow) -> Session | None:
-        try:
-            return self._take_over(reader, run, ResumeOptions(cancel=True))
-        except Refused as refusal:
-            abandon(reader, run)
-            self._say(f"run {run.id} is canceled without its finally nodes: {refusal}")
+                try:
+                    return self._service.resume_to_cancel(reader, run, _resume_options())
+                except CanceledWithoutFinally as reason:
+                    self._log(f"run {run.id} is canceled without its finally nodes: {reason}")
+            elif len(unanswered(record, answers)) < len(unanswered(record, {})):
+                return self._service.resume(reader, run, _resume_options(), ResumeOptions(continues=True))
             return None
+
+
+def _resume_options() -> Options:
+    """A resumed run queues behind a live run of its workflow, because skipping it would drop the user's request."""
+    return Options(waits_its_turn=True)

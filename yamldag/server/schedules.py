@@ -1,6 +1,5 @@
 """A project's schedules, kept as its files change."""
 
-import asyncio
 import os
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -8,13 +7,15 @@ from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from yamldag.core.errors import Refused
+import anyio
+from anyio.abc import TaskGroup
+
+from yamldag.core.errors import Refused, describe_exception
 from yamldag.record.database import explained
 from yamldag.record.folder import Lock, StateFolder
 from yamldag.record.writer import state_of
 from yamldag.runtime.node_run import digest
 from yamldag.runtime.setup import Options
-from yamldag.service.runs import EXTENSIONS
 from yamldag.workflow.loader import LoadedWorkflow
 
 # Who runs a scheduled time.
@@ -37,9 +38,7 @@ def claimed(loaded: LoadedWorkflow, time: datetime, even_if_skipped: bool = Fals
 def options_for(loaded: LoadedWorkflow, time: datetime, is_late: bool) -> Options:
     """A time that is made up for later waits for a live run to end, since being skipped would defeat its purpose."""
     assert loaded.workflow.schedule
-    return Options(
-        loaded.workflow.schedule.inputs, time=time, is_scheduled=True, waits_its_turn=is_late, extensions=EXTENSIONS
-    )
+    return Options(loaded.workflow.schedule.inputs, time=time, is_scheduled=True, waits_its_turn=is_late)
 
 
 # Runs a workflow to its end. It may raise Refused.
@@ -51,33 +50,31 @@ ON_TIME = timedelta(seconds=60)
 class Timetable:
     """Its owner calls `tick` about once a second, with the project's valid workflows as they are then."""
 
-    def __init__(self, launch: Launch, complain: Callable[[str], None]) -> None:
+    def __init__(self, tasks: TaskGroup, launch: Launch, log: Callable[[str], None]) -> None:
+        self._tasks = tasks
         self._launch = launch
-        self._complain = complain
+        self._log = log
         # For each file, the schedule that was last seen, and its next time.
         self._next: dict[Path, tuple[object, datetime | None]] = {}
         self._latest: dict[Path, LoadedWorkflow] = {}
         # The times that a workflow still has to make up for, one after another.
         self._backlog: dict[Path, deque[datetime]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._is_stopped = False
 
     def next_time(self, path: Path) -> datetime | None:
         return self._next[path][1] if path in self._latest and path in self._next else None
 
     def tick(self, workflows: Sequence[LoadedWorkflow], now: datetime) -> None:
+        if self._is_stopped:
+            return
         self._latest = {each.workflow.path: each for each in workflows if each.workflow.path and each.workflow.schedule}
         for path, loaded in self._latest.items():
             if due := self._due(path, loaded, now):
                 self._take_on(path, loaded, due, now)
 
-    async def settled(self) -> None:
-        """Wait for the runs that were started."""
-        while self._tasks:
-            await asyncio.wait(self._tasks)
-
     def stop(self) -> None:
         """Start nothing more."""
-        self._latest = {}
+        self._is_stopped, self._latest = True, {}
 
     def _due(self, path: Path, loaded: LoadedWorkflow, now: datetime) -> list[datetime]:
         schedule, now = loaded.workflow.schedule, now.astimezone(UTC)
@@ -101,17 +98,12 @@ class Timetable:
         """Runs that outlast their interval never catch up, so no time joins a backlog that has fallen out of reach."""
         backlog, is_on_time = self._backlog.get(path), len(due) == 1 and now - due[0] <= ON_TIME
         if is_on_time and (backlog is None or (backlog and now - backlog[0] > _reach(loaded))):
-            self._start(self._run(path, due[0], is_late=False))
+            self._tasks.start_soon(self._run, path, due[0], False)
         elif backlog is None:
             self._backlog[path] = deque(due)
-            self._start(self._catch_up(path))
+            self._tasks.start_soon(self._catch_up, path)
         else:
             backlog += due
-
-    def _start(self, work: Awaitable[None]) -> None:
-        task = asyncio.ensure_future(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     async def _catch_up(self, path: Path) -> None:
         try:
@@ -127,10 +119,11 @@ class Timetable:
             return
         try:
             with ExitStack() as stack:
-                if await asyncio.to_thread(stack.enter_context, claimed(loaded, time)):
+                if await anyio.to_thread.run_sync(stack.enter_context, claimed(loaded, time)):
                     await self._launch(loaded, options_for(loaded, time, is_late))
-        except Refused as refusal:
-            self._complain(f"{loaded.workflow.name} did not run for {time.isoformat()}: {refusal}")
+        except Exception as problem:
+            cause = problem if isinstance(problem, Refused) else describe_exception(problem)
+            self._log(f"{loaded.workflow.name} did not run for {time.isoformat()}: {cause}")
 
 
 def _reach(loaded: LoadedWorkflow) -> timedelta:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
 from yamldag.core.errors import Refused
 from yamldag.language.document.document import Place
-from yamldag.server.errors import NotFound
 from yamldag.service.loading import load_each, load_source, toolbox
 from yamldag.service.validation import kind_of_file, yaml_files
 from yamldag.workflow.loader import LoadedWorkflow
@@ -24,7 +23,11 @@ RETRY_BROKEN_SECONDS = 10
 Stamps = dict[Path, tuple[int, ...] | None]
 
 
-class Entry(NamedTuple):
+class NotFound(Refused):
+    """The project has no such workflow, run or node."""
+
+
+class WorkflowEntry(NamedTuple):
     path: Path
     # From the project's root; it names the workflow in addresses.
     file: str
@@ -52,24 +55,24 @@ class Entry(NamedTuple):
 class Workflows:
     """Its methods read the disk, so they belong in a thread. `complain` is told of each new problem once."""
 
-    def __init__(self, root: Path, complain: Callable[[str], None]) -> None:
-        self._root = root
-        self._complain = complain
+    def __init__(self, root: Path, log: Callable[[str], None]) -> None:
+        self.root = root
+        self._log = log
         self._lock = threading.Lock()
         self._outcomes: dict[Path, LoadedWorkflow | InvalidWorkflow] = {}
-        self._entries: list[Entry] = []
+        self._entries: list[WorkflowEntry] = []
         # Of the project's YAML files, and of all else that its workflows were made from.
         self._yaml_stamps: Stamps = {}
         self._source_stamps: Stamps = {}
         self._next_look = self._next_retry = 0.0
 
-    def current(self) -> list[Entry]:
+    def current(self) -> list[WorkflowEntry]:
         with self._lock:
             if time.monotonic() >= self._next_look:
                 self._look()
             return self._entries
 
-    def find(self, name: str) -> Entry:
+    def find(self, name: str) -> WorkflowEntry:
         """By its file, else by its name."""
         entries = self.current()
         found = [each for each in entries if each.file == name] or [each for each in entries if each.name == name]
@@ -80,18 +83,18 @@ class Workflows:
             raise Refused(f"several workflows are named '{name}'; give one of {', '.join(each.file for each in found)}")
         return found[0]
 
-    def load_afresh(self, path: Path) -> LoadedWorkflow:
+    def reload(self, path: Path) -> LoadedWorkflow:
         """For a run, which starts under the rules as they are on disk. Raises Refused."""
         if not self._is_inside(path):
             raise NotFound(f"{path.name} leads outside the project")
         return load_source(path, ProjectCache(toolbox()))
 
     def _is_inside(self, path: Path) -> bool:
-        return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self._root))
+        return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.root))
 
     def _look(self) -> None:
         began = time.monotonic()
-        found = yaml_files(self._root, follow_links=False)
+        found = yaml_files(self.root, follow_links=False)
         stamps = _stamps(path for path in found if not os.path.islink(path) or self._is_inside(path))
         has_changed = stamps != self._yaml_stamps or _stamps(self._source_stamps) != self._source_stamps
         took = time.monotonic() - began
@@ -103,7 +106,7 @@ class Workflows:
             self._read([path for path, outcome in self._outcomes.items() if isinstance(outcome, InvalidWorkflow)])
 
     def _read(self, paths: Sequence[Path]) -> None:
-        self._outcomes |= load_each(paths, self._root)
+        self._outcomes |= load_each(paths, self.root)
         self._next_retry = time.monotonic() + RETRY_BROKEN_SECONDS
         valid = [each for each in self._outcomes.values() if isinstance(each, LoadedWorkflow)]
         sources = {each.projects.sources for each in valid}
@@ -113,16 +116,16 @@ class Workflows:
         entries = [self._entry(path, outcome) for path, outcome in self._outcomes.items()]
         self._publish(_with_clashes([each for each in entries if each.loaded or each.path not in children]))
 
-    def _entry(self, path: Path, outcome: LoadedWorkflow | InvalidWorkflow) -> Entry:
-        file = path.relative_to(self._root).as_posix()
+    def _entry(self, path: Path, outcome: LoadedWorkflow | InvalidWorkflow) -> WorkflowEntry:
+        file = path.relative_to(self.root).as_posix()
         if isinstance(outcome, InvalidWorkflow):
-            return Entry(path, file, None, outcome.diagnostics)
-        return Entry(path, file, outcome, outcome.warnings)
+            return WorkflowEntry(path, file, None, outcome.diagnostics)
+        return WorkflowEntry(path, file, outcome, outcome.warnings)
 
-    def _publish(self, entries: list[Entry]) -> None:
+    def _publish(self, entries: list[WorkflowEntry]) -> None:
         known = {error for entry in self._entries for error in entry.errors}
         for error in dict.fromkeys(error for entry in entries for error in entry.errors if error not in known):
-            self._complain(str(error))
+            self._log(str(error))
         self._entries = sorted(entries, key=lambda entry: (entry.name.casefold(), entry.file))
 
 
@@ -138,9 +141,9 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
     return facts.st_mtime_ns, facts.st_ctime_ns, facts.st_size, facts.st_ino
 
 
-def _with_clashes(entries: list[Entry]) -> list[Entry]:
+def _with_clashes(entries: list[WorkflowEntry]) -> list[WorkflowEntry]:
     """Scheduled times are recorded by name, so one file alone can have each: first the file that is called after it."""
-    holders: dict[str, Entry] = {}
+    holders: dict[str, WorkflowEntry] = {}
     checked = []
     for entry in sorted(entries, key=lambda entry: (entry.path.stem != entry.name, entry.file)):
         workflow = entry.loaded.workflow if entry.loaded else None

@@ -1,33 +1,156 @@
-"""Stored runs: finding their journal, and giving them a person's word."""
+"""The run service: starts, resumes, answers and cancels runs for the command line, the server, MCP and the Python API.
+
+It returns sessions without running them, because each caller has its own event loop and display. All of it blocks.
+"""
 
 import math
 import os
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from yamldag.core.diagnostics import listing
 from yamldag.core.errors import AlreadySettled, Refused, missing_extra
 from yamldag.core.ids import glob_matcher
+from yamldag.core.states import UNENDED_RUN
 from yamldag.record.database import CANCEL
 from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.record.folder import NAME, StateFolder
 from yamldag.record.reader import Reader, RunRow
-from yamldag.runtime.approval_broker import Answer, answer_of
+from yamldag.runtime.approval_broker import answer_of
 from yamldag.runtime.integrations import Executor, Extensions, Planning
+from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.replay.origin import root_of
-from yamldag.runtime.replay.resumption import read_record
-from yamldag.runtime.setup import open_vault
-from yamldag.workflow.project import Project, find_root
+from yamldag.runtime.replay.resumption import Reload, abandon, read_record, resume_session
+from yamldag.runtime.session import Session
+from yamldag.runtime.setup import Options, open_vault
+from yamldag.service.files import confined_inputs
+from yamldag.service.loading import toolbox
+from yamldag.workflow.loader import LoadedWorkflow
+from yamldag.workflow.project import Project, Toolbox, find_root
 
-# `finally` gets 60s, and its processes a few more.
-CANCEL_PATIENCE = 70
-LOOK_EVERY = 0.05
+
+class Conflict(Refused):
+    """The request is valid, but the current state of the run or file does not allow it."""
+
+
+class CanceledWithoutFinally(Refused):
+    """A waiting run was canceled, but its `finally` nodes could not run. The message is the reason."""
+
+
+class RunService:
+    """Acts on runs for one actor, who is recorded as `by` in answers and cancel requests.
+
+    The default actor is the user of this process. Give `confine_to`, a project's root, for a remote actor: path inputs
+    must then stay inside that project, and only its runs can be resumed. Every method may raise Refused.
+    """
+
+    def __init__(self, actor: str | None = None, confine_to: Path | None = None, tools: Toolbox | None = None) -> None:
+        self._actor = actor
+        self._root = confine_to
+        self._tools = tools
+
+    def start(self, loaded: LoadedWorkflow, options: Options) -> Session:
+        """Returns the session of a new run."""
+        inputs = confined_inputs(loaded.workflow, options.inputs, self._root) if self._root else options.inputs
+        return Session(loaded, replace(options, inputs=inputs, extensions=EXTENSIONS))
+
+    def resume(
+        self, reader: Reader, run: RunRow, options: Options, choices: ResumeOptions, reload: Reload | None = None
+    ) -> Session:
+        """Returns a session that continues a stored run. It holds the run's lock, so the caller must run it."""
+        if self._root and run.status != "skipped":  # YAMLDAG_HOME may hold the runs of several projects.
+            project = Path(os.path.normpath(reader.state.path / reader.origin(run)["root"]))
+            if not project.is_relative_to(self._root):
+                raise Conflict(f"run {run.id} belongs to another project; use `yamldag resume {run.id}` there")
+        options = replace(options, extensions=EXTENSIONS)
+        return resume_session(reader, run, self._tools or toolbox(), options, choices, reload)
+
+    def answer(
+        self,
+        reader: Reader,
+        run: RunRow,
+        node: str,
+        approved: bool,
+        comment: str | None = None,
+        *,
+        exact: bool = False,
+        ticket: str | None = None,
+    ) -> list[NodeRecord]:
+        """Answers approvals that are waiting now, and returns their nodes. Records all of the answers or none.
+
+        Unless `exact`, `node` may be a glob, and the id of a loop or a guarded node selects the approvals inside it.
+        With a `ticket`, the answer applies only to the request that has this ticket.
+        """
+        record = read_record(reader, run)
+        chosen = _select_approvals(record, unanswered(record, reader.answers(run)), node, exact)
+        questions = {each.id: each.question for each in chosen if each.question}
+        if ticket is not None and any(each["ticket"] != ticket for each in questions.values()):
+            raise AlreadySettled(f"that request is already settled, and {node} has asked again; read it, then answer")
+        if comment:
+            origin = reader.origin(run)
+            comment = open_vault(origin["secrets"], root_of(origin, reader.state), os.environ)[1].mask(comment)
+        answer = answer_of(approved, comment, self._actor)
+        if late := [node_id for node_id, each in questions.items() if answer["at"] > each.get("deadline", math.inf)]:
+            raise AlreadySettled(
+                f"the time to answer {listing(late)} has passed. `yamldag resume {run.id}` continues without it, "
+                "and --rerun asks again"
+            )
+        if not reader.record_answers(run, {each["ticket"]: answer for each in questions.values()}):
+            raise AlreadySettled(f"it is already settled: someone else answered first; see `yamldag show {run.id}`")
+        return chosen
+
+    def cancel(self, reader: Reader, run: RunRow) -> None:
+        """Records a request to cancel. A live run acts on it; a waiting run also needs `resume_to_cancel`."""
+        if run.status not in UNENDED_RUN:
+            raise Conflict(f"run {run.id} has already ended as {run.status}")
+        reader.record_answers(run, {CANCEL: answer_of(False, None, self._actor)})
+
+    def resume_to_cancel(self, reader: Reader, run: RunRow, options: Options) -> Session:
+        """Returns a session that cancels a waiting run and runs its `finally` nodes.
+
+        If the run can't be resumed, marks it as canceled and raises CanceledWithoutFinally.
+        """
+        try:
+            return self.resume(reader, run, options, ResumeOptions(cancel=True))
+        except Refused as refusal:
+            abandon(reader, run)
+            raise CanceledWithoutFinally(str(refusal)) from None
+
+
+def unanswered(record: RunRecord, answers: Mapping[str, object]) -> list[NodeRecord]:
+    """Returns the nodes that wait for an approval and have no answer yet."""
+    waiting = [node for node in record.nodes.values() if node.status == "waiting"]
+    return [node for node in waiting if node.question and node.question["ticket"] not in answers]
+
+
+def _select_approvals(record: RunRecord, waiting: Sequence[NodeRecord], name: str, exact: bool) -> list[NodeRecord]:
+    run_id, matches = record.head["run_id"], glob_matcher([name])
+
+    def is_selected(node: NodeRecord) -> bool:
+        if exact:
+            return node.id == name
+        return bool(matches(node.id)) or (node.part in ("items", "checks") and node.parent == name)
+
+    if chosen := list(filter(is_selected, waiting)):
+        return chosen
+    others = f"none waits, and it is {record.status}"
+    if waiting:
+        others = f"these wait: {listing(node.id for node in waiting)}; `yamldag show {run_id}` lists them"
+    if exact:
+        raise Conflict(f"'{name}' is already settled, or is not an approval of run {run_id}; {others}")
+    for node in record.nodes.values():
+        if node.question and (matches(node.id) or node.parent == name):
+            raise AlreadySettled(f"{node.id} of run {run_id} is already settled; see `yamldag show {run_id}`")
+    raise Refused(f"no unanswered approval of run {run_id} matches '{name}'; {others}")
 
 
 def state_at(folder: Path) -> StateFolder:
-    """The project's. With no yamldag.yaml or .git, a workflow's own folder is its root, so look around too."""
+    """Returns the state folder of the project at `folder`.
+
+    Without yamldag.yaml or .git, a workflow's folder is its project's root, so direct subfolders are searched too.
+    """
     root = find_root(folder)
     state = StateFolder(root, os.environ)
     if state.database.exists() or not state.is_in_project or (root / "yamldag.yaml").exists():
@@ -38,66 +161,9 @@ def state_at(folder: Path) -> StateFolder:
 
 @contextmanager
 def stored_run(name: str) -> Iterator[tuple[Reader, RunRow]]:
+    """Opens a run of the current folder's project by its id, a prefix of its id, or `last`."""
     with Reader(state_at(Path.cwd())) as reader:
         yield reader, reader.find(name)
-
-
-def unanswered(record: RunRecord, answers: Mapping[str, object]) -> list[NodeRecord]:
-    waiting = [node for node in record.nodes.values() if node.status == "waiting"]
-    return [node for node in waiting if node.question and node.question["ticket"] not in answers]
-
-
-def decide(
-    reader: Reader, run: RunRow, pattern: str, approved: bool, comment: str | None, by: str | None = None
-) -> list[NodeRecord]:
-    """Answer the approvals that wait now, and no later ones. A loop's or a guarded node's id names those inside it."""
-    record = read_record(reader, run)
-    waiting, matches = unanswered(record, reader.answers(run)), glob_matcher([pattern])
-    chosen = [
-        node for node in waiting if matches(node.id) or (node.part in ("items", "checks") and node.parent == pattern)
-    ]
-    asked = (node for node in record.nodes.values() if node.question and (matches(node.id) or node.parent == pattern))
-    if not chosen and (settled := next(asked, None)):
-        raise AlreadySettled(f"{settled.id} of run {run.id} is already settled; see `yamldag show {run.id}`")
-    if not chosen:
-        what = (
-            f"these wait: {listing(node.id for node in waiting)}; `yamldag show {run.id}` lists them"
-            if waiting
-            else f"none waits, and it is {record.status}"
-        )
-        raise Refused(f"no unanswered approval of run {run.id} matches '{pattern}'; {what}")
-    record_decision(reader, run, chosen, answer_of(approved, comment, by))
-    return chosen
-
-
-def record_decision(reader: Reader, run: RunRow, chosen: Sequence[NodeRecord], answer: Answer) -> None:
-    """Raises Refused, with nothing recorded, if one has timed out or has an answer."""
-    questions = {node.id: node.question for node in chosen if node.question}
-    if late := [node_id for node_id, each in questions.items() if answer["at"] > each.get("deadline", math.inf)]:
-        raise AlreadySettled(
-            f"the time to answer {listing(late)} has passed. `yamldag resume {run.id}` goes on without it, "
-            "and --rerun asks again"
-        )
-    if answer["comment"]:
-        origin = reader.origin(run)
-        vault = open_vault(origin["secrets"], root_of(origin, reader.state), os.environ)[1]
-        answer = {**answer, "comment": vault.mask(answer["comment"])}
-    if not reader.record_answers(run, {each["ticket"]: answer for each in questions.values()}):
-        raise AlreadySettled(f"it is already settled: someone else answered first; see `yamldag show {run.id}`")
-
-
-def cancel_live(reader: Reader, run: RunRow) -> bool:
-    """Tell a live run to end, and wait for that. Gives whether it has."""
-    reader.record_answers(run, {CANCEL: answer_of(False)})
-    deadline = time.monotonic() + CANCEL_PATIENCE
-    while reader.is_live(run):
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(LOOK_EVERY)
-    return True
-
-
-# Gives sessions the planner and the Dask executor. Both are imported on first use, to keep start-up fast.
 
 
 def _planning() -> Planning:
@@ -114,4 +180,5 @@ def _executor(address: str, run_id: str, project: Project, notify: Callable[[str
     return Cluster(address, run_id, project.root, project.settings, notify)
 
 
+# Gives sessions the planner and the Dask executor. Both are imported on first use, to keep start-up fast.
 EXTENSIONS = Extensions(_planning, _executor)

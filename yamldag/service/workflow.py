@@ -1,15 +1,17 @@
 """`load`, and the workflow that it gives."""
 
+# anyio has no access to the loop's exception handler, to which errors in `on_event` are reported.
 import asyncio
-import contextvars
 import inspect
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+import anyio
+from anyio.from_thread import start_blocking_portal
 
 from yamldag.core.diagnostics import Diagnostic
 from yamldag.core.errors import Refused, describe_exception
@@ -20,10 +22,11 @@ from yamldag.record.events import Event, Listener
 from yamldag.record.folder import StateFolder
 from yamldag.record.reader import Reader, RunRow
 from yamldag.report.report import Report
+from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
 from yamldag.service.loading import StrPath, load_source, patch_from, toolbox
-from yamldag.service.runs import EXTENSIONS
+from yamldag.service.runs import RunService
 from yamldag.tools.functions import as_tool
 from yamldag.workflow.loader import LoadedWorkflow, LoadRequest
 from yamldag.workflow.project import ProjectCache
@@ -78,15 +81,16 @@ class Workflow:
 
     def run(self, inputs: Mapping[str, Any] | None = None, **settings: Unpack[RunSettings]) -> Report:
         """The same as `arun`, for code that is not asynchronous. KeyboardInterrupt cancels the run, and is raised."""
-        return _with_floats(run_in_thread(self._session(inputs, **settings)))
+        return _with_floats(_run_in_thread(self._session(inputs, **settings)))
 
     async def aresume(self, run_id: str, **settings: Unpack[ResumeSettings]) -> Report:
         """Go on with a stored run, as `yamldag resume` does, with this workflow's Python tools. Raises Refused."""
-        return _with_floats(await (await asyncio.to_thread(self._resumed_session, run_id, **settings)).run())
+        session = await anyio.to_thread.run_sync(lambda: self._resumed_session(run_id, **settings))
+        return _with_floats(await session.run())
 
     def resume(self, run_id: str, **settings: Unpack[ResumeSettings]) -> Report:
         """The same as `aresume`, for code that is not asynchronous."""
-        return _with_floats(run_in_thread(self._resumed_session(run_id, **settings)))
+        return _with_floats(_run_in_thread(self._resumed_session(run_id, **settings)))
 
     def approve(self, run_id: str, node: str, *, by: str | None = None, comment: str | None = None) -> None:
         """Say yes to what waits at a node, which may be a glob. A live run acts on it; resume any other."""
@@ -97,10 +101,8 @@ class Workflow:
         self._decide(run_id, node, False, comment, by)
 
     def _decide(self, run_id: str, node: str, approved: bool, comment: str | None, by: str | None) -> None:
-        from yamldag.service.runs import decide
-
         with self._stored_run(run_id) as (reader, run):
-            decide(reader, run, node, approved, comment, by)
+            RunService(by).answer(reader, run, node, approved, comment)
 
     @contextmanager
     def _stored_run(self, run_id: str) -> Iterator[tuple[Reader, RunRow]]:
@@ -124,26 +126,17 @@ class Workflow:
         concurrency: int | None = None,
         on_event: Listener | None = None,
     ) -> Session:
-        from yamldag.runtime.replay.options import ResumeOptions
-        from yamldag.runtime.replay.resumption import resume_session
-
         loaded = self._loaded
         word = ResumeOptions(_ids(rerun), normalize(done or {}), _ids(keep))
         listeners, planner = [_guarded(on_event)] if on_event else [], planner and _given_floats(planner)
-        options = Options(
-            concurrency=concurrency,
-            planner=planner,
-            model=model,
-            executor=executor,
-            listeners=listeners,
-            extensions=EXTENSIONS,
-        )
+        options = Options(concurrency=concurrency, planner=planner, model=model, executor=executor, listeners=listeners)
 
         def as_loaded(stored: LoadRequest) -> tuple[LoadRequest, ProjectCache]:
             return loaded.request._replace(rule_paths=stored.rule_paths, patches=stored.patches), loaded.projects
 
         with self._stored_run(run_id) as (reader, run):
-            return resume_session(reader, run, loaded.projects.toolbox, options, word, as_loaded if reload else None)
+            service = RunService(tools=loaded.projects.toolbox)
+            return service.resume(reader, run, options, word, as_loaded if reload else None)
 
     def _session(
         self,
@@ -162,18 +155,9 @@ class Workflow:
         listeners, planner = [_guarded(on_event)] if on_event else [], planner and _given_floats(planner)
         loaded = self._loaded if patch is None else self._loaded.patched(patch_from(patch))
         options = Options(
-            given,
-            concurrency,
-            (),
-            listeners,
-            journal,
-            ask=ask,
-            planner=planner,
-            model=model,
-            executor=executor,
-            extensions=EXTENSIONS,
+            given, concurrency, (), listeners, journal, ask=ask, planner=planner, model=model, executor=executor
         )
-        return Session(loaded, options)
+        return RunService().start(loaded, options)
 
     def __repr__(self) -> str:
         return f"<Workflow {self.name}>"
@@ -231,25 +215,13 @@ def _guarded(listener: Listener) -> Listener:
     return tell
 
 
-def run_in_thread(session: Session) -> Report:
-    """The loop gets a thread of its own: no signal handler is needed, and an interrupt can't land inside the run."""
-    result: Future[Report] = Future()
-    loop = asyncio.new_event_loop()
-
-    def conduct() -> None:
+def _run_in_thread(session: Session) -> Report:
+    """Runs a session on a loop in another thread, so that KeyboardInterrupt can't be raised inside the run."""
+    with start_blocking_portal(name="yamldag-run") as portal:
+        result = portal.start_task_soon(session.run)
         try:
-            with asyncio.Runner(loop_factory=lambda: loop) as runner:
-                report = runner.run(session.run())
-            result.set_result(report)
-        except BaseException as problem:
-            result.set_exception(problem)
-
-    thread = threading.Thread(target=contextvars.copy_context().run, args=(conduct,), name="yamldag-run")
-    thread.start()
-    try:
-        return result.result()
-    finally:
-        if not result.done():
-            with suppress(RuntimeError):
-                loop.call_soon_threadsafe(session.cancel, "the run was interrupted")
-        thread.join()
+            return result.result()
+        finally:
+            if not result.done():
+                portal.call(session.cancel, "the run was interrupted")
+                wait([result])

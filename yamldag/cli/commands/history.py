@@ -17,21 +17,21 @@ from yamldag.core.diagnostics import counted, listing, suggest
 from yamldag.core.errors import Refused
 from yamldag.core.ids import is_within
 from yamldag.core.json_text import write_json
-from yamldag.core.states import UNENDED_RUN
 from yamldag.core.time import DURATION_HINT, format_duration, parse_duration
 from yamldag.record.events import LOG, Stored
 from yamldag.record.fold import NodeRecord, RunRecord
-from yamldag.record.reader import Reader, RunRow, prune
+from yamldag.record.reader import Reader, prune
 from yamldag.report.report import Report
 from yamldag.report.statistics import statistics_of
-from yamldag.runtime.replay.options import ResumeOptions
-from yamldag.runtime.replay.resumption import abandon, read_record, resume_session
+from yamldag.runtime.replay.resumption import read_record
 from yamldag.runtime.setup import Options
 from yamldag.secrets import Keyring, Lost, MissingKey, Store, StoredValue, Vault
-from yamldag.service.loading import toolbox
-from yamldag.service.runs import EXTENSIONS, cancel_live, state_at, stored_run
+from yamldag.service.runs import CanceledWithoutFinally, RunService, state_at, stored_run
 
 SHOWN_RUNS = 30
+# `finally` gets 60s, and its processes a few more.
+CANCEL_WAIT_SECONDS = 70
+CANCEL_POLL_SECONDS = 0.05
 
 
 @click.command("runs")
@@ -235,26 +235,22 @@ def prune_command(age: str) -> int:
 @run_argument
 def cancel_command(run: str) -> int:
     """Cancel a live or waiting run. Its `finally` nodes still run."""
+    service = RunService()
     with stored_run(run) as (reader, row):
-        if row.status not in UNENDED_RUN:
-            raise Refused(f"run {row.id} has already ended as {row.status}")
-        if row.status == "running" and not cancel_live(reader, row):
-            sys.stderr.write(f"run {row.id} was told to end, and has not yet\n")
-            return 0
-        # It may have come to wait just before it was told.
+        service.cancel(reader, row)
+        deadline = time.monotonic() + CANCEL_WAIT_SECONDS
+        while row.status == "running" and reader.is_live(row):
+            if time.monotonic() > deadline:
+                sys.stderr.write(f"run {row.id} was asked to cancel, and has not ended yet\n")
+                return 0
+            time.sleep(CANCEL_POLL_SECONDS)
+        # A live run may have become `waiting` just before it saw the request.
         if reader.find(row.id).status == "waiting":
-            _cancel_waiting(reader, row)
+            try:
+                session = service.resume_to_cancel(reader, row, Options())
+            except CanceledWithoutFinally as why:
+                sys.stderr.write(f"its finally nodes did not run, since the workflow can't be run from here: {why}\n")
+            else:
+                watch(session)
         sys.stdout.write(f"run {row.id}: {reader.find(row.id).status}\n")
     return 0
-
-
-def _cancel_waiting(reader: Reader, row: RunRow) -> None:
-    try:
-        session = resume_session(
-            reader, row, toolbox(), Options(extensions=EXTENSIONS), ResumeOptions(cancel=True), reload=None
-        )
-    except Refused as refusal:
-        abandon(reader, row)
-        sys.stderr.write(f"its finally nodes did not run, since the workflow can't be run from here: {refusal}\n")
-    else:
-        watch(session)

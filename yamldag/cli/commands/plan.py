@@ -12,11 +12,10 @@ from yamldag.cli.summary import proposal_text
 from yamldag.core.errors import Refused
 from yamldag.language.document.writing import dump
 from yamldag.planner.planning import propose
-from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
 from yamldag.service.files import check_target, create, patched_text, rewrite, save, standalone_patch, written_nodes
 from yamldag.service.loading import allowed_tools, empty_plan, load_source, require_tools, toolbox
-from yamldag.service.runs import EXTENSIONS
+from yamldag.service.runs import EXTENSIONS, RunService
 from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.project import ProjectCache
 from yamldag.workflow.sources import shown_path
@@ -58,7 +57,7 @@ def plan_command(
 
     if run:
         return run_in_foreground(
-            Session(empty, Options(ask=goal, model=model, confirm=keep_before_run, extensions=EXTENSIONS)), as_json
+            RunService().start(empty, Options(ask=goal, model=model, confirm=keep_before_run)), as_json
         )
     text = _file_text(goal, planner, asyncio.run(propose(empty, Options(ask=goal, model=model, extensions=EXTENSIONS))))
     if output:

@@ -30,12 +30,10 @@ from yamldag.core.errors import Refused
 from yamldag.core.json_text import read_json
 from yamldag.report.report import EXIT_CODES
 from yamldag.runtime.replay.options import ResumeOptions
-from yamldag.runtime.replay.resumption import resume_session
-from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options, set_up
 from yamldag.server.schedules import claimed, options_for
 from yamldag.service.loading import load_source, toolbox
-from yamldag.service.runs import EXTENSIONS, decide, stored_run
+from yamldag.service.runs import EXTENSIONS, RunService, stored_run
 from yamldag.workflow.loader import LoadedWorkflow, LoadRequest
 from yamldag.workflow.project import ProjectCache
 from yamldag.workflow.schedule import Schedule
@@ -87,7 +85,7 @@ def run_command(
     options.ask, options.model, options.executor = ask, model, executor
     if dry_run:
         return _show_plan(loaded, options, as_json)
-    return run_in_foreground(Session(loaded, options), as_json, quiet)
+    return run_in_foreground(RunService().start(loaded, options), as_json, quiet)
 
 
 def _show_plan(loaded: LoadedWorkflow, options: Options, as_json: bool) -> int:
@@ -166,14 +164,8 @@ def resume_command(
     """Go on with a run that crashed, failed, was canceled or is waiting."""
     word = ResumeOptions(rerun, _outputs(done), keep)
     with stored_run(run) as (reader, row):
-        session = resume_session(
-            reader,
-            row,
-            toolbox(),
-            Options(concurrency=concurrency, model=model, executor=executor, extensions=EXTENSIONS),
-            word,
-            _reread if reload else None,
-        )
+        options = Options(concurrency=concurrency, model=model, executor=executor)
+        session = RunService().resume(reader, row, options, word, _reread if reload else None)
     show_diagnostics(session.loaded.warnings if reload else (), sys.stderr)
     return run_in_foreground(session, as_json, quiet)
 
@@ -206,7 +198,8 @@ def answering(name: str, approved: bool) -> click.Command:
     @click.option("--comment", metavar="TEXT", help="Kept with the answer.")
     def answer(run: str, pattern: str, comment: str | None) -> int:
         with stored_run(run) as (reader, row):
-            sys.stdout.writelines(f"{done} {node.id}\n" for node in decide(reader, row, pattern, approved, comment))
+            answered = RunService().answer(reader, row, pattern, approved, comment)
+            sys.stdout.writelines(f"{done} {node.id}\n" for node in answered)
             sys.stdout.flush()
             sys.stderr.write(
                 "the run is live, and acts on it\n"
@@ -265,7 +258,7 @@ def _times(schedule: Schedule, first: datetime, last: datetime) -> Iterator[date
 
 def _run(loaded: LoadedWorkflow, time: datetime) -> int:
     sys.stderr.write(f"{loaded.workflow.name} for {time.isoformat()}\n")
-    return run_in_foreground(Session(loaded, options_for(loaded, time, is_late=True)), as_json=False)
+    return run_in_foreground(RunService().start(loaded, options_for(loaded, time, is_late=True)), as_json=False)
 
 
 def _in_own_process(work: Callable[[], int]) -> int:

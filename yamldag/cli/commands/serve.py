@@ -1,9 +1,9 @@
-import asyncio
 import os
 import re
 import signal
 import sys
 import time
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -44,7 +44,7 @@ def serve_command(host: str, port: int, names: tuple[str, ...]) -> int:
         raise click.BadParameter("give a name alone, such as flows.example.com", param_hint="--allow-host")
     screen = lasting_copy(sys.stderr, "w")
     try:
-        asyncio.run(_serve(host, port, names, screen))
+        anyio.run(_serve, host, port, names, screen)
     finally:
         sys.stderr = screen
     return 0
@@ -55,53 +55,44 @@ async def _serve(host: str, port: int, names: tuple[str, ...], screen: TextIO) -
     from yamldag.server.context import AppContext
     from yamldag.server.guard import TOKEN_VARIABLE, Guard, is_loopback, take_token
 
-    token, signals = take_token(os.environ, host), _signals()
-    site, guard = AppContext(find_root(Path.cwd()), partial(_say, screen)), Guard(token, host, names)
-    async with listening(site, guard, host, port) as address:
-        # A token that outlives the process must not land in a service's log.
-        is_withheld = token and not sys.stdout.isatty()
-        with suppress(OSError):
-            print(address + ("/" if is_withheld else guard.sign_in_link), flush=True)
-        site.say(
-            f"serving {site.root}; " + (f"sign in with {TOKEN_VARIABLE}" if is_withheld else "the link signs you in")
-        )
-        if not is_loopback(host):
-            site.say("other machines can reach this server, and it does not encrypt; put a TLS proxy before it")
-        await site.background.call(_open(site))
-        await _close(site, await signals.get(), signals)
+    token = take_token(os.environ, host)
+    context, guard = AppContext(find_root(Path.cwd()), partial(_log, screen)), Guard(token, host, names)
+    # Under nohup, SIGHUP is meant to be ignored.
+    handled = [each for each in SIGNAL_NAMES if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN]
+    with anyio.open_signal_receiver(*handled) as signals:
+        async with listening(context, guard, host, port) as address:
+            # A token that outlives the process must not end up in a service's log.
+            hides_token = token and not sys.stdout.isatty()
+            with suppress(OSError):
+                print(address + ("/" if hides_token else guard.sign_in_link), flush=True)
+            sign_in = f"sign in with {TOKEN_VARIABLE}" if hides_token else "the link signs you in"
+            context.log(f"serving {context.root}; {sign_in}")
+            if not is_loopback(host):
+                context.log("other machines can reach this server, and it does not encrypt; put a TLS proxy before it")
+            divert_for_good()
+            await context.call(context.runs.start_schedules)
+            await _stop_on_signal(context, signals)
 
 
-async def _open(site: "AppContext") -> None:
-    divert_for_good()
-    await site.run_service.open()
+async def _stop_on_signal(context: "AppContext", signals: AsyncIterator[signal.Signals]) -> None:
+    """The first signal cancels the runs and lets `finally` run. A second Ctrl-C cancels that too."""
+    reason = f"the run was canceled by {SIGNAL_NAMES[await anext(signals)]}, which stopped the server"
+    began = time.monotonic()
+    note = "; live runs are canceled, and Ctrl-C again skips their finally" if context.runs.live else ""
+    context.log(f"stopping{note}")
+
+    async def force_on_ctrl_c() -> None:
+        async for number in signals:
+            if number == signal.SIGINT and time.monotonic() - began >= ECHO_SECONDS:
+                await context.call(context.runs.stop, reason, True)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(force_on_ctrl_c)
+        await context.stop_runs(reason)
+        tasks.cancel_scope.cancel()
 
 
-async def _close(site: "AppContext", first: signal.Signals, signals: asyncio.Queue[signal.Signals]) -> None:
-    """The first signal cancels the runs and lets `finally` run. A second Ctrl-C ends that too."""
-    reason, began = f"the run was canceled by {SIGNAL_NAMES[first]}, which stopped the server", time.monotonic()
-    site.say("stopping" + ("; live runs are canceled, and Ctrl-C again skips their finally" if site.runs.live else ""))
-
-    async def force_if_insisted() -> None:
-        while await signals.get() != signal.SIGINT or time.monotonic() - began < ECHO_SECONDS:
-            pass
-        await site.background.call(site.run_service.close(reason, force=True))
-
-    forcing = asyncio.ensure_future(force_if_insisted())
-    await site.background.call(site.run_service.close(reason))
-    forcing.cancel()
-    site.background.close()
-
-
-def _signals() -> asyncio.Queue[signal.Signals]:
-    queue: asyncio.Queue[signal.Signals] = asyncio.Queue()
-    for number in SIGNAL_NAMES:
-        # Under nohup a hang-up is meant to be ignored.
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            asyncio.get_running_loop().add_signal_handler(number, queue.put_nowait, number)
-    return queue
-
-
-def _say(screen: TextIO, message: str) -> None:
+def _log(screen: TextIO, message: str) -> None:
     with suppress(OSError):
         screen.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(message)}\n")
         screen.flush()
@@ -142,7 +133,7 @@ def mcp_command(tools: tuple[str, ...], wait: float) -> int:
 
     server = ProjectServer(find_root(Path.cwd()), tools, wait, leave_out)
     try:
-        asyncio.run(_serve_mcp(server, incoming, outgoing))
+        anyio.run(_serve_mcp, server, incoming, outgoing)
     except* BrokenPipeError:
         pass  # The client has gone, which is how a session ends.
     except* Exception:
@@ -153,7 +144,13 @@ def mcp_command(tools: tuple[str, ...], wait: float) -> int:
 
 async def _serve_mcp(server: "ProjectServer", incoming: TextIO, outgoing: TextIO) -> None:
     divert_for_good()
-    with anyio.CancelScope() as scope:
-        for number in SIGNAL_NAMES:
-            asyncio.get_running_loop().add_signal_handler(number, scope.cancel)
-        await server.serve(incoming, outgoing)
+    with anyio.open_signal_receiver(*SIGNAL_NAMES) as signals:
+        async with anyio.create_task_group() as tasks:
+
+            async def cancel_on_signal() -> None:
+                await anext(signals)
+                tasks.cancel_scope.cancel()
+
+            tasks.start_soon(cancel_on_signal)
+            await server.serve(incoming, outgoing)
+            tasks.cancel_scope.cancel()

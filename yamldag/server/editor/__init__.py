@@ -1,10 +1,10 @@
 """Editing a workflow in the browser. The page holds the unsaved text, so the server keeps nothing between requests."""
 
-import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
+import anyio
 from aiohttp import web
 
 from yamldag.core.diagnostics import InvalidWorkflow
@@ -16,7 +16,7 @@ from yamldag.report.difference import changes_as_text, compare
 from yamldag.report.html import graph_view
 from yamldag.report.plan import Plan
 from yamldag.server.api import TEXT, addressed_entry, read_body
-from yamldag.server.context import SITE
+from yamldag.server.context import CONTEXT
 from yamldag.server.editor.fields import Edit, Reading, apply_edits, argument_fields, key_fields, tool_name
 from yamldag.server.editor.files import Revision, SavedFile, nodes_in, open_file
 from yamldag.server.responses import TEMPLATES, in_thread, json_response, page, text_response
@@ -163,7 +163,7 @@ def _saved(work: Work) -> dict[str, Any]:
 
 async def _answer(request: web.Request, handle: Callable[[Work], dict[str, Any]]) -> web.Response:
     sent = await read_body(request, WORK)
-    return await asyncio.to_thread(lambda: json_response(handle(_work(_file(request), sent))))
+    return await anyio.to_thread.run_sync(lambda: json_response(handle(_work(_file(request), sent))))
 
 
 def _work(file: SavedFile, sent: dict[str, Any]) -> Work:
@@ -174,7 +174,7 @@ def _work(file: SavedFile, sent: dict[str, Any]) -> Work:
 
 
 def _file(request: web.Request) -> SavedFile:
-    return open_file(addressed_entry(request), request.app[SITE].root)
+    return open_file(addressed_entry(request), request.app[CONTEXT].root)
 
 
 __all__ = ["routes"]

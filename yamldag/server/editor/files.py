@@ -14,11 +14,11 @@ from yamldag.core.errors import Refused
 from yamldag.language.document.reader import parse_document, read_text
 from yamldag.language.document.source import tidy
 from yamldag.report.plan import guards_of
-from yamldag.server.errors import Conflict
 from yamldag.server.guard import LARGEST_BODY
-from yamldag.server.workflows import Entry
+from yamldag.server.workflows import WorkflowEntry
 from yamldag.service.files import EditedMeanwhile, confined_path, rewrite
 from yamldag.service.loading import load_source, toolbox
+from yamldag.service.runs import Conflict
 from yamldag.service.validation import kind_of_file
 from yamldag.workflow.catalogue import with_named_tools
 from yamldag.workflow.compiler import read_draft
@@ -66,7 +66,7 @@ class SavedFile(NamedTuple):
         return self._replace(written=written)
 
 
-def open_file(entry: Entry, root: Path) -> SavedFile:
+def open_file(entry: WorkflowEntry, root: Path) -> SavedFile:
     """Raises Refused."""
     real = confined_path(str(entry.path), root)
     if not real.is_file() or kind_of_file(real) != "workflow" or real in _rule_files(entry.path.parent, real.parent):

@@ -27,9 +27,8 @@ from yamldag.report.report import Report
 from yamldag.runtime.replay.resumption import read_record
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options, open_vault
-from yamldag.service.files import confined_inputs
 from yamldag.service.loading import allowed_tools, empty_plan, load_each, load_source, require_tools, toolbox
-from yamldag.service.runs import EXTENSIONS
+from yamldag.service.runs import RunService
 from yamldag.service.validation import workflow_files
 from yamldag.workflow.catalogue import describe_tools
 from yamldag.workflow.loader import LoadedWorkflow
@@ -90,7 +89,7 @@ def _description(workflow: CompiledWorkflow) -> str:
 async def _run(path: Path, root: Path, given: Mapping[str, Any]) -> Session:
     """The files are read again, so that the rules are those in force now."""
     loaded = await anyio.to_thread.run_sync(load_source, path, ProjectCache(toolbox()))
-    return Session(loaded, Options(confined_inputs(loaded.workflow, given, root), extensions=EXTENSIONS))
+    return RunService("mcp", confine_to=root).start(loaded, Options(given))
 
 
 def input_schema(workflow: CompiledWorkflow) -> dict[str, Any]:
@@ -164,7 +163,7 @@ class Plans:
         return Answer({"valid": True, "problems": problems_of(loaded.warnings), **shape})
 
     async def _run(self, plan: Mapping[str, Any]) -> Session:
-        return Session(await anyio.to_thread.run_sync(self._load_workflow, plan), Options(extensions=EXTENSIONS))
+        return RunService("mcp").start(await anyio.to_thread.run_sync(self._load_workflow, plan), Options())
 
     def _load_workflow(self, plan: Mapping[str, Any]) -> LoadedWorkflow:
         loaded = load_model_patch(self._ground(), Patch(None, dict(plan), "model", "ask"), None)
