@@ -22,7 +22,7 @@ from yamldag.server.history import RunHistory
 from yamldag.server.metrics import Metrics
 from yamldag.server.schedules import Timetable
 from yamldag.server.workflows import Workflows
-from yamldag.service.runs import CanceledWithoutFinally, Conflict, RunService, unanswered
+from yamldag.service.runs import CanceledWithoutFinally, Conflict, RunService, run_options, unanswered
 from yamldag.workflow.loader import LoadedWorkflow
 
 # The server knows only that a caller has the token.
@@ -87,7 +87,7 @@ class RunSupervisor:
 
     async def start(self, path: Path, inputs: Mapping[str, Any]) -> str:
         """Starts a run and returns its id. Raises Refused."""
-        session = await run_sync(lambda: self._service.start(self._workflows.reload(path), Options(inputs)))
+        session = await run_sync(lambda: self._service.start(self._workflows.reload(path), run_options(inputs)))
         self._require_capacity()
         await self._launch(session)
         return session.setup.run_id
@@ -261,4 +261,4 @@ class RunSupervisor:
 
 def _resume_options() -> Options:
     """A resumed run queues behind a live run of its workflow, because skipping it would drop the user's request."""
-    return Options(waits_its_turn=True)
+    return run_options(waits_its_turn=True)

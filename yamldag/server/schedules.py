@@ -16,6 +16,7 @@ from yamldag.record.folder import Lock, StateFolder
 from yamldag.record.writer import state_of
 from yamldag.runtime.node_run import digest
 from yamldag.runtime.setup import Options
+from yamldag.service.runs import run_options
 from yamldag.workflow.loader import LoadedWorkflow
 
 # Who runs a scheduled time.
@@ -38,7 +39,7 @@ def claimed(loaded: LoadedWorkflow, time: datetime, even_if_skipped: bool = Fals
 def options_for(loaded: LoadedWorkflow, time: datetime, is_late: bool) -> Options:
     """A time that is made up for later waits for a live run to end, since being skipped would defeat its purpose."""
     assert loaded.workflow.schedule
-    return Options(loaded.workflow.schedule.inputs, time=time, is_scheduled=True, waits_its_turn=is_late)
+    return run_options(loaded.workflow.schedule.inputs, time=time, is_scheduled=True, waits_its_turn=is_late)
 
 
 # Runs a workflow to its end. It may raise Refused.

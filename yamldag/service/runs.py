@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from yamldag.core.diagnostics import listing
@@ -54,7 +55,7 @@ class RunService:
     def start(self, loaded: LoadedWorkflow, options: Options) -> Session:
         """Returns the session of a new run."""
         inputs = confined_inputs(loaded.workflow, options.inputs, self._root) if self._root else options.inputs
-        return Session(loaded, replace(options, inputs=inputs, extensions=EXTENSIONS))
+        return Session(loaded, replace(options, inputs=inputs))
 
     def resume(
         self, reader: Reader, run: RunRow, options: Options, choices: ResumeOptions, reload: Reload | None = None
@@ -64,7 +65,6 @@ class RunService:
             project = Path(os.path.normpath(reader.state.path / reader.origin(run)["root"]))
             if not project.is_relative_to(self._root):
                 raise Conflict(f"run {run.id} belongs to another project; use `yamldag resume {run.id}` there")
-        options = replace(options, extensions=EXTENSIONS)
         return resume_session(reader, run, self._tools or toolbox(), options, choices, reload)
 
     def answer(
@@ -182,3 +182,4 @@ def _executor(address: str, run_id: str, project: Project, notify: Callable[[str
 
 # Gives sessions the planner and the Dask executor. Both are imported on first use, to keep start-up fast.
 EXTENSIONS = Extensions(_planning, _executor)
+run_options = partial(Options, extensions=EXTENSIONS)

@@ -24,9 +24,8 @@ from yamldag.record.reader import Reader, RunRow
 from yamldag.report.report import Report
 from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.session import Session
-from yamldag.runtime.setup import Options
 from yamldag.service.loading import StrPath, load_source, patch_from, toolbox
-from yamldag.service.runs import RunService
+from yamldag.service.runs import RunService, run_options
 from yamldag.tools.functions import as_tool
 from yamldag.workflow.loader import LoadedWorkflow, LoadRequest
 from yamldag.workflow.project import ProjectCache
@@ -129,7 +128,9 @@ class Workflow:
         loaded = self._loaded
         word = ResumeOptions(_ids(rerun), normalize(done or {}), _ids(keep))
         listeners, planner = [_guarded(on_event)] if on_event else [], planner and _given_floats(planner)
-        options = Options(concurrency=concurrency, planner=planner, model=model, executor=executor, listeners=listeners)
+        options = run_options(
+            concurrency=concurrency, planner=planner, model=model, executor=executor, listeners=listeners
+        )
 
         def as_loaded(stored: LoadRequest) -> tuple[LoadRequest, ProjectCache]:
             return loaded.request._replace(rule_paths=stored.rule_paths, patches=stored.patches), loaded.projects
@@ -154,7 +155,7 @@ class Workflow:
         given = {name: _plain(value) for name, value in (inputs or {}).items()}
         listeners, planner = [_guarded(on_event)] if on_event else [], planner and _given_floats(planner)
         loaded = self._loaded if patch is None else self._loaded.patched(patch_from(patch))
-        options = Options(
+        options = run_options(
             given, concurrency, (), listeners, journal, ask=ask, planner=planner, model=model, executor=executor
         )
         return RunService().start(loaded, options)

@@ -24,9 +24,8 @@ from yamldag.record.reader import Reader, prune
 from yamldag.report.report import Report
 from yamldag.report.statistics import statistics_of
 from yamldag.runtime.replay.resumption import read_record
-from yamldag.runtime.setup import Options
 from yamldag.secrets import Keyring, Lost, MissingKey, Store, StoredValue, Vault
-from yamldag.service.runs import CanceledWithoutFinally, RunService, state_at, stored_run
+from yamldag.service.runs import CanceledWithoutFinally, RunService, run_options, state_at, stored_run
 
 SHOWN_RUNS = 30
 # `finally` gets 60s, and its processes a few more.
@@ -247,7 +246,7 @@ def cancel_command(run: str) -> int:
         # A live run may have become `waiting` just before it saw the request.
         if reader.find(row.id).status == "waiting":
             try:
-                session = service.resume_to_cancel(reader, row, Options())
+                session = service.resume_to_cancel(reader, row, run_options())
             except CanceledWithoutFinally as why:
                 sys.stderr.write(f"its finally nodes did not run, since the workflow can't be run from here: {why}\n")
             else:

@@ -12,10 +12,9 @@ from yamldag.cli.summary import proposal_text
 from yamldag.core.errors import Refused
 from yamldag.language.document.writing import dump
 from yamldag.planner.planning import propose
-from yamldag.runtime.setup import Options
 from yamldag.service.files import check_target, create, patched_text, rewrite, save, standalone_patch, written_nodes
 from yamldag.service.loading import allowed_tools, empty_plan, load_source, require_tools, toolbox
-from yamldag.service.runs import EXTENSIONS, RunService
+from yamldag.service.runs import RunService, run_options
 from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.project import ProjectCache
 from yamldag.workflow.sources import shown_path
@@ -57,9 +56,9 @@ def plan_command(
 
     if run:
         return run_in_foreground(
-            RunService().start(empty, Options(ask=goal, model=model, confirm=keep_before_run)), as_json
+            RunService().start(empty, run_options(ask=goal, model=model, confirm=keep_before_run)), as_json
         )
-    text = _file_text(goal, planner, asyncio.run(propose(empty, Options(ask=goal, model=model, extensions=EXTENSIONS))))
+    text = _file_text(goal, planner, asyncio.run(propose(empty, run_options(ask=goal, model=model))))
     if output:
         _save(output, text)
     else:
@@ -99,7 +98,7 @@ def patch_command(
         check_target(output, may_exist=True)
         if output.resolve() in {path.resolve() for path in before.projects.sources.texts}:
             raise Refused(f"-o would overwrite {output}, which the workflow is made from; to edit it, use --write")
-    after = asyncio.run(propose(before, Options(ask=text, model=model, extensions=EXTENSIONS)))
+    after = asyncio.run(propose(before, run_options(ask=text, model=model)))
     sys.stdout.write(proposal_text(before, after))
     if output:
         save(output, dump(standalone_patch(before, after)))

@@ -33,7 +33,7 @@ from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.setup import Options, set_up
 from yamldag.server.schedules import claimed, options_for
 from yamldag.service.loading import load_source, toolbox
-from yamldag.service.runs import EXTENSIONS, RunService, stored_run
+from yamldag.service.runs import RunService, run_options, stored_run
 from yamldag.workflow.loader import LoadedWorkflow, LoadRequest
 from yamldag.workflow.project import ProjectCache
 from yamldag.workflow.schedule import Schedule
@@ -75,13 +75,7 @@ def run_command(
     """Run a workflow and print its outputs."""
     loaded = load_source(file, ProjectCache(toolbox()), rule_paths, patches)
     show_diagnostics(loaded.warnings, sys.stderr)
-    options = Options(
-        gather_inputs(loaded.workflow, pairs, inputs_file),
-        concurrency,
-        only,
-        journal=not no_journal,
-        extensions=EXTENSIONS,
-    )
+    options = run_options(gather_inputs(loaded.workflow, pairs, inputs_file), concurrency, only, journal=not no_journal)
     options.ask, options.model, options.executor = ask, model, executor
     if dry_run:
         return _show_plan(loaded, options, as_json)
@@ -164,7 +158,7 @@ def resume_command(
     """Go on with a run that crashed, failed, was canceled or is waiting."""
     word = ResumeOptions(rerun, _outputs(done), keep)
     with stored_run(run) as (reader, row):
-        options = Options(concurrency=concurrency, model=model, executor=executor)
+        options = run_options(concurrency=concurrency, model=model, executor=executor)
         session = RunService().resume(reader, row, options, word, _reread if reload else None)
     show_diagnostics(session.loaded.warnings if reload else (), sys.stderr)
     return run_in_foreground(session, as_json, quiet)

@@ -26,9 +26,9 @@ from yamldag.report.plan import guards_of
 from yamldag.report.report import Report
 from yamldag.runtime.replay.resumption import read_record
 from yamldag.runtime.session import Session
-from yamldag.runtime.setup import Options, open_vault
+from yamldag.runtime.setup import open_vault
 from yamldag.service.loading import allowed_tools, empty_plan, load_each, load_source, require_tools, toolbox
-from yamldag.service.runs import RunService
+from yamldag.service.runs import RunService, run_options
 from yamldag.service.validation import workflow_files
 from yamldag.workflow.catalogue import describe_tools
 from yamldag.workflow.loader import LoadedWorkflow
@@ -89,7 +89,7 @@ def _description(workflow: CompiledWorkflow) -> str:
 async def _run(path: Path, root: Path, given: Mapping[str, Any]) -> Session:
     """The files are read again, so that the rules are those in force now."""
     loaded = await anyio.to_thread.run_sync(load_source, path, ProjectCache(toolbox()))
-    return RunService("mcp", confine_to=root).start(loaded, Options(given))
+    return RunService("mcp", confine_to=root).start(loaded, run_options(given))
 
 
 def input_schema(workflow: CompiledWorkflow) -> dict[str, Any]:
@@ -163,7 +163,7 @@ class Plans:
         return Answer({"valid": True, "problems": problems_of(loaded.warnings), **shape})
 
     async def _run(self, plan: Mapping[str, Any]) -> Session:
-        return RunService("mcp").start(await anyio.to_thread.run_sync(self._load_workflow, plan), Options())
+        return RunService("mcp").start(await anyio.to_thread.run_sync(self._load_workflow, plan), run_options())
 
     def _load_workflow(self, plan: Mapping[str, Any]) -> LoadedWorkflow:
         loaded = load_model_patch(self._ground(), Patch(None, dict(plan), "model", "ask"), None)
