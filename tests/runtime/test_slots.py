@@ -26,7 +26,7 @@ def test_the_best_ticket_that_could_start_is_served(seed):
             free = [each for each, (pool, _) in queued.items() if not pool or running.count(pool) < pool.concurrency]
             free = free if len(running) < 4 else []
             open_now = [each for each in free if opens[queued[each][0]] <= now]
-            ticket = slots.serve(now)
+            ticket = slots.pop_next(now)
             assert ticket == min(open_now, key=lambda each: (-queued[each][1], each), default=None)
             if ticket is None:
                 assert not free or now < slots.next_opening() <= min(opens[queued[each][0]] for each in free)

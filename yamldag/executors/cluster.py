@@ -59,7 +59,7 @@ def request_for(attempt: Attempt, root: Path) -> RemoteRequest:
         call.timeout,
         folder,
         str(root),
-        attempt.node_run.run.names["run"]["dir"],
+        attempt.node_run.run.config.names["run"]["dir"],
         variables,
         attempt.returns,
         hidden,

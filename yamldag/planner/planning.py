@@ -125,8 +125,8 @@ def watch_models(
 ) -> None:
     """Keep what the limits on models need to know, and let a failure ask for a patch."""
     workflow, record = loaded.workflow, run.record
-    run.made = {(each.tool, each.call[0]): each.call[1] for each in record.ledger.effects.values() if each.call}
-    run.model_nodes = nodes_by_models(workflow) + sum(
+    run.state.made = {(each.tool, each.call[0]): each.call[1] for each in record.ledger.effects.values() if each.call}
+    run.state.model_nodes = nodes_by_models(workflow) + sum(
         max(0, (record.nodes[name].item_count or 0) - node.entry.added)
         for name, node in workflow.main.nodes.items()
         if name in record.nodes and node.entry.has_dynamic_model_loop
@@ -136,4 +136,4 @@ def watch_models(
         def require(patched: LoadedWorkflow) -> None:
             setup.require_secrets(patched, [name for name, node in record.nodes.items() if node.status == "success"])
 
-        run.replan = Replanner(loaded, _planner(loaded, options, model), run, record, require, store).replan
+        run.state.replan = Replanner(loaded, _planner(loaded, options, model), run, record, require, store).replan

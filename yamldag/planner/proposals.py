@@ -199,7 +199,7 @@ class Replanner:
             if not verdict.loaded:
                 self._run.emit(None, events.NOTICE({"message": f"no replan for {node_run.id}: {verdict.why}"}))
                 return
-            self._run.model_nodes += growth(self._loaded.workflow, verdict.loaded.workflow)
+            self._run.state.model_nodes += growth(self._loaded.workflow, verdict.loaded.workflow)
             self._loaded = verdict.loaded
             self._store(verdict.loaded)
             self._run.emit(None, events.PATCHED(verdict.loaded.patches[-1]))
@@ -224,11 +224,11 @@ class Replanner:
         return await consult(self._planner, request, load_workflow, self._run.emit, vault)
 
     def _progress(self, has_started: Callable[[str], bool]) -> RunProgress:
-        only, nodes = self._run.only, self._loaded.workflow.main.nodes
+        only, nodes = self._run.config.only, self._loaded.workflow.main.nodes
         return RunProgress(
             lambda name, op: self._why_fixed(name, op) if has_started(name) else None,
             self._was_made,
-            self._run.model_nodes,
+            self._run.state.model_nodes,
             {name for name, node in nodes.items() if only and name not in only and not node.entry.added_by_model},
         )
 
@@ -251,4 +251,4 @@ class Replanner:
 
     def _was_made(self, node: Node) -> bool:
         known = node.idempotent is False and not node.tool_call.bound
-        return known and (node.tool, digest_of(node.tool_call.static)) in (self._run.made or ())
+        return known and (node.tool, digest_of(node.tool_call.static)) in (self._run.state.made or ())

@@ -1,1 +1,1 @@
-"""Carries out what the strands of a run wait for, in one anyio task group."""
+"""Runs a loaded workflow: the session, the scheduler, and the life of each node."""

@@ -33,7 +33,7 @@ def run_agent(call: Call) -> TaskBody[Outcome]:
     overdue = (
         f"{node_run.id} passed its timeout of {format_duration(call.timeout)}" if call.timeout != NO_TIMEOUT else None
     )
-    cancel_timer = scheduler.alarm(call.timeout, lambda: scheduler.cancel(node_run, overdue)) if overdue else None
+    cancel_timer = scheduler.set_timeout(call.timeout, lambda: scheduler.cancel(node_run, overdue)) if overdue else None
     try:
         outcome = yield from _Agent(call).work()
     except TaskCancelled:
@@ -111,7 +111,7 @@ class _Agent:
         node_run = self._node_run
         turn_id = f"{child_prefix(node_run.id)}turn-{len(self._history) + 1}"
         node = with_arguments(
-            llm, node_run.vault.mask_value(prompt.as_arguments(node_run.run.models().choose(prompt.model)))
+            llm, node_run.vault.mask_value(prompt.as_arguments(node_run.run.services.models().choose(prompt.model)))
         )
         node_run.emit(events.PLANNED({"part": "turns", "nodes": [(turn_id, "llm", "model", [])]}))
         turn = AgentCallRun(node_run, node, turn_id, ask)

@@ -1,87 +1,86 @@
-"""Where people's word reaches a live run: answers to approvals, and a request to cancel."""
+"""Delivers answers to approvals, and cancel requests, to a live run."""
 
-import asyncio
 import os
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
 
 from yamldag.record.database import CANCEL
 from yamldag.record.writer import Writer
 from yamldag.runtime.call.approval import ApprovalRequest
 from yamldag.runtime.node_run import NodeRun
 from yamldag.runtime.scheduler import TaskScheduler
-from yamldag.runtime.tasks import Task
+from yamldag.runtime.tasks import ApprovalWait, Task
 
 # `{approved, by, comment, at}`
 Answer = dict[str, Any]
-# Asks someone at hand. None means that nobody is there any more.
+# Prompts the user, for example at the terminal. Returns None if there is no user any more.
 Asker = Callable[[ApprovalRequest], Awaitable[Answer | None]]
+POLL_SECONDS = 0.2
 
 
 class ApprovalBroker:
+    """Answers come from the `asker`, one prompt at a time, or from other processes through the journal."""
+
     def __init__(
         self,
+        task_group: TaskGroup,
         scheduler: TaskScheduler,
         journal: Writer | None,
         asker: Asker | None,
         cancel: Callable[[str], None],
-        why_canceled: Callable[[], str | None],
     ) -> None:
+        self._task_group = task_group
         self._scheduler = scheduler
         self._journal = journal
         self._asker = asker
         self._cancel = cancel
-        self._why_canceled = why_canceled
+        # Both by ticket.
         self._answers: dict[str, Answer] = {}
         self._waiting: dict[str, tuple[Task, ApprovalRequest]] = {}
-        self._asking: tuple[str, asyncio.Future[Answer | None]] | None = None
-        self._timer: asyncio.TimerHandle | None = None
-        scheduler.on_park = self._receive
+        # The ticket that the user is being asked about, and the prompt's scope.
+        self._prompt: tuple[str, anyio.CancelScope] | None = None
+        self._polling = anyio.CancelScope()
+        scheduler.on_approval_wait = self._register
 
-    def watch(self, every: float | None) -> None:
-        """Look for other processes' requests now, and again and again."""
-        self._look()
-        if every and self._journal:
-            self._timer = asyncio.get_running_loop().call_later(every, self.watch, every)
+    def start(self, poll: bool) -> None:
+        """Reads other processes' requests now and, with `poll`, until `close`."""
+        self.read_requests()
+        if poll and self._journal:
+            self._task_group.start_soon(self._poll)
 
-    def can_go_on(self) -> bool:
-        """Asked when only approvals hold the run up."""
-        self._look()
-        # A canceled run must end too, so its `finally` is approved by someone at hand or not at all.
-        canceled = None if self._asking else self._why_canceled()
-        for task in list(self._scheduler.parked):
-            if isinstance(task, NodeRun) and (cause := _stop_above(task) or canceled):
+    def can_continue(self, cancel_reason: str | None) -> bool:
+        """Returns whether a blocked run should stay live, rather than end as `waiting`."""
+        # A canceled run must end, so an approval in its `finally` is answered at the prompt or not at all.
+        canceled = None if self._prompt else cancel_reason
+        for task in list(self._scheduler.awaiting_approval):
+            if isinstance(task, NodeRun) and (cause := _stop_reason(task) or canceled):
                 self._scheduler.cancel(task, cause)
-        return self._asking is not None or not self._scheduler.only_people_can_help
+        return self._prompt is not None or not self._scheduler.is_blocked
 
-    def tidy(self) -> None:
-        """Drop a question that was answered elsewhere or withdrawn, and put the next."""
-        if self._asking and not self._is_open(self._asking[0]):
-            self._asking[1].cancel()
-        elif self._asker and not self._asking:
+    def update_prompt(self) -> None:
+        """Withdraws a prompt whose approval no longer waits, or shows the next one."""
+        if self._prompt and not self._is_open(self._prompt[0]):
+            self._prompt[1].cancel()
+        elif self._asker and not self._prompt:
             for ticket in list(self._waiting):
                 if self._is_open(ticket):
-                    self._asking = ticket, asyncio.ensure_future(self._asker(self._waiting[ticket][1]))
-                    self._asking[1].add_done_callback(self._on_reply)
+                    self._prompt = ticket, anyio.CancelScope()
+                    self._task_group.start_soon(self._ask, self._asker, *self._waiting[ticket], self._prompt[1])
                     return
                 del self._waiting[ticket]
 
     def close(self) -> None:
-        self._asker = None
-        if self._timer:
-            self._timer.cancel()
-        if self._asking:
-            self._asking[1].cancel()
+        self._polling.cancel()
 
-    def _receive(self, task: Task, request: ApprovalRequest) -> None:
-        self._waiting[request.ticket] = (task, request)
-        self._deliver(request.ticket)
+    def withdraw_prompt(self) -> None:
+        if self._prompt:
+            self._prompt[1].cancel()
 
-    def _is_open(self, ticket: str) -> bool:
-        return ticket in self._waiting and self._waiting[ticket][0] in self._scheduler.parked
-
-    def _look(self) -> None:
+    def read_requests(self) -> None:
         for ticket, answer in (self._journal.new_requests() if self._journal else {}).items():
             if ticket == CANCEL:
                 self._cancel(f"the run was canceled by {answer['by']}")
@@ -89,29 +88,43 @@ class ApprovalBroker:
                 self._answers.setdefault(ticket, answer)
                 self._deliver(ticket)
 
+    async def _poll(self) -> None:
+        with self._polling:
+            while True:
+                await anyio.sleep(POLL_SECONDS)
+                self.read_requests()
+
+    async def _ask(self, asker: Asker, task: Task, request: ApprovalRequest, scope: anyio.CancelScope) -> None:
+        with scope:
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            answer = await asker(request)
+            self.read_requests()
+            if answer is None:
+                self._asker = None
+            elif request.ticket not in self._answers:
+                if answer["comment"] and isinstance(task, NodeRun):
+                    answer["comment"] = task.run.vault.mask(answer["comment"])
+                self._answers[request.ticket] = answer
+                if self._journal:
+                    self._journal.record_answer(request.ticket, answer)
+                self._deliver(request.ticket)
+        self._prompt = None
+        self._scheduler.request_advance()
+
+    def _register(self, task: Task, wait: ApprovalWait) -> None:
+        self._waiting[wait.request.ticket] = (task, wait.request)
+        self._deliver(wait.request.ticket)
+
+    def _is_open(self, ticket: str) -> bool:
+        return ticket in self._waiting and self._waiting[ticket][0] in self._scheduler.awaiting_approval
+
     def _deliver(self, ticket: str) -> None:
         if ticket in self._answers and self._is_open(ticket):
             self._scheduler.wake(self._waiting.pop(ticket)[0], dict(self._answers[ticket]))
 
-    def _on_reply(self, reply: asyncio.Future[Answer | None]) -> None:
-        assert self._asking
-        ticket, self._asking = self._asking[0], None
-        if not reply.cancelled():
-            self._look()
-            if (answer := reply.result()) is None:
-                self._asker = None
-            elif ticket not in self._answers:
-                if answer["comment"] and isinstance(asker := self._waiting[ticket][0], NodeRun):
-                    answer["comment"] = asker.run.vault.mask(answer["comment"])
-                self._answers[ticket] = answer
-                if self._journal:
-                    self._journal.record_answer(ticket, answer)
-                self._deliver(ticket)
-        self._scheduler.call_attention()
 
-
-def _stop_above(node_run: NodeRun) -> str | None:
-    """A stopped run must end, not wait for an approval of work that can't start."""
+def _stop_reason(node_run: NodeRun) -> str | None:
+    """Returns why a graph around the node has stopped, if one has. Approving the node could not start it then."""
     return next((each.frame.stopped for each in node_run.lineage() if each.frame.stopped), None)
 
 

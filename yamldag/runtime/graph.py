@@ -109,7 +109,7 @@ class GraphPass:
         """Start on the frame's graph, or continue with the new one after a patch."""
         frame, graph = self.frame, self.frame.section.graph
         self.readiness = Readiness(graph, frame.section.nodes)
-        self._ranks = graph.remaining(self._seconds) if frame.run.history else frame.section.ranks
+        self._ranks = graph.remaining(self._seconds) if frame.run.config.history else frame.section.ranks
         self._ready.extend(self.readiness.roots())
         for name, outcome in frame.outcomes.items():
             if name in graph.needs:
@@ -142,7 +142,11 @@ class GraphPass:
 
     def _seconds(self, name: str) -> float:
         estimate = self.frame.section.nodes[name].estimate
-        return self.frame.run.history.get(self.frame.family + name, DEFAULT_SECONDS) if estimate is None else estimate
+        return (
+            self.frame.run.config.history.get(self.frame.family + name, DEFAULT_SECONDS)
+            if estimate is None
+            else estimate
+        )
 
     def _start(self, name: str) -> None:
         frame = self.frame
@@ -160,7 +164,7 @@ class GraphPass:
             spawn_node(node_run)
 
     def _reason_not_to_run(self, node: Node) -> Outcome | None:
-        frame, only = self.frame, self.frame.run.only
+        frame, only = self.frame, self.frame.run.config.only
         if only is not None and not (node.id in only or frame.caller or self._main or node.entry.added_by_model):
             return Outcome("skipped", reason="--only left it out")
         if cause := frame.cancel_reason or frame.stopped:
@@ -228,7 +232,7 @@ class LivePatch:
         frame.workflow, frame.section = workflow, workflow.main
         self._graph.plan_graph()
         self._graph.start_ready()
-        run.scheduler.call_attention()
+        run.scheduler.request_advance()
 
     def _has_not_run(self, name: str) -> bool:
         """Whether only its join has been evaluated, which a patch may change."""

@@ -1,9 +1,10 @@
 """What a session holds only when it is asked for: a cluster, and traces. Each is an extra, imported when used."""
 
-import asyncio
 from collections.abc import Callable, Collection, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import anyio
 
 from yamldag.core.errors import Refused, missing_extra
 from yamldag.record.events import Emit, RunEnded
@@ -84,7 +85,7 @@ async def open_cluster(
     return cluster
 
 
-async def open_tracing(
+def open_tracing(
     record: RunRecord, environ: Mapping[str, str], threads: Threads, stack: AsyncExitStack, say: Callable[[str], None]
 ) -> "Tracing | None":
     switched_off = (
@@ -102,7 +103,8 @@ async def open_tracing(
         return None
 
     async def flush() -> None:
-        await asyncio.wait([threads.run(tracing.flush)], timeout=FLUSH_SECONDS)
+        with anyio.move_on_after(FLUSH_SECONDS), suppress(Exception):
+            await threads.run(tracing.flush)
 
     stack.push_async_callback(flush)
     return tracing

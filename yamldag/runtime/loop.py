@@ -41,7 +41,7 @@ def run_loop(node_run: NodeRun, loop: Loop) -> TaskBody[Outcome]:
 def _expand(node_run: NodeRun, loop: Loop) -> tuple[list[Any], Provenance, events.Expanded]:
     run, scope = node_run.run, node_scope(node_run)
     # The list has a vault of its own: each item masks only its own parts.
-    tracker, exposure = Tracker(run.vault, node_run.origin_of, run.memo), Exposure.NONE
+    tracker, exposure = Tracker(run.vault, node_run.origin_of, run.state.memo), Exposure.NONE
     if run.vault:
         exposure = tracker.track(
             (each for each in node_run.node.references if node_run.node.key_path(each)[0] in LOOP_KEYS), scope

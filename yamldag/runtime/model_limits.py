@@ -9,7 +9,7 @@ from yamldag.workflow.sensitivity import Tracker
 
 def refuse_sensitive_reads(node_run: NodeRun) -> None:
     """Refuse a model's node that reads an output which holds a secret."""
-    tracker = Tracker(node_run.run.vault, node_run.origin_of, node_run.run.memo)
+    tracker = Tracker(node_run.run.vault, node_run.origin_of, node_run.run.state.memo)
     for reference in node_run.node.model_references() if node_run.run.vault else ():
         if tracker.reads_sensitive(reference, node_run.scope):
             raise CallError(
@@ -22,11 +22,11 @@ def count_items(node_run: NodeRun, count: int) -> None:
     entry, run = node_run.node.entry, node_run.run
     if entry.has_dynamic_model_loop:
         more = count - entry.added
-        if run.model_nodes + more > (most := node_run.frame.workflow.planner.max_nodes):
+        if run.state.model_nodes + more > (most := node_run.frame.workflow.planner.max_nodes):
             raise CallError(
                 "policy", f"its {count} items pass the {most} nodes that models may add (planner.max_nodes)"
             )
-        run.model_nodes += max(more, 0)
+        run.state.model_nodes += max(more, 0)
 
 
 def note_call(call: Call, made: dict[tuple[str, str], bool]) -> tuple[str, bool]:

@@ -90,7 +90,7 @@ def _may_be_replanned(node_run: NodeRun, outcome: Outcome) -> bool:
         ordinary
         and node_run.parent is node_run.frame
         and node_run.node.on_failure not in STOPPING_MODES
-        and not (node_run.frame.stopped or node_run.run.broken)
+        and not (node_run.frame.stopped or node_run.run.state.journal_error)
     )
 
 
@@ -107,7 +107,7 @@ def _run_composite(call: Call) -> TaskBody[Outcome]:
 def replay_outcome(node_run: NodeRun) -> Outcome:
     """Return the outcome of a node whose end is already in the record, and apply its `stop` again."""
     outcome = node_run.run.replay.outcome(node_run.record)
-    node_run.run.has_large_value = node_run.run.has_large_value or is_large(outcome.output)
+    node_run.run.state.has_large_value = node_run.run.state.has_large_value or is_large(outcome.output)
     if (outcome.status == "failed" or outcome.refused) and node_run.node.on_failure in STOPPING_MODES:
         node_run.frame.stop(node_run.node.on_failure, outcome.cause or f"{node_run.id} failed")
     return outcome

@@ -175,7 +175,7 @@ class NodeRun(Task):
         """Add the sensitive values that these references read to its vault."""
         if not self.run.vault.is_active:
             return Exposure.NONE
-        tracker = Tracker(self.vault, self.origin_of, self.run.memo)
+        tracker = Tracker(self.vault, self.origin_of, self.run.state.memo)
         exposure = tracker.track(references, scope)
         self.vault = tracker.vault
         return exposure
@@ -185,7 +185,7 @@ class NodeRun(Task):
         return self.track((each for each in self.node.references if self.node.key_path(each)[0] == key), scope)
 
     def conceal_joined(self, value: Any, references: Sequence[Reference], scope: Scope) -> None:
-        tracker = Tracker(self.vault, self.origin_of, self.run.memo)
+        tracker = Tracker(self.vault, self.origin_of, self.run.state.memo)
         tracker.conceal_joined(value, references, scope, dict(self.node.entry.source))
 
     def origin_of(self, read: Read) -> Provenance:
@@ -196,7 +196,7 @@ class NodeRun(Task):
 
     def raise_if_stopped(self) -> None:
         """Raise Stopped if the run stopped while this node waited to begin."""
-        cause = (None if self.is_agent_call else self.frame.stopped) or self.run.broken
+        cause = (None if self.is_agent_call else self.frame.stopped) or self.run.state.journal_error
         if cause and not self.record.is_begun:
             raise Stopped(cause)
 
@@ -218,7 +218,7 @@ class NodeRun(Task):
         """Move a sensitive node's error message to the encrypted log, because it may quote the output."""
         # A template's `reference` error may quote whatever it has computed.
         is_early = error.kind in KINDS_WITHOUT_OUTPUT and not (self.is_derived and error.kind == "reference")
-        if not self.is_sensitive or is_early or error.is_hidden or self.run.is_test:
+        if not self.is_sensitive or is_early or error.is_hidden or self.run.config.is_test:
             return
         self.log_hidden("error", error.message.splitlines())
         summary = {"exit": "exit code", "output": "its output was refused"}.get(error.kind, f"{error.kind} error")
@@ -264,7 +264,7 @@ class CheckRun(NodeRun):
         assert rule.check
         owner = guarded.node_run
         super().__init__(owner, owner.frame, rule.check, check_id(owner.id, rule.label), owner.rank, owner.tail)
-        self.guarded, self.scope, self.pool, self.is_in_turn = guarded, scope, rule.check.pool, owner.is_in_turn
+        self.guarded, self.scope, self.pool, self.under_lease = guarded, scope, rule.check.pool, owner.under_lease
 
     @property
     def variables(self) -> Mapping[str, str]:

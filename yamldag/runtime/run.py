@@ -1,11 +1,11 @@
-"""What all the nodes of one run share."""
+"""Defines `Run`, which all the nodes of one run share, and the emitter of its events."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from yamldag.core.errors import CallError
 from yamldag.core.tool import ToolFunction
@@ -15,7 +15,7 @@ from yamldag.record.fold import RunRecord
 from yamldag.record.interface import StateStore, TryLock
 from yamldag.runtime.replay.replay import Replay
 from yamldag.runtime.resources import Resources, Threads
-from yamldag.runtime.tasks import Scheduler, Signals
+from yamldag.runtime.tasks import Scheduler
 from yamldag.secrets import Store, Vault
 
 if TYPE_CHECKING:
@@ -26,10 +26,10 @@ if TYPE_CHECKING:
     from yamldag.runtime.outcome import Outcome
     from yamldag.workflow.model import CompiledWorkflow, Rule
 
-    # Given the failed node, a test of whether a node has started, and the way to hand over a patched workflow.
+    # Takes the failed node, a test of whether a node has started, and a function that applies a patched workflow.
     Replan = Callable[[NodeRun, Callable[[str], bool], Callable[[CompiledWorkflow], None]], Awaitable[None]]
 
-# Gives a function to use in place of a call's tool, whose result is the node's final output; or None.
+# Returns a function to call instead of a call's tool, or None. That function's result is the node's final output.
 StandIn = Callable[["Call"], ToolFunction | None]
 
 
@@ -45,71 +45,108 @@ class Clock:
         self.zero = loop_time() - elapsed
 
     def now(self) -> float:
-        """Seconds from the run's start."""
+        """Returns the seconds since the run's start."""
         return self._loop_time() - self.zero
 
     def wall(self) -> datetime:
         return self.started + timedelta(seconds=self.now())
 
 
+@dataclass(frozen=True, slots=True)
+class RunConfig:
+    """What is decided before the run starts."""
+
+    # `run`, `secrets` and the caller's `env`: the names that tools and rules can read.
+    names: Mapping[str, Any]
+    # The top-level nodes to run, or None for all.
+    only: Collection[str] | None
+    # Node id to its usual duration in earlier runs.
+    history: Mapping[str, float]
+    # Whether a journal or a listener records each call's arguments.
+    keeps_args: bool
+    stand_in: StandIn | None
+    is_test: bool
+
+
+@dataclass(frozen=True, slots=True)
+class RunServices:
+    """What the session opens for the run, and closes after it."""
+
+    threads: Threads
+    resources: Resources
+    try_lock: TryLock
+    # Opens the model providers on first use.
+    models: Callable[[], "Models"]
+    # Runs an attempt on another machine.
+    executor: Callable[["Attempt"], Awaitable[Any]] | None
+    # While tracing is on, returns TRACEPARENT and TRACESTATE for a node id.
+    trace_variables: Callable[[str], Mapping[str, str]] | None
+
+
 @dataclass(slots=True)
+class RunState:
+    """What changes as the run proceeds, apart from its record."""
+
+    # Rule id to the number of calls that count toward its `max_calls`.
+    call_counts: Counter[str]
+    # Whether some value is so large that expressions are evaluated in a thread.
+    has_large_value: bool
+    # Why the journal can't be written. Once it is set, no node starts.
+    journal_error: str | None = None
+    # The tokens of the `once` keys whose calls are in flight.
+    once_tokens: set[str] = field(default_factory=set)
+    # The identities of the workflows whose `overlap` lock this run holds.
+    held_locks: set[str] = field(default_factory=set)
+    # For each rule with `after`: why each ended node does not satisfy it, or None if it does.
+    after_answers: dict["Rule", dict["Outcome", str | None]] = field(default_factory=dict)
+    memo: Memo = field(default_factory=Memo)
+    # Only where models may add calls: for each non-idempotent call's tool and digest, whether a model chose it.
+    made: dict[tuple[str, str], bool] | None = None
+    # How many nodes models have added, and how to ask the planner for a patch after a top-level failure.
+    model_nodes: int = 0
+    replan: "Replan | None" = None
+
+
+class EmitEvent(Protocol):
+    def __call__(self, node: str | None, message: Message, vault: Vault | None = None) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
 class Run:
     id: str
     clock: Clock
     scheduler: Scheduler
-    signals: Signals
+    emit: EmitEvent
     vault: Vault
     store: Store
     record: RunRecord
     replay: Replay
-    try_lock: TryLock
-    # `run`, `secrets` and the caller's `env`: the names that tools and rules see.
-    names: Mapping[str, Any]
-    listeners: list[Listener]
-    # Made at the first use.
-    models: Callable[[], "Models"]
-    # Whether anyone keeps each call's arguments.
-    keeps_args: bool = False
-    only: Collection[str] | None = None
-    stand_in: StandIn | None = None
-    # Node id to its usual duration in earlier runs.
-    history: Mapping[str, float] = field(default_factory=dict)
     # None without a journal.
-    state_store: StateStore | None = None
-    # The tokens of the `once` keys that its calls have in flight.
-    tokens: set[str] = field(default_factory=set)
-    # The identities of the workflows whose `overlap` lock this run has.
-    locked: set[str] = field(default_factory=set)
-    # Whether some value is so large that expressions on it are evaluated in a thread.
-    has_large_value: bool = False
-    is_test: bool = False
-    # Why nothing more may start, in any frame: the journal can't be written.
-    broken: str | None = None
-    # Rule id to the calls counted for its `max_calls`.
-    call_counts: Counter[str] = field(default_factory=Counter)
-    # For a rule with `after`: why each ended node does not satisfy it, or None if it does.
-    after_answers: dict["Rule", dict["Outcome", str | None]] = field(default_factory=dict)
-    # Where models may add calls: the tool and digest of each call that is not idempotent, and whether a model chose it.
-    made: dict[tuple[str, str], bool] | None = None
-    model_nodes: int = 0
-    # Asks for a patch after a failure at the top of the run.
-    replan: "Replan | None" = None
-    # Makes an attempt on another machine.
-    executor: Callable[["Attempt"], Awaitable[Any]] | None = None
-    # While traces are on, gives TRACEPARENT and TRACESTATE for a node id.
-    trace_variables: Callable[[str], Mapping[str, str]] | None = None
-    memo: Memo = field(default_factory=Memo)
-    threads: Threads = field(default_factory=Threads)
-    resources: Resources = field(default_factory=Resources)
+    state_store: StateStore | None
+    config: RunConfig
+    services: RunServices
+    state: RunState
+
+
+@dataclass(frozen=True, slots=True)
+class Emitter:
+    """Masks events and hands them to the listeners. Everything that a run shows or stores passes through it."""
+
+    clock: Clock
+    vault: Vault
+    store: Store
+    record: RunRecord
+    listeners: Sequence[Listener]
+    has_journal: bool
 
     def emit(self, node: str | None, message: Message, vault: Vault | None = None) -> None:
-        """All that a run shows or stores passes here. `vault` is the node's own, if it has one."""
+        """`vault` is the node's vault, if it has one."""
         kind, data = message
         if self.vault.is_active:
             if self.record.status == "running" and kind != RUN_STARTED:
                 self._save_masks()
             kind, data = masked(message, vault or self.vault)
-        # Half the cost of calling the class, twice for every node.
+        # Half the cost of calling the class, and this runs twice for every node.
         event = tuple.__new__(Event, (kind, node, self.clock.now(), data))
         for listener in self.listeners:
             listener(event)
@@ -117,8 +154,8 @@ class Run:
     def _save_masks(self) -> None:
         if texts := self.vault.unsaved:
             self.vault.unsaved = {}
-            if self.state_store:
-                with suppress(CallError, OSError):  # Whatever they came from fails for the same cause.
+            if self.has_journal:
+                with suppress(CallError, OSError):  # The node that produced them fails for the same cause.
                     self.emit(None, MASKED({"texts": self.store.pack(dict(texts), sensitive=True)}))
 
 

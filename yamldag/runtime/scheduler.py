@@ -1,5 +1,6 @@
-"""Steps the strands of a run, and serves what each one waits for."""
+"""Steps the tasks of a run and carries out what each one waits for. It knows nothing of workflows or nodes."""
 
+# For the loop's timers. anyio has none, and a task that sleeps costs several times as much for each delay.
 import asyncio
 import itertools
 import math
@@ -12,14 +13,27 @@ from anyio.abc import TaskGroup
 
 from yamldag.core.errors import CallError
 from yamldag.runtime.call.attempt import Attempt
-from yamldag.runtime.slots import IN_TURN, Slots
-from yamldag.runtime.tasks import NEXT_CHILD, POOL_TURN, SUSPEND, Await, Delay, Park, Task, TaskBody, TaskCancelled
+from yamldag.runtime.slots import LEASED_RANK, Slots
+from yamldag.runtime.tasks import (
+    NEXT_CHILD,
+    POOL_LEASE,
+    ApprovalWait,
+    Await,
+    Delay,
+    Task,
+    TaskBody,
+    TaskCancelled,
+    Wait,
+    WaitFor,
+)
 from yamldag.runtime.workers import Workers
 
-# Timeouts of whole workflows. They stand still while only approvals hold the run up.
+_FIRST_SLOT = WaitFor.FIRST_SLOT
 
 
-class Alarms:
+class PausableTimeouts:
+    """The timeouts of workflows and agents. They are paused while the run waits only for approvals."""
+
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
@@ -30,18 +44,18 @@ class Alarms:
     def active_seconds(self) -> float:
         return (self._loop.time() if self._paused_at is None else self._paused_at) - self._since
 
-    def set(self, seconds: float, ring: Callable[[], None]) -> Callable[[], None]:
+    def set(self, seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
         def fire() -> None:
-            disarm()
-            ring()
+            cancel()
+            callback()
 
-        def disarm() -> None:
+        def cancel() -> None:
             if timer := self._timers.pop(fire, None):
                 timer.cancel()
 
-        self.go_on()
+        self.resume()
         self._timers[fire] = self._loop.call_later(seconds, fire)
-        return disarm
+        return cancel
 
     def pause(self) -> None:
         if self._paused_at is None:
@@ -49,7 +63,7 @@ class Alarms:
             for timer in self._timers.values():
                 timer.cancel()
 
-    def go_on(self) -> None:
+    def resume(self) -> None:
         if self._paused_at is not None:
             pause, self._paused_at = self._loop.time() - self._paused_at, None
             self._since += pause
@@ -58,38 +72,38 @@ class Alarms:
             }
 
 
-# What a queued strand waits for before it begins.
-QUEUED = object()
-
-
 class TaskScheduler:
-    """Timers and other tasks only make a strand runnable; `advance` alone steps them, and never re-enters."""
+    """Implements `Scheduler`. Timers and anyio tasks only mark a task as runnable; `advance` alone steps it."""
 
-    def __init__(self, tasks: TaskGroup, concurrency: int) -> None:
-        self._tasks = tasks
+    def __init__(self, task_group: TaskGroup, concurrency: int) -> None:
+        self._task_group = task_group
         self._loop = asyncio.get_running_loop()
+        self.time = self._loop.time
         self._slots: Slots[Task] = Slots(concurrency)
-        self._workers = Workers(tasks, self._on_result)
-        self._numbers = itertools.count()
-        # Each strand with its answer or error, and whether a slot is free for it.
+        self._workers = Workers(task_group, self._on_result)
+        self._sequence = itertools.count()
+        # Each task, the value or the error to resume it with, and whether it has been granted a slot.
         self._runnable: deque[tuple[Task, Any, BaseException | None, bool]] = deque()
-        # How to call off the timer or task that a strand waits for.
+        # The tasks in a Delay, Await or ApprovalWait, each with the function that cancels that wait, if any.
         self._pending: dict[Task, Callable[[], None] | None] = {}
-        self._rate_timer: asyncio.TimerHandle | None = None
-        self._attention: asyncio.Future[None] | None = None
-        self.alarms = Alarms(self._loop)
-        self.parked: dict[Task, None] = {}
+        # The tasks in `wait_for`: all of them, and by name.
         self._suspended: dict[Task, None] = {}
-        self.on_park: Callable[[Task, Any], None] = lambda task, request: None
+        self._wait_queues: dict[str, deque[Task]] = {}
+        self._rate_timer: asyncio.TimerHandle | None = None
+        self._advance_requested: anyio.Event | None = None
+        self.timeouts = PausableTimeouts(self._loop)
+        self.awaiting_approval: dict[Task, None] = {}
+        self.on_approval_wait: Callable[[Task, ApprovalWait], None] = lambda task, wait: None
         self.finished = False
 
     @property
-    def only_people_can_help(self) -> bool:
+    def is_blocked(self) -> bool:
+        """Whether every task waits for an approval or for another task."""
         busy = self._runnable or self._workers.in_flight or self._slots.queued
-        return not busy and len(self._pending) == len(self.parked)
+        return not busy and len(self._pending) == len(self.awaiting_approval)
 
-    def spawn(self, task: Task, steps: TaskBody[Any], *, queued: bool = False) -> None:
-        task.steps, task.number = steps, next(self._numbers)
+    def spawn(self, task: Task, body: TaskBody[Any], *, queued: bool = False) -> None:
+        task.body, task.sequence = body, next(self._sequence)
         if parent := task.parent:
             if parent.children is None:
                 parent.children, parent.ended = {}, deque()
@@ -97,13 +111,13 @@ class TaskScheduler:
             if parent.cancel_reason:
                 self._cancel_child(task, parent.cancel_reason)
         if queued and not task.cancel_reason:
-            task.wait = QUEUED
-            self._slots.request(task, task.pool, task.rank, task.number)
+            task.wait = _FIRST_SLOT
+            self._slots.request(task, task.pool, task.rank, task.sequence)
         else:
             self._runnable.append((task, None, None, False))
 
     def cancel(self, task: Task, reason: str, *, force: bool = False) -> None:
-        """End a strand and all below it early. Only `force` gets past `finally`."""
+        """`force` ignores `on_cancel`, so it also cancels `finally` nodes."""
         first_time = not task.cancel_reason
         task.cancel_reason = task.cancel_reason or reason
         for child in list(task.children or ()):
@@ -114,72 +128,84 @@ class TaskScheduler:
         if first_time:
             self._interrupt(task, reason)
 
-    def wake(self, task: Task, answer: Any, error: BaseException | None = None, served: bool = False) -> None:
-        call_off = self._pending.pop(task, None)
-        if call_off:
-            call_off()
-        self.parked.pop(task, None)
+    def wake(self, task: Task, value: Any, error: BaseException | None = None, has_slot: bool = False) -> None:
+        """Ends the task's wait with a value or an error."""
+        if cancel_wait := self._pending.pop(task, None):
+            cancel_wait()
+        self.awaiting_approval.pop(task, None)
         self._suspended.pop(task, None)
         task.wait = None
-        self._runnable.append((task, answer, error, served))
-        self.call_attention()
+        self._runnable.append((task, value, error, has_slot))
+        self.request_advance()
 
-    def end_turn(self, task: Task) -> None:
-        if task.turn:
-            self._slots.end_turn(task.turn)
-            task.turn, task.is_in_turn = None, False
+    def release_lease(self, task: Task) -> None:
+        if task.leased_pool:
+            self._slots.release_lease(task.leased_pool)
+            task.leased_pool, task.under_lease = None, False
+
+    def set_timeout(self, seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
+        return self.timeouts.set(seconds, callback)
+
+    def wait_for(self, name: str, task: Task) -> TaskBody[None]:
+        self._wait_queues.setdefault(name, deque()).append(task)
+        yield WaitFor.NOTIFICATION
+
+    def notify(self, name: str, to_all: bool = True) -> None:
+        queue = self._wait_queues.get(name)
+        while queue:
+            if (task := queue.popleft()) in self._suspended:
+                self.wake(task, None)
+                if not to_all:
+                    return
+        self._wait_queues.pop(name, None)
 
     def break_deadlock(self) -> bool:
-        """Fail one strand, if all wait for each other and none for a person."""
-        if self.parked or not self._suspended:
+        """In a blocked run with no open approval, fails the task that waited last. Returns whether it did."""
+        if self.awaiting_approval or not self._suspended:
             return False
         message = "it waits for a once key or a workflow that is held by a node which waits for it in turn"
         self.wake(next(reversed(self._suspended)), None, CallError("conflict", message))
         return True
 
-    def alarm(self, seconds: float, ring: Callable[[], None]) -> Callable[[], None]:
-        return self.alarms.set(seconds, ring)
-
     def advance(self) -> None:
-        """Go on until everything waits. Ends are dealt with before any start, so that `stop` strikes in time."""
+        """Steps tasks until all wait. Results are handled before any slot is granted, so `stop` prevents starts."""
         runnable, slots = self._runnable, self._slots
         while True:
             while runnable:
                 self._step(*runnable.popleft())
-            now = self._loop.time()
-            task = slots.serve(now)
+            now = self.time()
+            task = slots.pop_next(now)
             if task is None:
                 break
-            if task.wait is QUEUED:
-                self._step(task, None, None, served=True)
-            elif task.wait is POOL_TURN:
-                self._begin_turn(task)
+            if task.wait is _FIRST_SLOT:
+                self._step(task, None, None, has_slot=True)
             else:
-                self._launch(task, now)
+                self._use_slot(task, now)
         if slots.queued and (opening := slots.next_opening()) is not None:
             self._wait_for_rate(opening)
 
-    async def attention(self) -> None:
-        """Wait until there may be something for `advance` to do, or nothing is in flight."""
-        self._attention = self._loop.create_future()
-        await self._attention
+    async def wait_for_work(self) -> None:
+        """Waits until `advance` may have something to do, or no attempt is in flight."""
+        self._advance_requested = anyio.Event()
+        await self._advance_requested.wait()
 
-    def call_attention(self) -> None:
-        if self._attention and not self._attention.done():
-            self._attention.set_result(None)
+    def request_advance(self) -> None:
+        if event := self._advance_requested:
+            self._advance_requested = None
+            event.set()
 
     def close(self) -> None:
         self._workers.close()
-        self.alarms.pause()
-        for call_off in (*self._pending.values(), self._rate_timer and self._rate_timer.cancel):
-            if call_off:
-                call_off()
+        self.timeouts.pause()
+        for cancel in (*self._pending.values(), self._rate_timer and self._rate_timer.cancel):
+            if cancel:
+                cancel()
 
-    def _step(self, task: Task, answer: Any, error: BaseException | None, served: bool = False) -> None:
+    def _step(self, task: Task, value: Any, error: BaseException | None, has_slot: bool = False) -> None:
         task.wait, pool = None, task.pool
         while True:
             try:
-                wait = task.steps.throw(error) if error else task.steps.send(answer)
+                wait = task.body.throw(error) if error else task.body.send(value)
             except StopIteration as stop:
                 self._end(task, stop.value)
                 return
@@ -187,46 +213,43 @@ class TaskScheduler:
                 if not task.ended:
                     task.wait = wait
                     return
-                answer, error = task.ended.popleft(), None
+                value, error = task.ended.popleft(), None
             elif task.cancel_reason and (type(wait) is not Await or wait.interruptible):
                 error = TaskCancelled()
             else:
                 task.wait = wait
-                self._serve(task, wait, served and task.pool is pool)
+                self._begin_wait(task, wait, has_slot and task.pool is pool)
                 return
 
-    def _serve(self, task: Task, wait: Any, served: bool) -> None:
-        if type(wait) is Attempt or wait is POOL_TURN:
-            if not served:
-                self._slots.request(task, task.pool, IN_TURN if task.is_in_turn else task.rank, task.number)
-            elif wait is POOL_TURN:
-                self._begin_turn(task)
+    def _begin_wait(self, task: Task, wait: Wait, has_slot: bool) -> None:
+        if type(wait) is Attempt or wait is POOL_LEASE:
+            if has_slot:
+                self._use_slot(task, self.time())
             else:
-                self._launch(task, self._loop.time())
+                self._slots.request(task, task.pool, LEASED_RANK if task.under_lease else task.rank, task.sequence)
         elif type(wait) is Await:
             self._pending[task] = None
-            keeps_slot = served and wait.keeps_slot
+            keeps_slot = has_slot and wait.keeps_slot
             if keeps_slot:
                 self._slots.reserve(task.pool)
-            self._tasks.start_soon(self._run_await, task, wait, keeps_slot)
-        elif wait is SUSPEND:
-            self._suspended[task] = None
-            self.call_attention()
-        else:
-            assert isinstance(wait, Delay | Park)
+            self._task_group.start_soon(self._run_await, task, wait, keeps_slot)
+        elif isinstance(wait, Delay | ApprovalWait):
             timer = self._loop.call_later(wait.seconds, self.wake, task, None) if wait.seconds != math.inf else None
             self._pending[task] = timer.cancel if timer else None
-            if isinstance(wait, Park):
-                self.parked[task] = None
-                self.on_park(task, wait.request)
-                # Its time ran out before a resume, and the run would stop to wait before the timer rang.
-                if not wait.seconds and task in self.parked:
+            if isinstance(wait, ApprovalWait):
+                self.awaiting_approval[task] = None
+                self.on_approval_wait(task, wait)
+                # It expired before a resume. Without this, the run would stop to wait before the timer fired.
+                if not wait.seconds and task in self.awaiting_approval:
                     self.wake(task, None)
-                self.call_attention()
+                self.request_advance()
+        else:
+            self._suspended[task] = None
+            self.request_advance()
 
     def _end(self, task: Task, result: Any) -> None:
         task.result, task.wait = result, None
-        del task.steps
+        del task.body
         parent = task.parent
         if parent is None:
             self.finished = True
@@ -239,41 +262,42 @@ class TaskScheduler:
         else:
             parent.ended.append(task)
 
-    def _begin_turn(self, task: Task) -> None:
-        assert task.pool
-        self._slots.begin_turn(task.pool)
-        task.turn, task.is_in_turn, task.wait = task.pool, True, None
-        self._runnable.append((task, None, None, False))
-
-    def _launch(self, task: Task, now: float) -> None:
-        self._slots.take(task.pool, now, task.is_in_turn)
-        self._workers.launch(task.wait)
+    def _use_slot(self, task: Task, now: float) -> None:
+        """Starts the attempt, or takes the lease, for which the task was granted a slot."""
+        if type(task.wait) is Attempt:
+            self._slots.take(task.pool, now, task.under_lease)
+            self._workers.launch(task.wait)
+        else:
+            assert task.pool
+            self._slots.take_lease(task.pool)
+            task.leased_pool, task.under_lease, task.wait = task.pool, True, None
+            self._runnable.append((task, None, None, False))
 
     def _on_result(self, attempt: Attempt, result: Any) -> None:
         task = attempt.node_run
-        self._slots.release(task.pool, task.is_in_turn)
+        self._slots.release(task.pool, task.under_lease)
         task.wait = None
         self._runnable.append((task, result, None, False))
         self.advance()
         if not self._workers.in_flight:
-            self.call_attention()
+            self.request_advance()
 
-    async def _run_await(self, task: Task, awaited: Await, keeps_slot: bool) -> None:
+    async def _run_await(self, task: Task, wait: Await, keeps_slot: bool) -> None:
         pool = task.pool
         with anyio.CancelScope() as scope:
-            if task.wait is not awaited:
+            if task.wait is not wait:
                 return
-            self._pending[task] = scope.cancel if awaited.interruptible else None
-            answer, error = None, None
+            self._pending[task] = scope.cancel if wait.interruptible else None
+            value, error = None, None
             try:
-                answer = await awaited.work()
+                value = await wait.work()
             except Exception as raised:
                 error = raised
             if keeps_slot:
                 self._slots.release(pool)
-            if task.wait is awaited:
-                # Other calls may have used up a rate meanwhile.
-                self.wake(task, answer, error, served=keeps_slot and not (pool and pool.interval))
+            if task.wait is wait:
+                # Other calls may have used up the pool's rate meanwhile, so the task must then queue again.
+                self.wake(task, value, error, has_slot=keeps_slot and not (pool and pool.interval))
 
     def _cancel_child(self, child: Task, reason: str) -> None:
         if child.on_cancel:
@@ -284,11 +308,11 @@ class TaskScheduler:
     def _interrupt(self, task: Task, reason: str) -> None:
         wait = task.wait
         if type(wait) is Attempt and wait in self._workers.in_flight:
-            self._workers.cut(wait, CallError("interrupted", f"the call was cut off: {reason}"))
-        elif wait is QUEUED or wait is POOL_TURN or type(wait) is Attempt:
+            self._workers.interrupt(wait, CallError("interrupted", f"the call was cut off: {reason}"))
+        elif wait is _FIRST_SLOT or wait is POOL_LEASE or type(wait) is Attempt:
             self._slots.withdraw(task)
-            self.wake(task, None, None if wait is QUEUED else TaskCancelled())
-        elif wait is SUSPEND or isinstance(wait, Delay | Park) or (type(wait) is Await and wait.interruptible):
+            self.wake(task, None, None if wait is _FIRST_SLOT else TaskCancelled())
+        elif wait is not None and wait is not NEXT_CHILD and (type(wait) is not Await or wait.interruptible):
             self.wake(task, None, TaskCancelled())
 
     def _wait_for_rate(self, opening: float) -> None:
@@ -296,8 +320,8 @@ class TaskScheduler:
             return
         if self._rate_timer:
             self._rate_timer.cancel()
-        self._rate_timer = self._loop.call_at(opening, self._on_opening)
+        self._rate_timer = self._loop.call_at(opening, self._on_rate_timer)
 
-    def _on_opening(self) -> None:
+    def _on_rate_timer(self) -> None:
         self._rate_timer = None
-        self.call_attention()
+        self.request_advance()

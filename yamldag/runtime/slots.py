@@ -1,4 +1,7 @@
-"""Who gets a slot next: the ready heap, the run's limit, and the pools."""
+"""Decides who gets a slot next, by rank, under the run's concurrency and each pool's concurrency and rate.
+
+A slot is the right to run one attempt. This module keeps no clock and starts nothing.
+"""
 
 import math
 from collections.abc import Hashable
@@ -8,116 +11,116 @@ from typing import Generic, TypeVar
 from yamldag.workflow.model import Pool
 
 T = TypeVar("T", bound=Hashable)
-# A start that is this late, as a share of the interval, keeps the beat, so that timer delays don't add up.
+# A start that is late by at most this share of the rate's interval counts as on time, so timer delays don't add up.
 TOLERATED_LATENESS = 0.1
-# The rank of a ticket that is part of a turn. It needs no place of its own, so turns can't deadlock on each other.
-IN_TURN = math.inf
+# The rank of a request made under a lease. It uses the leased unit, so leases can't deadlock on each other.
+LEASED_RANK = math.inf
+# The negated rank, the sequence number, the requester and its pool.
+_Entry = tuple[float, int, T, Pool | None]
 
 
-class _Lane(Generic[T]):
-    __slots__ = ("free", "held", "idle", "interval", "is_resting", "opens_at")
+class _PoolState(Generic[T]):
+    __slots__ = ("blocked", "free", "idle", "interval", "is_throttled", "opens_at")
 
-    def __init__(self, limits: Pool) -> None:
-        # Places that no call and no turn has, and places in which no attempt is running.
-        self.free = self.idle = limits.concurrency
-        self.interval = limits.interval
+    def __init__(self, pool: Pool) -> None:
+        # `idle` counts the units that run no attempt; `free` counts those that are not leased either.
+        self.free = self.idle = pool.concurrency
+        self.interval = pool.interval
+        # The earliest start that the rate allows.
         self.opens_at = -math.inf
-        self.is_resting = False
-        # The tickets that came up while the pool was closed.
-        self.held: list[tuple[float, int, T, Pool | None]] = []
+        self.is_throttled = False
+        # A heap of the requests that reached the front while the pool was full or throttled.
+        self.blocked: list[_Entry[T]] = []
 
-    def has_room(self, rank: float) -> bool:
-        return self.idle > 0 and (self.free > 0 or rank == -IN_TURN)
+    def has_room(self, negated_rank: float) -> bool:
+        return self.idle > 0 and (self.free > 0 or negated_rank == -LEASED_RANK)
 
 
 class Slots(Generic[T]):
-    """Tickets are served by highest rank, then lowest number. Serving a ticket takes nothing; `take` does.
-
-    A *turn* keeps a place in a pool across several attempts: a call's checks, and then the call.
-    """
+    """Requests are granted by highest rank, then lowest sequence number."""
 
     def __init__(self, concurrency: int) -> None:
         self.free = concurrency
-        self._ready: list[tuple[float, int, T, Pool | None]] = []
-        self._pools: dict[Pool, _Lane[T]] = {}
-        # The pools whose tickets only a rate holds back, by the time at which they open.
-        self._resting: list[tuple[float, Pool]] = []
-        self._withdrawn: set[T] = set()
         self.queued = 0
+        self._ready: list[_Entry[T]] = []
+        self._pools: dict[Pool, _PoolState[T]] = {}
+        # A heap of the pools whose requests wait only for the rate, by the time at which they open.
+        self._throttled: list[tuple[float, Pool]] = []
+        self._withdrawn: set[T] = set()
 
-    def request(self, ticket: T, pool: Pool | None, rank: float, number: int) -> None:
+    def request(self, requester: T, pool: Pool | None, rank: float, sequence: int) -> None:
         self.queued += 1
         if pool and pool not in self._pools:
-            self._pools[pool] = _Lane(pool)
-        heappush(self._ready, (-rank, number, ticket, pool))
+            self._pools[pool] = _PoolState(pool)
+        heappush(self._ready, (-rank, sequence, requester, pool))
 
-    def withdraw(self, ticket: T) -> None:
-        """Drop a queued ticket for good: it must not be requested again."""
+    def withdraw(self, requester: T) -> None:
+        """Drops a queued request. The requester must not make another."""
         self.queued -= 1
-        self._withdrawn.add(ticket)
+        self._withdrawn.add(requester)
 
-    def serve(self, now: float) -> T | None:
-        """Remove and give the best ticket that could start now."""
-        while self._resting and self._resting[0][0] <= now:
-            lane = self._pools[heappop(self._resting)[1]]
-            lane.is_resting = False
-            self._recall(lane)
+    def pop_next(self, now: float) -> T | None:
+        """Removes and returns the best requester that could start now. It has no slot until `take` is called."""
+        while self._throttled and self._throttled[0][0] <= now:
+            state = self._pools[heappop(self._throttled)[1]]
+            state.is_throttled = False
+            self._unblock_one(state)
         while self.free and self._ready:
-            _, _, ticket, pool = entry = heappop(self._ready)
+            _, _, requester, pool = entry = heappop(self._ready)
             if pool:
-                lane = self._pools[pool]
-                if not lane.has_room(entry[0]) or lane.opens_at > now:
-                    self._hold(entry, pool, lane)
+                state = self._pools[pool]
+                if not state.has_room(entry[0]) or state.opens_at > now:
+                    self._block(entry, pool, state)
                     continue
-                self._recall(lane)
-            if ticket not in self._withdrawn:
+                self._unblock_one(state)
+            if requester not in self._withdrawn:
                 self.queued -= 1
-                return ticket
-            self._withdrawn.remove(ticket)
+                return requester
+            self._withdrawn.remove(requester)
         return None
 
-    def _hold(self, entry: tuple[float, int, T, Pool | None], pool: Pool, lane: _Lane[T]) -> None:
-        heappush(lane.held, entry)
-        if lane.has_room(entry[0]) and not lane.is_resting:
-            lane.is_resting = True
-            heappush(self._resting, (lane.opens_at, pool))
-
-    def _recall(self, lane: _Lane[T]) -> None:
-        """Only the best held ticket goes back. If that one is served, it recalls the next."""
-        if lane.held:
-            heappush(self._ready, heappop(lane.held))
-
-    def take(self, limits: Pool | None, now: float, is_in_turn: bool = False) -> None:
+    def take(self, pool: Pool | None, now: float, under_lease: bool = False) -> None:
         self.free -= 1
-        if limits:
-            pool = self._pools[limits]
-            pool.idle -= 1
-            pool.free -= not is_in_turn
-            on_the_beat = now - pool.opens_at <= pool.interval * TOLERATED_LATENESS
-            pool.opens_at = (pool.opens_at if on_the_beat else now) + pool.interval
+        if pool:
+            state = self._pools[pool]
+            state.idle -= 1
+            state.free -= not under_lease
+            is_on_time = now - state.opens_at <= state.interval * TOLERATED_LATENESS
+            state.opens_at = (state.opens_at if is_on_time else now) + state.interval
 
-    def release(self, limits: Pool | None, is_in_turn: bool = False) -> None:
+    def reserve(self, pool: Pool | None) -> None:
+        """Takes a slot without counting toward the pool's rate."""
+        self.free -= 1
+        if pool:
+            self._pools[pool].free -= 1
+            self._pools[pool].idle -= 1
+
+    def release(self, pool: Pool | None, under_lease: bool = False) -> None:
         self.free += 1
-        if limits:
-            lane = self._pools[limits]
-            lane.idle += 1
-            lane.free += not is_in_turn
-            self._recall(lane)
+        if pool:
+            state = self._pools[pool]
+            state.idle += 1
+            state.free += not under_lease
+            self._unblock_one(state)
 
-    def reserve(self, limits: Pool | None) -> None:
-        """Keep a slot for a ticket that was served, without starting an attempt."""
-        self.free -= 1
-        if limits:
-            self._pools[limits].free -= 1
-            self._pools[limits].idle -= 1
+    def take_lease(self, pool: Pool) -> None:
+        self._pools[pool].free -= 1
 
-    def begin_turn(self, limits: Pool) -> None:
-        self._pools[limits].free -= 1
-
-    def end_turn(self, limits: Pool) -> None:
-        self._pools[limits].free += 1
-        self._recall(self._pools[limits])
+    def release_lease(self, pool: Pool) -> None:
+        self._pools[pool].free += 1
+        self._unblock_one(self._pools[pool])
 
     def next_opening(self) -> float | None:
-        """When `serve` has nothing: the time at which a rate next lets a ticket through, if only a rate holds one."""
-        return self._resting[0][0] if self.free and self.queued and self._resting else None
+        """Returns when a rate next allows a start, if a request waits for that alone. Call it after `pop_next`."""
+        return self._throttled[0][0] if self.free and self.queued and self._throttled else None
+
+    def _block(self, entry: _Entry[T], pool: Pool, state: _PoolState[T]) -> None:
+        heappush(state.blocked, entry)
+        if state.has_room(entry[0]) and not state.is_throttled:
+            state.is_throttled = True
+            heappush(self._throttled, (state.opens_at, pool))
+
+    def _unblock_one(self, state: _PoolState[T]) -> None:
+        """Requeues only the best blocked request. If that one is granted, it unblocks the next."""
+        if state.blocked:
+            heappush(self._ready, heappop(state.blocked))

@@ -1,9 +1,10 @@
-"""A session's hold on the state folder: its locks, its scratch folder and its journal."""
+"""Manages a session's files in the state folder: its locks, its scratch folder and its journal."""
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
+
+import anyio
 
 from yamldag.core.errors import CallError
 from yamldag.record.database import JournalError, explained
@@ -15,7 +16,7 @@ from yamldag.report.statistics import summarize, usual_durations
 from yamldag.runtime.node_run import digest
 from yamldag.runtime.replay.origin import RunSource, stored_form
 from yamldag.runtime.resources import Threads
-from yamldag.runtime.run import Run
+from yamldag.runtime.run import RunState
 from yamldag.runtime.setup import Options, Setup
 from yamldag.workflow.loader import LoadedWorkflow
 
@@ -35,30 +36,30 @@ class RunStorage:
         self._is_resume = owner_lock is not None
         self._owner_lock = owner_lock or Lock(setup.state, setup.run_id)
         self._commands_lock = commands_lock(setup.state, setup.run_id)
-        # For `overlap`: those of the run's workflow and of its children.
+        # The `overlap` locks of the run's workflow and of its child workflows.
         self._overlap_locks: set[Lock] = set()
-        self._history: dict[str, float] = {}
+        self.history: dict[str, float] = {}
         self.threads = Threads()
         self.journal: Writer | None = None
 
-    async def wait_for_turn(self, gave_up: Callable[[], bool], say: Callable[[str], None]) -> bool:
-        """Apply `overlap`. Gives whether the run may start."""
+    async def take_overlap_lock(self, is_canceled: Callable[[], bool], notify: Callable[[str], None]) -> bool:
+        """Applies `overlap`, and returns whether the run may start."""
         overlap, identity = self._loaded.workflow.overlap, self._loaded.workflow.identity
         with explained(self._setup.state):
             # Ending a waiting run adds no work that could overlap.
-            if overlap == "allow" or (self._is_resume and gave_up()) or self.try_lock(identity):
+            if overlap == "allow" or (self._is_resume and is_canceled()) or self.try_lock(identity):
                 return True
             if overlap == "skip" and not self._options.waits_its_turn:
                 return False
-            say(f"waiting for the live run of {self._loaded.workflow.name} to end")
-            while not gave_up():
-                await asyncio.sleep(QUEUE_POLL_SECONDS)
+            notify(f"waiting for the live run of {self._loaded.workflow.name} to end")
+            while not is_canceled():
+                await anyio.sleep(QUEUE_POLL_SECONDS)
                 if self.try_lock(identity):
                     return True
         return False
 
     def try_lock(self, identity: str) -> Callable[[], None] | None:
-        """A `TryLock`. Raises OSError."""
+        """Returns a function that releases the lock, or None if it is taken. Raises OSError."""
         lock = Lock(self._setup.state, f"workflow-{digest(identity)}")
         if not lock.take():
             return None
@@ -71,7 +72,7 @@ class RunStorage:
         return release
 
     def locks_for_commands(self) -> list[int]:
-        """The descriptors that stay open until the run's last command has ended, even if this process is killed."""
+        """Returns the descriptors that commands inherit, so that the locks outlive this process if it is killed."""
         return [lock.descriptor for lock in (self._commands_lock, *self._overlap_locks) if lock.descriptor is not None]
 
     async def open(self, head: RunStarted, loaded: LoadedWorkflow, origin: RunSource) -> None:
@@ -80,7 +81,7 @@ class RunStorage:
             await self.threads.run(self._open, head)
 
     def store_patched(self, loaded: LoadedWorkflow) -> None:
-        """A resume runs the patches as they were stored, and asks nobody again."""
+        """Stores the patched workflow, so that a resume need not ask the planner again."""
         self._loaded = loaded
         if self.journal:
             self.journal.replace_origin(self._stored_origin())
@@ -119,18 +120,17 @@ class RunStorage:
         assert setup.store.keyring
         self.journal = Writer(setup.state, self._entry(head), origin, setup.store.keyring, self.threads.run)
         if workflow.size > (options.concurrency or workflow.concurrency) or workflow.pools:
-            self._history = usual_durations(self.journal.recent_summaries())
+            self.history = usual_durations(self.journal.recent_summaries())
 
-    def attach(self, run: Run, resumption: "Resumption | None") -> None:
+    def attach(self, state: RunState, resumption: "Resumption | None") -> None:
+        """Makes a journal failure stop the run, and stores what a resume has decided."""
         if not (journal := self.journal):
             return
 
         def stop_starting(failure: JournalError) -> None:
-            run.broken = run.broken or str(failure)
+            state.journal_error = state.journal_error or str(failure)
 
         journal.commits.on_failure = stop_starting
-        run.listeners.insert(0, journal.add)
-        run.state_store, run.history, run.keeps_args = journal, self._history, True
         if resumption:
             self.store_patched(self._loaded)
             for key, token, output in resumption.keys:
@@ -139,12 +139,12 @@ class RunStorage:
                 else:
                     journal.give_up(key, token, None)
 
-    async def end(self, run: Run, record: RunRecord) -> None:
+    async def end(self, state: RunState, record: RunRecord) -> None:
         if self.journal:
             try:
                 await self.journal.end(record.status, record.wall, record.error, record.has_doubt, summarize(record))
             except JournalError as failure:
-                record.status, record.error = "failed", run.broken or str(failure)
+                record.status, record.error = "failed", state.journal_error or str(failure)
 
     async def close(self) -> None:
         try:

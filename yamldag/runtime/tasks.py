@@ -1,18 +1,24 @@
-"""What the work of a run may wait for, and the scheduler that carries it out."""
+"""Defines tasks, everything that a task can wait for, and the scheduler's interface.
+
+A task's body is a generator. It yields a `Wait`, and the scheduler resumes it with the result.
+"""
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator
-from typing import Any, NamedTuple, Protocol, TypeVar
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from yamldag.workflow.model import Pool
 
+if TYPE_CHECKING:
+    from yamldag.runtime.call.approval import ApprovalRequest
+    from yamldag.runtime.call.attempt import Attempt
+
 T = TypeVar("T")
-# Yields an Attempt, a Delay, an Aside, a Park, NEXT_CHILD, POOL_TURN or SUSPEND, and is sent the answer.
-TaskBody = Generator[Any, Any, T]
 
 
 class TaskCancelled(Exception):
-    """Thrown into a halted strand at whatever it waits for, other than its children."""
+    """Raised in a cancelled task where it waits, unless it waits for a child or an uninterruptible `Await`."""
 
 
 class Delay(NamedTuple):
@@ -20,100 +26,103 @@ class Delay(NamedTuple):
 
 
 class Await(NamedTuple):
-    """Asynchronous work that is no call and takes no slot. Its exception is thrown into the strand."""
+    """Runs asynchronous work that is not a tool call and needs no slot. The task gets its result or its exception."""
 
     work: Callable[[], Awaitable[Any]]
     interruptible: bool = False
-    # A strand that has just been given a slot keeps it meanwhile, so that no more begin than can run.
+    # Whether a task that was just granted a slot holds it meanwhile, so that no more tasks start than can run.
     keeps_slot: bool = False
 
 
-class Park(NamedTuple):
-    """Wait for a person. Answered by `Scheduler.wake`, or with None after `seconds`."""
+class ApprovalWait(NamedTuple):
+    """Waits for a person. The task gets the answer, or None after `seconds`."""
 
-    request: Any
+    request: "ApprovalRequest"
     seconds: float
 
 
-# Answered with a child strand that has ended.
-NEXT_CHILD = object()
-# Answered when the strand has a place in its pool, which it keeps until `Scheduler.end_turn`.
-POOL_TURN = object()
-# Answered when another strand calls `Scheduler.wake`.
-SUSPEND = object()
+class WaitFor(Enum):
+    """The waits that need no arguments."""
+
+    # The task gets a child task that has ended.
+    NEXT_CHILD = auto()
+    # A lease reserves one unit of the task's pool across several attempts (a call's checks, then the call),
+    # until `Scheduler.release_lease`.
+    POOL_LEASE = auto()
+    # Yielded by `Scheduler.wait_for`.
+    NOTIFICATION = auto()
+    # Never yielded: the state of a task that was spawned with `queued` and has not started.
+    FIRST_SLOT = auto()
+
+
+NEXT_CHILD: Final = WaitFor.NEXT_CHILD
+POOL_LEASE: Final = WaitFor.POOL_LEASE
+
+# An `Attempt` waits for a slot and calls a tool. The task gets the output or a CallError.
+Wait: TypeAlias = "Attempt | Delay | Await | ApprovalWait | WaitFor"
+TaskBody = Generator[Wait, Any, T]
 
 
 class Task:
-    """One line of work in the tree of a run: a node, an item, a check, or a graph."""
+    """One unit of work in a run's tree: a graph, a node, a loop item or a check."""
 
     __slots__ = (
+        "body",
         "cancel_reason",
         "children",
         "ended",
-        "is_in_turn",
-        "number",
+        "leased_pool",
         "on_cancel",
         "parent",
         "pool",
         "rank",
         "result",
-        "steps",
-        "turn",
+        "sequence",
+        "under_lease",
         "wait",
     )
-    steps: TaskBody[Any]
-    number: int
+    # Set when it is spawned. Of two tasks with the same rank, the lower `sequence` gets a slot first.
+    body: TaskBody[Any]
+    sequence: int
+    # Set when its body returns.
     result: Any
 
     def __init__(self, parent: "Task | None", rank: float = 0.0, pool: Pool | None = None) -> None:
         self.parent = parent
         self.rank = rank
         self.pool = pool
-        # The pool in which it has a place, and whether it, or the call that it checks, has one.
-        self.turn: Pool | None = None
-        self.is_in_turn = False
-        self.wait: Any = None
-        # Why it was told to end early.
+        self.leased_pool: Pool | None = None
+        # Whether it holds a lease, or is a check of a call that does.
+        self.under_lease = False
+        self.wait: Wait | None = None
         self.cancel_reason: str | None = None
-        # If set, a halt from above calls this and goes no further.
+        # If set, the parent's cancellation calls this instead of cancelling the task.
         self.on_cancel: Callable[[str], None] | None = None
+        # The running children, and the ended ones that NEXT_CHILD has yet to return. None until it has a child.
         self.children: dict[Task, None] | None = None
         self.ended: deque[Task] | None = None
 
 
 class Scheduler(Protocol):
-    def spawn(self, task: Task, steps: TaskBody[Any], *, queued: bool = False) -> None:
-        """A queued strand begins only when a slot is free for it, so that the order of starts follows rank."""
+    """The part of the scheduler that task bodies use."""
 
-    def cancel(self, task: Task, reason: str) -> None: ...
+    def spawn(self, task: Task, body: TaskBody[Any], *, queued: bool = False) -> None:
+        """Starts a task. A `queued` task starts only when a slot is free for it, so that starts follow rank."""
 
-    def call_attention(self) -> None:
-        """Say that strands were spawned or halted from outside a strand."""
+    def cancel(self, task: Task, reason: str) -> None:
+        """Cancels a task and its descendants."""
 
-    def wake(self, task: Task, answer: Any) -> None: ...
+    def request_advance(self) -> None:
+        """Must be called after spawning or cancelling from outside a task's body."""
 
-    def end_turn(self, task: Task) -> None: ...
+    def release_lease(self, task: Task) -> None:
+        """Releases the task's pool lease, if it has one."""
 
-    def alarm(self, seconds: float, ring: Callable[[], None]) -> Callable[[], None]:
-        """Call `ring` after that much time, not counting waits for approval. Gives the way to cancel it."""
+    def set_timeout(self, seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
+        """Calls back after `seconds`, not counting time spent only on approvals. Returns a function that cancels it."""
 
+    def wait_for(self, name: str, task: Task) -> TaskBody[None]:
+        """Suspends the task until another task of the run calls `notify` with this name."""
 
-class Signals:
-    """Lets strands wait for something that another strand of the same run holds."""
-
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
-        self._waiting: dict[str, deque[Task]] = {}
-
-    def wait(self, name: str, task: Task) -> TaskBody[None]:
-        self._waiting.setdefault(name, deque()).append(task)
-        yield SUSPEND
-
-    def send(self, name: str, to_all: bool = True) -> None:
-        waiting = self._waiting.get(name)
-        while waiting:
-            if (task := waiting.popleft()).wait is SUSPEND:
-                self._scheduler.wake(task, None)
-                if not to_all:
-                    return
-        self._waiting.pop(name, None)
+    def notify(self, name: str, to_all: bool = True) -> None:
+        """Resumes all the tasks that wait for this name, or only the first."""

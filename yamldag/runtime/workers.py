@@ -33,7 +33,11 @@ class OpenFiles:
         """Gives what to wait for, if there is no room now."""
         declared = attempt.call.tool.open_files
         share = declared(attempt.call.args) if callable(declared) else declared
-        if not share or attempt.cut or (attempt.node_run.run.executor and attempt.node_run.node.runs_on_executor):
+        if (
+            not share
+            or attempt.cut
+            or (attempt.node_run.run.services.executor and attempt.node_run.node.runs_on_executor)
+        ):
             return None
         if not self._waiting and self._take(attempt, share):
             return None
@@ -115,7 +119,7 @@ class Workers:
             else:
                 self._tasks.start_soon(self._work)
 
-    def cut(self, attempt: Attempt, why: CallError) -> None:
+    def interrupt(self, attempt: Attempt, why: CallError) -> None:
         attempt.cut = attempt.cut or why
         self._files.excuse(attempt)
         if attempt.cancel:
@@ -196,7 +200,7 @@ class Workers:
         for attempt in self.in_flight:
             if attempt.deadline <= now:
                 attempt.deadline = math.inf
-                self.cut(attempt, timed_out(attempt.call.timeout))
+                self.interrupt(attempt, timed_out(attempt.call.timeout))
         self._watch(min((attempt.deadline for attempt in self.in_flight), default=math.inf))
 
 

@@ -89,19 +89,21 @@ def run_workflow(
     frame = Frame(owner, run, workflow, workflow.main, *opened)
     main, ending = GraphPass(frame), WorkflowResult()
     frame.outcomes.update({name: retired_outcome(workflow, name) for name in workflow.retired})
-    if run.replan and not frame.caller:
-        live_patch, replan = LivePatch(main), run.replan
+    if run.state.replan and not frame.caller:
+        live_patch, replan = LivePatch(main), run.state.replan
         frame.replan = lambda node_run: replan(node_run, live_patch.has_started, live_patch.adopt)
     cancel_timer = (
-        run.scheduler.alarm(limit - used, lambda: _time_out(frame, limit, ending)) if limit != NO_TIMEOUT else None
+        run.scheduler.set_timeout(limit - used, lambda: _time_out(frame, limit, ending))
+        if limit != NO_TIMEOUT
+        else None
     )
     run.scheduler.spawn(frame, main.steps())
     yield NEXT_CHILD
     if cancel_timer:
         cancel_timer()
     set_status = partial(_set_status, frame, ending, canceled_for=owner.cancel_reason)
-    if run.has_large_value and workflow.outputs:
-        yield Await(lambda: run.threads.run(set_status))
+    if run.state.has_large_value and workflow.outputs:
+        yield Await(lambda: run.services.threads.run(set_status))
     else:
         set_status()
     if frame.workflow.final.nodes:
@@ -145,7 +147,7 @@ def _compute_outputs(frame: Frame, ending: WorkflowResult, after_finally: bool) 
     for name, output in frame.workflow.outputs.items():
         if any(read.path[0] in final for read, _, _ in output.references) != after_finally:
             continue
-        tracker = Tracker(ending.vault or frame.run.vault, frame.origin_of, frame.run.memo)
+        tracker = Tracker(ending.vault or frame.run.vault, frame.origin_of, frame.run.state.memo)
         if frame.run.vault and tracker.track(output.references, frame.scope) == Exposure.WHOLE:
             ending.sensitive.add(name)
         ending.vault = tracker.vault
@@ -171,14 +173,14 @@ def _output_value(bind: Callable[[Scope], Any], frame: Frame) -> Any:
 
 def _run_finally(owner: Task, main: GraphPass, ending: WorkflowResult) -> TaskBody[None]:
     run, workflow = main.frame.run, main.frame.workflow
-    facts = {**run.names["run"], "status": ending.status, "error": ending.error}
+    facts = {**run.config.names["run"], "status": ending.status, "error": ending.error}
     scope = extend_scope(main.frame.scope, {"run": facts})
     frame = Frame(owner, run, workflow, workflow.final, scope, main.frame.variables, main.frame.vault)
     timers: list[Callable[[], None]] = []
 
     def allow_grace(reason: str) -> None:
         cause = f"{reason}, and finally took more than {format_duration(GRACE_FOR_FINALLY)}"
-        timers.append(run.scheduler.alarm(GRACE_FOR_FINALLY, lambda: run.scheduler.cancel(frame, cause)))
+        timers.append(run.scheduler.set_timeout(GRACE_FOR_FINALLY, lambda: run.scheduler.cancel(frame, cause)))
 
     frame.on_cancel, frame.earlier = allow_grace, main.frame.outcomes
     final = GraphPass(frame, main)
@@ -206,7 +208,7 @@ def run_child(call: Call) -> TaskBody[Outcome]:
     given = dict(call.args["inputs"])
     if call.folder != child.folder:
         anchor_paths(given, {name: declared.schema for name, declared in child.inputs.items()}, call.folder)
-    opened = open_scope(child, run.names, given, call.variables, _vault_for_child(call), run.memo)
+    opened = open_scope(child, run.config.names, given, call.variables, _vault_for_child(call), run.state.memo)
     unlock = yield from _lock_child(node_run, child)
     if not unlock:
         return Outcome("skipped", reason=f"another run of {child.name} is live, and its overlap is skip")
@@ -244,25 +246,25 @@ def _lock_child(node_run: NodeRun, child: CompiledWorkflow) -> TaskBody[Callable
     if child.overlap == "allow" or any(each.identity == name and each.overlap != "allow" for each in callers):
         return lambda: None
     try:
-        while name in run.locked or not (release := run.try_lock(name)):
+        while name in run.state.held_locks or not (release := run.services.try_lock(name)):
             # Calls from one run queue up, since skipping one would drop a part of its work.
-            if name in run.locked:
-                yield from run.signals.wait(name, node_run)
+            if name in run.state.held_locks:
+                yield from run.scheduler.wait_for(name, node_run)
             elif child.overlap == "skip" and not node_run.record.is_begun:
-                run.signals.send(name, to_all=False)
+                run.scheduler.notify(name, to_all=False)
                 return None
             else:
                 yield Delay(POLL_SECONDS)
             node_run.raise_if_stopped()
     except (TaskCancelled, Stopped):
-        run.signals.send(name, to_all=False)
+        run.scheduler.notify(name, to_all=False)
         raise
-    run.locked.add(name)
+    run.state.held_locks.add(name)
 
     def unlock() -> None:
         release()
-        run.locked.discard(name)
-        run.signals.send(name, to_all=False)
+        run.state.held_locks.discard(name)
+        run.scheduler.notify(name, to_all=False)
 
     return unlock
 

@@ -51,7 +51,7 @@ class Mocks:
 
     def threads_are_busy(self) -> bool:
         any_call = next(iter(self.prepared.values()), None)
-        return bool(any_call and any_call.node_run.run.threads.busy)
+        return bool(any_call and any_call.node_run.run.services.threads.busy)
 
     def arguments_for(self, key: str) -> list[Args]:
         """The arguments of each attempt that a tool's name or a node's id covers."""

@@ -12,7 +12,7 @@ from yamldag.runtime.call.identity import arguments_of, identify, stored
 from yamldag.runtime.call.prepare import Call
 from yamldag.runtime.call.results import keep, refine, shown
 from yamldag.runtime.outcome import Outcome
-from yamldag.runtime.tasks import Park, TaskBody
+from yamldag.runtime.tasks import ApprovalWait, TaskBody
 from yamldag.secrets import MASK
 from yamldag.secrets.keys import Digest, digest_in
 from yamldag.secrets.vault import CREDENTIAL
@@ -33,7 +33,7 @@ def await_approval(call: Call) -> TaskBody[Outcome]:
     question = _question(call)
     node_run.emit(events.WAITING(question))
     request = ApprovalRequest(node_run.id, question["ticket"], question["message"], events.subject_of(question))
-    answer = yield Park(request, max(0, call.timeout - (clock.now() - question["asked_at"])))
+    answer = yield ApprovalWait(request, max(0, call.timeout - (clock.now() - question["asked_at"])))
     if answer is None or answer.pop("at") > question.get("deadline", NO_TIMEOUT):
         node_run.add_end_fields({"refusal": {"by": None, "comment": None}})
         raise CallError("timeout", f"nobody answered within {format_duration(call.timeout)}")

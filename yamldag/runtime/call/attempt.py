@@ -83,7 +83,7 @@ class Attempt:
         node_run = self.node_run
         node_run.attempts += 1
         data: events.Started = {"attempt": node_run.attempts}
-        if node_run.run.keeps_args:
+        if node_run.run.config.keeps_args:
             data["args"] = clip(self.call.layers[0].args, node_run.vault)
         if self.facts:
             data.update(self.facts)
@@ -93,8 +93,8 @@ class Attempt:
         call, node_run = self.call, self.node_run
         if call.stand_in:
             return plain(await call.stand_in(call.args, self))
-        if node_run.run.executor and node_run.node.runs_on_executor:
-            value = await node_run.run.executor(self)
+        if node_run.run.services.executor and node_run.node.runs_on_executor:
+            value = await node_run.run.services.executor(self)
         else:
             assert call.tool.function
             value = await resolved(call.tool.function)(call.args, self)
@@ -103,7 +103,7 @@ class Attempt:
         # The call has finished, so neither its timeout nor a cancel can take its result away.
         self.deadline, self.cancel = math.inf, None
         with anyio.CancelScope(shield=True):
-            return await node_run.run.threads.run(self._refined, value)
+            return await node_run.run.services.threads.run(self._refined, value)
 
     def _refined(self, value: Any) -> Any:
         call, node_run, value = self.call, self.node_run, plain(value)
@@ -143,14 +143,14 @@ class Attempt:
 
     @property
     def env(self) -> Mapping[str, str]:
-        environment: Mapping[str, str] = self.node_run.run.names["env"]
+        environment: Mapping[str, str] = self.node_run.run.config.names["env"]
         variables = self.variables
         return {**environment, **variables} if variables else environment
 
     @property
     def variables(self) -> Mapping[str, str]:
         """What this call adds to the environment: the trace context, then the declared `env`."""
-        trace_variables = self.node_run.run.trace_variables
+        trace_variables = self.node_run.run.services.trace_variables
         return {**trace_variables(self.node_run.id), **self.call.variables} if trace_variables else self.call.variables
 
     @property
@@ -169,16 +169,16 @@ class Attempt:
 
     async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
         try:
-            return await self.node_run.run.threads.run(function, *args)
+            return await self.node_run.run.services.threads.run(function, *args)
         except anyio.get_cancelled_exc_class():
             self._left_a_thread = True
             raise
 
     async def ask_model(self, prompt: Prompt) -> str:
-        return await self.node_run.run.models().ask(prompt, self.node_run.id, self.node_run.vault)
+        return await self.node_run.run.services.models().ask(prompt, self.node_run.id, self.node_run.vault)
 
     async def shared(self, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
-        return await self.node_run.run.resources.get(opener)
+        return await self.node_run.run.services.resources.get(opener)
 
 
 def timed_out(seconds: float) -> CallError:
@@ -187,7 +187,7 @@ def timed_out(seconds: float) -> CallError:
 
 def import_tool(call: Call) -> None:
     """Import the tool's code before any timer starts, so that a slow import uses up no timeout or rate interval."""
-    if call.tool.function and not (call.stand_in or call.node_run.run.executor):
+    if call.tool.function and not (call.stand_in or call.node_run.run.services.executor):
         with suppress(ImportError):  # The attempt reports it.
             resolved(call.tool.function)
 

@@ -16,7 +16,7 @@ from yamldag.runtime.call.prepare import Call
 from yamldag.runtime.call.results import shown
 from yamldag.runtime.node_run import CheckRun, InnerScope, NodeRun, Phase, announce_checks, record_end, skip_checks
 from yamldag.runtime.outcome import Outcome, Withheld, not_run
-from yamldag.runtime.tasks import NEXT_CHILD, POOL_TURN, TaskBody, TaskCancelled
+from yamldag.runtime.tasks import NEXT_CHILD, POOL_LEASE, TaskBody, TaskCancelled
 from yamldag.secrets import clip
 from yamldag.workflow.enforcement import apply_rule_settings, target_of
 from yamldag.workflow.model import Guard, Rule
@@ -47,7 +47,7 @@ def apply_rules(call: Call, perform: Perform) -> TaskBody[list[RuleMatch]]:
             if checking := [each for each in matches if each.rule.check and each.rule.asks_a_person == by_person]:
                 # The checks and the call share one place in the pool, so a check sees what earlier calls have done.
                 if node_run.pool and not (by_person or call.tool.role):
-                    yield POOL_TURN
+                    yield POOL_LEASE
                 yield from _run_checks(call, checking, perform, pending)
     except (CallError, TaskCancelled):
         skip_checks(node_run, pending, f"{node_run.id} makes no call")
@@ -61,14 +61,17 @@ def count_call(node_run: NodeRun, matches: list[RuleMatch]) -> list[str]:
     for match in limited:
         _refuse_past_limit(node_run, match)
     rule_ids = list(dict.fromkeys(match.rule.id for match in limited))
-    node_run.run.call_counts.update(rule_ids)
+    node_run.run.state.call_counts.update(rule_ids)
     return rule_ids
 
 
 def _match_of(call: Call, guard: Guard, pending: dict[Rule, None]) -> RuleMatch | None:
     node_run, rule, layer = call.node_run, guard.rule, call.layers[guard.layer]
     match = RuleMatch(
-        rule, InnerScope(node_run.run.names, target=target_of(node_run.id, node_run.node, layer.tool_call, layer.args))
+        rule,
+        InnerScope(
+            node_run.run.config.names, target=target_of(node_run.id, node_run.node, layer.tool_call, layer.args)
+        ),
     )
     ids = (node_run.node.id, node_run.id, node_run.frame.family + node_run.node.id)
     applies = rule.match.names(*ids) and not (guard.may_be_excepted and rule.exception and rule.exception.names(*ids))
@@ -126,7 +129,7 @@ def _apply_rule_without_check(node_run: NodeRun, match: RuleMatch) -> None:
 
 def _refuse_past_limit(node_run: NodeRun, match: RuleMatch) -> None:
     most = match.rule.max_calls
-    if most is not None and node_run.run.call_counts[match.rule.id] >= most:
+    if most is not None and node_run.run.state.call_counts[match.rule.id] >= most:
         raise _refusal(node_run, match, f"it allows {counted(most, 'such call')} a run")
 
 
@@ -142,7 +145,7 @@ def _unmet(node_run: NodeRun, awaited: dict[str, Outcome], match: RuleMatch) -> 
     passes = match.rule.after_passes
     # Unless `passes` reads the target, an ended node gets the same answer for every call that comes after it.
     reads_target = passes and any(read.path[0] == "target" for read in passes.reads)
-    answers = {} if reads_target else node_run.run.after_answers.setdefault(match.rule, {})
+    answers = {} if reads_target else node_run.run.state.after_answers.setdefault(match.rule, {})
     answers.update(
         {each: _why_unmet(node_run, name, each, match) for name, each in awaited.items() if each not in answers}
     )

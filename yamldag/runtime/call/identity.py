@@ -45,7 +45,7 @@ def variables_in_script(call: Call) -> dict[str, str | None]:
     run = call.args["run"] if call.tool.name == "shell" else ""
     # A value's own text is data, and names no variable.
     script = run.data["code"] if isinstance(run, ParameterizedText) else run if isinstance(run, str) else ""
-    return {name: call.node_run.run.names["env"].get(name) for name in SHELL_VARIABLE.findall(script)}
+    return {name: call.node_run.run.config.names["env"].get(name) for name in SHELL_VARIABLE.findall(script)}
 
 
 def cache_key(call: Call) -> str:
@@ -56,7 +56,7 @@ def cache_key(call: Call) -> str:
     node_run = call.node_run
     definitions = [layer.tool_call.callee.body.source for layer in call.layers if layer.tool_call.callee.body]
     arguments = [
-        {name: _in_key(value, node_run.run.memo) for name, value in layer.args.items()} for layer in call.layers
+        {name: _in_key(value, node_run.run.state.memo) for name, value in layer.args.items()} for layer in call.layers
     ]
     key = digest_in(
         node_run.vault,
@@ -64,7 +64,7 @@ def cache_key(call: Call) -> str:
             [call.tool.name, str(call.folder), dict(call.variables), arguments, definitions],
             variables_in_script(call),
             [node_run.node.entry.source.get(key) for key in ("parse", "returns", "poll")],
-            node_run.run.models().choose(call.args.get("model")) if call.tool.asks_model else None,
+            node_run.run.services.models().choose(call.args.get("model")) if call.tool.asks_model else None,
         ],
     )
     return stored(call, key._replace(is_sensitive=key.is_sensitive or node_run.vault is not node_run.run.vault))

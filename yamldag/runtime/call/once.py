@@ -81,8 +81,8 @@ def earlier_result(call: Call, claims: Sequence[Claim], state_store: StateStore)
             return (yield from _result_of(call, once, holder))
         if holder.run_id == node_run.run.id:
             # A key that was given up just now shows as free only after the next commit.
-            if holder.token in node_run.run.tokens:
-                yield from node_run.run.signals.wait(holder.key, node_run)
+            if holder.token in node_run.run.state.once_tokens:
+                yield from node_run.run.scheduler.wait_for(holder.key, node_run)
             yield Await(lambda: state_store.commit(durable=False))
         else:
             yield Delay(POLL_SECONDS)
@@ -132,7 +132,7 @@ def with_keys(
     if tokens is None:
         return None
     call.tokens = tokens
-    node_run.run.tokens.update(tokens.values())
+    node_run.run.state.once_tokens.update(tokens.values())
     try:
         outcome = yield from make()
     except (CallError, TaskCancelled):
@@ -159,5 +159,5 @@ def _give_up(node_run: NodeRun, tokens: dict[str, str], state_store: StateStore,
 
 
 def _wake_waiters(node_run: NodeRun, key: str, token: str) -> None:
-    node_run.run.tokens.discard(token)
-    node_run.run.signals.send(key)
+    node_run.run.state.once_tokens.discard(token)
+    node_run.run.scheduler.notify(key)

@@ -36,7 +36,7 @@ def perform(node_run: NodeRun, run_composite: Composite | None = None) -> TaskBo
     run, scope = node_run.run, node_scope(node_run)
     call = (
         (yield from evaluate(node_run, partial(prepare, node_run, scope)))
-        if run.has_large_value
+        if run.state.has_large_value
         else prepare(node_run, scope)
     )
     # Before the checks, since nobody should have to approve what will not be done again.
@@ -49,7 +49,7 @@ def perform(node_run: NodeRun, run_composite: Composite | None = None) -> TaskBo
     try:
         return (yield from _from_cache_or_make(call, (yield from _apply_rules(call)), run_composite))
     finally:
-        run.scheduler.end_turn(node_run)
+        run.scheduler.release_lease(node_run)
 
 
 def _earlier_call(call: Call) -> Outcome | None:
@@ -80,7 +80,7 @@ def _once(call: Call, state_store: StateStore, run_composite: Composite | None) 
             if outcome := (yield from with_keys(call, claims, state_store, make, tokens)):
                 break
         finally:
-            call.node_run.run.scheduler.end_turn(call.node_run)
+            call.node_run.run.scheduler.release_lease(call.node_run)
     return outcome
 
 
@@ -145,9 +145,9 @@ def _make(call: Call, matches: list["RuleMatch"], run_composite: Composite | Non
 def _ledger_fields(call: Call) -> events.Started:
     """The fields of its `started` event that the ledger reads."""
     run, facts = call.node_run.run, events.Started()
-    if run.made is not None:
-        facts["call"] = note_call(call, run.made)
-    if (run.state_store or run.made is not None) and (call.stand_in or not call.tool.role):
+    if run.state.made is not None:
+        facts["call"] = note_call(call, run.state.made)
+    if (run.state_store or run.state.made is not None) and (call.stand_in or not call.tool.role):
         facts["effect"] = stored(call, identify(call, arguments_of(call)))
     if call.tokens:
         facts["once"] = call.tokens
@@ -216,7 +216,7 @@ def _is_awaited(node_run: NodeRun, settings: Poll, call: Call, outputs: list[Any
 def _wait(node_run: NodeRun, settings: Poll, deadline: float, error: CallError | None) -> TaskBody[None]:
     delay = max(settings.every, (error.retry_after or 0) if error else 0)
     left = deadline - node_run.run.clock.now()
-    node_run.run.scheduler.end_turn(node_run)
+    node_run.run.scheduler.release_lease(node_run)
     node_run.emit(events.RETRYING({"error": node_run.failure(error) if error else None, "delay": delay, "poll": True}))
     yield Delay(max(0, min(delay, left)))
     if delay >= left:

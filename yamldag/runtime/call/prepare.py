@@ -114,9 +114,9 @@ def node_scope(node_run: NodeRun, previous: Any = None) -> Scope:
 def evaluate(node_run: NodeRun, work: Callable[[], T]) -> TaskBody[T]:
     """Run `work`, in a thread if the node reads a large value, so that timers are not delayed."""
     reads = (value_at(node_run.scope, each.read.path, load=False)[0] for each in node_run.node.references)
-    if not (node_run.run.has_large_value and any(map(is_large, reads))):
+    if not (node_run.run.state.has_large_value and any(map(is_large, reads))):
         return work()
-    result: T = yield Await(lambda: node_run.run.threads.run(work), keeps_slot=True)
+    result: T = yield Await(lambda: node_run.run.services.threads.run(work), keeps_slot=True)
     return result
 
 
@@ -141,7 +141,7 @@ def prepare(node_run: NodeRun, scope: Scope) -> Call:
         _track_inherited_variables(call)
     if node_run.vault is not node_run.run.vault:
         node_run.conceal_joined([[layer.args for layer in call.layers], dict(call.variables)], node.references, scope)
-    call.stand_in = node_run.stand_in or (node_run.run.stand_in and node_run.run.stand_in(call))
+    call.stand_in = node_run.stand_in or (node_run.run.config.stand_in and node_run.run.config.stand_in(call))
     return call
 
 
@@ -164,9 +164,9 @@ def _expand_tools(node_run: NodeRun, scope: Scope, once: list[OnceKey], own: Map
             )
         env, given_scope = scope["env"], scope
         if body.is_mcp or (body.in_project and not (layers and _is_project_tool(layers[-1]))):
-            env, inherited, own = run.names["env"], NO_VARIABLES, NO_VARIABLES
+            env, inherited, own = run.config.names["env"], NO_VARIABLES, NO_VARIABLES
         layers.append(Layer(tool_call, args, given_scope, own))
-        scope = InnerScope(run.names, params=args, this=given_scope["this"], env=env)
+        scope = InnerScope(run.config.names, params=args, this=given_scope["this"], env=env)
         if body.late_defaults:
             node_run.track(references_under("params", body), scope)
             fill_defaults(args, body.late_defaults, scope, "parameter")
@@ -271,7 +271,7 @@ def _once_key(
     layer: int,
     first_owner: tuple[str, ...],
 ) -> OnceKey:
-    tracker = Tracker(node_run.run.vault, node_run.origin_of, node_run.run.memo)
+    tracker = Tracker(node_run.run.vault, node_run.origin_of, node_run.run.state.memo)
     is_sensitive = node_run.run.vault.is_active and tracker.track(references, scope) > Exposure.NONE
     if holds_credential(tracker.vault):
         raise CallError("args", f"a credential with `refresh: true` can't feed once: {CREDENTIAL_HINT}")

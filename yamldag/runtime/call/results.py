@@ -125,11 +125,11 @@ def keep(node_run: NodeRun, value: Any, status: State = "success") -> TaskBody[O
     if value is None or not is_large(value):
         outcome = Outcome(status, value, packed := pack(node_run, value))
     else:
-        packed = yield Await(lambda: run.threads.run(pack, node_run, value))
+        packed = yield Await(lambda: run.services.threads.run(pack, node_run, value))
         # Reading from the store frees the temporary file, and its descriptor.
         is_stored = type(value) is Blob and not packed.is_masked
         outcome = Outcome(status, run.store.unpack(packed)[0] if is_stored else value, packed)
-        run.has_large_value = True
+        run.state.has_large_value = True
     if packed.recipe and packed.is_masked:
         outcome.vault, outcome.is_sensitive, run.vault.is_active = node_run.vault, node_run.is_sensitive, True
     return outcome
@@ -153,5 +153,5 @@ def reused(node_run: NodeRun, stored: Stored, source: str) -> Outcome:
                 node_run.vault,
                 node_run.is_sensitive,
             )
-        run.has_large_value |= is_large(outcome.output)
+        run.state.has_large_value |= is_large(outcome.output)
     return outcome
