@@ -1,1 +1,1 @@
-"""Validates and converts values by JSON Schema, and explains what does not fit."""
+"""Validates and converts values by JSON Schema, and explains the errors."""

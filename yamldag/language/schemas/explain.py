@@ -1,17 +1,19 @@
-"""Says why a value does not fit. The validator gives every verdict, and only the parts that fail are visited."""
+"""Finds the errors in an invalid value, and words them as messages with hints.
+
+`jsonschema` checks the keywords, one level of the schema at a time. It is slow to import and to run, so it sees only
+the levels that jsonschema-rs has rejected: a valid value never imports it, and a large one is not walked by it.
+"""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 from yamldag.core.diagnostics import closest, counted, suggest
 from yamldag.core.time import DURATION_HINT
-from yamldag.core.values import Blob, kind_of, preview
+from yamldag.core.values import Blob, kind_of, normalize, preview
 from yamldag.language.document.source import KeyPath
-from yamldag.language.schemas.subschema import Subschema
-
-# How messages speak of what a schema wants.
-
+from yamldag.language.schemas.subschema import ALL_KINDS, Defer, Subschema, has_kind
 
 KIND_WORDS = {
     "string": "text",
@@ -46,21 +48,200 @@ FORMAT_WORDS = {
     "uri": "a URI, such as https://example.com/page",
     "regex": "a valid regular expression",
 }
-# The keywords that judge a value with no help from another schema.
-PLAIN_KEYWORDS = ("const", "enum", "format", "pattern", "uniqueItems", *BOUND_WORDS, *SIZE_WORDS)
+# The keywords that hold no other schema. Only the first of them that fails is reported.
+VALUE_KEYWORDS = ("const", "enum", "format", "pattern", "uniqueItems", *BOUND_WORDS, *SIZE_WORDS)
+# `jsonschema` asks jsonschema-rs about these. Its own versions know other formats and another regex dialect, can't
+# divide long decimals, and take quadratic time on a list of mappings.
+DELEGATED_KEYWORDS = ("format", "pattern", "multipleOf", "uniqueItems")
+COLON_HINT = "if this is meant as text, put it in quotes: YAML reads ': ' and { } as a mapping"
+SEPARATED_NUMBER = re.compile(r"[-+]?[0-9]+(?:[,' ][0-9]+|(?:[.,' ][0-9]+){2,})")
 
 
-def either(options: Iterable[str]) -> str:
-    *others, last = dict.fromkeys(options)
-    return f"{', '.join(others)} or {last}" if others else last
+class SchemaError(NamedTuple):
+    """One reason why a value is invalid."""
+
+    at: KeyPath
+    code: str
+    message: str
+    hint: str | None = None
+    # Set where the message has the form "expected ..., got ...".
+    expected: str | None = None
+    # Whether the error is in the last key of `at`, and not in the value there.
+    is_key: bool = False
+
+
+def find_errors(
+    subschema: Subschema, value: Any, defer: Defer | None = None, noun: str = "key", at: KeyPath = ()
+) -> Iterator[SchemaError]:
+    """Yields the errors of a value, lazily. `noun` is what messages call the outermost keys."""
+    if subschema.fits(value, defer):
+        return
+    hint = subschema.schema.get("x-hint")
+    error = None
+    for error in _level_errors(subschema, value, defer, noun, at):
+        yield error._replace(hint=hint) if hint and error.at == at else error
+    if error is None and not _holds_deferred(value, defer):
+        yield _general_error(subschema, value, at)._replace(hint=hint)
+
+
+def _level_errors(
+    subschema: Subschema, value: Any, defer: Defer | None, noun: str, at: KeyPath
+) -> Iterator[SchemaError]:
+    failures = list(_validator_class()(_level_schema(subschema)).iter_errors(subschema.readable(value)))
+    failed = [failure.validator for failure in failures]
+    if "type" in failed:
+        yield _type_error(subschema, value, at)
+        return
+    for keyword in filter(VALUE_KEYWORDS.__contains__, failed):
+        if not (keyword in ("const", "enum") and _holds_deferred(value, defer)):
+            yield _keyword_error(subschema, keyword, value, at)
+            break
+    if isinstance(value, dict):
+        missing = [failure.schema["title"] for failure in failures if failure.validator not in VALUE_KEYWORDS]
+        yield from _key_errors(subschema, value, missing, "key" if at else noun, at)
+    for step, inner in subschema.invalid_entries(value, defer):
+        if inner.written is not False or isinstance(step, int):
+            yield from find_errors(inner, value[step], defer, noun, (*at, step))
+    for part in subschema.parts_for(value):
+        yield from find_errors(part, value, defer, noun, at)
+    for branches in subschema.choices:
+        if not any(branch.fits(value, defer) for branch in branches):
+            likely = [branch for branch in branches if branch.allows_kind_of(value)]
+            yield from _best_branch([list(find_errors(each, value, defer, noun, at)) for each in likely], value, at)
+
+
+def _level_schema(subschema: Subschema) -> dict[str, Any]:
+    """Returns the keywords that apply to the value itself. They hold no `$ref`, so nothing can be fetched."""
+    schema = subschema.schema
+    level = {keyword: normalize(schema[keyword]) for keyword in VALUE_KEYWORDS if keyword in schema}
+    # If a part limits the type in the same way, it reports the error, since it may have a better hint.
+    if not any(part.kinds == subschema.kinds for part in subschema.parts):
+        level["type"] = sorted(subschema.kinds)
+    # An error does not say which key is missing, so each gets a schema, with the key as its title.
+    level["allOf"] = [{"required": [key], "title": key} for key in schema.get("required", ())] + [
+        {"dependentRequired": {key: [other]}, "title": other}
+        for key, others in schema.get("dependentRequired", {}).items()
+        for other in others
+    ]
+    return level
+
+
+@cache
+def _validator_class() -> Any:
+    from jsonschema import Draft202012Validator, TypeChecker, ValidationError, validators
+
+    def delegated(keyword: str) -> Any:
+        def check(validator: Any, setting: Any, value: Any, schema: Any) -> Iterator[Exception]:
+            if not _single_keyword(keyword, setting).fits(value):
+                yield ValidationError(keyword)
+
+        return check
+
+    def is_kind(name: str) -> Any:
+        return lambda checker, value: has_kind(value, (name, "integer") if name == "number" else (name,))
+
+    types = TypeChecker().redefine_many({name: is_kind(name) for name in ALL_KINDS})
+    keywords = {keyword: delegated(keyword) for keyword in DELEGATED_KEYWORDS}
+    return validators.extend(Draft202012Validator, keywords, type_checker=types)
+
+
+@cache
+def _single_keyword(keyword: str, setting: Any) -> Subschema:
+    schema = {keyword: setting}
+    return Subschema(schema, schema)
+
+
+def _key_errors(
+    subschema: Subschema, value: dict[str, Any], missing: list[str], noun: str, at: KeyPath
+) -> Iterator[SchemaError]:
+    suggested = set()
+    for key in value:
+        if any(inner.written is False for inner in subschema.for_step(key)):
+            match, hint = _suggest_key(subschema, key, noun)
+            suggested.add(match)
+            yield SchemaError((*at, key), "unknown-key", f"unknown {noun} {preview(key)}", hint, is_key=True)
+    for key in missing:
+        if key not in suggested:  # A misspelt key is one mistake, not two.
+            yield SchemaError(at, "missing-key", f"the required {noun} {preview(key)} is missing")
+    if "propertyNames" in subschema.schema:
+        names = subschema.of(subschema.schema["propertyNames"])
+        for key in value:
+            for error in find_errors(names, key, at=(*at, key)):
+                yield error._replace(code="bad-key", message=f"bad {noun}: {error.message}", is_key=True)
+
+
+def _best_branch(branches: list[list[SchemaError]], value: Any, at: KeyPath) -> list[SchemaError]:
+    """Returns the errors of the branch with the fewest, or one error that lists what each branch expects."""
+    if len(branches) > 1 and all(len(each) == 1 and each[0].at == at and each[0].expected for each in branches):
+        expected = _either(each[0].expected or "" for each in branches)
+        hint = next((each[0].hint for each in branches if each[0].hint), None)
+        return [_expected(at, branches[0][0].code, expected, value, hint)]
+    return min(branches, key=len, default=[])
+
+
+def _holds_deferred(value: Any, defer: Defer | None) -> bool:
+    if defer and isinstance(value, dict | list):
+        return any(_holds_deferred(each, defer) for each in (value.values() if isinstance(value, dict) else value))
+    return bool(defer and isinstance(value, str) and defer(value))
+
+
+def _type_error(subschema: Subschema, value: Any, at: KeyPath) -> SchemaError:
+    if subschema.schema.get("enum"):
+        return _keyword_error(subschema, "enum", value, at)
+    for keyword in ("const", "format"):
+        if keyword in subschema.schema and subschema.schema[keyword] != "path":
+            return _keyword_error(subschema, keyword, value, at)._replace(code="wrong-type")
+    hint = COLON_HINT if isinstance(value, dict) and len(value) == 1 and "string" in subschema.kinds else None
+    if "integer" in subschema.kinds and isinstance(value, str) and SEPARATED_NUMBER.fullmatch(value):
+        hint = "write it with a decimal point and no thousands separator, as in 1234.5"
+    return _expected(at, "wrong-type", wanted_kinds(subschema.kinds), value, hint)
+
+
+def _keyword_error(subschema: Subschema, keyword: str, value: Any, at: KeyPath) -> SchemaError:
+    setting, hint = subschema.schema[keyword], None
+    if isinstance(value, str) and (alias := subschema.schema.get("x-aliases", {}).get(value)):
+        hint = _alias_hint(alias)
+    elif keyword == "format" and setting == "duration":
+        hint = DURATION_HINT
+    elif keyword == "enum" and isinstance(value, str):
+        match = closest(value, (member for member in setting if isinstance(member, str)))
+        hint = f"did you mean '{match}'?" if match else None
+    return _expected(at, "bad-value", _describe_keyword(keyword, setting), value, hint)
+
+
+def _general_error(subschema: Subschema, value: Any, at: KeyPath) -> SchemaError:
+    """Returns the error for a failure with no single cause, such as `not`, or a `oneOf` that matches twice."""
+    keywords = ("not", "oneOf", "contains", "unevaluatedProperties", "unevaluatedItems")
+    named = [f"'{keyword}'" for keyword in keywords if keyword in subschema.schema]
+    rule = f"the schema's {_either(named)}" if named else "the schema"
+    return _expected(at, "bad-value", f"a value that meets {rule}", value)
+
+
+def _expected(at: KeyPath, code: str, expected: str, value: Any, hint: str | None = None) -> SchemaError:
+    return SchemaError(at, code, f"expected {expected}, got {_describe_value(value)}", hint, expected)
+
+
+def _suggest_key(subschema: Subschema, key: str, noun: str) -> tuple[str | None, str]:
+    """Returns the key that was probably meant, and a hint."""
+    if alias := subschema.schema.get("x-aliases", {}).get(key):
+        return None if " " in alias else alias, _alias_hint(alias)
+    known = [name for name, inner in subschema.properties.items() if inner.written is not False]
+    match, hint = closest(key, known), suggest(key, known, f"{noun}s")
+    return match, f"a tool's arguments go under args; {hint}" if "args" in known and not match else hint
+
+
+def _alias_hint(alias: str) -> str:
+    """`x-aliases` maps another runner's key or value to ours, or to a sentence of advice."""
+    return alias if " " in alias else f"did you mean '{alias}'?"
 
 
 def wanted_kinds(kinds: frozenset[str]) -> str:
+    """Returns JSON Schema types in the words of a message, such as "text or a list"."""
     shown = kinds - {"integer"} if "number" in kinds else kinds
-    return either([words for name, words in KIND_WORDS.items() if name in shown] or ["nothing"])
+    return _either([words for name, words in KIND_WORDS.items() if name in shown] or ["nothing"])
 
 
-def wanted_by(keyword: str, setting: Any) -> str:
+def _describe_keyword(keyword: str, setting: Any) -> str:
     if keyword in BOUND_WORDS:
         return BOUND_WORDS[keyword].format(preview(setting))
     if keyword in SIZE_WORDS:
@@ -75,16 +256,7 @@ def wanted_by(keyword: str, setting: Any) -> str:
     return preview(setting) if keyword == "const" else "a list without repeats"
 
 
-def hint_for(keyword: str, setting: Any, value: Any) -> str | None:
-    if keyword == "format" and setting == "duration":
-        return DURATION_HINT
-    if keyword == "enum" and isinstance(value, str):
-        match = closest(value, (member for member in setting if isinstance(member, str)))
-        return f"did you mean '{match}'?" if match else None
-    return None
-
-
-def described(value: Any) -> str:
+def _describe_value(value: Any) -> str:
     if isinstance(value, list | dict):
         return f"{kind_of(value)} of {counted(len(value), 'item' if isinstance(value, list) else 'key')}"
     if isinstance(value, Blob):
@@ -92,155 +264,6 @@ def described(value: Any) -> str:
     return preview(value)
 
 
-Defer = Callable[[Any], bool]
-COLON_HINT = "if this is meant as text, put it in quotes: YAML reads ': ' and { } as a mapping"
-SEPARATED_NUMBER = re.compile(r"[-+]?[0-9]+(?:[,' ][0-9]+|(?:[.,' ][0-9]+){2,})")
-
-
-class Problem(NamedTuple):
-    at: KeyPath
-    code: str
-    message: str
-    hint: str | None = None
-    # Set where the message has the form "expected ..., got ...".
-    wanted: str | None = None
-    # Whether the last step of `at` is what is wrong, and not the value there.
-    is_key: bool = False
-
-
-class Explainer:
-    """`defer` marks the strings that fit any schema, and `what` is the noun for the outermost keys."""
-
-    def __init__(self, defer: Defer | None = None, what: str = "key") -> None:
-        self.defer = defer
-        self.what = what
-
-    def is_deferred(self, value: Any) -> bool:
-        return self.defer is not None and isinstance(value, str) and self.defer(value)
-
-    def problems(self, subschema: Subschema, value: Any, at: KeyPath = ()) -> list[Problem]:
-        return [] if subschema.fits(value) else list(dict.fromkeys(self.of_misfit(subschema, value, at)))
-
-    def of_misfit(self, subschema: Subschema, value: Any, at: KeyPath = ()) -> Iterator[Problem]:
-        if self.is_deferred(value):
-            return
-        hint = subschema.schema.get("x-hint")
-        explained = False
-        for problem in self._causes(subschema, value, at):
-            explained = True
-            yield problem._replace(hint=hint) if hint and problem.at == at else problem
-        if not explained and not self._holds_deferred(value):
-            yield _unexplained(subschema, value, at)._replace(hint=hint)
-
-    def _causes(self, subschema: Subschema, value: Any, at: KeyPath) -> Iterator[Problem]:
-        if not subschema.admits(value) and not any(part.kinds == subschema.kinds for part in subschema.parts):
-            yield _wrong_kind(subschema, value, at)
-            return
-        if failed := self._failed_keyword(subschema, value):
-            yield _failure(subschema, failed, value, at)
-        if isinstance(value, dict):
-            yield from self._of_keys(subschema, value, at)
-        for step, inner in subschema.misfits(value):
-            if inner.written is not False or isinstance(step, int):
-                yield from self.of_misfit(inner, value[step], (*at, step))
-        for part in subschema.parts_for(value):
-            if not part.fits(value):
-                yield from self.of_misfit(part, value, at)
-        for branches in subschema.choices:
-            yield from self._of_choice(branches, value, at)
-
-    def _failed_keyword(self, subschema: Subschema, value: Any) -> str | None:
-        for keyword in PLAIN_KEYWORDS:
-            fails = keyword in subschema.schema and not subschema.passes(keyword, value)
-            if fails and not (keyword in ("const", "enum") and self._holds_deferred(value)):
-                return keyword
-        return None
-
-    def _of_keys(self, subschema: Subschema, value: dict[str, Any], at: KeyPath) -> Iterator[Problem]:
-        what = "key" if at else self.what
-        meant = set()
-        for key in _forbidden_keys(subschema, value):
-            ours, hint = _suggestion(subschema, key, what)
-            meant.add(ours)
-            yield Problem((*at, key), "unknown-key", f"unknown {what} {preview(key)}", hint, is_key=True)
-        for key in _required_keys(subschema, value):
-            if key not in value and key not in meant:  # A misspelt key is one mistake, not two.
-                yield Problem(at, "missing-key", f"the required {what} {preview(key)} is missing")
-        if "propertyNames" in subschema.schema and not subschema.passes("propertyNames", value):
-            names = subschema.of(subschema.schema["propertyNames"])
-            for key in value:
-                for problem in Explainer().problems(names, key, (*at, key)):
-                    yield problem._replace(code="bad-key", message=f"bad {what}: {problem.message}", is_key=True)
-
-    def _of_choice(self, branches: list[Subschema], value: Any, at: KeyPath) -> list[Problem]:
-        """The problems under the branch of the value's kind that comes nearest to fitting."""
-        if any(branch.fits(value) for branch in branches):
-            return []
-        outcomes = [list(self.of_misfit(branch, value, at)) for branch in branches if branch.admits(value)]
-        if len(outcomes) > 1 and all(len(each) == 1 and each[0].at == at and each[0].wanted for each in outcomes):
-            wanted = either(each[0].wanted or "" for each in outcomes)
-            hint = next((each[0].hint for each in outcomes if each[0].hint), None)
-            return [_expected(at, outcomes[0][0].code, wanted, value, hint)]
-        return min(outcomes, key=len, default=[])
-
-    def _holds_deferred(self, value: Any) -> bool:
-        if self.defer and isinstance(value, dict | list):
-            return any(map(self._holds_deferred, value.values() if isinstance(value, dict) else value))
-        return self.is_deferred(value)
-
-
-def _expected(at: KeyPath, code: str, wanted: str, value: Any, hint: str | None = None) -> Problem:
-    return Problem(at, code, f"expected {wanted}, got {described(value)}", hint, wanted)
-
-
-def _failure(subschema: Subschema, keyword: str, value: Any, at: KeyPath) -> Problem:
-    setting = subschema.schema[keyword]
-    alias = subschema.schema.get("x-aliases", {}).get(value) if isinstance(value, str) else None
-    hint = _alias_hint(alias) if alias else hint_for(keyword, setting, value)
-    return _expected(at, "bad-value", wanted_by(keyword, setting), value, hint)
-
-
-def _alias_hint(alias: str) -> str:
-    """`x-aliases` gives our word for another runner's key or value, or else a sentence."""
-    return alias if " " in alias else f"did you mean '{alias}'?"
-
-
-def _wrong_kind(subschema: Subschema, value: Any, at: KeyPath) -> Problem:
-    if subschema.schema.get("enum"):
-        return _failure(subschema, "enum", value, at)
-    for keyword in ("const", "format"):
-        if keyword in subschema.schema and subschema.schema[keyword] != "path":
-            return _failure(subschema, keyword, value, at)._replace(code="wrong-type")
-    hint = COLON_HINT if isinstance(value, dict) and len(value) == 1 and "string" in subschema.kinds else None
-    if "integer" in subschema.kinds and isinstance(value, str) and SEPARATED_NUMBER.fullmatch(value):
-        hint = "write it with a decimal point and no thousands separator, as in 1234.5"
-    return _expected(at, "wrong-type", wanted_kinds(subschema.kinds), value, hint)
-
-
-def _unexplained(subschema: Subschema, value: Any, at: KeyPath) -> Problem:
-    """For the keywords whose failure lies in no one part, such as `not`, or a `oneOf` that is met twice."""
-    keywords = ("not", "oneOf", "contains", "unevaluatedProperties", "unevaluatedItems")
-    named = [f"'{keyword}'" for keyword in keywords if keyword in subschema.schema]
-    rule = f"the schema's {either(named)}" if named else "the schema"
-    return _expected(at, "bad-value", f"a value that meets {rule}", value)
-
-
-def _forbidden_keys(subschema: Subschema, value: dict[str, Any]) -> Iterator[str]:
-    return (key for key in value if any(inner.written is False for inner in subschema.for_step(key)))
-
-
-def _required_keys(subschema: Subschema, value: dict[str, Any]) -> Iterator[str]:
-    yield from subschema.schema.get("required", ())
-    for key, needed in subschema.schema.get("dependentRequired", {}).items():
-        if key in value:
-            yield from needed
-
-
-def _suggestion(subschema: Subschema, key: str, what: str) -> tuple[str | None, str]:
-    """The key that was probably meant, and a hint."""
-    alias = subschema.schema.get("x-aliases", {}).get(key)
-    if alias:
-        return None if " " in alias else alias, _alias_hint(alias)
-    known = [name for name, inner in subschema.properties.items() if inner.written is not False]
-    match, hint = closest(key, known), suggest(key, known, f"{what}s")
-    return match, f"a tool's arguments go under args; {hint}" if "args" in known and not match else hint
+def _either(options: Iterable[str]) -> str:
+    *others, last = dict.fromkeys(options)
+    return f"{', '.join(others)} or {last}" if others else last

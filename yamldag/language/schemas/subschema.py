@@ -1,6 +1,7 @@
-"""One level of a schema, with what conversion and explanation ask of it worked out once."""
+"""Walks JSON Schemas, resolves their local references, and gives a fast yes or no through jsonschema-rs."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, NoReturn
@@ -11,10 +12,9 @@ from yamldag.core.time import LONGEST, parse_duration
 from yamldag.core.values import Blob, ParameterizedText
 from yamldag.language.document.source import KeyPath
 
-# What JSON Schema's keywords hold and apply to, and how a schema is handed to the validator.
-
-
 JsonSchema = Mapping[str, Any] | bool
+# Tests whether a string is known only at run time, in which case it is valid under any schema.
+Defer = Callable[[str], bool]
 
 HOLD_A_SCHEMA = (
     *("items", "contains", "unevaluatedItems", "additionalProperties", "propertyNames", "unevaluatedProperties"),
@@ -37,14 +37,26 @@ FOR_KIND = {
     | {"propertyNames", "required", "dependentRequired", "dependentSchemas", "minProperties", "maxProperties"},
 }
 ASSERTIONS = FOR_ANY_KIND.union(["type"], *FOR_KIND.values())
+KIND_OF_TYPE: dict[type, str] = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    **dict.fromkeys((Decimal, Spelled), "number"),
+    **dict.fromkeys((str, ParameterizedText, bytes, Blob), "string"),
+    list: "array",
+    dict: "object",
+}
+ALL_KINDS = frozenset(FOR_KIND)
+NOTHING: Mapping[str, Any] = {"enum": []}
+DEFERRED = {"type": "string", "format": "x-deferred"}
 
 
 class Mismatch(ValueError):
-    """A value does not fit its schema. The message says where, what was wanted and what came."""
+    """A value does not fit its schema. The message gives the place, what was expected and what was found."""
 
 
 def map_subschemas(schema: Mapping[str, Any], change: Callable[[Any, KeyPath], Any]) -> dict[str, Any]:
-    """A copy in which each schema directly inside has been through `change`."""
+    """Returns a copy of a schema with `change` applied to each schema directly inside it."""
     result = dict(schema)
     for keyword, held in schema.items():
         if keyword in HOLD_A_SCHEMA:
@@ -57,7 +69,7 @@ def map_subschemas(schema: Mapping[str, Any], change: Callable[[Any, KeyPath], A
 
 
 def every_schema(schema: Any) -> Iterator[tuple[KeyPath, Mapping[str, Any]]]:
-    """The schema and all that lie inside it, with their paths."""
+    """Yields the schema and every schema inside it, with their paths."""
     waiting: list[tuple[KeyPath, Any]] = [((), schema)]
     while waiting:
         at, each = waiting.pop()
@@ -73,7 +85,7 @@ def _subschemas(schema: Mapping[str, Any]) -> list[tuple[KeyPath, Any]]:
 
 
 def resolve(root: Any, reference: str) -> JsonSchema:
-    """The schema that a local `$ref` names. Raises Mismatch for any other, so nothing is ever fetched."""
+    """Returns the schema that a local `$ref` names. Raises Mismatch for any other, so nothing is ever fetched."""
     if not reference.startswith("#"):
         raise Mismatch("a schema's $ref must be local, starting with #")
     fragment = unquote(reference[1:])
@@ -95,45 +107,50 @@ def _find_anchor(root: Any, name: str) -> Any:
     return next((each for each in schemas if name in (each.get("$anchor"), each.get("$dynamicAnchor"))), None)
 
 
-def compile_validator(schema: JsonSchema, root: JsonSchema) -> Callable[[Any], bool]:
-    """A quick yes or no for a part of `root`."""
+def _compile(schema: JsonSchema, root: JsonSchema, defer: Defer | None) -> Callable[[Any], bool]:
+    """Returns a function that says whether a value is valid under `schema`, which is a part of `root`."""
     import jsonschema_rs
 
-    formats = {"duration": _is_duration}
+    formats: dict[str, Any] = {"duration": _is_duration, **({"x-deferred": defer} if defer else {})}
+    standalone = plain(_standalone(schema, root, defer is not None))
     try:
         return jsonschema_rs.Draft202012Validator(
-            plain(_standalone(schema, root)), formats=formats, validate_formats=True, retriever=_fetch_nothing
+            standalone, formats=formats, validate_formats=True, retriever=_fetch_nothing
         ).is_valid
     except jsonschema_rs.ValidationError as error:
         raise Mismatch(f"the schema is not valid: {error.message}") from None
 
 
-def _standalone(schema: JsonSchema, root: JsonSchema) -> Any:
-    """The schema's assertions alone, with all that its references reach gathered in new `$defs`."""
-    numbers: dict[str, int] = {}
-    reached: list[JsonSchema] = [schema]
+def _standalone(schema: JsonSchema, root: JsonSchema, allows_deferred: bool) -> Any:
+    """Returns the schema without annotations, and with every schema that it refers to copied into new `$defs`."""
+    numbers: dict[tuple[str, bool], int] = {}
+    reached = [(schema, allows_deferred)]
 
-    def link(reference: str) -> dict[str, str]:
-        if reference not in numbers:
-            numbers[reference] = len(reached)
-            reached.append(resolve(root, reference))
-        return {"$ref": f"#/$defs/{numbers[reference]}"}
+    def link(reference: str, lenient: bool) -> dict[str, str]:
+        if (reference, lenient) not in numbers:
+            numbers[reference, lenient] = len(reached)
+            reached.append((resolve(root, reference), lenient))
+        return {"$ref": f"#/$defs/{numbers[reference, lenient]}"}
 
-    def translate(part: Any, _: KeyPath = ()) -> Any:
+    def translate(part: Any, lenient: bool) -> Any:
         if not isinstance(part, Mapping):
             return part
-        result = map_subschemas({key: held for key, held in part.items() if key in ASSERTIONS}, translate)
-        more: list[Any] = [link(str(result.pop(keyword))) for keyword in REFERENCES if keyword in result]
+        result = map_subschemas(
+            {key: held for key, held in part.items() if key in ASSERTIONS},
+            lambda inner, at: translate(inner, lenient and at[0] not in ("if", "not", "propertyNames")),
+        )
+        more: list[Any] = [link(str(result.pop(keyword)), lenient) for keyword in REFERENCES if keyword in result]
         if part.get("format") == "duration":  # The validator applies formats to text only.
             more.append({"minimum": 0, "exclusiveMaximum": LONGEST})
-        return {**result, "allOf": [*result.get("allOf", ()), *more]} if more else result
+        result = {**result, "allOf": [*result.get("allOf", ()), *more]} if more else result
+        return {"anyOf": [result, DEFERRED]} if lenient else result
 
-    # `reached` grows while it is walked.
-    return {"$defs": {str(number): translate(part) for number, part in enumerate(reached)}, "$ref": "#/$defs/0"}
+    # `reached` grows during the loop.
+    return {"$defs": {str(number): translate(*each) for number, each in enumerate(reached)}, "$ref": "#/$defs/0"}
 
 
 def plain(value: Any, read_blobs: bool = False) -> Any:
-    """A stand-in made of the exact built-in types, which are all that the validator takes."""
+    """Returns a copy made of exact built-in types, which are all that jsonschema-rs takes."""
     if isinstance(value, str):
         return value.encode(errors="replace").decode()
     if isinstance(value, Mapping):
@@ -147,7 +164,7 @@ def plain(value: Any, read_blobs: bool = False) -> Any:
     return Decimal(value) if isinstance(value, Decimal) else value
 
 
-def looks_inside_text(schema: Mapping[str, Any]) -> bool:
+def _reads_text(schema: Mapping[str, Any]) -> bool:
     keywords = ("enum", "const", "minLength", "maxLength", "pattern", "uniqueItems")
     return schema.get("format", "path") != "path" or any(keyword in schema for keyword in keywords)
 
@@ -164,74 +181,59 @@ def _fetch_nothing(uri: str) -> NoReturn:
     raise Mismatch(f"a schema can't refer to {uri}")
 
 
-KIND_OF_TYPE: dict[type, str] = {
-    type(None): "null",
-    bool: "boolean",
-    int: "integer",
-    **dict.fromkeys((Decimal, Spelled), "number"),
-    **dict.fromkeys((str, ParameterizedText, bytes, Blob), "string"),
-    list: "array",
-    dict: "object",
-}
-ALL_KINDS = frozenset(FOR_KIND)
-NOTHING: Mapping[str, Any] = {"enum": []}
-
-
 def kind(value: Any) -> str:
-    """The JSON Schema type of a value, or "" if it has none."""
+    """Returns the JSON Schema type of a value, or "" if it has none."""
     return KIND_OF_TYPE.get(type(value), "")
 
 
+def has_kind(value: Any, kinds: Collection[str]) -> bool:
+    """Whether a value is of one of these JSON Schema types. A decimal such as 5.0 is also an integer."""
+    return kind(value) in kinds or (isinstance(value, Decimal) and "integer" in kinds and value == int(value))
+
+
 class Subschema:
+    """One level of a schema, with cached facts about it. `written` may be a boolean; `schema` is always a mapping."""
+
     def __init__(self, schema: JsonSchema, root: JsonSchema, known: dict[int, "Subschema"] | None = None) -> None:
         self.written = schema
         self.schema: Mapping[str, Any] = schema if isinstance(schema, Mapping) else {} if schema else NOTHING
         self.root = root
         self._known = {} if known is None else known
         self._known[id(schema)] = self
-        self._alone: dict[str, Subschema] = {}
+        self._validators: dict[Defer | None, Callable[[Any], bool]] = {}
 
     def of(self, schema: JsonSchema) -> "Subschema":
-        """The facet of another part of the same schema."""
+        """Returns the Subschema for another part of the same root schema."""
         return self._known.get(id(schema)) or Subschema(schema, self.root, self._known)
 
-    def fits(self, value: Any) -> bool:
+    def fits(self, value: Any, defer: Defer | None = None) -> bool:
+        """Whether a value is valid. Raises Mismatch if the schema itself is not."""
         if type(value) in self.free_types:
             return True
+        if defer not in self._validators:
+            self._validators[defer] = _compile(self.schema, self.root, defer)
+        is_valid = self._validators[defer]
         try:
-            return self._is_valid(value)
-        except ValueError:
-            return self._fits_as_plain(value)
+            return is_valid(value)
+        except ValueError:  # The value holds a type that the validator does not take.
+            with suppress(ValueError):
+                return is_valid(plain(value, self._reads_blobs))
+        return False
 
-    def _fits_as_plain(self, value: Any) -> bool:
-        is_valid = self._is_valid
-        try:
-            return is_valid(plain(value, self._reads_blobs))
-        except ValueError:
-            return False
+    def readable(self, value: Any) -> Any:
+        """Returns a blob or bytes as text that a validator can check, and any other value unchanged."""
+        return plain(value, self._reads_blobs) if isinstance(value, Blob | bytes) else value
 
-    def passes(self, keyword: str, value: Any) -> bool:
-        """Whether a value meets one keyword, taken alone."""
-        if keyword not in self._alone:
-            self._alone[keyword] = self.of({keyword: self.schema[keyword]})
-        return self._alone[keyword].fits(value)
-
-    def admits(self, value: Any) -> bool:
-        """Whether the value is of a kind that may fit."""
-        is_whole = isinstance(value, Decimal) and value == int(value)
-        return kind(value) in self.kinds or (is_whole and "integer" in self.kinds)
-
-    @cached_property
-    def _is_valid(self) -> Callable[[Any], bool]:
-        return compile_validator(self.schema, self.root)
+    def allows_kind_of(self, value: Any) -> bool:
+        return has_kind(value, self.kinds)
 
     @cached_property
     def _reads_blobs(self) -> bool:
-        return any(looks_inside_text(each) for _, each in every_schema(self.root))
+        return any(_reads_text(each) for _, each in every_schema(self.root))
 
     @cached_property
     def own_kinds(self) -> frozenset[str]:
-        """The kinds that `type`, or else `enum` or `const`, allows."""
+        """The types that `type`, or else `enum` or `const`, allows."""
         schema = self.schema
         if "type" in schema:
             named = [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
@@ -243,13 +245,13 @@ class Subschema:
 
     @cached_property
     def kinds(self) -> frozenset[str]:
-        """The kinds that may fit, all things considered."""
+        """The types that a valid value may have, with `$ref`, `allOf`, `anyOf` and `oneOf` taken into account."""
         of_choices = (frozenset[str]().union(*(branch.kinds for branch in choice)) for choice in self.choices)
         return self.own_kinds.intersection(*(part.kinds for part in self.parts), *of_choices)
 
     @cached_property
     def free_kinds(self) -> frozenset[str]:
-        """The kinds of which every value fits, so that no validator is needed."""
+        """The types of which every value is valid, so that no validator is needed."""
         used = self.schema.keys() - ({"format"} if self.schema.get("format") == "path" else set())
         if not FOR_ANY_KIND.isdisjoint(used):
             return frozenset()
@@ -262,16 +264,17 @@ class Subschema:
 
     @cached_property
     def parts(self) -> list["Subschema"]:
-        """The other schemas that every value here must fit."""
+        """The schemas of `$ref` and `allOf`, all of which a value must fit."""
         targets = [resolve(self.root, self.schema[keyword]) for keyword in REFERENCES if keyword in self.schema]
         return [self.of(schema) for schema in (*targets, *self.schema.get("allOf", ()))]
 
     @cached_property
     def choices(self) -> list[list["Subschema"]]:
+        """The branches of `anyOf`, and those of `oneOf`."""
         return [list(map(self.of, self.schema[keyword])) for keyword in ("anyOf", "oneOf") if keyword in self.schema]
 
     def parts_for(self, value: Any) -> list["Subschema"]:
-        """`parts`, and the schemas whose condition this value meets."""
+        """Returns `parts`, plus the `then`, `else` and `dependentSchemas` that apply to this value."""
         schema, parts = self.schema, self.parts
         if "if" in schema:
             parts = [*parts, self.of(schema.get("then" if self.of(schema["if"]).fits(value) else "else", True))]
@@ -289,7 +292,7 @@ class Subschema:
         return [(self.of({"pattern": pattern}), self.of(each)) for pattern, each in patterns.items()]
 
     def for_step(self, step: str | int) -> list["Subschema"]:
-        """The schemas of the entry at a key or an index."""
+        """Returns the schemas of the entry at a key or an index."""
         if isinstance(step, int):
             first = self.schema.get("prefixItems", ())
             return [self.of(first[step] if step < len(first) else self.schema.get("items", True))]
@@ -298,10 +301,10 @@ class Subschema:
             subschemas.append(self.properties[step])
         return subschemas or [self.of(self.schema.get("additionalProperties", True))]
 
-    def misfits(self, value: Any) -> Iterator[tuple[Any, "Subschema"]]:
-        """The key or index of each entry that does not fit, with the schema that it fails."""
+    def invalid_entries(self, value: Any, defer: Defer | None) -> Iterator[tuple[Any, "Subschema"]]:
+        """Yields the key or index of each invalid entry, with the schema that it fails."""
         if isinstance(value, dict | list):
             for step, entry in value.items() if isinstance(value, dict) else enumerate(value):
                 for subschema in self.for_step(step):
-                    if not subschema.fits(entry):
+                    if not subschema.fits(entry, defer):
                         yield step, subschema

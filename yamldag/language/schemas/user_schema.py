@@ -1,4 +1,4 @@
-"""Checks the JSON Schemas that people write for inputs, params and returns."""
+"""Checks the JSON Schemas that users write for inputs, params and returns."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -28,7 +28,7 @@ INNER = {"type": ["object", "boolean"], "x-hint": "a schema is a mapping, such a
 NAMES = {"type": "array", "items": {"type": "string"}, "uniqueItems": True}
 REGEX = {"type": "string", "format": "regex"}
 TEXT_KEYWORDS = ("title", "description", "format", "contentEncoding", "contentMediaType", "$comment", "$id", "$schema")
-# One level of a schema. The levels inside it are checked in their turn.
+# The meta-schema for one level of a schema. Nested levels are checked separately.
 LEVEL = Schema(
     {
         **INNER,
@@ -71,35 +71,35 @@ REQUIRED_HINT = "remove it: an input is required unless it has a default, and a 
 
 
 def check_schema(schema: Any, place: Place) -> Any:
-    """The schema as its writer meant it, or {} if it can't be used. The outermost `default` is left as it is."""
+    """Returns the schema with its keywords converted, or {} if it is unusable. The outer `default` is not checked."""
     before = len(place.found)
 
     def is_usable() -> bool:
         return all(each.severity == "warning" or each.code == "unknown-key" for each in place.found[before:])
 
-    schema = _level({} if schema is None else schema, place)
+    schema = _check_level({} if schema is None else schema, place)
     for check in (_check_references, _check_defaults):
         if is_usable():
             check(schema, place)
     return schema if is_usable() else {}
 
 
-def _level(schema: Any, place: Place) -> Any:
-    """A fresh copy of one level and of all the levels inside it."""
+def _check_level(schema: Any, place: Place) -> Any:
+    """Checks one level and all the levels inside it, and returns a converted copy."""
     if isinstance(schema, dict):
-        schema = _mend_habits(schema, place)
+        schema = _fix_common_mistakes(schema, place)
     before = len(place.found)
     schema = LEVEL.conform(schema, place, what="keyword")
     if not isinstance(schema, dict):
         return schema
     if len(place.found) == before:
-        schema = {**schema, **_members(schema, place)}
+        schema = {**schema, **_converted_members(schema, place)}
         _check_format(schema.get("format"), place / "format")
-    return map_subschemas(schema, lambda inner, at: _level({} if inner is None else inner, _inside(place, at)))
+    return map_subschemas(schema, lambda inner, at: _check_level({} if inner is None else inner, _inside(place, at)))
 
 
-def _mend_habits(schema: dict[str, Any], place: Place) -> dict[str, Any]:
-    """Settle what plain conversion would get wrong: null is a type's name, and `true` is no key's."""
+def _fix_common_mistakes(schema: dict[str, Any], place: Place) -> dict[str, Any]:
+    """Handles what conversion would get wrong: null as the name of a type, `required: true`, and an empty `$ref`."""
     schema = dict(schema)
     if isinstance(schema.get("type"), list):
         schema["type"] = ["null" if name is None else name for name in schema["type"]]
@@ -113,8 +113,8 @@ def _mend_habits(schema: dict[str, Any], place: Place) -> dict[str, Any]:
     return schema
 
 
-def _members(schema: dict[str, Any], place: Place) -> dict[str, Any]:
-    """`enum` and `const` in the schema's own type, so that `enum: [3.10]` can be text."""
+def _converted_members(schema: dict[str, Any], place: Place) -> dict[str, Any]:
+    """Converts `enum` and `const` to the schema's type, so that `enum: [3.10]` can be text."""
     if "type" not in schema:
         return {}
     member = {"type": schema["type"]}
@@ -127,7 +127,7 @@ def _members(schema: dict[str, Any], place: Place) -> dict[str, Any]:
 
 
 def _check_format(name: str | None, place: Place) -> None:
-    """JSON Schema allows any format, so only a near miss is worth a word."""
+    """Warns of a misspelt format. JSON Schema allows any format, so other unknown ones pass."""
     if name and name not in FORMATS + RARE_FORMATS and (match := closest(name, FORMATS)):
         place.warn(
             "unknown-format", f"the format '{name}' is unknown, so it is not checked", f"did you mean '{match}'?"
@@ -144,7 +144,7 @@ def _check_references(root: Any, place: Place) -> None:
 
 
 def _check_reference(root: Any, schema: Mapping[str, Any], reference: str) -> None:
-    """A reference must name a schema, and may lead back to its own only by way of a property or an item."""
+    """Raises Mismatch unless the reference names a schema, and recurses only through a property or an item."""
     waiting = [resolve(root, reference)]
     if not isinstance(waiting[0], bool) and all(waiting[0] is not each for _, each in every_schema(root)):
         raise Mismatch(f"the $ref '{reference}' names something that is not a schema")
