@@ -149,7 +149,7 @@ class _Reader:
     def _may_hold_a_value(self, index: int, opener: str) -> bool:
         token, before = self._tokens[index], self._word(index - 1)
         reference = self._references[token.start + token.text.index(HOLE)]
-        where: dict[str, Any] = {"word": "$<", "offset": reference.offset}
+        where: dict[str, Any] = {"highlight": "$<", "offset": reference.offset}
         if token.kind in REFUSALS and token.text != HOLE:
             inside, fix = REFUSALS[token.kind]
             problem = f"inside {inside}"
