@@ -1,1 +1,1 @@
-"""Asking a planner for patches: before a run, and after a failure. Its answers go through admission like any other."""
+"""Asks a planner for patches, before a run and after a failure. They are loaded and validated like any patch."""

@@ -1,4 +1,4 @@
-"""The further limits on a patch that comes from a model."""
+"""Checks a model's patch against the limits that apply to models but not to people."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import takewhile
@@ -15,27 +15,27 @@ from yamldag.workflow.protection import AllowedTools, locked_nodes, once_bypasse
 from yamldag.workflow.sensitivity import reads_sensitive
 
 MODEL_KEYS = ("tool", "args", "description", "needs", "when", "join", "foreach")
-# From the joins that stop at any setback, to all of them.
+# Sets of joins, from the strictest to all of them (None).
 STRICTNESS = (("all_succeeded",), ("all_succeeded", "none_failed"), None)
 # A message and a hint.
 Objection = tuple[str, str | None]
 
 
 class RunProgress(NamedTuple):
-    """A run as it stands when a patch arrives."""
+    """The state of a run when a patch arrives."""
 
     # Why a node can no longer be changed or removed, or None if it can.
     why_fixed: Callable[[str, Mapping[str, Any]], str | None]
     # Whether a call with these arguments, all literal, has been made.
     was_made: Callable[[Node], bool]
-    # The nodes and items that models have added, also those that are gone again.
+    # How many nodes and items models have added, including those since removed.
     model_nodes: int
     # The nodes that `--only` left out.
     left_out: Collection[str]
 
 
 def load_model_patch(loaded: LoadedWorkflow, patch: Patch, progress: RunProgress | None) -> LoadedWorkflow:
-    """`progress` is None before the run starts. Raises InvalidWorkflow."""
+    """Returns the patched workflow, or raises InvalidWorkflow. `progress` is None before the run starts."""
     found: list[Diagnostic] = []
     place = Place(Document.from_value(patch.value, "<patch>"), (), found)
     ops = read_patch(place)["ops"]
@@ -53,7 +53,7 @@ def load_model_patch(loaded: LoadedWorkflow, patch: Patch, progress: RunProgress
 
 
 def _as_people_wrote_it(loaded: LoadedWorkflow) -> CompiledWorkflow:
-    """The workflow before the first of the models' patches."""
+    """Returns the workflow as it was before the first patch from a model."""
     patches = tuple(takewhile(lambda patch: patch.origin != "model", loaded.request.patches))
     if patches == loaded.request.patches:
         return loaded.workflow
@@ -61,12 +61,12 @@ def _as_people_wrote_it(loaded: LoadedWorkflow) -> CompiledWorkflow:
 
 
 def nodes_by_models(workflow: CompiledWorkflow) -> int:
-    """As far as it is known before their loops run."""
+    """Counts the nodes and items that models added, as far as that is known before loops run."""
     return sum(map(_count, workflow.main.nodes.values()))
 
 
 def growth(before: CompiledWorkflow, after: CompiledWorkflow) -> int:
-    """What a model's patch adds. Removing a node earns nothing back."""
+    """Counts the nodes and items that a patch adds. Removed nodes are not subtracted."""
     old = before.main.nodes
     return sum(max(0, _count(node) - _count(old.get(name))) for name, node in after.main.nodes.items())
 
@@ -87,6 +87,8 @@ def _refuse(place: Place, ops: list[Any], objections: Callable[[Mapping[str, Any
 
 
 class _Review:
+    """Finds the violations in each op, both as it is written and in the compiled result."""
+
     def __init__(self, before: CompiledWorkflow, original: CompiledWorkflow, progress: RunProgress | None) -> None:
         self._original = original
         self._before = before
@@ -153,12 +155,12 @@ class _Review:
             yield from _of_timing(node, self._progress)
 
     def _freed(self, old: Node, new: Node, after: CompiledWorkflow) -> Collection[str]:
-        """The locked nodes that held it back, in any degree, and no longer would."""
+        """Returns the locked nodes that a node would no longer wait for, or would wait for less strictly."""
         freed: set[str] = set()
         for joins in STRICTNESS:
             holding = self._locked.keys() & _waited_for(old.id, self._before, joins)
             freed |= holding - _waited_for(new.id, after, joins)
-        # Under an `any` join, one more predecessor is a way round the others.
+        # Under an `any` join, an added predecessor bypasses the others.
         if old.join.startswith("any") and (old.join, set(old.needs)) != (new.join, set(new.needs)):
             freed |= holding
         return freed
@@ -172,7 +174,7 @@ def _of_timing(node: Node, progress: RunProgress) -> Iterator[Objection]:
 
 
 def _only_seems_idempotent(node: Node) -> bool:
-    """The author's word was about the old tool. Kept for another, it would let a side effect be repeated."""
+    """Returns whether `idempotent: true` was kept from the old tool, which would let a side effect repeat."""
     by_tool = node.tool_call.callee.settings.get("idempotent", known_idempotence(node.base))
     return bool(node.entry.source.get("idempotent")) and not by_tool
 
@@ -193,7 +195,7 @@ def _reaches_secret(reference: Reference, workflow: CompiledWorkflow) -> bool:
 
 
 def _tainted_inputs(workflow: CompiledWorkflow) -> set[str]:
-    """Those whose default reads a secret or a variable, be it through another input."""
+    """Returns the inputs whose default reads a secret or a variable, directly or through another input."""
     reads = [(str(place.at[1]), read.path) for read, place, _ in workflow.references if place.at[0] == "inputs"]
     return reachable(
         [name for name, path in reads if path[0] in ("secrets", "env")],
@@ -202,7 +204,7 @@ def _tainted_inputs(workflow: CompiledWorkflow) -> set[str]:
 
 
 def _could_divert(node: Node, given: Mapping[str, Any], old: Node | None) -> bool:
-    """Whether the secret that the template gave this node could now go elsewhere."""
+    """Returns whether the edit could send a secret that this node holds somewhere else."""
     args = given.get("args", {})
     if old is None or old.tool != node.tool or (args and node.base.callee.tool.restates):
         return True

@@ -1,4 +1,4 @@
-"""A model as a `Planner`."""
+"""A `Planner` that asks a model: builds the prompt and the answer's schema, and converts the answer to a patch."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -11,12 +11,11 @@ from yamldag.planner.request import Described, PlanRequest
 from yamldag.providers.prompting import as_data, as_json, examples, instructions, json_in, json_or_text, paragraphs
 from yamldag.providers.schemas import TEXT, JsonSchema, call_schemas, decode_arguments, one_of, record
 
-# Selects the parts of a request that fit in a prompt, however large the graph is.
 
 
 NODES_CHARACTERS = 8_000
 TOOLS_CHARACTERS = 12_000
-# For each of the tools' `returns`, the finished outputs' shapes and the rules.
+# The budget for each of: the tools' `returns`, the finished outputs' shapes, and the rules.
 DETAIL_CHARACTERS = 4_000
 FINISHED = ("success", "degraded", "skipped")
 
@@ -31,7 +30,7 @@ class Listing(NamedTuple):
 
 
 class Excerpt(NamedTuple):
-    # Those that have not finished.
+    # The nodes that have not finished.
     nodes: Listing
     tools: Listing
     shapes: Listing
@@ -39,7 +38,7 @@ class Excerpt(NamedTuple):
 
 
 def excerpt_of(request: PlanRequest) -> Excerpt:
-    """Failed nodes get room first, then whatever they, the instruction or a refusal name."""
+    """Selects what fits in a prompt: failed nodes first, then whatever they, the instruction or a refusal name."""
     failed = {name: node for name, node in request.nodes.items() if node.get("status") == "failed"}
     words = _words(" ".join([request.instruction, *request.problems]))
     unfinished = {name: node for name, node in request.nodes.items() if node.get("status") not in FINISHED}
@@ -49,7 +48,7 @@ def excerpt_of(request: PlanRequest) -> Excerpt:
     def fit(described: Described, room: int) -> Listing:
         return _fit(described, room, lambda name: name not in words)
 
-    # `returns` has its own room, so that a long one never costs the planner a tool.
+    # `returns` has a separate budget, so that a long one never displaces a tool.
     bare = {name: {key: tool[key] for key in tool if key != "returns"} for name, tool in request.tools.items()}
     tools = fit(bare, TOOLS_CHARACTERS)
     for name, returns in fit(_pick(request.tools, "returns"), DETAIL_CHARACTERS).kept.items():
@@ -79,9 +78,7 @@ def _fit(described: Described, room: int, priority: Callable[[str], Any]) -> Lis
     return Listing({name: each for name, each in described.items() if name in kept}, len(described) - len(kept))
 
 
-# The narrow operations that a model is offered, and their conversion to a plain patch.
 #
-# Small models do well when an operation says one thing, and when ids, tools and arguments are picked from a list.
 
 
 SETTINGS = ("needs", "when", "join", "foreach", "description")
@@ -89,11 +86,12 @@ CHANGEABLE = (None, "pending", "failed")
 
 
 def patch_schema(excerpt: Excerpt) -> JsonSchema:
+    """Returns the answer's schema. Small models do best with single-purpose ops and names picked from lists."""
     return record({"reason": TEXT, "ops": {"type": "array", "items": {"anyOf": list(_operations(excerpt))}}})
 
 
 def _operations(excerpt: Excerpt) -> Iterator[JsonSchema]:
-    """One branch for each `op`: OpenAI refuses an `anyOf` whose branches start with the same key and value."""
+    """Yields one schema per `op`: OpenAI refuses an `anyOf` whose branches start with the same key and value."""
 
     def ids(names: list[str]) -> JsonSchema:
         return TEXT if excerpt.nodes.left_out else one_of(names)
@@ -121,7 +119,7 @@ def _is_editable(node: dict[str, Any], tools: Described) -> bool:
 
 
 def plain_patch(answer: dict[str, Any], request: PlanRequest) -> dict[str, Any]:
-    """What is not one of the narrow operations stays as it is, for admission to judge."""
+    """Converts a model's single-purpose ops to patch ops. Any other op is left for the loader to validate."""
     if not isinstance(answer.get("ops"), list):
         return answer
     tools = {name: node["tool"] for name, node in request.nodes.items()}
@@ -145,7 +143,7 @@ def plain_patch(answer: dict[str, Any], request: PlanRequest) -> dict[str, Any]:
 
 
 def _with_call_inline(op: Any) -> Any:
-    """A model that is not held to the schema may write `tool` and `args` beside `op`, so both forms are read."""
+    """Flattens `call`. A model that ignores the schema may write `tool` and `args` beside `op`."""
     match op:
         case {"call": dict(call), **rest} if call.keys() == {"tool", "args"}:
             return rest | call
@@ -204,7 +202,7 @@ def _situation(request: PlanRequest, excerpt: Excerpt) -> str:
 
 
 def _failure(report: str) -> str | None:
-    """Said again at the end, since a small model answers what it read last."""
+    """Returns the first failure, to repeat at the end, since a small model answers what it read last."""
     line = next((each for each in report.splitlines() if each.startswith("- ")), None)
     return line and as_data("failure to fix", line)
 

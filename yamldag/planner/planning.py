@@ -1,4 +1,4 @@
-"""Wires a planner into a session. A run that has none imports none of this."""
+"""Connects a planner to a session. A run without a planner never imports this."""
 
 import os
 from collections import Counter
@@ -27,14 +27,13 @@ from yamldag.secrets import Vault, clip
 from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.model import CompiledWorkflow
 
-# `planner.answer`: the closing synthesis of a run.
 
 
 RESULTS_CHARACTERS = 3000
 
 
 async def closing_answer(ask: AskModel, task: str, workflow: CompiledWorkflow, record: RunRecord, vault: Vault) -> str:
-    """Raises CallError."""
+    """Asks the model for `planner.answer`, given the run's report and results. Raises CallError."""
     goal = workflow.source.get("description")
     text = paragraphs(
         as_data("report", brief_of(record)),
@@ -47,7 +46,7 @@ async def closing_answer(ask: AskModel, task: str, workflow: CompiledWorkflow, r
 
 
 def _results(workflow: CompiledWorkflow, record: RunRecord) -> dict[str, Any]:
-    """The outputs, else those of the last nodes, at more length than the report has room for."""
+    """Returns the outputs, or else those of the last nodes, in more detail than the report has room for."""
     if record.outputs:
         return {name: shown for name, (shown, _) in record.outputs.items()}
     needed = {name for node in workflow.main.nodes.values() for name in node.needs}
@@ -58,7 +57,7 @@ def _results(workflow: CompiledWorkflow, record: RunRecord) -> dict[str, Any]:
 async def patch_before_run(
     loaded: LoadedWorkflow, options: Options, setup: Setup, model: GuardedModel, emit: Emit
 ) -> LoadedWorkflow:
-    """Raises Refused."""
+    """Applies the patches for `planner.prompt` and `--ask`. Raises Refused."""
     opening = Opening(_planner(loaded, options, model), setup.scope, setup.vault, emit, setup.require_secrets)
     advised = await opening.take_advice(loaded)
     if options.ask is None:
@@ -70,7 +69,7 @@ async def patch_before_run(
 
 
 async def propose(loaded: LoadedWorkflow, options: Options) -> LoadedWorkflow:
-    """The patch for `options.ask`, with no run, and so with no need for inputs or secrets. Raises Refused."""
+    """Applies `options.ask` without starting a run, so no inputs or secrets are needed. Raises Refused."""
     assert options.ask is not None
     environ = os.environ if options.environ is None else options.environ
     secrets, vault = open_vault(loaded.requirements.declared_secrets, loaded.project.root, environ, options.secrets)
@@ -94,7 +93,7 @@ async def propose(loaded: LoadedWorkflow, options: Options) -> LoadedWorkflow:
 async def give_answer(
     run: Run, loaded: LoadedWorkflow, options: Options, setup: Setup, model: GuardedModel, ended: events.RunEnded
 ) -> None:
-    """`ended` is the `run_ended` event that is about to come. Having no answer changes nothing in it."""
+    """Emits `planner.answer`, or a notice if that fails. `ended` is the `run_ended` event that will follow."""
     workflow, record = loaded.workflow, run.record
     assert workflow.planner.answer
     if (options.planner or options.is_test) and not model.choose(workflow.planner.model):
@@ -123,7 +122,7 @@ def watch_models(
     model: GuardedModel,
     store: Callable[[LoadedWorkflow], None],
 ) -> None:
-    """Keep what the limits on models need to know, and let a failure ask for a patch."""
+    """Restores the counts that the limits on models use, and enables replanning."""
     workflow, record = loaded.workflow, run.record
     run.state.made = {(each.tool, each.call[0]): each.call[1] for each in record.ledger.effects.values() if each.call}
     run.state.model_nodes = nodes_by_models(workflow) + sum(

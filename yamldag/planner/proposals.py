@@ -1,4 +1,4 @@
-"""One consultation: ask, admit, and hand a refusal back with its reasons."""
+"""Asks a planner for a patch, before a run or after a failure, and sends refused proposals back with the reasons."""
 
 import asyncio
 import inspect
@@ -39,13 +39,13 @@ class Verdict(NamedTuple):
 
 
 class BadAnswer(Exception):
-    """An answer that is no patch at all. It is handed back like a refused one."""
+    """An answer that is not a patch. It is sent back like a refused one."""
 
 
 async def consult(
     planner: Planner, request: PlanRequest, load_workflow: Callable[[Any], LoadedWorkflow], emit: Emit, vault: Vault
 ) -> Verdict:
-    """`admit` judges an answer against the state at its arrival, and raises InvalidWorkflow."""
+    """Asks for a patch up to TRIES times. `load` applies one to the current workflow, or raises InvalidWorkflow."""
     for number in range(1, TRIES + 1):
         proposal, loaded, problems = None, None, []
         try:
@@ -85,14 +85,16 @@ def _problem(found: Diagnostic) -> str:
     return f"{found.message}; {found.hint}" if found.hint else found.message
 
 
-# Patches before the first node: an order, or the workflow's own advice.
 
 
 NO_PLANNER = NO_MODEL
 
 
 class Opening:
-    """`require` raises InvalidWorkflow if a patched workflow needs something that the run does not have."""
+    """Gets the patches for `planner.prompt` and `--ask`, before the first node starts.
+
+    `require` raises InvalidWorkflow if a patched workflow needs something that the run does not have.
+    """
 
     def __init__(
         self, planner: Planner | None, scope: Scope, vault: Vault, emit: Emit, require: Callable[[LoadedWorkflow], None]
@@ -117,7 +119,7 @@ class Opening:
         return verdict.loaded or loaded
 
     async def apply_request(self, loaded: LoadedWorkflow, order: str) -> LoadedWorkflow:
-        """Raises Refused, since an order that can't be followed must not be ignored."""
+        """Applies `--ask`. Raises Refused if no patch is accepted, since the request must not be ignored."""
         verdict = await self._consult(loaded, "ask", order)
         if not verdict.loaded:
             raise Refused(f"there is no acceptable patch for what was asked, so nothing ran: {verdict.why}")
@@ -138,14 +140,13 @@ class Opening:
         return await consult(self._planner, request, load_workflow, self._emit, self._vault)
 
 
-# Retries and a deadline for the planner's own calls, which belong to no node.
 
 
 DEADLINE = 300
 
 
 async def ask_with_retries(ask: AskModel, prompt: Prompt) -> str:
-    """Raises CallError."""
+    """Asks a model with retries and a deadline, for the planner's calls, which belong to no node. Raises CallError."""
     failures = 0
     with anyio.move_on_after(DEADLINE):
         while True:
@@ -162,11 +163,13 @@ async def ask_with_retries(ask: AskModel, prompt: Prompt) -> str:
     raise CallError("timeout", f"the model gave no answer within {format_duration(DEADLINE)}")
 
 
-# A repair after a failure. The failed node's dependants hold while the planner thinks; other branches go on.
 
 
 class Replanner:
-    """`require` raises InvalidWorkflow if the run lacks what a patch needs; `store` keeps an accepted one."""
+    """Gets a patch after a failure. The failed node's dependants wait meanwhile; other branches continue.
+
+    `require` raises InvalidWorkflow if the run lacks what a patch needs; `store` saves an accepted one.
+    """
 
     def __init__(
         self,
@@ -189,7 +192,7 @@ class Replanner:
     async def replan(
         self, node_run: NodeRun, has_started: Callable[[str], bool], adopt: Callable[[CompiledWorkflow], None]
     ) -> None:
-        """If another node's patch deals with this one meanwhile, its strand is halted, and this with it."""
+        """Replans for a failed node. If another node's patch replaces it meanwhile, this call is canceled."""
         async with self._one_at_a_time:
             if self._left <= 0 or node_run.frame.stopped:
                 return

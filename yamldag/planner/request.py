@@ -29,7 +29,7 @@ TYPE_NAMES = ((type(None), "null"), (bool, "boolean"), (int, "integer"), (str, "
 
 @dataclass(frozen=True, slots=True)
 class PlanRequest:
-    """Secrets are masked throughout."""
+    """What a planner is told. Secrets are masked throughout."""
 
     trigger: Trigger
     # The order, the advice, or after a failure the workflow's description.
@@ -51,14 +51,14 @@ class PlanRequest:
     rules: Described = field(default_factory=dict)
 
 
-# Gives a patch, or None to leave the workflow as it is.
+# Returns a patch, or None to leave the workflow as it is.
 Planner = Callable[[PlanRequest], Awaitable[Mapping[str, Any] | None]]
 
 
 def plan_request(
     loaded: LoadedWorkflow, trigger: Trigger, instruction: str, inputs: Any, record: RunRecord | None, vault: Vault
 ) -> PlanRequest:
-    """`record` is None before the run has started."""
+    """Builds a planner's request. `record` is None before the run has started."""
     workflow = loaded.workflow
     return PlanRequest(
         trigger=trigger,
@@ -79,12 +79,12 @@ def describe_rules(loaded: LoadedWorkflow, vault: Vault) -> Described:
 
 
 def _judges_prompts(rule: Rule) -> bool:
-    """Such a rule judges this very request too, and would find its own words in it."""
+    """Returns whether a rule reads prompts. It would match its own text if the request described it."""
     return any(each.read.path[:3] in PROMPT_PATHS for each in rule.references)
 
 
 def _describe_rule(rule: Rule) -> dict[str, Any]:
-    """The rule as it is written, without its check's arguments, which may name private addresses."""
+    """Returns the rule's source without its check's arguments, which may name private addresses."""
     source = {key: value for key, value in rule.place.document.value.items() if key != "id" and value is not None}
     if rule.check:
         source["check"] = {
@@ -113,7 +113,7 @@ def _describe_nodes(workflow: CompiledWorkflow, record: RunRecord | None, vault:
 
 
 def _describe_output(node: Node, record: NodeRecord, vault: Vault) -> dict[str, Any]:
-    """The shape comes from the masked record, never the live value. A sensitive output has none: keys are data too."""
+    """Describes an output from the masked record. A sensitive output gets no shape, since keys are data too."""
     outputs = node.child.outputs.values() if node.child else ()
     if (
         node.sensitive

@@ -1,1 +1,1 @@
-"""From a document to a `Workflow`: nodes with compiled arguments, and the graph that their references make."""
+"""Loads a workflow file and compiles it, with its project's tools and rules, into a validated graph of nodes."""

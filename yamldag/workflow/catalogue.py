@@ -1,4 +1,4 @@
-"""The tools in reach of a file: built-ins, plug-ins and Python functions, with named tools laid over them."""
+"""Builds the catalogue of tools that a file can call: Python tools, named tools and the tools of MCP servers."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -25,7 +25,7 @@ THIS_IN_TOOL = ("key", "index", "previous")
 
 
 def callee_of(tool: Tool) -> Callee:
-    """A tool that is written in Python."""
+    """Returns the catalogue entry for a tool that is written in Python."""
     settings: dict[str, Any] = {}
     if tool.timeout is not None:
         settings["timeout"] = tool.timeout
@@ -41,6 +41,7 @@ def with_named_tools(
     secrets: Collection[str],
     in_project: bool,
 ) -> Catalogue:
+    """Returns `base` plus the named tools, each compiled after the tool that it wraps."""
     if not entries:
         return base
     own = {name: entry for name, entry in entries.items() if _may_define(name, entry.place, base)}
@@ -115,10 +116,10 @@ def _named_tool(
     return Callee(tool, validators, {**tool_call.callee.settings, **fields.settings(source, place)}, body)
 
 
-# Describes tools to a model.
 
 
 def describe_tools(callees: Mapping[str, Callee], vault: Vault) -> dict[str, dict[str, Any]]:
+    """Returns a masked JSON description of each tool, for a model."""
     tools = {}
     for name, callee in callees.items():
         params = {
@@ -136,19 +137,19 @@ def describe_tools(callees: Mapping[str, Callee], vault: Vault) -> dict[str, dic
     return masked
 
 
-# The MCP servers of a project. Nothing asks a server what it has, so any `SERVER.TOOL` is taken on trust.
 
 
 SERVER_NAME = re.compile(r"[^\W\d][\w-]*")
-# Each way to reach a server, with the keys that go with it.
+# The optional keys of each transport.
 TRANSPORTS = {"command": ("env", "cwd"), "url": ("headers",)}
 SYNTAXES: dict[str, SyntaxName] = {"command": "text", "cwd": "path", "url": "url", "headers": "text"}
 
 
 class Server:
-    """Each of its tools is a project's named tool, whose body adds the way to the server.
+    """An MCP server of a project. Validation never contacts it, so any `SERVER.TOOL` is accepted.
 
-    Rules and records see only the outer layer, with the tool's own arguments, and so never the server's secrets.
+    Each tool is a named tool whose body adds the connection settings. Rules and the journal see only the outer
+    layer, and so never the server's secrets.
     """
 
     def __init__(self, name: str, source: Mapping[str, Any], place: Place, around: FileContext) -> None:
@@ -172,7 +173,7 @@ class Server:
         tool = Tool(f"{self.name}.{tool_name}", description, "yamldag.tools.mcp:call", local=True)
         bound = [*self._settings, ("arguments", lambda scope: scope["params"], None)]
         tool_call = ToolCall(Callee(tool, {}, {}), {"server": self.name, "tool": tool_name}, bound, self._root)
-        # Under the keys of a named tool, so that the cache and a reload notice an edit.
+        # The source has a named tool's form, so that the cache and a reload notice an edit.
         body = ToolBody(tool_call, {"args": self.source}, {}, self._env, None, True, self._references, is_mcp=True)
         return Callee(replace(tool, open_ended=True), {}, {}, body)
 

@@ -1,4 +1,4 @@
-"""A whole workflow, from its draft."""
+"""Compiles one workflow: validates its document into a draft, then builds the nodes and their graph."""
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -36,14 +36,15 @@ from yamldag.workflow.nodes import NodeContext, compile_node, open_step, open_st
 from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext, Names
 from yamldag.workflow.sensitivity import is_sensitive_output, mark_sections
 
-# A workflow as it is written, fitted to the schema: what patches edit and the compiler reads.
 
 
-# The keys that hold entries, with the definition in the schema that each entry must fit.
+# The keys that hold entries, each with the schema definition for an entry.
 ENTRY_KEYS = {"nodes": "node", "finally": "node", "tools": "tool"}
 
 
 class Draft(NamedTuple):
+    """A workflow's source after schema validation. Patches edit it, and the compiler reads it."""
+
     source: Mapping[str, Any]
     place: Place
     path: Path | None
@@ -51,12 +52,12 @@ class Draft(NamedTuple):
     final: Mapping[str, SourceEntry]
     tools: Mapping[str, SourceEntry]
     whole: bool
-    # The failed nodes that patches have removed, with their errors.
+    # The error of each failed node that a patch removed.
     retired: Mapping[str, Any] = {}
 
 
 def read_draft(place: Place, path: Path | None, form: str = "workflow") -> Draft:
-    """Read a workflow, or with the form `config` a project's settings. What does not fit is reported and left out."""
+    """Validates a workflow, or with form `config` a project's settings. Invalid keys are reported and dropped."""
     written = place.document.value
     if written is None and form == "config":
         written = {}
@@ -77,7 +78,7 @@ def _refuse_unless_workable(written: Any, place: Place, form: str) -> None:
         hint = "start with `nodes:`, and put each node under its id" if form == "workflow" else None
         place.error("not-a-mapping", f"a {form} is a mapping, but this file is {found}", hint)
     elif sum(len(written[key]) for key in ENTRY_KEYS if isinstance(written.get(key), dict)) > limits.NODES:
-        # To find the place of `nodes`, the whole of a huge file would be parsed a second time.
+        # Reported at line 1, since locating `nodes` would parse a huge file a second time.
         message = f"a workflow holds at most {limits.NODES:,} nodes"
         place.found.append(Diagnostic(place.document.name, 1, 1, "error", "limit", message, "split it"))
     else:
@@ -101,7 +102,6 @@ def _entries(source: Mapping[str, Any], key: str, place: Place, whole: bool) -> 
     }
 
 
-# `nodes` and `finally`: ids, edges and cycles.
 
 
 RESERVED = KEYWORDS | {"inputs", "secrets", "env", "run", "item", "this", "self"}
@@ -126,7 +126,7 @@ def check_id(node_id: str, place: Place) -> None:
 
 
 def connect(nodes: Mapping[str, Node]) -> Section:
-    """Build the graph and report its cycles."""
+    """Builds a section's graph and reports its cycles."""
     graph = Graph({node_id: _all_edges(node, nodes) if node.waits else node.needs for node_id, node in nodes.items()})
     for cycle in graph.cycles():
         _report_cycle(cycle, nodes)
@@ -138,7 +138,7 @@ def _all_edges(node: Node, section: Mapping[str, Node]) -> list[str]:
 
 
 def awaited_by(node: Node) -> list[str]:
-    """The nodes that rules make it wait for."""
+    """Returns the nodes that `after` rules make this node wait for."""
     return [name for names in (node.waits or {}).values() for name in names]
 
 
@@ -161,7 +161,6 @@ def _report_cycle(cycle: list[str], nodes: Mapping[str, Node]) -> None:
     place.error("cycle", message, hint, highlight=before, offset=read.offset)
 
 
-# A section that is dropped for its mistake takes its names with it. Each use of them would report it again.
 
 
 UNKNOWN_NAME_CODES = {
@@ -174,6 +173,7 @@ UNKNOWN_NAME_CODES = {
 
 
 def drop_cascading_errors(draft: Draft) -> None:
+    """Removes the "unknown name" errors that only follow from an invalid section having been dropped."""
     if draft.whole:
         return
     codes = {UNKNOWN_NAME_CODES.get(section) for section in _lost_sections(draft) if section}
@@ -191,7 +191,7 @@ def _lost_sections(draft: Draft) -> Iterator[str | None]:
 
 
 DEFAULT_CONCURRENCY = 16
-# Lays the rules over `nodes` and `finally`, and gives `Workflow.awaited`.
+# Applies the rules to `nodes` and `finally`, and returns `CompiledWorkflow.awaited`.
 Enforce = Callable[[Mapping[str, Node], Mapping[str, Node]], Mapping[Rule, Node | None]]
 
 
@@ -202,12 +202,12 @@ class Inheritance(NamedTuple):
     catalogue: Catalogue
     pools: Mapping[str, Pool]
     secrets: Collection[str]
-    # Of the workflows that call it, for the names that it does not give a pool itself.
+    # The calling workflows' pools, used for names that it does not define.
     callers_pools: Mapping[str, Pool] = {}
 
 
 def compile_workflow(draft: Draft, inherited: Inheritance, around: FileContext, enforce: Enforce) -> CompiledWorkflow:
-    """Problems go to the draft's list of diagnostics. With any error there, the result must not run."""
+    """Compiles a draft. Problems go to the draft's diagnostics; if any is an error, the result must not run."""
     source, place = draft.source, draft.place
     if not source.get("nodes") and draft.whole and draft.path:
         place.error("no-nodes", "this workflow has no nodes", "add `nodes:`, with each node under its id")
@@ -289,7 +289,7 @@ def _pools(source: Mapping[str, Any], place: Place, inherited: Inheritance) -> d
 
 
 def _report_unknown_pools(draft: Draft, pools: Collection[str]) -> Iterator[str]:
-    """Those that `defaults` and named tools ask for. The nodes that inherit one need not report it again."""
+    """Reports and yields the unknown pools of `defaults` and named tools, so that no node reports them again."""
     askers = [(entry.source, entry.place) for entry in draft.tools.values()]
     for source, place in [(draft.source.get("defaults", {}), draft.place / "defaults"), *askers]:
         if "pool" in source and source["pool"] not in pools:

@@ -1,4 +1,4 @@
-"""Laying the rules in force over one workflow's nodes. It comes last, so nothing is added behind the rules."""
+"""Applies rules to a workflow's nodes at compile time. It runs after every node exists, so none escapes them."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -13,26 +13,25 @@ from yamldag.language.expressions import Expression, Read
 from yamldag.language.schemas.subschema import Mismatch
 from yamldag.workflow.model import Guard, Node, Rule, ToolCall
 
-# A rule's `set`.
 
 
 CAREFUL = {"idempotent": False, "sensitive": True}
 
 
 def apply_rule_settings(node: Node, rules: Iterable[Rule]) -> None:
-    """Put the rules' settings on a node. Raises ValueError where they can't all hold."""
+    """Applies the rules' `set` to a node. Raises ValueError if they conflict."""
     forced: dict[str, tuple[Any, Rule]] = {}
     for rule in rules:
         for key, value in rule.settings.items():
             earlier, other = forced.setdefault(key, (value, rule))
             if earlier != value and other.id != rule.id:
                 raise ValueError(f"{other} and {rule} set different values for {key}")
-            # At a resume, a rule's edited version comes first and beats the stored one, unless it is less careful.
+            # On a resume, a rule's edited version comes first and wins, unless the stored value is the safer one.
             if key in CAREFUL and value == CAREFUL[key]:
                 forced[key] = value, rule
     for key, (value, rule) in forced.items():
         if key == "sensitive":
-            # What an author has marked sensitive stays so.
+            # A rule can't undo the author's `sensitive: true`.
             node.secret, node.sensitive = node.secret or value, node.sensitive or value
         else:
             setattr(node, key, value)
@@ -40,11 +39,10 @@ def apply_rule_settings(node: Node, rules: Iterable[Rule]) -> None:
             raise ValueError(f"{rule} says that the call is not idempotent, which poll and cache need")
 
 
-# The nodes that a rule's `after` makes a call wait for.
 
 
 class Satisfiers(dict[Rule, list[Node]]):
-    """By rule, found when first asked for. The nodes are sorted once, so that no rule has to look at them all."""
+    """The nodes that each rule's `after` selects, computed on first use. They are indexed to avoid a scan per rule."""
 
     def __init__(self, reach: Collection[Node], rules: Sequence[Rule]) -> None:
         self._reach = reach
@@ -53,14 +51,14 @@ class Satisfiers(dict[Rule, list[Node]]):
     def __missing__(self, rule: Rule) -> list[Node]:
         assert rule.after
         if rule.after.short_id_globs:
-            # A rule from a child's own folder is none of this workflow's.
+            # `_named` covers only this workflow's rules, not those from a child's folder.
             candidates = self._named if rule in self._rules else self._reach
             fitting = [node for node in candidates if rule.after.names(node.id) and _fits(node, rule)]
         else:
             fitting = [node for alike in self._by_tool_and_tags if _fits(alike[0], rule) for node in alike]
         found = self[rule] = [node for node in fitting if node.entry.origin != "model"]
         for node in found:
-            # A cached answer is no call, and could be a permission that has since been withdrawn.
+            # A cached result could be a permission that has since been withdrawn.
             node.cache = None
         return found
 
@@ -90,16 +88,16 @@ def _replaces_output(node: Node, layer: int) -> bool:
     return any(body and not body.in_project and "output" in body.source for body in bodies)
 
 
-# `target`, as a rule sees it; and as much of it as the file alone decides.
 
 
 def target_of(node_id: str, node: Node, tool_call: ToolCall, args: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the `target` that a rule's expressions read."""
     plain = {name: str(value) if isinstance(value, ParameterizedText) else value for name, value in args.items()}
     return {"id": node_id, "tool": tool_call.callee.tool.name, "tags": list(node.tags), "args": plain}
 
 
 def foreseen(condition: Expression, node: Node, layer: int, id_is_known: bool) -> bool:
-    """Whether the file alone shows that a rule's `when` will hold of a node."""
+    """Returns whether a rule's `when` is true of a node, judging only by values that are known before the run."""
     tool_call, args = _static_args(node, layer)
     target = target_of(node.id if id_is_known else UNKNOWN, node, tool_call, args)
     if all(_is_known(read, {"target": target}) for read in condition.reads):
@@ -109,7 +107,7 @@ def foreseen(condition: Expression, node: Node, layer: int, id_is_known: bool) -
 
 
 def _static_args(node: Node, layer: int) -> tuple[ToolCall, dict[str, Any]]:
-    """Carry literal arguments down through named tools."""
+    """Returns the call at `layer` and its arguments, with UNKNOWN for those that are computed at run time."""
     tool_call, args = node.tool_call, _as_received(node.tool_call, node.tool_call.static)
     for _ in range(layer):
         body = tool_call.callee.body
@@ -128,7 +126,7 @@ def _static_args(node: Node, layer: int) -> tuple[ToolCall, dict[str, Any]]:
 
 
 def _as_received(tool_call: ToolCall, args: dict[str, Any]) -> dict[str, Any]:
-    """A run fills in a named tool's late defaults, and anchors the paths that come to it from another folder."""
+    """Marks as UNKNOWN what only a run resolves: computed defaults, and paths that come from another folder."""
     if not (body := tool_call.callee.body):
         return args
     received = dict(args)
@@ -155,21 +153,23 @@ def _holds_unknown(value: Any) -> bool:
     return value is UNKNOWN or (isinstance(value, dict) and any(map(_holds_unknown, value.values())))
 
 
-# A rule, the layer that it would judge, and whether its `except` holds as far as tool and tags go.
+# A rule, the layer that it applies to, and whether the tool and tags of its `except` match.
 Candidate = tuple[Rule, int, bool]
 
 
 class Enforcer:
+    """Attaches the matching rules to each node, and reports the calls that `deny` is sure to refuse."""
+
     def __init__(self, rules: Sequence[Rule], is_top: bool, refuses_early: bool) -> None:
         self._rules = rules
         self._is_top = is_top
         self._refuses_early = refuses_early
-        # Most nodes share their tool and tags with many others, so most matching is done once for them all.
+        # Matching is cached by tool and tags, which most nodes share.
         self._candidates: dict[Any, tuple[list[Candidate], list[Candidate]]] = {}
         self._some_id_matches = glob_matcher([glob for rule in rules for glob in rule.match.short_id_globs])
 
     def __call__(self, main: Mapping[str, Node], final: Mapping[str, Node]) -> dict[Rule, Node | None]:
-        """Gives each rule with `after` that applies here or below, with a node for which it is not met yet."""
+        """Returns each `after` rule that applies here or in a child, with a node for which it is unmet, or None."""
         awaited: dict[Rule, Node | None] = {}
         everything = {**main, **final}
         for section, reach in ((main, main), (final, everything)):
@@ -207,22 +207,22 @@ class Enforcer:
         if not rule.match.may_match_id(node.id) or (exception and exception.names(node.id)):
             return None
         guard = Guard(rule, layer, bool(exception and exception.needs_full_id))
-        # Foresight only ever refuses: a call that looks harmless in the file is still judged at the gate.
+        # This can only refuse: a call that passes here is still checked at run time.
         if rule.deny and self._refuses_early and not (guard.may_be_excepted or rule.match.needs_full_id):
             id_is_known = self._is_top and not node.loop
-            # A step that an agent may never take is no error; if it does, the model is told.
+            # An agent's tool has an incomplete entry and is skipped, since the model may never call it.
             if node.entry.whole and (rule.when is None or foreseen(rule.when, node, layer, id_is_known)):
                 node.entry.place.error("denied", f"{node.id} is refused by {rule}", rule.deny, key=True)
         return guard
 
 
 def is_certain(guard: Guard) -> bool:
-    """Whether the rule applies to every call of the node."""
+    """Returns whether the rule applies to every call of the node."""
     return not (guard.rule.when or guard.may_be_excepted or guard.rule.match.needs_full_id)
 
 
 def _order(node: Node, satisfiers: Satisfiers, awaited: dict[Rule, Node | None]) -> None:
-    """A workflow node or an agent waits on behalf of the calls inside it."""
+    """Sets `node.waits`. A workflow node or an agent also waits on behalf of the calls inside it."""
     asking = {
         **(node.child.awaited if node.child else {}),
         **{each.rule: node for call in node.calls() for each in call.guards if each.rule.after},

@@ -1,4 +1,4 @@
-"""Small readers for the keys that workflows, nodes, named tools and rules share."""
+"""Compiles the keys of workflows, nodes, named tools and rules: durations, retries, pools, inputs and so on."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -23,7 +23,7 @@ DEFAULT_RETRIES = 3
 
 
 def conform(validator: Schema, value: Any, place: Place) -> tuple[dict[str, Any], bool]:
-    """A mapping converted to fit, and whether it did. Keys that don't fit are reported and dropped."""
+    """Returns the converted mapping and whether it was valid. Invalid keys are reported and dropped."""
     reported = len(place.found)
     result = validator.conform(value, place)
     if len(place.found) == reported:
@@ -44,7 +44,7 @@ def fits(validator: Schema, value: Any) -> bool:
 
 
 def names_in(source: Mapping[str, Any], key: str, place: Place) -> Iterator[tuple[str, Place]]:
-    """A key that holds a name or a list of names."""
+    """Yields each name and its place, for a key that holds a name or a list of names."""
     value = source.get(key, ())
     if isinstance(value, str):
         yield value, place / key
@@ -85,7 +85,7 @@ SETTINGS = frozenset({*SETTING_READERS, "idempotent", "pool", "on_failure", "sen
 
 
 def settings(source: Mapping[str, Any], place: Place) -> dict[str, Any]:
-    """The keys that a node may also get from its tool, from `defaults` or from a rule."""
+    """Reads the keys that a node may also get from its tool, from `defaults` or from a rule."""
     return {
         key: SETTING_READERS[key](value, place / key) if key in SETTING_READERS else value
         for key, value in source.items()
@@ -157,7 +157,6 @@ def output_spec(source: Mapping[str, Any], place: Place, output: Binder | None =
     return OutputSpec(source.get("parse"), output, returns, None if returns is None else Schema(returns))
 
 
-# A workflow's `inputs` and a named tool's `params`.
 
 
 SHORTHAND_TYPES = ((bool, "boolean"), (int, "integer"), (Decimal, "number"), (str, "string"), (list, "array"))
@@ -166,7 +165,7 @@ SHORTHAND_TYPES = ((bool, "boolean"), (int, "integer"), (Decimal, "number"), (st
 def compile_declarations(
     source: Mapping[str, Any], place: Place, compile_scope: CompileScope, root: str
 ) -> dict[str, Declaration]:
-    """A default may read the others through `root`, so each comes after those that it reads."""
+    """Compiles `inputs` or `params` (the `root`), ordered so that each default follows those that it reads."""
     declared, needs = {}, {}
     for name, written in source.items():
         mentioned = len(compile_scope.references)

@@ -1,4 +1,4 @@
-"""The admission itself."""
+"""Loads a workflow with its patches, children and rules. Every graph that runs comes from `load_workflow`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -21,10 +21,9 @@ from yamldag.workflow.rules import report_misspellings
 from yamldag.workflow.scope import FileContext
 from yamldag.workflow.sources import shown_path
 
-# Compiles the workflows of one admission, each under the rules of its own folders and its callers'.
 
 
-# The rules in force for the last of these folders, when the others' workflows call it.
+# Takes the callers' folders and then a workflow's folder, and returns that workflow's rules.
 RulesOf = Callable[[Sequence[Path]], tuple[Rule, ...]]
 
 
@@ -32,11 +31,13 @@ class Caller(NamedTuple):
     path: Path | None
     folder: Path
     project: Project
-    # Its own and its callers'.
+    # Its pools and its callers'.
     pools: Mapping[str, Pool]
 
 
 class Loader:
+    """Compiles a workflow and its children, each under the rules of its folder and its callers' folders."""
+
     def __init__(self, projects: ProjectCache, rules_of: RulesOf, found: list[Diagnostic], refuses_early: bool) -> None:
         self._projects = projects
         self._rules_of = rules_of
@@ -75,7 +76,7 @@ class Loader:
     def _load_child(self, path: Path, asker: Place) -> CompiledWorkflow | None:
         if not self._may_open(path, asker):
             return None
-        # Its own project, if a yamldag.yaml gives it one; else its caller's.
+        # A child with no yamldag.yaml above it belongs to its caller's project.
         own = self._projects.project_of(path.parent)
         project = own if own.place else self._open[-1].project
         rules = frozenset((rule.label, rule.path) for rule in self._rules_in(path.parent))
@@ -114,7 +115,7 @@ class Loader:
 
 
 def _check_tags(workflow: CompiledWorkflow, rules: Sequence[Rule]) -> None:
-    """`tags: payment, eu` is one tag, so a rule for `payment` would not guard the node."""
+    """Reports `tags: payment, eu`, which is one tag and so escapes a rule for `payment`."""
     for node in workflow.nodes.values():
         for tag in (tag for tag in node.tags if "," in tag):
             for rule in rules:
@@ -138,12 +139,12 @@ def _report_depth(asker: Place) -> None:
 
 
 class LoadRequest(NamedTuple):
-    """What to admit: a file, or a mapping that stands in `folder`. All paths are absolute."""
+    """What to load: a file, or a mapping that is treated as a file in `folder`. All paths are absolute."""
 
     folder: Path
     path: Path | None = None
     mapping: Mapping[str, Any] | None = None
-    # Beyond those that the project has.
+    # In addition to the project's rules.
     rule_paths: tuple[Path, ...] = ()
     patches: tuple[Patch, ...] = ()
 
@@ -156,11 +157,11 @@ class LoadedWorkflow(NamedTuple):
     rule_caches: Sequence[ProjectCache]
     warnings: list[Diagnostic]
     requirements: Requirements
-    # Each patch as it was read.
+    # The journal's record of each patch.
     patches: list[Patched]
 
     def patched(self, patch: Patch) -> "LoadedWorkflow":
-        """Raises InvalidWorkflow, and changes nothing."""
+        """Returns a new workflow with one more patch. Raises InvalidWorkflow."""
         return load_workflow(
             self.request._replace(patches=(*self.request.patches, patch)), self.projects, self.rule_caches
         )
@@ -169,9 +170,9 @@ class LoadedWorkflow(NamedTuple):
 def load_workflow(
     request: LoadRequest, projects: ProjectCache, rule_caches: Sequence[ProjectCache] = ()
 ) -> LoadedWorkflow:
-    """Raises InvalidWorkflow with every problem that one pass can find.
+    """Loads a workflow, or raises InvalidWorkflow with every problem that one pass can find.
 
-    A resumed run is under the rules of several shelves: the disk's first, then those stored with it.
+    Only a resume passes `rule_caches`: first the rules on disk, then those stored with the run.
     """
     found: list[Diagnostic] = []
     project = projects.project_of(request.folder)
@@ -183,7 +184,7 @@ def load_workflow(
     if any(each.severity == "error" for each in found):
         raise InvalidWorkflow(found)
     if not request.path:
-        # The caller may go on to change its own mapping.
+        # Keep a copy, since the caller may change its mapping later.
         request = request._replace(mapping=workflow.place.document.value)
     return LoadedWorkflow(
         workflow, project, request, projects, rule_caches, in_reading_order(found), requirements_of(workflow), patches
@@ -193,7 +194,7 @@ def load_workflow(
 def _rules_of(request: LoadRequest, shelves: Sequence[ProjectCache], is_new: bool) -> RulesOf:
     @cache
     def of_folders(*folders: Path) -> tuple[Rule, ...]:
-        # At a resume, a path that is gone costs nothing: its rules are stored with the run.
+        # On a resume a missing path is no error, since its rules are stored with the run.
         return together([each.rules_of(folders, request.rule_paths, is_new) for each in shelves])
 
     return lambda folders: of_folders(*dict.fromkeys(folders))
@@ -220,7 +221,7 @@ def _compile(
         )
         draft, as_read = apply_patch(draft, patch, at, template)
         patches.append(as_read)
-    # A rule that came after a run began must not refuse it for calls that are past; the gate refuses those to come.
+    # On a resume, a new rule must not reject calls already made. Later calls are checked at run time.
     is_new = not (rule_caches or projects.sources.are_stored)
     loader = Loader(projects, _rules_of(request, rule_caches or [projects], is_new), found, refuses_early=is_new)
     workflow = loader.compile(draft, request.folder, project)

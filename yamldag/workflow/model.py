@@ -1,4 +1,4 @@
-"""What the compiler makes. Nothing here changes once a workflow is admitted, so many runs may share it."""
+"""The data types of a compiled workflow and its rules. They don't change after loading, so runs can share them."""
 
 import math
 import re
@@ -32,7 +32,7 @@ class Pool(NamedTuple):
 
 
 class Reference(NamedTuple):
-    """One name that is read, and where."""
+    """A name that an expression reads, and its place in the file."""
 
     read: Read
     place: Place
@@ -40,19 +40,19 @@ class Reference(NamedTuple):
 
 
 class SourceEntry(NamedTuple):
-    """A node as it is written, in a file or a patch."""
+    """The source of one node or named tool, from a file or a patch."""
 
     source: Mapping[str, Any]
     place: Place
     origin: str = "template"
-    # False when keys were dropped for their errors, so that what seems missing may not be.
+    # False if invalid keys were dropped, so a missing key must not be reported.
     whole: bool = True
-    # How many patch operations have touched it, and whether one added it.
+    # How many patch operations have changed it, and whether one added it.
     revision: int = 0
     added: bool = False
-    # The keys that a model gave, as `("when",)` or `("args", NAME)`.
+    # The keys that a model wrote, as `("when",)` or `("args", NAME)`.
     model_wrote: frozenset[tuple[str, ...]] = frozenset()
-    # The error of the failed node whose tool it has replaced.
+    # The node's error, if a patch replaced its tool after it failed.
     replaced_failure: Any = None
 
     @property
@@ -61,7 +61,7 @@ class SourceEntry(NamedTuple):
 
     @property
     def has_dynamic_model_loop(self) -> bool:
-        """Whether a model gave it items that can't be counted before it runs."""
+        """Whether a model gave it a `foreach` whose items can't be counted before it runs."""
         return ("foreach",) in self.model_wrote and not isinstance(self.source["foreach"], list)
 
     @property
@@ -74,7 +74,7 @@ class Retry(NamedTuple):
     times: int
     delay: float = 0.5
     max_delay: float = 60.0
-    # Whether someone asked for it, which also covers exit codes and exceptions.
+    # Whether the user set `retry`, which then also covers exit codes and exceptions.
     asked: bool = True
 
 
@@ -108,7 +108,7 @@ class Declaration(NamedTuple):
 
 
 class OutputSpec(NamedTuple):
-    """What a node or a named tool does to a result, in this order."""
+    """How a node or a named tool processes a result, in this order."""
 
     parse: ParseSetting | None
     output: Binder | None
@@ -122,14 +122,14 @@ class Callee:
 
     tool: Tool
     validators: Mapping[str, Schema]
-    # timeout, retry, idempotent, pool and estimate, as far as this tool or one beneath it sets them.
+    # timeout, retry, idempotent, pool and estimate, if this tool or one that it wraps sets them.
     settings: Mapping[str, Any]
     body: "ToolBody | None" = None
 
 
 @dataclass(slots=True, eq=False)
 class Catalogue:
-    """The tools in reach of a file. Searching the installed packages is slow, so it waits for an unknown name."""
+    """The tools that a file can call. Installed packages are slow to search, so that waits for an unknown name."""
 
     known: dict[str, Callee]
     installed: Callable[[], Mapping[str, Callee]]
@@ -140,12 +140,12 @@ class Catalogue:
         return self.known.get(name) or self.served(name) or self.installed().get(name)
 
     def served(self, name: str) -> Callee | None:
-        """A tool of an MCP server."""
+        """Returns the tool, if the name is `SERVER.TOOL` for one of the MCP servers."""
         server, _, tool = name.partition(".")
         return self.servers[server](tool) if server in self.servers and tool and not has_wildcard(tool) else None
 
     def names_for(self, name: str) -> list[str]:
-        """What an unknown name may have been meant for."""
+        """Returns the names to suggest in place of an unknown one."""
         return [*self.all_tools(), *(f"{server}.{name.partition('.')[2] or 'TOOL'}" for server in self.servers)]
 
     def all_tools(self) -> dict[str, Callee]:
@@ -161,11 +161,11 @@ class ToolCall:
     static: dict[str, Any]
     bound: Sequence[tuple[str, Binder, Schema | None]]
     folder: Path
-    # Of a `workflow` call: where its `file` and `inputs` are written, and those inputs.
+    # For a `workflow` call: the places of `file` and `inputs`, and those inputs.
     child_request: tuple[Place, Place | None, Any] | None = None
 
     def chain(self) -> list["ToolCall"]:
-        """This use and those beneath it, down to the tool that does the work."""
+        """Returns this call and those that it wraps, down to the Python tool. Each is called a layer."""
         tool_calls = [self]
         while body := tool_calls[-1].callee.body:
             tool_calls.append(body.tool_call)
@@ -174,17 +174,17 @@ class ToolCall:
 
 @dataclass(slots=True, eq=False)
 class ToolBody:
-    """What a named tool calls."""
+    """The definition of a named tool."""
 
     tool_call: ToolCall
     source: Mapping[str, Any]
-    # The defaults that hold references, in an order in which they can be computed.
+    # The defaults that contain references, in dependency order.
     late_defaults: Mapping[str, Declaration]
     env: Binder | None
     output_spec: OutputSpec | None
     in_project: bool
     references: Sequence[Reference]
-    # Whether it only adds the way to an MCP server, and passes its arguments on as they are.
+    # Whether it only adds an MCP server's connection settings, and passes its arguments on unchanged.
     is_mcp: bool = False
     once: Once | None = None
 
@@ -194,7 +194,7 @@ class Node:
     id: str
     entry: SourceEntry
     tool_call: ToolCall
-    # The last of `use.chain()`.
+    # The last of `tool_call.chain()`.
     base: ToolCall
     needs: Sequence[str]
     references: Sequence[Reference]
@@ -220,18 +220,18 @@ class Node:
     # `secret` is as the author wrote it; `sensitive` also follows from what the node reads.
     secret: bool = False
     sensitive: bool = False
-    # `refresh` is as the author wrote it; `holds_credential` also covers nodes that restate such an output.
+    # `refresh` is as the author wrote it; `holds_credential` also covers nodes that pass such an output on.
     refresh: bool = False
     holds_credential: bool = False
     reads_this: bool = False
-    # Of the template files that it reads.
+    # The text of each template file that it reads.
     texts: Sequence[str] = ()
     child: "CompiledWorkflow | None" = None
-    # Of an agent: for each of its tools, a node whose arguments are open.
+    # For an agent: a node for each of its tools, whose arguments the model fills in at each step.
     agent_tools: Mapping[str, "Node"] = field(default_factory=dict)
-    # Of an agent: the `llm` call that rules see in each of its turns.
+    # For an agent: the `llm` call that rules see in each turn.
     turn: "Node | None" = None
-    # Added by rules. The nodes that a rule's `after` makes it wait for only order it, and count for no join.
+    # Added by rules. `waits` comes from `after`; it only orders the node, and `join` ignores it.
     guards: Sequence["Guard"] = ()
     waits: Mapping["Rule", Sequence[str]] | None = None
 
@@ -250,21 +250,21 @@ class Node:
 
     @property
     def runs_on_executor(self) -> bool:
-        """Whether an executor takes its calls."""
+        """Whether its calls go to the run's executor, if there is one."""
         tool = self.base.callee.tool
         return not (self.worker == "local" or tool.local or tool.contained is True or tool.asks_model or tool.role)
 
     def key_path(self, reference: Reference) -> tuple[object, ...]:
-        """Where in the node a name is read: `("args", NAME)`, or a key such as `("when",)`."""
+        """Returns the key that contains a reference: `("args", NAME)`, or a key such as `("when",)`."""
         path = reference.place.at[len(self.entry.place.at) :]
         return ("args", "run") if path[:1] == ("run",) else path[:2] if path[:1] == ("args",) else path[:1]
 
     def calls(self) -> list["Node"]:
-        """It, and for an agent its steps and its turn: all that rules may guard."""
+        """Returns all that rules can match: this node, and an agent's tools and turn."""
         return [self, *self.agent_tools.values(), self.turn] if self.turn else [self]
 
     def tool_references(self) -> list[Reference]:
-        """What the named tools beneath it read."""
+        """Returns the references in the named tools that it calls."""
         return [
             reference
             for tool_call in self.tool_call.chain()
@@ -274,7 +274,7 @@ class Node:
 
     @property
     def has_once(self) -> bool:
-        """Whether it or a named tool beneath it has `once`."""
+        """Whether it or a named tool that it calls has `once`."""
         return bool(self.once) or any(
             tool_call.callee.body and tool_call.callee.body.once for tool_call in self.tool_call.chain()
         )
@@ -326,7 +326,7 @@ class Selector:
 @dataclass(slots=True, eq=False)
 class Rule:
     id: str
-    # Its id, unless it is the stored version of a rule that has since been edited.
+    # Its id, with `.stored` added for the stored version of a rule that has since been edited.
     label: str
     description: str
     path: Path
@@ -342,7 +342,7 @@ class Rule:
     settings: Mapping[str, Any]
     max_calls: int | None
     references: Sequence[Reference]
-    # Equal for two rules that do the same.
+    # Equal for two rules that behave the same.
     meaning: str
 
     @property
@@ -355,12 +355,12 @@ class Rule:
 
 
 class Guard(NamedTuple):
-    """A rule on one node."""
+    """A rule that matches one node."""
 
     rule: Rule
-    # Whose arguments it judges: an index into the node's chain of tools.
+    # The index, in the node's chain of tools, of the call whose arguments the rule sees.
     layer: int
-    # Whether the rule's `except` holds but for an id that is known only at run time.
+    # Whether the rule's `except` matches, apart from an id that is known only at run time.
     may_be_excepted: bool = False
 
 
@@ -403,7 +403,7 @@ class Output(NamedTuple):
 @dataclass(slots=True, eq=False)
 class CompiledWorkflow:
     name: str
-    # What `once` keys, overlap and history go by: the written name, else the file's path in its project.
+    # The key for `once`, overlap and history: `name` if given, else the file's path in its project.
     identity: str
     path: Path | None
     folder: Path
@@ -420,14 +420,14 @@ class CompiledWorkflow:
     main: Section
     final: Section
     outputs: Mapping[str, Output]
-    # What inputs and env read.
+    # The references in `inputs` and `env`.
     references: Sequence[Reference]
-    # Its nodes, with those of its children.
+    # The number of nodes, including its children's.
     size: int
     planner: PlannerSettings
-    # Each rule with `after` that applies here or in a child, with a node for which it is not met yet.
+    # Each `after` rule that applies here or in a child, with a node for which it is unmet, or None.
     awaited: Mapping[Rule, Node | None]
-    # The failed nodes that patches have removed, with their errors.
+    # The error of each failed node that a patch removed.
     retired: Mapping[str, Any]
     schedule: Schedule | None = None
 
@@ -436,7 +436,7 @@ class CompiledWorkflow:
         return {**self.main.nodes, **self.final.nodes}
 
     def with_descendants(self) -> list["CompiledWorkflow"]:
-        """This workflow and, once each, all that it calls at any depth."""
+        """Returns this workflow and, once each, all that it calls at any depth."""
         members, seen = [self], {self}
         for member in members:
             for node in member.nodes.values():

@@ -1,4 +1,4 @@
-"""One node, from its entry."""
+"""Compiles one node, and for an agent the nodes that represent its tools."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping
@@ -25,12 +25,12 @@ PLAIN_KEYS = frozenset({"tool", "args", "run", "needs", "description", "join", *
 
 @dataclass(slots=True)
 class NodeContext:
-    """What the nodes of one section share."""
+    """The context that all nodes of a section are compiled in."""
 
     around: FileContext
     catalogue: Catalogue
     names: Names
-    # The nodes that may be read, and those among them that make edges.
+    # The ids that a node may read, and those of its section, for which a read makes an edge.
     readable: Collection[str]
     section: Collection[str]
     defaults: Mapping[str, Any]
@@ -74,7 +74,7 @@ def _explicit_needs(source: Mapping[str, Any], place: Place, context: NodeContex
 
 
 def _inner_scope(entry: SourceEntry, outer: CompileScope) -> CompileScope:
-    """The names that a node's own calls see. After an error, the key that would allow one may have been dropped."""
+    """Adds `item` and `this.*` to a scope. An invalid entry gets all of them, since it may have lost a key."""
     this = [*(outer.names.get("this") or ())]
     if "poll" in entry.source or not entry.whole:
         this.append("previous")
@@ -84,11 +84,11 @@ def _inner_scope(entry: SourceEntry, outer: CompileScope) -> CompileScope:
 
 
 def _settled_node(node_id: str, entry: SourceEntry, tool_call: ToolCall, context: NodeContext) -> Node:
-    """The node's own settings beat its tool's, which beat the workflow's defaults."""
+    """Creates the node. Its settings override its tool's, which override the workflow's defaults."""
     base = tool_call.chain()[-1] if tool_call.callee.body else tool_call
     tool, defaults = base.callee.tool, context.defaults
     settings = {**tool_call.callee.settings, **fields.settings(entry.source, entry.place)}
-    # A default meant for calls must not cut a person's time to answer.
+    # `defaults.timeout` is meant for calls, and must not limit a person's time to answer.
     default_timeout = tool.default_timeout if tool.role == "approval" else defaults.get("timeout", tool.default_timeout)
     return Node(
         node_id,
@@ -112,6 +112,7 @@ def _settled_node(node_id: str, entry: SourceEntry, tool_call: ToolCall, context
 
 
 def known_idempotence(base: ToolCall) -> bool | None:
+    """Returns whether a call is idempotent, or None if that depends on an argument computed at run time."""
     rule = base.callee.tool.idempotent
     if isinstance(rule, bool):
         return rule
@@ -121,7 +122,7 @@ def known_idempotence(base: ToolCall) -> bool | None:
 
 
 class _WatchedArgs(dict[str, Any]):
-    """Notes whether a tool's rule for idempotence looked at an argument that is not known yet."""
+    """Records whether a tool's `idempotent` function read an argument that is not known yet."""
 
     saw_unknown = False
 
@@ -209,7 +210,7 @@ def report_unknown_pool(name: str, pools: Collection[str], place: Place) -> None
 
 
 def check_options(node: Node, pools: Collection[str]) -> None:
-    """Keys that don't go together, or with this tool."""
+    """Reports keys that conflict with each other or with the node's tool."""
     source, place, role = node.entry.source, node.entry.place, node.base.callee.tool.role
     if node.pool is None and (name := source.get("pool", node.tool_call.callee.settings.get("pool"))) is not None:
         report_unknown_pool(name, pools, place / ("pool" if "pool" in source else "tool"))
@@ -234,10 +235,9 @@ def check_options(node: Node, pools: Collection[str]) -> None:
         (place / "concurrency").warn("unused-key", "concurrency does nothing here", hint, key=True)
 
 
-# An agent's steps. Each of its tools gets a node with open arguments, which rules guard like any other.
 
 
-# What a model may never choose, by tool.
+# The arguments that a model may not set, by tool.
 BARRED_ARGS = {"llm": ("model", "max_tokens"), "agent": ("model", "max_tokens", "tools"), "template": ("file",)}
 BY_A_MODEL = frozenset({("tool",)})
 
@@ -248,11 +248,12 @@ def tool_of(source: Mapping[str, Any]) -> str | None:
 
 
 def tags_of_users(tool: str | None, entries: Iterable[SourceEntry]) -> list[str]:
-    """A rule that knows a call by its node's tags must know a model's call of the same tool too."""
+    """Returns the tags of the nodes that call a tool. A model's call gets them too, so the same rules match it."""
     return [tag for entry in entries if tool_of(entry.source) == tool for tag in as_list(entry.source.get("tags"))]
 
 
 def open_steps(agent: Node, context: NodeContext, entries: Iterable[SourceEntry]) -> dict[str, Node]:
+    """Returns a node with unknown arguments for each of an agent's tools, so that rules can match it."""
     names, place = agent.base.static.get("tools"), agent.entry.place / "args" / "tools"
     if names is UNKNOWN:
         place.error("not-literal", "an agent's tools can't come from a reference", "write their names out")
@@ -278,13 +279,13 @@ def open_step(agent: Node, callee: Callee, tags: list[str], context: NodeContext
     )
     step.tool_call.static.update(dict.fromkeys(callee.tool.params, UNKNOWN))
     mark_node(step, {})
-    # The model deals with a step's failure, unless a rule says otherwise.
+    # The model handles a failed step, unless a rule sets `on_failure`.
     step.on_failure = "fail_safe"
     return step
 
 
 def with_model_arguments(step: Node, args: Mapping[str, Any]) -> Node:
-    """The step with a model's arguments, which are data: no reference in them is followed. Raises CallError."""
+    """Returns an agent's tool with a model's arguments, in which references are plain text. Raises CallError."""
     if barred := [name for name in BARRED_ARGS.get(step.tool, ()) if name in args]:
         raise CallError("policy", f"a model can't set {barred[0]} of {step.tool}")
     return with_arguments(step, args)

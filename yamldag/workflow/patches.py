@@ -1,4 +1,4 @@
-"""A patch edits a workflow's draft. The result goes through the same compiler and rules as a file."""
+"""Applies a patch to a workflow's draft. The result goes through the same compiler and rules as a file."""
 
 from collections.abc import Mapping
 from itertools import chain
@@ -17,18 +17,18 @@ from yamldag.workflow.protection import HARMLESS_BUILT_INS
 
 
 class Patch(NamedTuple):
-    """A file or a mapping."""
+    """A patch, given as a file or as a mapping."""
 
     path: Path | None
     value: Any = None
     origin: Literal["patch", "model"] = "patch"
     trigger: Literal["patch", "ask", "prompt", "failure"] = "patch"
-    # The error of each node that had failed when it arrived.
+    # The error of each node that had failed when the patch arrived.
     failures: Mapping[str, Any] = {}
 
 
 def read_patch(place: Place) -> dict[str, Any]:
-    """Raises InvalidWorkflow."""
+    """Returns a patch's validated source. Raises InvalidWorkflow."""
     source, whole = fields.conform(format_schema("patch"), _without_nulls(place.document.value), place)
     if not whole:
         raise InvalidWorkflow(place.found)
@@ -36,7 +36,7 @@ def read_patch(place: Place) -> dict[str, Any]:
 
 
 def _without_nulls(value: Any, depth: int = 0) -> Any:
-    """Down to a node's arguments. Inside an argument's value, null is data."""
+    """Drops null keys down to a node's arguments. Inside an argument's value, null is data."""
     if isinstance(value, list) and depth == 1:
         return [_without_nulls(each, depth) for each in value]
     if not isinstance(value, dict):
@@ -50,7 +50,7 @@ def _without_nulls(value: Any, depth: int = 0) -> Any:
 
 
 def apply_patch(draft: Draft, patch: Patch, place: Place, template: Draft) -> tuple[Draft, Patched]:
-    """Gives the new draft, and the patch as it was read. An op that does not fit is reported and left out."""
+    """Returns the new draft and the patch's journal record. An invalid op is reported and skipped."""
     source = read_patch(place)
     nodes, final, retired = dict(draft.nodes), dict(draft.final), dict(draft.retired)
     for index, op in enumerate(source["ops"]):
@@ -95,7 +95,7 @@ def _edited(old: SourceEntry | None, op: Mapping[str, Any], place: Place, patch:
         source["tags"] = list(dict.fromkeys([*as_list(source.get("tags")), *tags]))
     keys = {(key,) for key in given if key != "args"} | {("args", name) for name in given.get("args", ())}
     if op["id"] in patch.failures:
-        # Any update makes a failed node call again, so that call is the model's choice.
+        # Any update runs a failed node again, so that call counts as the model's choice.
         keys.add(("args",))
     return SourceEntry(
         source,
@@ -116,7 +116,7 @@ def merge_node(old: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, An
     if tool_of(given) not in (None, tool_of(old)):
         kept = {key: value for key, value in old.items() if key not in ("tool", "run", "args")}
     elif "run" in given or "run" in given.get("args", ()):
-        # It is one argument, in whichever of its two places it is written.
+        # `run` and `args.run` are the same argument.
         kept["args"] = {name: value for name, value in kept.get("args", {}).items() if name != "run"}
         if kept.pop("run", None) is not None and "run" not in given:
             kept["tool"] = "shell"

@@ -1,4 +1,4 @@
-"""A project: its root, and what its `yamldag.yaml` gives every workflow."""
+"""Finds a project's root, and reads and caches its `yamldag.yaml` and its rule files."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ CONFIG_NAME = "yamldag.yaml"
 
 
 class Toolbox:
-    """The tools that are written in Python: those at hand, and a search for those in installed packages."""
+    """The Python tools: those that are given, and those that `search` finds in installed packages."""
 
     def __init__(self, at_hand: Iterable[Tool], search: Callable[[], Iterable[Tool]]) -> None:
         @cache
@@ -43,7 +43,7 @@ def rule_paths_in(environ: Mapping[str, str]) -> tuple[Path, ...]:
 class Project(NamedTuple):
     root: Path
     settings: Mapping[str, Any]
-    # Of the settings; None without a yamldag.yaml.
+    # The place of the settings; None without a yamldag.yaml.
     place: Place | None
     inheritance: Inheritance
 
@@ -79,14 +79,13 @@ def load_project(root: Path, place: Place | None, toolbox: Toolbox, around: File
     return Project(root, draft.source, place, Inheritance(root, catalogue, pools, secrets))
 
 
-# Where rules come from.
 
 
 RULES_FOLDER = "rules"
 
 
 class Rulebook:
-    """The rules as one set of sources has them: the disk's, or those stored with a run. Each file is read once."""
+    """Finds and reads rule files, from disk or from a run's stored sources. Each file is read once."""
 
     def __init__(self, sources: Sources, found: list[Diagnostic]) -> None:
         self._sources = sources
@@ -139,7 +138,7 @@ def _refuse_child(path: Path, place: Place) -> None:
 
 
 def distinct(rules: Iterable[Rule]) -> list[Rule]:
-    """The rules of one book, each once. The same file may be reached by several paths."""
+    """Returns each rule once, and reports duplicate ids. One file may be reached by several paths."""
     by_id: dict[str, Rule] = {}
     for rule in rules:
         first = by_id.setdefault(rule.id, rule)
@@ -150,7 +149,7 @@ def distinct(rules: Iterable[Rule]) -> list[Rule]:
 
 
 def together(books: Sequence[Sequence[Rule]]) -> tuple[Rule, ...]:
-    """The rules in force now, then those stored with a run that differ from them."""
+    """Returns the current rules (the first set), then those stored with a run that differ from them."""
     joined: dict[tuple[str, str], Rule] = {}
     for book in books:
         for rule in book:
@@ -162,11 +161,10 @@ def together(books: Sequence[Sequence[Rule]]) -> tuple[Rule, ...]:
     return tuple(joined.values())
 
 
-# Projects and rules, as one set of sources has them.
 
 
 class ProjectCache:
-    """Each is read once, so checking many workflows of one project costs little more than their own files."""
+    """Caches project settings and rules, so that the workflows of one project can share them."""
 
     def __init__(self, toolbox: Toolbox, sources: Sources | None = None) -> None:
         self.toolbox = toolbox
@@ -178,7 +176,7 @@ class ProjectCache:
         self._rules: dict[Path, list[Rule]] = {}
 
     def place_of(self, path: Path, found: list[Diagnostic]) -> Place:
-        """Raises InvalidWorkflow with all that was found so far."""
+        """Parses a file and returns its root place. Raises InvalidWorkflow, with the diagnostics found so far."""
         try:
             text = self.sources.read(path)
         except InvalidWorkflow as problem:
@@ -196,7 +194,7 @@ class ProjectCache:
         return self._projects[root]
 
     def rules_of(self, folders: Sequence[Path], paths: Sequence[Path], paths_must_exist: bool) -> list[Rule]:
-        """Those of a workflow's folder and its callers', the outermost first, and those at the given paths."""
+        """Returns the rules of the folders, the outermost caller's first, and then those at `paths`."""
         for folder in folders:
             if folder not in self._rules:
                 self._rules[folder] = list(self.rulebook.for_folder(folder, self.project_of(folder)))

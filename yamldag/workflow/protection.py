@@ -1,4 +1,4 @@
-"""What a model may call, and which nodes it must leave alone."""
+"""Decides which tools a model may call, and which nodes it may not change."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -13,7 +13,7 @@ STEERING = frozenset({"url", "run", "path", "call", "to", "cwd", "file", "smtp",
 
 
 class AllowedTools:
-    """`planner.tools`."""
+    """The tools that `planner.tools`, or its default, lets a model call."""
 
     def __init__(self, workflow: CompiledWorkflow) -> None:
         self._catalogue = workflow.catalogue
@@ -28,7 +28,7 @@ class AllowedTools:
         return bool(callee and (self.lists(name) if self._globs is not None else _is_harmless(callee)))
 
     def covers(self, node: Node) -> bool:
-        """A template from a file is left out, since its path would let a model read any file."""
+        """Returns whether a model may edit a node's call. A template `file` would let it read any file."""
         return self.allows(node.tool) and not (node.tool == "template" and "file" in node.tool_call.static)
 
     def callees(self) -> dict[str, Callee]:
@@ -47,14 +47,14 @@ def _is_harmless(callee: Callee) -> bool:
 
 
 def once_bypassed(call: Node, workflow: CompiledWorkflow) -> Node | None:
-    """The node whose `once` a model would get round by making this call."""
+    """Returns the node whose `once` a model would bypass by making this call."""
     tools = {tool_call.callee.tool.name for tool_call in call.tool_call.chain()}
     nodes = (node for member in workflow.with_descendants() for node in member.nodes.values())
     return next((node for node in nodes if node.once and node.tool in tools), None)
 
 
 def locked_nodes(workflow: CompiledWorkflow, allowance: AllowedTools) -> dict[str, str]:
-    """Each locked node, with the reason."""
+    """Returns the reason for each node that a model may not change."""
     nodes = workflow.nodes
     anchors = dict(_anchors(nodes.values(), allowance))
     reasons = {name: "it guards what follows" for name, node in nodes.items() if _is_gate(node)}
@@ -68,11 +68,11 @@ def locked_nodes(workflow: CompiledWorkflow, allowance: AllowedTools) -> dict[st
 
 
 def _anchors(nodes: Collection[Node], allowance: AllowedTools) -> Iterator[tuple[str, str]]:
-    """The nodes that are locked along with all whose output reaches them."""
+    """Yields, with the reason, the locked nodes that also lock every node whose output reaches them."""
     for node in nodes:
         for rule, names in (node.waits or {}).items():
             yield from ((name, f"the rule {rule.label} relies on it") for name in names)
-        # Whoever steers a call that holds a secret could send the secret anywhere.
+        # Whoever controls the destination of a call that holds a secret could send the secret anywhere.
         if not allowance.covers(node) or any(each.read.path[0] == "secrets" for each in node.references):
             for read, _, _ in steering_references(node):
                 yield str(read.path[0]), f"its output decides where {node.id} goes or what it runs"
@@ -84,7 +84,7 @@ def _anchors(nodes: Collection[Node], allowance: AllowedTools) -> Iterator[tuple
 
 
 def _is_gate(node: Node) -> bool:
-    """An assert or an approval; also a child workflow that holds a locked node, which would go with it."""
+    """Returns whether a node is an assert, an approval or locked, or is a child workflow that contains one."""
     family = (
         [node, *(each for member in node.child.with_descendants() for each in member.nodes.values())]
         if node.child
@@ -98,7 +98,7 @@ def _nodes_read(references: Sequence[Reference], nodes: Collection[str]) -> list
 
 
 def steering_args(tool_call: ToolCall, child: CompiledWorkflow | None) -> Collection[str]:
-    """Those of a use's arguments that flow into a steering argument of the tool that does the work."""
+    """Returns the arguments that flow into a destination argument of the underlying tool."""
     body = tool_call.callee.body
     if body is None or body.is_mcp:
         steers = child and any(steering_references(node) or node.locked or node.waits for node in child.nodes.values())
@@ -111,11 +111,12 @@ def steering_args(tool_call: ToolCall, child: CompiledWorkflow | None) -> Collec
 
 
 def _steers(path: tuple[object, ...], steering: Collection[str]) -> bool:
-    """A process reads where to go from its variables too, and a default may copy another parameter."""
+    """Returns whether a key can affect a destination. That includes `env`, and defaults that copy a parameter."""
     return path[0] in ("run", "env", "params") or (path[0] == "args" and path[1] in steering)
 
 
 def steering_references(node: Node) -> list[Reference]:
+    """Returns the references that decide where a node's call goes or what it runs."""
     if not node.references:
         return []
     steering = steering_args(node.tool_call, node.child)

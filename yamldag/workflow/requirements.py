@@ -1,4 +1,4 @@
-"""What a run must provide before its first node starts."""
+"""Works out what a run needs before its first node starts: secrets, a scratch folder, workers and so on."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
@@ -9,12 +9,12 @@ from yamldag.workflow.sensitivity import secret_variables
 
 class Requirements(NamedTuple):
     declared_secrets: list[str]
-    # Each with a place that reads it.
+    # Each with a reference that reads it.
     required_secrets: dict[str, Reference]
     scratch_folder: bool
     # Some node that has `once`.
     once: Node | None
-    # Whether code that is not yamldag's runs in this process, and so may print.
+    # Whether third-party code runs in this process, and so may print.
     foreign_code: bool
     has_agent: bool
     worker_labels: list[str]
@@ -25,7 +25,7 @@ class Requirements(NamedTuple):
 def requirements_of(workflow: CompiledWorkflow, only: Collection[str] | None = None) -> Requirements:
     required: dict[str, Reference] = {}
     declared: dict[str, None] = {}
-    # A planner is code too, and may add a call of any Python tool.
+    # A planner may be third-party code, and may add a call of any Python tool.
     scratch, once, foreign = False, None, bool(workflow.planner.replan or workflow.planner.prompt)
     has_agent = sensitive = False
     variables: set[str] = set()
@@ -55,7 +55,7 @@ def requirements_of(workflow: CompiledWorkflow, only: Collection[str] | None = N
             scratch = scratch or any(each.read.path[:2] in (("run",), ("run", "dir")) for each in references)
             variables |= secret_variables(references)
             required = _required_secrets(references) | required
-        # A rule needs no list of its secrets.
+        # A rule reads secrets without declaring them.
         reads = [each.read.path for rule in rules for each in rule.references]
         declared.update({str(path[1]): None for path in reads if path[0] == "secrets" and path[1:]})
         foreign = foreign or any(rule.check.base.callee.tool.foreign for rule in rules if rule.check)
@@ -69,7 +69,7 @@ def _nodes_that_may_run(workflow: CompiledWorkflow, only: Collection[str] | None
 
 
 def _required_secrets(references: Sequence[Reference]) -> dict[str, Reference]:
-    """A node that asks whether a secret is defined, or gives it a default, can do without."""
+    """Returns the secrets that are read, except those that are tested with `is defined` or given a default."""
     reading = [each for each in references if each.read.path[0] == "secrets" and len(each.read.path) > 1]
     optional = {each.read.path[1] for each in reading if each.read.guarded}
     return {str(each.read.path[1]): each for each in reading if each.read.path[1] not in optional}

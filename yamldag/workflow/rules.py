@@ -1,4 +1,4 @@
-"""A rule, from its document."""
+"""Compiles a rule from its document, and checks its selectors for misspellings."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,7 +23,7 @@ RULE_NAMES: Names = {"target": ("id", "tool", "tags", "args"), "run": RUN_FACTS,
 
 
 def read_rule(place: Place, path: Path, project: Inheritance, around: FileContext) -> Rule | None:
-    """None if it has errors, which are reported."""
+    """Compiles a rule and reports its errors. Returns None if it does not match the schema."""
     source, whole = fields.conform(format_schema("rule"), place.document.value, place)
     if not whole:
         return None
@@ -128,7 +128,7 @@ class _NamesInUse:
 
 
 def _near_miss(glob: str, names: Iterable[str]) -> str | None:
-    """If the glob matches no name, one that it would match but for case, a plural, or `-` and `_`."""
+    """If the glob matches no name, returns one that differs only by case, a plural, or `-` and `_`."""
     if any(map(glob_matcher([glob]), names)):
         return None
     signs = {"*": ".*", "?": ".", "-": "[-_]", "_": "[-_]"}

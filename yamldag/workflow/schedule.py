@@ -1,4 +1,4 @@
-"""`schedule`: its cron text, its zone, and the times that they name."""
+"""Parses a schedule's cron text and time zone, and computes its times. cronsim is imported only when needed."""
 
 import heapq
 from collections.abc import Iterator, Mapping
@@ -19,21 +19,22 @@ SHORTHANDS = {
 }
 CRON_HINT = "write minute, hour, day, month and weekday, as in '0 7 * * 1-5'; or @hourly, @daily, @weekly or @monthly"
 MINUTE = timedelta(minutes=1)
-# Longer than any change of the clocks that is still made.
+# Longer than any daylight-saving shift in use.
 LONGEST_SHIFT = timedelta(hours=3)
 
 
 class Schedule(NamedTuple):
     cron: str
-    # None for the machine's own.
+    # None for the local time zone.
     zone: tzinfo | None
     catchup: float
     inputs: Mapping[str, Any]
 
     def times_after(self, moment: datetime) -> Iterator[datetime]:
-        """A time on the wall clock that a change skips comes when the gap ends.
+        """Yields the scheduled times after `moment`.
 
-        One that a change repeats comes once, unless the schedule runs in every hour of the day.
+        A time that daylight saving skips comes when the gap ends. One that it repeats comes once, unless the
+        schedule runs in every hour of the day.
         """
         from cronsim import CronSim
 
@@ -48,7 +49,7 @@ class Schedule(NamedTuple):
                 yield time.astimezone(self.zone)
 
     def instant(self, wall: datetime, fold: int = 0) -> datetime:
-        """In UTC, where times compare by when they happen. `fold=1` gives the second of a repeated time."""
+        """Converts a local time to UTC. `fold=1` gives the second occurrence of a repeated time."""
         while True:
             time = wall.replace(tzinfo=self.zone, fold=fold).astimezone(UTC)
             if time.astimezone(self.zone).replace(tzinfo=None) == wall:

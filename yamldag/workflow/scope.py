@@ -1,4 +1,4 @@
-"""A place where values are written: which names mean something there, and what its values read."""
+"""Compiles the values in one part of a file: checks the names that they read, and collects their references."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -17,7 +17,7 @@ from yamldag.workflow.checks.spelling import check_path_variables, check_spellin
 from yamldag.workflow.model import CompiledWorkflow, Reference
 from yamldag.workflow.sources import Sources, shown_path
 
-# Each name other than a node's, with its members; None allows any.
+# The names in scope other than node ids, each with its members; None allows any member.
 Names = Mapping[str, Collection[str] | None]
 RUN_FACTS = ("id", "name", "dir", "time", "date")
 NO_SIBLINGS: Mapping[str, Any] = {}
@@ -26,12 +26,12 @@ MAY_BE_CODE = re.compile(r"\$[<{]|\{\{")
 
 @dataclass(slots=True)
 class FileContext:
-    """What all that is written in one file shares."""
+    """The context that every value in one file is compiled in."""
 
     folder: Path
     sources: Sources
     load_child: Callable[[Path, Place], CompiledWorkflow | None]
-    # The nodes under `finally`, which only they themselves may name.
+    # The nodes under `finally`, which no other node may read.
     final_ids: Collection[str] = ()
 
 
@@ -55,7 +55,7 @@ class CompileScope:
         self.texts: list[str] = []
 
     def widened(self, **names: Collection[str] | None) -> "CompileScope":
-        """The same site, with more names for some of its values."""
+        """Returns a scope with more names, which collects its references in the same lists."""
         compile_scope = CompileScope(self.around, {**self.names, **names}, self.node_ids)
         compile_scope.references, compile_scope.needs, compile_scope.texts = self.references, self.needs, self.texts
         return compile_scope
@@ -63,14 +63,14 @@ class CompileScope:
     def value(
         self, value: Any, place: Place, syntax: SyntaxName = "text", siblings: Mapping[str, Any] = NO_SIBLINGS
     ) -> Binder:
-        """Compile any value. One with no reference gives a `Constant`."""
+        """Compiles a value. One with no reference gives a `Constant`."""
         if isinstance(value, str):
             if syntax in ("path", "template_file"):
                 check_path_variables(value, place)
             if syntax in SCANNED_WITHOUT_REFERENCES or MAY_BE_CODE.search(value):
                 return compile_text(value, syntax, place, self, siblings)
         elif isinstance(value, list):
-            # A list of words needs no shell, and a list of paths is still paths.
+            # A command given as a list needs no shell quoting, but a list of paths still holds paths.
             inner: SyntaxName = syntax if syntax in ("path", "literal") else "text"
             items = [self.value(each, place / index, inner) for index, each in enumerate(value)]
             if syntax == "shell" and any(map(has_reference, value)):

@@ -20,7 +20,7 @@ from yamldag.workflow.model import Node, Reference, Section
 
 SECRET_VARIABLE = re.compile(r"(?:SECRET|TOKEN|PASSWORD|API_KEY|PRIVATE_KEY)(?![A-Z])", re.IGNORECASE)
 CONDITIONS = ("when", "until", "passes", "that")
-# Below these keys a name is the user's own, even if it is `until`.
+# Below these keys the user chooses the names, so an `until` there is no condition.
 USER_MAPPINGS = frozenset(("args", "env", "fallback", "foreach", "inputs", "matrix", "once", "output", "outputs"))
 NAMESPACES = ("secrets", "env")
 NOT_THE_OUTPUT = (("status",), ("error",))
@@ -28,7 +28,7 @@ CREDENTIAL_HINT = "its value changes when it is fetched again; read stable value
 
 
 def reads_sensitive(reference: Reference, nodes: Mapping[str, Node]) -> bool:
-    """Whether the file alone shows that this name is sensitive."""
+    """Returns whether a reference is known to be sensitive before the run."""
     path = reference.read.path
     if path[0] in NAMESPACES:
         return not reference.read.is_tested and (path[0] == "secrets" or _names_secret_variable(path))
@@ -45,7 +45,7 @@ def reads_credential(reference: Reference, nodes: Mapping[str, Node]) -> bool:
 
 
 def is_sensitive_output(references: Iterable[Reference], nodes: Mapping[str, Node]) -> bool:
-    """A plain secret is masked inside the text around it. Anything else that is sensitive hides the whole output."""
+    """Returns whether to hide a whole output. One that only embeds plain secrets has just those masked."""
     sensitive = (each for each in references if reads_sensitive(each, nodes))
     return not all(each.read.path[0] in NAMESPACES and _is_plain(each.expression) for each in sensitive)
 
@@ -58,7 +58,7 @@ def mark_sections(sections: Iterable[Section], nodes: Mapping[str, Node]) -> Non
 
 
 def mark_node(node: Node, nodes: Mapping[str, Node]) -> None:
-    """A node that only restates its arguments is as sensitive as they are."""
+    """Marks a node as sensitive, or as holding a credential, if it passes such a value on."""
     credentials = [each for each in node.references if reads_credential(each, nodes)]
     if node.base.callee.tool.restates:
         own = any(reads_sensitive(each, nodes) for each in node.references)
@@ -77,13 +77,13 @@ def mark_node(node: Node, nodes: Mapping[str, Node]) -> None:
 
 
 def secret_variables(references: Iterable[Reference]) -> set[str]:
-    """The variables with a secret's name that are read through `env`; `*` if `env` is read as a whole."""
+    """Returns the secret-like variables that are read through `env`; `*` if `env` is read as a whole."""
     paths = (each.read.path for each in references if each.read.path[0] == "env")
     return {str(path[1]) if path[1:] else "*" for path in paths if not path[1:] or _names_secret_variable(path)}
 
 
 def conceal_variables(names: Iterable[str], environ: Mapping[str, str], vault: Vault) -> None:
-    """Mask them from the run's start, so that a node which prints one earlier does not show it."""
+    """Masks variables from the start of the run, in case a node prints one before any node reads it."""
     for name in names:
         vault.is_active = True
         if name in environ:
@@ -105,9 +105,9 @@ def _is_plain(expression: Expression | None) -> bool:
 class Provenance(NamedTuple):
     """Where a name's value comes from."""
 
-    # Each may mask something in it.
+    # The vaults that may mask parts of the value.
     vaults: Sequence[Vault] = ()
-    # Whether all of it is sensitive, and then whether it is a secret or a credential.
+    # Whether the whole value is sensitive; if it is a secret or a credential, `label` says which.
     is_whole: bool = False
     label: str | None = None
 
@@ -132,7 +132,7 @@ class _Source(NamedTuple):
 
 
 class Tracker:
-    """Follows what one node, list or output reads. `vault` becomes a local one once anything sensitive is read."""
+    """Tracks the sensitive values that a node, list or output reads. The first one gives it a local `vault`."""
 
     def __init__(self, vault: Vault, origin_of: Callable[[Read], Provenance], memo: Memo) -> None:
         self.vault = vault
@@ -150,9 +150,9 @@ class Tracker:
         return exposure
 
     def conceal_joined(self, value: Any, references: Sequence[Reference], scope: Scope, written: Any = None) -> None:
-        """Mask the tokens of a bound value that were made by joining a short sensitive text to other text.
+        """Masks the tokens of a bound value that were made by joining a short sensitive text to other text.
 
-        One that is `written` in the file, or read from other data, contains it by chance, as 136005 contains 3600.
+        A token that is `written` in the file, or read from other data, contains it by chance, as 136005 contains 3600.
         """
 
         def is_unrelated(token: str) -> bool:
@@ -166,7 +166,7 @@ class Tracker:
         return bool(source and source.is_sensitive)
 
     def _source(self, read: Read, scope: Scope, expression: Expression | None) -> _Source | None:
-        # A path that runs out gives what it reached, since its error describes that.
+        # A path with a missing key gives the last value that it reached, since its error describes that value.
         value, is_complete = value_at(scope, read.path)
         if read.is_tested or value is NOTHING or (not is_complete and (read.guarded or read.path[0] in NAMESPACES)):
             return None
@@ -191,7 +191,7 @@ class Tracker:
         return _Source(value, origin, [masks for vault in origin.vaults if (masks := self._masks_in(value, vault))])
 
     def _masks_in(self, value: Any, vault: Vault) -> Masks:
-        """The items of a loop often all read one large value, which is then searched once."""
+        """Returns the masks found in a value. Large values are memoized, since a loop's items often share one."""
         is_small = isinstance(value, int) or (isinstance(value, str | list | dict) and len(value) <= 64)
         return vault.masks_in(value) if is_small else self._memo.result(vault, value, vault.masks_in)
 
@@ -205,7 +205,7 @@ class Tracker:
         try:
             value = expression.evaluate(scope)
         except CallError as problem:
-            # It is reported where the value is used, and may quote any step on the way from the secret.
+            # The error is reported where the value is used, and may quote anything computed from the secret.
             self.vault.add(Masks({}, {problem.message.partition("`: ")[2] or problem.message: None}))
             return Exposure.WHOLE
         if judges:
@@ -227,12 +227,12 @@ class Tracker:
         value = source.value
         try:
             path.evaluate_lazily(scope)
-        except CallError:  # Where a path runs out, its error lists the keys that are there.
+        except CallError:  # The error for a missing key lists the keys that exist.
             value = dict.fromkeys(value) if isinstance(value, dict) else None
         self.vault.conceal(value, source.origin.label)
 
     def _label(self, expression: Expression, sources: list[_Source]) -> str | None:
-        """For a value that is computed from a secret or a credential: a label that stays when those change."""
+        """Returns a label for a value computed from a secret or a credential, which is stable when those change."""
         labels = [source.origin.label or self._label_in(source) for source in sources]
         if not any(labels):
             return None
@@ -244,7 +244,7 @@ class Tracker:
         return kind + digest_in(self.vault.shared, [expression.source, others]).plain
 
     def _label_in(self, source: _Source) -> str | None:
-        """Of a value that holds a secret or a credential among other data."""
+        """Returns the label of a value that holds a secret or a credential among other data."""
         found = [label for masks in source.masks for texts in masks for label in texts.values() if label]
         if not found:
             return None

@@ -1,4 +1,4 @@
-"""Every file that a workflow is made from is read through here, so that a run can store them and read them again."""
+"""Reads and records every source file of a workflow, so that a run can store them and a resume can reread them."""
 
 import os
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ YAML_SUFFIXES = (".yaml", ".yml")
 
 class Sources:
     def __init__(self, are_stored: bool = False) -> None:
-        # Whether these are a run's stored files, so that one which is not among them did not exist.
+        # Whether these are a run's stored files. If so, any other file is treated as missing.
         self.are_stored = are_stored
         self.texts: dict[Path, str] = {}
         self.listings: dict[Path, list[Path] | None] = {}
@@ -30,7 +30,7 @@ class Sources:
         return path in self.texts or (not self.are_stored and os.path.isfile(path))
 
     def yaml_files(self, path: Path) -> list[Path] | None:
-        """The file itself, or those under a folder; None if nothing is there. Raises InvalidWorkflow."""
+        """Returns the file, or the YAML files under a folder; None if the path is missing. Raises InvalidWorkflow."""
         if path not in self.listings and not self.are_stored:
             self.listings[path] = (
                 list(_yaml_under(path)) if path.is_dir() else [path] if os.path.lexists(path) else None
@@ -56,7 +56,7 @@ def absolute(path: str | os.PathLike[str]) -> Path:
 
 
 def shown_path(path: Path) -> str:
-    """A path as a person at this terminal would type it."""
+    """Returns a path for messages: relative if it is inside the working directory."""
     try:
         return str(path).removeprefix(os.path.join(os.getcwd(), "")) or "."
     except OSError:

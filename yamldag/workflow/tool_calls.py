@@ -1,4 +1,4 @@
-"""`tool`, `args` and `run`: which tool is called, and with what."""
+"""Compiles `tool`, `args` and `run` into a tool call, and checks the arguments."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,7 @@ from yamldag.workflow.model import Callee, Catalogue, CompiledWorkflow, ToolCall
 from yamldag.workflow.scope import CompileScope, FileContext, has_reference
 from yamldag.workflow.sources import absolute
 
-# Stands for a tool that could not be found, so that the rest of its node is still checked.
+# A placeholder for an unknown tool, so that the rest of its node is still checked.
 NO_TOOL = Callee(Tool("?", "", None, idempotent=True, open_ended=True), {}, {})
 ANY_PARAM = Param({})
 # Text with references that reaches a command, and where it is written: by variable, or under None for `stdin`.
@@ -75,7 +75,7 @@ def compile_use(
 
 
 def load_child(tool_call: ToolCall, around: FileContext, found: list[Diagnostic]) -> CompiledWorkflow | None:
-    """For a node, not for the named tool that it calls, since a child is under its caller's rules."""
+    """Loads a `workflow` call's child. This is done per node, not per named tool, since the caller's rules apply."""
     assert tool_call.child_request
     file, (file_at, inputs_at, inputs) = tool_call.static["file"], tool_call.child_request
     file_place, inputs_place = file_at.reporting_to(found), inputs_at.reporting_to(found) if inputs_at else None
@@ -107,7 +107,7 @@ def _find_callee(source: Mapping[str, Any], place: Place, catalogue: Catalogue, 
 def _variables_in_script(
     source: Mapping[str, Any], run: object, place: Place, compile_scope: CompileScope
 ) -> ShellInputs:
-    """Those that a script names, and that `env` sets from a reference on the node or at the top of its file."""
+    """Returns the variables that a script names and that the node's or the file's `env` sets from a reference."""
     if "$" not in (script := str(run)):
         return {}
     top = Place(place.document, (), place.found)
@@ -178,7 +178,7 @@ def _report_unknown_argument(name: str, tool: Tool, place: Place) -> None:
 
 
 def _complete(tool_call: ToolCall, place: Place) -> None:
-    """Fill in the defaults, and report what is missing or does not go together."""
+    """Fills in defaults, and reports missing or conflicting arguments."""
     tool, body = tool_call.callee.tool, tool_call.callee.body
     missing = []
     for name, param in tool.params.items():

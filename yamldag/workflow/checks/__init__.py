@@ -7,7 +7,7 @@ from yamldag.workflow.model import CompiledWorkflow
 
 
 def check_workflow(workflow: CompiledWorkflow) -> None:
-    """The checks that need the whole workflow. The rest run while it is compiled."""
+    """Runs the checks that need the whole workflow. The others run while it is compiled."""
     for check in (
         flow.check_default_retry,
         arguments.check_lone_item,
@@ -35,7 +35,7 @@ def _check_references(workflow: CompiledWorkflow) -> None:
 
 
 def _check_leftovers(workflow: CompiledWorkflow) -> None:
-    """After a mistake in a reference, what seems unread or unconnected may not be."""
+    """Reports unreachable nodes and unused inputs, unless an earlier error could be their cause."""
     if not any(each.severity == "error" or each.code == "reference-spelling" for each in workflow.place.found):
         flow.check_never_runs(workflow)
         spelling.check_unused_inputs(workflow)

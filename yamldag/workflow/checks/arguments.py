@@ -1,4 +1,4 @@
-"""Hands an argument, as it is written, to the check for its syntax."""
+"""Checks arguments as they are written: commands, Python calls, URLs, paths and loop items."""
 
 import os
 import re
@@ -12,7 +12,6 @@ from yamldag.workflow.checks.outlines import ANYTHING, Knowledge, of_schema
 from yamldag.workflow.checks.spelling import FOREIGN, check_path_variables
 from yamldag.workflow.model import CompiledWorkflow, Reference
 
-# Lists in commands: one under `run` that holds whole commands, and one that a script would get as a single word.
 
 
 # A program with its first argument. A path with a space in it has a slash before that space, and no dash after it.
@@ -26,7 +25,7 @@ def check_words(words: list[object], place: Place) -> None:
 
 
 def check_command_list(known: Knowledge) -> None:
-    """A list as a bare argument. One whose type is known only during the run is refused then."""
+    """Reports a list that a command would get as a single word. If its type is unknown, the run refuses it."""
     reported: list[Reference] = []
     for node in known.nodes.values():
         if node.base.callee.tool.name != "shell":
@@ -53,10 +52,10 @@ def check_command_list(known: Knowledge) -> None:
                 reference.place.error("shell-list", message, hint, highlight=repr(expression), offset=expression.offset)
 
 
-# The `call` of a Python node names a function, in a file that is there. Nothing is imported.
 
 
 def check_call(call: str, folder: Path, place: Place) -> None:
+    """Checks that a Python node's `call` names a function in an existing file. Nothing is imported."""
     if "$<" in call:
         return
     try:
@@ -71,7 +70,6 @@ def check_call(call: str, folder: Path, place: Place) -> None:
         place.warn("missing-file", f"there is no file {source}", missing_file_hint(path), highlight=source)
 
 
-# A URL that starts with literal text says how to reach its server.
 
 
 SCHEME = re.compile(r"\s*(?:[a-z][\w+.-]*://|sqlite:)", re.IGNORECASE)
@@ -81,7 +79,7 @@ EXAMPLES = {"sql": "sqlite:/// or postgresql://", "email": "smtp:// or smtps://"
 
 def check_url(url: str, tool: str, place: Place) -> None:
     start, reference, _ = url.partition("$<")
-    # A reference that comes before any slash may yet complete a scheme.
+    # A reference before the first slash may still supply the scheme.
     if SCHEME.match(url) or (reference and "/" not in start.rstrip(":/")) or FOREIGN.match(url):
         return
     hint = f"start it with {EXAMPLES.get(tool, 'https:// or http://')}"
@@ -103,13 +101,13 @@ def check_argument(tool: Tool, name: str, value: object, folder: Path, place: Pl
         check_call(value, folder, place)
 
 
-# Lone text under `foreach` or `matrix` is a list of one, which is wrong for text that stands for several items.
 
 
 EXPANSION = re.compile(r"\$\(.*\)|\$\w+|\$\{\w+(?:\[@\])?\}")
 
 
 def check_lone_item(workflow: CompiledWorkflow) -> None:
+    """Reports text under `foreach` or `matrix` that looks like several items but would be one."""
     for section in (workflow.main, workflow.final):
         for node in section.nodes.values():
             if node.loop:

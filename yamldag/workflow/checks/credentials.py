@@ -1,4 +1,4 @@
-"""A credential that is written into a file goes wherever the file goes. Comments are searched too."""
+"""Warns about credentials that are written in a file, including in its comments."""
 
 import re
 from collections.abc import Iterator
@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from yamldag.language.document.document import Place, TextDocument
 
-# A letter and a digit among at least 8 characters, which neither a placeholder nor a path usually has.
+# An assigned value of at least 8 characters with a letter and a digit, unlike most placeholders and paths.
 GIVEN = r"""["']?(?::[ ]+|=)["']?(?P<secret>(?=[\w+-]*[0-9])(?=[\w+-]*[A-Za-z])[\w+=!@#%^*-]{8,200})(?=["'\s,&}]|$)"""
-# By the text that each starts with, which is far quicker to search for than a pattern.
+# Keyed by literal prefix, which is much faster to search for than a pattern.
 SIGNS = {
     "AKIA": ("an AWS access key", r"(?P<secret>[0-9A-Z]{16})\b"),
     **dict.fromkeys(("ghp_", "gho_", "ghs_", "github_pat_"), ("a GitHub token", r"(?P<secret>\w{30,})")),
@@ -32,7 +32,7 @@ HINT = "list a name under secrets, write $<secrets.NAME> here, and put the value
 
 def check_credentials(place: Place) -> None:
     text = place.document.text
-    # One credential may show several signs; the first in the table names it best.
+    # One credential may match several patterns; the first is the most specific.
     found: dict[int, tuple[str, re.Match[str]]] = {}
     for what, match in _matches(text):
         found.setdefault(match.end("secret"), (what, match))
@@ -41,7 +41,7 @@ def check_credentials(place: Place) -> None:
 
 
 def literal_credentials(text: str) -> list[str]:
-    """What a run should mask. Of a private key, that is each line."""
+    """Returns the credentials in a text, for masking. A private key gives each of its lines."""
     found = []
     for what, match in _matches(text):
         if what == "a private key":
@@ -59,7 +59,7 @@ def _matches(text: str) -> Iterator[tuple[str, re.Match[str]]]:
 
 
 def _report(found: list[tuple[str, re.Match[str]]], text: str, place: Place) -> None:
-    """Diagnostics end up in logs, so all that quote one of these lines show stars."""
+    """Warns about each credential, and masks it in every diagnostic of this file, since those end up in logs."""
     characters = list(text)
     for _, match in found:
         characters[slice(*match.span("secret"))] = "*" * len(match["secret"])

@@ -1,4 +1,4 @@
-"""Nodes that can never run: their `join` can't be met, or they need branches that exclude each other."""
+"""Checks control flow: nodes that can never run, conditions that never hold, and ineffective failure handling."""
 
 import re
 from itertools import product
@@ -10,7 +10,7 @@ from yamldag.workflow.checks.outlines import Knowledge, fallback_of
 from yamldag.workflow.model import CompiledWorkflow, Node, Reference, Section
 
 STRIKING = ("stop", "fail_fast")
-# These bound the work in a large graph: conditions for each node, and pairs of them in all.
+# Limits for large graphs: conditions per node, and compared pairs in total.
 TRACKED_CONDITIONS = 32
 COMPARED_CONDITIONS = 1000
 
@@ -35,7 +35,7 @@ def _check_conditions(section: Section) -> None:
                 message = f"{node.id} can never run: it needs both {pair}, whose conditions exclude each other"
                 hint = "add `join: none_failed`, and read a skipped node's output with | default(...)"
                 node.entry.place.error("exclusive-branches", message, hint, key=True)
-                break  # It gets no gates, since its dependants would only repeat the error.
+                break  # Record nothing for it, since its dependants would only repeat the error.
             before = (before + added)[:TRACKED_CONDITIONS]
         else:
             # `this` differs from node to node.
@@ -51,7 +51,7 @@ class _ExclusionFinder:
         self._verdicts: dict[tuple[str, str], bool] = {}
 
     def pair(self, some: list[Node], others: list[Node]) -> str | None:
-        """A node of each list, if their conditions exclude each other."""
+        """Returns "A and B" for a node from each list whose conditions exclude each other."""
         for first, second in product(some, others):
             if first.when and second.when and self._excludes(first.when, second.when):
                 return f"{first.id} and {second.id}"
@@ -87,7 +87,7 @@ def _check_joins(workflow: CompiledWorkflow) -> None:
 
 
 def _survivable(section: Section) -> set[str]:
-    """The nodes that can fail or be canceled while the run goes on."""
+    """Returns the nodes that can fail or be canceled without stopping the run."""
     found: set[str] = set()
     for node_id in section.graph.order:
         node = section.nodes[node_id]
@@ -109,10 +109,10 @@ def _report(node: Node, cause: str, hint: str) -> None:
     node.entry.place.warn("never-runs", f"{node.id} can never run: {cause}", hint, key=True)
 
 
-# A fallback that lacks what others read fails them at the very moment when it should help.
 
 
 def check_fallback_gap(known: Knowledge) -> None:
+    """Warns about a fallback that lacks a key which another node reads."""
     fallbacks = {
         node.id: fallback_of(node)
         for node in known.nodes.values()
@@ -121,7 +121,7 @@ def check_fallback_gap(known: Knowledge) -> None:
     if not fallbacks:
         return
     references = [(node, reference) for node in known.nodes.values() for reference in node.references]
-    # Whoever asks how a node ended may well keep its readers from running.
+    # If a node's status is read anywhere, that may keep its readers from running.
     watched = {each.read.path[0] for _, each in references if each.read.path[1:2] != ("output",)}
     for reader, (read, place, expression) in references:
         root, keys = str(read.path[0]), read.path[2:]
@@ -134,10 +134,10 @@ def check_fallback_gap(known: Knowledge) -> None:
                 place.warn("fallback-gap", message, hint, highlight=key, offset=read.offset + len(root))
 
 
-# A node that reads another's `.status` or `.error` usually means to run after its failure.
 
 
 def check_unreached_failure(workflow: CompiledWorkflow) -> None:
+    """Warns about a node that reads another's `.status` or `.error` but does not run after its failure."""
     for section in (workflow.main, workflow.final):
         for node in section.nodes.values():
             if node.references and _stops_at_failure(node):
@@ -157,10 +157,10 @@ def _stops_at_failure(node: Node) -> bool:
     return node.join in ("all_succeeded", "none_failed") or (node.join == "any_succeeded" and len(node.needs) == 1)
 
 
-# `defaults.retry` reaches idempotent nodes only, which surprises those who come from other runners.
 
 
 def check_default_retry(workflow: CompiledWorkflow) -> None:
+    """Warns if `defaults.retry` has no effect, since it covers only idempotent nodes."""
     if not workflow.source.get("defaults", {}).get("retry"):
         return
     nodes = workflow.nodes.values()
@@ -175,7 +175,6 @@ def check_default_retry(workflow: CompiledWorkflow) -> None:
         )
 
 
-# A status compared with a word that no status has, such as another runner's, never matches.
 
 
 OF_A_NODE = ("success", "degraded", "failed", "skipped", "canceled")
@@ -184,6 +183,7 @@ COMPARED = r"""(?<![\w.-]){}\.status>?\s*[=!]=\s*['"](\w+)['"]"""
 
 
 def check_status_words(known: Knowledge) -> None:
+    """Reports a comparison with a status that does not exist, such as another runner's."""
     for node in known.nodes.values():
         if node.when:
             for reference in node.references:
@@ -206,13 +206,13 @@ def _check_comparisons(reference: Reference, root: str) -> None:
             report("unknown-status", f"{root}.status is never '{word}'", hint, highlight=word, offset=offset)
 
 
-# A command that prints a number gives text, which a condition can't rank against a number.
 
 
 RANKED = r"(?:^|\b(?:and|or|not) )\(?{}\s*[<>]=?\s*-?[0-9]"
 
 
 def check_text_order(known: Knowledge) -> None:
+    """Warns about a condition that orders a command's text output against a number."""
     for node in known.nodes.values():
         for read, place, expression in node.references if node.when or node.poll else ():
             if expression and not expression.is_path and (source := known.at(read.path, node).unparsed):

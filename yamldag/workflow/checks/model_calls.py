@@ -1,4 +1,4 @@
-"""What goes to a model: it holds no secret, and the model has a proper name."""
+"""Checks calls to models: the model's name is valid, and no argument contains a secret."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,9 +8,9 @@ from yamldag.language.document.document import Place
 from yamldag.workflow.model import CompiledWorkflow, Node, Reference
 from yamldag.workflow.sensitivity import reads_sensitive
 
-# Such as `("env", "TOKEN")` or `("args", "prompt")`.
+# A location that can hold a value, such as `("env", "TOKEN")` or `("args", "prompt")`.
 Slot = tuple[object, ...]
-# The slots that hold a secret, each with the mention through which it came, if the node has one.
+# The slots that hold a secret, each with the node's reference that brought it, if any.
 Tainted = dict[Slot, Reference | None]
 HINT = "a model never gets a secret; let a named tool use it, and pass on only what the model needs"
 
@@ -51,7 +51,7 @@ def _tainted_arguments(node: Node, around: Tainted, nodes: Mapping[str, Node]) -
 
 
 def _spread(known: Tainted, references: Sequence[Reference], depth: int, nodes: Mapping[str, Node]) -> Tainted:
-    """`depth` is how many keys of a mention's place lead to what holds it: a node, a tool or the workflow."""
+    """Adds the slots that read a tainted one. `depth` is the key depth of their node, tool or workflow."""
     tainted, size = dict(known), -1
     while size < (size := len(tainted)):
         for reference in references:

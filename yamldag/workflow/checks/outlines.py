@@ -1,4 +1,4 @@
-"""What is known of a value before the run. An outline may allow more than the value can be, but never less."""
+"""Infers the types of values before the run. An inferred type may allow more than the value can be, never less."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -12,7 +12,7 @@ from yamldag.language.schemas.schema import Schema
 from yamldag.language.schemas.subschema import ALL_KINDS, kind
 from yamldag.workflow.model import CompiledWorkflow, Node, OutputSpec, Reference
 
-# Deeper than any path that people write, and it ends a schema that refers to itself.
+# Deeper than any path that people write. It also ends the recursion in a schema that refers to itself.
 DEEPEST = 8
 
 
@@ -20,18 +20,18 @@ DEEPEST = 8
 class Outline:
     # JSON Schema's types.
     kinds: frozenset[str]
-    # Of a mapping: the keys that are named, and whether it can have no other.
+    # For a mapping: its known keys, and whether it can have no others.
     keys: Mapping[str, "Outline"] = field(default_factory=dict)
     closed: bool = False
-    # Of a list; None if nothing is known.
+    # For a list; None if nothing is known.
     item: "Outline | None" = None
-    # Of an envelope, the key that holds the data.
+    # For a result with metadata, such as an HTTP response: the key that holds the data.
     payload: str | None = None
-    # Of a tool's plain text, the node whose `parse` would make a value of it.
+    # For a tool's plain text: the node on which `parse` could be set.
     unparsed: str | None = None
 
     def step(self, key: Key) -> "Outline | None":
-        """What lies under a key or an index; None if nothing can."""
+        """Returns the type under a key or an index; None if there can't be one."""
         found = []
         if "object" in self.kinds and (str(key) in self.keys or not self.closed):
             found.append(self.keys.get(str(key), ANYTHING))
@@ -41,7 +41,7 @@ class Outline:
         return either(found) if found else None
 
     def follow(self, keys: Iterable[Key]) -> tuple["Outline", int]:
-        """The outline as far along a path as it leads, and how many steps that is."""
+        """Follows a path as far as possible. Returns the type there and the number of keys followed."""
         outline, taken = self, 0
         for key in keys:
             if (inner := outline.step(key)) is None:
@@ -64,7 +64,7 @@ def mapping_of(keys: Mapping[str, Outline], closed: bool = True) -> Outline:
 
 
 def either(outlines: Iterable[Outline]) -> Outline:
-    """The outline of a value that has one of these. With none, nothing is known."""
+    """Returns the union of the types, or ANYTHING if there are none."""
     options = list(dict.fromkeys(outlines))
     if len(options) == 1:
         return options[0]
@@ -96,7 +96,7 @@ def _merged_keys(mappings: list[Outline]) -> dict[str, Outline]:
 
 
 def of_written(value: Any) -> Outline:
-    """The outline of a value in a file, which may hold references."""
+    """Returns the type of a value in a file, which may contain references."""
     if isinstance(value, dict):
         return mapping_of({key: of_written(each) for key, each in value.items()})
     if isinstance(value, list):
@@ -123,7 +123,7 @@ class _SchemaReader:
         return self._read[id(schema), depth]
 
     def _level(self, schema: Mapping[str, Any], depth: int) -> Outline:
-        """Keywords only narrow a schema, so any that is left out leaves the outline true."""
+        """Reads one level. Keywords only narrow a schema, so ignoring some is safe."""
         validator = Schema(schema, self._root)
         if "properties" not in schema and "items" not in schema and validator.alternatives:
             return either(self.read(each, depth) for each in validator.alternatives)
@@ -137,7 +137,6 @@ class _SchemaReader:
         )
 
 
-# The outline of each name that a workflow's references start from, worked out when it is first asked for.
 
 
 Path = tuple[Key, ...]
@@ -147,11 +146,10 @@ PARSED = {"lines": list_of(TEXT), "csv": list_of(mapping_of({}, closed=False))}
 
 
 class Knowledge:
-    def __init__(self, workflow: CompiledWorkflow, reads_literals: bool = False, tool: Tool | None = None) -> None:
-        """With `reads_literals`, a `value` node has the outline of what is written in it.
+    """Infers, on demand, the type of each name that a workflow's references start from."""
 
-        With `tool`, the references are those inside that named tool.
-        """
+    def __init__(self, workflow: CompiledWorkflow, reads_literals: bool = False, tool: Tool | None = None) -> None:
+        """With `reads_literals`, a `value` node has the type of its literal. `tool` selects a named tool's scope."""
         self.nodes = {} if tool else workflow.nodes
         self._reads_literals = reads_literals
         self._params = tool.params if tool else {}
@@ -161,7 +159,7 @@ class Knowledge:
         self._known: dict[Path, Outline] = {}
 
     def start(self, path: Path, reader: Node | None) -> tuple[Outline, int]:
-        """The outline of a path's first words, such as `a.output` or `item`, and how many words that is."""
+        """Returns the type of a path's prefix, such as `a.output` or `item`, and the prefix's length."""
         node = self.nodes.get(str(path[0])) if path[1:2] == ("output",) else None
         if node and _is_bare(node):
             return self._raw_answer(node), 2
@@ -175,7 +173,7 @@ class Knowledge:
         return self._known[key], length
 
     def at(self, path: Path, reader: Node | None) -> Outline:
-        """The outline at the end of a path. Nothing is known of one that leads nowhere."""
+        """Returns the type at the end of a path, or ANYTHING if the path is invalid."""
         start, length = self.start(path, reader)
         outline, taken = start.follow(path[length:])
         return outline if length + taken == len(path) else ANYTHING
@@ -185,7 +183,7 @@ class Knowledge:
             case ("item",) if reader:
                 return self._item(reader)
             case ("this", "output") if reader and reader.entry.whole:
-                # A poll's early answers need not fit `returns`.
+                # A poll's early results need not match `returns`.
                 return self._answer(reader, reader.output_spec and reader.output_spec._replace(returns=None))
             case ("inputs", str(name)) if name in self._inputs:
                 return of_schema(self._inputs[name].schema)
@@ -208,29 +206,29 @@ class Knowledge:
         return ERROR if member == "error" else TEXT if member == "status" else ANYTHING
 
     def _output(self, node: Node) -> Outline:
-        """Of the node, or of each item of a loop."""
+        """Returns the output type of a node, or of each item of a loop, including any fallback."""
         output = self.delivered(node)
         return either([output, fallback_of(node)]) if node.on_failure == "degrade" else output
 
     def delivered(self, node: Node) -> Outline:
-        """As `_output`, when the call succeeds."""
+        """Returns the output type when the call succeeds."""
         answer = self._answer(node, node.output_spec)
         describes_all = node.output_spec and node.output_spec.returns is not None
         return list_of(answer) if node.poll and node.poll.collect and not describes_all else answer
 
     def _answer(self, node: Node, own: OutputSpec | None) -> Outline:
-        """Of one call, through each named tool from the inside out."""
+        """Returns the result type of one call, through each named tool from the inside out."""
         outline = self._of_child(node.child) if node.child else self._raw_answer(node)
         for tool_call in node.tool_call.chain()[-2::-1] if node.tool_call is not node.base else ():
             body = tool_call.callee.body
             assert body
             reshaped = of_written(body.source["output"]) if "output" in body.source else None
-            # A definition that lost keys for their errors takes any argument.
+            # An invalid definition is open-ended, and its output is unknown.
             outline = ANYTHING if tool_call.callee.tool.open_ended else _refined(outline, body.output_spec, reshaped)
         return _refined(outline, own, None)
 
     def _raw_answer(self, node: Node) -> Outline:
-        """As the tool that does the work gives it."""
+        """Returns the result type of the underlying tool."""
         tool = node.base.callee.tool
         if self._reads_literals and tool.name == "value":
             if (node.id,) not in self._known:
@@ -256,7 +254,7 @@ class Knowledge:
 
 
 def _is_bare(node: Node) -> bool:
-    """Whether its output is just its tool's, as that of most nodes is."""
+    """Returns whether a node's output is its tool's result unchanged."""
     is_reshaped = node.output_spec or node.loop or node.poll or node.child or node.on_failure == "degrade"
     return not is_reshaped and node.tool_call is node.base and node.entry.whole
 
@@ -270,7 +268,7 @@ def _literal_of(node: Node) -> Outline:
 def _of_tool(tool: Tool) -> Outline:
     if tool.asks_model and not tool.role:
         return TEXT
-    # Nothing holds other people's code to its type hints.
+    # Third-party type hints are not enforced.
     outline = ANYTHING if tool.foreign else of_schema(tool.returns)
     return replace(outline, payload=tool.payload) if tool.payload else outline
 
@@ -280,7 +278,7 @@ def fallback_of(node: Node) -> Outline:
 
 
 def is_whole(reference: Reference) -> bool:
-    """Whether a value is nothing but this path, and so has its type."""
+    """Returns whether a value consists of just this path, and so has its type."""
     expression, place = reference.expression, reference.place
     if not (expression and expression.is_path):
         return False
@@ -300,5 +298,5 @@ def _refined(outline: Outline, output_spec: OutputSpec | None, reshaped: Outline
         return replace(promised, payload=outline.payload) if outline.payload and not reshaped else promised
     if reshaped:
         return reshaped
-    # In an envelope only the payload is parsed, and nothing is known of that anyway.
+    # `parse` applies only to the payload, whose type is unknown anyway.
     return PARSED.get(format_of(output_spec.parse), ANYTHING) if output_spec.parse and not outline.payload else outline

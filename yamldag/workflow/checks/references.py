@@ -1,4 +1,4 @@
-"""Every name in a reference means something where it stands."""
+"""Checks references: each name is in scope, each key exists, and each type suits the place that uses it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
@@ -48,7 +48,7 @@ UNKNOWN_MEMBER = {
 def check_name(
     read: Read, node_ids: Collection[str], names: Mapping[str, Collection[str] | None], place: Place
 ) -> bool:
-    """Report a wrong name. Gives whether the first word, at least, is known."""
+    """Reports an unknown name or member. Returns whether the first name of the path is known."""
     root = str(read.path[0])
     if root not in node_ids and root not in names:
         _report_root(read, node_ids, names, place)
@@ -108,18 +108,18 @@ def _report_member(read: Read, members: Collection[str], is_node: bool, place: P
     place.error(code, message, hint, highlight=member, offset=read.offset + len(root) + 1)
 
 
-# A reference's keys exist in what it reads, as far as schemas, tools, literals and a child's outputs tell.
 
 
 SIZE_WORDS = ("length", "size", "count")
 # What other runners call the parts of a result.
 ENVELOPE_WORDS = {"json": "body", "data": "body", "text": "body", "content": "body", "status_code": "status"}
-# An open schema allows any key, so only a very near miss is likelier a slip than another key.
+# An open schema allows any key, so only a very close match is likely to be a typo.
 NEAR_MISS = 0.8
 NO_KEYS = "it has no keys; a child workflow gives only what is under its outputs"
 
 
 def check_reference_paths(workflow: CompiledWorkflow) -> None:
+    """Reports keys that can't exist, judging by schemas, tools, literals and a child's outputs."""
     known = Knowledge(workflow, reads_literals=True)
     for node in known.nodes.values():
         for reference in node.references:
@@ -138,7 +138,7 @@ def check_reference_paths(workflow: CompiledWorkflow) -> None:
 
 
 def _first_doubt(path: Path, node: Node | None, known: Knowledge) -> tuple[int, Outline] | None:
-    """The first key that can't be there, or that its schema does not list: its index, and what it is looked for in."""
+    """Returns the index of the first impossible or unlisted key, and the type that it is looked up in."""
     outline, start = known.start(path, node)
     for index in range(start, len(path)):
         if outline is ANYTHING:
@@ -152,7 +152,7 @@ def _first_doubt(path: Path, node: Node | None, known: Knowledge) -> tuple[int, 
 
 
 class _Reader:
-    """A node, or another part of the file, with all that it reads."""
+    """Checks the paths that one node, or another part of the file, reads."""
 
     def __init__(self, references: Sequence[Reference], node: Node | None, known: Knowledge) -> None:
         self._references = references
@@ -168,7 +168,7 @@ class _Reader:
                     _report(reference, index, outline)
 
     def _asks_first(self, reference: Reference, path: Path) -> bool:
-        """As in `a.x is defined and a.x > 1`, or `'x' in a and a.x > 1`."""
+        """Returns whether the key is tested first, as in `a.x is defined and a.x > 1` or `'x' in a and a.x > 1`."""
         return path in self._guarded or (reference.expression, path[:-1]) in self._computed_with
 
     @cached_property
@@ -222,7 +222,6 @@ def _other_way(holder: str, key: str, outline: Outline) -> str:
     return f"write {holder} alone"
 
 
-# A whole reference has a type that can fit the argument, loop or condition that takes it.
 
 
 LIST, MAPPING, BOOLEAN = frozenset({"array"}), frozenset({"object"}), frozenset({"boolean"})
@@ -233,6 +232,7 @@ TYPED_SYNTAXES = ("text", "stream", "html")
 
 
 def check_reference_types(known: Knowledge) -> None:
+    """Reports a reference whose type can't suit the argument, loop or condition that takes it."""
     for node in known.nodes.values():
         if node.references and (node.when or node.loop or node.poll or _has_typed_argument(node)):
             for reference in node.references:
@@ -264,7 +264,7 @@ def _check_reference(reference: Reference, node: Node, known: Knowledge) -> None
 
 
 def _demand(reference: Reference, node: Node) -> tuple[str, frozenset[str], frozenset[str]] | None:
-    """What takes the value, the kinds that it asks for, and those that it can make do with."""
+    """Returns the key that takes the value, the types that it expects, and those that can be converted."""
     params = node.tool_call.callee.tool.params
     match reference.place.at[len(node.entry.place.at) :]:
         case ("when" as key,) | ("poll", "until" as key):
@@ -312,10 +312,10 @@ def _fix(source: str, outline: Outline, wanted: frozenset[str], taker: str) -> s
     return "pick a part of it, or add | to_json" if "string" in wanted else f"pick the part that {taker} needs"
 
 
-# Only a loop has `results`.
 
 
 def check_loop_results(workflow: CompiledWorkflow) -> None:
+    """Reports `.results` of a node that is not a loop."""
     nodes = workflow.nodes
     readers: list[Node | Output] = [*nodes.values(), *workflow.outputs.values()]
     for reader in readers:

@@ -1,4 +1,4 @@
-"""A reference in the spelling of another runner, or of the shell, would reach the tool as literal text."""
+"""Reports references written in another runner's or the shell's syntax, which would stay literal text."""
 
 import re
 from collections.abc import Collection
@@ -15,7 +15,7 @@ NODE_MEMBERS = frozenset({"output", "outputs", "status", "error", "results"})
 # Other programs have templates of their own with such names, so these only warn.
 OWN_ROOTS = frozenset({"inputs", "secrets", "item", "params"})
 
-# What only one other runner writes, with our spelling.
+# Patterns of specific other runners, each with the yamldag equivalent.
 HABITS = {
     r"\$\{\{\s*matrix\.([\w-]+)\s*\}\}": r"$<item.\1>",
     r"\$\{\{\s*(?:env|vars)\.(\w+)\s*\}\}": r"$<env.\1>",
@@ -34,13 +34,13 @@ HOME = re.compile(r"\$(?:HOME|\{HOME\})(?:/|\Z)")
 
 
 def check_path_variables(path: str, place: Place) -> None:
-    """No shell reads a path, so `$HOME/out` would be a folder named `$HOME`."""
+    """Reports a shell variable in a path: `$HOME/out` would be a folder named `$HOME`."""
     for name, spelling in _shell_variables(path):
         _report_variable(name, spelling, place)
 
 
 def check_env_variables(variable: str, value: str, place: Place) -> None:
-    """Another variable's value may hold a `$` on purpose, such as a prompt or a snippet of script."""
+    """Reports a shell variable in a search path, or a leading `$HOME`. Elsewhere a `$` may be intended."""
     for name, spelling in _shell_variables(value):
         is_search_path = variable == "PATH" or (name == variable and variable.endswith("PATH"))
         if is_search_path or (name == "HOME" and HOME.match(value)):
@@ -79,10 +79,10 @@ def _report(match: re.Match[str], ours: str, place: Place, is_sure: bool) -> Non
     report("reference-spelling", message, f"write {ours}", highlight=match[0], offset=match.start())
 
 
-# An input that nothing reads is usually read in another runner's way, as `$DAY`.
 
 
 def check_unused_inputs(workflow: CompiledWorkflow) -> None:
+    """Warns about an input that nothing reads, often because it was written as `$DAY`."""
     # The nodes that a planner adds may read any of them.
     if not workflow.inputs or "planner" in workflow.source or not workflow.main.nodes:
         return
