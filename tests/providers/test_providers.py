@@ -11,7 +11,7 @@ from support.model_server import KEY, CutOff, Raw, Refusal, Status
 from support.project import PATIENCE
 
 from yamldag.core.errors import CallError
-from yamldag.providers.client import access
+from yamldag.providers import access
 from yamldag.providers.models import _open_client
 
 ASK = "nodes: {ask: {tool: llm, args: {prompt: Hello}}}"

@@ -11,7 +11,7 @@ from yamldag.core.errors import CallError
 from yamldag.core.json_text import read_json
 from yamldag.core.numbers import to_floats
 from yamldag.core.tool import Prompt
-from yamldag.providers.client import (
+from yamldag.providers import (
     BAD_REQUEST,
     SAFE_ANSWER_TOKENS,
     Reply,

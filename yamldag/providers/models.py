@@ -9,7 +9,7 @@ import anyio
 
 from yamldag.core.errors import CallError, missing_extra
 from yamldag.core.tool import MODEL_HINT, Prompt, is_model_name
-from yamldag.providers.client import BAD_REQUEST, Client, Reply, require_complete
+from yamldag.providers import BAD_REQUEST, Client, Reply, require_complete
 from yamldag.providers.prompting import as_json, json_in, without_thoughts
 from yamldag.providers.schemas import ENVELOPE, portable, record
 from yamldag.record.events import TOKENS, Emit

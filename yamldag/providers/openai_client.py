@@ -7,7 +7,7 @@ import openai
 
 from yamldag.core.numbers import to_floats
 from yamldag.core.tool import Prompt
-from yamldag.providers.client import (
+from yamldag.providers import (
     BAD_REQUEST,
     SAFE_ANSWER_TOKENS,
     Reply,

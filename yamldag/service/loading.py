@@ -21,7 +21,7 @@ StrPath = str | os.PathLike[str]
 
 
 def _installed_tools() -> Iterable[Tool]:
-    from yamldag.tools.plugins import installed_tools
+    from yamldag.tools.functions import installed_tools
 
     return installed_tools()
 

@@ -1,14 +1,16 @@
 """`@yamldag.tool`: a Python function as a tool, with its parameters taken from its type hints."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from functools import partial
+from importlib.metadata import entry_points
 from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
 from yamldag.core.diagnostics import suggest
-from yamldag.core.errors import CallError
+from yamldag.core.errors import CallError, Refused, describe_exception
 from yamldag.core.numbers import to_floats
 from yamldag.core.time import parse_duration
 from yamldag.core.tool import NO_TIMEOUT, Args, Context, Param, Tool, ToolFunction, context_with_floats, with_floats
@@ -192,3 +194,22 @@ def _adapt(
         return await invoke(target, arguments, context, is_async)
 
     return call
+
+
+# Tools from installed packages, through the entry-point group `yamldag.tools`.
+
+
+GROUP = "yamldag.tools"
+
+
+def installed_tools() -> Iterator[Tool]:
+    """An entry point gives a tool, a function, or a list of them."""
+    for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name):
+        try:
+            with redirect_stdout(sys.stderr):  # Standard output is for results.
+                offered = entry.load()
+            yield from map(as_tool, offered) if isinstance(offered, list | tuple) else [as_tool(offered)]
+        except Exception as problem:
+            package = entry.dist.name if entry.dist else entry.value
+            cause = describe_exception(problem)
+            raise Refused(f"the plug-in '{entry.name}' can't be loaded: {cause}; mend or uninstall {package}") from None

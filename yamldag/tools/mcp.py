@@ -9,8 +9,8 @@ from yamldag.core.json_text import read_json, write_json
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import to_text
 from yamldag.providers.mcp import Address, Program, missing_sdk
-from yamldag.tools.processes.command import Command
-from yamldag.tools.processes.supervisor import converse
+from yamldag.tools.processes.launch import Command
+from yamldag.tools.processes.local import converse
 
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 HEADER_VALUE = re.compile(r"[\t -~]*")

@@ -12,8 +12,8 @@ from yamldag.core.errors import CallError
 from yamldag.core.tool import Args, Context, Stream
 from yamldag.core.values import Blob, ParameterizedText, to_text
 from yamldag.language.shell.shebang import read_shebang
-from yamldag.tools.processes.command import Command, Script, failed_line
-from yamldag.tools.processes.supervisor import supervising
+from yamldag.tools.processes.launch import Command, Script, failed_line
+from yamldag.tools.processes.local import supervising
 from yamldag.tools.spool import Spool
 
 TAIL_CHARACTERS = 2000

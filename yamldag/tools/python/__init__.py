@@ -1,22 +1,26 @@
 """The `python` tool: call a function on the loop, in a thread or in a process of its own."""
 
 import codecs
+import inspect
+import io
 import os
 import pickle
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 from yamldag.core import limits
 from yamldag.core.errors import CallError
+from yamldag.core.numbers import to_floats
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import normalize, too_large
-from yamldag.tools.invoking import invoke
-from yamldag.tools.processes.command import Command
-from yamldag.tools.processes.supervisor import supervising
-from yamldag.tools.python.finding import Finder
+from yamldag.tools.invoking import failure, invoke
+from yamldag.tools.processes.launch import Command
+from yamldag.tools.processes.local import supervising
+from yamldag.tools.python.importer import Finder
 
 
 async def call(args: Args, context: Context) -> Any:
@@ -84,3 +88,56 @@ def _death(call: str, status: int) -> CallError:
     how = f"exited with code {status}" if status >= 0 else f"was ended by {name}"
     message = f"the process of {call} {how} before the function returned; look for a crash, os._exit or lack of memory"
     return CallError("exit", message, code=status if status >= 0 else 128 - status, maybe_done=True)
+
+
+# `process: true`, inside the process: one request on standard input, one reply on standard output.
+
+
+ERROR_FIELDS = ("kind", "message", "code", "maybe_done", "retryable", "retry_after")
+
+
+def main() -> None:
+    call, arguments = pickle.loads(sys.stdin.buffer.read())
+    reply: tuple[Any, Args | None]
+    with open(os.dup(1), "wb") as channel:
+        _divert_printing()
+        try:
+            reply = (_output(_result(call, arguments)), None)
+        except CallError as error:
+            reply = (None, {name: to_floats(normalize(getattr(error, name))) for name in ERROR_FIELDS})
+        channel.write(pickle.dumps(reply))
+
+
+def _divert_printing() -> None:
+    os.dup2(2, 1)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def _result(call: str, arguments: Args) -> Any:
+    target = Finder().find(Path.cwd(), call)
+    arguments = target.accept(arguments)
+    try:
+        result = target.function(**arguments)
+        return _awaited(result) if inspect.isawaitable(result) else result
+    except CallError:
+        raise
+    except BaseException as error:
+        raise failure(error, lambda text: os.write(2, text.encode(errors="backslashreplace"))) from None
+
+
+def _awaited(awaitable: Awaitable[Any]) -> Any:
+    import asyncio
+
+    async def wait() -> Any:
+        return await awaitable
+
+    return asyncio.run(wait())
+
+
+def _output(result: Any) -> Any:
+    try:
+        return normalize(result)
+    except ValueError as problem:
+        raise CallError("output", f"the output can't be kept: {problem}") from None

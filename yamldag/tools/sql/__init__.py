@@ -1,15 +1,94 @@
 """The `sql` tool: a query on SQLite or PostgreSQL, committed if it succeeds."""
 
+import io
+import marshal
+from collections.abc import Sequence
+from decimal import Decimal
 from functools import partial
 from importlib import import_module
-from typing import Any, cast
+from pathlib import Path
+from typing import Any, NamedTuple, cast
 
+from yamldag.core import limits
 from yamldag.core.errors import CallError, missing_extra
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import ParameterizedText
 from yamldag.language.binding.sql import Statements, tokens
 from yamldag.tools.invoking import Brake, in_stoppable_thread
-from yamldag.tools.sql.query import Query
+
+# What the databases share: the query that goes in and the rows that come out.
+
+
+SEVERAL_STATEMENTS = "a query with references must be one statement; give each statement a node of its own"
+
+
+class Query(NamedTuple):
+    # The URL after its scheme and colon.
+    address: str
+    folder: Path
+    statements: Statements
+
+
+class Rows:
+    """Collects rows in serialized form, since as mappings they take many times the memory that the limit counts."""
+
+    def __init__(self, columns: Sequence[str] = ()) -> None:
+        self._names = _distinct(columns)
+        self._bytes_of_names = sum(map(len, self._names))
+        self._packed = io.BytesIO()
+        self._count = 0
+        self._has_decimals = False
+
+    def add(self, row: tuple[Any, ...] | list[Any]) -> None:
+        try:
+            self._packed.write(marshal.dumps(row))
+        except ValueError:  # marshal has no decimals.
+            self._has_decimals = True
+            self._packed.write(marshal.dumps(_pack_decimals(row)))
+        self._count += 1
+        if self._packed.tell() + self._count * self._bytes_of_names > limits.OUTPUT_BYTES:
+            raise too_many_rows()
+
+    def mappings(self) -> list[dict[str, Any]]:
+        self._packed.seek(0)
+        rows = (marshal.load(self._packed) for _ in range(self._count))
+        unpacked = map(_unpack_decimals, rows) if self._has_decimals else rows
+        return [dict(zip(self._names, row, strict=True)) for row in unpacked]
+
+
+def _pack_decimals(value: Any) -> Any:
+    """A decimal becomes its text in a tuple, which no JSON value is."""
+    if isinstance(value, Decimal):
+        return (str(value),)
+    if isinstance(value, dict):
+        return {key: _pack_decimals(each) for key, each in value.items()}
+    return [_pack_decimals(each) for each in value] if isinstance(value, list) else value
+
+
+def _unpack_decimals(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return Decimal(value[0])
+    if isinstance(value, dict):
+        return {key: _unpack_decimals(each) for key, each in value.items()}
+    return [_unpack_decimals(each) for each in value] if isinstance(value, list) else value
+
+
+def too_many_rows() -> CallError:
+    size = f"{limits.OUTPUT_BYTES // limits.MIB} MiB"
+    return CallError("output", f"the rows are larger than {size}; select fewer columns, or add a LIMIT")
+
+
+def _distinct(columns: Sequence[str]) -> list[str]:
+    """A second `id` becomes `id_2`, unless a column has that name."""
+    names: dict[str, None] = {}
+    for column in columns:
+        name, number = column, 1
+        while name in names or (number > 1 and name in columns):
+            number += 1
+            name = f"{column}_{number}"
+        names[name] = None
+    return list(names)
+
 
 DIALECTS = {"sqlite": "sqlite", "postgresql": "postgresql", "postgres": "postgresql"}
 

@@ -24,7 +24,7 @@ from yamldag.core.numbers import Number, exact, is_number
 from yamldag.core.values import normalize, to_text
 from yamldag.language.binding.sql import Statements, tokens
 from yamldag.tools.invoking import GRACE_SECONDS, Brake
-from yamldag.tools.sql.query import SEVERAL_STATEMENTS, Query, Rows
+from yamldag.tools.sql import SEVERAL_STATEMENTS, Query, Rows
 
 Connection = psycopg.Connection[Any]
 CONNECT_SECONDS = 30

@@ -15,7 +15,7 @@ from yamldag.core.errors import CallError, TransientError
 from yamldag.core.numbers import canonical_text, number_text
 from yamldag.language.binding.sql import tokens
 from yamldag.tools.invoking import Brake
-from yamldag.tools.sql.query import SEVERAL_STATEMENTS, Query, Rows, too_many_rows
+from yamldag.tools.sql import SEVERAL_STATEMENTS, Query, Rows, too_many_rows
 
 LOCK_SECONDS = 5.0
 MEMORY = ":memory:"

@@ -14,8 +14,7 @@ from typing import Any
 
 from yamldag.core.errors import CallError, TransientError
 from yamldag.language.shell.shebang import SHELLS, Shebang, read_shebang
-from yamldag.tools.processes.trees import MARK_VARIABLE
-from yamldag.tools.processes.watchdog import Watchdog
+from yamldag.tools.processes.trees import MARK_VARIABLE, Watchdog
 
 # Chooses the bash that runs a script, and finds the line at which a script failed.
 

@@ -12,9 +12,8 @@ from functools import partial
 import anyio
 
 from yamldag.core.errors import CallError
-from yamldag.tools.processes.command import Command, Process, start, start_failure
-from yamldag.tools.processes.trees import PAUSE, Tree, new_mark, press_all
-from yamldag.tools.processes.watchdog import Watchdog
+from yamldag.tools.processes.launch import Command, Process, start, start_failure
+from yamldag.tools.processes.trees import PAUSE, Tree, Watchdog, new_mark, press_all
 
 # Our ends of a process's pipes, served by the event loop as they fill and empty.
 
