@@ -446,8 +446,22 @@ def test_cancel_ends_the_whole_tree_and_no_other(scenario, tmp_path):
     assert scenario(steps) == "unharmed"
 
 
-def test_kill_follows_term_however_often_the_task_is_canceled(scenario, tmp_path, monkeypatch):
+def test_kill_follows_an_ignored_term(scenario, tmp_path, monkeypatch):
     monkeypatch.setattr(trees, "KILL_AFTER", 0.2)
+
+    async def steps(context):
+        async with anyio.create_task_group() as group:
+            group.start_soon(context.run, "trap '' TERM" + FAMILY)
+            await started(tmp_path, 5)
+            group.cancel_scope.cancel()
+
+    scenario(steps)
+    assert not any(map(is_alive, pids_in(tmp_path)))
+
+
+def test_the_tree_is_killed_at_once_if_the_wait_for_it_is_interrupted(scenario, tmp_path, monkeypatch):
+    monkeypatch.setattr(trees, "KILL_AFTER", 600)
+    monkeypatch.setattr(trees, "GIVE_UP_AFTER", 900)
 
     async def steps(context):
         task = asyncio.create_task(context.run("trap '' TERM" + FAMILY))
@@ -457,7 +471,7 @@ def test_kill_follows_term_however_often_the_task_is_canceled(scenario, tmp_path
         return task.cancelled()
 
     assert scenario(steps)
-    assert not any(map(is_alive, pids_in(tmp_path)))
+    assert eventually(lambda: not any(map(is_alive, pids_in(tmp_path))))
 
 
 @pytest.mark.parametrize("script", [FAMILY, ["bash", "-c", FAMILY]], ids=["script", "list"])

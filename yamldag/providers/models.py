@@ -1,6 +1,5 @@
 """Every request of a run to a model goes through here. It picks the model, masks the prompt, and counts the tokens."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -25,14 +24,13 @@ class Budget:
         self.spent = spent
         self._limit = limit
         self._reserved = 0
-        self._released = asyncio.Event()
+        self._released = anyio.Event()
 
     @asynccontextmanager
     async def reserve(self, estimate: int) -> AsyncIterator[int | None]:
         """Gives the tokens that are left, if there is a limit."""
         limit = self._limit
         while limit is not None and self.spent < limit <= self.spent + self._reserved:
-            self._released.clear()
             await self._released.wait()
         if limit is not None and self.spent >= limit:
             raise CallError(
@@ -44,6 +42,7 @@ class Budget:
         finally:
             self._reserved -= estimate
             self._released.set()
+            self._released = anyio.Event()
 
 
 NO_MODEL = "no model is named; give --model, or set YAMLDAG_MODEL or `model` in yamldag.yaml"

@@ -24,7 +24,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from yamldag.core import limits
 from yamldag.core.errors import CallError, TransientError
 from yamldag.core.tool import Args, Context
-from yamldag.tools.invoking import Brake, in_stoppable_thread
+from yamldag.tools.invoking import Interrupter, in_interruptible_thread
 from yamldag.tools.network import certificate_paths, tls_context, unreadable_certificates
 
 # From the `email` tool's arguments to the bytes of a message.
@@ -203,12 +203,12 @@ def tls_for(server: Server, env: Mapping[str, str], folder: Path) -> ssl.SSLCont
     return context
 
 
-def deliver(letter: Letter, server: Server, tls: ssl.SSLContext, brake: Brake) -> None:
+def deliver(letter: Letter, server: Server, tls: ssl.SSLContext, interrupter: Interrupter) -> None:
     try:
-        with closing(_Client(server, brake)) as client:
+        with closing(_Client(server, interrupter)) as client:
             client.open(tls)
             client.address(letter)
-            brake.check()
+            interrupter.check()
             client.hand_over(letter)
     except smtplib.SMTPResponseException as error:
         raise _refusal(server, "the connection or login", [(error.smtp_code, error.smtp_error)]) from None
@@ -222,12 +222,12 @@ def deliver(letter: Letter, server: Server, tls: ssl.SSLContext, brake: Brake) -
 
 
 class _Client(smtplib.SMTP):
-    def __init__(self, server: Server, brake: Brake) -> None:
+    def __init__(self, server: Server, interrupter: Interrupter) -> None:
         # Left to itself, smtplib looks this machine's name up in the DNS.
         super().__init__(local_hostname=socket.gethostname().encode("idna").decode())
         self._server = server
         self._host = server.server_name  # starttls() checks the certificate against it.
-        brake.interrupt = self._hang_up
+        interrupter.interrupt = self._hang_up
 
     def open(self, tls: ssl.SSLContext) -> None:
         server = self._server
@@ -325,9 +325,9 @@ def _cause(error: OSError) -> str:
 async def call(args: Args, context: Context) -> str:
     server = read_server(args["smtp"])
 
-    def send(brake: Brake) -> str:
+    def send(interrupter: Interrupter) -> str:
         letter = compose(args, context.folder, context.key)
-        deliver(letter, server, tls_for(server, context.env, context.folder), brake)
+        deliver(letter, server, tls_for(server, context.env, context.folder), interrupter)
         return letter.id
 
-    return await in_stoppable_thread(send, context)
+    return await in_interruptible_thread(send, context)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from functools import partial
-from importlib.metadata import entry_points
 from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
 from yamldag.core.diagnostics import suggest
@@ -20,6 +19,7 @@ from yamldag.tools.invoking import by_keyword, invoke
 
 F = TypeVar("F", bound=Callable[..., Any])
 ATTRIBUTE = "__yamldag_tool__"
+ENTRY_POINT_GROUP = "yamldag.tools"
 
 
 class ToolSettings(TypedDict, total=False):
@@ -196,15 +196,11 @@ def _adapt(
     return call
 
 
-# Tools from installed packages, through the entry-point group `yamldag.tools`.
-
-
-GROUP = "yamldag.tools"
-
-
 def installed_tools() -> Iterator[Tool]:
-    """An entry point gives a tool, a function, or a list of them."""
-    for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name):
+    """Yields the tools of installed plug-ins. An entry point names a tool, a function, or a list of them."""
+    from importlib.metadata import entry_points
+
+    for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
         try:
             with redirect_stdout(sys.stderr):  # Standard output is for results.
                 offered = entry.load()

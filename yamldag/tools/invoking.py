@@ -1,6 +1,5 @@
 """Calling a user's Python function: an async one on the loop, a plain one in a thread."""
 
-import asyncio
 import inspect
 import os
 import sysconfig
@@ -20,7 +19,10 @@ from yamldag.core.tool import Args, Context
 # The call that the current code belongs to, so that the command line can put what it prints into that node's log.
 CURRENT_CALL: ContextVar[Context | None] = ContextVar("yamldag_call", default=None)
 OWN_CODE = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen ")
-Log = Callable[[str], object]
+# How long interrupted work has to stop before its thread is abandoned.
+GRACE_SECONDS = 2.0
+INTERRUPT_INTERVAL_SECONDS = 0.05
+T = TypeVar("T")
 
 
 async def invoke(function: Callable[..., Any], arguments: Args, context: Context, is_async: bool) -> Any:
@@ -39,7 +41,7 @@ async def invoke(function: Callable[..., Any], arguments: Args, context: Context
         CURRENT_CALL.reset(token)
 
 
-def failure(error: BaseException, log: Log) -> CallError:
+def failure(error: BaseException, log: Callable[[str], object]) -> CallError:
     """The error for what a function raised. Its traceback goes to the log."""
     summary = traceback.TracebackException.from_exception(error)
     summary.stack[:] = _frames(error)
@@ -71,54 +73,60 @@ def by_keyword(function: Callable[..., Any], signature: inspect.Signature) -> Ca
     return call if leading else function
 
 
-# Blocking conversations with a server, which a timeout or cancel breaks off.
-
-
-T = TypeVar("T")
-GRACE_SECONDS = 2.0
-PAUSE_SECONDS = 0.05
-
-
-class Brake:
-    """The work sets `interrupt` to whatever breaks off its present wait, from another thread."""
+class Interrupter:
+    """Lets a cancellation stop blocking work. The work sets `interrupt` to a function that aborts its current wait."""
 
     def __init__(self) -> None:
         self.interrupt: Callable[[], object] = lambda: None
-        self._pulled = False
+        self._is_canceled = False
         self._ended = threading.Event()
 
     def check(self) -> None:
-        """Call it before each step that takes effect."""
-        if self._pulled:
+        """Raises CallError if the work is canceled. Call it before each step that has a side effect."""
+        if self._is_canceled:
             raise CallError("interrupted", "the call was cut off")
 
-    def pull(self) -> None:
-        self._pulled = True
-        threading.Thread(target=self._keep_interrupting, name="yamldag-brake", daemon=True).start()
+    def cancel(self) -> None:
+        self._is_canceled = True
+        threading.Thread(target=self._keep_interrupting, name="yamldag-interrupt", daemon=True).start()
 
-    def guard(self, work: Callable[["Brake"], T]) -> T:
+    def run(self, work: Callable[["Interrupter"], T]) -> T:
         try:
             return work(self)
         finally:
             self._ended.set()
 
     def _keep_interrupting(self) -> None:
-        # One that arrives just before the work's next step does nothing.
+        # A single interrupt would be lost if it came just before the work's next wait.
         while True:
             with suppress(Exception):  # The connection may have closed meanwhile.
                 self.interrupt()
-            if self._ended.wait(PAUSE_SECONDS):
+            if self._ended.wait(INTERRUPT_INTERVAL_SECONDS):
                 return
 
 
-async def in_stoppable_thread(work: Callable[[Brake], T], context: Context) -> T:
-    """Work that stops when it is told to leaves no thread behind, so its call may be retried."""
-    brake = Brake()
-    task: asyncio.Future[T] = asyncio.ensure_future(context.in_thread(brake.guard, work))
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        brake.pull()
-        with anyio.CancelScope(shield=True), suppress(Exception):
-            await asyncio.wait_for(task, GRACE_SECONDS)
-        raise
+async def in_interruptible_thread(work: Callable[[Interrupter], T], context: Context) -> T:
+    """Runs blocking work that a cancellation interrupts. If it stops in time, its call can be retried."""
+    interrupter, done, shield = Interrupter(), anyio.Event(), anyio.CancelScope(shield=True)
+    results: list[T] = []
+    errors: list[Exception] = []
+
+    async def run() -> None:
+        with shield:
+            try:
+                results.append(await context.in_thread(interrupter.run, work))
+            except Exception as error:  # The task group would wrap it in an ExceptionGroup.
+                errors.append(error)
+        done.set()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(run)
+        try:
+            await done.wait()
+        except anyio.get_cancelled_exc_class():
+            interrupter.cancel()
+            shield.deadline = anyio.current_time() + GRACE_SECONDS
+            raise
+    if errors:
+        raise errors.pop()
+    return results[0]

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from typing import Any
 
 from yamldag.core.errors import CallError
@@ -9,8 +10,8 @@ from yamldag.core.json_text import read_json, write_json
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import to_text
 from yamldag.providers.mcp import Address, Program, missing_sdk
-from yamldag.tools.processes.launch import Command
-from yamldag.tools.processes.local import converse
+from yamldag.tools.processes import Command
+from yamldag.tools.processes.local import stdio_server
 
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 HEADER_VALUE = re.compile(r"[\t -~]*")
@@ -41,7 +42,7 @@ def _as_json(arguments: Args) -> Args:
 def _program(args: Args, context: Context) -> Program:
     folder = context.folder / os.path.expanduser(args.get("cwd", ""))
     command = Command(list(map(to_text, args["command"])), folder, context.env)
-    return Program(lambda stdout, stderr: converse(command, stdout, stderr))
+    return Program(partial(stdio_server, command))
 
 
 def _address(args: Args) -> Address:

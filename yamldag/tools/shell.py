@@ -11,9 +11,8 @@ from typing import Any
 from yamldag.core.errors import CallError
 from yamldag.core.tool import Args, Context, Stream
 from yamldag.core.values import Blob, ParameterizedText, to_text
-from yamldag.language.shell.shebang import read_shebang
-from yamldag.tools.processes.launch import Command, Script, failed_line
-from yamldag.tools.processes.local import supervising
+from yamldag.tools.processes import Command, CommandRunner, Script, signal_name
+from yamldag.tools.processes.local import local_runner
 from yamldag.tools.spool import Spool
 
 TAIL_CHARACTERS = 2000
@@ -24,7 +23,7 @@ CLOSED_PIPE = (
     "a closed pipe: a command was still writing when its reader, such as head or grep -q, had ended; "
     "use a reader that takes all its input, such as sed -n 1p"
 )
-# The variables that stand for one reference.
+# The shell variables that replaced one reference.
 REFERENCE_IN_CODE = re.compile(
     r"""'"\$\{__yamldag_\d+\}"'|"\$\{(__yamldag_\d+)(?:_0)?\}"(?: "\$\{\1_[1-9]\d*\}")*|\$\{__yamldag_[\w+]+\}"""
 )
@@ -32,14 +31,15 @@ Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 async def call(args: Args, context: Context) -> Any:
+    return await _run(await context.shared(local_runner), args, context)
+
+
+async def _run(runner: CommandRunner, args: Args, context: Context) -> Any:
     program, stdin = _program(args["run"]), _input(args["stdin"]) if "stdin" in args else None
     folder = context.folder / os.path.expanduser(args["cwd"]) if args.get("cwd") else context.folder
-    supervisor = await context.shared(supervising)
-    capture = _Capture(context)
+    command, capture = Command(program, folder, context.env, stdin), _Capture(context)
     try:
-        status = await supervisor.run(
-            Command(program, folder, context.env, stdin), capture.on_stdout, capture.on_stderr
-        )
+        status, line, is_line_inferred = await runner.run(command, capture.on_stdout, capture.on_stderr)
     finally:
         capture.flush()
     code = status if status >= 0 else 128 - status
@@ -51,20 +51,15 @@ async def call(args: Args, context: Context) -> Any:
     if code == 128 + signal.SIGPIPE:
         cause += f" ({CLOSED_PIPE})"
     elif was_killed:
-        cause += f" ({'' if status < 0 else 'a command was '}ended by {_signal_name(code - 128)})"
-    if isinstance(program, Script) and status > 0:
-        cause += _failed_line(program, status, errors, context)
+        cause += f" ({'' if status < 0 else 'a command was '}ended by {signal_name(code - 128)})"
+    # When bash aborts a script, its own message has the line.
+    if isinstance(program, Script) and line and not (is_line_inferred and re.search(r"line \d+: ", errors)):
+        cause += _quote_line(program, line, context)
     tail = errors or capture.tail("stdout")
     raise CallError("exit", f"{cause}: {tail}" if tail else cause, code=code, maybe_done=was_killed)
 
 
-def _failed_line(script: Script, status: int, errors: str, context: Context) -> str:
-    # Other interpreters name the line themselves, as bash does when it gives up on a script.
-    shebang = read_shebang(script.code)
-    if (shebang and shebang.name != "bash") or (not script.line_record and re.search(r"line \d+: ", errors)):
-        return ""
-    if not (number := failed_line(script.code, script.line_record, status)):
-        return ""
+def _quote_line(script: Script, number: int, context: Context) -> str:
     line = context.mask(REFERENCE_IN_CODE.sub("$<...>", script.code.split("\n")[number - 1].strip()))
     return f" at line {number}, `{line if len(line) <= LINE_CHARACTERS else line[:LINE_CHARACTERS] + '...'}`"
 
@@ -88,10 +83,6 @@ def _input(value: Any) -> Iterable[bytes]:
         return [b"null" if value is None else to_text(value).encode()]
     except ValueError as error:
         raise CallError("args", f"can't write stdin: {error}") from None
-
-
-def _signal_name(number: int) -> str:
-    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
 
 
 class _Capture:
@@ -121,7 +112,7 @@ class _Capture:
         end = self._ends[stream]
         masked = self._context.mask(end)
         if len(end) > WINDOW_CHARACTERS:
-            # The window may open inside a secret. What a later opening masks alike is clear of that.
+            # The window may start inside a secret. Keep only the end that a later start masks in the same way.
             later = self._context.mask(end[WINDOW_CHARACTERS // 2 :])
             from_the_end = zip(reversed(masked), reversed(later), strict=False)
             masked = "".join(first for first, _ in takewhile(lambda pair: pair[0] == pair[1], from_the_end))[::-1]

@@ -1,6 +1,5 @@
 """The client side of MCP. This file does without the SDK, which is an extra and slow to import."""
 
-import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import cache
@@ -15,8 +14,8 @@ Sink = Callable[[bytes], None]
 class Program(NamedTuple):
     """A server that is started for the run."""
 
-    # From sinks for its output and its errors, to its input and a task that ends with it.
-    start: Callable[[Sink, Sink], AbstractAsyncContextManager[tuple[Sink, asyncio.Task[int]]]]
+    # Takes sinks for standard output and error, and a callback for its exit. Yields a writer for standard input.
+    start: Callable[[Sink, Sink, Callable[[int | Exception], None]], AbstractAsyncContextManager[Sink]]
 
 
 class Address(NamedTuple):

@@ -1,5 +1,6 @@
 """A run's connections: one for each server, made at its first call and again after a loss."""
 
+# A connection outlives the call that opens it, and anyio can start no task outside a task group.
 import asyncio
 import base64
 import json
@@ -43,35 +44,35 @@ class Pipes:
     def __init__(self, program: Program, is_probe: bool) -> None:
         self._awaits_probe_answer = is_probe
         self._program = program
-        self._running: asyncio.Task[int] | None = None
+        # The exit status, or the error that stopped the process.
+        self._exit: int | Exception | None = None
         self._line = bytearray()
         self._errors = b""
 
     @property
     def has_ended(self) -> bool:
-        return bool(self._running and self._running.done())
+        return self._exit is not None
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[tuple[Any, Any]]:
         self._inbox, incoming = anyio.create_memory_object_stream[SessionMessage](math.inf)
         outbox, outgoing = anyio.create_memory_object_stream[SessionMessage]()
         with self._inbox, incoming, outbox, outgoing:
-            async with self._program.start(self._on_output, self._on_errors) as (write, self._running):
-                self._running.add_done_callback(lambda _: self._inbox.close())
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(_pass_on, outgoing, write)
-                    tasks.start_soon(self._wake_while_silent, write)
-                    yield incoming, outbox
-                    tasks.cancel_scope.cancel()
+            async with (
+                self._program.start(self._on_output, self._on_errors, self._on_exit) as write,
+                anyio.create_task_group() as tasks,
+            ):
+                tasks.start_soon(_pass_on, outgoing, write)
+                tasks.start_soon(self._wake_while_silent, write)
+                yield incoming, outbox
+                tasks.cancel_scope.cancel()
 
     def last_words(self, mask: Callable[[str], str]) -> str | None:
         """Why the process has ended, with the end of its standard error."""
-        if not (self._running and self._running.done()) or self._running.cancelled():
-            return None
-        if problem := self._running.exception():
-            return str(problem)
+        if not isinstance(self._exit, int):
+            return str(self._exit) if self._exit else None
         tail = mask(self._errors.decode(errors="replace")).strip()[-TAIL_CHARACTERS:]
-        return f"it ended with exit {self._running.result()}" + (f": {tail}" if tail else "")
+        return f"it ended with exit {self._exit}" + (f": {tail}" if tail else "")
 
     async def _wake_while_silent(self, write: Sink) -> None:
         """A server on an old Python SDK crashes at the probe for its version, but exits only at its next input."""
@@ -79,6 +80,10 @@ class Pipes:
         while self._awaits_probe_answer and not self.has_ended:
             write(NO_OP)
             await anyio.sleep(WAKE_SECONDS)
+
+    def _on_exit(self, outcome: int | Exception) -> None:
+        self._exit = outcome
+        self._inbox.close()
 
     def _on_output(self, data: bytes) -> None:
         *ends, rest = data.split(b"\n")
@@ -212,20 +217,23 @@ class Connection:
         self._mask = mask
         self._way = way
         self._pipes: Pipes | None = None
-        self._opened: asyncio.Future[Client | CallError] = asyncio.get_running_loop().create_future()
+        self._client: Client | CallError | None = None
+        self._opened = anyio.Event()
         self._lost = False
-        self._closing = asyncio.Event()
+        self._closing = anyio.Event()
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + HANDSHAKE_SECONDS)
         self._task = asyncio.create_task(self._hold())
 
     @property
     def is_usable(self) -> bool:
-        has_exited = self._opened.done() and self._pipes and self._pipes.has_ended
+        has_exited = self._opened.is_set() and self._pipes and self._pipes.has_ended
         return not (self._lost or self._task.done() or has_exited)
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> Any:
         """Gives the node's output. Raises CallError."""
-        client = await asyncio.shield(self._opened)
+        await self._opened.wait()
+        client = self._client
+        assert client is not None
         if isinstance(client, CallError):
             # Each waiting call gets an error of its own.
             raise CallError(client.kind, client.message, code=client.code)
@@ -239,7 +247,7 @@ class Connection:
 
     async def close(self) -> None:
         self._closing.set()
-        self._scope.deadline = anyio.current_time() + (FAREWELL_SECONDS if self._opened.done() else 0)
+        self._scope.deadline = anyio.current_time() + (FAREWELL_SECONDS if self._opened.is_set() else 0)
         await self._task
 
     async def _request(self, client: Client, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
@@ -263,13 +271,14 @@ class Connection:
                     await self._connect("auto")
                 except Exception:
                     # A server on an old SDK exits at the `server/discover` request with which "auto" begins.
-                    if self._opened.done() or not self._pipes:
+                    if self._opened.is_set() or not self._pipes:
                         raise
                     await self._connect("legacy")
         except Exception as error:
             cause = self._cause(error)
-        if not self._opened.done():
-            self._opened.set_result(failure_to_connect(self._server, cause, refusing_status(statuses)))
+        if not self._opened.is_set():
+            self._client = failure_to_connect(self._server, cause, refusing_status(statuses))
+            self._opened.set()
 
     async def _connect(self, mode: str) -> None:
         """Returns once the connection is closed."""
@@ -280,7 +289,8 @@ class Connection:
             transport = over_http(self._way)
         async with Client(transport, mode=mode, validate_tool_results=False, cache=None) as client:
             self._scope.deadline = float("inf")
-            self._opened.set_result(client)
+            self._client = client
+            self._opened.set()
             await self._closing.wait()
 
     def _cause(self, error: Exception) -> str:
@@ -349,7 +359,9 @@ class Connections:
         return self._latest[key]
 
     async def close(self) -> None:
-        await asyncio.gather(*(connection.close() for connection in self._all))
+        async with anyio.create_task_group() as tasks:
+            for connection in self._all:
+                tasks.start_soon(connection.close)
 
 
 @asynccontextmanager

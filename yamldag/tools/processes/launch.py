@@ -1,23 +1,20 @@
-"""What to start, how it is started, and what a failure to start means."""
+"""Starts a local process: picks the interpreter, prepares a script, and explains a failure to start."""
 
 import errno
 import os
 import re
 import shlex
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from yamldag.core.errors import CallError, TransientError
 from yamldag.language.shell.shebang import SHELLS, Shebang, read_shebang
-from yamldag.tools.processes.trees import MARK_VARIABLE, Watchdog
-
-# Chooses the bash that runs a script, and finds the line at which a script failed.
-
+from yamldag.tools.processes import Command, Exit, Script
+from yamldag.tools.processes.trees import MARKER_VARIABLE, Watchdog, new_marker
 
 # Before this version, `set -e` ignores a false [[ ]] or (( )).
 STRICT_SINCE = (4, 1)
@@ -28,15 +25,24 @@ USES_DEBUG_TRAPS = re.compile(r"\b(?:DEBUG|RETURN)\b(?!=)|xtrace|functrace|\bset
 # What versions of bash call the source of a script that is given with -c.
 OWN_SOURCES = (b"", b"environment", b"main", b"bash")
 EXIT = re.compile(r"\bexit\b")
+STRICT_BASH = ("-euo", "pipefail", "-c")
+INHERIT_ERREXIT = "shopt -s inherit_errexit 2>&- || :; "
+# For other shells, of which some have no pipefail.
+STRICT_SHELL = "set -eu; if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi; "
+# Linux takes 128 KiB for one argument, and a character is up to four bytes.
+LONGEST_INLINE_SCRIPT = 30_000
+SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
+
+Process = subprocess.Popen[bytes]
 
 
-def find_bash(env: Mapping[str, str]) -> str:
-    """The first that is new enough on the runner's PATH or the workflow's, which may have none at all."""
-    return _find_bash((*os.get_exec_path(), *os.get_exec_path(env)))
+def _find_bash(env: Mapping[str, str]) -> str:
+    """Returns the first bash that is new enough, on yamldag's PATH or else the workflow's."""
+    return _find_bash_in((*os.get_exec_path(), *os.get_exec_path(env)))
 
 
 @cache
-def _find_bash(folders: tuple[str, ...]) -> str:
+def _find_bash_in(folders: tuple[str, ...]) -> str:
     paths = [os.path.join(folder, "bash") for folder in folders if os.path.isabs(folder)]
     found = [path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)] or ["/bin/bash"]
     if len(set(map(os.path.realpath, found))) == 1:
@@ -56,8 +62,8 @@ def _old_version(bash: str) -> str | None:
     return found[0].decode() if found and (int(found[1]), int(found[2])) < STRICT_SINCE else None
 
 
-def check_version(bash: str, code: str) -> None:
-    """Refuse a script that this bash would carry on with after a failed test."""
+def _check_version(bash: str, code: str) -> None:
+    """Raises CallError if this bash is too old to stop the script at a failed test."""
     if not (("[[" in code or "((" in code) and (version := _old_version(bash))):
         return
     from yamldag.language.shell.grammar import first_assertion
@@ -70,8 +76,8 @@ def check_version(bash: str, code: str) -> None:
         )
 
 
-def line_traps(code: str, record: str) -> str:
-    """Code for the start of a script's first line, which writes to the file `record` where the script fails."""
+def _line_traps(code: str, record: str) -> str:
+    """Returns traps to put before a script, which write its failed line to the file `record`."""
     # In a sourced file, the line that counts is the outermost call's. bash 3.2 counts lines from 0, hence the base.
     fields = '"$__yamldag_base $LINENO ${BASH_LINENO[*]-}" "${BASH_SOURCE-}"'
     write = f"{{ printf '%s\\n' \"$1\" {fields} >|{shlex.quote(record)}; }} 2>/dev/null || :"
@@ -85,8 +91,8 @@ def line_traps(code: str, record: str) -> str:
     return traps
 
 
-def failed_line(code: str, record: bytes, status: int) -> int | None:
-    """The number of the line that the traps of `line_traps` recorded."""
+def _failed_line(code: str, record: bytes, status: int) -> int | None:
+    """Returns the number of the line that the traps of `_line_traps` recorded."""
     lines = code.rstrip().split("\n")
     try:
         cause, numbers, source = record.split(b"\n")[:3]
@@ -99,109 +105,82 @@ def failed_line(code: str, record: bytes, status: int) -> int | None:
     return number if cause in (b"exit", b"%d" % status) and 1 <= number <= len(lines) else None
 
 
-STRICT_BASH = ("-euo", "pipefail", "-c")
-INHERIT_ERREXIT = "shopt -s inherit_errexit 2>&- || :; "
-# For other shells, of which some have no pipefail.
-STRICT_SHELL = "set -eu; if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi; "
-# Linux takes 128 KiB for one argument, and a character is up to four bytes.
-LONGEST_INLINE_SCRIPT = 30_000
-SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
+class Launch:
+    """The start of one command, and the temporary files that it needs until it ends."""
 
-Process = subprocess.Popen[bytes]
+    def __init__(self, command: Command, watchdog: Watchdog) -> None:
+        self.command = command
+        self.marker = new_marker()
+        self._watchdog = watchdog
+        self._script_file: str | None = None
+        # Where the traps of `_line_traps` write.
+        self._line_file: str | None = None
 
+    def start(self, stdin: int, stdout: int, stderr: int) -> Process:
+        """Starts the process in a new session, and registers it with the watchdog."""
+        program = self.command.program
+        options: dict[str, Any] = {"stdin": stdin, "stdout": stdout, "stderr": stderr, "cwd": self.command.folder}
+        options |= {"start_new_session": True, "env": {**self.command.env, MARKER_VARIABLE: self.marker}}
+        if isinstance(program, Script):
+            options["env"] |= program.variables
+            shebang = read_shebang(program.code)
+            if shebang is None or shebang.name == "bash":
+                return self._start_bash(program, shebang, options)
+            self._script_file = self._watchdog.temporary_file(f"script-{self.marker}")
+            code = _with_prelude(program) if shebang.name in SHELLS else program.code
+            Path(self._script_file).write_bytes(os.fsencode(code))
+            program = [*shebang.command, *shebang.options, self._script_file]
+        process = Process(program, **options)
+        self._watchdog.watch(process.pid, self.marker)
+        return process
 
-@dataclass(slots=True)
-class Script:
-    """Code for bash or for the interpreter of its #! line, and shell variables that its children do not see."""
+    def exit(self, status: int) -> Exit:
+        """Adds the failed line to the status of a bash script. Other interpreters report the line themselves."""
+        script = self.command.program
+        if status <= 0 or not isinstance(script, Script) or self._script_file:
+            return Exit(status)
+        record = b""
+        if self._line_file:
+            with suppress(OSError):
+                record = Path(self._line_file).read_bytes()
+        return Exit(status, _failed_line(script.code, record, status), is_line_inferred=not record)
 
-    code: str
-    variables: Mapping[str, str] = field(default_factory=dict)
-    # What the traps of `bash.line_traps` wrote, once it has ended.
-    line_record: bytes = b""
+    def remove_files(self) -> None:
+        if path := self._script_file or self._line_file:
+            with suppress(OSError):
+                os.unlink(path)
 
-
-@dataclass(frozen=True, slots=True)
-class Command:
-    program: Script | Sequence[str]
-    folder: Path
-    env: Mapping[str, str]
-    # Bytes to feed it, or a descriptor that stays the caller's.
-    stdin: Iterable[bytes] | int | None = None
-
-
-def start(
-    command: Command, streams: tuple[int, int, int], watchdog: Watchdog, mark: str, afterwards: ExitStack
-) -> Process:
-    """Start a process in a session of its own, known to the watchdog. Close `afterwards` once it has ended."""
-    stdin, stdout, stderr = streams
-    setting: dict[str, Any] = {"stdin": stdin, "stdout": stdout, "stderr": stderr, "cwd": command.folder}
-    setting |= {"start_new_session": True, "env": {**command.env, MARK_VARIABLE: mark}}
-    program = command.program
-    if isinstance(program, Script):
-        setting["env"] |= program.variables
-        shebang = read_shebang(program.code)
-        if shebang is None or shebang.name == "bash":
-            return _start_bash(program, shebang, setting, watchdog, mark, afterwards)
-        path = watchdog.temporary_file(f"script-{mark}")
-        afterwards.callback(_remove, path)
-        code = _with_prelude(program) if shebang.name in SHELLS else program.code
-        Path(path).write_bytes(os.fsencode(code))
-        program = [*shebang.command, *shebang.options, path]
-    process = Process(program, **setting)
-    watchdog.watch(process.pid, mark)
-    return process
+    def _start_bash(self, script: Script, shebang: Shebang | None, options: dict[str, Any]) -> Process:
+        is_named = shebang and len(shebang.command) == 1 and "/" in shebang.command[0]
+        executable = shebang.command[0] if shebang and is_named else _find_bash(options["env"])
+        _check_version(executable, script.code)
+        hide = f"export -n {' '.join(script.variables)}; " if script.variables else ""
+        # If yamldag is dead, bash's "Terminated" message hits a closed pipe, which would kill it before its traps ran.
+        traps = "trap : PIPE; " if "trap " in script.code else ""
+        if "\n" in script.code.strip():
+            # Without a temporary folder the script still runs, and its error names no line.
+            with suppress(OSError):
+                self._line_file = self._watchdog.temporary_file(f"line-{self.marker}")
+                traps += _line_traps(script.code, self._line_file)
+        # The prelude shares the script's first line, so that bash's line numbers stay right.
+        code, passed = f"{hide}{INHERIT_ERREXIT}{traps}{script.code}", [self._watchdog.descriptor]
+        with ExitStack() as files:
+            if len(code) > LONGEST_INLINE_SCRIPT:
+                passed.append(_file_holding(code, files))
+                code = _code_that_runs_file(passed[-1])
+            # Without --norc, a bash that runs under sshd reads the user's start-up files.
+            flags = ["--norc", *(each for each in (shebang.options if shebang else ()) if each not in ("-", "--"))]
+            argv = ["bash", *flags, *STRICT_BASH, f"{self._watchdog.registration_code}; {code}"]
+            if shebang and len(shebang.command) > 2:
+                argv = [*shebang.command[:-1], executable, *argv[1:]]
+                executable = argv[0]
+            return Process(argv, executable=executable, pass_fds=passed, **options)
 
 
 def _with_prelude(script: Script) -> str:
-    """For a shell other than bash. Assigning a variable anew is the portable way to stop exporting it."""
+    """Returns the code for a shell other than bash. Reassigning is the portable way to unexport a variable."""
     hide = "".join(f'set -- "${name}"; unset {name}; {name}=$1; shift; ' for name in script.variables)
     return f"{STRICT_SHELL}{hide}{script.code}"
-
-
-def _start_bash(
-    script: Script,
-    shebang: Shebang | None,
-    setting: dict[str, Any],
-    watchdog: Watchdog,
-    mark: str,
-    afterwards: ExitStack,
-) -> Process:
-    is_named = shebang and len(shebang.command) == 1 and "/" in shebang.command[0]
-    executable = shebang.command[0] if shebang and is_named else find_bash(setting["env"])
-    check_version(executable, script.code)
-    hide = f"export -n {' '.join(script.variables)}; " if script.variables else ""
-    # Once the runner is dead, bash's note that a command was ended would kill it before its own traps had run.
-    traps = "trap : PIPE; " if "trap " in script.code else ""
-    if "\n" in script.code.strip():
-        # With nowhere to write, the script still runs, and its error names no line.
-        with suppress(OSError):
-            record = watchdog.temporary_file(f"line-{mark}")
-            afterwards.callback(_read_record, script, record)
-            traps += line_traps(script.code, record)
-    # The prelude shares the script's first line, so that bash's line numbers stay right.
-    code, passed = f"{hide}{INHERIT_ERREXIT}{traps}{script.code}", [watchdog.descriptor]
-    with ExitStack() as files:
-        if len(code) > LONGEST_INLINE_SCRIPT:
-            passed.append(_file_holding(code, files))
-            code = _code_that_runs_file(passed[-1])
-        # Without --norc, a bash that finds itself under sshd reads the user's start-up files.
-        options = ["--norc", *(each for each in (shebang.options if shebang else ()) if each not in ("-", "--"))]
-        argv = ["bash", *options, *STRICT_BASH, f"{watchdog.enrolment}; {code}"]
-        if shebang and len(shebang.command) > 2:
-            argv = [*shebang.command[:-1], executable, *argv[1:]]
-            executable = argv[0]
-        return Process(argv, executable=executable, pass_fds=passed, **setting)
-
-
-def _read_record(script: Script, record: str) -> None:
-    with suppress(OSError):
-        script.line_record = Path(record).read_bytes()
-        os.unlink(record)
-
-
-def _remove(path: str) -> None:
-    with suppress(OSError):
-        os.unlink(path)
 
 
 def _file_holding(code: str, files: ExitStack) -> int:

@@ -1,38 +1,40 @@
-"""Owns the processes of one run."""
+"""Runs commands as child processes of this one, so that none outlives its call's cancellation or yamldag itself."""
 
+# anyio's process streams need a task for each pipe, and can't hand a pipe over to be emptied after its call has ended.
 import asyncio
 import os
 import subprocess
 import threading
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
-from dataclasses import replace
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, suppress
 from functools import partial
 
 import anyio
 
 from yamldag.core.errors import CallError
-from yamldag.tools.processes.launch import Command, Process, start, start_failure
-from yamldag.tools.processes.trees import PAUSE, Tree, Watchdog, new_mark, press_all
+from yamldag.record.interface import RUN_LOCKS
+from yamldag.tools.processes import Command, Exit, Sink
+from yamldag.tools.processes.launch import Launch, Process, start_failure
+from yamldag.tools.processes.trees import POLL_SECONDS, ProcessTree, Watchdog, signal_trees
 
-# Our ends of a process's pipes, served by the event loop as they fill and empty.
-
-
-Sink = Callable[[bytes], None]
 READ_BYTES = 64 * 1024
 # A pipe holds at most 1 MiB.
 READS_OF_A_FULL_PIPE = 16
+# How long output is still read after the exit: enough for `exec > >(tee log)` to catch up.
+LINGER_SECONDS = 0.2
+# How long a server has to exit after its standard input is closed.
+SERVER_EXIT_SECONDS = 2.0
 
 
-def discard(_: object) -> None:
-    """The sink for what nobody is left to read."""
+def _discard(_: object) -> None:
+    pass
 
 
-class Outlet:
-    """Passes what a process writes to a sink. The process's end is `far_end`, which the caller closes."""
+class _OutputPipe:
+    """Passes what a process writes to a sink. The caller closes `child_end`."""
 
     def __init__(self, sink: Sink, on_end: Callable[[], None], on_error: Callable[[Exception], None]) -> None:
-        self._descriptor, self.far_end = os.pipe()
+        self._descriptor, self.child_end = os.pipe()
         self.is_open = True
         self._sink, self._on_end, self._on_error = sink, on_end, on_error
         self._loop = asyncio.get_running_loop()
@@ -40,14 +42,14 @@ class Outlet:
         self._loop.add_reader(self._descriptor, self._read)
 
     def drain(self) -> None:
-        """Take what the pipe holds now, without chasing a writer that never stops."""
+        """Reads what the pipe holds now. The reads are counted, since the writer may never stop."""
         for _ in range(READS_OF_A_FULL_PIPE):
             if not (self.is_open and self._read()):
                 return
 
     def abandon(self, on_end: Callable[[], None]) -> None:
-        """Keep the pipe empty for a writer that has outlived its call."""
-        self._sink, self._on_end, self._on_error = discard, on_end, discard
+        """Discards all further output, so that a background process that outlives its call does not block."""
+        self._sink, self._on_end, self._on_error = _discard, on_end, _discard
 
     def close(self) -> None:
         if self.is_open:
@@ -63,7 +65,7 @@ class Outlet:
         except BlockingIOError:
             return False
         except Exception as error:
-            self._sink = discard
+            self._sink = _discard
             self._on_error(error)
             return False
         self.close()
@@ -71,12 +73,12 @@ class Outlet:
         return False
 
 
-class Inlet:
-    """Feeds a process as fast as it reads. The process's end is `far_end`, which the caller closes."""
+class _InputPipe:
+    """Writes to a process as fast as it reads. The caller closes `child_end`."""
 
     def __init__(self, chunks: Iterable[bytes], on_error: Callable[[Exception], None]) -> None:
         self._chunks = filter(None, chunks)
-        self.far_end, self._descriptor = os.pipe()
+        self.child_end, self._descriptor = os.pipe()
         self._is_open = True
         self._unsent = memoryview(b"")
         self._on_error = on_error
@@ -99,70 +101,66 @@ class Inlet:
         except (StopIteration, BrokenPipeError):
             self.close()
         except Exception as error:
-            # The pipe stays open, so that the process can't take part of its input for the whole.
+            # The pipe stays open, so that the process can't mistake partial input for complete input.
             self._loop.remove_writer(self._descriptor)
             self._on_error(error)
 
 
-# One running process: its pipes, and the wait for its end.
+class _ChildProcess:
+    """One running process, with its pipes."""
 
-
-# How long after the exit a pipe may still deliver: enough for `exec > >(tee log)` to catch up.
-LINGER = 0.2
-
-
-class Child:
     process: Process
 
-    def __init__(self) -> None:
-        self.mark = new_mark()
-        self._afterwards = ExitStack()
-        self._outlets: list[Outlet] = []
-        self._inlet: Inlet | None = None
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self._outputs: list[_OutputPipe] = []
+        self._input: _InputPipe | None = None
         self._loop = asyncio.get_running_loop()
-        self._outcome: asyncio.Future[int] = self._loop.create_future()
+        self._done = anyio.Event()
+        self._error: Exception | None = None
         self._pidfd: int | None = None
         self._linger: asyncio.TimerHandle | None = None
 
-    def start(self, command: Command, stdout: Sink, stderr: Sink, watchdog: Watchdog) -> None:
-        with ExitStack() as far_ends:
+    def start(self, stdin: int, stdout: Sink, stderr: Sink) -> None:
+        with ExitStack() as child_ends:
             for sink in (stdout, stderr):
-                self._outlets.append(Outlet(sink, self._check, self._fail))
-                far_ends.callback(os.close, self._outlets[-1].far_end)
-            stdin = subprocess.DEVNULL if command.stdin is None else command.stdin
-            if not isinstance(stdin, int):
-                self._inlet = Inlet(stdin, self._fail)
-                stdin = self._inlet.far_end
-                far_ends.callback(os.close, stdin)
-            streams = (stdin, self._outlets[0].far_end, self._outlets[1].far_end)
-            self.process = start(command, streams, watchdog, self.mark, self._afterwards)
+                self._outputs.append(_OutputPipe(sink, self._finish_if_exited, self._fail))
+                child_ends.callback(os.close, self._outputs[-1].child_end)
+            if (chunks := self.launch.command.stdin) is not None:
+                self._input = _InputPipe(chunks, self._fail)
+                stdin = self._input.child_end
+                child_ends.callback(os.close, stdin)
+            self.process = self.launch.start(stdin, self._outputs[0].child_end, self._outputs[1].child_end)
 
-    async def wait(self) -> int:
-        """The exit status, once the output is in. Raises whatever a sink or the input raised."""
+    async def wait(self) -> Exit:
+        """Waits for the exit and the last output. Raises whatever a sink or the input raised."""
         try:
             self._pidfd = os.pidfd_open(self.process.pid)
         except (AttributeError, OSError):
             threading.Thread(target=self._wait_in_thread, name="yamldag-wait", daemon=True).start()
         else:
             self._loop.add_reader(self._pidfd, self._on_exit)
-        return await self._outcome
+        await self._done.wait()
+        if self._error:
+            raise self._error
+        return self.launch.exit(self.process.returncode)
 
     def reap(self) -> None:
-        """Collect a process that has just been ended, and its last words."""
+        """Collects a process that has just been killed, and its last output."""
         with suppress(subprocess.TimeoutExpired):
-            self.process.wait(LINGER)
+            self.process.wait(LINGER_SECONDS)
         self._finish()
 
-    def release(self) -> list[Outlet]:
-        """Let go of everything but the pipes that something may still write to, and return those."""
-        self._outcome.cancel()
-        self._afterwards.close()
+    def release(self) -> list[_OutputPipe]:
+        """Frees everything but the pipes that a background process may still write to, and returns those."""
+        self._done.set()
+        self.launch.remove_files()
         self._close_pidfd()
         if self._linger:
             self._linger.cancel()
-        if self._inlet:
-            self._inlet.close()
-        return [outlet for outlet in self._outlets if outlet.is_open]
+        if self._input:
+            self._input.close()
+        return [pipe for pipe in self._outputs if pipe.is_open]
 
     def _wait_in_thread(self) -> None:
         self.process.wait()
@@ -172,25 +170,25 @@ class Child:
     def _on_exit(self) -> None:
         self._close_pidfd()
         self.process.wait()
-        self._check()
+        self._finish_if_exited()
 
-    def _check(self) -> None:
-        if self._outcome.done() or self.process.returncode is None:
+    def _finish_if_exited(self) -> None:
+        if self._done.is_set() or self.process.returncode is None:
             return
-        if not any(outlet.is_open for outlet in self._outlets):
+        if not any(pipe.is_open for pipe in self._outputs):
             self._finish()
         elif self._linger is None:
-            self._linger = self._loop.call_later(LINGER, self._finish)
+            self._linger = self._loop.call_later(LINGER_SECONDS, self._finish)
 
     def _finish(self) -> None:
-        for outlet in self._outlets:
-            outlet.drain()
-        if not self._outcome.done():
-            self._outcome.set_result(self.process.returncode)
+        for pipe in self._outputs:
+            pipe.drain()
+        self._done.set()
 
     def _fail(self, error: Exception) -> None:
-        if not self._outcome.done():
-            self._outcome.set_exception(error)
+        if not self._done.is_set():
+            self._error = error
+            self._done.set()
 
     def _close_pidfd(self) -> None:
         if self._pidfd is not None:
@@ -199,110 +197,99 @@ class Child:
             self._pidfd = None
 
 
-class Supervisor:
+class LocalRunner:
+    """The `CommandRunner` for this machine. It supervises the processes of one run."""
+
     def __init__(self) -> None:
         self._watchdog: Watchdog | None = None
-        self._abandoned: set[Outlet] = set()
-        self._ending: dict[Tree, asyncio.Event] = {}
+        self._abandoned: set[_OutputPipe] = set()
+        self._terminating: dict[ProcessTree, anyio.Event] = {}
 
-    async def run(self, command: Command, stdout: Sink, stderr: Sink) -> int:
-        """Run a command, and return its exit code or, negated, the signal that ended it.
-
-        A cancellation, or an error from a sink, ends the process and all that it started before it is passed on.
-        """
-        child = Child()
+    async def run(self, command: Command, stdout: Sink, stderr: Sink, stdin: int = subprocess.DEVNULL) -> Exit:
+        """Runs a command. If it has no `stdin` of its own, it reads the given descriptor."""
+        child = None
         try:
-            watchdog = self._running_watchdog()
-            child.start(command, stdout, stderr, watchdog)
+            watchdog = self._watchdog = self._watchdog or Watchdog()
+            watchdog.ensure_running(RUN_LOCKS.get())
+            child = _ChildProcess(Launch(command, watchdog))
+            child.start(stdin, stdout, stderr)
         except (OSError, ValueError, CallError) as error:
-            for outlet in child.release():
-                outlet.close()
+            for pipe in child.release() if child else ():
+                pipe.close()
             raise error if isinstance(error, CallError) else start_failure(error, command) from None
         try:
             return await child.wait()
         except BaseException:
-            await self._end(child)
+            await self._terminate(child)
             raise
         finally:
             watchdog.forget(child.process.pid)
-            for outlet in child.release():
-                self._abandoned.add(outlet)
-                outlet.abandon(partial(self._abandoned.discard, outlet))
+            for pipe in child.release():
+                self._abandoned.add(pipe)
+                pipe.abandon(partial(self._abandoned.discard, pipe))
 
     def close(self) -> None:
-        for outlet in self._abandoned:
-            outlet.close()
+        for pipe in self._abandoned:
+            pipe.close()
         if self._watchdog:
             self._watchdog.close()
 
-    def _running_watchdog(self) -> Watchdog:
-        self._watchdog = self._watchdog or Watchdog()
-        self._watchdog.ensure_running()
-        return self._watchdog
-
-    async def _end(self, child: Child) -> None:
-        if not self._ending:
-            asyncio.get_running_loop().call_soon(self._press)
-        gone = self._ending[Tree(child.process.pid, child.mark)] = asyncio.Event()
+    async def _terminate(self, child: _ChildProcess) -> None:
+        if not self._terminating:
+            asyncio.get_running_loop().call_soon(self._signal_trees)
+        tree = ProcessTree(child.process.pid, child.launch.marker)
+        gone = self._terminating[tree] = anyio.Event()
         try:
-            await _wait_shielded(gone)
+            with anyio.CancelScope(shield=True):
+                await gone.wait()
         finally:
+            if not gone.is_set():  # The loop is shutting down, so there is no time for a grace period.
+                tree.skip_grace_period()
+                signal_trees([tree])
             child.reap()
 
-    def _press(self) -> None:
-        """One round serves every tree, so that canceling many calls does not list the processes once for each."""
-        for tree in press_all(list(self._ending)):
-            self._ending.pop(tree).set()
-        if self._ending:
-            asyncio.get_running_loop().call_later(PAUSE, self._press)
+    def _signal_trees(self) -> None:
+        """Signals all trees in one round, so that canceling many calls lists the system's processes only once."""
+        for tree in signal_trees(list(self._terminating)):
+            self._terminating.pop(tree).set()
+        if self._terminating:
+            asyncio.get_running_loop().call_later(POLL_SECONDS, self._signal_trees)
 
 
 @asynccontextmanager
-async def supervising() -> AsyncIterator[Supervisor]:
-    supervisor = Supervisor()
-    try:
-        yield supervisor
-    finally:
-        supervisor.close()
-
-
-async def _wait_shielded(event: asyncio.Event) -> None:
-    """Anyio's shield does not hold off asyncio's own cancellation, which is put off until the wait is over."""
-    cancellation = None
-    with anyio.CancelScope(shield=True):
-        while not event.is_set():
-            try:
-                await event.wait()
-            except asyncio.CancelledError as error:
-                cancellation = error
-    if cancellation:
-        raise cancellation
-
-
-# A process that stays for a while and is written to bit by bit, such as a server on standard input and output.
-
-
-SECONDS_TO_LEAVE = 2.0
+async def local_runner() -> AsyncIterator[LocalRunner]:
+    with closing(LocalRunner()) as runner:
+        yield runner
 
 
 @asynccontextmanager
-async def converse(command: Command, stdout: Sink, stderr: Sink) -> AsyncIterator[tuple[Sink, asyncio.Task[int]]]:
-    """Gives the way to its standard input, and the task that ends with its exit code or its failure to start.
+async def stdio_server(
+    command: Command, stdout: Sink, stderr: Sink, on_exit: Callable[[int | Exception], None]
+) -> AsyncIterator[Sink]:
+    """Runs a server for the length of the block, and yields a function that writes to its standard input.
 
-    Afterwards its input is closed, and if it does not take that hint its whole tree is ended.
+    `on_exit` gets its exit status, or the error that stopped it. After the block its input is closed, and if it then
+    does not exit, it is killed.
     """
+    scope = anyio.CancelScope(shield=True)
+
+    async def run() -> None:
+        with scope:
+            try:
+                on_exit((await runner.run(command, stdout, stderr, child_end)).status)
+            except Exception as error:
+                on_exit(error)
+
     async with AsyncExitStack() as stack:
-        supervisor = await stack.enter_async_context(supervising())
-        far_end, near_end = os.pipe()
-        stack.callback(os.close, far_end)
-        pipe = stack.enter_context(open(near_end, "wb", buffering=0))  # noqa: SIM115
-        inlet, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, pipe)
-        running = asyncio.create_task(supervisor.run(replace(command, stdin=far_end), stdout, stderr))
-        try:
-            yield inlet.write, running
-        finally:
-            with anyio.CancelScope(shield=True):
-                inlet.abort()
-                await asyncio.wait([running], timeout=SECONDS_TO_LEAVE)
-                running.cancel()
-                await asyncio.gather(running, return_exceptions=True)
+        runner = await stack.enter_async_context(local_runner())
+        child_end, our_end = os.pipe()
+        stack.callback(os.close, child_end)
+        pipe = stack.enter_context(open(our_end, "wb", buffering=0))  # noqa: SIM115
+        transport, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, pipe)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(run)
+            try:
+                yield transport.write
+            finally:
+                transport.abort()
+                scope.deadline = anyio.current_time() + SERVER_EXIT_SECONDS

@@ -1,16 +1,17 @@
-"""The `python` tool: call a function on the loop, in a thread or in a process of its own."""
+"""The `python` tool: calls a function on the event loop, in a thread or in a process of its own."""
 
 import codecs
 import inspect
 import io
 import os
 import pickle
-import signal
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Any
+
+import anyio
 
 from yamldag.core import limits
 from yamldag.core.errors import CallError
@@ -18,16 +19,23 @@ from yamldag.core.numbers import to_floats
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import normalize, too_large
 from yamldag.tools.invoking import failure, invoke
-from yamldag.tools.processes.launch import Command
-from yamldag.tools.processes.local import supervising
+from yamldag.tools.processes import Command, Sink, signal_name
+from yamldag.tools.processes.local import local_runner
 from yamldag.tools.python.importer import Finder
+
+# The parent's search path comes first in the input, since yamldag itself may be found only there.
+CHILD_CODE = (
+    "import pickle, sys; sys.path += [each for each in pickle.load(sys.stdin.buffer) if each not in sys.path]; "
+    "from yamldag.tools.python import child_main; child_main()"
+)
+ERROR_FIELDS = ("kind", "message", "code", "maybe_done", "retryable", "retry_after")
 
 
 async def call(args: Args, context: Context) -> Any:
     arguments = {name: normalize(value) for name, value in args["with"].items()}
     if args["process"]:
-        return await call_in_process(args["call"], arguments, context)
-    finder = await context.shared(_finding)
+        return await _call_in_process(args["call"], arguments, context)
+    finder = await context.shared(_open_importer)
     target = finder.found.get((context.folder, args["call"]))
     if target is None:
         # Importing runs the user's code, which may be slow and may print.
@@ -36,40 +44,28 @@ async def call(args: Args, context: Context) -> Any:
 
 
 @asynccontextmanager
-async def _finding() -> AsyncIterator[Finder]:
-    finder = Finder()
-    try:
+async def _open_importer() -> AsyncIterator[Finder]:
+    with closing(Finder()) as finder:
         yield finder
-    finally:
-        finder.close()
 
 
-# `process: true`, from the runner's side. Both ends are one interpreter, so `pickle` can carry the values.
-
-
-# The runner's search path comes first in the input, since yamldag itself may be found only there.
-START = (
-    "import pickle, sys; sys.path += [each for each in pickle.load(sys.stdin.buffer) if each not in sys.path]; "
-    "from yamldag.tools.python.child import main; main()"
-)
-
-
-async def call_in_process(call: str, arguments: Args, context: Context) -> Any:
+async def _call_in_process(call: str, arguments: Args, context: Context) -> Any:
+    """Implements `process: true`. Both ends run the same interpreter, so values can be pickled."""
     request = [pickle.dumps([os.path.abspath(each) for each in sys.path]), pickle.dumps((str(call), arguments))]
-    command = Command([sys.executable, "-P", "-u", "-c", START], context.folder, context.env, request)
-    supervisor = await context.shared(supervising)
+    command = Command([sys.executable, "-P", "-u", "-c", CHILD_CODE], context.folder, context.env, request)
+    runner = await context.shared(local_runner)
     reply = bytearray()
-    status = await supervisor.run(command, _collector(reply), _logger(context))
+    status = (await runner.run(command, _collector(reply), _logger(context))).status
     try:
         value, error = pickle.loads(reply)
     except (EOFError, pickle.UnpicklingError, ValueError, TypeError):
-        raise _death(call, status) from None
+        raise _crash_error(call, status) from None
     if error:
         raise CallError(**error)
     return value
 
 
-def _collector(reply: bytearray) -> Callable[[bytes], None]:
+def _collector(reply: bytearray) -> Sink:
     def collect(data: bytes) -> None:
         reply.extend(data)
         if len(reply) > limits.OUTPUT_BYTES:
@@ -78,29 +74,23 @@ def _collector(reply: bytearray) -> Callable[[bytes], None]:
     return collect
 
 
-def _logger(context: Context) -> Callable[[bytes], None]:
+def _logger(context: Context) -> Sink:
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     return lambda data: context.log("stderr", decoder.decode(data))
 
 
-def _death(call: str, status: int) -> CallError:
-    name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
-    how = f"exited with code {status}" if status >= 0 else f"was ended by {name}"
+def _crash_error(call: str, status: int) -> CallError:
+    how = f"exited with code {status}" if status >= 0 else f"was ended by {signal_name(-status)}"
     message = f"the process of {call} {how} before the function returned; look for a crash, os._exit or lack of memory"
     return CallError("exit", message, code=status if status >= 0 else 128 - status, maybe_done=True)
 
 
-# `process: true`, inside the process: one request on standard input, one reply on standard output.
-
-
-ERROR_FIELDS = ("kind", "message", "code", "maybe_done", "retryable", "retry_after")
-
-
-def main() -> None:
+def child_main() -> None:
+    """Runs in the child process: reads one request from standard input, and writes one reply to standard output."""
     call, arguments = pickle.loads(sys.stdin.buffer.read())
     reply: tuple[Any, Args | None]
     with open(os.dup(1), "wb") as channel:
-        _divert_printing()
+        _print_to_stderr()
         try:
             reply = (_output(_result(call, arguments)), None)
         except CallError as error:
@@ -108,7 +98,7 @@ def main() -> None:
         channel.write(pickle.dumps(reply))
 
 
-def _divert_printing() -> None:
+def _print_to_stderr() -> None:
     os.dup2(2, 1)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -120,20 +110,15 @@ def _result(call: str, arguments: Args) -> Any:
     arguments = target.accept(arguments)
     try:
         result = target.function(**arguments)
-        return _awaited(result) if inspect.isawaitable(result) else result
+        return anyio.run(_awaited, result) if inspect.isawaitable(result) else result
     except CallError:
         raise
     except BaseException as error:
         raise failure(error, lambda text: os.write(2, text.encode(errors="backslashreplace"))) from None
 
 
-def _awaited(awaitable: Awaitable[Any]) -> Any:
-    import asyncio
-
-    async def wait() -> Any:
-        return await awaitable
-
-    return asyncio.run(wait())
+async def _awaited(awaitable: Awaitable[Any]) -> Any:
+    return await awaitable
 
 
 def _output(result: Any) -> Any:

@@ -14,7 +14,7 @@ from yamldag.core.errors import CallError, missing_extra
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import ParameterizedText
 from yamldag.language.binding.sql import Statements, tokens
-from yamldag.tools.invoking import Brake, in_stoppable_thread
+from yamldag.tools.invoking import Interrupter, in_interruptible_thread
 
 # What the databases share: the query that goes in and the rows that come out.
 
@@ -106,10 +106,10 @@ async def call(args: Args, context: Context) -> list[dict[str, Any]]:
         raise CallError("args", "a query can't hold a NUL character; remove it")
     if all(token.text == ";" for token in tokens(text)):
         raise CallError("args", "the query is empty; write a statement")
-    return await in_stoppable_thread(partial(_run, dialect, Query(address, context.folder, statements)), context)
+    return await in_interruptible_thread(partial(_run, dialect, Query(address, context.folder, statements)), context)
 
 
-def _run(dialect: str, query: Query, brake: Brake) -> list[dict[str, Any]]:
+def _run(dialect: str, query: Query, interrupter: Interrupter) -> list[dict[str, Any]]:
     try:
         driver = import_module(f"{__name__}.{dialect}")
     except ImportError as problem:
@@ -119,7 +119,7 @@ def _run(dialect: str, query: Query, brake: Brake) -> list[dict[str, Any]]:
             "tool", missing_extra("postgres", f"PostgreSQL needs psycopg ({problem})"), retryable=False
         ) from None
     try:
-        rows: list[dict[str, Any]] = driver.run(query, brake).mappings()
+        rows: list[dict[str, Any]] = driver.run(query, interrupter).mappings()
     except UnicodeEncodeError:
         raise CallError("args", "the query or one of its values is not valid Unicode") from None
     return rows

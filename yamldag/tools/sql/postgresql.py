@@ -23,7 +23,7 @@ from yamldag.core.json_text import read_json, write_json
 from yamldag.core.numbers import Number, exact, is_number
 from yamldag.core.values import normalize, to_text
 from yamldag.language.binding.sql import Statements, tokens
-from yamldag.tools.invoking import GRACE_SECONDS, Brake
+from yamldag.tools.invoking import GRACE_SECONDS, Interrupter
 from yamldag.tools.sql import SEVERAL_STATEMENTS, Query, Rows
 
 Connection = psycopg.Connection[Any]
@@ -44,11 +44,11 @@ LASTING_REFUSAL = re.compile(r"authentication failed|does not exist|no password|
 URL_FIX = "write postgresql://USER:PASSWORD@HOST/DATABASE, with signs such as @, / and % in a password percent-encoded"
 
 
-def run(query: Query, brake: Brake) -> Rows:
+def run(query: Query, interrupter: Interrupter) -> Rows:
     # The server makes one transaction of all the statements in a query, where they allow one.
     with closing(_connect(query.address)) as connection:
-        brake.interrupt = partial(connection.cancel_safe, timeout=GRACE_SECONDS)
-        brake.check()
+        interrupter.interrupt = partial(connection.cancel_safe, timeout=GRACE_SECONDS)
+        interrupter.check()
         exchange = _Exchange(connection)
         try:
             return exchange.execute(query.statements)

@@ -14,7 +14,7 @@ from yamldag.core import limits
 from yamldag.core.errors import CallError, TransientError
 from yamldag.core.numbers import canonical_text, number_text
 from yamldag.language.binding.sql import tokens
-from yamldag.tools.invoking import Brake
+from yamldag.tools.invoking import Interrupter
 from yamldag.tools.sql import SEVERAL_STATEMENTS, Query, Rows, too_many_rows
 
 LOCK_SECONDS = 5.0
@@ -37,7 +37,7 @@ class Statement(NamedTuple):
     text: str
 
 
-def run(query: Query, brake: Brake) -> Rows:
+def run(query: Query, interrupter: Interrupter) -> Rows:
     if error_message := query.statements.get("sqlite_error"):
         raise CallError("args", error_message)
     statements, values = list(_statements(query.statements["sqlite"])), query.statements["values"]
@@ -48,9 +48,11 @@ def run(query: Query, brake: Brake) -> Rows:
     absent = path is not None and not os.path.exists(path) and CREATING_VERBS.isdisjoint(s.verb for s in statements)
     try:
         with closing(_connect(MEMORY if path is None or absent else path.as_uri() + options)) as connection:
-            brake.interrupt = connection.interrupt
+            interrupter.interrupt = connection.interrupt
             connection.execute(f"PRAGMA foreign_keys = {_wants_foreign_keys(options)}")
-            return _execute_all(connection, statements, _with_floats(connection, statements[0].text, values), brake)
+            return _execute_all(
+                connection, statements, _with_floats(connection, statements[0].text, values), interrupter
+            )
     except OverflowError:
         raise CallError("args", "a number is too large for SQLite's 64 bits; pass it as text") from None
     except sqlite3.Error as error:
@@ -148,7 +150,9 @@ def _column_type(connection: sqlite3.Connection, words: list[str], at: int) -> s
     return str(types.get(names[position], "")) if depth == 1 and position < len(names) else ""
 
 
-def _execute_all(connection: sqlite3.Connection, statements: list[Statement], values: list[Any], brake: Brake) -> Rows:
+def _execute_all(
+    connection: sqlite3.Connection, statements: list[Statement], values: list[Any], interrupter: Interrupter
+) -> Rows:
     """Several statements take effect together or not at all, and the last that gives rows gives the output."""
     rows = Rows()
     for number, (verb, text) in enumerate(statements, 1):
@@ -164,10 +168,10 @@ def _execute_all(connection: sqlite3.Connection, statements: list[Statement], va
             connection.execute("BEGIN IMMEDIATE")
         elif verb in WRITING_VERBS and not connection.in_transaction:
             connection.execute("BEGIN")
-        brake.check()
+        interrupter.check()
         if verb not in ("begin", "commit", "end"):
             rows = _fetch(connection.execute(text, values)) or rows
-    brake.check()
+    interrupter.check()
     connection.commit()
     return rows
 
