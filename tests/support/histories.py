@@ -227,6 +227,7 @@ class History:
     def _resume(self, *, done=None, rerun=(), keep=(), reload=False, advice=None, may_be_refused=False):
         """Follows the advice of each refusal, with `advice` or with either choice. Gives whether the run went on."""
         options = {"done": done or {}, "rerun": list(rerun), "keep": list(keep), "reload": reload}
+        only_continues = self.run.report.status == "waiting" and not any(options.values())
         for _ in range(10):
             self._note("resume", {name: value for name, value in options.items() if value})
             try:
@@ -240,6 +241,7 @@ class History:
             except yamldag.Refused as refusal:
                 self._note("refusal", refusal)
                 self._require(not self.ledger.calls, "refused after a call", refusal)
+                self._require(not only_continues, "continuing was refused", refusal)
                 if exact := re.search("all the same, use --rerun '(.*)(#.*)'", str(refusal)):
                     named = next(each for each in options["rerun"] if self._is_same_node(each, exact[1]))
                     options["rerun"][options["rerun"].index(named)] += exact[2]

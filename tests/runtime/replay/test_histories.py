@@ -148,3 +148,70 @@ def test_a_successor_in_a_child_holds_for_all_its_callers(project, bank):
     edited = project.load(text.replace(" b:", " c:"), tools=bank.tools)
     report = edited.resume(run_id, reload=True, keep=["a", "c/old=c/new"])
     assert (report.status, bank.paid) == ("succeeded", ["fee", "fee"])
+
+
+ASKS_UNDER_FINALLY = """
+    finally:
+      tidy: {tool: pay, args: {name: tidy}}
+      ask: {needs: tidy, tool: approval, args: {message: Close}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("join", "status"), [("any_failed", "skipped"), ("always, when: work.output != 'never'", "failed")]
+)
+def test_continuing_leaves_a_loop_that_ended_without_its_earlier_items(project, bank, join, status):
+    text = f"""
+    nodes:
+      work: {{tool: read, args: {{name: work}}}}
+      undo: {{needs: work, join: {join}, foreach: [a], tool: workflow, args: {{file: child.yaml}}}}
+    """
+    bank.fail("work", *["tool"] * (status == "skipped"))
+    bank.fail("second", "tool")
+    project.write("child.yaml", CHILD)
+    workflow = project.load(text + ASKS_UNDER_FINALLY, tools=bank.tools)
+    run_id = workflow.resume(workflow.run().run_id, keep=["undo"]).run_id
+    bank.fail("work", *["tool"] * (status == "failed"))
+    assert workflow.resume(run_id, rerun=["work"], keep=["undo"]).nodes["undo"].status == status
+    workflow.approve(run_id, "ask")
+    report = workflow.resume(run_id)
+    assert (report.nodes["ask"].status, bank.paid) == ("success", ["first", "tidy", "tidy"])
+
+
+@pytest.mark.parametrize("join", ["always", "any_failed"])
+def test_continuing_does_not_repeat_a_settled_call_under_finally(project, bank, join):
+    bank.fail("work", "tool")
+    bank.fail("last", "tool")
+    bank.fail("tidy", "timeout")
+    text = f"""
+    nodes:
+      work: {{tool: read, args: {{name: work}}}}
+      ask: {{needs: work, tool: approval, args: {{message: Go on}}}}
+      last: {{needs: ask, tool: read, args: {{name: last}}}}
+    finally:
+      tidy: {{join: {join}, tool: pay, args: {{name: tidy}}}}
+    """
+    workflow = project.load(text, tools=bank.tools)
+    run_id = workflow.resume(workflow.run().run_id, done={"tidy": "receipt"}).run_id
+    workflow.approve(run_id, "ask")
+    assert (workflow.resume(run_id).nodes["last"].status, bank.paid) == ("failed", ["tidy"])
+
+
+def test_a_node_added_to_a_waiting_run_does_not_repeat_a_handler_under_finally(project, bank):
+    bank.fail("work", "timeout")
+    text = """
+    nodes:
+      work: {tool: pay, args: {name: work}}
+      # new
+    finally:
+      undo: {join: any_failed, tool: pay, args: {name: undo}}
+      ask: {needs: undo, tool: approval, args: {message: Close}}
+    """
+    run_id = project.run(text, tools=bank.tools).run_id
+    blocked = project.load(text.replace("# new", "a: {needs: work, tool: pay, args: {name: a}}"), tools=bank.tools)
+    assert blocked.resume(run_id, reload=True).nodes["a"].status == "canceled"
+    free = project.load(text.replace("# new", "b: {tool: pay, args: {name: b}}"), tools=bank.tools)
+    with pytest.raises(yamldag.Refused, match="undo ran because of a failure"):
+        free.resume(run_id, reload=True)
+    free.resume(run_id, reload=True, keep=["undo"])
+    assert bank.paid == ["work", "undo", "b"]

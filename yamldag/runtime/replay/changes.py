@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from yamldag.core.errors import Refused
-from yamldag.core.ids import child_prefix, without_positions
+from yamldag.core.ids import child_prefix, is_within, without_positions
 from yamldag.record import events
 from yamldag.record.fold import RunRecord
 from yamldag.workflow.model import CompiledWorkflow, Node, as_list
@@ -27,11 +27,15 @@ class Changes:
     fallbacks: set[str] = field(default_factory=set)
     outputs: set[str] = field(default_factory=set)
     added: list[str] = field(default_factory=list)
-    has_removed: bool = False
+    removed: list[str] = field(default_factory=list)
     # A node's old name under its parent's new id, to its new name.
     renames: dict[str, str] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
     edited_sites: list[str] = field(default_factory=list)
+
+    def affects(self, node_id: str) -> bool:
+        """Whether the edit changes or removes this node, or one inside it."""
+        return any(is_within(each, node_id) for each in (*self.calls, *self.lists, *self.fallbacks, *self.removed))
 
     def as_event(self, record: RunRecord) -> events.Renamed:
         moves: dict[str, str] = {}
@@ -100,7 +104,7 @@ class _Comparison:
             if before and before.child and node.child:
                 prefixes = map(child_prefix, (old_prefix + before.id, prefix + name, site_prefix + alias))
                 self.workflows(before.child, node.child, *prefixes)
-        changes.has_removed |= bool(old_nodes.keys() - nodes.keys() - set(earlier.values()))
+        changes.removed += [prefix + name for name in old_nodes.keys() - nodes.keys() - set(earlier.values())]
         if prefix and _written(old.source.get("outputs"), {}) != _written(new.source.get("outputs"), earlier):
             changes.outputs.add(prefix.removesuffix("/"))
 

@@ -28,6 +28,7 @@ NEW_LIST = "gets a new list, in which an item that has acted may have other valu
 LOST_DOUBT = "gets a new list, which lacks an item that is in doubt"
 HANDLER = "ran because of a failure"
 UNPLACED = "was made before an edit or a rerun, and an older yamldag did not record which node or item it now is"
+JOINS_BLOCKED_BY_FAILURE = ("all_succeeded", "none_failed")
 
 
 class Action(IntEnum):
@@ -119,10 +120,15 @@ class ResumePlan:
         ]
         handler_ids = {record.id for record in handlers}
         action = self._decide_section(workflow.main, prefix, context, handler_ids)
-        final = context._replace(is_new_pass=True, upstream_action=Action.RERUN) if action >= Action.STARTS else context
+        # While `nodes` has not ended, `finally` has not run since it was last reset, so continuing does not reset it.
+        may_be_outdated = self._retries or all(
+            each.status in ENDED for each in self.children.get(caller, ()) if each.part == "nodes"
+        )
+        is_new_pass = action > Action.STARTS or (action == Action.STARTS and may_be_outdated)
+        final = context._replace(is_new_pass=True, upstream_action=Action.RERUN) if is_new_pass else context
         final_action = self._decide_section(workflow.final, prefix, final, handler_ids)
         # A handler may have undone work that the run counts as done. Continuing after an approval is safe.
-        if action >= Action.SETTLED or (self._retries and action > Action.KEPT):
+        if is_new_pass or (self._retries and action > Action.KEPT):
             named = self._rerun | self._keeps | self._done.keys()
             if not (context.repeats or context.keeps):
                 self.obstacles |= {record.id: HANDLER for record in handlers if record.id not in named}
@@ -133,9 +139,10 @@ class ResumePlan:
         for name in section.graph.order:
             node, record = section.nodes[name], self.record.nodes.get(prefix + name)
             upstream = [actions[each] for each in node.needs]
+            is_blocked = Action.KEPT_BAD in upstream and node.join in JOINS_BLOCKED_BY_FAILURE
             if record is None:
-                actions[name] = Action.STARTS
-            elif Action.KEPT_BAD in upstream and self._would_be_canceled_again(node, record):
+                actions[name] = Action.KEPT_BAD if is_blocked else Action.STARTS
+            elif is_blocked and self._is_untouched(record):
                 self.nodes[record.id] = node
                 actions[name] = Action.KEPT_BAD
             elif record.id in handlers and record.id in self._keeps and self._may_stay_whole(record):
@@ -148,9 +155,6 @@ class ResumePlan:
 
     def _may_stay_whole(self, record: NodeRecord) -> bool:
         return record.status in ENDED and not self._names_inside(record)
-
-    def _would_be_canceled_again(self, node: Node, record: NodeRecord) -> bool:
-        return self._is_untouched(record) and node.join in ("all_succeeded", "none_failed")
 
     def _is_untouched(self, record: NodeRecord) -> bool:
         """Whether it was canceled because of another node, before it began."""
@@ -239,6 +243,8 @@ class ResumePlan:
         family, is_rerun = without_positions(record.id), record.id in self._rerun
         is_loop = node.loop is not None and record.part != "items"
         parts = [each for each in self.children[record.id] if each.part != "checks"]
+        if self._stays_ended(record, parts, context):
+            return self._keep(record, Action.KEPT_BAD if record.status in BAD else Action.KEPT)
         has_acted = self._has_acted(record)
         has_new_list = is_loop and family in self._changes.lists
         if (
@@ -300,12 +306,22 @@ class ResumePlan:
             return Action.RERUN if record.status in ENDED else Action.STARTS
         return action
 
+    def _stays_ended(self, record: NodeRecord, parts: list[NodeRecord], context: Inherited) -> bool:
+        """Whether it ended without running what an earlier attempt left inside it, and has no reason to run now."""
+        if record.status not in ENDED or (self._retries and record.status in BAD):
+            return False
+        has_run = record.start is not None and all(each.status in ENDED for each in parts)
+        if (has_run and self._has_stored_list(record)) or context.upstream_action > Action.KEPT_BAD:
+            return False
+        is_named = context.is_named or context.repeats or self._names_inside(record)
+        return not (is_named or context.obstacle or self._changes.affects(without_positions(record.id)))
+
     def _stays_canceled(self, node: Node, record: NodeRecord, upstream_action: Action) -> bool:
         """Whether a loop or a child that holds earlier results was held back, and will be again."""
         if record.status != "canceled" or record.start is not None or record.error or upstream_action > Action.KEPT_BAD:
             return False
         if self._retries or self._names_inside(record):
-            return upstream_action == Action.KEPT_BAD and node.join in ("all_succeeded", "none_failed")
+            return upstream_action == Action.KEPT_BAD and node.join in JOINS_BLOCKED_BY_FAILURE
         return True
 
     def _must_continue(self, node: Node, record: NodeRecord) -> bool:

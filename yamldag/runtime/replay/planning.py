@@ -154,7 +154,7 @@ def _refuse_obstacles(plan: ResumePlan, given: ResumeOptions, changes: Changes) 
     lines.append("Name each with --keep to keep its result, or with --rerun to make the call again.")
     if HANDLER in plan.obstacles.values():
         lines.append(HANDLER_ADVICE)
-    if changes.has_removed and changes.added:
+    if changes.removed and changes.added:
         lines.append(
             f"New nodes do run ({listing(changes.added)}). If one is a removed node renamed, use --keep OLD=NEW."
         )
