@@ -150,7 +150,10 @@ def test_cards_never_overlap_and_edges_point_right(seed):
     ids = [str(number) for number in range(chance.randrange(1, 200))]
     needs = {name: chance.sample(ids[:at], min(at, chance.randrange(3))) for at, name in enumerate(ids)}
     layout = Layout([Card(name, name, "", "pending", "template", needs[name], False) for name in ids])
-    spots, (width, height, *_) = layout.spots, layout.size
-    assert all(abs(a.x - b.x) > width or abs(a.y - b.y) > height for a, b in combinations(spots.values(), 2))
-    assert all(spots[before].x < spots[name].x for name in ids for before in needs[name])
-    assert all(0 < spot.x < layout.width - width and 0 < spot.y < layout.height - height for spot in spots.values())
+    positions, (width, height, *_) = layout.positions, layout.size
+    assert all(abs(a.x - b.x) > width or abs(a.y - b.y) > height for a, b in combinations(positions.values(), 2))
+    assert all(positions[before].x < positions[name].x for name in ids for before in needs[name])
+    assert all(
+        0 < position.x < layout.width - width and 0 < position.y < layout.height - height
+        for position in positions.values()
+    )

@@ -1,1 +1,1 @@
-"""What happened in a run: typed events, their fold into a record, and the ledger of side effects."""
+"""The record of runs: typed events, the state computed from them, the ledger of side effects, and the journal."""

@@ -1,10 +1,10 @@
-"""Opening the journal: its creation, its format, and what its faults mean to a person."""
+"""Opens, creates and upgrades the journal, and turns SQLite's errors into messages for the user."""
 
 import errno
 import os
 import re
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -13,76 +13,10 @@ from typing import Any
 from yamldag.core.errors import Refused
 from yamldag.core.json_text import BadJson, read_json, write_json
 from yamldag.record.folder import OWNER_FILE, Lock, StateFolder
-
-# The journal's formats. Format N is what the first N migrations make; a released one is never edited.
-
-
-Migration = Sequence[str | Callable[[sqlite3.Connection], None]]
-
-# An event's or log's id is its run's number shifted left by 32 bits, plus a count: one run's rows lie together, and a
-# commit touches one B-tree.
-FORMAT_1 = (
-    """CREATE TABLE runs (
-        number INTEGER PRIMARY KEY AUTOINCREMENT,
-        id TEXT NOT NULL UNIQUE,
-        workflow TEXT NOT NULL,
-        identity TEXT NOT NULL,
-        status TEXT NOT NULL,
-        started TEXT NOT NULL,
-        touched REAL NOT NULL,
-        wall REAL,
-        error TEXT,
-        in_doubt INTEGER NOT NULL DEFAULT 0
-    )""",
-    "CREATE INDEX runs_by_identity ON runs (identity, number)",
-    "CREATE TABLE origins (run INTEGER PRIMARY KEY, origin TEXT NOT NULL)",
-    "CREATE TABLE summaries (run INTEGER PRIMARY KEY, nodes TEXT NOT NULL)",
-    "CREATE TABLE events (id INTEGER PRIMARY KEY, batch TEXT NOT NULL)",
-    "CREATE TABLE logs (id INTEGER PRIMARY KEY, batch TEXT NOT NULL)",
-    """CREATE TABLE requests (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        run INTEGER NOT NULL,
-        ticket TEXT NOT NULL,
-        answer TEXT NOT NULL,
-        UNIQUE (run, ticket)
-    )""",
-    """CREATE TABLE once (
-        key TEXT PRIMARY KEY, state TEXT NOT NULL, run_id TEXT NOT NULL, node TEXT NOT NULL, output TEXT
-    )""",
-    """CREATE TABLE scheduled (
-        identity TEXT NOT NULL, time INTEGER NOT NULL, state TEXT NOT NULL, run_id TEXT NOT NULL,
-        PRIMARY KEY (identity, time)
-    )""",
-    "CREATE TABLE cache (key TEXT PRIMARY KEY, stored REAL NOT NULL, expires REAL NOT NULL, output TEXT NOT NULL)",
-)
-
-
-def _upgrade_events(connection: sqlite3.Connection) -> None:
-    if connection.execute("SELECT 1 FROM events LIMIT 1").fetchall():
-        from yamldag.record.migrations import upgrade_events
-
-        upgrade_events(connection)
-
-
-# A `once` row has the digests of its owner, of its key alone and of each argument; format 1 rows have none of them.
-# `key_id` names the encryption key, where the digest of the `once` key is a keyed one.
-FORMAT_2: Migration = (
-    *(
-        f"ALTER TABLE once ADD COLUMN {column} TEXT"
-        for column in ("token", "site", "owner", "name", "tool", "arguments", "key_id")
-    ),
-    "ALTER TABLE once ADD COLUMN is_raw INTEGER NOT NULL DEFAULT 0",
-    "CREATE INDEX once_by_name ON once (name)",
-    "CREATE INDEX keyed_once_by_owner ON once (owner, key_id) WHERE key_id IS NOT NULL",
-    "CREATE INDEX keyed_once_by_tool ON once (tool, key_id) WHERE key_id IS NOT NULL",
-    _upgrade_events,
-)
-
-MIGRATIONS: Sequence[Migration] = (FORMAT_1, FORMAT_2)
-
+from yamldag.record.migrations import MIGRATIONS
 
 APPLICATION_ID = int.from_bytes(b"ydag")
-PATIENCE_SECONDS = 30
+BUSY_TIMEOUT_SECONDS = 30
 RUN_SHIFT = 32
 # The ticket of a request to cancel; any other ticket is an approval's.
 CANCEL = "cancel"
@@ -91,21 +25,21 @@ to_json = partial(write_json, compact=True, ensure_ascii=True)
 
 
 class JournalError(Refused):
-    pass
+    """The journal can't be read or written."""
 
 
 def rows_of(run_number: int) -> tuple[int, int]:
-    """The first and last id of a run's events or logs."""
+    """Returns the first and last row id of a run's events or logs."""
     return run_number << RUN_SHIFT, ((run_number + 1) << RUN_SHIFT) - 1
 
 
 def storable(text: str | None) -> str | None:
-    """SQLite refuses lone surrogates, which file names and process output may hold."""
+    """Escapes lone surrogates, which SQLite refuses and which file names and process output may hold."""
     return text and text.encode(errors="backslashreplace").decode()
 
 
 def from_json(text: str, state: StateFolder, blob_folder: str) -> Any:
-    """Blobs are named by their full paths, and the state folder may have moved since these were written."""
+    """Parses stored JSON and points its blob paths at the state folder, which may have moved since."""
     if '"$blob"' in text:
         here = f'"$blob":{to_json(str(state.path))[:-1]}'
         text = re.sub(rf'"\$blob":"(?:[^"\\]|\\.)*(?=/{blob_folder}/)', lambda _: here, text)
@@ -114,6 +48,7 @@ def from_json(text: str, state: StateFolder, blob_folder: str) -> Any:
 
 @contextmanager
 def explained(state: StateFolder) -> Iterator[None]:
+    """Turns errors of SQLite and the file system into a JournalError that names the cause and the fix."""
     try:
         yield
     except (sqlite3.Error, OSError, BadJson) as problem:
@@ -125,7 +60,7 @@ def _explain(problem: Exception) -> str:
     if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")) or isinstance(problem, BadJson):
         return _damaged(str(problem))
     if name.startswith("SQLITE_BUSY"):
-        return f"has been locked by another process for {PATIENCE_SECONDS}s; end that process, then try again"
+        return f"has been locked by another process for {BUSY_TIMEOUT_SECONDS}s; end that process, then try again"
     if isinstance(problem, OSError) and problem.errno == errno.EMFILE:
         return "can't be opened: too many open files; start fewer runs at once, or raise the ulimit"
     cause = problem.strerror if isinstance(problem, OSError) else problem
@@ -140,7 +75,7 @@ def _damaged(cause: str) -> str:
 
 
 def connect(state: StateFolder) -> sqlite3.Connection:
-    """Open the journal, making or upgrading it if need be. Call it inside `explained`."""
+    """Opens the journal, and creates or upgrades it if necessary. Call it inside `explained`."""
     if not state.database.exists():
         _create(state)
     connection = _open(state.database)
@@ -161,23 +96,23 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
 
 
 def one(connection: sqlite3.Connection, query: str, *parameters: Any) -> Any:
-    """The first row. Reading them all ends the statement, which would else pin an old view of the journal."""
+    """Returns the first row. It fetches all of them, since an unfinished statement would pin an old snapshot."""
     rows = connection.execute(query, parameters).fetchall()
     return rows[0] if rows else None
 
 
 def _open(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, timeout=PATIENCE_SECONDS, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(path, timeout=BUSY_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False)
     # On macOS a plain sync stops at the disk's cache. A reader needs this too: the last to close makes a checkpoint.
     connection.execute("PRAGMA fullfsync = ON")
     return connection
 
 
 def _create(state: StateFolder) -> None:
-    """It appears whole or not at all, so an empty file is known for damage and never taken for a new journal."""
+    """Creates the journal atomically, so that an empty file always means damage and never a new journal."""
     lock = Lock(state, "creation")
-    if not lock.take(PATIENCE_SECONDS):
-        raise JournalError(f"another process has been making {state.database} for too long; end it, then try again")
+    if not lock.take(BUSY_TIMEOUT_SECONDS):
+        raise JournalError(f"another process has been creating {state.database} for too long; end it, then try again")
     try:
         if not state.database.exists():
             draft = state.database.with_suffix(".new")
@@ -187,14 +122,14 @@ def _create(state: StateFolder) -> None:
                 connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                 _migrate(connection)
                 connection.execute("PRAGMA journal_mode = WAL")
-            _set_aside_old_log(state.database)
+            _rename_old_wal(state.database)
             draft.rename(state.database)
     finally:
         lock.release()
 
 
-def _set_aside_old_log(database: Path) -> None:
-    """A journal that is moved away after a crash leaves its log, which SQLite would play into the new one."""
+def _rename_old_wal(database: Path) -> None:
+    """Renames the write-ahead log of a journal that was moved away, or SQLite would replay it into the new one."""
     Path(f"{database}-shm").unlink(missing_ok=True)
     with suppress(FileNotFoundError):
         Path(f"{database}-wal").replace(f"{database}-wal.old")
@@ -214,7 +149,7 @@ def _format_of(connection: sqlite3.Connection, state: StateFolder) -> int:
 
 def _migrate(connection: sqlite3.Connection) -> None:
     with transaction(connection):
-        # Read again under the lock, since another process may have got there first.
+        # Read again under the lock, since another process may have migrated it first.
         for statements in MIGRATIONS[one(connection, "PRAGMA user_version")[0] :]:
             for statement in statements:
                 if callable(statement):

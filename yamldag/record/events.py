@@ -8,12 +8,12 @@ from yamldag.core.states import RunStatus, State
 
 # A stored value, as `[shown, recipe]`: see `secrets/store.py`.
 Stored = Sequence[Any]
-# What a node is to its parent.
+# A node's role in its parent.
 Part = Literal["nodes", "finally", "items", "steps", "turns", "checks"]
 
 
 class Failure(TypedDict):
-    """`ID.error`."""
+    """A node's error, as `ID.error` gives it."""
 
     kind: ErrorKind
     message: str
@@ -28,11 +28,11 @@ class RunStarted(TypedDict):
 
 
 class Renamed(TypedDict):
-    """What an edit does to the names of nodes."""
+    """How an edit renamed nodes."""
 
     # Old id to new id.
     ids: dict[str, str]
-    # A node's id, without the positions of items, to the name that its site goes by.
+    # A node's id, without the positions of items, to its name in its site.
     aliases: dict[str, str]
     # The sites of new and changed nodes, without the positions of items.
     edited: list[str]
@@ -44,14 +44,14 @@ class RunResumed(TypedDict):
     renamed: NotRequired[Renamed]
     # Calls in doubt that did take effect, with their outputs.
     settled: Mapping[str, Stored]
-    # Serial numbers of the side effects that may be made again, and of those with no node that are to stand.
+    # Serial numbers of the side effects that may be made again, and of those with no node that the user accepted.
     released: list[int]
     accepted: list[int]
     # Sites of the approvals that are to be asked again.
     withdrawn: list[str]
     dropped: list[str]
     reset: list[str]
-    # Of those that are reset: loops, children and agents that go on where they were.
+    # The reset loops, child workflows and agents that continue where they stopped.
     begun: list[str]
     # Named with `--rerun`, and with `--keep`.
     named: list[str]
@@ -77,7 +77,7 @@ class RunAbandoned(TypedDict):
 
 
 class Planned(TypedDict):
-    """The event's node is their parent."""
+    """Nodes were added. The event's node is their parent."""
 
     part: Part
     # Each node's id, tool, origin and predecessors.
@@ -85,13 +85,13 @@ class Planned(TypedDict):
 
 
 class Expanded(TypedDict):
-    """A loop has its items."""
+    """A loop's items were computed."""
 
     count: int
     items: NotRequired[Stored]
-    # The number that each item goes by in its site, where that is not its position.
+    # Each item's number in its site, where that differs from its position.
     slots: NotRequired[list[int]]
-    # It goes on with the list that it had.
+    # The loop continues with its earlier list.
     same: NotRequired[bool]
     # Format 1 kept only these of a sensitive list.
     digests: NotRequired[list[str]]
@@ -128,7 +128,7 @@ class Refusal(TypedDict):
 
 
 class Question(TypedDict):
-    """An approval that is asked for. Its answer is filed under the ticket, and holds for the same digest only."""
+    """An approval request. Its answer is stored under the ticket, and is valid only for the same digest."""
 
     message: str
     about: dict[str, Any]
@@ -142,7 +142,7 @@ class Question(TypedDict):
 
 
 def subject_of(question: Question) -> dict[str, Any]:
-    """What is shown beside the message: the arguments, and how the same approval ended before."""
+    """Returns the details shown beside the message: the arguments, and how the same approval ended before."""
     return (
         {**question["about"], "earlier": describe_refusal(question["earlier"])}
         if "earlier" in question
@@ -162,7 +162,7 @@ class Verdict(TypedDict):
     why: str | None
     tool: str
     args: Any
-    # Of an `after` that said no: the nodes whose results it judged.
+    # For an `after` condition that failed: the nodes whose results it read.
     rests_on: NotRequired[list[str]]
 
 
@@ -182,9 +182,9 @@ class Ended(TypedDict, total=False):
     busy: float
     # Where the output came from, when no call was made.
     reused: str
-    # The side effect from before a resume that stands for this call.
+    # The side effect from before a resume whose result this call reuses.
     serial: int
-    # The `once` keys that held it back, each with the token of the claim on it.
+    # The `once` keys that blocked it, each with the token of the claim on it.
     once: Mapping[str, str | None]
     # Its call succeeded, though it counts as degraded.
     delivered: bool
@@ -205,7 +205,7 @@ class Masked(TypedDict):
     texts: Stored
 
 
-# `try` is no name in Python.
+# `try` is a Python keyword, so the class syntax can't be used.
 Proposal = TypedDict("Proposal", {"trigger": str, "try": int, "patch": Any, "problems": list[str]})
 
 
@@ -217,7 +217,7 @@ class Patched(TypedDict):
 
 
 class Reopened(TypedDict):
-    """What a patch does to a running graph."""
+    """The nodes that a patch resets or removes in a running graph."""
 
     reset: list[str]
     begun: list[str]
@@ -227,7 +227,7 @@ class Reopened(TypedDict):
 
 
 class Tokens(TypedDict):
-    """Of one request to a model."""
+    """The tokens used by one request to a model."""
 
     model: str
     input: int
@@ -303,7 +303,7 @@ class Event(NamedTuple):
     data: Mapping[str, Any]
 
     def of(self, kind: Kind[Data]) -> Data | None:
-        """The payload, if the event is of this kind."""
+        """Returns the payload if the event is of this kind, else None."""
         return cast(Data, self.data) if self.kind == kind else None
 
 

@@ -1,4 +1,4 @@
-"""Folds events into the record of a run. The display, reports and resume all read this one account."""
+"""Folds a run's events into its current state, which the display, reports and resume all read."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -15,7 +15,7 @@ SETTLED_BY_HAND = "--done"
 
 
 class NodeRecord:
-    """Fields that most nodes never set are class attributes, so that a large run's records stay small."""
+    """The state of one node. Rarely set fields are class attributes, so that a large run's records stay small."""
 
     status: State = "pending"
     # As shown; the recipe restores the live value.
@@ -27,7 +27,7 @@ class NodeRecord:
     attempts = 0
     start: float | None = None
     end: float | None = None
-    # In attempts and in the delays between them.
+    # Time spent in attempts and in the delays between them.
     seconds = 0.0
     # The error kind behind each retry.
     retried: Sequence[str] = ()
@@ -43,18 +43,18 @@ class NodeRecord:
     # Whether it has started a side effect since it was last reset, and whether one ever succeeded inside it.
     has_started_effect = False
     has_acted_inside = False
-    # The `once` keys that it holds or that held it back, each with the token of the claim.
+    # The `once` keys that it holds or that blocked it, each with the token of the claim.
     once: Mapping[str, str | None] = {}
     verdicts: Sequence[events.Verdict] = ()
     # The rules whose `max_calls` its calls count for.
     counted: Sequence[str] = ()
-    # What the last resume or patch said of it: see `events.RunResumed`.
+    # Set by the last resume or patch: see `begun`, `named` and `kept` in `events.RunResumed`.
     is_begun = False
     is_named = False
     is_kept = False
     # Whether it has had nodes or steps of its own.
     has_inner_nodes = False
-    # The attempt in doubt that a person said did not take effect.
+    # The attempt in doubt that the user declared did not take effect.
     denied_attempt: int | None = None
 
     def __init__(
@@ -75,11 +75,11 @@ class NodeRecord:
 
     @property
     def awaits_finding(self) -> bool:
-        """Whether it is itself a call in doubt, and not only a loop or a child around one."""
+        """Whether the user must settle it: it is a call in doubt, and not only a loop or a child around one."""
         return self.in_doubt and bool(self.effect or self.once) and self.item_count is None
 
     def reopened(self, is_begun: bool) -> "NodeRecord":
-        """Pending again. It keeps what a resume that dies in its turn must still know."""
+        """Returns a pending copy, with the fields that are still needed if the resumed run crashes too."""
         fresh = NodeRecord(self.id, self.site, self.tool, self.origin, self.needs, self.parent, self.part)
         fresh.attempts, fresh.retried, fresh.verdicts = self.attempts, self.retried, self.verdicts
         fresh.has_acted_inside, fresh.denied_attempt = self.has_acted_inside, self.denied_attempt
@@ -130,7 +130,7 @@ class RunRecord:
         if kind == events.RUN_RESUMED:
             self.note_death()
         self.wall = time
-        if fold := FOLDS.get(kind):
+        if fold := _HANDLERS.get(kind):
             fold(self, node, data)
 
     @property
@@ -142,7 +142,7 @@ class RunRecord:
         return sum(call["input"] + call["output"] for call in self.model_calls)
 
     def note_death(self) -> None:
-        """A run that has no owner and no end has failed, and so has whatever it was in the middle of."""
+        """Marks a run whose process died as failed, along with the nodes that were running."""
         if self.status != "running":
             return
         self.status, self.error = "failed", DIED
@@ -157,7 +157,7 @@ class RunRecord:
                 self.nodes[node.parent].error = node.error
 
     def rename(self, renamed: events.Renamed) -> None:
-        """Applying it twice changes nothing more, so a resume can plan on the new ids before it records them."""
+        """Applies an edit's renames. It is idempotent, so a resume can plan with the new ids before recording them."""
         self.aliases = renamed["aliases"]
         self.edited |= dict.fromkeys(renamed["edited"], self.ledger.count)
         if moves := renamed["ids"]:
@@ -165,7 +165,7 @@ class RunRecord:
             self.nodes = {node.id: node for node in self.nodes.values()}
 
     def _move(self, nodes: Collection[NodeRecord], moves: dict[str, str]) -> None:
-        """Give records new ids, along with all below them. Parents come first."""
+        """Gives records and their descendants new ids. Parents must come first."""
         for node in nodes:
             old_id = node.id
             if node.parent in moves:
@@ -302,7 +302,7 @@ class RunRecord:
                 nodes[node_id] = NodeRecord(node_id, site, tool, origin, needs, parent_id, part)
 
     def site_for(self, node_id: str, parent: NodeRecord | None) -> str:
-        """The site of a node, a step or a check."""
+        """Returns the site of a node, a step or a check."""
         alias = self.aliases.get(without_positions(node_id))
         if parent is None:
             return alias or node_id
@@ -330,7 +330,7 @@ class RunRecord:
                 self.ledger.orphan(node.effect)
 
     def _take_items(self, loop: NodeRecord) -> dict[str, list[NodeRecord]]:
-        """Take a loop's items out of the record, each with all below it, by site."""
+        """Removes a loop's items from the record, and returns each with its descendants, by site."""
         subtrees: dict[str, list[NodeRecord]] = {}
         subtree_of: dict[str | None, list[NodeRecord]] = {}
         prefix = f"{loop.id}["
@@ -397,18 +397,18 @@ class RunRecord:
             self._forget_effect(node)
 
     def _drop_inner_nodes(self, node: NodeRecord) -> None:
-        """A child that gets a stored result runs none of its nodes, so they must not be left pending."""
+        """Drops the nodes of a child that reused a stored result, which would otherwise stay pending."""
         node.has_inner_nodes, prefix = False, child_prefix(node.id)
         for node_id in [node_id for node_id in self.nodes if node_id.startswith(prefix)]:
             self._drop(node_id)
 
     def _forget_effect(self, node: NodeRecord) -> None:
-        """The call is known to have had none."""
+        """Removes the ledger entry of a call that is known to have had no effect."""
         if node.effect:
             self.ledger.remove(node.effect)
             node.effect = None
 
 
-FOLDS: dict[str, Callable[[RunRecord, Any, Any], object]] = {
+_HANDLERS: dict[str, Callable[[RunRecord, Any, Any], object]] = {
     name.removeprefix("_on_"): fold for name, fold in vars(RunRecord).items() if name.startswith("_on_")
 }

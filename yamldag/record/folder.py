@@ -1,4 +1,4 @@
-"""The state folder: readable by its owner alone, ignored by git, and made only when something is kept in it."""
+"""The state folder and its file locks. It is private to its owner, ignored by git, and created on first use."""
 
 import fcntl
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 
 NAME = ".yamldag"
 OWNER_FOLDER, OWNER_FILE = 0o700, 0o600
+RETRY_SECONDS = 0.01
 
 
 class StateFolder:
@@ -19,7 +20,7 @@ class StateFolder:
         self.database = self.path / "journal.db"
 
     def make(self, *parts: str) -> Path:
-        """Make a folder in it. Raises OSError."""
+        """Creates a subfolder and returns its path. Raises OSError."""
         ignore = self.path / ".gitignore"
         if not ignore.exists():
             self.path.mkdir(OWNER_FOLDER, parents=True, exist_ok=True)
@@ -33,20 +34,19 @@ class StateFolder:
         return folder
 
 
-# Ownership as file locks. The system frees them when their process dies, so a crash leaks none.
-
-
-RETRY_SECONDS = 0.01
-
-
 class Lock:
+    """A file lock. The system releases it when its process dies, so a crash leaves none held."""
+
     def __init__(self, state: StateFolder, name: str) -> None:
         self._state = state
         self._path: Path = state.path / "locks" / name
         self.descriptor: int | None = None
 
     def take(self, patience: float = 0.0) -> bool:
-        """Raises OSError. Some patience is needed where others look at the lock, since a look holds it for a moment."""
+        """Returns whether it got the lock within `patience` seconds. Raises OSError.
+
+        Wait briefly for a lock that others test with `is_held`, since that test holds it for a moment.
+        """
         self._state.make("locks")
         deadline = time.monotonic() + patience
         while True:
@@ -86,7 +86,7 @@ class Lock:
 
 
 def commands_lock(state: StateFolder, run_id: str) -> Lock:
-    """The watchdog of a run's commands holds this too, until the last of them has ended."""
+    """Returns the lock that the watchdog of a run's commands also holds, until the last command has ended."""
     return Lock(state, f"{run_id}-commands")
 
 

@@ -8,7 +8,7 @@ from yamldag.record.events import Stored
 
 
 class Claim(NamedTuple):
-    """A call's request for a `once` key. Digests are listed in each form that they may have, the one to store first."""
+    """A call's request for a `once` key. Each digest is listed in all its possible forms, the one to store first."""
 
     # Digests of the key with its owner, which is a node or a named tool; of the key alone; and of the owner alone.
     keys: Sequence[str]
@@ -23,15 +23,15 @@ class Claim(NamedTuple):
 
 
 class Holder(NamedTuple):
-    """Who has a `once` key.
+    """The call that holds a `once` key.
 
-    It is `claimed` before the call starts and `open` until its outcome is known. A child workflow or an agent that
-    has failed after a side effect keeps it as `taken`. `unchecked` is a key that may or may not be the same one.
+    The key is `claimed` before the call starts and `open` until its outcome is known. It stays `taken` by a child
+    workflow or an agent that failed after a side effect. `unchecked` means that it can't be compared with the claim.
     """
 
     state: Literal["claimed", "open", "taken", "done", "unchecked"]
     key: str
-    # Tells one claim of a key from the next.
+    # Distinguishes successive claims of one key.
     token: str | None
     run_id: str
     node: str
@@ -47,31 +47,31 @@ class Holder(NamedTuple):
 
 class StateStore(Protocol):
     async def commit(self, durable: bool, in_company: bool = False) -> None:
-        """Write all events so far; if `durable`, down to the disk. Raises CallError if that can't be done.
+        """Writes all events so far, and syncs them to disk if `durable`. Raises CallError on failure.
 
-        `in_company` says that other calls are in flight, whose events are worth a turn of the loop to take along.
+        `in_company` means that other calls are in flight: it yields once, so that their events share the commit.
         """
 
     def holder(self, claim: Claim, site: str, is_named: bool) -> Holder | None:
-        """Whoever stands in the way of a claim at this moment."""
+        """Returns the holder that blocks a claim now, if any."""
 
     async def claim(self, claims: Sequence[Claim], node: str, site: str, is_named: bool) -> dict[str, str] | None:
-        """Take all the keys or none. Gives each key with its token."""
+        """Takes all the keys or none. Returns each key with its token."""
 
     def finish(self, key: str, token: str, output: Stored, is_raw: bool) -> None: ...
 
     def give_up(self, key: str, token: str, state: Literal["open", "taken"] | None) -> None:
-        """Leave a key in this state, or free."""
+        """Releases a claim, and leaves the key in this state, or free for None."""
 
     def recall(self, key: str) -> tuple[float, Stored] | None:
-        """A cache entry: its age in seconds, and its output."""
+        """Returns a cache entry's age in seconds and its output."""
 
     def remember(self, key: str, output: Stored, seconds: float) -> None: ...
 
 
-# Tries to take the lock for `overlap` of the workflow with this identity, and gives the way to release it.
+# Tries to take the `overlap` lock of the workflow with this identity, and returns a function that releases it.
 TryLock = Callable[[str], Callable[[], None] | None]
 
-# Gives the open descriptors of the current run's file locks. A watchdog inherits them, so the locks of a runner that
+# Returns the open descriptors of the current run's file locks. A watchdog inherits them, so the locks of a runner that
 # was killed stay held until its commands are gone. Set it in the run's own task, before that starts any other.
 RUN_LOCKS: ContextVar[Callable[[], Sequence[int]]] = ContextVar("run_locks", default=tuple)

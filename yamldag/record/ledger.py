@@ -26,7 +26,7 @@ class Effect:
     call: tuple[str, bool] | None
     state: Literal["open", "done", "doubt"] = "open"
     output: Stored = (None, None)
-    # Its node is gone, and a person has said that it stands.
+    # Its node is gone, and the user accepted it with `--keep`.
     is_accepted: bool = False
 
 
@@ -35,8 +35,8 @@ class Ledger:
         self.effects: dict[int, Effect] = {}
         self.count = 0
         # The effects whose nodes are gone from the record, by site and by call.
-        self._orphans_at: dict[str | None, Effect] = {}
-        self._orphans_of: dict[tuple[str, str], dict[Effect, None]] = {}
+        self._orphans_by_site: dict[str | None, Effect] = {}
+        self._orphans_by_call: dict[tuple[str, str], dict[Effect, None]] = {}
 
     def begin(self, node: str, site: str, tool: str, digest: str, call: tuple[str, bool] | None) -> Effect:
         self.count += 1
@@ -44,35 +44,36 @@ class Ledger:
         return effect
 
     def remove(self, effect: Effect) -> None:
-        self._unlist(effect)
+        self._remove_orphan(effect)
         del self.effects[effect.serial]
 
     def orphan(self, effect: Effect, loses_site: bool = False) -> None:
+        """Marks an effect whose node was reset or removed."""
         effect.site = None if loses_site else effect.site
-        self._orphans_at[effect.site] = effect
-        self._orphans_of.setdefault((effect.tool, effect.digest), {})[effect] = None
+        self._orphans_by_site[effect.site] = effect
+        self._orphans_by_call.setdefault((effect.tool, effect.digest), {})[effect] = None
 
     def move(self, effect: Effect, node: str, site: str) -> None:
-        """Give an effect to the node that would have made the same call."""
-        self._unlist(effect)
+        """Assigns an effect to the node that would have made the same call."""
+        self._remove_orphan(effect)
         effect.node, effect.site = node, site
 
     @property
     def has_orphans(self) -> bool:
-        return bool(self._orphans_of)
+        return bool(self._orphans_by_call)
 
     def orphans(self) -> list[Effect]:
-        return [effect for same in self._orphans_of.values() for effect in same]
+        return [effect for same in self._orphans_by_call.values() for effect in same]
 
     def orphan_for(self, site: str, tool: str, digests: tuple[str, ...]) -> Effect | None:
-        """The effect that was made at this site, or else one with the same call."""
-        same = (effect for digest in digests for effect in self._orphans_of.get((tool, digest), ()))
-        return self._orphans_at.get(site) or next(same, None)
+        """Returns the orphaned effect of this site, or else one with the same call."""
+        same = (effect for digest in digests for effect in self._orphans_by_call.get((tool, digest), ()))
+        return self._orphans_by_site.get(site) or next(same, None)
 
-    def _unlist(self, effect: Effect) -> None:
-        if self._orphans_at.get(effect.site) is effect:
-            del self._orphans_at[effect.site]
-        if (same := self._orphans_of.get((effect.tool, effect.digest))) is not None:
+    def _remove_orphan(self, effect: Effect) -> None:
+        if self._orphans_by_site.get(effect.site) is effect:
+            del self._orphans_by_site[effect.site]
+        if (same := self._orphans_by_call.get((effect.tool, effect.digest))) is not None:
             same.pop(effect, None)
             if not same:
-                del self._orphans_of[effect.tool, effect.digest]
+                del self._orphans_by_call[effect.tool, effect.digest]

@@ -1,15 +1,55 @@
-"""Rewrites the events of journal format 1 as those of format 2. Stored values stay as they are."""
+"""The journal's tables and migrations. The first N migrations make format N; never edit a released one."""
 
 import sqlite3
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from yamldag.core.json_text import read_json, write_json
 from yamldag.secrets.keys import digest_of
 
 ROWS_AT_ONCE = 500
+Migration = Sequence[str | Callable[[sqlite3.Connection], None]]
+
+# An event's or log's id is its run's number shifted left by 32 bits, plus a count: one run's rows lie together, and a
+# commit touches one B-tree.
+FORMAT_1 = (
+    """CREATE TABLE runs (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        id TEXT NOT NULL UNIQUE,
+        workflow TEXT NOT NULL,
+        identity TEXT NOT NULL,
+        status TEXT NOT NULL,
+        started TEXT NOT NULL,
+        touched REAL NOT NULL,
+        wall REAL,
+        error TEXT,
+        in_doubt INTEGER NOT NULL DEFAULT 0
+    )""",
+    "CREATE INDEX runs_by_identity ON runs (identity, number)",
+    "CREATE TABLE origins (run INTEGER PRIMARY KEY, origin TEXT NOT NULL)",
+    "CREATE TABLE summaries (run INTEGER PRIMARY KEY, nodes TEXT NOT NULL)",
+    "CREATE TABLE events (id INTEGER PRIMARY KEY, batch TEXT NOT NULL)",
+    "CREATE TABLE logs (id INTEGER PRIMARY KEY, batch TEXT NOT NULL)",
+    """CREATE TABLE requests (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        run INTEGER NOT NULL,
+        ticket TEXT NOT NULL,
+        answer TEXT NOT NULL,
+        UNIQUE (run, ticket)
+    )""",
+    """CREATE TABLE once (
+        key TEXT PRIMARY KEY, state TEXT NOT NULL, run_id TEXT NOT NULL, node TEXT NOT NULL, output TEXT
+    )""",
+    """CREATE TABLE scheduled (
+        identity TEXT NOT NULL, time INTEGER NOT NULL, state TEXT NOT NULL, run_id TEXT NOT NULL,
+        PRIMARY KEY (identity, time)
+    )""",
+    "CREATE TABLE cache (key TEXT PRIMARY KEY, stored REAL NOT NULL, expires REAL NOT NULL, output TEXT NOT NULL)",
+)
 
 
-def upgrade_events(connection: sqlite3.Connection) -> None:
+def _upgrade_events(connection: sqlite3.Connection) -> None:
+    """Rewrites the events of format 1 as those of format 2. Stored values are unchanged."""
     last = -1
     query = "SELECT id, batch FROM events WHERE id > ? ORDER BY id LIMIT ?"
     while rows := connection.execute(query, (last, ROWS_AT_ONCE)).fetchall():
@@ -52,3 +92,20 @@ def _refusal(error: dict[str, Any]) -> dict[str, Any] | None:
         by, _, comment = error["message"].removeprefix("rejected by ").partition(": ")
         return {"by": by, "comment": comment or None}
     return None
+
+
+# A `once` row has the digests of its owner, of its key alone and of each argument; format 1 rows have none of them.
+# `key_id` names the encryption key, where the digest of the `once` key is a keyed one.
+FORMAT_2: Migration = (
+    *(
+        f"ALTER TABLE once ADD COLUMN {column} TEXT"
+        for column in ("token", "site", "owner", "name", "tool", "arguments", "key_id")
+    ),
+    "ALTER TABLE once ADD COLUMN is_raw INTEGER NOT NULL DEFAULT 0",
+    "CREATE INDEX once_by_name ON once (name)",
+    "CREATE INDEX keyed_once_by_owner ON once (owner, key_id) WHERE key_id IS NOT NULL",
+    "CREATE INDEX keyed_once_by_tool ON once (tool, key_id) WHERE key_id IS NOT NULL",
+    _upgrade_events,
+)
+
+MIGRATIONS: Sequence[Migration] = (FORMAT_1, FORMAT_2)

@@ -1,4 +1,4 @@
-"""The table of `once` keys."""
+"""The tables that outlive runs: `once` keys and cached outputs. Each key has a folder for its blobs."""
 
 import shutil
 import sqlite3
@@ -14,77 +14,74 @@ from yamldag.record.folder import StateFolder
 from yamldag.record.interface import Claim, Holder
 from yamldag.secrets import MASK, Keyring, Lost, MissingKey, StoredValue, adopt
 
-# Cached outputs. Their blobs, like those of `once`, have a folder for each key, so that they outlive their run.
+COLUMNS = "state, key, token, run_id, node, site, output, is_raw, arguments"
+RESPELLED = "an older yamldag stored a key that differs only in how a number is spelled"
 
 
 def recall(connection: sqlite3.Connection, state: StateFolder, key: str) -> tuple[float, Stored] | None:
     row = one(connection, "SELECT stored, output FROM cache WHERE key = ?", key)
-    return row and (time.time() - row[0], read_kept(state, key, row[1]))
+    return row and (time.time() - row[0], _load_output(state, key, row[1]))
 
 
 def remember(connection: sqlite3.Connection, state: StateFolder, key: str, output: Stored, seconds: float) -> None:
     if output[1]:
-        forget_blobs(state, key)
-    if kept := keep(state, key, output):
+        delete_blobs(state, key)
+    if kept := _store_output(state, key, output):
         now = time.time()
         connection.execute("REPLACE INTO cache VALUES (?, ?, ?, ?)", (key, now, now + seconds, kept))
 
 
-def keep(state: StateFolder, key: str, output: Stored) -> str | None:
-    """An output as JSON, with its blobs linked into the key's folder. None if one is gone."""
+def _store_output(state: StateFolder, key: str, output: Stored) -> str | None:
+    """Returns an output as JSON, after linking its blobs into the key's folder, or None if a blob is missing."""
     with suppress(Lost):
         return to_json(adopt(StoredValue(*output), lambda: state.make("kept", key)))
     return None
 
 
-def read_kept(state: StateFolder, key: str, text: str) -> Stored:
+def _load_output(state: StateFolder, key: str, text: str) -> Stored:
     output: Stored = from_json(text, state, f"kept/{key}")
     return output
 
 
-def forget_blobs(state: StateFolder, key: str) -> None:
+def delete_blobs(state: StateFolder, key: str) -> None:
     shutil.rmtree(state.path / "kept" / key, ignore_errors=True)
-
-
-COLUMNS = "state, key, token, run_id, node, site, output, is_raw, arguments"
-RESPELLED = "an older yamldag stored a key that differs only in how a number is spelled"
 
 
 def find(
     connection: sqlite3.Connection, state: StateFolder, claim: Claim, keyring: Keyring, trusts_new_key: bool
 ) -> Holder | None:
-    """Who has the owner's key, or else the same key for the same call. Failing that, who may have it."""
+    """Returns the holder of the owner's key, else of the same key for the same call, else an `unchecked` one."""
 
     def holders(condition: str, *parameters: Any) -> Iterator[Holder]:
-        for *facts, output, is_raw, arguments in connection.execute(
+        for *columns, output, is_raw, arguments in connection.execute(
             f"SELECT {COLUMNS} FROM once WHERE {condition}", parameters
         ).fetchall():
             holder = Holder._make(
-                [*facts, output and read_kept(state, facts[1], output), bool(is_raw), (), None, False]
+                [*columns, output and _load_output(state, columns[1], output), bool(is_raw), (), None, False]
             )
             yield _compared(holder, read_json(arguments), claim, keyring) if arguments else holder
 
-    if own := next(holders(f"key IN ({_marks(claim.keys)})", *claim.keys), None):
+    if own := next(holders(f"key IN ({_placeholders(claim.keys)})", *claim.keys), None):
         return own if claim.compare else own._replace(differing=(), why_unchecked=None)
-    others = list(holders(f"name IN ({_marks(claim.names)}) AND tool = ?", *claim.names, claim.tool))
+    others = list(holders(f"name IN ({_placeholders(claim.names)}) AND tool = ?", *claim.names, claim.tool))
     if same := next((each for each in others if not (each.differing or each.why_unchecked)), None):
         return same
     if trusts_new_key:
         return None
-    unsure = [each for each in others if not each.differing]
-    respelled = holders(f"key IN ({_marks(claim.respellings)}) AND name IS NULL", *claim.respellings)
-    unsure += [each._replace(why_unchecked=RESPELLED) for each in respelled]
+    uncertain = [each for each in others if not each.differing]
+    respelled = holders(f"key IN ({_placeholders(claim.respellings)}) AND name IS NULL", *claim.respellings)
+    uncertain += [each._replace(why_unchecked=RESPELLED) for each in respelled]
     # Sensitive keys are stored as keyed digests, so those made with another encryption key could be any key.
     key_id = key.id if (key := keyring.existing()) else ""
     searches = [("owner", claim.owner), *([("tool", claim.tool)] if ":" in claim.keys[0] else [])]
     for column, value in searches:
         for sign in "<>":
             for each in holders(f"{column} = ? AND key_id {sign} ? AND state != 'claimed' LIMIT 1", value, key_id):
-                unsure.append(each._replace(why_unchecked=str(keyring.missing())))
-    return unsure[0]._replace(state="unchecked", differing=()) if unsure else None
+                uncertain.append(each._replace(why_unchecked=str(keyring.missing())))
+    return uncertain[0]._replace(state="unchecked", differing=()) if uncertain else None
 
 
-def _marks(values: Sequence[str]) -> str:
+def _placeholders(values: Sequence[str]) -> str:
     return ", ".join("?" * len(values))
 
 
@@ -111,8 +108,8 @@ def insert(connection: sqlite3.Connection, claim: Claim, token: str, run_id: str
     return key
 
 
-def move(connection: sqlite3.Connection, key: str, token: str | None, state: str | None) -> None:
-    """With no state, free the key. Nothing happens if it is done, or has been claimed again since."""
+def set_state(connection: sqlite3.Connection, key: str, token: str | None, state: str | None) -> None:
+    """Sets a key's state, or frees it for None. Does nothing if it is done or has been claimed again."""
     change = "UPDATE once SET state = :state" if state else "DELETE FROM once"
     query = f"{change} WHERE key = :key AND token IS :token AND state != 'done'"
     connection.execute(query, {"key": key, "token": token, "state": state})
@@ -121,11 +118,11 @@ def move(connection: sqlite3.Connection, key: str, token: str | None, state: str
 def finish(
     connection: sqlite3.Connection, state: StateFolder, key: str, token: str | None, output: Stored, is_raw: bool
 ) -> None:
-    """Record a key's success. Only the same claim may correct the output of one that is done."""
+    """Records a key's success. Only the same claim may correct the output of a key that is done."""
     row = one(connection, "SELECT state, token FROM once WHERE key = ?", key)
     if row and row[0] == "done" and row[1] != token:
         return
-    kept = keep(state, key, output) or to_json([MASK, {"lost": True}])
+    kept = _store_output(state, key, output) or to_json([MASK, {"lost": True}])
     connection.execute("INSERT OR IGNORE INTO once (key, state, run_id, node) VALUES (?, 'done', '', '')", (key,))
     query = "UPDATE once SET state = 'done', token = ?, output = ?, is_raw = ? WHERE key = ?"
     connection.execute(query, (token, kept, is_raw, key))

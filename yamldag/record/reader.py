@@ -1,11 +1,10 @@
-"""The journal as everyone but a run's owner sees it."""
+"""Access to the journal from outside a run: listing and reading runs, recording answers, and pruning."""
 
 import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from types import TracebackType
 from typing import Any, NamedTuple, Self
 
 from yamldag.core.diagnostics import listing
@@ -19,6 +18,7 @@ from yamldag.record.events import Event
 from yamldag.record.folder import Lock, StateFolder, is_live
 
 COLUMNS = "number, id, workflow, status, started, touched, wall, error, in_doubt"
+RUNS_PER_TRANSACTION = 100
 
 
 class RunRow(NamedTuple):
@@ -38,7 +38,7 @@ class RunRow(NamedTuple):
 
 
 class RunVersion(NamedTuple):
-    """It changes whenever an event, a log line or an answer is added to a run."""
+    """Changes whenever an event, a log line or an answer is added to a run."""
 
     last_event: int
     last_log: int
@@ -46,7 +46,7 @@ class RunVersion(NamedTuple):
 
 
 def _event(kind: Any, node: str | None, seconds: Any, data: dict[str, Any]) -> Event:
-    """Times are floats, though JSON's numbers are read as decimals."""
+    """Builds an event from a stored one. Its times become floats, since JSON numbers are read as decimals."""
     for key in ("active", "asked_at", "busy", "deadline", "delay"):
         if key in data:
             data[key] = to_floats(data[key])
@@ -54,7 +54,7 @@ def _event(kind: Any, node: str | None, seconds: Any, data: dict[str, Any]) -> E
 
 
 class Reader:
-    """A context manager. Reading makes no state folder, and every fault is a JournalError."""
+    """A context manager that reads the journal. It creates no state folder, and raises JournalError on failure."""
 
     def __init__(self, state: StateFolder) -> None:
         self.state = state
@@ -64,9 +64,7 @@ class Reader:
             self._connection = connect(self.state) if self.state.database.exists() else None
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         if self._connection:
             self._connection.close()
 
@@ -77,11 +75,11 @@ class Reader:
         return self._connection
 
     def runs(self, limit: int | None = None) -> list[RunRow]:
-        """The newest first."""
+        """Returns runs, newest first."""
         return self._rows("ORDER BY number DESC LIMIT ?", -1 if limit is None else limit) if self._connection else []
 
     def matching(self, workflow: str | None, status: str | None, limit: int | None = None) -> list[RunRow]:
-        """The newest first. A run whose owner died is stored as running, and counts as failed."""
+        """Returns matching runs, newest first. A run whose process died is stored as running, but counts as failed."""
         if not self._connection:
             return []
         query = "WHERE workflow = coalesce(?, workflow) AND status = coalesce(?, status) ORDER BY number DESC LIMIT ?"
@@ -103,7 +101,7 @@ class Reader:
             return RunVersion(ends[0], ends[1], len(self.answers(run)))
 
     def find(self, name: str) -> RunRow:
-        """By id, by a unique prefix, or `last`."""
+        """Returns the run with this id or unique prefix, or the newest for `last`. Raises Refused."""
         if name == "last":
             rows = self._rows("WHERE status != 'skipped' ORDER BY number DESC LIMIT 1")
         else:
@@ -111,7 +109,9 @@ class Reader:
         if not rows:
             raise Refused(f"there is no run '{name}' in {self.state.path}; `yamldag runs` lists them")
         if len(rows) > 1:
-            raise Refused(f"'{name}' starts several runs' ids: {listing(row.id for row in rows)}; type more of it")
+            raise Refused(
+                f"'{name}' is the start of several run ids: {listing(row.id for row in rows)}; type more of it"
+            )
         return rows[0]
 
     def is_live(self, run: RunRow) -> bool:
@@ -119,7 +119,7 @@ class Reader:
             return is_live(self.state, run.id)
 
     def has_owner(self, run: RunRow) -> bool:
-        """A run that was killed has none, though it is live until its commands have ended."""
+        """Returns whether a process owns the run. A killed run has no owner, but is live until its commands end."""
         with explained(self.state):
             return Lock(self.state, run.id).is_held()
 
@@ -128,7 +128,7 @@ class Reader:
             yield from batch
 
     def batches(self, table: str, run: RunRow, after: int = 0) -> Iterator[tuple[int, list[Event]]]:
-        """Of `events` or `logs`, each with the id to go on after."""
+        """Yields the batches of `events` or `logs`, each with the id to pass as `after` to continue from there."""
         first, last = rows_of(run.number)
         query = f"SELECT id, batch FROM {table} WHERE id BETWEEN ? AND ? ORDER BY id"
         with explained(self.state):
@@ -141,7 +141,7 @@ class Reader:
             return self._decoded(text, run)
 
     def summaries(self) -> Iterator[tuple[str, Any]]:
-        """Each ended run's workflow and summary."""
+        """Yields each ended run's workflow name and summary."""
         if self._connection:
             with explained(self.state):
                 for workflow, text in self._connection.execute(
@@ -155,7 +155,7 @@ class Reader:
             return {ticket: to_floats(read_json(answer, check=False)) for ticket, answer in rows}
 
     def record_answers(self, run: RunRow, answers: dict[str, Any]) -> bool:
-        """Record all or none. Gives False if one of the tickets has an answer already."""
+        """Records all answers or none. Returns False if one of the tickets is already answered."""
         rows = [(run.number, ticket, to_json(answer)) for ticket, answer in answers.items()]
         with explained(self.state), suppress(sqlite3.IntegrityError), transaction(self.connection):
             self.connection.executemany("INSERT INTO requests (run, ticket, answer) VALUES (?, ?, ?)", rows)
@@ -163,34 +163,28 @@ class Reader:
         return False
 
     def close_run(self, run: RunRow, event: Event, status: str) -> None:
-        """Add a last event to a run whose lock the caller holds."""
+        """Adds a last event to a run whose lock the caller holds."""
         first, last = rows_of(run.number)
         with explained(self.state), transaction(self.connection):
             query = "INSERT INTO events SELECT max(id) + 1, ? FROM events WHERE id BETWEEN ? AND ?"
             self.connection.execute(query, (to_json([event]), first, last))
-            facts = (status, event.data["error"], time.time(), run.number)
-            self.connection.execute("UPDATE runs SET status = ?, error = ?, touched = ? WHERE number = ?", facts)
+            values = (status, event.data["error"], time.time(), run.number)
+            self.connection.execute("UPDATE runs SET status = ?, error = ?, touched = ? WHERE number = ?", values)
 
     def _rows(self, condition: str, *parameters: Any) -> list[RunRow]:
         with explained(self.state):
             rows = self.connection.execute(f"SELECT {COLUMNS} FROM runs {condition}", parameters).fetchall()
-            return [self._unless_dead(RunRow(*row)) for row in rows]
+            return [self._failed_if_dead(RunRow(*row)) for row in rows]
 
-    def _unless_dead(self, run: RunRow) -> RunRow:
+    def _failed_if_dead(self, run: RunRow) -> RunRow:
         if run.status != "running" or self.is_live(run):
             return run
-        # It may have ended between the query and the look at its lock.
+        # It may have ended between the query and the check of its lock.
         run = RunRow(*one(self.connection, f"SELECT {COLUMNS} FROM runs WHERE number = ?", run.number) or run)
         return run._replace(status="failed", error=DIED) if run.status == "running" else run
 
     def _decoded(self, text: str, run: RunRow) -> Any:
         return from_json(text, self.state, f"runs/{run.id}")
-
-
-# Deleting old runs. `once` keys stay for good, and a cache entry until it has expired.
-
-
-RUNS_IN_A_TRANSACTION = 100
 
 
 class Pruned(NamedTuple):
@@ -199,18 +193,19 @@ class Pruned(NamedTuple):
 
 
 def prune(reader: Reader, older_than: float, died_in_doubt: Callable[[RunRow], bool]) -> Pruned:
+    """Deletes old runs and expired cache entries. `once` keys are never deleted."""
     cutoff = time.time() - older_than
     runs = reader.runs()
     old = [run for run in runs if run.touched <= cutoff and run.status not in UNENDED_RUN]
     in_doubt = {run.id: None for run in old if (died_in_doubt(run) if run.error == DIED else run.in_doubt)}
     with explained(reader.state):
-        # Only the run that has a key unfinished can finish it.
+        # An unfinished key can be finished only by the run that holds it.
         query = "SELECT DISTINCT run_id FROM once WHERE state IN ('open', 'taken')"
         holding = {run_id for (run_id,) in reader.connection.execute(query).fetchall()} if old else set()
         in_doubt |= {run.id: None for run in old if run.id in holding}
-        doomed = [run for run in old if run.id not in in_doubt]
-        starts = range(0, len(doomed), RUNS_IN_A_TRANSACTION)
-        deleted = sum(_delete(reader, doomed[start : start + RUNS_IN_A_TRANSACTION]) for start in starts)
+        to_delete = [run for run in old if run.id not in in_doubt]
+        starts = range(0, len(to_delete), RUNS_PER_TRANSACTION)
+        deleted = sum(_delete(reader, to_delete[start : start + RUNS_PER_TRANSACTION]) for start in starts)
         if reader.state.database.exists():
             _delete_expired_cache(reader, cutoff)
         _delete_unrecorded_folders(reader, {run.id for run in runs}, cutoff)
@@ -218,7 +213,7 @@ def prune(reader: Reader, older_than: float, died_in_doubt: Callable[[RunRow], b
 
 
 def _delete(reader: Reader, runs: list[RunRow]) -> int:
-    """Under their locks, and only if untouched since they were chosen: a resume may come at any moment."""
+    """Deletes runs under their locks, and only if they are unchanged, since a resume may start at any moment."""
     connection, deleted = reader.connection, []
     locks = {run: lock for run in runs if (lock := Lock(reader.state, run.id)).take()}
     try:
@@ -243,14 +238,14 @@ def _delete(reader: Reader, runs: list[RunRow]) -> int:
 def _delete_expired_cache(reader: Reader, cutoff: float) -> None:
     expired, times = "FROM cache WHERE stored <= ? AND expires <= ?", (cutoff, time.time())
     with transaction(reader.connection):
-        doomed = reader.connection.execute(f"SELECT key {expired}", times).fetchall()
+        to_delete = reader.connection.execute(f"SELECT key {expired}", times).fetchall()
         reader.connection.execute(f"DELETE {expired}", times)
-    for (key,) in doomed:
-        once.forget_blobs(reader.state, key)
+    for (key,) in to_delete:
+        once.delete_blobs(reader.state, key)
 
 
 def _delete_unrecorded_folders(reader: Reader, recorded: set[str], cutoff: float) -> None:
-    """Those of runs that kept no journal."""
+    """Deletes the folders of old runs that had no journal."""
     for folder in (reader.state.path / "runs").glob("[0-9a-f]" * 12):
         if (
             folder.name not in recorded

@@ -1,5 +1,7 @@
-"""The journal as the owner of one run sees it."""
+"""Writes to the journal for the process that owns a run: events, `once` keys, the cache and scheduled times."""
 
+# `add_event` is a synchronous listener outside any task group. It needs the loop's `call_soon` to batch events, and
+# a write in a thread must outlive a canceled caller. anyio has neither a timer callback nor a detached task.
 import asyncio
 import os
 import sqlite3
@@ -8,13 +10,16 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any, Literal, NoReturn
 
+import anyio
+import anyio.lowlevel
+
 from yamldag.core.errors import CallError
 from yamldag.core.json_text import read_json
 from yamldag.core.numbers import to_floats
 from yamldag.record import once
 from yamldag.record.database import (
+    BUSY_TIMEOUT_SECONDS,
     CANCEL,
-    PATIENCE_SECONDS,
     JournalError,
     connect,
     explained,
@@ -29,49 +34,22 @@ from yamldag.record.folder import StateFolder, is_live
 from yamldag.record.interface import Claim, Holder
 from yamldag.secrets import Keyring
 
-# The record of scheduled times. It outlives their runs, so that a pruned one is not run again.
-
-
-def state_of(state: StateFolder, identity: str, moment: int) -> str | None:
-    """`started`, `skipped`, or None. `moment` is in seconds since 1970."""
-    with explained(state), closing(connect(state)) as connection:
-        row = one(connection, "SELECT state FROM scheduled WHERE identity = ? AND time = ?", storable(identity), moment)
-        return row and str(row[0])
-
-
-def mark(connection: sqlite3.Connection, head: Mapping[str, str], how: str) -> None:
-    """Call it in the transaction that enters the run."""
-    row = (storable(head["identity"]), int(head["scheduled"]), how, head["run_id"])
-    connection.execute("REPLACE INTO scheduled VALUES (?, ?, ?, ?)", row)
-
-
-def record_skip(state: StateFolder, head: Mapping[str, str], reason: str) -> None:
-    """A skipped time shows among the runs, with no nodes."""
-    facts = (head["run_id"], storable(head["workflow"]), storable(head["identity"]), head["started"])
-    with explained(state), closing(connect(state)) as connection, transaction(connection):
-        connection.execute(
-            "INSERT INTO runs (id, workflow, identity, started, status, touched, error) "
-            "VALUES (?, ?, ?, ?, 'skipped', ?, ?)",
-            (*facts, time.time(), storable(reason)),
-        )
-        mark(connection, head, "skipped")
-
-
-# Group commits: whatever has gathered since the last write goes into one transaction.
-
-
 Change = Callable[[sqlite3.Connection], object]
 InThread = Callable[..., Awaitable[Any]]
-LOG_DELAY = 0.05
+LOG_DELAY_SECONDS = 0.05
 # SQLite refuses a value of a gigabyte, and an event may hold a megabyte.
-EVENTS_IN_A_ROW = 200
+EVENTS_PER_ROW = 200
+RECENT_RUNS = 3
 
 
 class Committer:
-    """A write that need not reach the disk is made on the spot, which beats a trip to a thread.
+    """Group commit: writes everything that was added since the last write in one transaction.
 
-    One that must be synced, or that would have to wait for another process, is made in a thread.
+    A write that needs no sync is made on the event loop, which is faster than handing it to a thread. One that must be
+    synced, or that would wait for another process, is made in a thread.
     """
+
+    _write_done: anyio.Event
 
     def __init__(
         self, state: StateFolder, connection: sqlite3.Connection, run_number: int, in_thread: InThread
@@ -87,8 +65,8 @@ class Committer:
         self._added = self._written = self._synced = 0
         self._in_flight: asyncio.Task[None] | None = None
         self._timer: asyncio.Handle | None = None
-        self._timer_is_slow = False
-        self._patient_and_durable: tuple[bool, bool] | None = None
+        self._timer_is_delayed = False
+        self._write_mode: tuple[bool, bool] | None = None
         self.failure: JournalError | None = None
         self.on_failure: Callable[[JournalError], None] = lambda failure: None
 
@@ -96,24 +74,24 @@ class Committer:
         is_log = event.kind == "log"
         (self._logs if is_log else self._events).append(event)
         self._added += 1
-        if self._timer is None or (self._timer_is_slow and not is_log):
+        if self._timer is None or (self._timer_is_delayed and not is_log):
             self._write_soon(is_log)
 
     def add_change(self, change: Change) -> None:
-        """It is applied in the same transaction as the events around it."""
+        """Queues a change, which is applied in the same transaction as the events around it."""
         self._changes.append(change)
         self._added += 1
 
     async def commit(self, durable: bool, in_company: bool = False) -> None:
-        """Raises JournalError. After one failure, every commit fails until `last_try`."""
+        """Waits until everything added so far is written. Raises JournalError after any failed write."""
         target = self._added
         if in_company:
-            await asyncio.sleep(0)
+            await anyio.lowlevel.checkpoint()
         while self.failure or (self._synced if durable else self._written) < target:
             if self.failure:
                 raise self.failure
             if self._in_flight:
-                await asyncio.shield(self._in_flight)
+                await self._write_done.wait()
             else:
                 self._begin_write(durable)
 
@@ -122,25 +100,26 @@ class Committer:
         self.on_failure(failure)
         raise failure
 
-    async def last_try(self) -> None:
-        """Sync all that is left, even after a failure: there may be room again."""
+    async def final_commit(self) -> None:
+        """Syncs all that is left, even after a failure, since the disk may have space again."""
         await self.settle_down()
         self.failure = None
         await self.commit(durable=True)
 
     async def settle_down(self) -> None:
-        """Leave no write under way or planned."""
-        while self._in_flight:
-            await self._in_flight
+        """Waits for the write in progress, and cancels the scheduled one."""
+        with anyio.CancelScope(shield=True):
+            while self._in_flight:
+                await self._write_done.wait()
         if self._timer:
             self._timer.cancel()
 
-    def _write_soon(self, slowly: bool) -> None:
+    def _write_soon(self, delayed: bool) -> None:
         if self._timer:
             self._timer.cancel()
         loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(LOG_DELAY, self._on_timer) if slowly else loop.call_soon(self._on_timer)
-        self._timer_is_slow = slowly
+        self._timer = loop.call_later(LOG_DELAY_SECONDS, self._on_timer) if delayed else loop.call_soon(self._on_timer)
+        self._timer_is_delayed = delayed
 
     def _on_timer(self) -> None:
         self._timer = None
@@ -150,13 +129,14 @@ class Committer:
     def _begin_write(self, durable: bool) -> None:
         if not durable:
             try:
-                self._write(self._events, self._logs, self._changes, patient=False, durable=False)
+                self._write(self._events, self._logs, self._changes, wait_if_busy=False, durable=False)
             except (sqlite3.Error, OSError):
-                pass  # The thread tries again, and says what is wrong.
+                pass  # The thread retries, and reports the error.
             else:
                 self._events, self._logs, self._changes, self._written = [], [], [], self._added
                 return
-        self._in_flight = asyncio.ensure_future(self._write_in_thread(durable))
+        self._write_done = anyio.Event()
+        self._in_flight = asyncio.create_task(self._write_in_thread(durable))
 
     async def _write_in_thread(self, durable: bool) -> None:
         events, logs, changes, added = self._events[:], self._logs[:], self._changes[:], self._added
@@ -170,19 +150,20 @@ class Committer:
             del self._events[: len(events)], self._logs[: len(logs)], self._changes[: len(changes)]
             self._written, self._synced = added, added if durable else self._synced
             if self._written < self._added:
-                self._write_soon(slowly=False)
+                self._write_soon(delayed=False)
         finally:
             self._in_flight = None
+            self._write_done.set()
 
     def _write(
-        self, events: list[Event], logs: list[Event], changes: list[Change], patient: bool, durable: bool
+        self, events: list[Event], logs: list[Event], changes: list[Change], wait_if_busy: bool, durable: bool
     ) -> None:
         connection = self._connection
-        if self._patient_and_durable != (patient, durable):
-            connection.execute(f"PRAGMA busy_timeout = {PATIENCE_SECONDS * 1000 * patient}")
+        if self._write_mode != (wait_if_busy, durable):
+            connection.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT_SECONDS * 1000 * wait_if_busy}")
             connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            self._patient_and_durable = (patient, durable)
-        if not (logs or changes) and len(events) <= EVENTS_IN_A_ROW:
+            self._write_mode = (wait_if_busy, durable)
+        if not (logs or changes) and len(events) <= EVENTS_PER_ROW:
             self._insert("events", events)
             return
         with transaction(connection):
@@ -190,8 +171,8 @@ class Committer:
                 # Only a commit that writes is synced, and a change may write nothing.
                 self._insert("events", [])
             for table, batch in (("events", events), ("logs", logs)):
-                for start in range(0, len(batch), EVENTS_IN_A_ROW):
-                    self._insert(table, batch[start : start + EVENTS_IN_A_ROW])
+                for start in range(0, len(batch), EVENTS_PER_ROW):
+                    self._insert(table, batch[start : start + EVENTS_PER_ROW])
             for change in changes:
                 change(connection)
 
@@ -205,11 +186,8 @@ class Committer:
         return first if latest is None else int(latest) + 1
 
 
-RUNS_TO_LEARN_FROM = 3
-
-
 class Writer:
-    """Making and closing one block, so both belong in a thread. The caller holds the run's lock."""
+    """The journal of one run, whose lock the caller holds. Opening and closing block, so call both in a thread."""
 
     def __init__(
         self, state: StateFolder, head: Mapping[str, str], origin: Any, keyring: Keyring, in_thread: InThread
@@ -218,7 +196,7 @@ class Writer:
         self._state = state
         self._run_id = head["run_id"]
         self._identity = storable(head["identity"])
-        # The tokens of the `once` keys that this process has in flight, and by node those that have started a call.
+        # The tokens of the `once` keys that this process has in flight, and each node's keys once its call has started.
         self._tokens: set[str] = set()
         self._started: dict[str | None, Mapping[str, str | None]] = {}
         self._last_request = 0
@@ -234,7 +212,7 @@ class Writer:
         except BaseException:
             self.close()
             raise
-        self._reading = self._connections[1]
+        self._read_connection = self._connections[1]
 
     def close(self) -> None:
         for connection in self._connections:
@@ -243,31 +221,31 @@ class Writer:
 
     def _register(self, connection: sqlite3.Connection, head: Mapping[str, str], origin: Any) -> int:
         connection.execute("PRAGMA synchronous = NORMAL")
-        facts = (self._run_id, storable(head["workflow"]), self._identity, head["started"])
+        row = (self._run_id, storable(head["workflow"]), self._identity, head["started"])
         with transaction(connection):
             connection.execute(
                 "INSERT INTO runs (id, workflow, identity, started, status, touched) "
                 "VALUES (?, ?, ?, ?, 'running', ?) "
                 "ON CONFLICT (id) DO UPDATE "
                 "SET status = 'running', touched = excluded.touched, error = NULL, wall = NULL",
-                (*facts, time.time()),
+                (*row, time.time()),
             )
             number: int = one(connection, "SELECT number FROM runs WHERE id = ?", self._run_id)[0]
             connection.execute("INSERT OR IGNORE INTO origins VALUES (?, ?)", (number, to_json(origin)))
             connection.execute("DELETE FROM requests WHERE run = ? AND ticket = ?", (number, CANCEL))
             if "scheduled" in head:
-                mark(connection, head, "started")
+                _mark_scheduled(connection, head, "started")
         return number
 
     def replace_origin(self, origin: Any) -> None:
-        """In one transaction with the event that says what the change undoes."""
+        """Replaces the run's stored workflow and inputs, in one transaction with the event that records the change."""
         row = (self._number, to_json(origin))
         self.commits.add_change(lambda connection: connection.execute("REPLACE INTO origins VALUES (?, ?)", row))
 
     def add(self, event: Event) -> None:
         self.commits.add_event(event)
         if self._tokens:
-            self._follow_keys(event)
+            self._update_keys(event)
 
     async def commit(self, durable: bool, in_company: bool = False) -> None:
         try:
@@ -277,7 +255,7 @@ class Writer:
             raise CallError("interrupted", f"not started: {failure}", maybe_done=False, retryable=False) from None
 
     def _require_same_files(self, both: bool) -> None:
-        """SQLite goes on writing to a file that has been deleted or replaced, where no resume would find the record."""
+        """Fails if the journal was deleted or replaced. SQLite would keep writing where no resume could find it."""
         for path, known in self._files.items():
             try:
                 now = os.stat(path)
@@ -292,7 +270,7 @@ class Writer:
                 return
 
     async def end(self, status: str, wall: float, error: str | None, in_doubt: bool, summary: Any) -> None:
-        """Raises JournalError."""
+        """Records the run's result and syncs the journal. Raises JournalError."""
 
         def change(connection: sqlite3.Connection) -> None:
             connection.execute(
@@ -302,21 +280,21 @@ class Writer:
             connection.execute("REPLACE INTO summaries VALUES (?, ?)", (self._number, to_json(summary)))
 
         self.commits.add_change(change)
-        await self.commits.last_try()
+        await self.commits.final_commit()
 
     def recent_summaries(self) -> list[Any]:
         query = "SELECT nodes FROM runs JOIN summaries ON run = number WHERE identity = ? ORDER BY number DESC LIMIT ?"
         with explained(self._state):
             return [
                 to_floats(read_json(text, check=False))
-                for (text,) in self._reading.execute(query, (self._identity, RUNS_TO_LEARN_FROM))
+                for (text,) in self._read_connection.execute(query, (self._identity, RECENT_RUNS))
             ]
 
     def new_requests(self) -> dict[str, Any]:
-        """Ticket to answer: what people have recorded for this run since the last look."""
+        """Returns the answers and cancel requests recorded since the last call, by ticket."""
         query = "SELECT id, ticket, answer FROM requests WHERE run = ? AND id > ?"
         with suppress(sqlite3.Error):  # A journal that is really broken shows at the next commit.
-            rows = self._reading.execute(query, (self._number, self._last_request)).fetchall()
+            rows = self._read_connection.execute(query, (self._number, self._last_request)).fetchall()
             self._last_request = max((row[0] for row in rows), default=self._last_request)
             return {ticket: to_floats(read_json(answer, check=False)) for _, ticket, answer in rows}
         return {}
@@ -328,8 +306,8 @@ class Writer:
 
     def holder(self, claim: Claim, site: str, is_named: bool) -> Holder | None:
         with suppress(sqlite3.Error):  # The claim that follows decides.
-            holder = self._find(self._reading, claim, is_named)
-            return holder if holder and self._is_in_the_way(holder, site) else None
+            holder = self._find(self._read_connection, claim, is_named)
+            return holder if holder and self._blocks(holder, site) else None
         return None
 
     async def claim(self, claims: Sequence[Claim], node: str, site: str, is_named: bool) -> dict[str, str] | None:
@@ -340,14 +318,14 @@ class Writer:
             # It runs again if its transaction has to be tried again.
             taken.clear()
             holders = [self._find(connection, claim, is_named) for claim in claims]
-            if not any(holder and self._is_in_the_way(holder, site) for holder in holders):
+            if not any(holder and self._blocks(holder, site) for holder in holders):
                 for claim, holder, token in zip(claims, holders, tokens, strict=True):
                     if holder:
-                        once.move(connection, holder.key, holder.token, None)
+                        once.set_state(connection, holder.key, holder.token, None)
                     taken[once.insert(connection, claim, token, self._run_id, node, site)] = token
-                    # A child that goes on must not lose its key to a crash before its next event.
+                    # A resumed child workflow must not lose its key in a crash before its next event.
                     if holder and holder.state != "claimed":
-                        once.move(connection, claim.keys[0], token, holder.state)
+                        once.set_state(connection, claim.keys[0], token, holder.state)
 
         self._tokens.update(tokens)
         self.commits.add_change(change)
@@ -366,41 +344,69 @@ class Writer:
             )
         return holder
 
-    def _is_in_the_way(self, holder: Holder, site: str) -> bool:
-        """A claim that never started a call is void once its process is gone. A child takes its own key back."""
+    def _blocks(self, holder: Holder, site: str) -> bool:
+        """Returns whether a holder blocks a claim.
+
+        A claim that never started a call is void once its process is gone. A child workflow may retake its own key.
+        """
         if holder.is_live or holder.state in ("done", "unchecked"):
             return True
         return holder.state != "claimed" and (holder.run_id, holder.site or holder.node) != (self._run_id, site)
 
     def finish(self, key: str, token: str | None, output: Stored, is_raw: bool) -> None:
         self.commits.add_change(lambda connection: once.finish(connection, self._state, key, token, output, is_raw))
-        self._let_go(token)
+        self._release_token(token)
 
     def give_up(self, key: str, token: str | None, state: Literal["open", "taken"] | None) -> None:
-        self._move(key, token, state)
-        self._let_go(token)
+        self._set_key_state(key, token, state)
+        self._release_token(token)
 
-    def _let_go(self, token: str | None) -> None:
-        """In its turn, so that a claim that is queued before this still finds the key in flight."""
+    def _release_token(self, token: str | None) -> None:
+        """Queues the release of a token, so that a claim queued earlier still finds the key in flight."""
         self.commits.add_change(lambda _: self._tokens.discard(token or ""))
 
-    def _follow_keys(self, event: Event) -> None:
-        """A key is `open` from the start of an attempt until that attempt is known to have had no effect."""
+    def _update_keys(self, event: Event) -> None:
+        """Keeps a key `open` from the start of an attempt until that attempt is known to have had no effect."""
         if (started := event.of(STARTED)) and "once" in started:
             self._started[event.node] = started["once"]
             for key, token in started["once"].items():
-                self._move(key, token, "open")
+                self._set_key_state(key, token, "open")
         elif event.kind == RETRYING:
             for key, token in self._started.pop(event.node, {}).items():
-                self._move(key, token, "claimed")
+                self._set_key_state(key, token, "claimed")
 
-    def _move(self, key: str, token: str | None, state: str | None) -> None:
-        self.commits.add_change(lambda connection: once.move(connection, key, token, state))
+    def _set_key_state(self, key: str, token: str | None, state: str | None) -> None:
+        self.commits.add_change(lambda connection: once.set_state(connection, key, token, state))
 
     def recall(self, key: str) -> tuple[float, Stored] | None:
         with suppress(sqlite3.Error):
-            return once.recall(self._reading, self._state, key)
+            return once.recall(self._read_connection, self._state, key)
         return None
 
     def remember(self, key: str, output: Stored, seconds: float) -> None:
         self.commits.add_change(lambda connection: once.remember(connection, self._state, key, output, seconds))
+
+
+def state_of(state: StateFolder, identity: str, moment: int) -> str | None:
+    """Returns `started`, `skipped` or None for a scheduled time, given in seconds since 1970."""
+    with explained(state), closing(connect(state)) as connection:
+        row = one(connection, "SELECT state FROM scheduled WHERE identity = ? AND time = ?", storable(identity), moment)
+        return row and str(row[0])
+
+
+def _mark_scheduled(connection: sqlite3.Connection, head: Mapping[str, str], how: str) -> None:
+    """Records a scheduled time, in the transaction that inserts its run. The row stays when the run is pruned."""
+    row = (storable(head["identity"]), int(head["scheduled"]), how, head["run_id"])
+    connection.execute("REPLACE INTO scheduled VALUES (?, ?, ?, ?)", row)
+
+
+def record_skip(state: StateFolder, head: Mapping[str, str], reason: str) -> None:
+    """Records a skipped scheduled time as a run with no nodes."""
+    row = (head["run_id"], storable(head["workflow"]), storable(head["identity"]), head["started"])
+    with explained(state), closing(connect(state)) as connection, transaction(connection):
+        connection.execute(
+            "INSERT INTO runs (id, workflow, identity, started, status, touched, error) "
+            "VALUES (?, ?, ?, ?, 'skipped', ?, ?)",
+            (*row, time.time(), storable(reason)),
+        )
+        _mark_scheduled(connection, head, "skipped")

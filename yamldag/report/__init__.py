@@ -1,1 +1,1 @@
-"""What people and programs read of a run or a graph."""
+"""Reports of runs and views of graphs, as text, JSON, HTML and traces."""

@@ -1,4 +1,4 @@
-"""The compact report for a model. It stays small for a run of any size: failures come first, the rest is counted."""
+"""The compact report for a model. It stays small for any run: failures are listed first, and the rest is counted."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -8,13 +8,13 @@ from yamldag.core.states import GOOD
 from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.secrets import Vault, clip
 
-LIMIT = 7_900
-ROOM_FOR_COUNTS = 300
+MAX_CHARACTERS = 7_900
+RESERVED_FOR_COUNTS = 300
 MESSAGE_CHARACTERS = 400
 OUTPUT_CHARACTERS = 240
 ID_CHARACTERS = 120
-ORDER = ("failed", "degraded", "waiting", "running", "canceled", "success", "pending", "ready", "skipped")
-NOTHING_TO_HIDE = Vault({})
+STATE_ORDER = ("failed", "degraded", "waiting", "running", "canceled", "success", "pending", "ready", "skipped")
+EMPTY_VAULT = Vault({})
 
 
 def brief_of(record: RunRecord) -> str:
@@ -25,13 +25,13 @@ def brief_of(record: RunRecord) -> str:
     ]
     if record.error:
         lines.append(f"First cause: {_quoted(record.error, MESSAGE_CHARACTERS)}")
-    room = LIMIT - ROOM_FOR_COUNTS - sum(len(line) + 1 for line in lines)
-    nodes = sorted(record.nodes.values(), key=lambda node: (ORDER.index(node.status), node.parent is not None))
-    for told, node in enumerate(nodes):
+    budget = MAX_CHARACTERS - RESERVED_FOR_COUNTS - sum(len(line) + 1 for line in lines)
+    nodes = sorted(record.nodes.values(), key=lambda node: (STATE_ORDER.index(node.status), node.parent is not None))
+    for listed, node in enumerate(nodes):
         line = _line(node)
-        room -= len(line) + 1
-        if room < 0:
-            lines.append(f"Not listed: {_count(nodes[told:])}.")
+        budget -= len(line) + 1
+        if budget < 0:
+            lines.append(f"Not listed: {_count(nodes[listed:])}.")
             break
         lines.append(line)
     return "\n".join(lines)
@@ -39,7 +39,7 @@ def brief_of(record: RunRecord) -> str:
 
 def _count(nodes: Iterable[NodeRecord]) -> str:
     counts: Counter[str] = Counter(node.status for node in nodes)
-    return ", ".join(f"{counts[status]} {status}" for status in ORDER if status in counts) or "none"
+    return ", ".join(f"{counts[status]} {status}" for status in STATE_ORDER if status in counts) or "none"
 
 
 def _line(node: NodeRecord) -> str:
@@ -57,10 +57,10 @@ def _line(node: NodeRecord) -> str:
 def _summary(node: NodeRecord) -> str:
     if node.recipe and "file" in node.recipe:
         return f"({node.output['bytes']:,} bytes, not shown)"
-    text = write_json(clip(node.output, NOTHING_TO_HIDE, OUTPUT_CHARACTERS))
+    text = write_json(clip(node.output, EMPTY_VAULT, OUTPUT_CHARACTERS))
     return text if len(text) <= 2 * OUTPUT_CHARACTERS else f"{text[: 2 * OUTPUT_CHARACTERS]}..."
 
 
 def _quoted(text: str, width: int) -> str:
-    """Keeps both ends: a message starts with what failed, and ends with why."""
+    """Quotes a text. It cuts out the middle, since a message starts with what failed and ends with why."""
     return write_json(text if len(text) <= width else f"{text[: width // 2]} ... {text[-width // 2 :]}")

@@ -1,4 +1,4 @@
-"""What differs in meaning between two workflows. Order, comments, anchors and short forms make no difference."""
+"""Compares two workflows by meaning, and formats the changes. Order, comments, anchors and short forms are ignored."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,21 +12,26 @@ from yamldag.language.document.writing import inline, same
 from yamldag.workflow.model import CompiledWorkflow, Node, as_list
 
 Kind = Literal["node", "tool", "edge", "key", "effect", "check", "rule", "setting"]
-How = Literal["added", "removed", "changed"]
+Action = Literal["added", "removed", "changed"]
 NODE_DEFAULTS = {"join": "all_succeeded", "on_failure": "fail_safe", "locked": False, "tags": [], "sensitive": False}
 TOP_DEFAULTS = {"version": 1, "concurrency": 16}
 # Keys whose mappings are compared entry by entry.
 GROUPS = ("args", "env", "inputs", "outputs", "pools", "defaults", "planner", "tools")
 DURATIONS = ("timeout", "cache", "estimate", "defaults.timeout")
 UNORDERED = ("tags", "secrets", "rules", "planner.tools")
+NO_CHANGE = "no changes"
+SIGNS = {"added": "+", "removed": "-", "changed": "~"}
+RULE_VERBS = {"added": "gained", "removed": "lost", "changed": "changed"}
+# Quotes text that comes from a workflow.
+Quote = Callable[[str], str]
 
 
 class Change(NamedTuple):
     kind: Kind
-    how: How
+    how: Action
     # The node's full id. For a setting, that of the node that calls the child workflow; at the top, None.
     node: str | None
-    # The key or the setting; the predecessor, of an edge; the id, of a rule.
+    # The name of the key or setting, the predecessor of an edge, or the id of a rule.
     name: str | None = None
     old: Any = None
     new: Any = None
@@ -41,14 +46,14 @@ def compare(old: CompiledWorkflow, new: CompiledWorkflow) -> list[Change]:
         was, now = before.nodes if before else {}, after.nodes if after else {}
         for name in now | was:
             node_id = child_prefix(caller) + name if caller else name
-            changes += _of_node(node_id, _describe(was.get(name), before), _describe(now.get(name), after))
+            changes += _node_changes(node_id, _summarize(was.get(name), before), _summarize(now.get(name), after))
             children = [nodes[name].child if name in nodes else None for nodes in (was, now)]
             if any(children):
                 pairs.append((node_id, children[0], children[1]))
     return changes
 
 
-class _Described(NamedTuple):
+class _NodeSummary(NamedTuple):
     tool: str | None = None
     keys: Mapping[str, Any] = {}
     edges: Mapping[str, None] = {}
@@ -57,7 +62,7 @@ class _Described(NamedTuple):
     rules: Mapping[str, Any] = {}
 
 
-def _of_node(node_id: str, old: _Described, new: _Described) -> Iterator[Change]:
+def _node_changes(node_id: str, old: _NodeSummary, new: _NodeSummary) -> Iterator[Change]:
     if old.tool is None or new.tool is None:
         yield Change("node", "added" if new.tool else "removed", node_id, None, old.tool, new.tool)
     elif old.tool != new.tool:
@@ -75,26 +80,26 @@ def _differing(kind: Kind, node_id: str | None, old: Mapping[str, Any], new: Map
     for name in {**new, **old}:
         if name not in old or name not in new:
             yield Change(kind, "added" if name in new else "removed", node_id, name, old.get(name), new.get(name))
-        elif not same(_meaning(name, old[name]), _meaning(name, new[name])):
+        elif not same(_normalized(name, old[name]), _normalized(name, new[name])):
             yield Change(kind, "changed", node_id, name, old[name], new[name])
 
 
-def _meaning(name: str, value: Any) -> Any:
+def _normalized(name: str, value: Any) -> Any:
     with suppress(ValueError):
         return float(parse_duration(value)) if name in DURATIONS else value
     return value
 
 
-def _describe(node: Node | None, workflow: CompiledWorkflow | None) -> _Described:
+def _summarize(node: Node | None, workflow: CompiledWorkflow | None) -> _NodeSummary:
     if node is None or workflow is None:
-        return _Described()
+        return _NodeSummary()
     is_final = node.id in workflow.final.nodes
     needs = (workflow.final if is_final else workflow.main).graph.needs[node.id]
     keys = _node_keys(node) | ({"finally": True} if is_final else {})
     rules = [guard.rule for guard in node.guards]
     written = {rule.id: _without(rule.place.document.value, "id", "description") for rule in rules}
     checks = {rule.id: written.pop(rule.id) for rule in rules if rule.check}
-    return _Described(node.tool, keys, dict.fromkeys(sorted(needs)), _has_effect(node), checks, written)
+    return _NodeSummary(node.tool, keys, dict.fromkeys(sorted(needs)), _has_effect(node), checks, written)
 
 
 def _node_keys(node: Node) -> dict[str, Any]:
@@ -105,24 +110,24 @@ def _node_keys(node: Node) -> dict[str, Any]:
     keys |= {"on_failure": node.on_failure, "sensitive": node.secret}
     params = node.tool_call.callee.tool.params
     defaults = {f"args.{name}": param.schema["default"] for name, param in params.items() if "default" in param.schema}
-    return _beyond(NODE_DEFAULTS | defaults, keys)
+    return _without_defaults(NODE_DEFAULTS | defaults, keys)
 
 
 def _has_effect(node: Node) -> bool:
-    """Writing a file may be repeated safely, yet it changes the world. A child's nodes speak for themselves."""
+    """Counts writing a file, though it is idempotent. A child workflow's nodes are compared separately."""
     tool = node.base.callee.tool
     return not node.child and tool.role != "approval" and (node.idempotent is not True or tool.name == "file.write")
 
 
 def _settings(workflow: CompiledWorkflow, other: CompiledWorkflow) -> dict[str, Any]:
-    """Its top-level keys, with the project's tools that both sides have and either side uses."""
+    """Returns the top-level keys, with the project's tools that both sides have and either side uses."""
     own = _without(workflow.source, "nodes", "finally")
     tools = dict(own.pop("tools", {}))
     for name in sorted(_tools_in_use(workflow) | _tools_in_use(other)):
         callee = workflow.catalogue.known.get(name)
         if callee and callee.body and name in other.catalogue.known:
             tools[name] = callee.body.source
-    keys = _beyond(TOP_DEFAULTS, _flat(own))
+    keys = _without_defaults(TOP_DEFAULTS, _flat(own))
     return keys | {f"tools.{name}.{key}": value for name, body in tools.items() for key, value in _flat(body).items()}
 
 
@@ -143,23 +148,14 @@ def _without(source: Mapping[str, Any], *keys: str) -> dict[str, Any]:
     return {key: value for key, value in source.items() if key not in keys and not key.startswith("x-")}
 
 
-def _beyond(defaults: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
+def _without_defaults(defaults: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if key not in defaults or not same(value, defaults[key])}
 
 
-# Changes, as a person reads them. No value is cut short, since someone may approve what is shown.
-
-
-NO_CHANGE = "no changes"
-SIGNS = {"added": "+", "removed": "-", "changed": "~"}
-RULE_VERBS = {"added": "gained", "removed": "lost", "changed": "changed"}
-# Marks text that comes from a workflow.
-Quote = Callable[[str], str]
-
-
 def changes_as_text(changes: Sequence[Change]) -> str:
+    """Formats changes. No value is shortened, since someone may approve what is shown."""
     lines = []
-    for first, title, details in _groups(changes, _visible):
+    for first, title, details in _groups(changes, _printable):
         lines.append(f"{SIGNS[first.how if first.kind == 'node' else 'changed']} {title}")
         lines += [f"    {'!' if each.kind == 'effect' else SIGNS[each.how]} {text}" for each, text in details]
     return "\n".join(lines) or NO_CHANGE
@@ -167,13 +163,13 @@ def changes_as_text(changes: Sequence[Change]) -> str:
 
 def changes_as_markdown(changes: Sequence[Change]) -> str:
     lines = []
-    for _, title, details in _groups(changes, _code):
+    for _, title, details in _groups(changes, _code_span):
         lines.append(f"- {title}")
-        lines += [f"  - **{text}**" if _needs_care(each) else f"  - {text}" for each, text in details]
+        lines += [f"  - **{text}**" if _is_risky(each) else f"  - {text}" for each, text in details]
     return "\n".join(lines) or NO_CHANGE
 
 
-def _needs_care(change: Change) -> bool:
+def _is_risky(change: Change) -> bool:
     return change.kind == "effect" or (change.kind in ("check", "rule") and change.how != "added")
 
 
@@ -206,23 +202,23 @@ def _detail(change: Change, quote: Quote) -> str:
         case "check" | "rule", how:
             return f"{change.kind} {RULE_VERBS[how]}: {name}"
         case _, "added":
-            return f"{name}: {quote(_shown(change.new))}"
+            return f"{name}: {quote(_format_value(change.new))}"
         case _, "removed":
-            return f"{name}: removed, was {quote(_shown(change.old))}"
-    return f"{name}: {quote(_shown(change.old))} -> {quote(_shown(change.new))}"
+            return f"{name}: removed, was {quote(_format_value(change.old))}"
+    return f"{name}: {quote(_format_value(change.old))} -> {quote(_format_value(change.new))}"
 
 
-def _shown(value: Any) -> str:
-    """Text with spaces, a path or a reference is clear without quotes."""
+def _format_value(value: Any) -> str:
+    """Formats a value. Text with spaces, a path or a reference is clear without quotes."""
     is_clear = isinstance(value, str) and value.isprintable() and re.fullmatch(r"[\w$/].*[ /<].*\S", value)
     return value if is_clear else inline(value)
 
 
-def _visible(text: str) -> str:
+def _printable(text: str) -> str:
     return text if text.isprintable() else inline(text)
 
 
-def _code(text: str) -> str:
-    text = _visible(text)
+def _code_span(text: str) -> str:
+    text = _printable(text)
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"

@@ -1,4 +1,4 @@
-"""A graph before it runs, with the rules laid over it: its waves, critical path, and the bounds on its run time."""
+"""A workflow's graph before it runs, with its rules' checks and time estimates, as text, JSON, DOT or Mermaid."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -12,6 +12,9 @@ from yamldag.core.json_text import write_json
 from yamldag.core.time import format_duration
 from yamldag.workflow.model import CompiledWorkflow, Node, Section
 
+MAX_COLUMN_WIDTH = 40
+SHOWN_STEPS = 24
+
 
 class PlannedNode(NamedTuple):
     id: str
@@ -19,11 +22,11 @@ class PlannedNode(NamedTuple):
     needs: list[str]
     origin: str
     seconds: float
-    # What a reader should know beyond the tool, such as a loop or a condition.
+    # Settings worth showing, such as a loop or a condition.
     notes: list[str]
     in_finally: bool
     # The predecessors that a rule added, each with that rule.
-    ruled: dict[str, str]
+    rule_edges: dict[str, str]
 
 
 class Plan:
@@ -42,7 +45,7 @@ class Plan:
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """No schedule beats the first; none that keeps its slots busy is slower than the second (Graham's bound)."""
+        """The lower and upper bound on the run time. The upper one (Graham's) assumes that no slot is left idle."""
         return max(self.span, self.work / self.concurrency), self.span + (self.work - self.span) / self.concurrency
 
     def to_dict(self) -> dict[str, Any]:
@@ -57,12 +60,12 @@ class Plan:
             "concurrency": self.concurrency,
             "bounds": list(self.bounds),
             "rules": self.guards,
-            "rule_edges": [[before, node.id, rule] for node in nodes for before, rule in node.ruled.items()],
+            "rule_edges": [[before, node.id, rule] for node in nodes for before, rule in node.rule_edges.items()],
         }
 
 
 def guards_of(workflow: CompiledWorkflow, only: Collection[str] | None = None) -> dict[str, list[str]]:
-    """Each guarded node, those of child workflows too, with its rules."""
+    """Returns the rules of each guarded node, including those of child workflows."""
     guards = {}
     members = [("", workflow)]
     for prefix, member in members:
@@ -92,9 +95,11 @@ def _planned(section: Section, only: Collection[str] | None, in_finally: bool) -
             }
             checks = list(_checks(node, needs, in_finally)) if node.guards else []
             yield from checks
-            ruled = awaited | {check.id: check.origin.removeprefix("rule:") for check in checks}
+            rule_edges = awaited | {check.id: check.origin.removeprefix("rule:") for check in checks}
             every = [*needs, *(check.id for check in checks)]
-            yield PlannedNode(name, node.tool, every, node.entry.origin, node.seconds, _notes(node), in_finally, ruled)
+            yield PlannedNode(
+                name, node.tool, every, node.entry.origin, node.seconds, _notes(node), in_finally, rule_edges
+            )
 
 
 def _checks(node: Node, needs: list[str], in_finally: bool) -> Iterator[PlannedNode]:
@@ -114,13 +119,6 @@ def _notes(node: Node) -> list[str]:
     return flags + [f"{key}: {source[key]}" for key in ("when", "join", "on_failure") if key in source]
 
 
-# A plan as text, DOT or Mermaid.
-
-
-WIDEST_COLUMN = 40
-SHOWN_STEPS = 24
-
-
 def path_text(path: list[str]) -> str:
     half = SHOWN_STEPS // 2
     return " -> ".join(
@@ -129,8 +127,8 @@ def path_text(path: list[str]) -> str:
 
 
 def as_text(plan: Plan) -> str:
-    id_width = min(WIDEST_COLUMN, max(map(len, plan.nodes), default=0))
-    tool_width = min(WIDEST_COLUMN, max((len(node.tool) for node in plan.nodes.values()), default=0))
+    id_width = min(MAX_COLUMN_WIDTH, max(map(len, plan.nodes), default=0))
+    tool_width = min(MAX_COLUMN_WIDTH, max((len(node.tool) for node in plan.nodes.values()), default=0))
     lines = [f"{plan.name}: {len(plan.nodes)} nodes in {len(plan.waves)} waves"]
     for title, waves in (("wave", plan.waves), ("finally, wave", plan.final_waves)):
         for number, wave in enumerate(waves, 1):
@@ -158,7 +156,8 @@ def guard_lines(guards: dict[str, list[str]]) -> Iterator[str]:
 
 def _details(node: PlannedNode) -> str:
     named = [
-        f"{each} (rule {node.ruled[each]})" if each in node.ruled and "@" not in each else each for each in node.needs
+        f"{each} (rule {node.rule_edges[each]})" if each in node.rule_edges and "@" not in each else each
+        for each in node.needs
     ]
     after = [f"after {listing(named)}"] if named else []
     origin = [] if node.origin == "template" else [node.origin]
@@ -170,26 +169,25 @@ def _label(node: PlannedNode) -> list[str]:
 
 
 def _edges(plan: Plan) -> Iterator[tuple[str, str, bool, str | None]]:
-    """Each edge, whether it is on the critical path, and the rule that added it."""
+    """Yields each edge, whether it is on the critical path, and the rule that added it."""
     critical = set(pairwise(plan.critical_path))
     for node in plan.nodes.values():
         for before in node.needs:
-            yield before, node.id, (before, node.id) in critical, node.ruled.get(before)
+            yield before, node.id, (before, node.id) in critical, node.rule_edges.get(before)
 
 
 def as_dot(plan: Plan) -> str:
-    def quoted(text: str) -> str:
-        return write_json(text)
-
-    lines = [f"digraph {quoted(plan.name)} {{", "  rankdir=LR;", "  node [shape=box, style=rounded];"]
+    lines = [f"digraph {write_json(plan.name)} {{", "  rankdir=LR;", "  node [shape=box, style=rounded];"]
     for node in plan.nodes.values():
-        label = quoted("\n".join(_label(node)))
+        label = write_json("\n".join(_label(node)))
         lines.append(
-            f"  {quoted(node.id)} [label={label}{', shape=hexagon' if node.origin.startswith('rule:') else ''}];"
+            f"  {write_json(node.id)} [label={label}{', shape=hexagon' if node.origin.startswith('rule:') else ''}];"
         )
     for before, after, critical, rule in _edges(plan):
-        looks = ["penwidth=2.5"] * critical + ([f"style=dashed, label={quoted(rule)}"] if rule else [])
-        lines.append(f"  {quoted(before)} -> {quoted(after)}" + (f" [{', '.join(looks)}];" if looks else ";"))
+        attributes = ["penwidth=2.5"] * critical + ([f"style=dashed, label={write_json(rule)}"] if rule else [])
+        lines.append(
+            f"  {write_json(before)} -> {write_json(after)}" + (f" [{', '.join(attributes)}];" if attributes else ";")
+        )
     return "\n".join([*lines, "}"])
 
 

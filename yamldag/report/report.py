@@ -1,4 +1,4 @@
-"""The report of a run."""
+"""The report of a run, as the Python API returns it and --json prints it."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -12,7 +12,16 @@ from yamldag.record.events import Failure, subject_of
 from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.secrets import StoredValue, peek
 
-# Work, span and critical path of a run, from the time that its calls really took.
+EXIT_CODES = {
+    "succeeded": 0,
+    "running": 0,
+    "failed": 1,
+    "partial_success": 3,
+    "waiting": 4,
+    "skipped": 5,
+    "canceled": 130,
+}
+DIGITS = 6
 
 
 class Timing(NamedTuple):
@@ -23,6 +32,7 @@ class Timing(NamedTuple):
 
 
 def timing_of(record: RunRecord) -> Timing:
+    """Returns a run's work, span and critical path, from the time that its calls took."""
     parts: dict[str | None, dict[str, list[NodeRecord]]] = defaultdict(lambda: defaultdict(list))
     for node in record.nodes.values():
         parts[node.parent][node.part].append(node)
@@ -41,18 +51,6 @@ def _longest_path(nodes: list[NodeRecord], spans: dict[str, float]) -> tuple[lis
     return Graph({node.id: [each for each in node.needs if each in ids] for node in nodes}).critical_path(
         spans.__getitem__
     )
-
-
-EXIT_CODES = {
-    "succeeded": 0,
-    "running": 0,
-    "failed": 1,
-    "partial_success": 3,
-    "waiting": 4,
-    "skipped": 5,
-    "canceled": 130,
-}
-DIGITS = 6
 
 
 def _unchanged(value: Any) -> Any:
@@ -78,7 +76,7 @@ class NodeReport:
 
     @property
     def verdicts(self) -> list[dict[str, Any]]:
-        """What rules said of its calls: `{rule, passed, why, tool, args}`."""
+        """The rules' verdicts on its calls: `{rule, passed, why, tool, args}`."""
         return list(map(self._convert, self._record.verdicts))
 
     @property
@@ -115,7 +113,7 @@ class NodeReport:
 
 class Report:
     def __init__(self, record: RunRecord, *, floats: bool = False) -> None:
-        """Values hold decimals, or with `floats`, as the Python API gives them, floats."""
+        """Numbers in values are decimals, or floats with `floats`, which the Python API sets."""
         self._convert = to_floats if floats else _unchanged
         self.record = record
         self.run_id: str = record.head["run_id"]
@@ -128,7 +126,7 @@ class Report:
 
     @cached_property
     def outputs(self) -> dict[str, Any]:
-        return {name: self._convert(peek(StoredValue(*packed))) for name, packed in self.record.outputs.items()}
+        return {name: self._convert(peek(StoredValue(*stored))) for name, stored in self.record.outputs.items()}
 
     @cached_property
     def nodes(self) -> dict[str, NodeReport]:
@@ -144,13 +142,13 @@ class Report:
 
     @property
     def only_degraded(self) -> bool:
-        """Whether every failure was made up for. One inside a loop or a child counts through the node around it."""
+        """Whether every failure had a fallback. One inside a loop or a child counts through its parent."""
         nodes = self.record.nodes.values()
         unsettled = (node.in_doubt or (node.status in BAD and node.parent is None) for node in nodes)
         return self.status == "partial_success" and not any(unsettled)
 
     def to_dict(self) -> dict[str, Any]:
-        """The report as JSON values, as `--json` prints it."""
+        """Returns the report as JSON values, as `--json` prints it."""
         wall, work, span, path = self.timing
         seconds = {"wall": round(wall, DIGITS), "work": round(work, DIGITS), "span": round(span, DIGITS)}
         return {
@@ -169,7 +167,7 @@ class Report:
         }
 
     def brief(self) -> str:
-        """A compact account for a model: under 8,000 characters, failures first."""
+        """Returns a summary for a model: under 8,000 characters, failures first."""
         from yamldag.report.brief import brief_of
 
         return brief_of(self.record)

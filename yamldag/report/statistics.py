@@ -12,11 +12,11 @@ Summary = dict[str, list[Any]]
 
 def summarize(record: RunRecord) -> Summary:
     summary: Summary = {}
-    families: dict[str | None, str] = {None: ""}
+    group_ids: dict[str | None, str] = {None: ""}
     for node in record.nodes.values():
-        family = families[node.id] = _family(node, families[node.parent])
+        group_id = group_ids[node.id] = _group_id(node, group_ids[node.parent])
         if node.item_count is None and (node.start is not None or node.error):
-            entry = summary.setdefault(family, [0, 0.0, 0.0, 0, {}])
+            entry = summary.setdefault(group_id, [0, 0.0, 0.0, 0, {}])
             if node.status == "success" and node.start is not None and node.end is not None:
                 seconds = round(node.seconds or node.end - node.start, 6)
                 entry[:3] = entry[0] + 1, entry[1] + seconds, max(entry[2], seconds)
@@ -26,9 +26,9 @@ def summarize(record: RunRecord) -> Summary:
     return summary
 
 
-def _family(node: NodeRecord, parents: str) -> str:
-    """Its id without the items' positions."""
-    return parents if node.part == "items" else parents + node.id.removeprefix(node.parent or "")
+def _group_id(node: NodeRecord, parent_group_id: str) -> str:
+    """Returns the node's id without the positions of items."""
+    return parent_group_id if node.part == "items" else parent_group_id + node.id.removeprefix(node.parent or "")
 
 
 def usual_durations(summaries: list[Summary]) -> dict[str, float]:
@@ -45,10 +45,10 @@ def statistics_of(summaries: Iterable[tuple[str, Summary]]) -> list[dict[str, An
     for workflow, summary in summaries:
         for node, entry in summary.items():
             entries[workflow, node].append(entry)
-    return [{"workflow": workflow, "node": node, **_over_runs(each)} for (workflow, node), each in entries.items()]
+    return [{"workflow": workflow, "node": node, **_aggregate(each)} for (workflow, node), each in entries.items()]
 
 
-def _over_runs(entries: list[list[Any]]) -> dict[str, Any]:
+def _aggregate(entries: list[list[Any]]) -> dict[str, Any]:
     from statistics import median
 
     means = [seconds / calls for calls, seconds, *_ in entries if calls]

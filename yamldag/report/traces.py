@@ -33,19 +33,19 @@ PROPAGATOR = TraceContextTextMapPropagator()
 
 
 class Tracing:
-    """A listener. It uses the global tracer provider if the program has set one, and otherwise a private one."""
+    """An event listener that makes spans. It uses the program's tracer provider if one is set, else its own."""
 
     def __init__(self, record: RunRecord, environ: Mapping[str, str]) -> None:
         provider = trace.get_tracer_provider()
-        self._own = _provider(environ) if isinstance(provider, trace.ProxyTracerProvider) else None
-        self._tracer = (self._own or provider).get_tracer("yamldag", __version__)
+        self._own_provider = _provider(environ) if isinstance(provider, trace.ProxyTracerProvider) else None
+        self._tracer = (self._own_provider or provider).get_tracer("yamldag", __version__)
         self._record = record
         carrier = {name: environ.get(name.upper(), "") for name in PROPAGATOR.fields}
         # Without a valid TRACEPARENT, the parent is the program's current span, if any.
-        self._outer = PROPAGATOR.extract(carrier) or None
+        self._parent_context = PROPAGATOR.extract(carrier) or None
         # Node id, or None for the run, to its open span.
         self._spans: dict[str | None, trace.Span] = {}
-        self._zero = 0
+        self._start_ns = 0
 
     def __call__(self, event: Event) -> None:
         kind, node, time, data = event
@@ -59,19 +59,21 @@ class Tracing:
         elif node and kind in ("started", "expanded", "waiting"):
             self._span_of(node, time)
         elif node and kind == "retrying" and data["error"]:
-            facts = {"error.type": data["error"]["kind"], "yamldag.delay": data["delay"]}
-            self._span_of(node, time).add_event("retry", facts, self._stamp(time))
+            attributes = {"error.type": data["error"]["kind"], "yamldag.delay": data["delay"]}
+            self._span_of(node, time).add_event("retry", attributes, self._timestamp(time))
         elif node and kind == "verdict":
-            facts = {"yamldag.rule": data["rule"], "yamldag.passed": data["passed"]}
-            self._span_of(node, time).add_event("verdict", facts, self._stamp(time))
+            attributes = {"yamldag.rule": data["rule"], "yamldag.passed": data["passed"]}
+            self._span_of(node, time).add_event("verdict", attributes, self._timestamp(time))
         elif node and kind == "ended" and (node in self._spans or "error" in data):
             error = data.get("error")
-            facts = {"error.type": error["kind"], "yamldag.in_doubt": error["in_doubt"]} if error else {}
-            self._span_of(node, time).set_attributes({**facts, "yamldag.attempts": self._record.nodes[node].attempts})
+            attributes = {"error.type": error["kind"], "yamldag.in_doubt": error["in_doubt"]} if error else {}
+            self._span_of(node, time).set_attributes(
+                {**attributes, "yamldag.attempts": self._record.nodes[node].attempts}
+            )
             self._close(node, time, data["status"], error and error["message"])
 
     def variables(self, node_id: str) -> dict[str, str]:
-        """TRACEPARENT and TRACESTATE for a running call, so that the spans it causes go below its own."""
+        """Returns TRACEPARENT and TRACESTATE for a running call, so that its spans become children of the node's."""
         carrier: dict[str, str] = {}
         if span := self._spans.get(node_id):
             PROPAGATOR.inject(carrier, trace.set_span_in_context(span))
@@ -79,31 +81,31 @@ class Tracing:
 
     def flush(self) -> None:
         """Blocks until the remaining spans are exported."""
-        if self._own:
-            self._own.shutdown()
+        if self._own_provider:
+            self._own_provider.shutdown()
 
-    def _stamp(self, time: float) -> int:
-        return self._zero + int(time * 1e9)
+    def _timestamp(self, time: float) -> int:
+        return self._start_ns + int(time * 1e9)
 
     def _open_run(self, time: float, resumed: bool) -> None:
         head = self._record.head
-        self._zero = int(datetime.fromisoformat(head["started"]).timestamp() * 1e9)
-        facts: dict[str, str | bool] = {
+        self._start_ns = int(datetime.fromisoformat(head["started"]).timestamp() * 1e9)
+        attributes: dict[str, str | bool] = {
             "yamldag.run_id": head["run_id"],
             "yamldag.workflow": head["workflow"],
             "yamldag.resumed": resumed,
         }
         self._spans[None] = self._tracer.start_span(
-            head["workflow"], self._outer, attributes=facts, start_time=self._stamp(time)
+            head["workflow"], self._parent_context, attributes=attributes, start_time=self._timestamp(time)
         )
 
     def _span_of(self, node_id: str | None, time: float) -> trace.Span:
         if node_id and node_id not in self._spans:
             node = self._record.nodes[node_id]
-            facts = {"yamldag.node": node_id, "yamldag.tool": node.tool, "yamldag.origin": node.origin}
+            attributes = {"yamldag.node": node_id, "yamldag.tool": node.tool, "yamldag.origin": node.origin}
             parent = trace.set_span_in_context(self._span_of(node.parent, time))
             self._spans[node_id] = self._tracer.start_span(
-                node_id, parent, attributes=facts, start_time=self._stamp(time)
+                node_id, parent, attributes=attributes, start_time=self._timestamp(time)
             )
         return self._spans[node_id]
 
@@ -112,7 +114,7 @@ class Tracing:
         span.set_attribute("yamldag.status", status)
         if status in ("failed", "partial_success") or (status == "canceled" and message):
             span.set_status(trace.StatusCode.ERROR, (message or "")[-MESSAGE_CHARACTERS:])
-        span.end(self._stamp(time))
+        span.end(self._timestamp(time))
 
 
 def _provider(environ: Mapping[str, str]) -> TracerProvider:

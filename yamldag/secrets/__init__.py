@@ -3,9 +3,9 @@
 from yamldag.secrets.blobs import Lost
 from yamldag.secrets.keys import Keyring, MissingKey
 from yamldag.secrets.lookup import find_secrets
-from yamldag.secrets.matching import MASK
+from yamldag.secrets.matching import MASK, MaskedStream
 from yamldag.secrets.store import Store, StoredValue, adopt, peek
-from yamldag.secrets.vault import MaskedStream, Vault, clip
+from yamldag.secrets.vault import Vault, clip
 
 __all__ = [
     "MASK",

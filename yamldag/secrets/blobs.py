@@ -1,4 +1,4 @@
-"""Blob files: named by their content, for their owner alone, and whole or absent after a crash."""
+"""Blob files. They are named by their content's hash, private to their owner, and written atomically."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -47,7 +47,7 @@ def link_blob(folder: Path, pointer: Pointer) -> Pointer:
 
 
 def blob_path(pointer: Pointer) -> Path:
-    """The file's path, once it is known to be there and whole."""
+    """Returns the file's path. Raises Lost if it is missing or has the wrong size."""
     path = Path(pointer["$blob"])
     try:
         size = path.stat().st_size

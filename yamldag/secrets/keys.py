@@ -1,4 +1,7 @@
-"""The encryption key. It lives outside the project: in YAMLDAG_KEY, or else in a private file of the user's."""
+"""The encryption key, and digests of values, which are keyed with it if the value is sensitive.
+
+The key is kept outside the project: in YAMLDAG_KEY, or else in a private file of the user's.
+"""
 
 import hashlib
 import os
@@ -50,7 +53,7 @@ class Keyring:
         return self._key
 
     def require(self) -> Key:
-        """The key, made if there is none. Raises MissingKey."""
+        """Returns the key, and creates one if there is none. Raises MissingKey."""
         cause = "it is empty or can't be read"
         if not self.existing():
             try:
@@ -65,7 +68,7 @@ class Keyring:
         )
 
     def named(self, key_id: str) -> Key:
-        """Raises MissingKey unless the key at hand has this id."""
+        """Returns the key. Raises MissingKey unless it has this id."""
         if (key := self.existing()) and key.id == key_id:
             return key
         raise self.missing()
@@ -77,14 +80,14 @@ class Keyring:
         )
 
     def encrypt(self, data: bytes) -> tuple[str, bytes]:
-        """The key's id and the ciphertext. Raises MissingKey."""
+        """Returns the key's id and the ciphertext. Raises MissingKey."""
         key, nonce = self.require(), os.urandom(NONCE_BYTES)
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         return key.id, nonce + AESGCM(key.for_cipher).encrypt(nonce, data, None)
 
     def decrypt(self, key_id: str, data: bytes) -> bytes:
-        """Raises Lost."""
+        """Returns the plaintext. Raises Lost."""
         key = self.named(key_id)
         from cryptography.exceptions import InvalidTag
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -95,16 +98,16 @@ class Keyring:
             raise Lost("its encrypted copy is damaged or was changed; restore the journal from a backup") from None
 
     def keyed(self, digest: str) -> str:
-        """The form in which the digest of a sensitive value is stored, as `KEY_ID:HMAC`. Raises MissingKey."""
+        """Returns the stored form of a sensitive value's digest, `KEY_ID:HMAC`. Raises MissingKey."""
         key = self.require()
         return f"{key.id}:{_hmac(key.for_digests, digest).hex()[:32]}"
 
     def stored_forms(self, digest: str) -> tuple[str, ...]:
-        """Every form in which a digest may have been stored with the key at hand."""
+        """Returns every form in which a digest may have been stored with the current key."""
         return (digest, self.keyed(digest)) if self.existing() else (digest,)
 
     def matches(self, stored: str, digest: str) -> bool:
-        """Raises MissingKey if the stored digest was keyed with another key."""
+        """Compares a stored digest with a plain one. Raises MissingKey if it was keyed with another key."""
         key_id, is_keyed, _ = stored.partition(":")
         if is_keyed:
             self.named(key_id)
@@ -127,7 +130,7 @@ def _hmac(key: bytes, text: str) -> bytes:
 
 
 def _create(path: Path) -> None:
-    """The file appears whole, and of two processes that make one at once, both use the first."""
+    """Creates the key file atomically. If two processes race, both use the first key."""
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     key = f"{os.urandom(32).hex()}\n".encode()
     with staged_file(path, [key], 0o600) as temporary, suppress(FileExistsError):
@@ -135,25 +138,24 @@ def _create(path: Path) -> None:
     sync_folder(path.parent)
 
 
-# Digests of values, for comparing calls. One that covers something sensitive is keyed before it is stored.
-
-
 class Digest(NamedTuple):
+    """The digest of a value, for comparing calls."""
+
     plain: str
     is_sensitive: bool
 
     def stored(self, keyring: Keyring) -> str:
-        """Raises MissingKey."""
+        """Returns the digest, keyed if it covers something sensitive. Raises MissingKey."""
         return keyring.keyed(self.plain) if self.is_sensitive else self.plain
 
 
 def digest_of(value: Any) -> str:
-    """Equal for equal values: the order of keys and a number's trailing zeros make no difference."""
+    """Returns a digest that ignores the order of keys and a number's trailing zeros."""
     return _digest(_canonical(value, None))
 
 
 def digest_in(vault: Vault, value: Any, by_label: tuple[str, ...] = (), keys: Sequence[str] = ()) -> Digest:
-    """Texts with a label of the kinds in `by_label` count as that label, and idempotency `keys` count for nothing."""
+    """Returns a digest that omits idempotency `keys`, and uses the label of texts of the kinds in `by_label`."""
     by_label = by_label if vault.labels else ()
 
     def replace(text: str) -> str:
@@ -162,7 +164,7 @@ def digest_in(vault: Vault, value: Any, by_label: tuple[str, ...] = (), keys: Se
         return vault.with_labels(text, by_label) if by_label else text
 
     canonical = _canonical(value, replace if by_label or keys else None)
-    # Bytes and large text stand in it as their hashes, so they are searched apart.
+    # The canonical form has only the hashes of bytes and large text, so those are searched separately.
     is_sensitive = bool(vault) and bool(vault.masks_in(canonical) or vault.masks_in(_data_in(value)))
     return Digest(_digest(canonical), is_sensitive)
 

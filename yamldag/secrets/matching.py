@@ -1,4 +1,4 @@
-"""Finding hidden texts inside other text."""
+"""Finds secrets in text and in streams of text, in all their common encodings."""
 
 import json
 import re
@@ -6,20 +6,28 @@ from binascii import b2a_base64
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-# The ways in which a secret gets written down.
-#
-# Journals of format 1 hold a form's name in place of its text, so a name must keep its meaning.
-
-
 # A shorter derived form would turn up in harmless text by chance.
 SHORTEST_FORM = 6
 NEEDS_NO_ESCAPE = re.compile(r"[A-Za-z0-9_.-]*")
 WORD_CHARACTER = re.compile(r"\w")
 Forms = Iterator[tuple[str, str]]
+MASK = "***"
+KEY_WIDTH = 4
+HEAD_WIDTH = 32
+LINE_ENDING_WIDTH = 8
+# Base64 is wrapped at 60 columns or more.
+WRAP_WIDTH = 60
+_FULL_LINE = f"[A-Za-z0-9+/_=-]{{{WRAP_WIDTH}}}"
+WRAP = re.compile(rf"\n(?:(?<={_FULL_LINE}\n)|(?<={_FULL_LINE}\r\n))")
+LINE = re.compile(r"[^\r\n]+")
+LONGEST_LINE = 16 * 1024
 
 
 def forms_of(secret: str) -> dict[str, str]:
-    """Each form's name and text, the plainest first."""
+    """Returns each encoding of a secret by name, the plain one first.
+
+    Journals of format 1 store these names in place of the text, so a name must keep its meaning.
+    """
     derived = list(_encodings(secret))
     if (stripped := secret.strip()) != secret:
         derived += [(f"stripped {name}", text) for name, text in (("plain", stripped), *_encodings(stripped))]
@@ -112,17 +120,6 @@ def _quoted_forms(text: str) -> Forms:
     yield "csv", text.replace('"', '""')
 
 
-MASK = "***"
-KEY_WIDTH = 4
-HEAD_WIDTH = 32
-OPENING_WIDTH = 8
-# Base64 is wrapped at 60 columns or more.
-WRAP_WIDTH = 60
-_FULL_LINE = f"[A-Za-z0-9+/_=-]{{{WRAP_WIDTH}}}"
-WRAP = re.compile(rf"\n(?:(?<={_FULL_LINE}\n)|(?<={_FULL_LINE}\r\n))")
-LINE = re.compile(r"[^\r\n]+")
-
-
 class Hit(NamedTuple):
     """The text from `start` to `end` is the part of `form` that begins at `offset`."""
 
@@ -132,7 +129,7 @@ class Hit(NamedTuple):
     offset: int = 0
 
 
-# Hits that follow on from each other and share one mask.
+# Overlapping hits, which share one mask.
 Span = list[Hit]
 
 
@@ -145,7 +142,7 @@ class Matcher:
         # For each width of key: a form's first characters, to the lengths of the forms that begin so.
         self._lengths: dict[int, dict[str, tuple[int, ...]]] = {width: {} for width in range(1, KEY_WIDTH + 1)}
         self._heads: set[str] = set()
-        self._openings: set[str] = set()
+        self._line_endings: set[str] = set()
         # How much text must follow a position before every hit that starts there can be seen.
         self._reach = 0
 
@@ -167,21 +164,21 @@ class Matcher:
             self._heads.add(form[:HEAD_WIDTH])
         if "\n" in form:
             ends = (found.end() for found in re.finditer("\n", form[:-1]))
-            self._openings.update(form[max(0, end - OPENING_WIDTH) : end] for end in ends)
+            self._line_endings.update(form[max(0, end - LINE_ENDING_WIDTH) : end] for end in ends)
 
     def hits(self, text: str) -> list[Hit]:
-        found = self._unbroken(text)
+        found = self._exact_hits(text)
         if len(text) > WRAP_WIDTH and WRAP.search(text):
-            joined = self._unbroken(text.replace("\n", "").replace("\r", ""))
+            joined = self._exact_hits(text.replace("\n", "").replace("\r", ""))
             found += _across_lines(text, spans(hit for hit in joined if len(hit.form) >= SHORTEST_FORM))
         return found
 
-    def may_go_on(self, text: str, line_end: int) -> bool:
-        """Whether a hit could run through the line break that ends at `line_end`."""
-        tail = text[max(0, line_end - OPENING_WIDTH) : line_end]
-        return bool(WRAP.match(text, line_end - 1)) or any(tail[at:] in self._openings for at in range(len(tail)))
+    def may_continue(self, text: str, line_end: int) -> bool:
+        """Returns whether a hit could continue past the line break that ends at `line_end`."""
+        tail = text[max(0, line_end - LINE_ENDING_WIDTH) : line_end]
+        return bool(WRAP.match(text, line_end - 1)) or any(tail[at:] in self._line_endings for at in range(len(tail)))
 
-    def _unbroken(self, text: str) -> list[Hit]:
+    def _exact_hits(self, text: str) -> list[Hit]:
         # One search for each form runs in C; one look-up for each position costs the same however many there are.
         if len(self._forms) * (len(text) + 60) < 150 * len(text):
             return [hit for form in self._forms if form in text for hit in _occurrences(text, form)]
@@ -214,21 +211,21 @@ class TokenMatcher(Matcher):
         return own + self._outer.hits(text)
 
     def own_hits(self, text: str) -> list[Hit]:
-        """Also those inside a longer token."""
+        """Returns the hits of this matcher's short texts, even inside a longer token."""
         return super().hits(text) if self._reach else []
 
-    def may_go_on(self, text: str, line_end: int) -> bool:
-        return super().may_go_on(text, line_end) or self._outer.may_go_on(text, line_end)
+    def may_continue(self, text: str, line_end: int) -> bool:
+        return super().may_continue(text, line_end) or self._outer.may_continue(text, line_end)
 
 
 def is_boundary(text: str, at: int) -> bool:
-    """Whether a position is not between two digits or two letters."""
+    """Returns whether a position is not between two digits or two letters."""
     pair = text[at - 1 : at + 1] if 0 < at < len(text) else ""
     return not (pair.isdigit() or pair.isalpha())
 
 
 def _occurrences(text: str, form: str) -> Iterator[Hit]:
-    """Enough occurrences to cover them all: of those that overlap the last, only the furthest is needed."""
+    """Yields enough occurrences to cover them all: of those that overlap the last, only the furthest."""
     start = text.find(form)
     while start >= 0:
         end = start + len(form)
@@ -238,7 +235,7 @@ def _occurrences(text: str, form: str) -> Iterator[Hit]:
 
 
 def _across_lines(text: str, joined: list[Span]) -> Iterator[Hit]:
-    """Carry hits in the text without its line breaks back to the text, as one hit for each line that they touch."""
+    """Maps hits in the text without its line breaks back to the text, as one hit for each line that they touch."""
     lines = LINE.finditer(text)
     shift = line_end = 0
     for start, end, form, offset in (hit for span in joined for hit in span):
@@ -254,7 +251,7 @@ def _across_lines(text: str, joined: list[Span]) -> Iterator[Hit]:
 
 
 def spans(hits: Iterable[Hit], covered: int = 0) -> list[Span]:
-    """Hits in order, trimmed so that each character past `covered` is in one at most."""
+    """Groups hits in order, trimmed so that each character past `covered` is in at most one."""
     found: list[Span] = []
     for hit in sorted(hits, key=lambda hit: (hit.start, -hit.end)):
         if hit.end <= covered:
@@ -268,10 +265,77 @@ def spans(hits: Iterable[Hit], covered: int = 0) -> list[Span]:
 
 
 def between(text: str, found: list[Span], start: int = 0, end: int | None = None) -> list[str]:
-    """The text before, between and after the spans."""
+    """Returns the text before, between and after the spans."""
     pieces = []
     for span in found:
         pieces.append(text[start : span[0].start])
         start = span[-1].end
     pieces.append(text[start:end])
     return pieces
+
+
+class Window:
+    """A buffer of text that may still hold the start of a secret."""
+
+    def __init__(self, matcher: Matcher, text: str = "") -> None:
+        self.text = text
+        self._matcher = matcher
+        # Hits that reach into `text` from before it, and how much of `text` an earlier mask already covers.
+        self._carried: set[Hit] = set()
+        self._covered = 0
+
+    @property
+    def settled(self) -> int:
+        """The position up to which later text can't change what is masked."""
+        return max(0, len(self.text) - self._matcher.reach)
+
+    def take(self, end: int) -> tuple[list[str], list[Span]]:
+        """Removes the text up to `end`. Returns its unmasked pieces, and the spans between them."""
+        hits = [*self._carried, *self._matcher.hits(self.text)]
+        found = [span for span in spans(hits, self._covered) if span[0].start < end]
+        pieces = between(self.text, found, self._covered, end)
+        self._covered = max(0, (found[-1][-1].end if found else self._covered) - end)
+        self._carried = {hit._replace(start=hit.start - end, end=hit.end - end) for hit in hits if hit.end > end}
+        self.text = self.text[end:]
+        return pieces, found
+
+
+class MaskedStream:
+    """Turns arbitrary chunks of text into whole masked lines."""
+
+    def __init__(self, matcher: Matcher) -> None:
+        self._matcher = matcher
+        self._window = Window(matcher)
+        self._unfinished = ""
+
+    def feed(self, text: str) -> list[str]:
+        window = self._window
+        window.text += text
+        if "\n" not in text and window.settled < LONGEST_LINE:
+            return []
+        return self._lines(self._safe_end())
+
+    def close(self) -> list[str]:
+        lines = self._lines(len(self._window.text))
+        last, self._unfinished = self._unfinished, ""
+        return [*lines, last] if last else lines
+
+    def _safe_end(self) -> int:
+        """Returns how much can be released: every complete line, unless a secret may continue in the next."""
+        text, settled = self._window.text, self._window.settled
+        end = text.rfind("\n") + 1
+        while end > settled and self._matcher.may_continue(text, end):
+            end = text.rfind("\n", 0, end - 1) + 1
+        return max(end, settled)
+
+    def _lines(self, end: int) -> list[str]:
+        pieces, _ = self._window.take(end)
+        *whole, rest = (self._unfinished + MASK.join(pieces)).split("\n")
+        *cut, self._unfinished = _split_long(rest)
+        return [part for line in whole for part in _split_long(line.removesuffix("\r"))] + cut
+
+
+def _split_long(line: str) -> list[str]:
+    if len(line) <= LONGEST_LINE:
+        return [line]
+    return [line[at : at + LONGEST_LINE] for at in range(0, len(line), LONGEST_LINE)]

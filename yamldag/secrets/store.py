@@ -16,7 +16,13 @@ and, at the top only:
     sensitive  the whole value is sensitive
     lost       something is masked, and there is no encrypted copy
 
-Format 1 has placeholders for secrets too: see `placeholders.py`.
+Values of journal format 1 hold a placeholder in place of each secret, and their recipes have further keys:
+
+    marks      [position, piece...] for each mask; in a file the position counts bytes
+    keys       [key as shown, its length without the number that keeps it distinct, marks] for each masked key
+    number     "json" or "spelled": the text represents a number
+
+A piece is [secret's name, form's name], followed by [start, end, form's length] if it is only part of the form.
 """
 
 import re
@@ -44,8 +50,6 @@ SHORT_TEXT = limits.INLINE_BYTES // 4  # A character takes four bytes at most.
 SURROGATE = re.compile("[\ud800-\udfff]")
 # As JSON, a value takes at most this many bytes for each that `measure` has counted.
 WIDEST_JSON = 32
-# Half the cost of calling the class, on a path that every call's output takes.
-_new_tuple = tuple.__new__
 
 
 class StoredValue(NamedTuple):
@@ -67,7 +71,10 @@ class StoredValue(NamedTuple):
 
 
 class Store:
-    """`folder` makes and returns the folder for blob files. Without a keyring, nothing is kept of what is masked."""
+    """Serializes and restores values. Without a keyring, masked values can't be restored.
+
+    `folder` creates and returns the folder for blob files.
+    """
 
     def __init__(self, vault: Vault, folder: Folder, keyring: Keyring | None = None) -> None:
         self.vault = vault
@@ -77,11 +84,11 @@ class Store:
         self.missing_key: MissingKey | None = None
 
     def pack(self, value: Any, vault: Vault | None = None, sensitive: bool = False) -> StoredValue:
-        """Raises CallError for a value that is too large, and OSError if a blob can't be written."""
+        """Serializes a value. Raises CallError if it is too large, and OSError if a blob can't be written."""
         vault, kind = vault or self.vault, type(value)
         if not (vault.is_active or sensitive):
             if (kind is str and len(value) <= SHORT_TEXT) or kind is int or kind is bool or value is None:
-                return _new_tuple(StoredValue, (value, None))
+                return StoredValue(value)
             return StoredValue(*_Serializer(self.folder).whole(value))
         _Serializer(None).measure(value)
         masks = Masks({}, {}) if sensitive and not vault.labels else vault.masks_in(value)
@@ -93,7 +100,7 @@ class Store:
     def _encrypted(self, value: Any, masks: Masks) -> Recipe:
         if self.keyring:
             try:
-                key_id, data = self.keyring.encrypt(json_bytes([*_Serializer(None).part(value), *masks]))
+                key_id, data = self.keyring.encrypt(_json_bytes([*_Serializer(None).part(value), *masks]))
             except MissingKey as problem:
                 self.missing_key = problem
             else:
@@ -101,9 +108,9 @@ class Store:
                 return {"encrypted": [key_id, _base64(data) if is_small else write_blob(self.folder(), [data], ".enc")]}
         return {"lost": True}
 
-    def unpack(self, packed: StoredValue) -> tuple[Any, Vault | None]:
-        """The value, with large text or bytes as a `Blob`, and the vault that masks it if it needs one. Raises Lost."""
-        shown, recipe = packed
+    def unpack(self, stored_value: StoredValue) -> tuple[Any, Vault | None]:
+        """Restores a value, with large text or bytes as a `Blob`, and the vault that masks it, if any. Raises Lost."""
+        shown, recipe = stored_value
         if recipe is None:
             return shown, None
         if "lost" in recipe:
@@ -120,30 +127,30 @@ class Store:
         return _restore(shown, recipe, {}), vault
 
 
-def peek(packed: StoredValue) -> Any:
-    """The value with its blobs loaded and its masks left in. Raises Lost if a blob is gone."""
-    return _restore(packed.shown, packed.recipe, None)
+def peek(stored_value: StoredValue) -> Any:
+    """Returns the value with its blobs loaded, still masked. Raises Lost if a blob is missing."""
+    return _restore(stored_value.shown, stored_value.recipe, None)
 
 
-def adopt(packed: StoredValue, folder: Folder) -> StoredValue:
-    """The same value, with its blob files in another folder. Raises Lost if one is gone."""
-    shown, recipe = packed
+def adopt(stored_value: StoredValue, folder: Folder) -> StoredValue:
+    """Returns the same value with its blob files linked into another folder. Raises Lost if one is missing."""
+    shown, recipe = stored_value
     if recipe and isinstance((encrypted := recipe.get("encrypted", [None, None]))[1], dict):
         recipe = {**recipe, "encrypted": [encrypted[0], link_blob(folder(), encrypted[1])]}
-    return StoredValue(_adopted(shown, recipe, folder), recipe)
+    return StoredValue(_relinked(shown, recipe, folder), recipe)
 
 
-def _adopted(shown: Any, recipe: Recipe | None, folder: Folder) -> Any:
+def _relinked(shown: Any, recipe: Recipe | None, folder: Folder) -> Any:
     if recipe is None or not _has_files(recipe):
         return shown
     if _has_files(recipe.get("content")):
-        content = _adopted(read_json(blob_path(shown).read_bytes(), check=False), recipe["content"], folder)
-        return write_blob(folder(), [json_bytes(content)], ".json")
+        content = _relinked(read_json(blob_path(shown).read_bytes(), check=False), recipe["content"], folder)
+        return write_blob(folder(), [_json_bytes(content)], ".json")
     if "file" in recipe:
         return link_blob(folder(), shown)
     copy = shown.copy()
     for at, part in recipe["items"]:
-        copy[at] = _adopted(copy[at], part, folder)
+        copy[at] = _relinked(copy[at], part, folder)
     return copy
 
 
@@ -152,7 +159,7 @@ def _has_files(recipe: Recipe | None) -> bool:
 
 
 def _restore(shown: Any, recipe: Recipe | None, secrets: Mapping[str, str] | None) -> Any:
-    """Follow a recipe. Without `secrets`, placeholders stay masked and every file is read."""
+    """Follows a recipe. Without `secrets`, placeholders stay masked and every file is read."""
     if recipe is None:
         return shown
     value = shown
@@ -170,7 +177,7 @@ def _restore(shown: Any, recipe: Recipe | None, secrets: Mapping[str, str] | Non
     elif "base64" in recipe:
         return a2b_base64(shown)
     if secrets is not None and (recipe.get("marks") or recipe.get("keys")):
-        return fill_placeholders(value, recipe, secrets)
+        return _fill_placeholders(value, recipe, secrets)
     return value
 
 
@@ -190,7 +197,7 @@ class _Serializer:
         shown, recipe = (value, None) if self.measure(value) else self.part(value)
         if self._size * WIDEST_JSON <= limits.INLINE_BYTES or (isinstance(value, str) and _is_short(value)):
             return shown, recipe
-        data = json_bytes(shown)
+        data = _json_bytes(shown)
         if len(data) <= limits.INLINE_BYTES:
             return shown, recipe
         if len(data) > limits.OUTPUT_BYTES:
@@ -198,7 +205,7 @@ class _Serializer:
         return write_blob(self._folder(), [data], ".json"), {"file": "json", "content": recipe}
 
     def measure(self, value: Any) -> bool:
-        """Count a value's size, and give whether it is plain JSON. Raises CallError as soon as it is too large."""
+        """Adds up a value's size, and returns whether it is plain JSON. Raises CallError once it is too large."""
         pending, is_plain = [value], True
         while pending:
             each = pending.pop()
@@ -248,7 +255,7 @@ class _Serializer:
         return pointer, {"file": "text" if is_text else "bytes", "lazy": lazy}
 
 
-def json_bytes(value: Any) -> bytes:
+def _json_bytes(value: Any) -> bytes:
     # A lone surrogate has no UTF-8, and Python's escape for it is also JSON's.
     return write_json(value, compact=True).encode(errors="backslashreplace")
 
@@ -276,19 +283,8 @@ def _within_limit(chunks: Iterable[bytes]) -> Iterator[bytes]:
         yield chunk
 
 
-# Reads values of journal format 1, which hold a placeholder wherever a secret stood.
-#
-# Their recipes have these further keys:
-#
-#     marks   [position, piece...] for each mask; in a file the position counts bytes
-#     keys    [key as shown, its length without the number that keeps it distinct, marks] for each masked key
-#     number  "json" or "spelled": the text stands for a number
-#
-# A piece is [secret's name, form's name], followed by [start, end, form's length] where it is only part of the form.
-
-
-def fill_placeholders(value: Any, recipe: Mapping[str, Any], secrets: Mapping[str, str]) -> Any:
-    """Put in each secret's present value, which is all that format 1 allows. Raises Lost."""
+def _fill_placeholders(value: Any, recipe: Mapping[str, Any], secrets: Mapping[str, str]) -> Any:
+    """Puts in each secret's current value, since format 1 did not store the old one. Raises Lost."""
     if isinstance(value, dict):
         keys = {key: _filled(key[:length], marks, secrets) for key, length, marks in recipe["keys"]}
         return {keys.get(key, key): each for key, each in value.items()}

@@ -1,4 +1,4 @@
-"""The texts that a run must mask. `compiler/sensitivity.py` decides which they are."""
+"""The texts that a run must mask, and masked views of values. `workflow/sensitivity.py` decides what to mask."""
 
 import codecs
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,10 +10,11 @@ from yamldag.core.numbers import Number, number_text
 from yamldag.core.values import Blob, ParameterizedText, Spelled, to_text
 from yamldag.secrets.matching import (
     MASK,
-    Hit,
+    MaskedStream,
     Matcher,
     Span,
     TokenMatcher,
+    Window,
     between,
     forms_of,
     is_boundary,
@@ -21,91 +22,21 @@ from yamldag.secrets.matching import (
     substantial_lines,
 )
 
-# Masking text that arrives in pieces.
-
-
-LONGEST_LINE = 16 * 1024
-
-
-class Window:
-    """Text that has arrived and is not yet known to be free of the start of a secret."""
-
-    def __init__(self, matcher: Matcher, text: str = "") -> None:
-        self.text = text
-        self._matcher = matcher
-        # Hits that reach into `text` from before it, and how much of `text` an earlier mask already stands for.
-        self._carried: set[Hit] = set()
-        self._covered = 0
-
-    @property
-    def settled(self) -> int:
-        """Up to here, no later text can change what is hidden."""
-        return max(0, len(self.text) - self._matcher.reach)
-
-    def take(self, end: int) -> tuple[list[str], list[Span]]:
-        """Remove the text up to `end`. Give its harmless pieces, and the spans that lie between them."""
-        hits = [*self._carried, *self._matcher.hits(self.text)]
-        found = [span for span in spans(hits, self._covered) if span[0].start < end]
-        pieces = between(self.text, found, self._covered, end)
-        self._covered = max(0, (found[-1][-1].end if found else self._covered) - end)
-        self._carried = {hit._replace(start=hit.start - end, end=hit.end - end) for hit in hits if hit.end > end}
-        self.text = self.text[end:]
-        return pieces, found
-
-
-class MaskedStream:
-    """Turns text that is cut anywhere into whole masked lines."""
-
-    def __init__(self, matcher: Matcher) -> None:
-        self._matcher = matcher
-        self._window = Window(matcher)
-        self._unfinished = ""
-
-    def feed(self, text: str) -> list[str]:
-        window = self._window
-        window.text += text
-        if "\n" not in text and window.settled < LONGEST_LINE:
-            return []
-        return self._lines(self._safe_end())
-
-    def close(self) -> list[str]:
-        lines = self._lines(len(self._window.text))
-        last, self._unfinished = self._unfinished, ""
-        return [*lines, last] if last else lines
-
-    def _safe_end(self) -> int:
-        """A line goes out as soon as it ends, unless a secret may go on in the next."""
-        text, settled = self._window.text, self._window.settled
-        end = text.rfind("\n") + 1
-        while end > settled and self._matcher.may_go_on(text, end):
-            end = text.rfind("\n", 0, end - 1) + 1
-        return max(end, settled)
-
-    def _lines(self, end: int) -> list[str]:
-        pieces, _ = self._window.take(end)
-        *whole, rest = (self._unfinished + MASK.join(pieces)).split("\n")
-        *cut, self._unfinished = _cut(rest)
-        return [part for line in whole for part in _cut(line.removesuffix("\r"))] + cut
-
-
-def _cut(line: str) -> list[str]:
-    if len(line) <= LONGEST_LINE:
-        return [line]
-    return [line[at : at + LONGEST_LINE] for at in range(0, len(line), LONGEST_LINE)]
-
-
 # A shorter text would turn up in unrelated data, so it is masked only in the nodes that were given it.
 SHORTEST_SHARED = 8
 # A longer sensitive text is masked block by block, which bounds how much a stream must hold back.
 BLOCK = 16 * 1024
-# A label says what a text stands for when its value may change. Calls are compared by label in place of the text.
+# A label names a text whose value may change, such as a rotated secret. Calls are compared by label, not by text.
 SECRET, CREDENTIAL = "secret:", "credential:"
 # Texts, each with its label if it has one.
 Texts = dict[str, str | None]
+# For `clip`, in characters: the cost of a part beyond its text, and the reserve for each part still to come.
+OVERHEAD = 2
+RESERVE = 40
 
 
 class Masks(NamedTuple):
-    """Some of a vault's texts: those that hold for the whole run, and those that hold for one node."""
+    """Some of a vault's texts: those masked in the whole run, and those masked in one node."""
 
     shared: Texts
     local: Texts
@@ -115,7 +46,7 @@ class Masks(NamedTuple):
 
 
 class Vault:
-    """A run has one vault. A node that is given something sensitive gets a local one on top of it."""
+    """The texts to mask. A run has one vault, and a node that is given something sensitive adds a local one."""
 
     def __init__(self, secrets: Mapping[str, str], shared: "Vault | None" = None) -> None:
         self.shared: Vault = self if shared is None else shared
@@ -138,12 +69,12 @@ class Vault:
         return self.is_active
 
     def local(self) -> "Vault":
-        """This vault if it is a node's, or else a new one on top of it."""
+        """Returns this vault if it is a node's, or else a new one on top of it."""
         self.is_active = True
         return Vault({}, self) if self.shared is self else self
 
     def conceal(self, value: Any, label: str | None = None, unless: frozenset[str] = frozenset()) -> bool:
-        """Mask a value's parts from now on, except those in `unless`. Gives whether there were any others.
+        """Masks a value's parts from now on, except those in `unless`. Returns whether there were any to mask.
 
         Short parts and keys are masked only by a local vault.
         """
@@ -160,7 +91,7 @@ class Vault:
         return found
 
     def add(self, masks: Masks) -> None:
-        """Take over masks that were found by another vault, or stored."""
+        """Adds masks that were found by another vault, or stored."""
         for vault, texts in ((self.shared, masks.shared), (self, masks.local)):
             for text, label in texts.items():
                 if text not in vault._forms:
@@ -169,7 +100,7 @@ class Vault:
                     self.labels.add(label)
 
     def conceal_enclosing_tokens(self, value: Any, is_unrelated: Callable[[str], bool]) -> None:
-        """Where a short text was joined to other letters or digits, as in `99$<pin.output>`, mask the whole token."""
+        """Masks the whole token where a short text was joined to letters or digits, as in `99$<pin.output>`."""
         if not (isinstance(self._matcher, TokenMatcher) and self._forms):
             return
         for text, _ in parts_of(value):
@@ -197,7 +128,7 @@ class Vault:
             self.unsaved[text] = label
 
     def masks_in(self, value: Any) -> Masks:
-        """The masked texts that a value holds. A Blob is read as a stream."""
+        """Returns the masked texts that occur in a value. A Blob is read as a stream."""
         masks = Masks({}, {})
         if self._matcher.reach:
             for form in self._forms_in(value):
@@ -215,11 +146,11 @@ class Vault:
         return found
 
     def label_of(self, value: Any) -> str | None:
-        """The label of a value that is nothing but a secret or a credential."""
+        """Returns the label of a value that is exactly a secret or a credential."""
         return (self._forms.get(value) or self.shared._forms.get(value)) if isinstance(value, str) else None
 
     def with_labels(self, text: str, kinds: tuple[str, ...]) -> str:
-        """The text with a label in place of each secret or credential that this node was given."""
+        """Returns the text with a label in place of each secret or credential that this node was given."""
         hits = [
             hit
             for hit in self._matcher.hits(text)
@@ -234,7 +165,7 @@ class Vault:
         return MASK.join(between(text, found)) if found else text
 
     def mask_value(self, value: Any) -> Any:
-        """The value with its text, keys and numbers masked. Whatever hides nothing is the same object."""
+        """Masks a value's text, keys and numbers. A part with nothing to mask is returned as the same object."""
         if not self or value is None:
             return value
         if isinstance(value, str):
@@ -260,7 +191,7 @@ class Vault:
 
     @property
     def reach(self) -> int:
-        """How far a masked text may run on from where it starts."""
+        """The most characters that one masked text can span."""
         return self._matcher.reach
 
     def find(self, text: str) -> list[Span]:
@@ -275,7 +206,7 @@ class Vault:
 
 
 def parts_of(value: Any) -> Iterator[tuple[str, bool]]:
-    """The text of each string, number and key in a value, and whether it is a key. A boolean counts only alone."""
+    """Yields the text of each string, number and key, and whether it is a key. Nested booleans are left out."""
     if isinstance(value, bool):
         yield to_text(value), False
     pending = [value]
@@ -303,7 +234,7 @@ def has_token(value: Any, token: str) -> bool:
 
 
 def distinct_keys(shown: list[str], original: Iterable[str]) -> list[str]:
-    """Number the masked keys that would otherwise be equal. A key that hides nothing stays as it is."""
+    """Numbers the masked keys that would otherwise be equal. Unmasked keys are unchanged."""
     pairs = list(zip(shown, original, strict=False))
     taken = {key for key, before in pairs if key is before}
     keys, count = [], 1
@@ -336,21 +267,13 @@ def _forms(text: str) -> Iterator[str]:
         yield from forms_of(block).values() if start < limits.INLINE_BYTES else (block,)
 
 
-# Short masked views of values of any size.
-
-
-# What each part costs beyond its text, and what is kept back for each part that has yet to come.
-OVERHEAD = 2
-RESERVE = 40
-
-
 def clip(value: Any, vault: Vault, budget: int = 2000) -> Any:
-    """A masked JSON preview of about `budget` characters at most, which says what it leaves out."""
+    """Returns a masked JSON preview of at most about `budget` characters, which says what it leaves out."""
     return _clip(value, vault, budget)[0]
 
 
 def _clip(value: Any, vault: Vault, budget: int) -> tuple[Any, int]:
-    """The preview, and how much of the budget it takes."""
+    """Returns the preview, and how much of the budget it uses."""
     if isinstance(value, list):
         items, cost = _clip_each(value, len(value), vault, budget)
         left = len(value) - len(items)

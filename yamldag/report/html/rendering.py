@@ -1,4 +1,4 @@
-"""The templates, the stylesheet and the script. Every value is escaped on its way into a template."""
+"""The template environment and its filters, the stylesheet and the script. Templates escape every value."""
 
 import base64
 import hashlib
@@ -14,12 +14,12 @@ from yamldag.core.diagnostics import plural
 from yamldag.core.errors import plain_cause
 from yamldag.core.json_text import write_json
 from yamldag.core.time import format_duration
-from yamldag.report.brief import NOTHING_TO_HIDE
+from yamldag.report.brief import EMPTY_VAULT
 from yamldag.secrets import clip
 
-# Values and states as short text.
-
-
+FOLDER = Path(__file__).parent
+STYLE = (FOLDER / "style.css").read_text("utf-8")
+SCRIPT = (FOLDER / "script.js").read_text("utf-8")
 SIGNS = {
     "success": "✓",
     "succeeded": "✓",
@@ -32,28 +32,28 @@ SIGNS = {
     "waiting": "?",
 }
 # Characters, for one value or one log.
-FULL_ROOM = 20_000
+FULL_BUDGET = 20_000
 TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Control characters, and those that reorder the text around them.
-UNSEEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def sign(state: str) -> str:
     return SIGNS.get(state, "○")
 
 
-def shown(value: Any, room: int = FULL_ROOM) -> str:
-    """Text as it is and anything else as JSON, cut to about `room` characters with a word on what is left out."""
-    cut = clip(value, NOTHING_TO_HIDE, room)
+def shown(value: Any, budget: int = FULL_BUDGET) -> str:
+    """Formats text as it is and anything else as JSON, cut to about `budget` characters with a note saying so."""
+    cut = clip(value, EMPTY_VAULT, budget)
     text = cut if isinstance(cut, str) and cut else write_json(cut, indent=2)
     # Indenting a deeply nested value can multiply its size.
-    if len(text) > 4 * room:
+    if len(text) > 4 * budget:
         text = write_json(cut)
-    return UNSEEN.sub(lambda found: ascii(found[0])[1:-1], TERMINAL_COLOUR.sub("", text))
+    return INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], TERMINAL_COLOUR.sub("", text))
 
 
 def fitted(text: str, width: int) -> str:
-    """Keeps both ends, since names often differ only in their last characters."""
+    """Shortens text in the middle, since names often differ only in their last characters."""
     tail = width // 3
     return text if len(text) <= width else f"{text[: width - tail - 1]}…{text[-tail:]}"
 
@@ -67,21 +67,16 @@ def origin_text(origin: str) -> str:
     return known.get(origin) or f"the rule {origin.removeprefix('rule:')}"
 
 
-FOLDER = Path(__file__).parent
-STYLE = (FOLDER / "style.css").read_text("utf-8")
-SCRIPT = (FOLDER / "script.js").read_text("utf-8")
-
-
 def badge(state: str, count: int | None = None) -> Markup:
-    """The state of a node or a run, told by a sign and a word as well as by colour."""
-    words = ("" if count is None else f"{count:,} ") + state.replace("_", " ")
+    """Renders the state of a node or a run with a symbol and its name, so that colour is not the only cue."""
+    label = ("" if count is None else f"{count:,} ") + state.replace("_", " ")
     return Markup('<span class="badge {}"><span aria-hidden="true">{}</span> {}</span>').format(
-        state, sign(state), words
+        state, sign(state), label
     )
 
 
 def templates_in(*folders: Path, **filters: Callable[..., Any]) -> Environment:
-    """With the filters that a report and the server's pages share."""
+    """Returns a template environment with the filters that reports and the server's pages share."""
     templates = Environment(
         loader=FileSystemLoader(folders),
         autoescape=True,
@@ -112,7 +107,7 @@ def render(template: str, **values: Any) -> Markup:
 
 
 def page(title: str, subtitle: str, view: Markup) -> str:
-    """A page that needs no other file, and that may load or run nothing but its own style and script."""
+    """Renders a self-contained page, whose policy allows nothing but its own style and script."""
     policy = (
         f"default-src 'none'; style-src {policy_hash(STYLE)}; script-src {policy_hash(SCRIPT)}; "
         "base-uri 'none'; form-action 'none'"
@@ -122,5 +117,5 @@ def page(title: str, subtitle: str, view: Markup) -> str:
 
 
 def policy_hash(text: str) -> str:
-    """How a content security policy names an inline style or script."""
+    """Returns the hash by which a content security policy allows an inline style or script."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,5 +1,5 @@
-// Choosing, finding and zooming in the views of runs and graphs. A page may replace a view at any time, so
-// listeners sit on the document, and what the reader did is remembered by the view's name.
+// Selection, search and zoom in the views of runs and graphs. A page may replace a view at any time, so listeners are
+// on the document, and each view's state is stored under its name.
 (() => {
   "use strict";
 
@@ -9,24 +9,24 @@
   const CHOOSERS = "[data-node], [data-goto]";
   const FOCUS_KEYS = ["data-node", "data-goto", "data-find", "data-zoom"];
   const NO_DETAILS = '<p class="muted">The details of this node are not available.</p>';
-  const memories = new Map();
-  const adopted = new WeakSet();
+  const states = new Map();
+  const initialized = new WeakSet();
 
   const all = (root, selector) => [...root.querySelectorAll(selector)];
-  const having = (attribute, value) => `[${attribute}="${CSS.escape(value)}"]`;
+  const attributeSelector = (attribute, value) => `[${attribute}="${CSS.escape(value)}"]`;
   const idOf = (element) => element.dataset.node ?? element.dataset.goto;
   const panelOf = (view) => view.querySelector(".panel");
 
-  function memoryOf(view) {
+  function stateOf(view) {
     const name = view.dataset.view;
-    if (!memories.has(name)) memories.set(name, { chosen: null, detail: "", query: "", kept: new Map(), requests: 0 });
-    return memories.get(name);
+    if (!states.has(name)) states.set(name, { chosen: null, detail: "", query: "", kept: new Map(), requests: 0 });
+    return states.get(name);
   }
 
   function choose(view, id) {
-    const memory = memoryOf(view);
-    memory.chosen = id;
-    memory.kept.delete("panel");
+    const state = stateOf(view);
+    state.chosen = id;
+    state.kept.delete("panel");
     markChosen(view, id);
     showDetail(view, id);
   }
@@ -35,7 +35,7 @@
     view.classList.toggle("has-choice", id !== null);
     for (const element of all(view, ".chosen")) element.classList.remove("chosen");
     if (id === null) return;
-    for (const element of all(view, `${having("data-node", id)}, ${having("data-goto", id)}`)) {
+    for (const element of all(view, `${attributeSelector("data-node", id)}, ${attributeSelector("data-goto", id)}`)) {
       element.classList.add("chosen");
       if (!element.matches(".node")) continue;
       const edges = all(element.ownerSVGElement, `[data-ends~="${element.dataset.number}"]`);
@@ -48,13 +48,13 @@
   }
 
   async function showDetail(view, id) {
-    const memory = memoryOf(view);
-    const request = ++memory.requests;
+    const state = stateOf(view);
+    const request = ++state.requests;
     const url = view.dataset.detailUrl;
     let html = "";
     if (id !== null && url) html = await fetchDetail(url + encodeURIComponent(id));
-    else if (id !== null) html = view.querySelector(having("data-detail", id))?.innerHTML ?? NO_DETAILS;
-    if (request === memory.requests && html !== memory.detail) fillPanel(view, html);
+    else if (id !== null) html = view.querySelector(attributeSelector("data-detail", id))?.innerHTML ?? NO_DETAILS;
+    if (request === state.requests && html !== state.detail) fillPanel(view, html);
   }
 
   async function fetchDetail(url) {
@@ -66,10 +66,10 @@
     const panel = panelOf(view);
     const hadFocus = panel.contains(document.activeElement);
     const close = '<button type="button" class="close" data-close aria-label="Close the details">✕</button>';
-    memoryOf(view).detail = html;
+    stateOf(view).detail = html;
     panel.innerHTML = close + html;
     panel.scrollTo(0, 0);
-    restoreKept(view, [...all(panel, "[data-keep]"), panel]);
+    restoreScrollAndFolds(view, [...all(panel, "[data-keep]"), panel]);
     if (hadFocus) panel.focus({ preventScroll: true });
   }
 
@@ -88,7 +88,7 @@
   }
 
   function find(view, query) {
-    memoryOf(view).query = query;
+    stateOf(view).query = query;
     const wanted = query.trim().toLowerCase();
     for (const node of all(view, ".node")) {
       node.classList.toggle("dimmed", !node.firstElementChild.textContent.toLowerCase().includes(wanted));
@@ -119,7 +119,7 @@
     const graph = view.querySelector(".graph");
     const now = graph.width.baseVal.value / graph.viewBox.baseVal.width;
     const wanted = { in: now * ZOOM_STEP, out: now / ZOOM_STEP, fit: fittingZoom(view) }[how];
-    setZoom(view, (memoryOf(view).zoom = Math.min(2, Math.max(0.05, wanted))));
+    setZoom(view, (stateOf(view).zoom = Math.min(2, Math.max(0.05, wanted))));
   }
 
   function nearestNode(node, [across, down]) {
@@ -139,9 +139,9 @@
     (from.matches(".node") ? nearestNode(from, arrow) : sibling)?.focus();
   }
 
-  function restoreKept(view, elements) {
+  function restoreScrollAndFolds(view, elements) {
     for (const element of elements) {
-      const kept = memoryOf(view).kept.get(element.dataset.keep);
+      const kept = stateOf(view).kept.get(element.dataset.keep);
       if (kept && element.matches("details")) element.open = kept.open;
       else if (kept) element.scrollTo(kept.left, kept.top);
     }
@@ -150,35 +150,35 @@
   function keep(view, element) {
     if (!element.dataset.keep) return;
     const { open, scrollLeft: left, scrollTop: top } = element;
-    memoryOf(view).kept.set(element.dataset.keep, { open, left, top });
+    stateOf(view).kept.set(element.dataset.keep, { open, left, top });
   }
 
   function restoreFocus(view, lost) {
     if (!lost || lost.isConnected || document.activeElement !== document.body) return;
     const key = FOCUS_KEYS.find((each) => lost.hasAttribute(each));
     const fold = lost.closest("[data-keep]");
-    const area = (fold && view.querySelector(having("data-keep", fold.dataset.keep))) ?? view;
-    const twin = key ? area.querySelector(having(key, lost.getAttribute(key))) : area.querySelector(":scope > summary");
-    (twin ?? area).focus({ preventScroll: true });
+    const area = (fold && view.querySelector(attributeSelector("data-keep", fold.dataset.keep))) ?? view;
+    const replacement = key ? area.querySelector(attributeSelector(key, lost.getAttribute(key))) : area.querySelector(":scope > summary");
+    (replacement ?? area).focus({ preventScroll: true });
   }
 
-  function adopt(view) {
-    if (adopted.has(view)) return;
-    adopted.add(view);
-    const isFirst = !memories.has(view.dataset.view);
-    const [memory, fitting] = [memoryOf(view), fittingZoom(view)];
-    setZoom(view, memory.zoom ?? (fitting < SMALLEST_FIRST_ZOOM ? 1 : fitting));
-    view.querySelector("[data-find]").value = memory.query;
-    if (memory.query) find(view, memory.query);
-    if (memory.chosen !== null) {
-      // The old details stand in until fresh ones arrive, so the panel doesn't flicker.
-      fillPanel(view, memory.detail);
-      markChosen(view, memory.chosen);
-      showDetail(view, memory.chosen);
+  function initialize(view) {
+    if (initialized.has(view)) return;
+    initialized.add(view);
+    const isFirst = !states.has(view.dataset.view);
+    const [state, fitting] = [stateOf(view), fittingZoom(view)];
+    setZoom(view, state.zoom ?? (fitting < SMALLEST_FIRST_ZOOM ? 1 : fitting));
+    view.querySelector("[data-find]").value = state.query;
+    if (state.query) find(view, state.query);
+    if (state.chosen !== null) {
+      // The old details stay until fresh ones arrive, so the panel doesn't flicker.
+      fillPanel(view, state.detail);
+      markChosen(view, state.chosen);
+      showDetail(view, state.chosen);
     }
-    // After the panel has taken its room, which changes how far the graph can scroll.
-    restoreKept(view, all(view, "[data-keep]"));
-    restoreFocus(view, memory.focused);
+    // After the panel is filled, since its width changes how far the graph can scroll.
+    restoreScrollAndFolds(view, all(view, "[data-keep]"));
+    restoreFocus(view, state.focused);
     const failure = view.querySelector(".node.failed");
     if (isFirst && failure) reveal(failure);
   }
@@ -206,21 +206,21 @@
     if (event.key === "Enter" && target.matches("[data-find]")) chooseNextFound(view);
     else if (event.key in ARROWS && target.matches(".node, .lane, .chip")) moveFocus(target, ARROWS[event.key]);
     else if (["Enter", " "].includes(event.key) && target.matches(".node")) {
-      // As on a button, so that the page's own listeners hear of it too.
+      // As on a button, so that the page's own listeners get the event too.
       target.dispatchEvent(new MouseEvent("click", { bubbles: true }));
     } else return;
     event.preventDefault();
   });
 
   listen("input", (view, target) => target.matches("[data-find]") && find(view, target.value));
-  listen("focusin", (view, target) => (memoryOf(view).focused = target));
+  listen("focusin", (view, target) => (stateOf(view).focused = target));
   listen("scroll", keep);
   listen("toggle", keep);
 
-  const adoptAll = () => all(document, "[data-view]").forEach(adopt);
+  const initializeAll = () => all(document, "[data-view]").forEach(initialize);
   function start() {
-    adoptAll();
-    new MutationObserver(adoptAll).observe(document.body, { childList: true, subtree: true });
+    initializeAll();
+    new MutationObserver(initializeAll).observe(document.body, { childList: true, subtree: true });
   }
   if (document.readyState === "loading") document.addEventListener("DOMContentLoaded", start);
   else start();
