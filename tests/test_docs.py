@@ -12,7 +12,7 @@ from support.project import PATIENCE
 
 import yamldag
 from yamldag.cli import COMMANDS
-from yamldag.language.jinja.filters import FILTERS
+from yamldag.language.jinja.sandbox import FILTERS
 from yamldag.tools.builtin import BUILT_IN
 
 ROOT = Path(__file__).parent.parent

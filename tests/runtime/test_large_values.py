@@ -8,7 +8,7 @@ import pytest
 
 import yamldag
 from yamldag.core import limits
-from yamldag.language.jinja import running
+from yamldag.language.jinja import sandbox
 
 ROWS = limits.LARGE_PARTS + 1
 READERS = {
@@ -21,7 +21,7 @@ READERS = {
 
 @pytest.mark.parametrize("reader", READERS.values(), ids=READERS)
 def test_an_expression_on_a_large_value_is_evaluated_in_a_thread(project, monkeypatch, reader):
-    def noting(*args, real=running.Evaluation):
+    def noting(*args, real=sandbox.Evaluation):
         threads.add(threading.current_thread().name)
         return real(*args)
 

@@ -1,4 +1,4 @@
-"""A value in another program's text arrives exactly or is refused. The real programs are the judges."""
+"""A value in another program's text arrives exactly or is refused. The tests run the real programs."""
 
 import os
 import random
@@ -27,7 +27,7 @@ SPECIAL = [*"'\"\\`$&*?[]{}()<>|;#!~=%/-.@^+, \t\n", "'''", "*/", "$$", "\nE\n",
 
 
 def bound(script, value):
-    """§ stands for the reference under test."""
+    """§ marks the reference under test."""
     found = []
     place = Place(parse_document("run: script", "flow.yaml", found), ("run",), found)
     bind = compile_script(parse_text(script.replace("§", "$<inputs.x>"), ()), place)
@@ -145,7 +145,7 @@ def test_a_value_arrives_exactly_or_is_refused(run, script):
         'ssh host python3 -c "\\"print(\'<\\""$<inputs.x | quote>"\\">\')\\""',
     ],
 )
-def test_every_route_into_a_program_is_followed(run, script):
+def test_values_are_traced_into_every_nested_program(run, script):
     assert run(script, "New York") == "<New York>"
     assert is_refused(script, "'+str(6*7)+'")
 
@@ -238,7 +238,7 @@ def test_the_safe_ways_take_any_value(run, script):
         ("Rscript -e 'print(\"§\")'", ["a b"], ['"']),
     ],
 )
-def test_what_each_position_takes(script, harmless, harmful):
+def test_values_allowed_in_each_position(script, harmless, harmful):
     assert [value for value in (*harmless, *harmful) if is_refused(script, value)] == harmful
 
 

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from yamldag.core.errors import CallError
-from yamldag.language.binding.path import compile_path
+from yamldag.language.binding.paths import compile_path
 from yamldag.language.document.document import Place
 from yamldag.language.document.reader import parse_document
 from yamldag.language.expressions import parse_text
@@ -56,7 +56,7 @@ def test_values_that_stay_inside(text, x, path):
         ("~$<x>", "", "/f"),
     ],
 )
-def test_values_that_climb(text, a, x):
+def test_values_that_escape_the_folder(text, a, x):
     with pytest.raises(CallError, match=r"\$<x> climbs out") as caught:
         bind(text, a=a, x=x)
     assert caught.value.kind == "args"

@@ -16,7 +16,7 @@ ATTACK = "a[$(touch ran)]"
 
 
 def compiled(script):
-    """§ stands for the reference under test."""
+    """§ marks the reference under test."""
     found = []
     place = Place(parse_document("run: script", "flow.yaml", found), ("run",), found)
     return compile_script(parse_text(script.replace("§", X), ()), place), found
@@ -93,7 +93,7 @@ def nasty(generator):
 
 
 @pytest.mark.parametrize(("script", "printed"), CONTEXTS)
-def test_a_value_arrives_exactly_and_is_shown_truly(script, printed, tmp_path):
+def test_a_value_arrives_exactly_and_the_displayed_script_matches(script, printed, tmp_path):
     generator = random.Random(script)
     (tmp_path / "file").touch()
     for value in ["", "*", "a  b", "E", "".join(NASTY), *(nasty(generator) for _ in range(6))]:
@@ -120,7 +120,7 @@ def test_a_case_pattern_needs_no_opening_parenthesis():
         ("true # §", None, "true # $<...>"),
     ],
 )
-def test_shown(script, value, shown):
+def test_displayed_script(script, value, shown):
     assert bound(script, value) == shown
 
 
@@ -169,7 +169,7 @@ def test_what_bash_evaluates_must_be_a_number(run, script):
 
 
 @pytest.mark.parametrize("value", ["", "n", "1+1", 1.5, True, "٣", 2**63, "1\n2"])
-def test_what_is_no_whole_number(value):
+def test_non_integers_are_refused_in_arithmetic(value):
     with pytest.raises(CallError, match="whole number"):
         bound("echo $((§))", value)
 
@@ -189,7 +189,7 @@ def test_what_is_no_whole_number(value):
         'n=§; read "$n"',
     ],
 )
-def test_what_bash_takes_as_a_name_must_be_one(script):
+def test_a_value_used_as_a_variable_name_must_be_valid(script):
     assert "name_1" in bound(script, "name_1")
     with pytest.raises(CallError, match="plain name"):
         bound(script, ATTACK)
@@ -208,7 +208,7 @@ def test_what_bash_takes_as_a_name_must_be_one(script):
         "f() { echo $(($1)); }; g() { echo $1; }; f 1; g §",
     ],
 )
-def test_text_is_free_where_nothing_evaluates_it(script):
+def test_any_text_is_allowed_where_bash_does_not_evaluate_it(script):
     assert list(bound(script, ATTACK).data["values"].values()) == [ATTACK]
 
 
@@ -281,7 +281,7 @@ def test_each_item_in_arithmetic_is_checked(run):
 
 
 @pytest.mark.parametrize("script", ["rm -f §", "rm logs/§", "f() { :; }; f §", "§ -l", "for f in logs/§; do :; done"])
-def test_a_list_is_no_bare_argument(script):
+def test_a_list_is_refused_as_an_unquoted_argument(script):
     with pytest.raises(CallError, match=r'\| words.*"\$<inputs.x>"'):
         bound(script, ["a"])
 

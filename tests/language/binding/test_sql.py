@@ -80,7 +80,7 @@ def test_a_place_that_takes_no_parameter_is_refused(text, words):
         ("GROUP BY $<x>", ["warning"]),
     ],
 )
-def test_a_reference_is_no_column_to_sort_by(clause, severities):
+def test_a_reference_is_refused_as_a_sort_column(clause, severities):
     assert [problem.severity for problem in compiled(f"SELECT a FROM t {clause}")[1]] == severities
 
 

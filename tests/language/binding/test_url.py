@@ -4,7 +4,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import pytest
 
 from yamldag.core.errors import CallError
-from yamldag.language.binding.url import compile_url
+from yamldag.language.binding.paths import compile_url
 from yamldag.language.document.document import Place
 from yamldag.language.document.reader import parse_document
 from yamldag.language.expressions import parse_text
@@ -34,7 +34,7 @@ def compiled(text):
         ("sqlite:///../data/$<x>?mode=$<a>", "../..", "sub/f", "sqlite:///../data/sub%2Ff?mode=..%2F.."),
     ],
 )
-def test_a_value_is_written_for_where_it_stands(text, a, x, url):
+def test_a_value_is_encoded_for_its_part_of_the_url(text, a, x, url):
     assert compiled(text)({"a": a, "x": x}) == url
 
 
@@ -60,7 +60,7 @@ def test_a_value_is_written_for_where_it_stands(text, a, x, url):
         ("sqlite:///$<x>", "", "a\0", "NUL"),
     ],
 )
-def test_a_value_that_would_lead_elsewhere_is_refused(text, a, x, words):
+def test_a_value_that_changes_the_target_is_refused(text, a, x, words):
     with pytest.raises(CallError, match=words) as caught:
         compiled(text)({"a": a, "x": x})
     assert caught.value.kind == "args"

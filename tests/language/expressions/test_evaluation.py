@@ -68,7 +68,7 @@ def test_values(evaluate, source, expected):
         *("a.output[{}] | default(1)", "range({})", "[{}] | length", "{}[1:]", "[1] | map('default', {})"),
     ],
 )
-def test_a_missing_value_goes_nowhere(evaluate, source):
+def test_using_a_missing_value_fails(evaluate, source):
     with pytest.raises(CallError, match=r"a.output has no key 'txet'; did you mean 'text'\? the keys are: n, text"):
         evaluate(source.format("a.output.txet"))
     with pytest.raises(MissingOutput, match=r"gone.output has no value: it was skipped") as caught:
@@ -134,7 +134,7 @@ def test_values_in_longer_text(parse, scope):
 
 
 @pytest.mark.parametrize(("source", "says"), [("a.output.nothing", "null"), ("raw.output", "bytes")])
-def test_what_longer_text_refuses(parse, scope, source, says):
+def test_values_refused_in_longer_text(parse, scope, source, says):
     with pytest.raises(CallError, match=says):
         parse(source).text(scope)
 

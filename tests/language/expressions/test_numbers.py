@@ -60,7 +60,7 @@ def test_failures(evaluate, source, says):
         evaluate(source)
 
 
-def test_a_template_calculates_exactly_and_for_as_long_as_it_likes(render):
+def test_a_template_calculates_exactly_in_long_loops(render):
     text = """{% macro vat(net, rate=0.19) %}{{ (net * (1 + rate)) | round(2) }}{% endmacro %}{{ vat(42.50) }}
     {%- set v = namespace(debt=1000) %}
     {%- for _ in range(360) %}{% set v.debt = v.debt * (1 + 0.05 / 12) %}{% endfor %} {{ v.debt | round(2) }}"""
@@ -110,5 +110,5 @@ def test_text_is_not_put_in_an_order_that_its_numbers_contradict(evaluate, sourc
         ("[{'k': 'a'}, {'k': 'A'}] | groupby('k') | map(attribute='grouper')", ["A", "a"]),
     ],
 )
-def test_orders_that_stand(evaluate, source, expected):
+def test_allowed_text_orderings(evaluate, source, expected):
     assert evaluate(source) == expected

@@ -76,7 +76,7 @@ def test_reads_say_where_they_are_and_whether_they_are_guarded(nodes):
         pytest.param("$<item" + "|abs" * 5000 + ">", "", "too deeply", id="filters"),
     ],
 )
-def test_mistakes(nodes, text, word, says):
+def test_parse_errors(nodes, text, word, says):
     with pytest.raises(ExpressionError) as caught:
         parse_text(text, nodes)
     error = caught.value
@@ -111,7 +111,7 @@ def test_conditions_hold(nodes, scope, text):
         ("  ", "write one"),
     ],
 )
-def test_mistaken_conditions_show_the_fix(nodes, text, fix):
+def test_invalid_conditions_show_the_fix(nodes, text, fix):
     with pytest.raises(ExpressionError) as caught:
         parse_condition(text, nodes)
     assert fix in caught.value.hint

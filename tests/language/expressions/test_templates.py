@@ -110,7 +110,7 @@ def test_reads_are_the_free_names(nodes, text, paths):
         ("{% include 'broken' %}", "broken", "broken, line 2"),
     ],
 )
-def test_mistakes(render, text, word, says):
+def test_parse_errors(render, text, word, says):
     with pytest.raises(ExpressionError) as caught:
         render(text, files=FILES)
     error = caught.value
@@ -133,7 +133,7 @@ def test_an_include_needs_a_loader(render):
         ("{% include 'failing' %}", "failing, line 3"),
         ("{{ raw.output }}", "bytes"),
         ("{% macro m(x) %}{{ x }}{% endmacro %}{{ m() }}", "'x' was not provided"),
-        ("{{ namespace() }}", "no JSON value"),
+        ("{{ namespace() }}", "not a JSON value"),
         ("{% for x in [1] %}{{ loop.cycle.__self__ }}{% endfor %}", "no key"),
         ("{% for x in [1] %}{{ loop._iterator }}{% endfor %}", "no key"),
         ("{% set f = 1 %}{{ f() }}", "can't be called"),
@@ -145,6 +145,6 @@ def test_failures(render, text, says):
         render(text, files=FILES)
 
 
-def test_a_missing_output_is_told_apart(render):
+def test_a_missing_output_raises_its_own_error(render):
     with pytest.raises(MissingOutput, match="it was skipped"):
         render("{{ gone.output }}")

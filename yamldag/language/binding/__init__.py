@@ -1,6 +1,6 @@
-"""How references are bound into each kind of text, so that data never becomes code.
+"""Compiles text with references into a binder, which inserts the values so that data never becomes code.
 
-Each syntax is written once: it reports what it can't make safe, and gives the binder that the run uses.
+Each syntax (shell, SQL, URL, path, template) has one compiler, which also reports references that it can't make safe.
 """
 
 import html
@@ -13,10 +13,10 @@ from yamldag.core.values import Binder, Constant, ParameterizedText, Scope
 from yamldag.language.document.document import Place
 from yamldag.language.expressions import Expression, ExpressionError, Part, Read, parse_condition
 
-# What a syntax needs to know of the place where its text is written.
-
 
 class BindingScope(Protocol):
+    """The part of the compile scope that binding uses."""
+
     @property
     def node_ids(self) -> Collection[str]: ...
 
@@ -25,39 +25,39 @@ class BindingScope(Protocol):
 
     @property
     def broken(self) -> Binder:
-        """Stands for text that had an error, so that validation goes on."""
+        """A placeholder binder for text with an error, so that validation can continue."""
 
     def parse(self, text: str, place: Place) -> list[Part]:
-        """Split text into literals and references, and take note of what they read."""
+        """Splits text into literals and references, and records the paths that they read."""
 
     def reference(self, reads: Iterable[Read], place: Place, expression: Expression | None = None) -> None:
-        """Check that the names mean something here, and keep them: a node's name makes an edge."""
+        """Checks that the names exist here, and records them. A node's name adds an edge to the graph."""
 
     def means(self, name: str) -> bool: ...
 
     def settled_names(self) -> list[Read]:
-        """What may be read without making a new edge."""
+        """Returns the names that can be read without adding an edge."""
 
     def place_in(self, path: Path, asker: Place) -> Place:
-        """For what is wrong inside a file that `read_file` has read."""
+        """Returns a place for reporting errors inside a file that `read_file` has read."""
 
     def read_file(self, path: Path) -> str:
-        """Read a file as one of the run's sources. Raises InvalidWorkflow."""
+        """Reads a file and records it as one of the run's sources. Raises InvalidWorkflow."""
 
 
 __all__ = ["SCANNED_WITHOUT_REFERENCES", "BindingScope", "compile_condition", "compile_text"]
 
-# These are code even when they hold no `$<`.
+# These syntaxes are compiled even when the text has no `$<`.
 SCANNED_WITHOUT_REFERENCES = frozenset({"template", "template_file", "condition"})
 
 
 def compile_text(
     text: str, syntax: SyntaxName, place: Place, compile_scope: BindingScope, siblings: Mapping[str, Any]
 ) -> Binder:
-    """`siblings` are the other arguments of the call, as written."""
+    """Returns the binder for an argument's text. `siblings` are the call's other arguments, as written."""
     try:
         if syntax == "condition":
-            return _claim(compile_condition(text, place, compile_scope), text)
+            return _condition_binder(compile_condition(text, place, compile_scope), text)
         if syntax in SCANNED_WITHOUT_REFERENCES:
             from yamldag.language.binding.template import compile_template, compile_template_file
 
@@ -95,8 +95,7 @@ def _compile_parts(parts: list[Part], syntax: SyntaxName, place: Place) -> Binde
 
         return compile_query(parts, place)
     if syntax in ("url", "path"):
-        from yamldag.language.binding.path import compile_path
-        from yamldag.language.binding.url import compile_url
+        from yamldag.language.binding.paths import compile_path, compile_url
 
         return compile_url(parts, place) if syntax == "url" else compile_path(parts, place)
     if len(parts) == 1 and isinstance(parts[0], Expression):
@@ -105,7 +104,7 @@ def _compile_parts(parts: list[Part], syntax: SyntaxName, place: Place) -> Binde
     return lambda scope: "".join([part if isinstance(part, str) else write(part.text(scope)) for part in parts])
 
 
-def _claim(expression: Expression, text: str) -> Binder:
+def _condition_binder(expression: Expression, text: str) -> Binder:
     def bind(scope: Scope) -> ParameterizedText:
         return ParameterizedText(text, {"holds": expression.holds(scope)})
 

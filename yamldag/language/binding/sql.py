@@ -47,7 +47,7 @@ SQLITE_DATE_FIX = "use its date functions, as in date($<day>, '-7 days')"
 # PostgreSQL takes only a literal after these, as in DATE '2027-01-02'.
 TYPES_OF_LITERALS = {*DATE_TYPES, "interval", "uuid", "json", "jsonb", "numeric"}
 ARRAY_CAST = re.compile(r"\s*::\s*\w+\s*\[")
-# `member` is one of several entries after IN.
+# How a reference is used in the query. `member` is one of several entries after IN.
 Role = Literal["value", "array", "member", "text", "in", "not in"]
 
 
@@ -56,7 +56,7 @@ class Statements(TypedDict):
 
     sqlite: str
     postgresql: str
-    # One for each place where a reference stands.
+    # One for each parameter.
     values: list[Any]
     # The indexes of the values that are lists written as JSON. PostgreSQL may want an array there.
     lists: NotRequired[list[int]]
@@ -74,8 +74,8 @@ class Token(NamedTuple):
     end: int
 
 
-class Slot(NamedTuple):
-    """A stretch of the query that parameters replace."""
+class ParameterSlot(NamedTuple):
+    """A span of the query that is replaced by parameters."""
 
     start: int
     end: int
@@ -89,7 +89,7 @@ class Slot(NamedTuple):
 
 
 def tokens(query: str) -> Iterator[Token]:
-    """All but spaces and comments."""
+    """Yields the query's tokens, without spaces and comments."""
     for match in TOKEN.finditer(query):
         if match.lastgroup not in ("space", "comment"):
             yield Token(str(match.lastgroup), match[0], *match.span())
@@ -98,24 +98,24 @@ def tokens(query: str) -> Iterator[Token]:
 def compile_query(parts: list[Part], place: Place) -> Binder:
     if any(isinstance(part, str) and HOLE in part for part in parts):
         place.error("sql-reference", "a query can't hold a NUL character", "remove it")
-    reader = _Reader(parts, place)
-    slots = list(reader.slots())
-    edges = [0, *(edge for slot in slots for edge in (slot.start, slot.end)), len(reader.query)]
+    scanner = _QueryScanner(parts, place)
+    slots = list(scanner.slots())
+    edges = [0, *(edge for slot in slots for edge in (slot.start, slot.end)), len(scanner.query)]
     # The only references left between the slots are those in comments.
-    code = [reader.query[start:end].replace(HOLE, " ") for start, end in zip(edges[::2], edges[1::2], strict=True)]
+    code = [scanner.query[start:end].replace(HOLE, " ") for start, end in zip(edges[::2], edges[1::2], strict=True)]
 
     def bind(scope: Scope) -> ParameterizedText:
-        writer = _Writer()
+        builder = _StatementBuilder()
         for before, slot in zip(code, slots, strict=False):
-            writer.code(before)
-            writer.slot(slot, scope)
-        writer.code(code[-1])
-        return writer.finish()
+            builder.code(before)
+            builder.slot(slot, scope)
+        builder.code(code[-1])
+        return builder.finish()
 
     return bind
 
 
-class _Reader:
+class _QueryScanner:
     def __init__(self, parts: list[Part], place: Place) -> None:
         self.query = ""
         self._references: dict[int, Expression] = {}
@@ -126,7 +126,7 @@ class _Reader:
         self._place = place
         self._tokens = list(tokens(self.query))
 
-    def slots(self) -> Iterator[Slot]:
+    def slots(self) -> Iterator[ParameterSlot]:
         # The word before each bracket that is still open.
         openers = [""]
         for index, token in enumerate(self._tokens):
@@ -154,17 +154,17 @@ class _Reader:
             inside, fix = REFUSALS[token.kind]
             problem = f"inside {inside}"
         elif before == ";":
-            problem, fix = "for a whole statement", "write the SQL out, with references only for its values"
+            problem, fix = "as a whole statement", "write the SQL out, with references only for its values"
         elif self._is_name(index, opener):
-            problem, fix = "for the name of a table or column", NAME_FIX
+            problem, fix = "as the name of a table or column", NAME_FIX
         elif self._is_sort_key(index):
-            problem, fix = "for the column to sort by", NAME_FIX
+            problem, fix = "as the column to sort by", NAME_FIX
         else:
             if before == "by" and self._word(index - 2) != "order":
                 self._place.warn("sql-reference", f"{reference} is one value for every row here", NAME_FIX, **where)
             return True
         self._place.error(
-            "sql-reference", f"{reference} is a bound parameter, so it can't stand {problem}", fix, **where
+            "sql-reference", f"{reference} is a bound parameter, so it can't be used {problem}", fix, **where
         )
         return False
 
@@ -187,7 +187,7 @@ class _Reader:
         is_comparison = earlier == "distinct" and before == "from"
         return (before in BEFORE_A_NAME and not is_comparison) or self._word(index + 1) == "."
 
-    def _string(self, index: int) -> Slot:
+    def _string(self, index: int) -> ParameterSlot:
         token, at = self._tokens[index], self._tokens[index].start
         parts: list[Part] = []
         for piece in token.text[1:-1].split(HOLE):
@@ -196,12 +196,14 @@ class _Reader:
         has_zone = self._word(index - 1) == "zone" and self._word(index - 3) in ("with", "without")
         first = index - (4 if has_zone else 1)
         if self._word(first) not in TYPES_OF_LITERALS:
-            return Slot(token.start, token.end, "text", parts)
+            return ParameterSlot(token.start, token.end, "text", parts)
         literal_type = " ".join(each.text for each in self._tokens[first:index])
         in_arithmetic = not {"+", "-"}.isdisjoint((self._word(first - 1), self._word(index + 1)))
-        return Slot(self._tokens[first].start, token.end, "text", parts, literal_type, in_arithmetic=in_arithmetic)
+        return ParameterSlot(
+            self._tokens[first].start, token.end, "text", parts, literal_type, in_arithmetic=in_arithmetic
+        )
 
-    def _bare(self, index: int, opener: str) -> Slot:
+    def _bare(self, index: int, opener: str) -> ParameterSlot:
         token, before, after = self._tokens[index], self._word(index - 1), self._word(index + 1)
         parts: list[Part] = [self._references[token.start]]
         bracketed = (before, after) == ("(", ")")
@@ -209,16 +211,16 @@ class _Reader:
         if self._word(first) == "in" and opener != "position":
             negated = self._word(first - 1) == "not"
             start = self._tokens[first - negated].start
-            return Slot(start, self._tokens[last].end, "not in" if negated else "in", parts)
+            return ParameterSlot(start, self._tokens[last].end, "not in" if negated else "in", parts)
         role: Role = "value"
         if (bracketed and opener in TAKE_AN_ARRAY) or ARRAY_CAST.match(self.query, token.end):
             role = "array"
         elif opener == "in" and before in ("(", ",") and after in (",", ")"):
             role = "member"
-        return Slot(token.start, token.end, role, parts)
+        return ParameterSlot(token.start, token.end, role, parts)
 
 
-class _Writer:
+class _StatementBuilder:
     def __init__(self) -> None:
         # Each piece as it is shown, for SQLite, for PostgreSQL, and for PostgreSQL with repeats merged.
         self._pieces: list[tuple[str, str, str, str]] = []
@@ -231,7 +233,7 @@ class _Writer:
     def code(self, text: str) -> None:
         self._pieces.append((text, text, text, text))
 
-    def slot(self, slot: Slot, scope: Scope) -> None:
+    def slot(self, slot: ParameterSlot, scope: Scope) -> None:
         if slot.cast in MISSING_IN_SQLITE:
             self._sqlite_error = f"SQLite has no type {slot.cast}, and the cast would give a number; remove the cast"
         if slot.role == "text":
@@ -261,7 +263,7 @@ class _Writer:
             data["sqlite_error"] = self._sqlite_error
         return ParameterizedText(shown, dict(data))
 
-    def _text(self, slot: Slot, text: str) -> None:
+    def _text(self, slot: ParameterSlot, text: str) -> None:
         if not slot.literal_type:
             self._parameter(slot, text)
             return
@@ -272,7 +274,7 @@ class _Writer:
         self._parameter(slot, text)
         self._pieces.append((end, end if for_sqlite else "", end, end))
 
-    def _membership(self, slot: Slot, values: list[Any]) -> None:
+    def _membership(self, slot: ParameterSlot, values: list[Any]) -> None:
         operator = slot.role.upper()
         if not values:
             empty, as_array = f"{operator} ()", "= ANY('{}')" if operator == "IN" else "<> ALL('{}')"
@@ -283,7 +285,7 @@ class _Writer:
             self._parameter(slot, value, index)
         self.code(")")
 
-    def _parameter(self, slot: Slot, value: Any, position: int = 0) -> None:
+    def _parameter(self, slot: ParameterSlot, value: Any, position: int = 0) -> None:
         index = len(self._values)
         if isinstance(value, dict) or (isinstance(value, list) and slot.role != "array"):
             self._lists += [index] if isinstance(value, list) else []
@@ -293,13 +295,13 @@ class _Writer:
         sources = tuple(part.source for part in slot.parts if isinstance(part, Expression))
         expression = (sources, position, shown, slot.literal_type.lower(), slot.cast)
         number, _ = self._distinct.setdefault(expression, (len(self._distinct) + 1, index))
-        # To a rule, two dashes would look like the start of a comment.
+        # Two dashes would look like a comment to a rule that checks the displayed query.
         gap = " " if shown.startswith("-") and self._pieces[-1][0].endswith("-") else ""
         self._pieces.append((gap + shown, " ? ", f" ${index + 1} ", f" ${number} "))
 
 
 def _sqlite_literal_error(type_name: str, text: str, in_arithmetic: bool) -> str | None:
-    """SQLite gets a date as plain text, so it neither checks it nor can add to it."""
+    """Returns why SQLite would mishandle a typed literal. It gets a date as text, so it can't check or add to it."""
     if type_name == "interval":
         return f"SQLite has no INTERVAL; {SQLITE_DATE_FIX}"
     if type_name not in DATE_TYPES:

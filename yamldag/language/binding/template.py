@@ -1,9 +1,9 @@
-"""Jinja templates as arguments: their names make edges, and a call carries just the values that they read."""
+"""Binds template arguments. A template's names add edges, and a call carries only the values that it reads."""
 
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from yamldag.core.diagnostics import InvalidWorkflow
 from yamldag.core.errors import CallError
 from yamldag.core.values import Binder, ParameterizedText, RunScope, Scope, time_of
 from yamldag.language.binding import BindingScope
-from yamldag.language.binding.path import compile_path
+from yamldag.language.binding.paths import compile_path
 from yamldag.language.document.document import Place
 from yamldag.language.document.reader import read_text
 from yamldag.language.expressions import ExpressionError, Read, Template, parse_template
@@ -19,19 +19,19 @@ from yamldag.language.expressions import ExpressionError, Read, Template, parse_
 INSIDE_REFERENCE = re.compile(r"(?<!\$)\$<[^>\n]*$")
 
 
-class Unusable(ValueError):
-    """A template file can't be read, or has a `mistake` in it."""
+class _UnusableTemplate(ValueError):
+    """A template file can't be read, or has the given `parse_error`."""
 
-    def __init__(self, message: str, mistake: ExpressionError | None = None) -> None:
+    def __init__(self, message: str, parse_error: ExpressionError | None = None) -> None:
         super().__init__(message)
-        self.mistake = mistake
+        self.parse_error = parse_error
 
 
 def compile_template(text: str, place: Place, compile_scope: BindingScope, siblings: Mapping[str, Any]) -> Binder:
     template = parse_template(text, compile_scope.node_ids, variables=_variables(siblings))
     reads = _outside_reads(template, compile_scope, siblings)
-    _mention(reads, text, place, compile_scope)
-    return _binder(text, [text], template, reads)
+    _add_references(reads, text, place, compile_scope)
+    return partial(_bind, text, [text], template, reads)
 
 
 def compile_template_file(name: str, place: Place, compile_scope: BindingScope, siblings: Mapping[str, Any]) -> Binder:
@@ -42,13 +42,13 @@ def compile_template_file(name: str, place: Place, compile_scope: BindingScope, 
 
     @cache
     def place_of(file: str) -> Place:
-        return compile_scope.place_in(_beside(path, file), place)
+        return compile_scope.place_in(_sibling_path(path, file), place)
 
     try:
         texts, template = _load(path, compile_scope, compile_scope.read_file, _variables(siblings))
-    except Unusable as problem:
-        if problem.mistake:
-            file, found = problem.mistake.included or (path.name, problem.mistake)
+    except _UnusableTemplate as problem:
+        if problem.parse_error:
+            file, found = problem.parse_error.included or (path.name, problem.parse_error)
             place_of(file).error(found.code, found.message, found.hint, highlight=found.word, offset=found.offset)
         else:
             hint = "a path starts from the folder of the file that it is written in"
@@ -57,11 +57,11 @@ def compile_template_file(name: str, place: Place, compile_scope: BindingScope, 
     reads = _outside_reads(template, compile_scope, siblings)
     for read in reads:
         file, placed = template.included.get(read, (path.name, read))
-        _mention([placed], place_of(file).document.value, place_of(file), compile_scope)
-    return _binder(name, texts, template, reads)
+        _add_references([placed], place_of(file).document.value, place_of(file), compile_scope)
+    return partial(_bind, name, texts, template, reads)
 
 
-def _beside(path: Path, name: str) -> Path:
+def _sibling_path(path: Path, name: str) -> Path:
     return Path(os.path.normpath(path.parent / name))
 
 
@@ -73,14 +73,14 @@ def _variables(siblings: Mapping[str, Any]) -> Collection[str]:
 def _load(
     path: Path, compile_scope: BindingScope, read: Callable[[Path], str], variables: Collection[str]
 ) -> tuple[list[str], Template]:
-    """The texts of a template file and of all that it includes, and the template. Raises Unusable."""
+    """Returns the texts of a template file and its includes, and the parsed template. Raises _UnusableTemplate."""
     texts: list[str] = []
 
     def load(name: str) -> str:
         try:
-            texts.append(read(_beside(path, name)))
+            texts.append(read(_sibling_path(path, name)))
         except InvalidWorkflow as problem:
-            raise Unusable(problem.diagnostics[0].message) from None
+            raise _UnusableTemplate(problem.diagnostics[0].message) from None
         return texts[-1]
 
     text = load(path.name)
@@ -88,36 +88,29 @@ def _load(
         return texts, parse_template(text, compile_scope.node_ids, load=load, variables=variables)
     except ExpressionError as problem:
         line = text.count("\n", 0, problem.offset) + 1
-        raise Unusable("; ".join(filter(None, [f"line {line}: {problem.message}", problem.hint])), problem) from None
+        raise _UnusableTemplate(
+            "; ".join(filter(None, [f"line {line}: {problem.message}", problem.hint])), problem
+        ) from None
 
 
 def _outside_reads(template: Template, compile_scope: BindingScope, siblings: Mapping[str, Any]) -> list[Read]:
-    """The reads that `vars` does not answer."""
+    """Returns the reads that come from the scope and not from `vars`."""
     variables = siblings.get("vars", {})
-    if isinstance(variables, dict):
-        reads = [read for read in template.reads if read.path[0] not in variables]
-        reads = [
-            read
-            for read in reads
-            if compile_scope.means(str(read.path[0])) or not (read.guarded and len(read.path) == 1)
-        ]
-    else:
-        reads = [read for read in template.reads if compile_scope.means(str(read.path[0]))]
-    return reads
+    if not isinstance(variables, dict):
+        return [read for read in template.reads if compile_scope.means(str(read.path[0]))]
+    reads = [read for read in template.reads if read.path[0] not in variables]
+    # A guarded name that is unknown here is an optional variable.
+    return [read for read in reads if not read.guarded or len(read.path) > 1 or compile_scope.means(str(read.path[0]))]
 
 
-def _mention(reads: list[Read], text: str, place: Place, compile_scope: BindingScope) -> None:
+def _add_references(reads: list[Read], text: str, place: Place, compile_scope: BindingScope) -> None:
     for read in reads:
         if read.path[0] == "secrets" and not INSIDE_REFERENCE.search(text, max(0, read.offset - 200), read.offset):
-            hint = "hand it over under vars, as in `token: $<secrets.TOKEN>`"
+            hint = "pass it under vars, as in `token: $<secrets.TOKEN>`"
             place.error(
                 "misplaced-name", "a template does not see secrets", hint, highlight="secrets", offset=read.offset
             )
     compile_scope.reference(reads, place)
-
-
-def _binder(shown: str, texts: list[str], template: Template, reads: list[Read]) -> Binder:
-    return lambda scope: _bind(shown, texts, template, reads, scope)
 
 
 def _bind(shown: str, texts: list[str], template: Template, reads: Iterable[Read], scope: Scope) -> ParameterizedText:
@@ -130,7 +123,7 @@ def _bind(shown: str, texts: list[str], template: Template, reads: Iterable[Read
 
 
 def _capture(reads: Iterable[Read], scope: Scope) -> dict[str, Any]:
-    """Only the members that are read, so that `run.date` does not put `run.id` into a cache key."""
+    """Copies only the keys that are read, so that reading `run.date` does not put `run.id` into a cache key."""
     members: dict[str, list[Any] | None] = {}
     for read in reads:
         root = str(read.path[0])
@@ -142,15 +135,15 @@ def _capture(reads: Iterable[Read], scope: Scope) -> dict[str, Any]:
     names = {}
     for root, keys in members.items():
         value = scope[root]
-        partial = keys is not None and isinstance(value, dict) and all(key in value for key in keys)
-        names[root] = {key: value[key] for key in keys or ()} if partial else value
+        is_subset = keys is not None and isinstance(value, dict) and all(key in value for key in keys)
+        names[root] = {key: value[key] for key in keys or ()} if is_subset else value
     return names
 
 
 def _chosen_at_run_time(
     bind_path: Binder, place: Place, compile_scope: BindingScope, variables: Collection[str]
 ) -> Binder:
-    """Nobody knows yet what such a template names, so it sees only the nodes under `needs`."""
+    """Binds a template whose path has a reference. Its names are not known yet, so it sees only nodes in `needs`."""
     reads = compile_scope.settled_names()
     compile_scope.reference(reads, place)
 

@@ -1,4 +1,4 @@
-"""References, conditions and templates: what they read, and what they give in a scope."""
+"""Parses and evaluates references, conditions and templates, and lists the names that they read."""
 
 from yamldag.language.expressions.errors import ExpressionError, MissingOutput
 from yamldag.language.expressions.expression import Expression, Part, parse_condition, parse_text

@@ -1,11 +1,44 @@
-"""How an expression fails: while it is parsed, or while it is evaluated."""
+"""The errors of parsing and evaluating an expression, with hints for names from other languages."""
 
+from collections.abc import Collection
+
+from yamldag.core.diagnostics import closest
 from yamldag.core.errors import CallError
 from yamldag.core.values import Absent
 
+EQUIVALENTS = {
+    "len": "x | length",
+    "size": "x | length",
+    "str": "x | string",
+    "strip": "x | trim",
+    "keys": "x | list",
+    "values": "x | items | map('last')",
+    "get": "x.key | default(...)",
+    "splitlines": "x | lines",
+    "startswith": "x is matches('^...')",
+    "endswith": "x is matches('...$')",
+    "contains": "'...' in x",
+    "includes": "'...' in x",
+    "append": "x + [...]",
+    "sorted": "x | sort",
+    "json": "x | from_json, or x | to_json",
+    "bool": "x == 'true', or x | from_json",
+    "regex_search": "x | matches('...')",
+    "now": "run.time",
+    "today": "run.date",
+    "failure": "`join: any_failed` on the node, in place of this condition",
+    "success": "`join: all_succeeded` on the node, or nothing, as that is the default",
+    "always": "`join: always` on the node, in place of this condition",
+    "fromJSON": "x | from_json",
+    "toJSON": "x | to_json",
+    **{name: f"x | {name}" for name in ("items", "lower", "upper", "title", "int", "float", "sum", "min", "max")},
+    **{name: f"x | {name}" for name in ("abs", "list", "length", "sort", "capitalize")},
+    **{name: f"x | {name}(...)" for name in ("split", "join", "replace", "format", "round", "strftime", "zip")},
+}
+
 
 class ExpressionError(Exception):
-    """A mistake found while parsing. `word` and `offset` locate it in the text that was given."""
+    """A parse error. `word` is the text to highlight, and `offset` is its index in the parsed text."""
 
     def __init__(self, code: str, message: str, hint: str | None = None, word: str = "", offset: int = 0) -> None:
         super().__init__(message)
@@ -14,12 +47,12 @@ class ExpressionError(Exception):
         self.hint = hint
         self.word = word
         self.offset = offset
-        # For a mistake in a file that a template includes: that file's name, and the error as placed in it.
+        # For an error in an included file: the file's name, and the error with its offset in that file.
         self.included: tuple[str, ExpressionError] | None = None
 
 
-class Mistake(Exception):
-    """An error in rewritten code, of which only the line is known."""
+class CodeError(Exception):
+    """An error in the rewritten code that Jinja parses. Only its line is known; `SourceMap` finds its offset."""
 
     def __init__(self, code: str, message: str, hint: str | None, word: str = "", line: int = 1) -> None:
         super().__init__(message)
@@ -37,8 +70,8 @@ class MissingOutput(CallError):
         self.absent = absent
 
 
-class Fault(Exception):
-    """Why an evaluation can't go on. Whoever began it adds the place."""
+class EvaluationError(Exception):
+    """An evaluation failed. The caller adds the location with `at`."""
 
     def __init__(self, cause: str, absent: Absent | None = None) -> None:
         super().__init__(cause)
@@ -47,3 +80,25 @@ class Fault(Exception):
     def at(self, place: str) -> CallError:
         message = f"{place}: {self}"
         return MissingOutput(message, self.absent) if self.absent else CallError("reference", message)
+
+
+def unknown_function(name: str, line: int) -> CodeError:
+    hint = f"write {EQUIVALENTS[name]}" if name in EQUIVALENTS else "use a filter, as in x | length, or range(...)"
+    return CodeError("bad-expression", f"there is no function '{name}'", hint, name, line)
+
+
+def method_call_error(name: str, line: int) -> CodeError:
+    hint = f"write {EQUIVALENTS[name]}" if name in EQUIVALENTS else "use a filter, as in x | upper"
+    return CodeError("bad-expression", f"data has no methods, so .{name}() can't be called", hint, name, line)
+
+
+def unknown_filter_or_test(what: str, name: str, known: Collection[str], line: int = 1) -> CodeError:
+    """Builds the error for an unknown name. `what` is "filter" or "test"."""
+    words = sorted(filter(str.isidentifier, known))
+    if name in EQUIVALENTS:
+        hint = f"write {EQUIVALENTS[name]}"
+    elif match := closest(name, words):
+        hint = f"did you mean '{match}'?"
+    else:
+        hint = f"{'to compare, write ==; ' if what == 'test' else ''}the {what}s are: {', '.join(words)}"
+    return CodeError(f"unknown-{what}", f"there is no {what} '{name}'", hint, name, line)

@@ -1,13 +1,13 @@
-"""References in text, and conditions."""
+"""Parses `$<...>` references and conditions into expressions that can be evaluated."""
 
 import re
 from collections.abc import Container
 from typing import Any
 
 from yamldag.core.values import Absent, Blob, Scope, kind_of, to_text
-from yamldag.language.expressions.errors import ExpressionError, Fault
-from yamldag.language.expressions.names import KEYWORDS, RESERVED_ROOTS, Places, Renamer, restore
-from yamldag.language.expressions.paths import Gap, Key, Read, follow, look_up, plain_path
+from yamldag.language.expressions.errors import EvaluationError, ExpressionError
+from yamldag.language.expressions.names import KEYWORDS, RESERVED_ROOTS, IdRewriter, SourceMap, restore_ids
+from yamldag.language.expressions.paths import Key, MissingValue, Read, follow, look_up, plain_path
 from yamldag.language.expressions.scanner import reference_end, references_to_brackets, split_references
 
 BRACED = re.compile(r"\$?\{\{(.*)\}\}", re.DOTALL)
@@ -36,21 +36,21 @@ class Expression:
         return f"$<{self.source}>"
 
     def evaluate_lazily(self, scope: Scope) -> Any:
-        """As `evaluate`, but a plain path that ends at a Blob gives the Blob, unread."""
+        """Like `evaluate`, but a plain path that ends at a Blob returns the Blob without loading it."""
         raise NotImplementedError
 
     def evaluate(self, scope: Scope) -> Any:
-        """A JSON value or bytes, which may share lists and mappings with the scope."""
+        """Returns a JSON value or bytes, which may share lists and mappings with the scope."""
         value = self.evaluate_lazily(scope)
         return value.load() if type(value) is Blob else value
 
     def text(self, scope: Scope) -> str:
-        """The value as it is written into longer text."""
+        """Returns the value as text, for use inside a longer string."""
         value = self.evaluate(scope)
         try:
             return to_text(value)
         except ValueError as error:
-            raise Fault(str(error)).at(self._place()) from None
+            raise EvaluationError(str(error)).at(self._place()) from None
 
     def holds(self, scope: Scope) -> bool:
         value = self.evaluate(scope)
@@ -59,14 +59,16 @@ class Expression:
         kind = kind_of(value)
         subject = self.source if self.is_path else "(...)"
         fix = COMPARISONS.get(kind, "test it, as in {} is not none").format(subject)
-        raise Fault(f"a condition must give a boolean (true or false), but this gave {kind}; {fix}").at(self._place())
+        raise EvaluationError(f"a condition must give a boolean (true or false), but this gave {kind}; {fix}").at(
+            self._place()
+        )
 
     def _place(self) -> str:
         source = " ".join(self.source.split())
         return f"in `{source}`" if len(source) <= QUOTED_WIDTH else f"in `{source[:QUOTED_WIDTH]}...`"
 
 
-class PlainPath(Expression):
+class PathExpression(Expression):
     """A path with constant keys, which needs no Jinja."""
 
     __slots__ = ("_keys", "_root")
@@ -83,51 +85,51 @@ class PlainPath(Expression):
             for key in self._keys:
                 value = value[key]
         except (LookupError, TypeError):
-            return self._follow_carefully(scope)
-        return value if self._keys and type(value) is not Absent else self._follow_carefully(scope)
+            return self._follow_with_checks(scope)
+        return value if self._keys and type(value) is not Absent else self._follow_with_checks(scope)
 
-    def _follow_carefully(self, scope: Scope) -> Any:
+    def _follow_with_checks(self, scope: Scope) -> Any:
         value = follow(look_up(scope, self._root), self._root, self._keys)
-        if type(value) is Gap:
-            raise value.fault().at(self._place())
+        if type(value) is MissingValue:
+            raise value.error().at(self._place())
         return value
 
 
-class Computed(Expression):
+class JinjaExpression(Expression):
     """Any other expression. Jinja parses it now, and compiles it when it is first evaluated."""
 
     __slots__ = ("code", "ids")
 
     def __init__(self, source: str, offset: int, code: str, ids: tuple[str, ...]) -> None:
-        from yamldag.language.jinja.parsing import read_expression
+        from yamldag.language.jinja.parsing import analyze_expression
 
-        places = Places(source, ids, offset)
-        with places.locating():
-            uses = read_expression(code)
-        super().__init__(source, offset, tuple(map(places.read, uses)))
-        # The source as Jinja reads it, and the node ids that its aliases stand for.
+        source_map = SourceMap(source, ids, offset)
+        with source_map.locating():
+            uses = analyze_expression(code)
+        super().__init__(source, offset, tuple(map(source_map.read, uses)))
+        # The rewritten source that Jinja parses, and the node ids behind its aliases.
         self.code = code
         self.ids = ids
 
     def evaluate_lazily(self, scope: Scope) -> Any:
-        from yamldag.language.jinja.running import evaluate
+        from yamldag.language.jinja.sandbox import evaluate
 
         try:
             return evaluate(self.code, self.ids, scope)
-        except Fault as fault:
-            raise fault.at(self._place()) from None
+        except EvaluationError as error:
+            raise error.at(self._place()) from None
 
 
 Part = str | Expression
 
 
 def parse_text(text: str, names: Container[str]) -> list[Part]:
-    """Split text into literal pieces and references. `names` holds the ids of the nodes in scope."""
+    """Splits text into literal pieces and references. `names` holds the ids of the nodes in scope."""
     return [piece if isinstance(piece, str) else _reference(text, *piece, names) for piece in split_references(text)]
 
 
 def parse_condition(text: str, names: Container[str]) -> Expression:
-    """Parse a bare expression, in which `$<...>` is a pair of brackets."""
+    """Parses an expression that needs no `$<...>` around it. Any `$<...>` in it acts as parentheses."""
     source = text.strip()
     start = len(text) - len(text.lstrip())
     end = start + len(source)
@@ -144,7 +146,7 @@ def parse_condition(text: str, names: Container[str]) -> Expression:
 
 
 def _string_in_condition(string: re.Match[str], names: Container[str]) -> str:
-    """Refuse `'$<a.output>' == 'x'`, which would be false whatever the output is."""
+    """Rejects `'$<a.output>' == 'x'`, which would be false whatever the output is."""
     for reference in REFERENCE_ROOT.finditer(string[0]):
         if reference[1] in names or reference[1] in RESERVED_ROOTS:
             message = "inside quotes, a reference in a condition is only text"
@@ -162,10 +164,10 @@ def _parse(source: str, offset: int, code: str, names: Container[str]) -> Expres
     ids: tuple[str, ...] = ()
     path = None if "-" in code else plain_path(code)
     if path is None or path[0] in KEYWORDS:
-        renamer = Renamer(names)
-        with Places(source, ids, offset).locating():
-            code = renamer.rewrite(code)
-        ids, path = renamer.ids, plain_path(code)
+        rewriter = IdRewriter(names)
+        with SourceMap(source, ids, offset).locating():
+            code = rewriter.rewrite(code)
+        ids, path = rewriter.ids, plain_path(code)
     if path is None or path[0] in KEYWORDS:
-        return Computed(source, offset, code, ids)
-    return PlainPath(source, offset, restore(path[0], ids) if ids else path[0], path[1])
+        return JinjaExpression(source, offset, code, ids)
+    return PathExpression(source, offset, restore_ids(path[0], ids) if ids else path[0], path[1])

@@ -1,11 +1,11 @@
-"""Turns names as workflows spell them, such as `fetch-data` or `inputs.dry-run`, into names that Jinja reads."""
+"""Rewrites names such as `fetch-data` into ones that Jinja can parse, and maps positions back to the source."""
 
 import re
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from yamldag.language.expressions.errors import ExpressionError, Mistake
+from yamldag.language.expressions.errors import CodeError, ExpressionError
 from yamldag.language.expressions.paths import Key, Read
 
 CONSTANTS = {
@@ -27,14 +27,17 @@ TOKEN = re.compile(
 NODE_FIELD = re.compile(r"\.(?:output|status|error|results)\b")
 CALL_OR_ASSIGNMENT = re.compile(r"\s*(?:\(|=(?!=))")
 CURLY_QUOTE = re.compile("[\u2018\u2019\u201c\u201d]")
-MOST_HYPHENS = 64
+MAX_HYPHENS = 64
+LINE_BREAK = re.compile(r"\r\n?|\n")
+# How many characters past a line's start are searched. This keeps a huge single line fast.
+SEARCH_WINDOW = 10_000
 
 
-class Renamer:
-    """Rewrites code, putting a numbered alias in the place of a node's id. `ids` lists what the aliases stand for.
+class IdRewriter:
+    """Replaces node ids in code with numbered aliases. `ids` lists the original ids by number.
 
     In an expression every id gets one, so that `a.output + 1` and `b.output + 1` are parsed and compiled once.
-    A template, which has `variables`, keeps the ids that Jinja can read: they may be its own words too.
+    In a template (when `variables` is given), ids that Jinja can parse are kept: they may be tags or variables too.
     """
 
     def __init__(self, nodes: Container[str], variables: Sequence[Container[str]] = ()) -> None:
@@ -54,9 +57,9 @@ class Renamer:
         if word is None:
             return match[0]
         if not word.isascii() and (quote := CURLY_QUOTE.search(word)):
-            raise Mistake("bad-expression", f"{quote[0]} is a curly quote", "use ' or \"", quote[0])
+            raise CodeError("bad-expression", f"{quote[0]} is a curly quote", "use ' or \"", quote[0])
         if lead and lead != ".":
-            name, *subtracted = word.split("-", MOST_HYPHENS)
+            name, *subtracted = word.split("-", MAX_HYPHENS)
             return "-".join([lead + CONSTANTS.get(name, name), *self._operands(subtracted)])
         if "-" in word:
             return self._hyphenated(match)
@@ -72,9 +75,9 @@ class Renamer:
         return word
 
     def _hyphenated(self, match: re.Match[str]) -> str:
-        """Decide, for each hyphen, whether it joins a name or subtracts."""
+        """Decides for each hyphen whether it is part of a name or a minus sign."""
         word, code, end = match["word"], match.string, match.end()
-        pieces = word.split("-", MOST_HYPHENS)
+        pieces = word.split("-", MAX_HYPHENS)
         has_keys = code.startswith((".", "["), end)
         operand = next((at for at in range(1, len(pieces)) if self._is_operand(pieces[at:], has_keys)), len(pieces))
         if match["lead"]:
@@ -83,12 +86,12 @@ class Renamer:
         if word in self.nodes:
             return self._name(word)
         if NODE_FIELD.match(code, end) and not (self._is_variable(pieces[0]) and operand < len(pieces)):
-            # A misspelt id, which is reported whole.
+            # A misspelt id. Keep it in one piece so that the error quotes all of it.
             return self._name(word)
         return "-".join(self._operands(pieces))
 
     def _is_operand(self, pieces: list[str], has_keys: bool) -> bool:
-        """Whether what follows a hyphen could be subtracted. A whole node can't be, nor the `run` of `dry-run`."""
+        """Whether the text after a hyphen can be subtracted. A bare node id can't, nor the `run` of `dry-run`."""
         first, whole = pieces[0], "-".join(pieces)
         if not first or first[0].isdigit() or self._is_variable(first):
             return True
@@ -98,7 +101,7 @@ class Renamer:
         return word == "item" or any(word in group for group in self.variables)
 
     def _operands(self, pieces: list[str]) -> list[str]:
-        """Split a subtraction into names, taking the longest id each time."""
+        """Splits a subtraction into names, taking the longest node id each time."""
         names = []
         while pieces:
             length = next((n for n in range(len(pieces), 1, -1) if "-".join(pieces[:n]) in self.nodes), 1)
@@ -107,21 +110,13 @@ class Renamer:
         return names
 
 
-def restore(text: str, ids: Sequence[str]) -> str:
-    """Put ids back in the place of their aliases."""
+def restore_ids(text: str, ids: Sequence[str]) -> str:
+    """Replaces each alias in the text with its node id."""
     return ALIAS.sub(lambda alias: ids[int(alias[1])] if int(alias[1]) < len(ids) else alias[0], text)
 
 
-# Carries what Jinja found in rewritten code back to the text that the user wrote.
-
-
-LINE_BREAK = re.compile(r"\r\n?|\n")
-# How far past a line's start a word is looked for, so that one huge line costs no more than many short ones.
-REACH = 10_000
-
-
-class Use(NamedTuple):
-    """A free name in rewritten code."""
+class NameUse(NamedTuple):
+    """One use of a free (unbound) name in rewritten code."""
 
     root: str
     keys: tuple[Key, ...]
@@ -131,8 +126,8 @@ class Use(NamedTuple):
     is_tested: bool = False
 
 
-class Places:
-    """Rewriting keeps every line, so a word is looked for from the start of its line."""
+class SourceMap:
+    """Finds offsets in the original text. Rewriting keeps line numbers, so a search starts at the reported line."""
 
     def __init__(self, text: str, ids: Sequence[str], start: int = 0) -> None:
         self.text = text
@@ -142,20 +137,20 @@ class Places:
 
     def offset(self, line: int, *spellings: str) -> int:
         start = self.lines[min(line, len(self.lines)) - 1]
-        found = (self.text.find(word, start, start + REACH) for word in spellings)
+        found = (self.text.find(word, start, start + SEARCH_WINDOW) for word in spellings)
         return self.start + next((at for at in found if at >= 0), start)
 
-    def read(self, use: Use) -> Read:
-        root = restore(use.root, self.ids)
+    def read(self, use: NameUse) -> Read:
+        root = restore_ids(use.root, self.ids)
         whole = ".".join(map(str, (root, *use.keys)))
         return Read((root, *use.keys), use.guarded, self.offset(use.line, whole, f"{root}.", root), use.is_tested)
 
     @contextmanager
     def locating(self) -> Iterator[None]:
-        """Turn a Mistake into an error with a place in the text."""
+        """Converts a CodeError into an ExpressionError with an offset in the original text."""
         try:
             yield
-        except Mistake as found:
-            word, message = restore(found.word, self.ids), restore(str(found), self.ids)
-            hint = found.hint and restore(found.hint, self.ids)
+        except CodeError as found:
+            word, message = restore_ids(found.word, self.ids), restore_ids(str(found), self.ids)
+            hint = found.hint and restore_ids(found.hint, self.ids)
             raise ExpressionError(found.code, message, hint, word, self.offset(found.line, word)) from None

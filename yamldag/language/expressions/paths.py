@@ -1,4 +1,4 @@
-"""Paths such as `a.output.items[0]`: reading them from text and following them through data."""
+"""Parses paths such as `a.output.items[0]`, and looks them up in data."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -7,53 +7,55 @@ from typing import Any, NamedTuple
 
 from yamldag.core.diagnostics import LISTED_CHOICES, closest, listing
 from yamldag.core.values import Absent, Blob, Scope, kind_of, preview
-from yamldag.language.expressions.errors import Fault
+from yamldag.language.expressions.errors import EvaluationError
 
 Key = str | int
 NOTHING: Any = object()
-STEP = re.compile(r"""\.([^\W\d]\w*+)|\[(0|-?[1-9][0-9]{0,17})\]|\['([^'\\\r]*)'\]|\["([^"\\\r]*)"\]""")
-PLAIN_PATH = re.compile(rf"([^\W\d]\w*+)(?:{STEP.pattern})*+")
-# A result of `groupby` is a pair. Its halves have these names wherever it goes, even after it was stored as JSON.
+PATH_SEGMENT = re.compile(r"""\.([^\W\d]\w*+)|\[(0|-?[1-9][0-9]{0,17})\]|\['([^'\\\r]*)'\]|\["([^"\\\r]*)"\]""")
+PLAIN_PATH = re.compile(rf"([^\W\d]\w*+)(?:{PATH_SEGMENT.pattern})*+")
+# Names for the two items of a `groupby` pair. They work on any such pair, even one that was stored as JSON.
 GROUP_KEYS = ("grouper", "list")
 SIMPLE_KEY = re.compile(r"[^\W\d][\w-]*")
 
 
 class Read(NamedTuple):
-    """One use of a free name, with its keys as far as they are constant."""
+    """A path that an expression reads: a name from the scope, followed by its leading constant keys."""
 
     path: tuple[Key, ...]
-    # Whether it stands under `default`, `is defined` or `is undefined`.
+    # Whether `default`, `is defined` or `is undefined` is applied to it, so that it may be missing.
     guarded: bool
     offset: int
-    # Whether it stands under `is defined` or `is undefined`, which tell nothing of its value.
+    # Whether `is defined` or `is undefined` is applied to it. These reveal nothing of its value.
     is_tested: bool = False
 
 
-class Gap(NamedTuple):
-    """Where a path ran out: the steps that it took, what it found there, and the key that was not in it."""
+class MissingValue(NamedTuple):
+    """A failed lookup: the part of the path that exists, the value there, and the key that this value lacks."""
 
     path: tuple[Any, ...]
     found: Any
     key: Any = NOTHING
 
-    def fault(self) -> Fault:
+    def error(self) -> EvaluationError:
         place = spell(self.path)
         if isinstance(self.found, Absent):
-            return Fault(f"{place} has no value: {self.found.why}", self.found)
+            return EvaluationError(f"{place} has no value: {self.found.why}", self.found)
         if self.found is NOTHING:
-            return Fault(f"nothing is named '{place}' here")
+            return EvaluationError(f"nothing is named '{place}' here")
         if isinstance(self.found, Mapping):
-            return Fault(f"{place} has no key {preview(self.key)}; {self._known_keys()}")
+            return EvaluationError(f"{place} has no key {preview(self.key)}; {self._known_keys()}")
         if isinstance(self.found, list) and isinstance(self.key, int):
-            return Fault(f"{place} has no item {self.key}: its length is {len(self.found)}")
-        return Fault(f"{place} is {kind_of(self.found)}, which has no key {preview(self.key)}{self._advice()}")
+            return EvaluationError(f"{place} has no item {self.key}: its length is {len(self.found)}")
+        return EvaluationError(
+            f"{place} is {kind_of(self.found)}, which has no key {preview(self.key)}{self._advice()}"
+        )
 
     def _known_keys(self) -> str:
         keys = self.found
         match = closest(self.key, keys) if isinstance(self.key, str) else None
         suggestion = f"did you mean '{match}'? " if match else ""
         if self.path == ("env",):
-            # The caller's environment is long, and no business of a report.
+            # Do not list the environment: it is long, and it must not end up in a report.
             dotenv = f"a .env file feeds secrets, not env: list {self.key} under secrets and write secrets.{self.key}"
             return f"{suggestion}set the variable, or add | default(...); {dotenv}"
         if len(keys) > LISTED_CHOICES:
@@ -67,15 +69,15 @@ class Gap(NamedTuple):
             return "; if it holds JSON, set `parse: json` on its node or write | from_json"
         if isinstance(self.found, list):
             return f"; pick an item with [0], or all with | map(attribute={preview(self.key)})"
-        return "; add | default(...) to allow for that"
+        return "; add | default(...) if it may be missing"
 
 
 def plain_path(code: str) -> tuple[str, tuple[Key, ...]] | None:
-    """The root and keys of an expression that is nothing but a path."""
+    """Returns the root and keys if the code is only a path, else None."""
     match = PLAIN_PATH.fullmatch(code)
     if match is None:
         return None
-    steps = STEP.findall(code, match.end(1))
+    steps = PATH_SEGMENT.findall(code, match.end(1))
     return match[1], tuple(int(index) if index else name or single or double for name, index, single, double in steps)
 
 
@@ -86,7 +88,7 @@ def spell(path: Sequence[Any]) -> str:
 
 
 def member(value: Any, key: Any) -> Any:
-    """What data holds under a key, or NOTHING. Data has no attributes."""
+    """Returns the item at a key or index, or NOTHING. Python attributes are never read."""
     if isinstance(value, Mapping):
         if type(key) is int and key not in value:
             # JSON has only text keys, so `counts[200]` can mean nothing else.
@@ -107,7 +109,7 @@ def look_up(scope: Scope, name: str) -> Any:
 
 
 def value_at(scope: Scope, path: Sequence[Key], load: bool = True) -> tuple[Any, bool]:
-    """The value at the end of a path and True, or else the last one on the way and False. NOTHING if it has none."""
+    """Returns the value at a path and True, or else the deepest value found (or NOTHING) and False."""
     value = look_up(scope, str(path[0]))
     for key in path[1:]:
         if (inner := member(value.load() if load and type(value) is Blob else value, key)) is NOTHING:
@@ -117,22 +119,22 @@ def value_at(scope: Scope, path: Sequence[Key], load: bool = True) -> tuple[Any,
 
 
 def follow(value: Any, root: str, keys: Sequence[Any], step: Callable[[Any, Any], Any] = member) -> Any:
-    """The value at the end of a path, which may be a Blob that is still unread, or else a Gap."""
+    """Returns the value at a path, which may be an unloaded Blob, or a MissingValue."""
     for taken, key in enumerate(keys):
         if value is NOTHING or type(value) is Absent:
-            return Gap((root, *keys[:taken]), value)
+            return MissingValue((root, *keys[:taken]), value)
         holder = value.load() if type(value) is Blob else value
         value = step(holder, key)
         if value is NOTHING:
-            return Gap((root, *keys[:taken]), holder, key)
+            return MissingValue((root, *keys[:taken]), holder, key)
     if value is NOTHING or type(value) is Absent:
-        return Gap((root, *keys), value)
-    return value if keys else _whole(value, root)
+        return MissingValue((root, *keys), value)
+    return value if keys else _with_loaded_output(value, root)
 
 
-def _whole(value: Any, root: str) -> Any:
-    """A node that is read whole gives up its output too."""
+def _with_loaded_output(value: Any, root: str) -> Any:
+    """Loads the output of a node that is read as a whole, as in `$<fetch>`."""
     output = value.get("output") if type(value) is dict else None
     if type(output) is Absent:
-        return Gap((root, "output"), output)
+        return MissingValue((root, "output"), output)
     return {**value, "output": output.load()} if type(output) is Blob else value

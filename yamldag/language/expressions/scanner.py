@@ -18,7 +18,7 @@ LITERAL_HINT = "for a literal $< write $$<"
 
 
 def split_references(text: str) -> Iterator[str | tuple[int, int]]:
-    """Literal pieces, none of them empty, and the span of what stands between each `$<` and its `>`."""
+    """Yields each non-empty literal piece, and the span of the code inside each `$<...>`."""
     literal: list[str] = []
     position = 0
     while opener := OPENER.search(text, position):
@@ -88,7 +88,7 @@ def _check_reference(source: str, start: int) -> None:
 
 
 def references_to_brackets(text: str, start: int, end: int, on_string: Callable[[re.Match[str]], str]) -> str:
-    """The code between two places, with each `$<...>` as a pair of brackets."""
+    """Returns `text[start:end]` with each `$<...>` replaced by parentheses."""
     pieces = []
     while token := OPENER_OR_STRING.search(text, start, end):
         pieces.append(text[start : token.start()])
@@ -103,21 +103,21 @@ def references_to_brackets(text: str, start: int, end: int, on_string: Callable[
 
 
 def template_to_jinja(text: str, rewrite: Callable[[str], str]) -> str:
-    """Plain Jinja with the same line numbers, in which all code has passed through `rewrite`."""
+    """Converts a template to plain Jinja with the same line numbers, passing all code through `rewrite`."""
     pieces = []
     position = 0
     while opener := TEMPLATE_OPENER.search(text, position):
         literal = text[position : opener.start()]
         if opener[0] == "$<" and literal.endswith("{"):
-            # It would run together with the tag that the reference becomes.
+            # Otherwise this `{` would join the `{{` that replaces the reference.
             literal = literal[:-1] + "{{ '{' }}"
-        piece, position = _construct(text, opener, rewrite)
+        piece, position = _convert_construct(text, opener, rewrite)
         pieces += [literal, piece]
     return "".join(pieces) + text[position:]
 
 
-def _construct(text: str, opener: re.Match[str], rewrite: Callable[[str], str]) -> tuple[str, int]:
-    """The Jinja for whatever `opener` begins, and the place where it ends."""
+def _convert_construct(text: str, opener: re.Match[str], rewrite: Callable[[str], str]) -> tuple[str, int]:
+    """Returns the Jinja for the tag, comment or reference that starts at `opener`, and its end index."""
     mark, start = opener[0], opener.end()
     if mark == "$$<":
         return "$<", start

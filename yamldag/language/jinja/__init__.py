@@ -1,1 +1,1 @@
-"""Everything that needs Jinja. It is imported at the first expression that is more than a path."""
+"""The code that needs Jinja. It is imported only for a template, or an expression that is more than a path."""

@@ -1,4 +1,4 @@
-"""Decides whether two conditions can never both be true, by trying every case that they tell apart."""
+"""Decides whether two conditions can never both be true, by evaluating both for every distinct case."""
 
 import math
 import operator
@@ -11,12 +11,12 @@ from typing import Any
 
 from jinja2 import nodes
 
-from yamldag.language.expressions.expression import Computed, Expression
-from yamldag.language.expressions.names import restore
+from yamldag.language.expressions.expression import Expression, JinjaExpression
+from yamldag.language.expressions.names import restore_ids
 from yamldag.language.jinja import strict
 from yamldag.language.jinja.parsing import expression_tree
 
-MOST_CASES = 2000
+MAX_CASES = 2000
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "eq": operator.eq,
     "ne": operator.ne,
@@ -29,33 +29,33 @@ MIRRORED = {"lt": "gt", "gt": "lt", "lteq": "gteq", "gteq": "lteq"}
 OPPOSITE_TESTS = {"undefined": "defined", "odd": "even"}
 NOT_LITERAL = object()
 
-# A condition's result, given a value for each term. A term is any part that is not analysed further.
+# Computes a condition from a value for each term. A term is a subexpression that is not analysed further.
 Formula = Callable[[Mapping[Hashable, Any]], Any]
 
 
 def exclude_each_other(first: Expression, second: Expression) -> bool:
-    """True only if that is certain. Different terms are taken to be independent, which can only miss an exclusion."""
+    """Returns True only if that is certain. Treating terms as independent can miss an exclusion, but not invent one."""
     terms = _Terms()
     formulas = [terms.formula_of(first), terms.formula_of(second)]
     domains = [_domain(constants) for constants in terms.constants.values()]
-    if math.prod(map(len, domains)) > MOST_CASES:
+    if math.prod(map(len, domains)) > MAX_CASES:
         return False
     results = set()
     for values in product(*domains):
         case = dict(zip(terms.constants, values, strict=True))
         results.add(tuple(_holds(formula, case) for formula in formulas))
-    # `when: false` excludes nothing: it says what it does.
+    # Each must be true in some case, so a constant `when: false` is not reported as an exclusion.
     return (True, True) not in results and {(True, False), (False, True)} <= results
 
 
 def _holds(formula: Formula, case: Mapping[Hashable, Any]) -> bool:
-    with suppress(TypeError):  # Ordering what is no number fails the node.
+    with suppress(TypeError):  # Ordering a non-number would fail the node.
         return bool(formula(case))
     return False
 
 
 def _domain(constants: set[Any]) -> list[Any]:
-    """A value for each way in which a term can relate to the constants that it is compared with."""
+    """Returns sample values for a term: one equal to, between and beyond the constants that it is compared with."""
     if not constants:
         return [True, False]
     numbers = sorted({each for each in constants if isinstance(each, Fraction)} | {Fraction(0)})
@@ -70,7 +70,7 @@ class _Terms:
         self._ids: tuple[str, ...] = ()
 
     def formula_of(self, condition: Expression) -> Formula:
-        if not isinstance(condition, Computed):
+        if not isinstance(condition, JinjaExpression):
             return self._term(condition.reads[0].path)
         self._ids = condition.ids
         return self._formula(expression_tree(condition.code))
@@ -126,7 +126,7 @@ class _Terms:
         return lambda case: case[key]
 
     def _key(self, part: Any) -> Hashable:
-        """Equal for parts of any two conditions that compute the same. A path's key is the path."""
+        """Returns a key that is equal for identical subexpressions of any two conditions. A path is its own key."""
         if isinstance(part, list):
             return tuple(map(self._key, part))
         if not isinstance(part, nodes.Node):
@@ -134,7 +134,7 @@ class _Terms:
         if isinstance(part, nodes.Expr):
             root, keys = strict.path(part)
             if isinstance(root, nodes.Name) and None not in map(strict.constant, keys):
-                return (restore(root.name, self._ids), *map(strict.constant, keys))
+                return (restore_ids(root.name, self._ids), *map(strict.constant, keys))
         return (type(part), *(self._key(value) for _, value in part.iter_fields()))
 
 
@@ -143,7 +143,7 @@ def _negated(formula: Formula) -> Formula:
 
 
 def _literal(node: nodes.Expr) -> Any:
-    """A literal's value, with a Fraction for any number."""
+    """Returns a literal's value, with numbers as Fractions, or NOT_LITERAL."""
     match node:
         case nodes.Const(value=bool() | str() | None as value):
             return value

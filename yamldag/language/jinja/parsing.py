@@ -1,29 +1,46 @@
-"""Parses code, and finds its free names and its mistakes without running it."""
+"""Parses Jinja code, and finds its free names and its errors without running it."""
 
+import re
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from inspect import Parameter, Signature, signature
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateSyntaxError, nodes
-from jinja2.parser import Parser
 
 from yamldag.core import limits
-from yamldag.language.expressions import hints
-from yamldag.language.expressions.errors import Mistake
-from yamldag.language.expressions.names import Use
+from yamldag.language.expressions import errors
+from yamldag.language.expressions.errors import CodeError
+from yamldag.language.expressions.names import STRING, NameUse
 from yamldag.language.expressions.paths import Key
 from yamldag.language.jinja import strict
-from yamldag.language.jinja.sandbox import FUNCTIONS, PLAIN
+from yamldag.language.jinja.sandbox import FUNCTIONS, PLAIN, expression_tree
 
-# Whether a filter or a test is given the arguments that it takes.
+# Parameters that Jinja itself passes to some filters, before the value.
+INJECTED_PARAMETERS = ("context", "environment", "env", "eval_ctx")
+TOO_DEEP = "this is nested too deeply", "split it into smaller steps"
+# Filters that take the name of another filter or a test, and which argument that is.
+HIGHER_ORDER_FILTERS = {"map": 0, "select": 0, "reject": 0, "selectattr": 1, "rejectattr": 1}
+SHELL_TESTS = {"eq": "==", "ne": "!=", "gt": ">", "ge": ">=", "lt": "<", "le": "<="}
+OPERATORS = {
+    "&&": "write `and` for &&",
+    "||": "write `or` for ||, or | default(...) for a fallback",
+    "===": "write == for ===",
+    "!==": "write != for !==",
+    "!": "write `not` for !",
+    "?": "write `a if condition else b`, or | default(...) for a value that may be missing",
+    "{{": "names need no {{ }} inside an expression",
+    "$": "names need no $ inside an expression, and a variable is env.NAME",
+    "=": "write == to compare",
+    **{f"-{test}": f"write {sign} for -{test}" for test, sign in SHELL_TESTS.items()},
+}
+FOREIGN_OPERATOR = re.compile(
+    rf"{STRING}|(&&|\|\||[=!]==|!(?!=)|\?|\{{\{{|\$|(?<![=!<>\w])=(?!=)|(?<= )-(?:{'|'.join(SHELL_TESTS)})(?= ))",
+    re.DOTALL,
+)
 
 
-# What Jinja hands some filters ahead of the value.
-SUPPLIED = ("context", "environment", "env", "eval_ctx")
-
-
-def check_arguments(node: nodes.Filter | nodes.Test) -> None:
+def _check_arguments(node: nodes.Filter | nodes.Test) -> None:
     if node.dyn_args or node.dyn_kwargs:
         return
     what = "filter" if isinstance(node, nodes.Filter) else "test"
@@ -32,14 +49,14 @@ def check_arguments(node: nodes.Filter | nodes.Test) -> None:
         taken.bind(*node.args, **{str(each.key): each for each in node.kwargs})
     except TypeError as problem:
         message = f"the {what} {node.name} can't take these arguments: {problem}"
-        raise Mistake("filter-arguments", message, _usage(what, node.name, taken), node.name, node.lineno) from None
+        raise CodeError("filter-arguments", message, _usage(what, node.name, taken), node.name, node.lineno) from None
 
 
 @cache
 def _signature(what: str, name: str) -> Signature:
-    """Less the value, which stands before the `|`."""
+    """Returns the signature of a filter or test, without the value that comes before the `|`."""
     function: Any = PLAIN.filters[name] if what == "filter" else PLAIN.tests[name]
-    first, *rest = (each for each in signature(function).parameters.values() if each.name not in SUPPLIED)
+    first, *rest = (each for each in signature(function).parameters.values() if each.name not in INJECTED_PARAMETERS)
     return Signature([first, *rest] if first.kind is Parameter.VAR_POSITIONAL else rest)
 
 
@@ -51,90 +68,82 @@ def _usage(what: str, name: str, taken: Signature) -> str:
     return f"write {call}; it may also take {optional}" if optional else f"write {call}"
 
 
-ParameterizedText = frozenset[str]
-TOO_DEEP = "this is nested too deeply", "split it into smaller steps"
-# Filters that take the name of another filter or a test, and which argument that is.
-NAMING_FILTERS = {"map": 0, "select": 0, "reject": 0, "selectattr": 1, "rejectattr": 1}
-
-
 class Include(NamedTuple):
     name: str
     optional: bool
-    bound: ParameterizedText
+    bound: frozenset[str]
     line: int
 
 
-class Reading(NamedTuple):
-    uses: tuple[Use, ...]
+class Analysis(NamedTuple):
+    uses: tuple[NameUse, ...]
     includes: tuple[Include, ...]
     # Names that `set`, `macro` or `import` bind anywhere.
-    assigned: ParameterizedText
-
-
-def expression_tree(code: str) -> nodes.Expr:
-    parser = Parser(PLAIN, code, state="variable")
-    tree = parser.parse_expression()
-    if not parser.stream.eos:
-        parser.fail(f"unexpected '{parser.stream.current.value}'")
-    return tree
+    assigned: frozenset[str]
 
 
 @lru_cache(maxsize=4096)
-def read_expression(code: str) -> tuple[Use, ...]:
+def analyze_expression(code: str) -> tuple[NameUse, ...]:
     uses = _read(expression_tree, code, in_template=False).uses
     for use in uses:
         if use.called:
-            raise hints.unknown_function(use.root, use.line)
+            raise errors.unknown_function(use.root, use.line)
     return uses
 
 
 @lru_cache(maxsize=256)
-def read_template(code: str) -> Reading:
+def analyze_template(code: str) -> Analysis:
     return _read(PLAIN.parse, code, in_template=True)
 
 
-def _read(parse: Callable[[str], nodes.Node], code: str, in_template: bool) -> Reading:
-    reader = _Reader(in_template)
+def _read(parse: Callable[[str], nodes.Node], code: str, in_template: bool) -> Analysis:
+    analyzer = _Analyzer(in_template)
     try:
-        reader.visit(parse(code))
+        analyzer.visit(parse(code))
     except TemplateSyntaxError as error:
-        raise _syntax_mistake(error, code, in_template) from None
+        raise _syntax_error(error, code, in_template) from None
     except RecursionError:
-        raise Mistake("bad-expression", *TOO_DEEP) from None
+        raise CodeError("bad-expression", *TOO_DEEP) from None
     except ValueError:
-        raise Mistake("bad-expression", "a number is too large, or has too many digits", "put it in quotes") from None
-    return Reading(tuple(reader.uses), tuple(reader.includes), frozenset(reader.assigned))
+        raise CodeError("bad-expression", "a number is too large, or has too many digits", "put it in quotes") from None
+    return Analysis(tuple(analyzer.uses), tuple(analyzer.includes), frozenset(analyzer.assigned))
 
 
-def _syntax_mistake(error: TemplateSyntaxError, code: str, in_template: bool) -> Mistake:
+def _foreign_operator(code: str) -> tuple[str, str | None]:
+    """Returns the first operator from another language in the code, and a hint with its equivalent."""
+    word = next(filter(None, FOREIGN_OPERATOR.findall(code)), "")
+    return word, OPERATORS.get(word)
+
+
+def _syntax_error(error: TemplateSyntaxError, code: str, in_template: bool) -> CodeError:
     cause = (error.message or "").rstrip(".").partition(" at ")[0]
     cause = cause[:1].lower() + cause[1:]
     if in_template:
         line = "".join(code.split("\n")[error.lineno - 1 : error.lineno])
-        word, hint = hints.foreign_operator(line.replace("{{", ""))
-        return Mistake("bad-template", f"the template can't be read: {cause}", hint, word, error.lineno)
-    word, hint = hints.foreign_operator(code)
+        word, hint = _foreign_operator(line.replace("{{", ""))
+        return CodeError("bad-template", f"the template can't be read: {cause}", hint, word, error.lineno)
+    word, hint = _foreign_operator(code)
     cause = cause.replace("end of template", "end of the expression")
     hint = hint or "text takes quotes, as in a.output == 'ok', and a filter its arguments in brackets"
-    return Mistake("bad-expression", f"the expression can't be read: {cause}", hint, word, error.lineno)
+    return CodeError("bad-expression", f"the expression can't be read: {cause}", hint, word, error.lineno)
 
 
-class _Reader:
-    """Walks a tree in the order in which it runs, keeping the names that are sure to be bound."""
+class _Analyzer:
+    """Walks a syntax tree in execution order, tracking which names are certain to be bound."""
 
     def __init__(self, in_template: bool) -> None:
-        self.uses: list[Use] = []
+        self.uses: list[NameUse] = []
         self.includes: list[Include] = []
         self.assigned: set[str] = set()
         self.modules = {"loop", "self"}
         self.in_template = in_template
-        self.bound: ParameterizedText = frozenset({"self"} if in_template else ())
+        self.bound: frozenset[str] = frozenset({"self"} if in_template else ())
         self.depth = 0
 
     def visit(self, node: nodes.Node, guarded: bool = False) -> None:
         self.depth += 1
         if self.depth > limits.NESTING:
-            raise Mistake("bad-expression", *TOO_DEEP, line=node.lineno or 1)
+            raise CodeError("bad-expression", *TOO_DEEP, line=node.lineno or 1)
         match node:
             case nodes.Name() | nodes.Getattr() | nodes.Getitem():
                 self._path(node, guarded)
@@ -161,7 +170,7 @@ class _Reader:
         base, keys = strict.path(node)
         if isinstance(base, nodes.Name):
             if base.name not in self.bound:
-                self.uses.append(Use(base.name, _constant_prefix(keys), guarded, base.lineno))
+                self.uses.append(NameUse(base.name, _constant_prefix(keys), guarded, base.lineno))
         elif strict.is_slice(base):
             self._each(base.iter_child_nodes())
         else:
@@ -170,8 +179,8 @@ class _Reader:
 
     def _filter_or_test(self, node: nodes.Filter | nodes.Test, guarded: bool) -> None:
         _check_name("filter" if isinstance(node, nodes.Filter) else "test", node.name, node.lineno)
-        check_arguments(node)
-        if node.name in NAMING_FILTERS and (inner := strict.text_argument(node, NAMING_FILTERS[node.name])):
+        _check_arguments(node)
+        if node.name in HIGHER_ORDER_FILTERS and (inner := strict.text_argument(node, HIGHER_ORDER_FILTERS[node.name])):
             _check_name("filter" if node.name == "map" else "test", inner, node.lineno)
         first = len(self.uses)
         self._each([node.node], node.name in strict.GUARDS)
@@ -186,19 +195,21 @@ class _Reader:
         match node.node:
             case nodes.Name(name=name):
                 if name not in self.bound and name != "range" and not (self.in_template and name in FUNCTIONS):
-                    self.uses.append(Use(name, (), False, node.lineno, called=True))
+                    self.uses.append(NameUse(name, (), False, node.lineno, called=True))
             case nodes.Getattr(node=nodes.Name(name=owner), attr=name) if self._may_have_macro(owner, name):
                 if owner not in self.bound:
-                    self.uses.append(Use(owner, (), False, node.lineno))
+                    self.uses.append(NameUse(owner, (), False, node.lineno))
             case nodes.Getattr(attr=name):
-                raise hints.method_call(name, node.lineno)
+                raise errors.method_call_error(name, node.lineno)
             case _:
-                raise Mistake("bad-expression", "a value can't be called", "add an operator", "(", node.lineno)
+                raise CodeError("bad-expression", "a value can't be called", "add an operator", "(", node.lineno)
         self._each(node.iter_child_nodes(exclude=("node",)))
 
     def _may_have_macro(self, owner: str, name: str) -> bool:
-        """Another file may have imported a name that this one has not bound."""
-        return self.in_template and (owner in self.modules or (owner not in self.bound and name not in hints.SPELLINGS))
+        """Whether `owner.name()` can be a macro call. Another file may have imported `owner`."""
+        return self.in_template and (
+            owner in self.modules or (owner not in self.bound and name not in errors.EQUIVALENTS)
+        )
 
     def _statement(self, node: nodes.Stmt) -> None:
         match node:
@@ -253,7 +264,7 @@ class _Reader:
         name = strict.constant(node.template)
         if not isinstance(name, str) or not name:
             hint = "write the name in quotes, and choose between files with {% if %}"
-            raise Mistake("bad-template", "the name of an included file can't be computed", hint, line=node.lineno)
+            raise CodeError("bad-template", "the name of an included file can't be computed", hint, line=node.lineno)
         optional = isinstance(node, nodes.Include) and node.ignore_missing
         self.includes.append(Include(name, optional, self.bound, node.lineno))
         if isinstance(node, nodes.Import):
@@ -266,7 +277,7 @@ class _Reader:
 def _check_name(what: str, name: str, line: int) -> None:
     known: dict[str, Any] = PLAIN.filters if what == "filter" else PLAIN.tests
     if name not in known:
-        raise hints.unknown(what, name, known, line)
+        raise errors.unknown_filter_or_test(what, name, known, line)
 
 
 def _constant_prefix(keys: list[nodes.Expr]) -> tuple[Key, ...]:

@@ -1,4 +1,4 @@
-"""Rewrites a syntax tree so that no missing value travels and all work is paid for.
+"""Rewrites Jinja's syntax tree so that missing values fail at once, numbers are exact and work is charged for.
 
 The filters whose names start with `$` are in `operations.py`.
 """
@@ -13,12 +13,11 @@ from jinja2.visitor import NodeTransformer
 from yamldag.core.numbers import number_text
 from yamldag.language.jinja.operations import ORDERINGS
 
-# Questions about Jinja's syntax trees.
-
-
 DEFAULTS = frozenset({"default", "d"})
-# The filters and tests that may be handed a missing value.
+# The filters and tests that accept a missing value.
 GUARDS = DEFAULTS | {"defined", "undefined"}
+MAY_FIND_NOTHING = DEFAULTS | {"first", "last", "min", "max"}
+NODES_PER_STEP = 24
 
 
 def is_slice(node: nodes.Node) -> bool:
@@ -26,7 +25,7 @@ def is_slice(node: nodes.Node) -> bool:
 
 
 def path(node: nodes.Expr) -> tuple[nodes.Expr, list[nodes.Expr]]:
-    """Split `a.b[c]` into what it starts from and its keys."""
+    """Splits `a.b[c]` into its base expression and its keys."""
     keys: list[nodes.Expr] = []
     while isinstance(node, nodes.Getattr | nodes.Getitem) and not is_slice(node):
         keys.append(nodes.Const(node.attr, lineno=node.lineno) if isinstance(node, nodes.Getattr) else node.arg)
@@ -35,7 +34,7 @@ def path(node: nodes.Expr) -> tuple[nodes.Expr, list[nodes.Expr]]:
 
 
 def chain(node: nodes.BinExpr) -> list[nodes.BinExpr]:
-    """The operations of `a + b - c`, or of `a or b or c`, first to last. A long chain is too deep for recursion."""
+    """Returns the operations of `a + b - c` or `a or b or c` in order. A long chain is too deep for recursion."""
     links = [node]
     while isinstance(left := links[-1].left, nodes.BinExpr) and _family(left) == _family(node):
         links.append(left)
@@ -52,7 +51,7 @@ def operands(node: nodes.BinExpr) -> list[nodes.Expr]:
 
 
 def constant(node: nodes.Node) -> Any:
-    """The value of a literal, else None."""
+    """Returns the value of a literal, or None for any other node."""
     match node:
         case nodes.Const(value=value):
             return value
@@ -67,13 +66,9 @@ def text_argument(node: nodes.Filter | nodes.Test, position: int) -> str | None:
 
 
 def stored_names(targets: Iterable[nodes.Node]) -> list[str]:
-    """The names that targets such as `a` and `(b, c)` bind."""
+    """Returns the names that assignment targets such as `a` and `(b, c)` bind."""
     every = (node for target in targets for node in (target, *target.find_all(nodes.Name)))
     return [node.name for node in every if isinstance(node, nodes.Name)]
-
-
-MAY_FIND_NOTHING = DEFAULTS | {"first", "last", "min", "max"}
-NODES_IN_A_STEP = 24
 
 
 def _apply(name: str, value: nodes.Expr, *args: nodes.Expr | str | int | None) -> nodes.Filter:
@@ -81,12 +76,12 @@ def _apply(name: str, value: nodes.Expr, *args: nodes.Expr | str | int | None) -
     return nodes.Filter(value, name, arguments, [], None, None, lineno=value.lineno)
 
 
-class Strict(NodeTransformer):
+class StrictTransformer(NodeTransformer):
     def __init__(self, in_template: bool) -> None:
         self.in_template = in_template
 
     def lenient(self, node: nodes.Expr) -> nodes.Expr:
-        """For a place where a missing value is allowed."""
+        """Rewrites a node whose value is allowed to be missing."""
         match node:
             case nodes.Name() | nodes.Getattr() | nodes.Getitem() if not is_slice(node):
                 return self._path("$find", node)
@@ -102,14 +97,14 @@ class Strict(NodeTransformer):
         base, keys = path(node)
         if not isinstance(base, nodes.Name):
             return _apply(finder, self.lenient(base), "the value", *map(self.visit, keys))
-        start = _apply("$made", base) if base.name in ("varargs", "kwargs") else base
+        start = _apply("$collection", base) if base.name in ("varargs", "kwargs") else base
         return _apply(finder, start, base.name, *map(self.visit, keys))
 
     def _filter_or_test(self, node: nodes.Filter | nodes.Test) -> nodes.Expr:
-        if isinstance(node.node, nodes.Filter) and node.node.name == "map" and _asks_about_gaps(node):
-            node.node.name = "$map_with_gaps"
+        if isinstance(node.node, nodes.Filter) and node.node.name == "map" and _handles_missing_items(node):
+            node.node.name = "$map_allowing_missing"
         subject = node.node and (self.lenient if node.name in GUARDS else self.visit)(node.node)
-        # What `default` falls back on is needed only if it is used.
+        # The fallback of `default` may itself be missing, as long as it is not used.
         args = list(map(self.lenient if node.name in DEFAULTS else self.visit, node.args))
         rest = [each and self.visit(each) for each in (node.dyn_args, node.dyn_kwargs)]
         return type(node)(subject, node.name, args, list(map(self.visit, node.kwargs)), *rest, lineno=node.lineno)
@@ -128,14 +123,14 @@ class Strict(NodeTransformer):
 
     def visit_Filter(self, node: nodes.Filter) -> nodes.Expr:
         result = self._filter_or_test(node)
-        return _apply("$present", result) if node.name in MAY_FIND_NOTHING else result
+        return _apply("$require", result) if node.name in MAY_FIND_NOTHING else result
 
     def visit_Test(self, node: nodes.Test) -> nodes.Expr:
         return self._filter_or_test(node)
 
     def visit_CondExpr(self, node: nodes.CondExpr) -> nodes.Node:
         if node.expr2 is None and not self.in_template:
-            return _apply("$present", self.lenient(node))
+            return _apply("$require", self.lenient(node))
         # Templates write `{{ ', ' if not loop.last }}`.
         node.expr2 = node.expr2 or nodes.Const("")
         return self.generic_visit(node)
@@ -144,7 +139,7 @@ class Strict(NodeTransformer):
         return _apply("join", nodes.List(list(map(self.visit, node.nodes)), lineno=node.lineno))
 
     def visit_Const(self, node: nodes.Const) -> nodes.Expr:
-        """Compiled code can't hold a decimal, so it holds the text of one."""
+        """Replaces a Decimal with a call that parses its text, since Jinja can't compile a Decimal constant."""
         if isinstance(node.value, Decimal):
             return _apply("$decimal", nodes.Const(number_text(node.value), lineno=node.lineno))
         return node
@@ -163,14 +158,14 @@ class Strict(NodeTransformer):
 
     def visit_Operand(self, node: nodes.Operand) -> nodes.Operand:
         operand = self.visit(node.expr)
-        return nodes.Operand(node.op, _apply("$searched", operand) if node.op in ("in", "notin") else operand)
+        return nodes.Operand(node.op, _apply("$search_target", operand) if node.op in ("in", "notin") else operand)
 
     def visit_Tuple(self, node: nodes.Tuple) -> nodes.Node:
         return self._collection(nodes.List(node.items, lineno=node.lineno)) if node.ctx == "load" else node
 
     def _collection(self, node: nodes.List | nodes.Dict) -> nodes.Expr:
         self.generic_visit(node)
-        return _apply("$made", node)
+        return _apply("$collection", node)
 
     def _arithmetic(self, node: nodes.BinExpr) -> nodes.Expr:
         links = chain(node)
@@ -203,9 +198,9 @@ class Strict(NodeTransformer):
         return node
 
     def visit_For(self, node: nodes.For) -> nodes.For:
-        steps = 1 + sum(1 for _ in node.find_all(nodes.Expr)) // NODES_IN_A_STEP
+        steps = 1 + sum(1 for _ in node.find_all(nodes.Expr)) // NODES_PER_STEP
         self.generic_visit(node)
-        node.iter = _apply("$looped", cast(nodes.Expr, node.iter), steps)
+        node.iter = _apply("$loop_items", cast(nodes.Expr, node.iter), steps)
         return node
 
     def _include(self, node: nodes.Include | nodes.Import | nodes.FromImport) -> nodes.Node:
@@ -220,13 +215,13 @@ class Strict(NodeTransformer):
     visit_Include = visit_Import = visit_FromImport = _include
 
 
-def _asks_about_gaps(node: nodes.Filter | nodes.Test) -> bool:
+def _handles_missing_items(node: nodes.Filter | nodes.Test) -> bool:
     """Whether this is `map('default', x)`, `select('defined')` or the like."""
     return node.name in ("map", "select", "reject") and text_argument(node, 0) in GUARDS
 
 
 def _balanced(operator: type[nodes.BinExpr], operands: list[nodes.Expr]) -> nodes.Expr:
-    """The same `and` or `or` as a shallow tree: Python compiles only 200 levels of brackets."""
+    """Builds a chain of `and` or `or` as a balanced tree, since Python compiles only 200 levels of parentheses."""
     if len(operands) == 1:
         return operands[0]
     half = len(operands) // 2

@@ -1,4 +1,4 @@
-"""Values inside an evaluation: those that are missing, and how the others become text or a result."""
+"""The state of one evaluation: its step budget, its missing values, and conversion of values to text or JSON."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -13,25 +13,28 @@ from jinja2.utils import Namespace
 from yamldag.core import limits
 from yamldag.core.numbers import Spelled, number_text
 from yamldag.core.values import Blob, Scope, kind_of, normalize, to_text
-from yamldag.language.expressions.errors import Fault
-from yamldag.language.expressions.names import restore
-from yamldag.language.expressions.paths import NOTHING, Gap, follow, look_up, member
+from yamldag.language.expressions.errors import EvaluationError
+from yamldag.language.expressions.names import restore_ids
+from yamldag.language.expressions.paths import NOTHING, MissingValue, follow, look_up, member
 
-# What one evaluation may spend. A step is about a microsecond of work, or some hundred bytes copied.
-
-
-STEPS = 5_000_000
-# On top of those, so that a job may be as large as its data.
+MAX_STEPS = 5_000_000
+# Extra steps for each value read, so that the budget grows with the data.
 STEPS_PER_VALUE_READ = 4
-CHARACTERS_IN_A_VALUE = 16
-CHARACTERS_IN_A_STEP = 512
-ITEMS_IN_A_STEP = 64
-LONGEST_TEXT = limits.OUTPUT_BYTES
-WIDEST_PADDING = 1_000_000
+CHARACTERS_PER_VALUE = 16
+CHARACTERS_PER_STEP = 512
+ITEMS_PER_STEP = 64
+MAX_TEXT_LENGTH = limits.OUTPUT_BYTES
+MAX_PADDING = 1_000_000
+MISSING_TYPES = (MissingValue, Undefined)
+SCALARS = frozenset({str, int, bool, bytes, type(None), Decimal, Spelled})
 
 
 class Evaluation:
-    """One evaluation or rendering in progress."""
+    """One evaluation or rendering in progress.
+
+    The step budget bounds the time and memory of an expression, which a model may have written. A step is about a
+    microsecond of work, or a few hundred bytes copied.
+    """
 
     __slots__ = ("codes", "ids", "read", "scope", "steps", "uncounted")
 
@@ -39,67 +42,64 @@ class Evaluation:
         self.scope = scope
         self.ids = ids
         self.codes = codes
-        self.steps = STEPS
+        self.steps = MAX_STEPS
         self.read: dict[str, Any] = {}
         self.uncounted: list[Any] = []
 
     def look_up(self, name: str) -> Any:
         if name not in self.read:
-            self.read[name] = look_up(self.scope, restore(name, self.ids))
+            self.read[name] = look_up(self.scope, restore_ids(name, self.ids))
             self.uncounted.append(self.read[name])
         return self.read[name]
 
-    def earn_steps(self) -> None:
-        """Count the data that was read, only now that it matters and only as far as it does."""
+    def add_data_allowance(self) -> None:
+        """Adds steps for the data read so far, until the budget is no longer negative. Raises if that is not enough."""
         while self.steps < 0:
             if not self.uncounted:
-                raise Fault(
-                    f"it takes more than the limit of {STEPS:,} steps; "
+                raise EvaluationError(
+                    f"it takes more than the limit of {MAX_STEPS:,} steps; "
                     "look for nested loops, recursion or a value that keeps growing, or move the work to a python node"
                 )
             value = self.uncounted.pop()
             if isinstance(value, list | dict):
                 self.uncounted.extend(value.values() if isinstance(value, dict) else value)
             size = value.size if isinstance(value, Blob) else len(value) if isinstance(value, str) else 0
-            self.steps += STEPS_PER_VALUE_READ * (1 + size // CHARACTERS_IN_A_VALUE)
+            self.steps += STEPS_PER_VALUE_READ * (1 + size // CHARACTERS_PER_VALUE)
 
 
 CURRENT: ContextVar[Evaluation] = ContextVar("evaluation")
 
 
-def spend(steps: int) -> None:
+def charge(steps: int) -> None:
     evaluation = CURRENT.get()
     evaluation.steps -= steps
     if evaluation.steps < 0:
-        evaluation.earn_steps()
+        evaluation.add_data_allowance()
 
 
-def make_room(characters: int) -> None:
-    """Pay for text before it is made."""
-    if characters >= CHARACTERS_IN_A_STEP:
-        if characters > LONGEST_TEXT:
-            raise Fault(f"it makes a value larger than the limit of {LONGEST_TEXT // limits.MIB} MiB")
-        spend(characters // CHARACTERS_IN_A_STEP)
+def charge_text(characters: int) -> None:
+    """Checks the size limit and charges for text that is about to be built."""
+    if characters >= CHARACTERS_PER_STEP:
+        if characters > MAX_TEXT_LENGTH:
+            raise EvaluationError(f"it makes a value larger than the limit of {MAX_TEXT_LENGTH // limits.MIB} MiB")
+        charge(characters // CHARACTERS_PER_STEP)
 
 
-def keep(value: Any) -> Any:
-    """Text that piles up, in a list or in the output, costs more than text that is made and dropped."""
-    if isinstance(value, str) and len(value) >= ITEMS_IN_A_STEP:
-        spend(len(value) // ITEMS_IN_A_STEP)
+def charge_stored_text(value: Any) -> Any:
+    """Charges for text that is scanned, or kept in a list or the output, and returns it."""
+    if isinstance(value, str) and len(value) >= ITEMS_PER_STEP:
+        charge(len(value) // ITEMS_PER_STEP)
     return value
 
 
 def check_width(width: Any) -> None:
-    if isinstance(width, int | Decimal) and not -WIDEST_PADDING <= width <= WIDEST_PADDING:
-        raise Fault(f"a width or count is past the limit of {WIDEST_PADDING:,}")
+    if isinstance(width, int | Decimal) and not -MAX_PADDING <= width <= MAX_PADDING:
+        raise EvaluationError(f"a width or count is past the limit of {MAX_PADDING:,}")
 
 
-def weigh(value: Any, copies: int = 1) -> int:
-    """Pay for a value as if none of its parts were shared: `[x, x]` is cheap to make, but not to compare or write.
-
-    Returns the number of values in it.
-    """
-    count = characters = 0
+def charge_value(value: Any, copies: int = 1) -> None:
+    """Charges for a value as if no part were shared: `[x, x]` is cheap to build, but not to compare or write."""
+    characters = 0
     level = [value]
     for _ in range(2 * limits.NESTING):
         below: list[Any] = []
@@ -107,7 +107,7 @@ def weigh(value: Any, copies: int = 1) -> int:
             if isinstance(each, str | bytes):
                 characters += len(each)
             elif isinstance(each, list | tuple | dict):
-                spend(len(each) * copies)
+                charge(len(each) * copies)
                 below.extend(each)
                 if isinstance(each, dict):
                     below.extend(each.values())
@@ -115,21 +115,16 @@ def weigh(value: Any, copies: int = 1) -> int:
                 characters += each.bit_length() // 3
             elif isinstance(each, Decimal):
                 characters += len(number_text(each))
-        count += len(level)
         if not below:
-            make_room(characters * copies)
-            spend(characters // ITEMS_IN_A_STEP)
-            return count
+            charge_text(characters * copies)
+            charge(characters // ITEMS_PER_STEP)
+            return
         level = below
-    raise Fault(f"it makes a value that is nested more than {limits.NESTING} levels deep")
-
-
-MISSING = (Gap, Undefined)
-SCALARS = frozenset({str, int, bool, bytes, type(None), Decimal, Spelled})
+    raise EvaluationError(f"it makes a value that is nested more than {limits.NESTING} levels deep")
 
 
 def _member(value: Any, key: Any) -> Any:
-    """Only Jinja's own objects have attributes."""
+    """Like `member`, but also reads the public attributes of Jinja's objects, such as `loop.index`."""
     if type(value) is dict and type(key) is str:
         return value.get(key, NOTHING)
     if isinstance(key, str) and not key.startswith("_"):
@@ -140,69 +135,69 @@ def _member(value: Any, key: Any) -> Any:
     return member(value, key)
 
 
-def find(value: Any, root: str, *keys: Any) -> Any:
-    """The value at the end of a path, which may be missing."""
-    if isinstance(value, MISSING):
+def find_path(value: Any, root: str, *keys: Any) -> Any:
+    """Returns the value at a path, or a missing value."""
+    if isinstance(value, MISSING_TYPES):
         return value
     found = follow(value, root, keys, _member)
     return found.load() if type(found) is Blob else found
 
 
-def get(value: Any, root: str, *keys: Any) -> Any:
-    """The value at the end of a path, which must be there."""
+def require_path(value: Any, root: str, *keys: Any) -> Any:
+    """Returns the value at a path. Raises EvaluationError if it is missing."""
     found = value
-    # Loops come here for every cell, so the usual case goes first.
+    # Fast path for a scalar in nested mappings, which a template's loop reads for every cell.
     for key in keys:
         found = found.get(key, NOTHING) if type(found) is dict and type(key) is str else NOTHING
-    return found if type(found) in SCALARS else present(find(value, root, *keys))
+    return found if type(found) in SCALARS else require(find_path(value, root, *keys))
 
 
-def present(value: Any) -> Any:
-    if isinstance(value, MISSING):
+def require(value: Any) -> Any:
+    if isinstance(value, MISSING_TYPES):
         _fail(value)
     return value
 
 
-def _fail(missing: Gap | Undefined) -> NoReturn:
+def _fail(missing: MissingValue | Undefined) -> NoReturn:
     ids = CURRENT.get().ids
-    if isinstance(missing, Gap):
-        raise missing._replace(path=(restore(missing.path[0], ids), *missing.path[1:])).fault()
+    if isinstance(missing, MissingValue):
+        raise missing._replace(path=(restore_ids(missing.path[0], ids), *missing.path[1:])).error()
     hint = missing._undefined_hint
     if hint is None:
-        raise Gap((restore(str(missing._undefined_name), ids),), NOTHING).fault()
+        raise MissingValue((restore_ids(str(missing._undefined_name), ids),), NOTHING).error()
     if "no else" in hint:
-        raise Fault("the `if` is false and has no `else`; add one")
-    raise Fault(f"{hint[0].lower()}{hint[1:].rstrip('.')}; add | default(...) to allow for that")
+        raise EvaluationError("the `if` is false and has no `else`; add one")
+    raise EvaluationError(f"{hint[0].lower()}{hint[1:].rstrip('.')}; add | default(...) if it may be missing")
 
 
 def items_of(value: Any) -> list[Any]:
-    """What a loop or a filter goes through: a list's items, a mapping's keys or the characters of text."""
+    """Returns what a loop or filter iterates over: a list's items, a mapping's keys or a text's characters."""
     if isinstance(value, list):
         return value
     if isinstance(value, dict | str | Iterator):
         return list(value)
-    raise Fault(f"a list is needed, but this is {kind_of(value)}")
+    raise EvaluationError(f"a list is needed, but this is {kind_of(value)}")
 
 
 def text_of(value: Any) -> str:
     if isinstance(value, str):
         return value
     try:
-        return to_text(finished(value) if type(value) not in SCALARS else value)
+        return to_text(to_result(value) if type(value) not in SCALARS else value)
     except ValueError as error:
-        raise Fault(str(error)) from None
+        raise EvaluationError(str(error)) from None
 
 
-def made(value: Any) -> Any:
-    """Pay for a new list or mapping."""
-    weigh(value)
+def new_collection(value: Any) -> Any:
+    """Charges for a new list or mapping, and returns it. A tuple becomes a list."""
+    charge_value(value)
     return list(value) if type(value) is tuple else value
 
 
-def finished(value: Any) -> Any:
-    """A JSON value, or bytes, with nothing of Jinja's left in it."""
+def to_result(value: Any) -> Any:
+    """Returns the value as plain JSON or bytes, without any Jinja types."""
     if isinstance(value, list | dict):
-        weigh(value)
+        charge_value(value)
     return _plain(value)
 
 
@@ -216,4 +211,4 @@ def _plain(value: Any) -> Any:
         return dict(zip(keys, map(_plain, value.values()), strict=True))
     if isinstance(value, str):
         return str(value)
-    raise Fault(f"{kind_of(present(value))} is no JSON value")
+    raise EvaluationError(f"{kind_of(require(value))} is not a JSON value")

@@ -16,30 +16,40 @@ from yamldag.core.errors import CallError
 from yamldag.core.values import Binder, ParameterizedText, Scope, preview, to_text
 from yamldag.language.document.document import Place
 from yamldag.language.expressions import Expression, ExpressionError, Part, parse_text
-from yamldag.language.shell import model as q
-from yamldag.language.shell.flow import RULES, Use, exports_functions, name_and_arguments
+from yamldag.language.shell import model
+from yamldag.language.shell.flow import USE_RULES, ValueUse, exports_functions, name_and_arguments
 from yamldag.language.shell.grammar import read_script
-from yamldag.language.shell.guard import COMMAND_NAME, UNQUOTED, Requirement, Source, Text, Tracer, in_language
+from yamldag.language.shell.guard import (
+    COMMAND_NAME,
+    UNQUOTED,
+    Constraint,
+    ProgramTracer,
+    TracedText,
+    TracedValue,
+    in_language,
+)
 from yamldag.language.shell.languages import WHOLE_PROGRAM
-from yamldag.language.shell.model import HOLE, STDIN, Script, ScriptReference, Unsafe
+from yamldag.language.shell.model import HOLE, STDIN, ParsedScript, ScriptReference, UnsafeScript
 from yamldag.language.shell.programs import SHELL, language_of
 from yamldag.language.shell.shebang import SHELLS, program_name, read_shebang
 
-__all__ = ["STDIN", "ScriptBinder", "compile_command", "compile_script", "guard_input", "list_advice"]
+__all__ = ["STDIN", "compile_command", "compile_script", "guard_input", "list_advice"]
 
 QUOTE_FILTER = r"""quote(?:\(\))?|map\(['"]quote['"]\)\s*\|\s*join\(['"] ['"]\)"""
-REASONS = {
-    Use.NUMBER: "bash evaluates it as arithmetic",
-    Use.NAME: "bash takes it as a variable's name",
-    Use.FRAGMENT: "bash evaluates a part of it as a number or a name",
+USE_REASONS = {
+    ValueUse.NUMBER: "bash evaluates it as arithmetic",
+    ValueUse.NAME: "bash takes it as a variable's name",
+    ValueUse.FRAGMENT: "bash evaluates a part of it as a number or a name",
 }
-TOO_INDIRECT = Unsafe(-1, "the script passes text through too many steps to check it", "split it into several nodes")
+TOO_INDIRECT = UnsafeScript(
+    -1, "the script passes text through too many steps to check it", "split it into several nodes"
+)
 PATH_OR_OPTION = re.compile(rf"[\w@%+:,./~*?{HOLE}-]*")
 LEADING_ZEROS = re.compile(r"(\s*[-+]?)0+([0-9]+\s*)")
 
 
 def _without_filter(source: str, name: str) -> str | None:
-    """The expression before its last filter, if that is the one named."""
+    """Returns the expression without its last filter if that filter matches `name`, else None."""
     found = re.search(rf"\|\s*(?:{name})(?:\(\))?[\s)]*\Z", source)
     return source[: found.start()].rstrip() if found else None
 
@@ -63,8 +73,8 @@ def _texts(expression: Expression, value: Any) -> list[str]:
         raise CallError("reference", f"an item of {expression!r}: {error}") from None
 
 
-class _Lists(Enum):
-    """What becomes of a list, by where its reference stands."""
+class _ListHandling(Enum):
+    """How a list value is written, which depends on the reference's position."""
 
     JSON = auto()
     WORDS = auto()
@@ -72,21 +82,21 @@ class _Lists(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class _Guard:
-    """The requirements of other programs on one reference."""
+class _ValueCheck:
+    """Checks one reference's value against the constraints of the nested programs that it reaches."""
 
     expression: Expression
-    requirements: Sequence[Requirement]
+    constraints: Sequence[Constraint]
 
     @property
     def can_escape_dots(self) -> bool:
         """Whether the value goes straight into a regular expression, and nowhere else."""
-        return all(each.position.is_regex and each.source.is_direct for each in self.requirements)
+        return all(each.position.is_regex and each.source.is_direct for each in self.constraints)
 
     def check(self, texts: Iterable[str], escapes_dots: bool = False) -> None:
         for text in texts:
             judged = text.replace(".", "_") if escapes_dots else text
-            if unmet := next((each for each in self.requirements if not each.is_met_by(judged)), None):
+            if unmet := next((each for each in self.constraints if not each.is_met_by(judged)), None):
                 position, language = unmet.position, unmet.language
                 advice = language.advice.replace("$<... | quote>", _filtered(self.expression, "quote"))
                 raise CallError(
@@ -105,58 +115,58 @@ class _Guard:
 
 
 @dataclass(slots=True, eq=False)
-class _Value:
-    """One expression in one role, however often the script names it so."""
+class _BoundValue:
+    """An expression and its shell variable, shared by all references that use it in the same way."""
 
     expression: Expression
     variable: str
-    lists: _Lists
+    lists: _ListHandling
     escapes_dots: bool
-    uses: set[Use] = field(default_factory=set)
-    guards: list[_Guard] = field(default_factory=list)
+    uses: set[ValueUse] = field(default_factory=set)
+    guards: list[_ValueCheck] = field(default_factory=list)
 
     def variables(self, scope: Scope) -> dict[str, str]:
-        """One variable, or one for each item."""
-        if self.lists is not _Lists.JSON and isinstance(items := self.expression.evaluate(scope), list):
-            if self.lists is _Lists.REFUSED:
-                raise self._refusal(f"is a list, which would be one word of JSON; {list_advice(self.expression)}")
+        """Returns the shell variables to set: one, or one for each item of a list."""
+        if self.lists is not _ListHandling.JSON and isinstance(items := self.expression.evaluate(scope), list):
+            if self.lists is _ListHandling.REFUSED:
+                raise self._error(f"is a list, which would be one word of JSON; {list_advice(self.expression)}")
             texts = _texts(self.expression, items)
             return {f"{self.variable}_{index}": self._checked(text) for index, text in enumerate(texts)}
-        is_text = self.lists is not _Lists.JSON and isinstance(items, str)
+        is_text = self.lists is not _ListHandling.JSON and isinstance(items, str)
         return {self.variable: self._checked(items if is_text else self.expression.text(scope))}
 
     def _checked(self, text: str) -> str:
         if "\0" in text:
-            raise self._refusal("holds a NUL character, which bash can't; pass it through stdin instead")
-        for use, (rule, pattern) in RULES.items():
+            raise self._error("holds a NUL character, which bash can't; pass it through stdin instead")
+        for use, (rule, pattern) in USE_RULES.items():
             if use in self.uses and not re.fullmatch(pattern, text):
-                raise self._refusal(f"is {preview(text)}, but {REASONS[use]}, so it {rule}")
+                raise self._error(f"is {preview(text)}, but {USE_REASONS[use]}, so it {rule}")
         for guard in self.guards:
             guard.check([text], self.escapes_dots)
         if self.escapes_dots:
             return text.replace(".", "\\.")
-        if Use.DECIMAL not in self.uses or not (padded := LEADING_ZEROS.fullmatch(text)):
+        if ValueUse.DECIMAL not in self.uses or not (padded := LEADING_ZEROS.fullmatch(text)):
             return text
-        if Use.TEXT not in self.uses:
+        if ValueUse.TEXT not in self.uses:
             return padded[1] + padded[2]
         if len(padded[2].strip()) > 1 or int(padded[2]) > 7:
-            raise self._refusal(
+            raise self._error(
                 f"is {preview(text)}, and its variable is used both as text and in arithmetic, where bash reads a "
                 f"leading zero as octal; write {self.expression!r} or 10#$name in the arithmetic"
             )
         return text
 
-    def _refusal(self, problem: str) -> CallError:
+    def _error(self, problem: str) -> CallError:
         return CallError("args", f"{self.expression!r} {problem}")
 
 
 @dataclass(frozen=True, slots=True)
 class _Slot:
-    value: _Value
-    quoting: q.Quoting
+    value: _BoundValue
+    quoting: model.Quoting
 
     def code(self, variables: Mapping[str, str]) -> str:
-        # An unset variable gives no word, where an empty place could be a syntax error.
+        # For an empty list, expand an unset variable: it gives no word, whereas no code could be a syntax error.
         return " ".join(self.quoting.code.replace("V", name) for name in variables) or f"${{{self.value.variable}+}}"
 
     def shown(self, variables: Mapping[str, str]) -> str:
@@ -166,14 +176,14 @@ class _Slot:
 @dataclass(frozen=True, slots=True)
 class ScriptBinder:
     pieces: list[str | _Slot]
-    values: list[_Value]
+    values: list[_BoundValue]
     # Whether a child shell gets the script's functions, and so needs their values.
     exports: bool
 
     @property
     def bare_arguments(self) -> list[Expression]:
         """The references that must not give a list."""
-        return [value.expression for value in self.values if value.lists is _Lists.REFUSED]
+        return [value.expression for value in self.values if value.lists is _ListHandling.REFUSED]
 
     def __call__(self, scope: Scope) -> ParameterizedText:
         bound = {value: value.variables(scope) for value in self.values}
@@ -181,7 +191,7 @@ class ScriptBinder:
         code = "".join([each if isinstance(each, str) else each.code(bound[each.value]) for each in self.pieces])
         shown = "".join([each if isinstance(each, str) else each.shown(bound[each.value]) for each in self.pieces])
         if self.exports and variables:
-            # The line of a #! must stay the first.
+            # The #! line must stay first.
             start = code.index("\n") + 1 if code.startswith("#!") else 0
             code = f"{code[:start]}export {' '.join(variables)}; {code[start:]}"
         return ParameterizedText(shown, {"code": code, "values": variables})
@@ -191,19 +201,21 @@ def compile_script(parts: Sequence[Part], place: Place) -> Binder:
     text, expressions = _with_holes(parts)
     try:
         if text.count(HOLE) > len(expressions):
-            raise Unsafe(-1, "the script holds a NUL character, which bash can't read", "write it with printf '\\0'")
+            raise UnsafeScript(
+                -1, "the script holds a NUL character, which bash can't read", "write it with printf '\\0'"
+            )
         if shebang := read_shebang(text):
             if HOLE in text.partition("\n")[0]:
-                raise Unsafe(text.index(HOLE), "a reference can't be part of the #! line", "name the interpreter")
+                raise UnsafeScript(text.index(HOLE), "a reference can't be part of the #! line", "name the interpreter")
             if shebang.name not in SHELLS:
                 return _compile_other_script(parts, shebang.name, place)
         if text == HOLE and any(_ends_with(expressions[0], name) for name in ("code", "words")):
             return expressions[0].evaluate
         bind = _compile_shell_script(text, expressions, place)
-    except Unsafe as problem:
-        return _refuse(problem, expressions.get(problem.at), place)
+    except UnsafeScript as problem:
+        return _report_unsafe(problem, expressions.get(problem.at), place)
     except RecursionError:
-        return _refuse(TOO_INDIRECT, None, place)
+        return _report_unsafe(TOO_INDIRECT, None, place)
     if text != HOLE:
         return bind
     # A lone reference keeps its type, and a list is the words of a command.
@@ -213,68 +225,68 @@ def compile_script(parts: Sequence[Part], place: Place) -> Binder:
 def _compile_shell_script(text: str, expressions: dict[int, Expression], place: Place) -> ScriptBinder:
     script = read_script(text, {at: expression.source for at, expression in expressions.items()})
     exports = exports_functions(script)
-    tracer = Tracer(script, _sources(expressions), {})
-    guards = _guards(tracer.requirements(), expressions, dict.fromkeys(expressions, place))
+    tracer = ProgramTracer(script, _sources(expressions), {})
+    guards = _guards(tracer.constraints(), expressions, dict.fromkeys(expressions, place))
     uses, roles = tracer.flow.uses_of_references(), _list_roles(script)
-    values: dict[object, _Value] = {}
+    values: dict[object, _BoundValue] = {}
     edits: list[tuple[int, int, str | _Slot]] = [(each.start, each.end, each.text) for each in script.rewrites]
     commands = {each.words[0].holes[0] for each in script.commands if [word.text for word in each.words] == [HOLE]}
     for reference in script.references:
         at, quoting, expression = reference.at, reference.quoting, expressions[reference.at]
         is_code, width = _ends_with(expression, "code"), 0
         used_as = set() if is_code else uses.get(at, set())
-        lists = roles.get(reference, _Lists.JSON) if quoting.is_bare else _Lists.JSON
+        lists = roles.get(reference, _ListHandling.JSON) if quoting.is_bare else _ListHandling.JSON
         if _ends_with(expression, "words"):
             width = _width_of_quotes(reference, text, script)
-            lists, quoting = _Lists.WORDS, q.BARE_BESIDE_SYNTAX if width else quoting
+            lists, quoting = _ListHandling.WORDS, model.BARE_BESIDE_SYNTAX if width else quoting
         elif is_code and quoting.is_bare and reference in commands:
-            quoting = q.STATEMENTS
+            quoting = model.STATEMENTS
         escapes_dots = at in guards and guards[at].can_escape_dots
-        role = (expression.source, lists, escapes_dots, Use.DECIMAL in used_as and (Use.TEXT in used_as,))
-        value = values.setdefault(role, _Value(expression, f"__yamldag_{len(values) + 1}", lists, escapes_dots))
+        role = (expression.source, lists, escapes_dots, ValueUse.DECIMAL in used_as and (ValueUse.TEXT in used_as,))
+        value = values.setdefault(role, _BoundValue(expression, f"__yamldag_{len(values) + 1}", lists, escapes_dots))
         value.uses.update(used_as)
         value.guards += [guards[at]] if at in guards else []
         edits.append((at - width, at + 1 + width, _Slot(value, quoting)))
     pieces, done = [], 0
     for start, end, replacement in [*sorted(edits, key=lambda edit: edit[0]), (len(text), len(text), "")]:
-        # A reference that has no slot stands in a comment.
+        # A reference without a slot is in a comment.
         pieces += [text[done:start].replace(HOLE, "$<...>"), replacement]
         done = end
     return ScriptBinder(pieces, list(values.values()), exports)
 
 
-def _list_roles(script: Script) -> dict[object, _Lists]:
-    """For the references that stand directly in an argument or in a list of words."""
-    roles: dict[object, _Lists] = {}
+def _list_roles(script: ParsedScript) -> dict[object, _ListHandling]:
+    """Returns the list handling for each reference that is directly in an argument or a word list."""
+    roles: dict[object, _ListHandling] = {}
     for command in script.commands:
         name, arguments = name_and_arguments(command)
         if program_name(name) not in ("echo", "printf"):
             # One word is clearly meant after an equals sign, as in --data=..., and inside a sentence or JSON.
             words = [word for word in (each.split("=")[0] for each in arguments) if PATH_OR_OPTION.fullmatch(word.text)]
-            roles |= {hole: _Lists.REFUSED for word in words for hole in word.holes}
-        roles |= {word.holes[0]: _Lists.REFUSED for word in command.words[:1] if word.text == HOLE and arguments}
+            roles |= {hole: _ListHandling.REFUSED for word in words for hole in word.holes}
+        roles |= {word.holes[0]: _ListHandling.REFUSED for word in command.words[:1] if word.text == HOLE and arguments}
     for word in script.list_items:
-        roles |= dict.fromkeys(word.holes, _Lists.WORDS if word.text == HOLE else _Lists.REFUSED)
+        roles |= dict.fromkeys(word.holes, _ListHandling.WORDS if word.text == HOLE else _ListHandling.REFUSED)
     return roles
 
 
-def _width_of_quotes(reference: ScriptReference, text: str, script: Script) -> int:
-    """For a reference with `| words`: 1 if it stands alone in quotes, which are dropped. Raises Unsafe."""
+def _width_of_quotes(reference: ScriptReference, text: str, script: ParsedScript) -> int:
+    """Returns 1 if a `| words` reference is alone in quotes, which are dropped, else 0. Raises UnsafeScript."""
     words = [*script.list_items, *(word for command in script.commands for word in command.words)]
     if any(word.text == HOLE and word.holes[0] is reference for word in words):
         if reference.quoting.is_bare:
             return 0
-        if reference.quoting is not q.ANSI_C and text[reference.at - 1] == text[reference.at + 1]:
+        if reference.quoting is not model.ANSI_C and text[reference.at - 1] == text[reference.at + 1]:
             return 1
     hint = "make it an argument of its own; in longer text use | join(' '), or | quote for a second shell"
-    raise Unsafe(reference.at, "| words gives separate words, but only one can stand here", hint)
+    raise UnsafeScript(reference.at, "| words gives separate words, but only one word is allowed here", hint)
 
 
 def _compile_other_script(parts: Sequence[Part], interpreter: str, place: Place) -> Binder:
-    """Other interpreters have no common way to take a variable, so their values are written into the text."""
+    """Binds a script for another interpreter. These can't take shell variables, so values go into the text."""
     expressions = _with_holes(parts)[1]
-    requirements = in_language(_as_text(parts), language_of(interpreter))
-    guards = _guards(requirements, expressions, dict.fromkeys(expressions, place))
+    constraints = in_language(_as_text(parts), language_of(interpreter))
+    guards = _guards(constraints, expressions, dict.fromkeys(expressions, place))
 
     def bind(scope: Scope) -> str:
         for guard in guards.values():
@@ -285,17 +297,17 @@ def _compile_other_script(parts: Sequence[Part], interpreter: str, place: Place)
 
 
 def compile_command(words: list[Any], binders: list[Binder], names: Container[str], place: Place) -> Binder:
-    """For a command that is given as a list. `binders` give its items."""
-    guards: dict[int, _Guard] = {}
+    """Returns the binder for a command that is given as a list. `binders` produce its items."""
+    guards: dict[int, _ValueCheck] = {}
     lone: dict[int, Expression] = {}
-    # A mistake in a reference was reported when its item was compiled.
-    with suppress(ExpressionError, Unsafe):
+    # An error in a reference was already reported when its item was compiled.
+    with suppress(ExpressionError, UnsafeScript):
         items = [parse_text(str(word), names) for word in words]
         lone = {index: item[0] for index, item in enumerate(items) if len(item) == 1 and not isinstance(item[0], str)}
         text, expressions = _with_holes(_as_script(items))
         places = [place / index for index, item in enumerate(items) for part in item if not isinstance(part, str)]
-        requirements = Tracer(read_script(text), _sources(expressions), {}).requirements()
-        guards = _guards(requirements, expressions, dict(zip(expressions, places, strict=True)))
+        constraints = ProgramTracer(read_script(text), _sources(expressions), {}).constraints()
+        guards = _guards(constraints, expressions, dict(zip(expressions, places, strict=True)))
     spliced = {index for index, expression in lone.items() if _ends_with(expression, "words")}
 
     def bind(scope: Scope) -> list[Any]:
@@ -324,17 +336,17 @@ def guard_input(bind: Binder, variable: str, text: str, run: object, names: Cont
         script = _with_holes(command or parse_text(str(run), names))[0]
         if (shebang := read_shebang(script)) and shebang.name not in SHELLS:
             return bind
-        requirements = list(Tracer(read_script(script), {}, {variable: [_as_text(parts)]}).requirements())
-    except (ExpressionError, Unsafe):
+        constraints = list(ProgramTracer(read_script(script), {}, {variable: [_as_text(parts)]}).constraints())
+    except (ExpressionError, UnsafeScript):
         return bind
     except RecursionError:
-        return _refuse(TOO_INDIRECT, None, place)
+        return _report_unsafe(TOO_INDIRECT, None, place)
     expressions = _with_holes(parts)[1]
     path = _without_filter(expressions[0].source, "code") if len(parts) == len(expressions) == 1 else None
     if variable == STDIN and path and re.fullmatch(r"[\w.-]+", path):
         # Without the filter a large output is streamed, and never loaded.
         return _with_holes(parse_text(f"$<{path}>", names))[1][0].evaluate_lazily
-    guards = _guards(requirements, expressions, dict.fromkeys(expressions, place))
+    guards = _guards(constraints, expressions, dict.fromkeys(expressions, place))
 
     def checked(scope: Scope) -> Any:
         for guard in guards.values():
@@ -345,7 +357,7 @@ def guard_input(bind: Binder, variable: str, text: str, run: object, names: Cont
 
 
 def _as_script(items: list[list[Part]]) -> list[Part]:
-    """A list of words, quoted as the script that does the same."""
+    """Converts a command's list of words into the equivalent shell script."""
     script: list[Part] = []
     for item in items:
         script += [
@@ -357,7 +369,7 @@ def _as_script(items: list[list[Part]]) -> list[Part]:
 
 
 def _with_holes(parts: Sequence[Part]) -> tuple[str, dict[int, Expression]]:
-    """The text with a HOLE for each reference, and the references by position."""
+    """Returns the text with a HOLE for each reference, and the references by position."""
     text, expressions = "", {}
     for part in parts:
         if not isinstance(part, str):
@@ -366,18 +378,18 @@ def _with_holes(parts: Sequence[Part]) -> tuple[str, dict[int, Expression]]:
     return text, expressions
 
 
-def _sources(expressions: Mapping[int, Expression]) -> dict[int, Source]:
+def _sources(expressions: Mapping[int, Expression]) -> dict[int, TracedValue]:
     sources = {}
     for at, expression in expressions.items():
         quotes, rest = 0, expression.source
         while (inner := _without_filter(rest, QUOTE_FILTER)) is not None:
             quotes, rest = quotes + 1, inner
         if not _ends_with(expression, "code"):
-            sources[at] = Source(at, quotes)
+            sources[at] = TracedValue(at, quotes)
     return sources
 
 
-def _as_text(parts: Sequence[Part]) -> Text:
+def _as_text(parts: Sequence[Part]) -> TracedText:
     expressions = _with_holes(parts)[1]
     sources, positions = _sources(expressions), iter(expressions)
     return tuple(
@@ -386,12 +398,12 @@ def _as_text(parts: Sequence[Part]) -> Text:
 
 
 def _guards(
-    requirements: Iterable[Requirement], expressions: Mapping[int, Expression], places: Mapping[int, Place]
-) -> dict[int, _Guard]:
-    """Also warns of each place where ordinary values will be refused."""
-    grouped: dict[int, list[Requirement]] = {}
-    for requirement in requirements:
-        grouped.setdefault(requirement.source.at, []).append(requirement)
+    constraints: Iterable[Constraint], expressions: Mapping[int, Expression], places: Mapping[int, Place]
+) -> dict[int, _ValueCheck]:
+    """Groups constraints by reference, and warns where ordinary values would be refused."""
+    grouped: dict[int, list[Constraint]] = {}
+    for constraint in constraints:
+        grouped.setdefault(constraint.source.at, []).append(constraint)
     for at, found in grouped.items():
         expression, warn = expressions[at], places[at].warn
         spelling = repr(expression)
@@ -403,12 +415,12 @@ def _guards(
             message = f"a second shell reads {spelling} unquoted, so any value but a plain word will be refused"
             hint = f"write {_filtered(expression, 'quote')}, outside any quotes that the second shell will see"
             warn("shell-second-shell", message, hint, highlight=spelling, offset=expression.offset)
-    return {at: _Guard(expressions[at], found) for at, found in grouped.items()}
+    return {at: _ValueCheck(expressions[at], found) for at, found in grouped.items()}
 
 
-def _refuse(problem: Unsafe, culprit: Expression | None, place: Place) -> Binder:
-    if culprit:
-        place.error("shell-unsafe", problem.message, problem.hint, highlight=repr(culprit), offset=culprit.offset)
+def _report_unsafe(problem: UnsafeScript, expression: Expression | None, place: Place) -> Binder:
+    if expression:
+        place.error("shell-unsafe", problem.message, problem.hint, highlight=repr(expression), offset=expression.offset)
     else:
         place.error("shell-syntax", problem.message, problem.hint)
     message = f"{problem.message}; {problem.hint}"

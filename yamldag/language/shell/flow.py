@@ -1,4 +1,4 @@
-"""Follows values through a script's variables to the places where bash would treat them as more than text."""
+"""Traces values through a script's variables and builtins to where bash evaluates them as numbers or names."""
 
 import re
 from collections import defaultdict
@@ -10,11 +10,11 @@ from yamldag.language.shell.model import (
     HOLE,
     NAME,
     TOP_LEVEL,
-    Command,
     Expansion,
-    Script,
+    ParsedScript,
     ScriptReference,
-    Unsafe,
+    ShellCommand,
+    UnsafeScript,
     Word,
     altered,
     format_directives,
@@ -25,33 +25,36 @@ from yamldag.language.shell.model import (
 
 VARIABLE = re.compile(NAME)
 TARGET = re.compile(r"([^\[=+]*+)(?:\[(.*?)\](?=\+?=|\Z))?(\+?=)?", re.DOTALL)
+# An operand at the start of a number, and not after a prefix such as 10#, 0x or 1.
+OPERAND = re.compile(rf"(?<![\w#\0])(?:\0|{NAME})")
+DECLARATION_BUILTINS = frozenset(("declare", "typeset", "local", "export", "readonly"))
+# jq's options that take a name and a value.
+TWO_VALUES = frozenset(("arg", "argjson", "slurpfile", "rawfile"))
 
 
-class Use(Enum):
+class ValueUse(Enum):
     NUMBER = auto()
     NAME = auto()
     # Some part of the value is evaluated, as with the `${version%%.*}` of a comparison.
     FRAGMENT = auto()
     # Read as a number, for which a leading zero would mean octal.
     DECIMAL = auto()
-    # Read from a variable in some other way than as a number.
+    # Read from a variable as something other than a number.
     TEXT = auto()
 
 
-# What a value must be for each use, in words and as a pattern.
-RULES = {
-    Use.NUMBER: ("must be a whole number of up to 64 bits", r"(?a)\s*[-+]?0*(?:[0-9]{1,18}|[0-8][0-9]{18})\s*"),
-    Use.NAME: ("must be a plain name of letters, digits and _", r"(?a)\w+"),
-    Use.FRAGMENT: ("can't hold [, $, `, = or <(", r"(?:[^\[$`=<>]|[<>](?!\())*+"),
+# The rule that a value must meet for each use, as message text and as a pattern.
+USE_RULES = {
+    ValueUse.NUMBER: ("must be a whole number of up to 64 bits", r"(?a)\s*[-+]?0*(?:[0-9]{1,18}|[0-8][0-9]{18})\s*"),
+    ValueUse.NAME: ("must be a plain name of letters, digits and _", r"(?a)\w+"),
+    ValueUse.FRAGMENT: ("can't hold [, $, `, = or <(", r"(?:[^\[$`=<>]|[<>](?!\())*+"),
 }
-# An operand that starts a number, and does not go on one such as 10#, 0x or 1.
-OPERAND = re.compile(rf"(?<![\w#\0])(?:\0|{NAME})")
 
 
-class Flow:
-    """Order and scope are ignored: a variable may hold anything that is assigned to it anywhere."""
+class DataFlow:
+    """A script's assignments and uses. Order and scope are ignored: a variable may hold anything assigned to it."""
 
-    def __init__(self, script: Script) -> None:
+    def __init__(self, script: ParsedScript) -> None:
         self.integers = {"RANDOM", "SRANDOM", "SECONDS", "OPTIND", "HISTCMD"}
         self.arrays: set[str] = set()
         self.associative: set[str] = set()
@@ -64,12 +67,12 @@ class Flow:
         self._declared: list[tuple[str, Word]] = []
         self._subscripts = list(script.subscripts)
         self._names = list(script.names)
-        self._uses = [(Use.NUMBER, word) for word in script.arithmetic]
+        self._uses = [(ValueUse.NUMBER, word) for word in script.arithmetic]
         for name, word in script.assignments:
             self.assign(name, word)
 
-    def use(self, use: Use, words: list[Word]) -> None:
-        if use is Use.NAME:
+    def use(self, use: ValueUse, words: list[Word]) -> None:
+        if use is ValueUse.NAME:
             self._names += words
         else:
             self._uses += [(use, word) for word in words]
@@ -78,14 +81,14 @@ class Flow:
         self.assigned[name].append(word)
 
     def assignment(self, word: Word, is_declaration: bool = False) -> str:
-        """Take in `name=value`, `name[i]=value`, `name=(...)` or a lone name, and return the name."""
+        """Records `name=value`, `name[i]=value`, `name=(...)` or a lone name, and returns the name."""
         name, subscript, value = _split_target(word)
-        self._uses.append((Use.NAME, name))
+        self._uses.append((ValueUse.NAME, name))
         self._subscripts.append((name.text, subscript))
         self.assign(name.text, value)
         if is_declaration:
             self._declared.append((name.text, value))
-            self._uses.append((Use.FRAGMENT, subscript))
+            self._uses.append((ValueUse.FRAGMENT, subscript))
         if subscript.text or word.elements is not None:
             self.arrays.add(name.text)
         for element in word.elements or ():
@@ -94,52 +97,55 @@ class Flow:
             self.assign(name.text, keyed)
         return name.text
 
-    def uses_of_references(self) -> dict[int, set[Use]]:
-        """How each reference is used, by its position."""
-        found: defaultdict[int, set[Use]] = defaultdict(set)
+    def uses_of_references(self) -> dict[int, set[ValueUse]]:
+        """Returns the uses of each reference, keyed by its position."""
+        found: defaultdict[int, set[ValueUse]] = defaultdict(set)
         uses = self._direct_uses()
-        uses += [(Use.DECIMAL, word) for use, word in uses if use is Use.NUMBER]
+        uses += [(ValueUse.DECIMAL, word) for use, word in uses if use is ValueUse.NUMBER]
         evaluated = self._follow(uses, found)
         others = {each.variable for each in self._expansions if each not in evaluated and each.variable}
-        self._follow([(Use.TEXT, value_of(name)) for name in (others | self.exported) - self.integers], found)
+        self._follow([(ValueUse.TEXT, value_of(name)) for name in (others | self.exported) - self.integers], found)
         return found
 
-    def _follow(self, unvisited: list[tuple[Use, Word]], found: dict[int, set[Use]]) -> set[Expansion]:
-        """Adds to `found`, and returns the expansions on the way."""
+    def _follow(self, unvisited: list[tuple[ValueUse, Word]], found: dict[int, set[ValueUse]]) -> set[Expansion]:
+        """Traces each use back to its references and adds it to `found`. Returns the expansions that it visited."""
         passed, followed = set(), set()
         while unvisited:
             use, word = unvisited.pop()
-            for hole in _operands(word) if use is Use.DECIMAL else _holes(word, use):
+            for hole in _operands(word) if use is ValueUse.DECIMAL else _holes(word, use):
                 if isinstance(hole, ScriptReference):
                     found[hole.at].add(use)
                     continue
                 passed.add(hole)
                 # Removing a zero from the whole value would shift the part that is used.
-                if hole.is_indirect or (use is Use.DECIMAL and hole.is_sliced):
+                if hole.is_indirect or (use is ValueUse.DECIMAL and hole.is_sliced):
                     continue
-                onward = Use.FRAGMENT if hole.altered and use not in (Use.DECIMAL, Use.TEXT) else use
+                onward = ValueUse.FRAGMENT if hole.altered and use not in (ValueUse.DECIMAL, ValueUse.TEXT) else use
                 if (key := (onward, hole.variable or hole.command or hole)) not in followed:
                     followed.add(key)
                     sources = self.assigned.get(hole.variable, ()) if hole.variable else hole.sources()
                     unvisited += [(onward, source) for source in sources]
         return passed
 
-    def _direct_uses(self) -> list[tuple[Use, Word]]:
+    def _direct_uses(self) -> list[tuple[ValueUse, Word]]:
         uses = list(self._uses)
-        uses += [(Use.NUMBER, value_of(name)) for name in self.integers]
-        uses += [(Use.NUMBER, word) for name, word in self._subscripts if name not in self.associative]
+        uses += [(ValueUse.NUMBER, value_of(name)) for name in self.integers]
+        uses += [(ValueUse.NUMBER, word) for name, word in self._subscripts if name not in self.associative]
         # `declare` reads an array's value again if it looks like a list.
-        uses += [(Use.FRAGMENT, word.only_holes()) for name, word in self._declared if name in self.arrays]
+        uses += [(ValueUse.FRAGMENT, word.only_holes()) for name, word in self._declared if name in self.arrays]
         for word in (*self._names, *map(value_of, self.name_holders)):
             name, subscript, rest = _split_target(word)
-            uses += [(Use.NAME, name), (Use.NAME, rest)]
-            uses.append((Use.FRAGMENT if name.text in self.associative else Use.NUMBER, subscript))
+            uses += [(ValueUse.NAME, name), (ValueUse.NAME, rest)]
+            uses.append((ValueUse.FRAGMENT if name.text in self.associative else ValueUse.NUMBER, subscript))
         return uses
 
 
-def _holes(word: Word, use: Use) -> list[ScriptReference | Expansion]:
-    """Arithmetic reads a variable by its bare name too."""
-    return [*word.holes, *map(Expansion, VARIABLE.findall(word.text) if use in (Use.NUMBER, Use.FRAGMENT) else [])]
+def _holes(word: Word, use: ValueUse) -> list[ScriptReference | Expansion]:
+    """Returns a word's holes and, in arithmetic, its bare variable names."""
+    return [
+        *word.holes,
+        *map(Expansion, VARIABLE.findall(word.text) if use in (ValueUse.NUMBER, ValueUse.FRAGMENT) else []),
+    ]
 
 
 def _operands(word: Word) -> list[ScriptReference | Expansion]:
@@ -150,18 +156,10 @@ def _operands(word: Word) -> list[ScriptReference | Expansion]:
 
 
 def _split_target(word: Word) -> tuple[Word, Word, Word]:
-    """The name, the subscript and the value."""
+    """Splits an assignment into its name, subscript and value."""
     match = TARGET.match(word.text)
     assert match  # Every part of the pattern is optional.
     return word.cut(0, match.end(1)), word.cut(*match.span(2)) if match[2] else Word(), word.cut(match.end())
-
-
-# What bash's builtins do with their arguments.
-
-
-DECLARERS = frozenset(("declare", "typeset", "local", "export", "readonly"))
-# jq's options that take a name and a value.
-TWO_VALUES = frozenset(("arg", "argjson", "slurpfile", "rawfile"))
 
 
 @dataclass(slots=True)
@@ -176,8 +174,8 @@ class Arguments:
         return [value for option, value in self.values if option in options.split()]
 
 
-def trace(script: Script) -> Flow:
-    flow = Flow(script)
+def trace(script: ParsedScript) -> DataFlow:
+    flow = DataFlow(script)
     for command in script.commands:
         for word in command.assignments:
             name = flow.assignment(word)
@@ -190,11 +188,11 @@ def trace(script: Script) -> Flow:
     return flow
 
 
-def exports_functions(script: Script) -> bool:
-    """Whether a child shell gets functions, which need their values. Raises Unsafe where the values can't follow."""
+def exports_functions(script: ParsedScript) -> bool:
+    """Whether the script exports functions. Raises UnsafeScript if it prints one that contains a reference."""
     exports, printed = False, set()
     for name, words in map(name_and_arguments, script.commands):
-        if name in DECLARERS and "f" in (arguments := parse_options(words)).flags:
+        if name in DECLARATION_BUILTINS and "f" in (arguments := parse_options(words)).flags:
             if name == "export" or "x" in arguments.flags:
                 exports = True
             elif arguments.flags <= {"f", "p"} and name != "readonly":
@@ -202,11 +200,11 @@ def exports_functions(script: Script) -> bool:
     for reference in script.references:
         if reference.function != TOP_LEVEL and printed & {reference.function, HOLE}:
             message = f"the function '{reference.function}' is printed for another shell, which won't have this value"
-            raise Unsafe(reference.at, message, "pass the value to the function as an argument")
+            raise UnsafeScript(reference.at, message, "pass the value to the function as an argument")
     return exports
 
 
-def name_and_arguments(command: Command) -> tuple[str, list[Word]]:
+def name_and_arguments(command: ShellCommand) -> tuple[str, list[Word]]:
     for index, word in enumerate(command.words):
         if word.text not in ("command", "builtin", "-p", "--"):
             return word.text, command.words[index + 1 :]
@@ -216,7 +214,7 @@ def name_and_arguments(command: Command) -> tuple[str, list[Word]]:
 def parse_options(
     words: list[Word], with_values: str = "", attached: str = "", permutes: bool = False, last: str = ""
 ) -> Arguments:
-    """`with_values` names the options that take a value, and `last` those after which no option follows.
+    """Parses options. `with_values` names those that take a value, and `last` those that end the options.
 
     The letters in `attached` take only the rest of their word. With `permutes`, options may follow operands.
     """
@@ -249,34 +247,34 @@ def parse_options(
     return arguments
 
 
-def _trace_builtin(name: str, words: list[Word], command: Command, flow: Flow) -> None:
+def _trace_builtin(name: str, words: list[Word], command: ShellCommand, flow: DataFlow) -> None:
     match name:
         case "let":
-            flow.use(Use.NUMBER, words)
+            flow.use(ValueUse.NUMBER, words)
         case "unset":
-            flow.use(Use.NAME, words)
+            flow.use(ValueUse.NAME, words)
         case "test" | "[":
-            flow.use(Use.NAME, [word for before, word in pairwise(words) if before.text in ("-v", "-R")])
+            flow.use(ValueUse.NAME, [word for before, word in pairwise(words) if before.text in ("-v", "-R")])
         case "printf" if (arguments := parse_options(words, "v")).operands:
             _store(arguments.given("v"), altered([formatted(arguments.operands)]), flow)
             directives = format_directives(arguments.operands)
-            flow.use(Use.DECIMAL, [value for _, letter, value in directives if letter in ("d", "i", "u")])
+            flow.use(ValueUse.DECIMAL, [value for _, letter, value in directives if letter in ("d", "i", "u")])
         case "read":
             _trace_read(parse_options(words, "a d i n N p t u"), command, flow)
         case "mapfile" | "readarray":
             targets = parse_options(words, "d n O s u C c").operands or [Word("MAPFILE")]
             _store(targets, altered(command.input(), "lines"), flow)
-        case _ if name in DECLARERS:
+        case _ if name in DECLARATION_BUILTINS:
             _trace_declaration(name, parse_options(words), flow)
 
 
-def _store(targets: list[Word], value: Word, flow: Flow) -> None:
-    flow.use(Use.NAME, targets)
+def _store(targets: list[Word], value: Word, flow: DataFlow) -> None:
+    flow.use(ValueUse.NAME, targets)
     for target in targets:
         flow.assign(target.text.partition("[")[0], value)
 
 
-def _trace_read(arguments: Arguments, command: Command, flow: Flow) -> None:
+def _trace_read(arguments: Arguments, command: ShellCommand, flow: DataFlow) -> None:
     targets = arguments.given("a") or arguments.operands or [Word("REPLY")]
     takes_it_whole = len(targets) == 1 and not arguments.values and command.loop_stdin is None
     lines = [*command.input(), *(command.loop_stdin or ()), whole(command.parent.stdin if command.parent else ())]
@@ -284,7 +282,7 @@ def _trace_read(arguments: Arguments, command: Command, flow: Flow) -> None:
     _store(targets, Word.of(Expansion(words=lines, altered=not takes_it_whole, split=split)), flow)
 
 
-def _trace_declaration(builtin: str, arguments: Arguments, flow: Flow) -> None:
+def _trace_declaration(builtin: str, arguments: Arguments, flow: DataFlow) -> None:
     kinds = {"i": flow.integers, "a": flow.arrays, "A": flow.associative}
     if builtin != "export":
         kinds["n"] = flow.name_holders
@@ -296,7 +294,7 @@ def _trace_declaration(builtin: str, arguments: Arguments, flow: Flow) -> None:
             kinds[flag].add(name)
 
 
-def _pass_arguments(function: str, words: list[Word], flow: Flow) -> None:
+def _pass_arguments(function: str, words: list[Word], flow: DataFlow) -> None:
     flow.calls[function].append(words)
     for number, word in enumerate(words, start=1):
         flow.assign(f"{function} {number}", word)

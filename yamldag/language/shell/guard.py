@@ -1,4 +1,4 @@
-"""Follows values into the text of other programs, and works out what each may hold without changing the program.
+"""Traces values into nested programs, such as `python -c`, and finds what each may hold without changing them.
 
 All of this happens when the workflow is compiled. A call only tests its values against the result.
 """
@@ -8,8 +8,8 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from yamldag.language.shell import model as q
-from yamldag.language.shell.flow import RULES, Use, name_and_arguments, trace
+from yamldag.language.shell import model
+from yamldag.language.shell.flow import USE_RULES, ValueUse, name_and_arguments, trace
 from yamldag.language.shell.grammar import read_script
 from yamldag.language.shell.languages import UNCLEAR, Language, Position, both, matching, plain_word, without
 from yamldag.language.shell.model import (
@@ -17,40 +17,40 @@ from yamldag.language.shell.model import (
     STDIN,
     TOP_LEVEL,
     Expansion,
-    Script,
+    ParsedScript,
     ScriptReference,
-    Unsafe,
+    UnsafeScript,
     Word,
     joined,
     whole,
 )
-from yamldag.language.shell.programs import SHELL, SSH_HOST, TEXT_COMMANDS, Program, ProgramFinder, language_of
+from yamldag.language.shell.programs import SHELL, SSH_HOST, TEXT_COMMANDS, NestedProgram, ProgramFinder, language_of
 from yamldag.language.shell.shebang import read_shebang
 
-DEEPEST = 8
-MOST_PIECES = 5000
-# Stands for text that only the running script knows. A digit fits in every language.
+MAX_DEPTH = 8
+MAX_PIECES = 5000
+# A substitute for text that is known only at run time. A digit is valid in every language.
 UNKNOWN_TEXT = "0"
 UNQUOTED = plain_word("an unquoted word")
 WHOLE_WORD = both(UNQUOTED, matching("", "can't be empty", ".+"))
-# Several words print as one does.
+# `echo` prints several words the same way as one word with spaces.
 ECHOED = matching(
     UNQUOTED.description, f"{UNQUOTED.rule}, and single spaces", r"(?:[\w@%+=:,./-]+(?: [\w@%+=:,./-]+)*)?"
 )
 COMMAND_NAME = matching("place of a command", "would be run", "")
-UNPLACED = plain_word("text that sed inserts")
+SED_INSERTION = plain_word("text that sed inserts")
 HOST = matching("the host", "can't start with -", "(?s)(?!-).*")
 NO_LEADING_ZERO = matching("arithmetic", "can't have a leading zero", r"(?s)(?!\s*[-+]?0+[0-9]*(?:[89]|[1-7][0-9])).*")
 QUOTED = {
-    q.DOUBLE: without("double quotes", '"', "$", "`", "\\"),
-    q.SINGLE: without("single quotes", "'"),
-    q.ANSI_C: without("$'...' quotes", "'", "\\"),
+    model.DOUBLE: without("double quotes", '"', "$", "`", "\\"),
+    model.SINGLE: without("single quotes", "'"),
+    model.ANSI_C: without("$'...' quotes", "'", "\\"),
 }
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
-    """A reference's value on its way into a program."""
+class TracedValue:
+    """A reference's value, with the changes that it undergoes before it reaches a nested program."""
 
     # The reference's position in the outermost text.
     at: int
@@ -60,12 +60,12 @@ class Source:
     # As in `Expansion`.
     split: str = ""
     escapes: bool = False
-    is_unplaced: bool = False
-    # Whether it is written in the program's own text, and passes through no variable or second shell.
+    position_unknown: bool = False
+    # Whether it is written directly in the program's text, with no variable or second shell between.
     is_direct: bool = True
 
-    def arrivals(self, value: str) -> list[str]:
-        """The texts that reach the program."""
+    def received_texts(self, value: str) -> list[str]:
+        """Returns the texts that the program receives for this value."""
         texts = [value]
         for _ in range(self.unquoted):
             texts = [word for text in texts for word in shlex.split(text)]
@@ -75,27 +75,29 @@ class Source:
 
 
 @dataclass(frozen=True, slots=True)
-class Requirement:
-    source: Source
+class Constraint:
+    """A rule that a value must meet because of its position in a nested program."""
+
+    source: TracedValue
     language: Language
     position: Position
 
     def is_met_by(self, value: str) -> bool:
-        return all(map(self.position.accepts, self.source.arrivals(value)))
+        return all(map(self.position.accepts, self.source.received_texts(value)))
 
 
-Text = tuple[str | Source, ...]
+TracedText = tuple[str | TracedValue, ...]
 
 
-class Tracer:
-    """Traces the references of one shell script. `sources` leaves out those that are meant as code."""
+class ProgramTracer:
+    """Traces the references of one shell script. `sources` omits those marked with `| code`."""
 
     def __init__(
         self,
-        script: Script,
-        sources: Mapping[int, Source],
-        given: Mapping[str, Sequence[Text]],
-        outer: "Tracer | None" = None,
+        script: ParsedScript,
+        sources: Mapping[int, TracedValue],
+        given: Mapping[str, Sequence[TracedText]],
+        outer: "ProgramTracer | None" = None,
     ) -> None:
         self._script = script
         self._sources = sources
@@ -105,9 +107,9 @@ class Tracer:
         self._depth: int = outer._depth + 1 if outer else 0
         self.flow = trace(script)
         self._shifting = {each.function for each in script.commands if name_and_arguments(each)[0] == "shift"}
-        self._variables: dict[str, list[Text]] = {}
+        self._variables: dict[str, list[TracedText]] = {}
 
-    def requirements(self) -> Iterator[Requirement]:
+    def constraints(self) -> Iterator[Constraint]:
         wrappers = {
             each.function
             for each in self._script.commands
@@ -115,7 +117,7 @@ class Tracer:
             and any(word.variable == f"{each.function} @" for word in each.words)
         }
         finder = ProgramFinder(wrappers, self._expanded)
-        programs = [Program(SHELL, joined([Word(': "'), word, Word('"')], "")) for word in self._script.prompts]
+        programs = [NestedProgram(SHELL, joined([Word(': "'), word, Word('"')], "")) for word in self._script.prompts]
         for command in self._script.commands:
             if command.words and command.words[0].text not in TEXT_COMMANDS:
                 programs += finder.programs(command.words, whole(command.input()))
@@ -123,31 +125,31 @@ class Tracer:
             for text in self._texts(program.text):
                 yield from self._in_program(text, program)
 
-    def _in_program(self, text: Text, program: Program) -> Iterator[Requirement]:
+    def _in_program(self, text: TracedText, program: NestedProgram) -> Iterator[Constraint]:
         language = program.language
         if language is None:
             shebang = read_shebang(_with_holes(text))
             language = language_of(shebang.name) if shebang else SHELL
-        if unplaced := [piece for piece in text if isinstance(piece, Source) and piece.is_unplaced]:
-            yield from (Requirement(source, language, UNPLACED) for source in unplaced)
+        if unplaced := [piece for piece in text if isinstance(piece, TracedValue) and piece.position_unknown]:
+            yield from (Constraint(source, language, SED_INSERTION) for source in unplaced)
             yield from self._in_program(tuple(UNKNOWN_TEXT if each in unplaced else each for each in text), program)
         elif language is SSH_HOST:
-            yield from (Requirement(first, language, HOST) for first in text[:1] if isinstance(first, Source))
+            yield from (Constraint(first, language, HOST) for first in text[:1] if isinstance(first, TracedValue))
         elif language is SHELL:
             yield from self._in_shell(text, program)
         else:
             yield from in_language(text, language)
 
-    def _in_shell(self, text: Text, program: Program) -> Iterator[Requirement]:
+    def _in_shell(self, text: TracedText, program: NestedProgram) -> Iterator[Constraint]:
         code, sources = _with_holes(text), dict(_positions(text))
         given = {f"{TOP_LEVEL} {number}": self._texts(word) for number, word in enumerate(program.arguments, start=1)}
         given |= {f"{TOP_LEVEL} @": self._texts(joined(program.arguments, " ")), STDIN: self._texts(program.stdin)}
         try:
-            script = read_script(code) if self._depth < DEEPEST else None
-        except Unsafe:
+            script = read_script(code) if self._depth < MAX_DEPTH else None
+        except UnsafeScript:
             script = None
         if script is None:
-            yield from (Requirement(source, SHELL, UNCLEAR) for source in sources.values() if not _is_quoted(source))
+            yield from (Constraint(source, SHELL, UNCLEAR) for source in sources.values() if not _is_quoted(source))
             return
         onward = {at: replace(source, is_direct=False) for at, source in sources.items()}
         references = {reference.at: reference for reference in script.references}
@@ -156,49 +158,49 @@ class Tracer:
             if reference and reference.quoting.is_bare and _is_quoted(source):
                 onward[at] = replace(onward[at], unquoted=source.unquoted + 1)
             else:
-                yield _requirement(source, SHELL, _in_shell_text(reference, source, script, code))
-        inner = Tracer(script, onward, given, self)
+                yield _constraint(source, SHELL, _in_shell_text(reference, source, script, code))
+        inner = ProgramTracer(script, onward, given, self)
         for at, uses in inner.flow.uses_of_references().items():
-            positions = [matching("a place that bash evaluates", *RULES[use]) for use in uses if use in RULES]
-            positions += [NO_LEADING_ZERO] if Use.DECIMAL in uses else []
-            yield from (Requirement(onward[at], SHELL, position) for position in positions)
-        yield from inner.requirements()
+            positions = [matching("a place that bash evaluates", *USE_RULES[use]) for use in uses if use in USE_RULES]
+            positions += [NO_LEADING_ZERO] if ValueUse.DECIMAL in uses else []
+            yield from (Constraint(onward[at], SHELL, position) for position in positions)
+        yield from inner.constraints()
 
-    def _texts(self, word: Word) -> list[Text]:
+    def _texts(self, word: Word) -> list[TracedText]:
         self._variables.clear()
         return self._of_word(word)
 
-    def _of_word(self, word: Word) -> list[Text]:
-        """What a word may be. Each hole's alternatives appear once, beside the first alternative of the others."""
+    def _of_word(self, word: Word) -> list[TracedText]:
+        """Returns a word's possible texts. Each alternative of a hole appears once, so the count stays linear."""
         if word.text == HOLE:
             return self._of_hole(word.holes[0])
         if not word.holes:
             return [(word.text,)] if word.text else []
         literals = word.text.split(HOLE)
         options = [self._of_hole(hole) or [(UNKNOWN_TEXT,)] for hole in word.holes]
-        texts: list[Text] = []
+        texts: list[TracedText] = []
         for index in range(max(map(len, options))):
-            pieces: list[str | Source] = [literals[0]]
+            pieces: list[str | TracedValue] = [literals[0]]
             for alternatives, literal in zip(options, literals[1:], strict=True):
                 pieces += [*alternatives[index if index < len(alternatives) else 0], literal]
-            if len(pieces) > MOST_PIECES:
+            if len(pieces) > MAX_PIECES:
                 # An open quote makes the position of every value in it unclear.
-                pieces = ['"', *dict.fromkeys(piece for piece in pieces if isinstance(piece, Source))]
+                pieces = ['"', *dict.fromkeys(piece for piece in pieces if isinstance(piece, TracedValue))]
             texts.append(tuple(piece for piece in pieces if piece != ""))
         return texts
 
-    def _of_hole(self, hole: ScriptReference | Expansion) -> list[Text]:
+    def _of_hole(self, hole: ScriptReference | Expansion) -> list[TracedText]:
         if isinstance(hole, ScriptReference):
             return [(self._sources[hole.at],)] if hole.at in self._sources else []
         texts = self._of_variable(hole.variable) if hole.variable else self._of_words(hole.sources())
         if not any(map(_has_source, texts)):
             return [] if hole.altered else texts[:1]
-        return [tuple(_passed(piece, hole) for piece in text) for text in texts if _has_source(text)]
+        return [tuple(_after_expansion(piece, hole) for piece in text) for text in texts if _has_source(text)]
 
-    def _of_words(self, words: Sequence[Word]) -> list[Text]:
+    def _of_words(self, words: Sequence[Word]) -> list[TracedText]:
         return list(dict.fromkeys(text for word in words for text in self._of_word(word)))
 
-    def _of_variable(self, name: str) -> list[Text]:
+    def _of_variable(self, name: str) -> list[TracedText]:
         if name not in self._variables:
             # A variable that is assigned from itself adds nothing new.
             self._variables[name] = []
@@ -219,8 +221,8 @@ class Tracer:
         return [joined(words, " ")] if name in self.flow.arrays else words
 
     def _expanded(self, word: Word, depth: int = 0) -> list[Word]:
-        """The words of a variable that holds a command or options. One that is not set may be named for its program."""
-        if word.text != HOLE or isinstance(hole := word.holes[0], ScriptReference) or depth > DEEPEST:
+        """Expands a variable that holds a command or options. An unset one such as $PYTHON is guessed from its name."""
+        if word.text != HOLE or isinstance(hole := word.holes[0], ScriptReference) or depth > MAX_DEPTH:
             return [word]
         name = hole.variable or ""
         values = [each for each in (self.flow.assigned.get(name, ()) if name else hole.words) if each.text]
@@ -236,18 +238,18 @@ class Tracer:
         return [Word(program[1])] if program else [word]
 
 
-def in_language(text: Text, language: Language) -> Iterator[Requirement]:
-    """For a text in any language but the shell's."""
-    if sources := [piece for piece in text if isinstance(piece, Source)]:
+def in_language(text: TracedText, language: Language) -> Iterator[Constraint]:
+    """Yields the constraints on the values in a program in any language but shell."""
+    if sources := [piece for piece in text if isinstance(piece, TracedValue)]:
         for source, position in zip(sources, language.positions(_with_holes(text)), strict=True):
-            yield _requirement(source, language, position)
+            yield _constraint(source, language, position)
 
 
-def _requirement(source: Source, language: Language, position: Position) -> Requirement:
-    return Requirement(source, language, both(position, without("", "\\")) if source.escapes else position)
+def _constraint(source: TracedValue, language: Language, position: Position) -> Constraint:
+    return Constraint(source, language, both(position, without("", "\\")) if source.escapes else position)
 
 
-def _in_shell_text(reference: ScriptReference | None, source: Source, script: Script, code: str) -> Position:
+def _in_shell_text(reference: ScriptReference | None, source: TracedValue, script: ParsedScript, code: str) -> Position:
     if reference is None:
         return without("a comment", "\n")
     quoting = reference.quoting
@@ -272,28 +274,30 @@ def _in_shell_text(reference: ScriptReference | None, source: Source, script: Sc
     return both(position, without("", "'")) if _is_quoted(source) else position
 
 
-def _is_quoted(source: Source) -> bool:
+def _is_quoted(source: TracedValue) -> bool:
     return source.quotes > source.unquoted
 
 
-def _passed(piece: str | Source, hole: Expansion) -> str | Source:
+def _after_expansion(piece: str | TracedValue, hole: Expansion) -> str | TracedValue:
     if isinstance(piece, str):
         return piece
-    escapes, is_unplaced = hole.escapes or piece.escapes, hole.is_unplaced or piece.is_unplaced
-    return replace(piece, split=hole.split or piece.split, escapes=escapes, is_unplaced=is_unplaced, is_direct=False)
+    escapes, position_unknown = hole.escapes or piece.escapes, hole.position_unknown or piece.position_unknown
+    return replace(
+        piece, split=hole.split or piece.split, escapes=escapes, position_unknown=position_unknown, is_direct=False
+    )
 
 
-def _has_source(text: Text) -> bool:
-    return any(isinstance(piece, Source) for piece in text)
+def _has_source(text: TracedText) -> bool:
+    return any(isinstance(piece, TracedValue) for piece in text)
 
 
-def _with_holes(text: Text) -> str:
+def _with_holes(text: TracedText) -> str:
     return "".join(piece if isinstance(piece, str) else HOLE for piece in text)
 
 
-def _positions(text: Text) -> Iterator[tuple[int, Source]]:
+def _positions(text: TracedText) -> Iterator[tuple[int, TracedValue]]:
     at = 0
     for piece in text:
-        if isinstance(piece, Source):
+        if isinstance(piece, TracedValue):
             yield at, piece
         at += len(piece) if isinstance(piece, str) else 1

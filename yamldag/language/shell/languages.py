@@ -1,4 +1,4 @@
-"""Finds where each value stands in the text of a program such as Python, SQL or sed, and what it may hold there.
+"""Finds the position of each value in a program such as Python, SQL or sed, and what it may hold there.
 
 The text is split into strings, comments and code, and no further. Shell text is read by the bash parser instead.
 """
@@ -11,9 +11,28 @@ from typing import NamedTuple
 from yamldag.core.json_text import read_json
 from yamldag.language.shell.model import HOLE
 
+LINE_BREAKS = ("\n", "\r")
+NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?"
+SQL_NUMBER = r"-?[0-9]+(?:\.[0-9]+)?"
+REGULAR_EXPRESSION = "a regular expression"
+REGEX_CHARACTERS = tuple("\\*[]^$")
+EXTENDED_REGEX_CHARACTERS = (*REGEX_CHARACTERS, *"+?(){}|")
+# The text before a / that opens a regular expression and is not a division.
+BEFORE_AN_OPERAND = re.compile(
+    r"(?:\A|[\n(,=:\[!&|?{};~<>]|\b(?:return|if|unless|while|split|grep|and|or|not))[ \t]*\Z"
+)
+WORD_OR_CHARACTER = re.compile(r"\w+|.", re.DOTALL)
+SQL_NAME_KEYWORDS = (
+    "select|by|from|join|into|update|table|database|schema|index|view|exists|user|role|owner to|truncate|column|analyze"
+)
+PERL_DELIMITER = r"([/|!#~%:'\"])"
+SED_GAP = re.compile(r"[\s;,!{}$~+]+|[0-9]+|[IM=dDgGhHlnNpPqQxzF]")
+SED_BRACKETS = r"\[\^?\]?(?:\[:\w+:\]|[^\]\n])*+\]"
+SED_LINE = re.compile(r"([aic])(?:\\.|[^\n])*|([#rRwWe])[^\n]*|[:btT][^\n;]*", re.DOTALL)
+
 
 class Position(NamedTuple):
-    """A kind of place in a program. `rule` completes the sentence "there it ..."."""
+    """A syntactic position, such as inside a string. `rule` completes the message "in <description> it ..."."""
 
     description: str
     rule: str
@@ -39,7 +58,7 @@ def both(first: Position, second: Position) -> Position:
 
 
 def in_regex(*forbidden: str) -> Position:
-    """A dot matches any character. That hardly matters in a version or a host name, but 1.5 would match 125."""
+    """A position in a regular expression. A dot is allowed in a version or host name, but 1.5 would match 125."""
     dots = matching(
         "",
         "can hold a dot only inside a name or a version such as 1.2.3",
@@ -60,48 +79,37 @@ def _is_json(value: str) -> bool:
     return True
 
 
-LINE_BREAKS = ("\n", "\r")
-NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?"
-SQL_NUMBER = r"-?[0-9]+(?:\.[0-9]+)?"
 NUMBER_IN_CODE = matching("the code", "must be a number", NUMBER)
 DIGITS_IN_CODE = matching("the code", "must be digits", "[0-9]+")
 NAME_IN_CODE = matching("a name in the code", "can hold only letters, digits and _", r"\w+")
 JSON_IN_CODE = Position("the code", "must be a number or other JSON", _is_json)
 UNCLEAR = matching("text whose quoting is unclear", "can hold only letters, digits and _ . -", r"[\w.-]*")
 WHOLE_PROGRAM = matching("place of the whole text", "would be run", f"(?:{NUMBER})?")
-REGULAR_EXPRESSION = "a regular expression"
-REGEX_CHARACTERS = tuple("\\*[]^$")
-EXTENDED_REGEX_CHARACTERS = (*REGEX_CHARACTERS, *"+?(){}|")
-# What comes before a / that opens a regular expression, and is no division.
-BEFORE_AN_OPERAND = re.compile(
-    r"(?:\A|[\n(,=:\[!&|?{};~<>]|\b(?:return|if|unless|while|split|grep|and|or|not))[ \t]*\Z"
-)
-WORD_OR_CHARACTER = re.compile(r"\w+|.", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
-class Literal:
+class LiteralSyntax:
     """A kind of string, comment or regular expression. With no `closer`, group 1 of `opener` closes it."""
 
     opener: str
     description: str = "a string"
     closer: str = ""
     forbidden: tuple[str, ...] = ()
-    # A pattern for what neither closes it nor opens code in it.
+    # A pattern for escape sequences, which neither close it nor start an interpolation.
     escape: str = ""
-    # What opens and closes code inside it.
+    # The delimiters of interpolated code.
     interpolation: tuple[str, str] | None = None
     is_operand: bool = False
-    # What follows the closer directly, as the replacement in Perl's s/a/b/ does.
-    second_part: "Literal | None" = None
+    # A second part directly after the closer, like the replacement in Perl's s/a/b/.
+    second_part: "LiteralSyntax | None" = None
 
 
 @dataclass(frozen=True, slots=True)
 class Language:
     name: str
-    # How to pass a value as data.
+    # The hint that says how to pass a value as data.
     advice: str
-    literals: tuple[Literal, ...] = ()
+    literals: tuple[LiteralSyntax, ...] = ()
     # Gives the position of a value outside any literal, from the text before it.
     in_code: Callable[[str], Position] = lambda before: NUMBER_IN_CODE
     # A pattern for the calls that run a string as code.
@@ -110,14 +118,14 @@ class Language:
     unreadable: str = r"(?!)"
 
     def positions(self, text: str) -> list[Position]:
-        """One for each HOLE in the text."""
+        """Returns the position of each HOLE in the text."""
         if text.strip() == HOLE:
             return [WHOLE_PROGRAM]
         found = _sed_positions(text, self is EXTENDED_SED) if self.name == "sed" else _Scanner(text, self).scan()
         return found + [UNCLEAR] * (text.count(HOLE) - len(found))
 
 
-class _Lost(Exception):
+class _UnclearQuoting(Exception):
     """The scanner can't tell what is quoted from here on."""
 
 
@@ -133,7 +141,7 @@ class _Scanner:
     def scan(self) -> list[Position]:
         try:
             self._code("")
-        except (_Lost, RecursionError):
+        except (_UnclearQuoting, RecursionError):
             # An unclosed quote may mean that earlier quotes were paired wrongly too.
             if self._at >= len(self._text):
                 return [both(UNCLEAR, each) if "code" in each.description else UNCLEAR for each in self._found]
@@ -153,7 +161,7 @@ class _Scanner:
             if not depth and self._skip(closer):
                 return
             if self._unreadable.match(self._text, self._at):
-                raise _Lost
+                raise _UnclearQuoting
             if self._text[self._at] == HOLE:
                 self._found.append(self._position_in_code())
                 self._at += 1
@@ -163,7 +171,7 @@ class _Scanner:
                 depth += (token[0] == opener) - (token[0] == closer)
                 self._at = token.end()
         if closer:
-            raise _Lost
+            raise _UnclearQuoting
 
     def _position_in_code(self) -> Position:
         before = self._before()
@@ -202,13 +210,13 @@ class _Scanner:
         self._code(closer)
         self._found[first:] = [both(each, without("", "$")) for each in self._found[first:]]
 
-    def _literal(self, literal: Literal, closer: str, is_run: bool) -> None:
+    def _literal(self, literal: LiteralSyntax, closer: str, is_run: bool) -> None:
         start, escape = self._at, re.compile(literal.escape or "(?!)", re.DOTALL)
         while not self._skip(closer):
             if self._at >= len(self._text):
                 if closer == "\n":
                     return
-                raise _Lost
+                raise _UnclearQuoting
             if escaped := escape.match(self._text, self._at):
                 # After a backslash, a value's first character would be an escape.
                 self._found += [matching("an escape sequence", "must be empty", "")] * escaped[0].count(HOLE)
@@ -221,7 +229,7 @@ class _Scanner:
                 self._at += 1
 
 
-def _position_in(literal: Literal, closer: str, is_run: bool, before: str) -> Position:
+def _position_in(literal: LiteralSyntax, closer: str, is_run: bool, before: str) -> Position:
     if is_run:
         return plain_word("a string that is run as code")
     if literal.description == "a client command":
@@ -239,27 +247,26 @@ def _position_in(literal: Literal, closer: str, is_run: bool, before: str) -> Po
     return both(without(literal.description, closer, *literal.forbidden), ends)
 
 
-def _string(opener: str, *forbidden: str, interpolation: tuple[str, str] | None = None) -> Literal:
-    """One with backslash escapes."""
-    return Literal(opener, forbidden=("\\", *forbidden), escape=r"\\.", interpolation=interpolation)
+def _string(opener: str, *forbidden: str, interpolation: tuple[str, str] | None = None) -> LiteralSyntax:
+    """Describes a string with backslash escapes."""
+    return LiteralSyntax(opener, forbidden=("\\", *forbidden), escape=r"\\.", interpolation=interpolation)
 
 
-def _comment(opener: str) -> Literal:
-    return Literal(opener, "a comment", "\n", (*LINE_BREAKS, "\u2028", "\u2029") if opener == "//" else LINE_BREAKS)
+def _comment(opener: str) -> LiteralSyntax:
+    return LiteralSyntax(
+        opener, "a comment", "\n", (*LINE_BREAKS, "\u2028", "\u2029") if opener == "//" else LINE_BREAKS
+    )
 
 
-BLOCK_COMMENT = Literal(r"/\*", "a comment", "*/", ("/*",))
-REGEX = Literal(
+BLOCK_COMMENT = LiteralSyntax(r"/\*", "a comment", "*/", ("/*",))
+REGEX = LiteralSyntax(
     "(/)",
     REGULAR_EXPRESSION,
     forbidden=(*EXTENDED_REGEX_CHARACTERS, *LINE_BREAKS),
     escape=r"\\.|\[[^\]\0\n]*\]",
     is_operand=True,
 )
-DOLLAR_QUOTED = Literal(r"(\$(?:[A-Za-z_]\w*)?\$)", forbidden=("$",))
-SQL_NAME_KEYWORDS = (
-    "select|by|from|join|into|update|table|database|schema|index|view|exists|user|role|owner to|truncate|column|analyze"
-)
+DOLLAR_QUOTED = LiteralSyntax(r"(\$(?:[A-Za-z_]\w*)?\$)", forbidden=("$",))
 
 
 def _in_sql(before: str) -> Position:
@@ -333,11 +340,11 @@ POSTGRESQL = Language(
     (
         _comment("--"),
         BLOCK_COMMENT,
-        Literal(r"(?i)\bstdin\b[^;\n\0]*;[ \t]*(?=\n)", "the data of COPY", "\n\\.", ("\\",)),
-        Literal(r"\\", "a client command", "\n"),
+        LiteralSyntax(r"(?i)\bstdin\b[^;\n\0]*;[ \t]*(?=\n)", "the data of COPY", "\n\\.", ("\\",)),
+        LiteralSyntax(r"\\", "a client command", "\n"),
         _string("[eE](')"),
-        Literal("(')"),
-        Literal('(")', "a quoted name"),
+        LiteralSyntax("(')"),
+        LiteralSyntax('(")', "a quoted name"),
         DOLLAR_QUOTED,
     ),
     _in_sql,
@@ -349,10 +356,10 @@ SQLITE = Language(
     (
         _comment("--"),
         BLOCK_COMMENT,
-        Literal(r"(?m)^\.(?=\w)", "a client command", "\n"),
-        Literal("(')"),
-        Literal('(["`])', "a quoted name"),
-        Literal(r"\[", "a quoted name", "]"),
+        LiteralSyntax(r"(?m)^\.(?=\w)", "a client command", "\n"),
+        LiteralSyntax("(')"),
+        LiteralSyntax('(["`])', "a quoted name"),
+        LiteralSyntax(r"\[", "a quoted name", "]"),
     ),
     _in_sql,
     r"(?!)",
@@ -360,7 +367,7 @@ SQLITE = Language(
 MYSQL = Language(
     "SQL",
     "write it to a file and read that with LOAD DATA, or use a driver from the python tool",
-    (_comment(r"--\s|#"), BLOCK_COMMENT, _string("(['\"])"), Literal("(`)", "a quoted name")),
+    (_comment(r"--\s|#"), BLOCK_COMMENT, _string("(['\"])"), LiteralSyntax("(`)", "a quoted name")),
     _in_sql,
     r"(?i:\b(?:prepare|system))",
     r"\\!",
@@ -369,15 +376,14 @@ SED = Language("sed", "use the replace filter, or set it under env and use perl 
 EXTENDED_SED = replace(SED)
 
 
-def _scripting_language(name: str, advice: str, sigils: str, *literals: Literal, unreadable: str) -> Language:
-    """One whose double quotes interpolate after any of `sigils`, and whose backticks run a command."""
+def _scripting_language(name: str, advice: str, sigils: str, *literals: LiteralSyntax, unreadable: str) -> Language:
+    """Describes a language whose double quotes interpolate after any of `sigils`, and whose backticks run commands."""
     command = replace(_string("(`)", *"\n$@#{};&|<>()'\" *?"), description="a command")
     quoted = (_string("(')"), _string('(")', *sigils, interpolation=("#{", "}") if "#" in sigils else None))
     return Language(name, advice, (*literals, _comment(r"(?<!\$)#"), *quoted, command), unreadable=unreadable)
 
 
 PERL_REGEX = replace(REGEX, forbidden=(*REGEX.forbidden, "@", "#"))
-PERL_DELIMITER = r"([/|!#~%:'\"])"
 PERL = _scripting_language(
     "Perl",
     "set it under env and read $ENV{NAME}, or pass it as an argument and read $ARGV[0]",
@@ -402,19 +408,14 @@ RUBY = _scripting_language(
 
 
 def other_language(name: str) -> Language:
-    """Assumes the quotes that most languages have, and forbids what any of them treats specially."""
+    """Describes an unlisted language: it assumes common quoting, and forbids all commonly special characters."""
     special = (*"'\"`$@#{}[]()", *LINE_BREAKS)
     literals = (_comment("#"), _comment("//"), BLOCK_COMMENT, _string("(['\"])", *special))
     return Language(name, "set it under env, and read the variable in the program", literals, unreadable="<<|`")
 
 
-SED_GAP = re.compile(r"[\s;,!{}$~+]+|[0-9]+|[IM=dDgGhHlnNpPqQxzF]")
-SED_BRACKETS = r"\[\^?\]?(?:\[:\w+:\]|[^\]\n])*+\]"
-SED_LINE = re.compile(r"([aic])(?:\\.|[^\n])*|([#rRwWe])[^\n]*|[:btT][^\n;]*", re.DOTALL)
-
-
 def _sed_positions(text: str, is_extended: bool) -> list[Position]:
-    """Ends early at what it can't read."""
+    """Returns the position of each HOLE in a sed script, stopping at syntax that it can't parse."""
     found: list[Position] = []
     special = EXTENDED_REGEX_CHARACTERS if is_extended else REGEX_CHARACTERS
 

@@ -1,25 +1,40 @@
-"""What reading a script finds in it."""
+"""The data model of a parsed shell script: words, commands, and the quoting around each reference.
+
+A hole is a placeholder in text for something that is known only at run time: a reference or an expansion.
+"""
 
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import takewhile
 from typing import Self
 
-# Each place where a reference can stand: the code that reads its variable there, and how its value is shown.
+# The placeholder for a reference in a script's text, and for any expansion in a word's text. Scripts can't contain NUL.
+HOLE = "\0"
+NAME = "[A-Za-z_][A-Za-z0-9_]*"
+# The function name for top-level code, where `set` assigns `$1` as a call does inside a function.
+TOP_LEVEL = "set"
+# The script's own standard input is tracked as a variable with this name.
+STDIN = "standard input"
+# Commands that pass on the characters of their arguments, or of their input.
+PATH_FILTERS = frozenset(("basename", "dirname", "realpath"))
+LINE_FILTERS = frozenset(("tee", "sort", "uniq", "head", "tail", "tac", "envsubst"))
+ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
+DIRECTIVE = r"%[-+ #0-9.]*([a-zA-Z%])"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Quoting:
-    # V stands for the variable's name.
+    """A quoting context for a reference. `show` escapes a value for the displayed script, which is never run."""
+
+    # The shell code that reads the value here. V is replaced by the variable's name.
     code: str
     show: Callable[[str], str]
     # Whether quote marks are ordinary characters here.
     is_text: bool = False
-    # Of a here-document: what ends it, and whether the author quoted that, so that nothing in it is expanded.
+    # For a here-document: its delimiter, and whether that was quoted, which turns off expansion.
     delimiter: str | None = None
     is_literal: bool = False
 
@@ -50,7 +65,7 @@ def _show_in_ansi_c(value: str) -> str:
 
 
 def _show_in_here_document(delimiter: str, strips_tabs: bool, value: str) -> str:
-    # An empty substitution keeps a line from reading as the end of the document, or as indentation.
+    # An empty `$()` stops bash from reading a line as the delimiter, or from stripping its tabs.
     return "\n".join(
         f"$(){line}" if line == delimiter or (strips_tabs and line.startswith("\t")) else line
         for line in escape_in_here_document(value).split("\n")
@@ -63,7 +78,7 @@ def here_document(delimiter: str, strips_tabs: bool, quoted_as: str | None = Non
 
 
 BARE = Quoting('"${V}"', shlex.quote)
-# Where even a simple word could read as syntax, as the 2 of `2>file` does.
+# Unquoted, where even a simple word could be read as syntax, like the 2 of `2>file`.
 BARE_BESIDE_SYNTAX = Quoting('"${V}"', _single_quoted)
 # The whole right side of =~, which is a regular expression only while it is unquoted.
 REGEX = Quoting("${V}", _escaper(" \t\n'\"`;&<>"))
@@ -79,22 +94,8 @@ PATTERN = Quoting('"${V}"', _double_quoted)
 REPLACEMENT = Quoting('${V+"${V}"}', _double_quoted)
 
 
-# Stands for a reference in a script's text, and for any expansion in a word's. No script can hold one of its own.
-HOLE = "\0"
-NAME = "[A-Za-z_][A-Za-z0-9_]*"
-# Outside a function, `$1` is what `set` was given, just as inside one it is what the function was given.
-TOP_LEVEL = "set"
-# The script's own standard input is tracked as a variable with this name.
-STDIN = "standard input"
-# Commands that pass on the characters of their arguments, or of their input.
-PATH_FILTERS = frozenset(("basename", "dirname", "realpath"))
-LINE_FILTERS = frozenset(("tee", "sort", "uniq", "head", "tail", "tac", "envsubst"))
-ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
-DIRECTIVE = r"%[-+ #0-9.]*([a-zA-Z%])"
-
-
-class Unsafe(Exception):
-    """The script can't be given its values exactly. `at` is a position in its text."""
+class UnsafeScript(Exception):
+    """The script has a syntax error, or a reference that can't be bound safely. `at` is an index in its text."""
 
     def __init__(self, at: int, message: str, hint: str) -> None:
         super().__init__(message)
@@ -108,7 +109,7 @@ class ScriptReference:
     at: int
     quoting: Quoting
     function: str
-    # The same for references to the same value.
+    # Equal for references to the same value.
     label: str = ""
 
 
@@ -118,19 +119,19 @@ class Expansion:
 
     variable: str | None = None
     words: Sequence["Word"] = ()
-    command: "Command | None" = None
-    # Whether only some part of the text may arrive.
+    command: "ShellCommand | None" = None
+    # Whether the result may be only a part of the text.
     altered: bool = False
-    # Whether that part is chosen by its place or by a pattern, as in `${day:0:2}`.
+    # Whether that part is chosen by position or pattern, as in `${day:0:2}`.
     is_sliced: bool = False
-    # "lines" or "fields", if it arrives one such piece at a time.
+    # "lines" or "fields" if the text is split into those.
     split: str = ""
     # Whether backslash escapes in it are interpreted, as by `echo -e`.
     escapes: bool = False
-    # Whether it passes through a file, a function or a filter. Such text is followed only into other programs.
+    # Whether it passes through a file, a function or a filter. Such text is traced only into nested programs.
     is_indirect: bool = False
-    # Whether it lands at an unknown place in other text, as a replacement of sed does.
-    is_unplaced: bool = False
+    # Whether it is inserted at an unknown position in other text, as by a sed replacement.
+    position_unknown: bool = False
     # Whether it is a `<(...)`, and so the name of a file that holds the text.
     is_file: bool = False
 
@@ -140,11 +141,11 @@ class Expansion:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Word:
-    """A word less its quotes. Each HOLE in `text` has its entry in `holes`."""
+    """A shell word without its quotes. Each HOLE in `text` has an entry in `holes`."""
 
     text: str = ""
     holes: tuple[ScriptReference | Expansion, ...] = ()
-    # Of `name=(a b)`, whose text is `name=`.
+    # The elements of an array assignment such as `name=(a b)`, whose text is `name=`.
     elements: tuple["Word", ...] | None = None
 
     @classmethod
@@ -164,7 +165,7 @@ class Word:
         return type(self)(text, self.holes[first : first + text.count(HOLE)])
 
     def split(self, separator: str | None = None) -> list[Self]:
-        """As `str.split`, but the separator is a regular expression."""
+        """Like `str.split`, but the separator is a regular expression."""
         if separator is None:
             return [self.cut(*each.span()) for each in re.finditer(r"\S+", self.text)]
         edges = [0, *(edge for each in re.finditer(separator, self.text) for edge in each.span()), len(self.text)]
@@ -193,7 +194,7 @@ def joined(words: Sequence[Word], separator: str | Word) -> Word:
 
 
 def file_variable(path: Word) -> str:
-    """What a script writes to a file is tracked as a variable with this name."""
+    """Returns the name of the pseudo-variable that tracks what the script writes to a file."""
     names = (each.label if isinstance(each, ScriptReference) else Word.of(each).variable for each in path.holes)
     return "< " + re.sub(HOLE, lambda _: f"${{{next(names)}}}", path.text.removeprefix("./"))
 
@@ -205,19 +206,19 @@ def contents_of(path: Word) -> Word:
 
 
 @dataclass(slots=True, eq=False)
-class Command:
+class ShellCommand:
     """A simple command, or a compound one such as a loop, which has `members` in place of words."""
 
     assignments: list[Word] = field(default_factory=list)
     words: list[Word] = field(default_factory=list)
-    members: list["Command"] = field(default_factory=list)
-    parent: "Command | None" = None
+    members: list["ShellCommand"] = field(default_factory=list)
+    parent: "ShellCommand | None" = None
     function: str = TOP_LEVEL
-    # What is known to reach its standard input. A here-document is added once its body has been read.
+    # The known sources of its standard input. A here-document is added once its body has been parsed.
     stdin: list[Word] = field(default_factory=list)
     # The standard input of the loop around it.
     loop_stdin: list[Word] | None = None
-    # Whether its output goes to a pipe or a file, and so is no part of its parent's.
+    # Whether its output goes to a pipe or a file, and not into its parent's output.
     is_redirected: bool = False
 
     def input(self) -> list[Word]:
@@ -227,7 +228,7 @@ class Command:
         return [Word.of(Expansion(words=inherited, is_indirect=True))]
 
     def printed(self) -> list[Word]:
-        """The texts that it is known to write out."""
+        """Returns the texts that the command is known to print."""
         if not self.words:
             return self._printed_by_members()
         name, arguments = self.words[0].text, self.words[1:]
@@ -241,7 +242,7 @@ class Command:
             files = [contents_of(each) for each in arguments if each.text != "-"]
             return files if files and len(files) == len(arguments) else [*files, *self.input()]
         if name == "sed" and self.is_redirected:
-            inserted = Expansion(words=[each for each in arguments if each.text.startswith("s")], is_unplaced=True)
+            inserted = Expansion(words=[each for each in arguments if each.text.startswith("s")], position_unknown=True)
             return [Word.of(Expansion(words=[*self.input(), Word.of(inserted)], is_indirect=True))]
         if name in PATH_FILTERS:
             sources = arguments
@@ -261,7 +262,7 @@ class Command:
 
 
 def unescaped(text: str) -> str:
-    """With the backslash escapes of `$'...'`, `echo -e` and `printf` interpreted."""
+    """Interprets the backslash escapes of `$'...'`, `echo -e` and `printf`."""
 
     def character(escape: re.Match[str]) -> str:
         if escape[1] in ESCAPES:
@@ -277,7 +278,7 @@ def _with_escapes(word: Word) -> Word:
 
 
 def format_directives(arguments: list[Word]) -> Iterator[tuple[Word, str, Word]]:
-    """For printf's arguments: the text before each directive, its letter, and its argument."""
+    """Yields, for each printf directive, the text before it, its letter and its argument."""
     template, *values = arguments[1:] if arguments[0].text == "--" and arguments[1:] else arguments
     letters = [each[1] for each in re.finditer(DIRECTIVE, template.text)]
     texts, rest = template.split(DIRECTIVE), iter(values)
@@ -288,7 +289,7 @@ def format_directives(arguments: list[Word]) -> Iterator[tuple[Word, str, Word]]
 
 
 def formatted(arguments: list[Word]) -> Word:
-    """What printf writes."""
+    """Returns the output of printf with these arguments."""
     parts = []
     for text, letter, value in format_directives(arguments):
         parts.append(_with_escapes(text) if text.holes else Word(unescaped(text.text)))
@@ -304,12 +305,12 @@ class Rewrite:
 
 
 @dataclass(slots=True)
-class Script:
+class ParsedScript:
     references: list[ScriptReference] = field(default_factory=list)
     rewrites: list[Rewrite] = field(default_factory=list)
-    commands: list[Command] = field(default_factory=list)
+    commands: list[ShellCommand] = field(default_factory=list)
     functions: set[str] = field(default_factory=set)
-    # Uses that the grammar itself shows, whatever the command.
+    # Words that bash evaluates because of the syntax around them, whatever the command.
     arithmetic: list[Word] = field(default_factory=list)
     names: list[Word] = field(default_factory=list)
     prompts: list[Word] = field(default_factory=list)
@@ -317,99 +318,7 @@ class Script:
     assignments: list[tuple[str, Word]] = field(default_factory=list)
     # The words after `for x in` and inside `name=( )`.
     list_items: list[Word] = field(default_factory=list)
-    # Each reading of a variable with `$`.
+    # Each `$` expansion of a variable.
     expansions: list[Expansion] = field(default_factory=list)
     # The position of each `[[ ]]` and `(( ))` that stops the script, when it is false, only through `set -e`.
     assertions: list[int] = field(default_factory=list)
-
-
-# A position in a script's text, and the record of what has been found so far.
-
-
-# Each level costs several of Python's frames.
-DEEPEST = 50
-
-
-class Cursor:
-    def __init__(self, text: str, labels: Mapping[int, str]) -> None:
-        self._labels = labels
-        self.text = text
-        self.at = 0
-        self.end = len(text)
-        self.script = Script()
-        self.function = TOP_LEVEL
-        self._depth = 0
-
-    def peek(self) -> str:
-        return self.text[self.at] if self.at < self.end else ""
-
-    def sees(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        return pattern.match(self.text, self.at, self.end)
-
-    def take(self, pattern: re.Pattern[str]) -> str:
-        found = match[0] if (match := self.sees(pattern)) else ""
-        self.at += len(found)
-        return found
-
-    def next(self) -> str:
-        character = self.peek()
-        self.at += len(character)
-        return character
-
-    def skip(self, literal: str) -> bool:
-        found = self.text.startswith(literal, self.at, self.end)
-        self.at += len(literal) if found else 0
-        return found
-
-    def close(self, closer: str, opened_at: int) -> None:
-        if not self.skip(closer):
-            raise self.unclosed(closer, opened_at)
-
-    def unclosed(self, closer: str, opened_at: int) -> Unsafe:
-        line = self.text.count("\n", 0, opened_at) + 1
-        message = f"what opens on line {line} of the script is never closed by {closer}"
-        return Unsafe(opened_at, message, f"add the missing {closer}")
-
-    def reference(self, at: int, quoting: Quoting) -> ScriptReference:
-        self.script.references.append(ScriptReference(at, quoting, self.function, self._labels.get(at, "")))
-        return self.script.references[-1]
-
-    def rewrite(self, start: int, end: int, text: str) -> None:
-        self.script.rewrites.append(Rewrite(start, end, text))
-
-    @contextmanager
-    def nested(self) -> Iterator[None]:
-        self._depth += 1
-        if self._depth > DEEPEST:
-            raise Unsafe(self.at, f"the script nests more than {DEEPEST} levels deep", "move a part into a function")
-        yield
-        self._depth -= 1
-
-    @contextmanager
-    def within(self, start: int, end: int) -> Iterator[None]:
-        """Read a stretch whose end bash finds before it looks inside, then come back."""
-        outer = self.at, self.end
-        self.at, self.end = start, end
-        yield
-        self.at, self.end = outer
-
-
-class Draft:
-    """A word that is being read."""
-
-    def __init__(self) -> None:
-        self._texts: list[str] = []
-        self._holes: list[ScriptReference | Expansion] = []
-
-    def add(self, piece: str | Word | ScriptReference | Expansion) -> None:
-        if isinstance(piece, str):
-            self._texts.append(piece)
-        elif isinstance(piece, Word):
-            self._texts.append(piece.text)
-            self._holes.extend(piece.holes)
-        else:
-            self._texts.append(HOLE)
-            self._holes.append(piece)
-
-    def word(self) -> Word:
-        return Word("".join(self._texts), tuple(self._holes))

@@ -1,14 +1,14 @@
-"""A script's `#!` line, which validation and the `shell` tool must read alike."""
+"""Parses a script's `#!` line, for both validation and the `shell` tool."""
 
 import re
 from typing import NamedTuple
 
-# They share bash's quoting and variables, so a value reaches their scripts in a variable.
+# These shells share bash's quoting and variables, so values are passed to their scripts in variables.
 SHELLS = frozenset(("bash", "sh", "dash", "ash", "ksh", "mksh", "zsh"))
 
 
 class Shebang(NamedTuple):
-    # As `program_name` gives it.
+    # The interpreter's name, without folder and version.
     name: str
     # The words up to and including the interpreter, and those after it.
     command: tuple[str, ...]
@@ -16,7 +16,7 @@ class Shebang(NamedTuple):
 
 
 def program_name(path: str) -> str:
-    """Without its folder and version: `python` for `/usr/bin/python3.12`."""
+    """Returns a program's name without folder and version: `python` for `/usr/bin/python3.12`."""
     name = path.rpartition("/")[2]
     return re.sub(r"(?<=[a-z])[0-9.]+\Z", "", name)
 
