@@ -57,7 +57,9 @@ def test_runaway_expressions_are_refused(evaluate, source):
     ],
     ids=lambda text: text[:60],
 )
-def test_runaway_templates_are_refused(render, text):
+def test_runaway_templates_are_refused(render, text, monkeypatch):
+    # A smaller budget runs out sooner, by the same charges.
+    monkeypatch.setattr("yamldag.language.jinja.values.MAX_STEPS", 200_000)
     with pytest.raises(CallError, match=REFUSED):
         render(text)
 

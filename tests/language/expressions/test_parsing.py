@@ -125,7 +125,7 @@ def test_a_condition_must_give_a_boolean(nodes, scope, text, says):
 
 def test_a_plain_path_does_not_import_jinja():
     code = (
-        "import sys; from yamldag.expressions import parse_text;"
+        "import sys; from yamldag.language.expressions import parse_text;"
         "assert parse_text('$<a-b.output.c-d[0]>', {'a-b'})[0].evaluate({'a-b': {'output': {'c-d': [1]}}}) == 1;"
         "assert 'jinja2' not in sys.modules"
     )
