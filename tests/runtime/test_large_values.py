@@ -32,7 +32,7 @@ def test_an_expression_on_a_large_value_is_evaluated_in_a_thread(project, monkey
     threads = set()
     text = f"nodes:\n  rows: {{tool: rows}}\n  a: {{{reader}}}\noutputs: {{n: $<rows.output | length>}}"
     workflow = project.load(text, tools=[rows])
-    monkeypatch.setattr(running, "Evaluation", noting)
+    monkeypatch.setattr(sandbox, "Evaluation", noting)
     assert (workflow.run().outputs, threads) == ({"n": ROWS}, {"yamldag-call"})
 
 

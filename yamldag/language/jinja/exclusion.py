@@ -14,7 +14,7 @@ from jinja2 import nodes
 from yamldag.language.expressions.expression import Expression, JinjaExpression
 from yamldag.language.expressions.names import restore_ids
 from yamldag.language.jinja import strict
-from yamldag.language.jinja.parsing import expression_tree
+from yamldag.language.jinja.sandbox import expression_tree
 
 MAX_CASES = 2000
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
