@@ -81,7 +81,7 @@ def test_parse_errors(nodes, text, word, says):
         parse_text(text, nodes)
     error = caught.value
     assert says in f"{error.message} {error.hint}"
-    assert error.word == word
+    assert error.highlight == word
     assert text.startswith(word, error.offset)
 
 

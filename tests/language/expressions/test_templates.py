@@ -115,7 +115,7 @@ def test_parse_errors(render, text, word, says):
         render(text, files=FILES)
     error = caught.value
     assert says in f"{error.message} {error.hint}"
-    assert error.word == word
+    assert error.highlight == word
     assert text.startswith(word, error.offset)
 
 

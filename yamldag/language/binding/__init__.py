@@ -66,7 +66,7 @@ def compile_text(
             )
         return _compile_parts(compile_scope.parse(text, place), syntax, place)
     except ExpressionError as problem:
-        place.error(problem.code, problem.message, problem.hint, highlight=problem.word, offset=problem.offset)
+        place.error(problem.code, problem.message, problem.hint, highlight=problem.highlight, offset=problem.offset)
         return compile_scope.broken
 
 
@@ -74,7 +74,7 @@ def compile_condition(text: str, place: Place, compile_scope: BindingScope) -> E
     try:
         expression = parse_condition(text, compile_scope.node_ids)
     except ExpressionError as problem:
-        place.error(problem.code, problem.message, problem.hint, highlight=problem.word, offset=problem.offset)
+        place.error(problem.code, problem.message, problem.hint, highlight=problem.highlight, offset=problem.offset)
         return parse_condition("false", ())
     compile_scope.reference(expression.reads, place, expression)
     return expression

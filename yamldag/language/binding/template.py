@@ -49,7 +49,7 @@ def compile_template_file(name: str, place: Place, compile_scope: BindingScope, 
     except _UnusableTemplate as problem:
         if problem.parse_error:
             file, found = problem.parse_error.included or (path.name, problem.parse_error)
-            place_of(file).error(found.code, found.message, found.hint, highlight=found.word, offset=found.offset)
+            place_of(file).error(found.code, found.message, found.hint, highlight=found.highlight, offset=found.offset)
         else:
             hint = "a path starts from the folder of the file that it is written in"
             place.error("template-file", f"the template {name} can't be used: {problem}", hint)

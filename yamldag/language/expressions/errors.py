@@ -38,14 +38,14 @@ EQUIVALENTS = {
 
 
 class ExpressionError(Exception):
-    """A parse error. `word` is the text to highlight, and `offset` is its index in the parsed text."""
+    """A parse error. `highlight` is the text at fault, and `offset` is its index in the parsed text."""
 
-    def __init__(self, code: str, message: str, hint: str | None = None, word: str = "", offset: int = 0) -> None:
+    def __init__(self, code: str, message: str, hint: str | None = None, highlight: str = "", offset: int = 0) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
         self.hint = hint
-        self.word = word
+        self.highlight = highlight
         self.offset = offset
         # For an error in an included file: the file's name, and the error with its offset in that file.
         self.included: tuple[str, ExpressionError] | None = None
@@ -54,11 +54,11 @@ class ExpressionError(Exception):
 class CodeError(Exception):
     """An error in the rewritten code that Jinja parses. Only its line is known; `SourceMap` finds its offset."""
 
-    def __init__(self, code: str, message: str, hint: str | None, word: str = "", line: int = 1) -> None:
+    def __init__(self, code: str, message: str, hint: str | None, highlight: str = "", line: int = 1) -> None:
         super().__init__(message)
         self.code = code
         self.hint = hint
-        self.word = word
+        self.highlight = highlight
         self.line = line
 
 

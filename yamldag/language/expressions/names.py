@@ -151,6 +151,6 @@ class SourceMap:
         try:
             yield
         except CodeError as found:
-            word, message = restore_ids(found.word, self.ids), restore_ids(str(found), self.ids)
+            word, message = restore_ids(found.highlight, self.ids), restore_ids(str(found), self.ids)
             hint = found.hint and restore_ids(found.hint, self.ids)
             raise ExpressionError(found.code, message, hint, word, self.offset(found.line, word)) from None

@@ -111,8 +111,8 @@ def _read(parse: Callable[[str], nodes.Node], code: str, in_template: bool) -> A
 
 def _foreign_operator(code: str) -> tuple[str, str | None]:
     """Returns the first operator from another language in the code, and a hint with its equivalent."""
-    word = next(filter(None, FOREIGN_OPERATOR.findall(code)), "")
-    return word, OPERATORS.get(word)
+    highlight = next(filter(None, FOREIGN_OPERATOR.findall(code)), "")
+    return highlight, OPERATORS.get(highlight)
 
 
 def _syntax_error(error: TemplateSyntaxError, code: str, in_template: bool) -> CodeError:
@@ -120,12 +120,12 @@ def _syntax_error(error: TemplateSyntaxError, code: str, in_template: bool) -> C
     cause = cause[:1].lower() + cause[1:]
     if in_template:
         line = "".join(code.split("\n")[error.lineno - 1 : error.lineno])
-        word, hint = _foreign_operator(line.replace("{{", ""))
-        return CodeError("bad-template", f"the template can't be read: {cause}", hint, word, error.lineno)
-    word, hint = _foreign_operator(code)
+        highlight, hint = _foreign_operator(line.replace("{{", ""))
+        return CodeError("bad-template", f"the template can't be read: {cause}", hint, highlight, error.lineno)
+    highlight, hint = _foreign_operator(code)
     cause = cause.replace("end of template", "end of the expression")
     hint = hint or "text takes quotes, as in a.output == 'ok', and a filter its arguments in brackets"
-    return CodeError("bad-expression", f"the expression can't be read: {cause}", hint, word, error.lineno)
+    return CodeError("bad-expression", f"the expression can't be read: {cause}", hint, highlight, error.lineno)
 
 
 class _Analyzer:
