@@ -13,7 +13,7 @@ from yamldag.language.expressions.scanner import reference_end, references_to_br
 BRACED = re.compile(r"\$?\{\{(.*)\}\}", re.DOTALL)
 REFERENCE_ROOT = re.compile(r"(?<!\$)\$<([\w-]+)")
 QUOTED_WIDTH = 200
-COMPARISONS = {
+CONDITION_HINTS = {
     "text": "compare it, as in {} == 'yes'",
     "a number": "compare it, as in {} > 0",
     "a list": "ask for its length, as in {} | length > 0",
@@ -58,7 +58,7 @@ class Expression:
             return value
         kind = kind_of(value)
         subject = self.source if self.is_path else "(...)"
-        fix = COMPARISONS.get(kind, "test it, as in {} is not none").format(subject)
+        fix = CONDITION_HINTS.get(kind, "test it, as in {} is not none").format(subject)
         raise EvaluationError(f"a condition must give a boolean (true or false), but this gave {kind}; {fix}").at(
             self._place()
         )

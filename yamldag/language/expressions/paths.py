@@ -37,7 +37,7 @@ class MissingValue(NamedTuple):
     key: Any = NOTHING
 
     def error(self) -> EvaluationError:
-        place = spell(self.path)
+        place = format_path(self.path)
         if isinstance(self.found, Absent):
             return EvaluationError(f"{place} has no value: {self.found.why}", self.found)
         if self.found is NOTHING:
@@ -59,7 +59,7 @@ class MissingValue(NamedTuple):
             dotenv = f"a .env file feeds secrets, not env: list {self.key} under secrets and write secrets.{self.key}"
             return f"{suggestion}set the variable, or add | default(...); {dotenv}"
         if len(keys) > LISTED_CHOICES:
-            return f"{suggestion}the keys are: {listing(keys)}; {spell(self.path)} | list gives them all"
+            return f"{suggestion}the keys are: {listing(keys)}; {format_path(self.path)} | list gives them all"
         return f"{suggestion}the keys are: {', '.join(map(str, keys))}" if keys else "it is empty"
 
     def _advice(self) -> str:
@@ -81,7 +81,7 @@ def plain_path(code: str) -> tuple[str, tuple[Key, ...]] | None:
     return match[1], tuple(int(index) if index else name or single or double for name, index, single, double in steps)
 
 
-def spell(path: Sequence[Any]) -> str:
+def format_path(path: Sequence[Any]) -> str:
     root, *keys = path
     steps = (f".{key}" if isinstance(key, str) and SIMPLE_KEY.fullmatch(key) else f"[{preview(key)}]" for key in keys)
     return f"{root}{''.join(steps)}"

@@ -5,7 +5,7 @@ from itertools import product
 
 from yamldag.core.diagnostics import suggest
 from yamldag.language.expressions import Expression
-from yamldag.language.expressions.paths import spell
+from yamldag.language.expressions.paths import format_path
 from yamldag.workflow.checks.outlines import Knowledge, fallback_of
 from yamldag.workflow.model import CompiledWorkflow, Node, Reference, Section
 
@@ -109,8 +109,6 @@ def _report(node: Node, cause: str, hint: str) -> None:
     node.entry.place.warn("never-runs", f"{node.id} can never run: {cause}", hint, key=True)
 
 
-
-
 def check_fallback_gap(known: Knowledge) -> None:
     """Warns about a fallback that lacks a key which another node reads."""
     fallbacks = {
@@ -130,10 +128,8 @@ def check_fallback_gap(known: Knowledge) -> None:
             if taken < len(keys) == known.delivered(known.nodes[root]).follow(keys)[1]:
                 key = str(keys[taken])
                 message = f"the fallback of {root} has no '{key}', so {reader.id} fails when {root} degrades"
-                hint = f"give the fallback the shape of the output, or write {spell(read.path)} | default(...)"
+                hint = f"give the fallback the shape of the output, or write {format_path(read.path)} | default(...)"
                 place.warn("fallback-gap", message, hint, highlight=key, offset=read.offset + len(root))
-
-
 
 
 def check_unreached_failure(workflow: CompiledWorkflow) -> None:
@@ -157,8 +153,6 @@ def _stops_at_failure(node: Node) -> bool:
     return node.join in ("all_succeeded", "none_failed") or (node.join == "any_succeeded" and len(node.needs) == 1)
 
 
-
-
 def check_default_retry(workflow: CompiledWorkflow) -> None:
     """Warns if `defaults.retry` has no effect, since it covers only idempotent nodes."""
     if not workflow.source.get("defaults", {}).get("retry"):
@@ -173,8 +167,6 @@ def check_default_retry(workflow: CompiledWorkflow) -> None:
             "mark nodes that are safe to repeat with `idempotent: true`, or give a node its own `retry`",
             key=True,
         )
-
-
 
 
 OF_A_NODE = ("success", "degraded", "failed", "skipped", "canceled")
@@ -206,8 +198,6 @@ def _check_comparisons(reference: Reference, root: str) -> None:
             report("unknown-status", f"{root}.status is never '{word}'", hint, highlight=word, offset=offset)
 
 
-
-
 RANKED = r"(?:^|\b(?:and|or|not) )\(?{}\s*[<>]=?\s*-?[0-9]"
 
 
@@ -216,7 +206,7 @@ def check_text_order(known: Knowledge) -> None:
     for node in known.nodes.values():
         for read, place, expression in node.references if node.when or node.poll else ():
             if expression and not expression.is_path and (source := known.at(read.path, node).unparsed):
-                path = spell(read.path)
+                path = format_path(read.path)
                 if re.search(RANKED.format(re.escape(path)), expression.source):
                     message = f"{path} is text, which can't be compared with a number"
                     hint = f"set `parse: json` on {source}, or write {path} | int"

@@ -6,8 +6,8 @@ from functools import cached_property
 from yamldag.core.diagnostics import closest, shortlist, suggest
 from yamldag.language.document.document import Place
 from yamldag.language.expressions import Read
-from yamldag.language.expressions.expression import COMPARISONS
-from yamldag.language.expressions.paths import spell
+from yamldag.language.expressions.expression import CONDITION_HINTS
+from yamldag.language.expressions.paths import format_path
 from yamldag.language.schemas.explain import wanted_kinds
 from yamldag.language.schemas.schema import Schema
 from yamldag.language.schemas.subschema import ALL_KINDS
@@ -108,8 +108,6 @@ def _report_member(read: Read, members: Collection[str], is_node: bool, place: P
     place.error(code, message, hint, highlight=member, offset=read.offset + len(root) + 1)
 
 
-
-
 SIZE_WORDS = ("length", "size", "count")
 # What other runners call the parts of a result.
 ENVELOPE_WORDS = {"json": "body", "data": "body", "text": "body", "content": "body", "status_code": "status"}
@@ -183,7 +181,7 @@ class _Reader:
 
 def _report(reference: Reference, length: int, outline: Outline) -> None:
     read, place, _ = reference
-    holder, key = spell(read.path[:length]), str(read.path[length])
+    holder, key = format_path(read.path[:length]), str(read.path[length])
     offset = read.offset + len(holder) + 1
     if outline.step(read.path[length]) is None:
         is_mapping = "object" in outline.kinds
@@ -220,8 +218,6 @@ def _other_way(holder: str, key: str, outline: Outline) -> str:
     if "string" in outline.kinds:
         return f"if it holds JSON, write ({holder} | from_json).{key}; if .{key} is text, put it after the >"
     return f"write {holder} alone"
-
-
 
 
 LIST, MAPPING, BOOLEAN = frozenset({"array"}), frozenset({"object"}), frozenset({"boolean"})
@@ -301,7 +297,7 @@ def _fix(source: str, outline: Outline, wanted: frozenset[str], taker: str) -> s
     if outline.payload:
         return f"the data is in {source}.{outline.payload}"
     if wanted == BOOLEAN:
-        return COMPARISONS.get(found, COMPARISONS["a number"]).format(source)
+        return CONDITION_HINTS.get(found, CONDITION_HINTS["a number"]).format(source)
     if outline.unparsed:
         forms = "`parse: lines` or `parse: json`" if wanted == LIST else "`parse: json`"
         return f"set {forms} on {outline.unparsed}"
@@ -310,8 +306,6 @@ def _fix(source: str, outline: Outline, wanted: frozenset[str], taker: str) -> s
     if wanted == LIST:
         return "name the list inside it, or add | items" if found == "a mapping" else f"write $<range({source})>"
     return "pick a part of it, or add | to_json" if "string" in wanted else f"pick the part that {taker} needs"
-
-
 
 
 def check_loop_results(workflow: CompiledWorkflow) -> None:
