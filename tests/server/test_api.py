@@ -245,11 +245,11 @@ def test_metrics_count_by_bounded_labels(project, serve):
     server.settled(run_id, "failed")
     lines = wait_until(lambda: "yamldag_runs_total{" in (text := server.get("/metrics").text) and text).splitlines()
     assert {
-        'yamldag_runs_total{workflow="w",status="failed"} 1',
-        'yamldag_run_duration_seconds_count{workflow="w",status="failed"} 1',
-        'yamldag_node_duration_seconds_bucket{workflow="w",node="each",le="+Inf"} 3',
-        'yamldag_retries_total{workflow="w",node="flaky"} 2',
-        'yamldag_errors_total{workflow="w",node="flaky",kind="exit"} 3',
-        "yamldag_live_runs 0",
+        'yamldag_runs_total{status="failed",workflow="w"} 1.0',
+        'yamldag_run_duration_seconds_count{status="failed",workflow="w"} 1.0',
+        'yamldag_node_duration_seconds_bucket{le="+Inf",node="each",workflow="w"} 3.0',
+        'yamldag_retries_total{node="flaky",workflow="w"} 2.0',
+        'yamldag_errors_total{kind="exit",node="flaky",workflow="w"} 3.0',
+        "yamldag_live_runs 0.0",
     } <= set(lines)
-    assert not [line for line in lines if run_id in line or "[" in line]
+    assert not [line for line in lines if run_id in line or "[" in line or "_created" in line]

@@ -30,7 +30,7 @@ def yaml_names(ctx: click.Context, param: click.Parameter, typed: str) -> "list[
 
     from click.shell_completion import CompletionItem
 
-    from yamldag.service.validation import TEST_SUFFIXES
+    from yamldag.service.loading import TEST_SUFFIXES
     from yamldag.workflow.project import find_root
     from yamldag.workflow.sources import YAML_SUFFIXES
 

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
 from yamldag.core.errors import Refused
 from yamldag.language.document.document import Place
-from yamldag.service.loading import load_each, load_source, toolbox
-from yamldag.service.validation import kind_of_file, yaml_files
+from yamldag.service.loading import kind_of_file, load_each, load_source, toolbox, yaml_files
 from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.project import ProjectCache, find_root
 

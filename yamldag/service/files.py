@@ -2,13 +2,13 @@
 
 import codecs
 import os
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from yamldag.core.errors import Refused
+from yamldag.core.files import staged_file
 from yamldag.language.document.editing import CannotEdit, apply_ops
 from yamldag.language.document.reader import decode_text
 from yamldag.language.document.writing import same
@@ -36,46 +36,37 @@ def check_target(path: Path, may_exist: bool) -> None:
 
 
 def save(path: Path, text: str) -> None:
-    with _draft(path, text.encode()) as draft:
-        draft.replace(path.resolve())
+    with _staged(path, text.encode()) as staged:
+        staged.replace(path.resolve())
 
 
 def create(path: Path, text: str) -> None:
-    with _draft(path, text.encode()) as draft:
+    with _staged(path, text.encode()) as staged:
         # Unlike a rename, a link fails if the name has been taken meanwhile.
-        path.hardlink_to(draft)
+        path.hardlink_to(staged)
 
 
 def rewrite(path: Path, old_text: str, new_text: str) -> None:
     """The file keeps its encoding and permissions, and a link to it stays a link."""
-    with _explained(path):
+    with _refuse_os_errors(path):
         seen = path.read_bytes()
     bom = next(each for each in ENCODINGS if seen.startswith(each))
-    with _draft(path, bom + new_text.encode(ENCODINGS[bom])) as draft:
+    with _staged(path, bom + new_text.encode(ENCODINGS[bom])) as staged:
         if not os.access(path, os.W_OK):
             raise Refused(f"{shown_path(path)} is read-only; make it writable first")
         if decode_text(path.read_bytes(), shown_path(path)) != old_text:
             raise EditedMeanwhile(f"{shown_path(path)} was edited meanwhile, so it is left as it is; ask again")
-        draft.replace(path.resolve())
+        staged.replace(path.resolve())
 
 
 @contextmanager
-def _draft(path: Path, data: bytes) -> Iterator[Path]:
-    draft = path.resolve().with_name(f".yamldag-{os.urandom(8).hex()}")
-    with _explained(path), draft.open("xb") as file:
-        try:
-            if path.exists():
-                shutil.copymode(path, draft)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-            yield draft
-        finally:
-            draft.unlink(missing_ok=True)
+def _staged(path: Path, data: bytes) -> Iterator[Path]:
+    with _refuse_os_errors(path), staged_file(path.resolve(), [data]) as staged:
+        yield staged
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _refuse_os_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as problem:

@@ -16,8 +16,7 @@ from yamldag.language.document.document import Place
 from yamldag.language.expressions import Expression
 from yamldag.language.schemas.schema import anchor_paths, format_schema
 from yamldag.runtime.inputs import BadInputs, resolve_inputs
-from yamldag.service.loading import find_workflow, load_source, toolbox
-from yamldag.service.validation import TEST_SUFFIXES, kind_of_file, yaml_files
+from yamldag.service.loading import TEST_SUFFIXES, find_workflow, kind_of_file, load_source, toolbox, yaml_files
 from yamldag.testing.model import Answer, Case, Expected, Suite
 from yamldag.workflow import fields
 from yamldag.workflow.loader import LoadedWorkflow

@@ -1,7 +1,7 @@
 """Reads and records every source file of a workflow, so that a run can store them and a resume can reread them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
@@ -32,17 +32,29 @@ class Sources:
     def yaml_files(self, path: Path) -> list[Path] | None:
         """Returns the file, or the YAML files under a folder; None if the path is missing. Raises InvalidWorkflow."""
         if path not in self.listings and not self.are_stored:
-            self.listings[path] = (
-                list(_yaml_under(path)) if path.is_dir() else [path] if os.path.lexists(path) else None
-            )
+            if path.is_dir():
+                self.listings[path] = list(walk_yaml(path, _refuse_unreadable))
+            else:
+                self.listings[path] = [path] if os.path.lexists(path) else None
         return self.listings.get(path)
 
 
-def _yaml_under(top: Path) -> Iterator[Path]:
-    seen = set()
-    for folder, folders, names in os.walk(top, onerror=_refuse_unreadable, followlinks=True):
-        seen.add(os.path.realpath(folder))
-        folders[:] = sorted(name for name in folders if os.path.realpath(os.path.join(folder, name)) not in seen)
+def walk_yaml(
+    top: Path,
+    on_error: Callable[[OSError], object],
+    skip_folder: Callable[[str], object] = lambda name: False,
+    follow_links: bool = True,
+) -> Iterator[Path]:
+    """Yields the YAML files under a folder. Each folder is visited once, by its real name rather than by a link."""
+    seen = {os.path.realpath(each) for each in (top, *top.parents)}
+    for folder, folders, names in os.walk(top, onerror=on_error, followlinks=follow_links):
+        candidates = sorted(folders, key=lambda name: (os.path.islink(os.path.join(folder, name)), name))
+        folders.clear()
+        for name in candidates:
+            real = os.path.realpath(os.path.join(folder, name))
+            if real not in seen and not skip_folder(name):
+                seen.add(real)
+                folders.append(name)
         yield from (Path(folder, name) for name in sorted(names) if name.lower().endswith(YAML_SUFFIXES))
 
 

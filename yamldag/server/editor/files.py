@@ -17,9 +17,8 @@ from yamldag.report.plan import guards_of
 from yamldag.server.guard import LARGEST_BODY
 from yamldag.server.workflows import WorkflowEntry
 from yamldag.service.files import EditedMeanwhile, confined_path, rewrite
-from yamldag.service.loading import load_source, toolbox
+from yamldag.service.loading import kind_of_file, load_source, toolbox
 from yamldag.service.runs import Conflict
-from yamldag.service.validation import kind_of_file
 from yamldag.workflow.catalogue import with_named_tools
 from yamldag.workflow.compiler import read_draft
 from yamldag.workflow.model import Catalogue, CompiledWorkflow, Rule

@@ -27,9 +27,16 @@ from yamldag.report.report import Report
 from yamldag.runtime.replay.resumption import read_record
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import open_vault
-from yamldag.service.loading import allowed_tools, empty_plan, load_each, load_source, require_tools, toolbox
+from yamldag.service.loading import (
+    allowed_tools,
+    empty_plan,
+    load_each,
+    load_source,
+    require_tools,
+    toolbox,
+    workflow_files,
+)
 from yamldag.service.runs import RunService, run_options
-from yamldag.service.validation import workflow_files
 from yamldag.workflow.catalogue import describe_tools
 from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.model import CompiledWorkflow, Declaration
