@@ -1,5 +1,7 @@
 import copy
 import random
+import subprocess
+import sys
 from decimal import Decimal
 
 import pytest
@@ -121,12 +123,12 @@ def never_read():
 
 
 @pytest.mark.parametrize("schema", [{}, True, TEXT, {**TEXT, "format": "path"}, {**TEXTS, "type": ["string", "array"]}])
-def test_carriers_pass_untouched(schema):
+def test_bytes_and_blobs_pass_untouched(schema):
     for value in (b"\xff", ParameterizedText("x", {}), Blob(never_read, 9, is_text=True)):
         assert Schema(schema).accept(value) is value
 
 
-def test_carriers_keep_their_identity_inside_a_converted_value():
+def test_bytes_and_blobs_keep_their_identity_inside_a_converted_value():
     bound, blob = ParameterizedText("x", {}), Blob(never_read, 9, is_text=False)
     result = Schema({"items": {**TEXT, "minLength": 1}}).accept([bound, 5, b"x"])
     assert result == ["x", "5", b"x"] and result[0] is bound
@@ -156,11 +158,11 @@ def test_accept_refuses(schema, value):
 
 
 def test_check_converts_nothing_and_quotes_no_long_value():
-    shape = Schema({"items": under_key(WHOLE)})
+    schema = Schema({"items": under_key(WHOLE)})
     with pytest.raises(Mismatch, match=r"at \[1\]\.a: expected a whole number.*got '5'"):
-        shape.check([{"a": 1}, {"a": "5"}])
+        schema.check([{"a": 1}, {"a": "5"}])
     with pytest.raises(Mismatch, match="got text of 600 characters"):
-        shape.check([{"a": "secret" * 100}])
+        schema.check([{"a": "secret" * 100}])
 
 
 @pytest.mark.parametrize("schema", [{"$ref": "other.json"}, {"items": {"$ref": "#/absent"}}, {"type": "text"}])
@@ -203,26 +205,26 @@ def test_a_part_of_a_shipped_schema():
     assert format_schema("workflow#/$defs/node").accept({"run": "x", "idempotent": "yes"})["idempotent"] is True
 
 
-def random_schema(chance, depth=0):
+def random_schema(rng, depth=0):
     def inner():
-        return random_schema(chance, depth + 1)
+        return random_schema(rng, depth + 1)
 
     leaves = [TEXT, WHOLE, NUMBER, FLAG, DURATION, True, False, {"enum": ["a", 1, None]}, {"minimum": 2}]
     makers = [
         lambda: {"type": "array", "items": inner()},
-        lambda: {"properties": {"a": inner()}, "additionalProperties": inner(), "required": chance.choice([[], ["a"]])},
-        lambda: {chance.choice(["anyOf", "oneOf", "allOf"]): [inner(), inner()]},
+        lambda: {"properties": {"a": inner()}, "additionalProperties": inner(), "required": rng.choice([[], ["a"]])},
+        lambda: {rng.choice(["anyOf", "oneOf", "allOf"]): [inner(), inner()]},
         lambda: {"not": inner()},
     ]
-    return chance.choice(makers)() if depth < 3 and chance.random() < 0.6 else chance.choice(leaves)
+    return rng.choice(makers)() if depth < 3 and rng.random() < 0.6 else rng.choice(leaves)
 
 
 def test_conform_reports_exactly_when_its_result_does_not_fit():
-    chance = random.Random(4)
+    rng = random.Random(4)
     values = ["a", "1", "'1'", "yes", "3.10", "~", "true", "[1, a]", "{a: 1}", "{a: , b: [no]}", "[{a: '2'}]"]
     for _ in range(1500):
-        schema = random_schema(chance)
-        value, found = conform(schema, chance.choice(values))
+        schema = random_schema(rng)
+        value, found = conform(schema, rng.choice(values))
         try:
             Schema(schema).check(value)
         except Mismatch:
@@ -279,10 +281,28 @@ def test_an_unusable_schema_is_reported(text, words):
     assert words in str(found)
 
 
-def test_a_slip_in_a_keyword_or_a_format_gets_a_suggestion():
+def test_a_typo_in_a_keyword_or_a_format_gets_a_suggestion():
     schema, found = checked("type: string\nformat: datetime\nitems: {minimun: 1}")
     assert schema["type"] == "string"
     assert [(each.severity, each.hint) for each in found] == [
         ("warning", "did you mean 'date-time'?"),
         ("error", "did you mean 'minimum'?"),
     ]
+
+
+def test_long_decimals_are_checked_exactly():
+    schema = Schema({"multipleOf": Decimal("0.01"), "maximum": Decimal(f"{10**40}.25")})
+    schema.check(Decimal(f"{10**40}.25"))
+    with pytest.raises(Mismatch, match="expected at most"):
+        schema.check(Decimal(f"{10**40}.26"))
+    with pytest.raises(Mismatch, match="expected a multiple"):
+        schema.check(Decimal(f"{10**39}.251"))
+
+
+@pytest.mark.parametrize(("method", "is_imported"), [("$<a.output>", False), ("{a: 1}", True)])
+def test_jsonschema_is_imported_only_for_an_invalid_file(tmp_path, method, is_imported):
+    nodes = f"  a: {{run: echo GET}}\n  b:\n    tool: http\n    args:\n      url: http://x\n      method: {method}\n"
+    (tmp_path / "w.yaml").write_text(f"nodes:\n{nodes}")
+    command = [sys.executable, "-X", "importtime", "-m", "yamldag", "validate", "w.yaml"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode != 0, " jsonschema\n" in result.stderr) == (is_imported, is_imported)
