@@ -11,8 +11,6 @@ from yamldag.planner.request import Described, PlanRequest
 from yamldag.providers.prompting import as_data, as_json, examples, instructions, json_in, json_or_text, paragraphs
 from yamldag.providers.schemas import TEXT, JsonSchema, call_schemas, decode_arguments, one_of, record
 
-
-
 NODES_CHARACTERS = 8_000
 TOOLS_CHARACTERS = 12_000
 # The budget for each of: the tools' `returns`, the finished outputs' shapes, and the rules.

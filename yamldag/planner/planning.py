@@ -27,8 +27,6 @@ from yamldag.secrets import Vault, clip
 from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.model import CompiledWorkflow
 
-
-
 RESULTS_CHARACTERS = 3000
 
 

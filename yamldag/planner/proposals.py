@@ -85,8 +85,6 @@ def _problem(found: Diagnostic) -> str:
     return f"{found.message}; {found.hint}" if found.hint else found.message
 
 
-
-
 NO_PLANNER = NO_MODEL
 
 
@@ -140,8 +138,6 @@ class Opening:
         return await consult(self._planner, request, load_workflow, self._emit, self._vault)
 
 
-
-
 DEADLINE = 300
 
 
@@ -161,8 +157,6 @@ async def ask_with_retries(ask: AskModel, prompt: Prompt) -> str:
             failures += 1
             await anyio.sleep(delay)
     raise CallError("timeout", f"the model gave no answer within {format_duration(DEADLINE)}")
-
-
 
 
 class Replanner:

@@ -19,8 +19,8 @@ from yamldag.record.reader import RunRow
 from yamldag.report.report import Report
 from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.replay.resumption import read_record
+from yamldag.server.access import OPEN_PATH
 from yamldag.server.context import CONTEXT, AppContext
-from yamldag.server.guard import OPEN_PATH
 from yamldag.server.history import approvals_in, doubts_in
 from yamldag.server.responses import in_thread, json_response, text_response
 from yamldag.server.runs import QUEUED

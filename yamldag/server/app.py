@@ -11,16 +11,16 @@ from aiohttp import web
 
 from yamldag.core.errors import Refused
 from yamldag.server import api, editor, pages
+from yamldag.server.access import EVERY_ADDRESS, LARGEST_BODY, SIGN_IN_PATH, AccessControl
 from yamldag.server.context import CONTEXT, AppContext
-from yamldag.server.guard import EVERY_ADDRESS, LARGEST_BODY, SIGN_IN_PATH, Guard
 from yamldag.server.responses import SAFETY_HEADERS, explain_failures
 
 
-def make_app(context: AppContext, guard: Guard) -> web.Application:
-    app = web.Application(middlewares=[explain_failures, guard.check], client_max_size=LARGEST_BODY)
+def make_app(context: AppContext, access: AccessControl) -> web.Application:
+    app = web.Application(middlewares=[explain_failures, access.check], client_max_size=LARGEST_BODY)
     app[CONTEXT] = context
     app.on_response_prepare.append(_add_safety_headers)
-    app.add_routes([web.get(SIGN_IN_PATH, guard.sign_in), web.post(SIGN_IN_PATH, guard.sign_in)])
+    app.add_routes([web.get(SIGN_IN_PATH, access.sign_in), web.post(SIGN_IN_PATH, access.sign_in)])
     app.add_routes([*pages.routes, *api.routes, *editor.routes])
     return app
 
@@ -36,13 +36,13 @@ LAST_REQUESTS_SECONDS = 1
 
 
 @asynccontextmanager
-async def listening(context: AppContext, guard: Guard, host: str, port: int) -> AsyncIterator[str]:
+async def listening(context: AppContext, access: AccessControl, host: str, port: int) -> AsyncIterator[str]:
     """Gives the address. Raises Refused."""
     # Aiohttp's logs quote requests, and one of those holds the token.
     unheard = logging.Logger("unheard")
     unheard.disabled = True
     runner = web.AppRunner(
-        make_app(context, guard), access_log=None, logger=unheard, shutdown_timeout=LAST_REQUESTS_SECONDS
+        make_app(context, access), access_log=None, logger=unheard, shutdown_timeout=LAST_REQUESTS_SECONDS
     )
     await runner.setup()
     try:

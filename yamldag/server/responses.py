@@ -16,8 +16,8 @@ from yamldag.core.errors import AlreadySettled, Refused, describe_exception
 from yamldag.core.json_text import write_json
 from yamldag.record.database import JournalError, storable
 from yamldag.report import html
+from yamldag.server.access import LARGEST_BODY, SIGN_IN_PATH
 from yamldag.server.context import CONTEXT
-from yamldag.server.guard import LARGEST_BODY, SIGN_IN_PATH
 from yamldag.server.runs import Unavailable
 from yamldag.server.workflows import NotFound
 from yamldag.service.runs import Conflict

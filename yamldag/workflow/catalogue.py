@@ -116,8 +116,6 @@ def _named_tool(
     return Callee(tool, validators, {**tool_call.callee.settings, **fields.settings(source, place)}, body)
 
 
-
-
 def describe_tools(callees: Mapping[str, Callee], vault: Vault) -> dict[str, dict[str, Any]]:
     """Returns a masked JSON description of each tool, for a model."""
     tools = {}
@@ -135,8 +133,6 @@ def describe_tools(callees: Mapping[str, Callee], vault: Vault) -> dict[str, dic
         }
     masked: dict[str, dict[str, Any]] = vault.mask_value(tools)
     return masked
-
-
 
 
 SERVER_NAME = re.compile(r"[^\W\d][\w-]*")

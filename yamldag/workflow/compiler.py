@@ -36,8 +36,6 @@ from yamldag.workflow.nodes import NodeContext, compile_node, open_step, open_st
 from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext, Names
 from yamldag.workflow.sensitivity import is_sensitive_output, mark_sections
 
-
-
 # The keys that hold entries, each with the schema definition for an entry.
 ENTRY_KEYS = {"nodes": "node", "finally": "node", "tools": "tool"}
 
@@ -102,8 +100,6 @@ def _entries(source: Mapping[str, Any], key: str, place: Place, whole: bool) -> 
     }
 
 
-
-
 RESERVED = KEYWORDS | {"inputs", "secrets", "env", "run", "item", "this", "self"}
 SHOWN_STEPS = 40
 
@@ -159,8 +155,6 @@ def _report_cycle(cycle: list[str], nodes: Mapping[str, Node]) -> None:
             return
     read, place, _ = next(reference for reference in node.references if reference.read.path[0] == before)
     place.error("cycle", message, hint, highlight=before, offset=read.offset)
-
-
 
 
 UNKNOWN_NAME_CODES = {

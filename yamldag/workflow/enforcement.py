@@ -13,8 +13,6 @@ from yamldag.language.expressions import Expression, Read
 from yamldag.language.schemas.subschema import Mismatch
 from yamldag.workflow.model import Guard, Node, Rule, ToolCall
 
-
-
 CAREFUL = {"idempotent": False, "sensitive": True}
 
 
@@ -37,8 +35,6 @@ def apply_rule_settings(node: Node, rules: Iterable[Rule]) -> None:
             setattr(node, key, value)
         if key == "idempotent" and not value and (node.poll or node.cache is not None):
             raise ValueError(f"{rule} says that the call is not idempotent, which poll and cache need")
-
-
 
 
 class Satisfiers(dict[Rule, list[Node]]):
@@ -86,8 +82,6 @@ def _replaces_output(node: Node, layer: int) -> bool:
     """Returns whether a named tool of the workflow replaces the output of the tool at `layer`."""
     bodies = (each.callee.body for each in node.tool_call.chain()[:layer])
     return any(body and not body.in_project and "output" in body.source for body in bodies)
-
-
 
 
 def target_of(node_id: str, node: Node, tool_call: ToolCall, args: Mapping[str, Any]) -> dict[str, Any]:

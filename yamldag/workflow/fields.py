@@ -157,8 +157,6 @@ def output_spec(source: Mapping[str, Any], place: Place, output: Binder | None =
     return OutputSpec(source.get("parse"), output, returns, None if returns is None else Schema(returns))
 
 
-
-
 SHORTHAND_TYPES = ((bool, "boolean"), (int, "integer"), (Decimal, "number"), (str, "string"), (list, "array"))
 
 

@@ -21,8 +21,6 @@ from yamldag.workflow.rules import report_misspellings
 from yamldag.workflow.scope import FileContext
 from yamldag.workflow.sources import shown_path
 
-
-
 # Takes the callers' folders and then a workflow's folder, and returns that workflow's rules.
 RulesOf = Callable[[Sequence[Path]], tuple[Rule, ...]]
 

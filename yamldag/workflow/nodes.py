@@ -235,8 +235,6 @@ def check_options(node: Node, pools: Collection[str]) -> None:
         (place / "concurrency").warn("unused-key", "concurrency does nothing here", hint, key=True)
 
 
-
-
 # The arguments that a model may not set, by tool.
 BARRED_ARGS = {"llm": ("model", "max_tokens"), "agent": ("model", "max_tokens", "tools"), "template": ("file",)}
 BY_A_MODEL = frozenset({("tool",)})

@@ -79,8 +79,6 @@ def load_project(root: Path, place: Place | None, toolbox: Toolbox, around: File
     return Project(root, draft.source, place, Inheritance(root, catalogue, pools, secrets))
 
 
-
-
 RULES_FOLDER = "rules"
 
 
@@ -159,8 +157,6 @@ def together(books: Sequence[Sequence[Rule]]) -> tuple[Rule, ...]:
                     replace(rule, label=rule.id + ".stored" * versions) if versions else rule
                 )
     return tuple(joined.values())
-
-
 
 
 class ProjectCache:

@@ -51,20 +51,20 @@ def serve_command(host: str, port: int, names: tuple[str, ...]) -> int:
 
 
 async def _serve(host: str, port: int, names: tuple[str, ...], screen: TextIO) -> None:
+    from yamldag.server.access import TOKEN_VARIABLE, AccessControl, is_loopback, take_token
     from yamldag.server.app import listening
     from yamldag.server.context import AppContext
-    from yamldag.server.guard import TOKEN_VARIABLE, Guard, is_loopback, take_token
 
     token = take_token(os.environ, host)
-    context, guard = AppContext(find_root(Path.cwd()), partial(_log, screen)), Guard(token, host, names)
+    context, access = AppContext(find_root(Path.cwd()), partial(_log, screen)), AccessControl(token, host, names)
     # Under nohup, SIGHUP is meant to be ignored.
     handled = [each for each in SIGNAL_NAMES if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN]
     with anyio.open_signal_receiver(*handled) as signals:
-        async with listening(context, guard, host, port) as address:
+        async with listening(context, access, host, port) as address:
             # A token that outlives the process must not end up in a service's log.
             hides_token = token and not sys.stdout.isatty()
             with suppress(OSError):
-                print(address + ("/" if hides_token else guard.sign_in_link), flush=True)
+                print(address + ("/" if hides_token else access.sign_in_link), flush=True)
             sign_in = f"sign in with {TOKEN_VARIABLE}" if hides_token else "the link signs you in"
             context.log(f"serving {context.root}; {sign_in}")
             if not is_loopback(host):

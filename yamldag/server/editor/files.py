@@ -14,7 +14,7 @@ from yamldag.core.errors import Refused
 from yamldag.language.document.reader import parse_document, read_text
 from yamldag.language.document.source import tidy
 from yamldag.report.plan import guards_of
-from yamldag.server.guard import LARGEST_BODY
+from yamldag.server.access import LARGEST_BODY
 from yamldag.server.workflows import WorkflowEntry
 from yamldag.service.files import EditedMeanwhile, confined_path, rewrite
 from yamldag.service.loading import kind_of_file, load_source, toolbox

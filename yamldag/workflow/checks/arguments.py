@@ -12,8 +12,6 @@ from yamldag.workflow.checks.outlines import ANYTHING, Knowledge, of_schema
 from yamldag.workflow.checks.spelling import FOREIGN, check_path_variables
 from yamldag.workflow.model import CompiledWorkflow, Reference
 
-
-
 # A program with its first argument. A path with a space in it has a slash before that space, and no dash after it.
 COMMAND = re.compile(r"[\w.-]+ +[^\s/]+(?: |$)|\S+ +-")
 
@@ -52,8 +50,6 @@ def check_command_list(known: Knowledge) -> None:
                 reference.place.error("shell-list", message, hint, highlight=repr(expression), offset=expression.offset)
 
 
-
-
 def check_call(call: str, folder: Path, place: Place) -> None:
     """Checks that a Python node's `call` names a function in an existing file. Nothing is imported."""
     if "$<" in call:
@@ -68,8 +64,6 @@ def check_call(call: str, folder: Path, place: Place) -> None:
     # Only a warning, since an earlier node may write or fetch the file.
     if source.endswith(".py") and not os.path.isfile(path):
         place.warn("missing-file", f"there is no file {source}", missing_file_hint(path), highlight=source)
-
-
 
 
 SCHEME = re.compile(r"\s*(?:[a-z][\w+.-]*://|sqlite:)", re.IGNORECASE)
@@ -99,8 +93,6 @@ def check_argument(tool: Tool, name: str, value: object, folder: Path, place: Pl
         check_url(value, tool.name, place)
     elif name == "call" and tool.name == "python" and isinstance(value, str):
         check_call(value, folder, place)
-
-
 
 
 EXPANSION = re.compile(r"\$\(.*\)|\$\w+|\$\{\w+(?:\[@\])?\}")

@@ -137,8 +137,6 @@ class _SchemaReader:
         )
 
 
-
-
 Path = tuple[Key, ...]
 FAILURE = mapping_of({"kind": TEXT, "message": TEXT, "code": ANYTHING, "in_doubt": SCALARS["boolean"]})
 ERROR = either([FAILURE, NULL])

@@ -79,8 +79,6 @@ def _report(match: re.Match[str], ours: str, place: Place, is_sure: bool) -> Non
     report("reference-spelling", message, f"write {ours}", highlight=match[0], offset=match.start())
 
 
-
-
 def check_unused_inputs(workflow: CompiledWorkflow) -> None:
     """Warns about an input that nothing reads, often because it was written as `$DAY`."""
     # The nodes that a planner adds may read any of them.

@@ -43,7 +43,7 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return None
 
 
-class Guard:
+class AccessControl:
     """`names` are what the server may be called, beyond `host` and loopback."""
 
     def __init__(self, token: str | None, host: str, names: Collection[str] = ()) -> None:
