@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from yamldag.cli.commands.validate import validate_command as validate
+from yamldag.cli.commands.check import validate_command as validate
 
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs" / "diagnostics.md"

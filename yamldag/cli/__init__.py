@@ -13,9 +13,9 @@ from yamldag.core import __version__
 # Each command, and the file in `commands` that defines it.
 COMMANDS = {
     "init": "project",
-    "validate": "validate",
+    "validate": "check",
     "graph": "graph",
-    "test": "test",
+    "test": "check",
     "diff": "graph",
     "patch": "plan",
     "plan": "plan",

@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from yamldag.cli.capture import captured_output
+from yamldag.cli.display import PlainDisplay
 from yamldag.cli.process import allow_open_files
-from yamldag.cli.progress import PlainDisplay
 from yamldag.cli.summary import next_steps, question_lines, summary_lines
 from yamldag.cli.terminal import Paint, is_terminal, print_json, printable
 from yamldag.core.json_text import write_json
@@ -53,7 +53,7 @@ def watch(session: Session, quiet: bool = False) -> Report:
 async def _watch(session: Session, quiet: bool) -> Report:
     with captured_output(session) as screen:
         if is_terminal(screen) and not quiet:
-            from yamldag.cli.live import LiveDisplay
+            from yamldag.cli.display import LiveDisplay
 
             display: PlainDisplay = LiveDisplay(session.record, screen)
         else:

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
+from yamldag.cli.display import one_line, shortened
 from yamldag.cli.foreground import watch
 from yamldag.cli.options import run_argument
-from yamldag.cli.progress import one_line, shortened
 from yamldag.cli.summary import next_steps, summary_lines
 from yamldag.cli.terminal import Paint, print_json, printable, table
 from yamldag.core.diagnostics import counted, listing, suggest
