@@ -80,8 +80,8 @@ def cli() -> None:
 
 def main() -> NoReturn:
     gc.set_threshold(GC_THRESHOLD)
-    process.insist_on_utf8()
-    process.steady_streams()
+    process.ensure_utf8()
+    process.set_up_streams()
     code = _dispatch()
     # Nothing is left to collect, and tearing a large run's objects down one by one takes seconds.
     gc.freeze()
@@ -103,7 +103,7 @@ def _dispatch() -> int:
 
         show_refusal(refusal)
         return REFUSED
-    except OSError as problem:  # Nodes may have run, so this is no refusal.
+    except OSError as problem:  # Nodes may have run, so the exit code must not be 2.
         sys.stderr.write(f"error: {process.explain(problem)}\n")
         process.drop_output()
         return FAILED

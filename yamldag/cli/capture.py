@@ -1,5 +1,6 @@
-"""What Python functions print goes to their node's log, masked, and never to standard output."""
+"""Redirects what Python functions print to their node's log, masked, and keeps it off standard output."""
 
+# Any thread may print, and must not block on the loop to do so. Only asyncio's `call_soon_threadsafe` does not wait.
 import asyncio
 import atexit
 import codecs
@@ -16,12 +17,12 @@ from yamldag.core.tool import Stream
 from yamldag.runtime.session import Session
 from yamldag.secrets import Vault
 
-LAST_WORDS_SECONDS = 0.2
+DRAIN_SECONDS = 0.2
 
 
 @contextmanager
 def captured_output(session: Session) -> Iterator[TextIO]:
-    """Gives the real standard error. A thread that has timed out may print later, so its streams stay diverted."""
+    """Yields the real standard error. The streams stay redirected, since a timed-out thread may print later."""
     if not session.setup.requirements.foreign_code:
         yield sys.stderr
         return
@@ -29,8 +30,8 @@ def captured_output(session: Session) -> Iterator[TextIO]:
     _flush(originals)
     out, err = _NodeStream("stdout", 1), _NodeStream("stderr", 2)
     reading, writing = os.pipe()
-    _point((0,), os.open(os.devnull, os.O_RDONLY))
-    _point((1, 2), writing)
+    _redirect((0,), os.open(os.devnull, os.O_RDONLY))
+    _redirect((1, 2), writing)
     relay = threading.Thread(target=_relay, args=(reading, err.real, session.setup.vault), daemon=True)
     relay.start()
     sys.stdout, sys.stderr = out, err
@@ -38,27 +39,27 @@ def captured_output(session: Session) -> Iterator[TextIO]:
         yield err.real
     finally:
         _flush(originals)
-        _point((1, 2), os.open(os.devnull, os.O_WRONLY))
-        relay.join(LAST_WORDS_SECONDS)
+        _redirect((1, 2), os.open(os.devnull, os.O_WRONLY))
+        relay.join(DRAIN_SECONDS)
         # A function may have put streams of its own in their place.
         sys.stdout, sys.stderr = out, err
         for stream in (out, err):
-            stream.open_to_the_command()
+            stream.allow_command_output()
 
 
-def divert_for_good() -> None:
-    """For a process that serves many runs: a call prints to its log, all else goes nowhere, and input is empty."""
+def redirect_permanently() -> None:
+    """Redirects the streams of a server: a call prints to its log, other output is dropped, and input is empty."""
     _flush((sys.stdout, sys.stderr))
-    _point((0, 1, 2), os.open(os.devnull, os.O_RDWR))
+    _redirect((0, 1, 2), os.open(os.devnull, os.O_RDWR))
     sys.stdout, sys.stderr = _NodeStream("stdout", 1), _NodeStream("stderr", 2)
 
 
-def lasting_copy(stream: TextIO, mode: str) -> TextIO:
-    """One that stays when the standard streams are diverted, and that no child process inherits."""
+def duplicate_stream(stream: TextIO, mode: str) -> TextIO:
+    """Returns a duplicate of a stream, which redirection does not affect and no child process inherits."""
     return os.fdopen(os.dup(stream.fileno()), mode, encoding="utf-8", errors="replace")  # type: ignore[return-value]
 
 
-def _point(descriptors: Collection[int], target: int) -> None:
+def _redirect(descriptors: Collection[int], target: int) -> None:
     for descriptor in descriptors:
         os.dup2(target, descriptor)
     if target not in descriptors:
@@ -72,7 +73,7 @@ def _flush(streams: Iterable[TextIO]) -> None:
 
 
 def _relay(fd: int, screen: TextIO, vault: Vault) -> None:
-    """For what is written straight to the descriptors, as by a C library or a subprocess."""
+    """Masks and shows what is written straight to the descriptors, as by a C library or a subprocess."""
     decoder, masked = codecs.getincrementaldecoder("utf-8")("replace"), vault.stream()
     with open(fd, "rb", buffering=0) as pipe:
         while True:
@@ -91,7 +92,7 @@ class _SharedFile(io.FileIO):
 
 
 class _NodeStream(io.TextIOWrapper):
-    """Text goes to the log of the call that writes it, else to the diverted descriptor."""
+    """Sends text to the log of the call that writes it, or else to the redirected descriptor."""
 
     def __init__(self, stream: Stream, descriptor: int) -> None:
         raw = _SharedFile(descriptor, "w", closefd=False)
@@ -102,22 +103,22 @@ class _NodeStream(io.TextIOWrapper):
         self._current_call = CURRENT_CALL.get
         self._stream, self._loop, self._process = stream, asyncio.get_running_loop(), os.getpid()
         self._loop_thread = threading.current_thread()
-        self._open_to_the_command = False
+        self._allows_command_output = False
 
-    def open_to_the_command(self) -> None:
-        """Until the exit, when the handlers that functions have registered run: this one is the latest, so first."""
-        self._open_to_the_command = True
-        atexit.register(self._shut_out_the_command)
+    def allow_command_output(self) -> None:
+        """Lets the command print again, until exit handlers start. This one is registered last, so it runs first."""
+        self._allows_command_output = True
+        atexit.register(self._stop_command_output)
 
-    def _shut_out_the_command(self) -> None:
+    def _stop_command_output(self) -> None:
         _flush([self.real])
-        self._open_to_the_command = False
+        self._allows_command_output = False
 
-    def _is_the_command(self) -> bool:
-        return self._open_to_the_command and _on_main_thread() and self._current_call() is None
+    def _is_command_output(self) -> bool:
+        return self._allows_command_output and _on_main_thread() and self._current_call() is None
 
     def write(self, text: str) -> int:
-        if self._is_the_command():
+        if self._is_command_output():
             return self.real.write(text)
         context = self._current_call()
         # A forked process has a copy of the log that nobody reads.
@@ -131,14 +132,14 @@ class _NodeStream(io.TextIOWrapper):
         return len(text)
 
     def flush(self) -> None:
-        if self._is_the_command():
+        if self._is_command_output():
             self.real.flush()
 
     def fileno(self) -> int:
-        return self.real.fileno() if self._is_the_command() else super().fileno()
+        return self.real.fileno() if self._is_command_output() else super().fileno()
 
     def isatty(self) -> bool:
-        return self._is_the_command() and self.real.isatty()
+        return self._is_command_output() and self.real.isatty()
 
     def detach(self) -> Any:
         """Stays usable, since the command's own output goes through it later."""

@@ -1,19 +1,15 @@
-"""Progress off a terminal: one plain line an event."""
+"""Shows a run's progress while it runs."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any, TextIO
 
-from rich.console import Console
-from rich.live import Live
-from rich.text import Text
+import anyio
 
-from yamldag.cli.terminal import Paint, printable
+from yamldag.cli.terminal import Paint, one_line, printable, shortened
 from yamldag.core.diagnostics import listing
-from yamldag.core.errors import plain_cause
 from yamldag.core.time import format_duration
 from yamldag.record.events import Event
 from yamldag.record.fold import NodeRecord, RunRecord
@@ -21,79 +17,94 @@ from yamldag.record.fold import NodeRecord, RunRecord
 # Standard output is usually data for the next node, so only its start is worth showing.
 STDOUT_LINES = 20
 FLUSH_SECONDS = 0.05
-ERROR_CHARACTERS = 200
+REFRESH_SECONDS = 0.1
+SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+RUNNING_ROWS = 10
+BAR_CELLS = 24
+# In a larger run, only what went wrong is worth a line.
+LISTED_NODES = 200
 
 
 class PlainDisplay:
+    """Prints a line for each event."""
+
     def __init__(self, record: RunRecord, stream: TextIO) -> None:
         self.record = record
         self._stream = stream
         self._lines: list[str] = []
-        self._is_held = False
+        self._has_lines = anyio.Event()
+        self._is_paused = False
         self._stdout_shown: Counter[str] = Counter()
 
     def __call__(self, event: Event) -> None:
         kind, node, time, data = event
         if kind == "log" and node:
             self._add([f"{time:8.3f} {node} | {line}" for line in self.log_lines(node, data)])
-        elif words := describe_event(event, self.record):
-            self._add([f"{time:8.3f} {node} {words}" if node else f"{time:8.3f} {words}"])
+        elif text := _describe_event(event, self.record):
+            self._add([f"{time:8.3f} {node} {text}" if node else f"{time:8.3f} {text}"])
 
     def log_lines(self, node: str, data: Mapping[str, Any]) -> list[str]:
         lines: list[str] = data["lines"]
         if data["stream"] == "stdout":
-            room = STDOUT_LINES - self._stdout_shown[node]
+            remaining = STDOUT_LINES - self._stdout_shown[node]
             self._stdout_shown[node] += len(lines)
-            lines = [shortened(line) for line in lines[: max(room, 0)]] + ["..."] * (0 <= room < len(lines))
+            lines = [shortened(line) for line in lines[: max(remaining, 0)]] + ["..."] * (0 <= remaining < len(lines))
         return [printable(line.rpartition("\r")[2]) for line in lines]
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """Keep the screen still while a person is asked something."""
+    def paused(self) -> Iterator[None]:
+        """Pauses the display while the user is asked a question."""
         self.close()
-        self._is_held = True
+        self._is_paused = True
         try:
             yield
         finally:
-            self._is_held = False
+            self._is_paused = False
             self.show()
 
     def show(self) -> None:
         self.flush()
 
-    def say(self, line: str) -> None:
+    def add_line(self, line: str) -> None:
         self._add([line])
 
     def _add(self, lines: list[str]) -> None:
-        if lines and not self._lines:
-            asyncio.get_running_loop().call_later(FLUSH_SECONDS, self.flush)
         self._lines += lines
+        self._has_lines.set()
+
+    async def update_forever(self) -> None:
+        while True:
+            with suppress(Exception):  # A failing display must not cancel the run.
+                await self._update()
+
+    async def _update(self) -> None:
+        """Waits for lines, and writes them in one batch."""
+        await self._has_lines.wait()
+        await anyio.sleep(FLUSH_SECONDS)
+        self._has_lines = anyio.Event()
+        self.flush()
 
     def flush(self) -> None:
-        if self._lines and not self._is_held:
+        if self._lines and not self._is_paused:
             lines, self._lines = self._lines, []
             self.write("\n".join(lines))
 
     def write(self, text: str) -> None:
-        with suppress(OSError):  # A reader that has gone must not end the run.
+        with suppress(OSError):  # A closed pipe must not end the run.
             self._stream.write(text + "\n")
             self._stream.flush()
 
     def close(self) -> None:
-        self._is_held = False
+        self._is_paused = False
         self.flush()
 
 
-def shortened(line: str, width: int = ERROR_CHARACTERS) -> str:
-    return line if len(line) <= width else f"{line[: width // 2]} ... {line[-width // 2 :]}"
-
-
-def describe_event(event: Event, record: RunRecord) -> str | None:
+def _describe_event(event: Event, record: RunRecord) -> str | None:
     kind, node, _, data = event
     if kind == "started":
         return f"started, attempt {data['attempt']}" if data.get("attempt", 1) > 1 else "started"
     if kind == "ended" and node:
-        return f"{data['status']}{describe_end(record.nodes[node])}"
+        return f"{data['status']}{_describe_end(record.nodes[node])}"
     if kind == "retrying":
         cause = f": {one_line(data['error']['message'])}" if data["error"] else ""
         return f"{'polls' if 'poll' in data else 'retries'} in {format_duration(data['delay'])}{cause}"
@@ -106,7 +117,7 @@ def describe_event(event: Event, record: RunRecord) -> str | None:
     if kind == "waiting":
         return f"waits for approval: {one_line(data['message'])}"
     if kind == "replanning":
-        return "is put to the planner"
+        return "is sent to the planner"
     if kind == "proposal" and data["problems"]:
         return f"proposal {data['try']} was refused: {one_line('; '.join(data['problems']))}"
     if kind == "patched":
@@ -119,92 +130,92 @@ def describe_event(event: Event, record: RunRecord) -> str | None:
     return None
 
 
-def describe_end(node: NodeRecord) -> str:
+def _describe_end(node: NodeRecord) -> str:
     took = f" in {format_duration(node.end - node.start)}" if node.end is not None and node.start is not None else ""
     why = node.error["message"] if node.error and node.status != "canceled" else node.reason
     took += ", in doubt" * node.in_doubt
     return f"{took}{f' (from {node.reused})' if node.reused else ''}{f': {one_line(why)}' if why else ''}"
 
 
-def one_line(message: str) -> str:
-    return shortened(printable(" ".join(plain_cause(message).split())))
-
-
-# Progress on a terminal: ended nodes scroll up, and what is running stays below with its time.
-
-
-REFRESH_SECONDS = 0.1
-SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-RUNNING_ROWS = 10
-BAR_CELLS = 24
-# In a larger run, only what went wrong is worth a line.
-LISTED_NODES = 200
-
-
 class LiveDisplay(PlainDisplay):
+    """For terminals: ended nodes scroll up, and running ones stay below with their times."""
+
     def __init__(self, record: RunRecord, stream: TextIO) -> None:
+        from rich.console import Console
+
         super().__init__(record, stream)
         self._paint = Paint(stream)
         self._console = Console(file=stream, highlight=False, color_system="standard" if self._paint.on else None)
-        # Node id to when it started, and what it is doing besides.
+        # Node id to when it started, and a note such as its attempt.
         self._running: dict[str, tuple[float, str]] = {}
-        self._zero = 0.0
-        self._timer: asyncio.TimerHandle | None = None
+        self._started_at = 0.0
+        self._is_showing = False
 
     def __call__(self, event: Event) -> None:
         kind, node, time, data = event
         paint = self._paint
         if node is None:
-            self._zero = asyncio.get_running_loop().time() - time
-            if words := describe_event(event, self.record):
-                self.say(paint(words, dim=kind != "notice"))
+            self._started_at = anyio.current_time() - time
+            if text := _describe_event(event, self.record):
+                self.add_line(paint(text, dim=kind != "notice"))
             if kind in ("run_started", "run_resumed"):
                 self.show()
         elif kind == "log":
             for line in self.log_lines(node, data):
-                self.say(paint(f"  {node} | ", dim=True) + line)
+                self.add_line(paint(f"  {node} | ", dim=True) + line)
         elif kind == "ended":
             self._running.pop(node, None)
             record = self.record.nodes[node]
             if len(self.record.nodes) <= LISTED_NODES or record.status in ("failed", "degraded"):
                 state = "" if record.status == "success" else f" {record.status}"
-                self.say(paint.state(record.status, node + state) + paint(describe_end(record), dim=True))
+                self.add_line(paint.state(record.status, node + state) + paint(_describe_end(record), dim=True))
         elif kind in ("started", "expanded", "retrying", "waiting"):
-            words = (describe_event(event, self.record) or "").removeprefix("started").lstrip(", ")
-            self._running[node] = (self._running.get(node, (time,))[0], words)
-        elif words := describe_event(event, self.record):
-            self.say(f"{node} {words}")
+            text = (_describe_event(event, self.record) or "").removeprefix("started").lstrip(", ")
+            self._running[node] = (self._running.get(node, (time,))[0], text)
+        elif text := _describe_event(event, self.record):
+            self.add_line(f"{node} {text}")
 
     def show(self) -> None:
+        from rich.live import Live
+
         self.flush()
-        if not self._timer and self.record.status == "running":
+        if not self._is_showing and self.record.status == "running":
             # A new one each time, since a restarted one would erase as many lines as it last drew.
             self._live = Live(
                 console=self._console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
             )
             self._live.start()
+            self._is_showing = True
             self._refresh()
 
     def close(self) -> None:
         super().close()
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
+        if self._is_showing:
+            self._is_showing = False
             self._live.stop()
 
     def write(self, text: str) -> None:
+        from rich.text import Text
+
         self._console.print(Text.from_ansi(text), soft_wrap=True)
 
-    def _refresh(self) -> None:
-        loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(REFRESH_SECONDS, self._refresh)
-        self._live.update(self._panel(loop.time() - self._zero), refresh=True)
+    async def _update(self) -> None:
+        await anyio.sleep(REFRESH_SECONDS)
+        self.flush()
+        if self._is_showing:
+            self._refresh()
 
-    def _panel(self, now: float) -> Text:
+    def _refresh(self) -> None:
+        from rich.text import Text
+
+        panel = self._panel(anyio.current_time() - self._started_at)
+        self._live.update(Text.from_ansi(panel, no_wrap=True, overflow="ellipsis"), refresh=True)
+
+    def _panel(self, now: float) -> str:
         paint, spinner = self._paint, SPINNER[int(now / REFRESH_SECONDS) % len(SPINNER)]
         rows = [
-            f"{paint(f'{spinner} {node}', 'blue')} {now - since:.1f}s {paint(doing, dim=True)}"
-            for node, (since, doing) in islice(self._running.items(), RUNNING_ROWS)
+            f"{paint(f'{spinner} {node}', 'blue')} {now - since:.1f}s {paint(note, dim=True)}"
+            for node, (since, note) in islice(self._running.items(), RUNNING_ROWS)
         ]
         if len(self._running) > RUNNING_ROWS:
             rows.append(paint(f"  and {len(self._running) - RUNNING_ROWS} more", dim=True))
@@ -212,4 +223,4 @@ class LiveDisplay(PlainDisplay):
         filled = BAR_CELLS * done // total
         bar = paint("━" * filled, "green") + paint("─" * (BAR_CELLS - filled), dim=True)
         rows.append(f"{bar} {done:,}/{total:,} done, {format_duration(max(now, 0))}")
-        return Text.from_ansi("\n".join(rows), no_wrap=True, overflow="ellipsis")
+        return "\n".join(rows)

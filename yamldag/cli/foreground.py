@@ -1,17 +1,18 @@
 """A run in the foreground: its display, its signals, and what it prints at the end."""
 
-import asyncio
 import os
 import signal
 import sys
-import termios
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any, TextIO
 
+import anyio
+
 from yamldag.cli.capture import captured_output
-from yamldag.cli.display import PlainDisplay
-from yamldag.cli.process import allow_open_files
-from yamldag.cli.summary import next_steps, question_lines, summary_lines
+from yamldag.cli.display import LiveDisplay, PlainDisplay
+from yamldag.cli.process import DUPLICATE_SIGNAL_SECONDS, SIGNAL_NAMES, allow_open_files, run_async, stop_signals
+from yamldag.cli.summary import next_steps, proposal_text, question_lines, summary_lines
 from yamldag.cli.terminal import Paint, is_terminal, print_json, printable
 from yamldag.core.json_text import write_json
 from yamldag.report.report import Report
@@ -21,7 +22,8 @@ from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
 from yamldag.workflow.loader import LoadedWorkflow
 
-SIGNAL_NAMES = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGHUP: "SIGHUP"}
+REPLIES = {"y": True, "yes": True, "n": False, "no": False}
+LATER = ("l", "later")
 
 
 def run_in_foreground(session: Session, as_json: bool, quiet: bool = False) -> int:
@@ -30,8 +32,8 @@ def run_in_foreground(session: Session, as_json: bool, quiet: bool = False) -> i
     if report.record.nodes and session.options.journal:
         lines += next_steps(report, session.setup.state, {}, paint)
     elif report.status == "waiting":
-        lines.append("An approval waits, and with --no-journal there is no way to answer it later.")
-    if report.answer and session.loaded.workflow.outputs:  # Standard output is theirs.
+        lines.append("An approval is waiting, but with --no-journal it can't be answered later.")
+    if report.answer and session.loaded.workflow.outputs:  # Standard output is reserved for the outputs.
         lines.append(printable(report.answer))
     if not (quiet and report.status == "succeeded"):
         with suppress(OSError):
@@ -47,51 +49,44 @@ def run_in_foreground(session: Session, as_json: bool, quiet: bool = False) -> i
 
 def watch(session: Session, quiet: bool = False) -> Report:
     allow_open_files(session.options.concurrency or session.loaded.workflow.concurrency)
-    return asyncio.run(_watch(session, quiet))
+    return run_async(_watch, session, quiet)
 
 
 async def _watch(session: Session, quiet: bool) -> Report:
     with captured_output(session) as screen:
-        if is_terminal(screen) and not quiet:
-            from yamldag.cli.display import LiveDisplay
-
-            display: PlainDisplay = LiveDisplay(session.record, screen)
-        else:
-            display = PlainDisplay(session.record, screen)
+        display = (LiveDisplay if is_terminal(screen) and not quiet else PlainDisplay)(session.record, screen)
         if not quiet:
             session.listeners.append(display)
         if screen.isatty():
-            session.options.asker = terminal_asker(display, screen) if is_attended(screen) else None
+            session.options.asker = _terminal_asker(display, screen) if _is_foreground(screen) else None
             if os.isatty(0):
-                confirm_changes(session.options, display, screen)
-        _handle_signals(session, display)
+                _confirm_changes(session.options, display, screen)
         try:
-            return await session.run()
+            with anyio.open_signal_receiver(*stop_signals()) as signals:
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(display.update_forever)
+                    tasks.start_soon(_cancel_on_signals, signals, session, display)
+                    report = await session.run()
+                    tasks.cancel_scope.cancel()
         finally:
-            display.close()
-            # The run is over, and one more Ctrl-C must not cost its report.
+            # The run is over, and another Ctrl-C must not prevent its report.
             for number in SIGNAL_NAMES:
-                asyncio.get_running_loop().remove_signal_handler(number)
                 signal.signal(number, signal.SIG_IGN)
+            display.close()
+    return report
 
 
-def _handle_signals(session: Session, display: PlainDisplay) -> None:
-    """The first signal cancels and lets `finally` run. A second Ctrl-C ends that too."""
-    loop = asyncio.get_running_loop()
-    first_at: list[float] = []
-
-    def on_signal(number: signal.Signals) -> None:
-        # A wrapper such as `timeout` or `make` passes on a signal that the terminal has already sent.
-        insists = bool(first_at) and number == signal.SIGINT and loop.time() - first_at[0] > 0.2
-        if not first_at:
-            first_at.append(loop.time())
-            display.say("canceling" + ("; Ctrl-C again skips finally" if session.loaded.workflow.final.nodes else ""))
-        session.cancel(f"the run was canceled by {SIGNAL_NAMES[number]}", force=insists)
-
-    for number in SIGNAL_NAMES:
-        # Under nohup a hang-up is meant to be ignored.
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            loop.add_signal_handler(number, on_signal, number)
+async def _cancel_on_signals(signals: AsyncIterator[signal.Signals], session: Session, display: PlainDisplay) -> None:
+    """The first signal cancels the run and lets `finally` run. A second Ctrl-C cancels that too."""
+    first_at = None
+    async for number in signals:
+        if first_at is None:
+            first_at = anyio.current_time()
+            display.add_line(
+                "canceling" + ("; Ctrl-C again skips finally" if session.loaded.workflow.final.nodes else "")
+            )
+        force = number == signal.SIGINT and anyio.current_time() - first_at > DUPLICATE_SIGNAL_SECONDS
+        session.cancel(f"the run was canceled by {SIGNAL_NAMES[number]}", force=force)
 
 
 def _print_outputs(report: Report, declared: int) -> None:
@@ -112,29 +107,22 @@ def _without_bytes(value: Any, shown: Any) -> Any:
     return value
 
 
-# Putting an approval to the person at the terminal, while the rest of the run goes on.
-
-
-REPLIES = {"y": True, "yes": True, "n": False, "no": False}
-LATER = ("l", "later")
-
-
-def is_attended(screen: TextIO) -> bool:
-    """A job in the background can't read the terminal; trying would stop it."""
+def _is_foreground(screen: TextIO) -> bool:
+    """Returns whether this is the terminal's foreground job. A background job is stopped if it reads."""
     with suppress(OSError, ValueError, AttributeError):
         return screen.isatty() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
     return False
 
 
-def terminal_asker(display: PlainDisplay, screen: TextIO) -> Asker:
+def _terminal_asker(display: PlainDisplay, screen: TextIO) -> Asker:
     async def ask(request: ApprovalRequest) -> Answer | None:
         lines = question_lines(request.node, request.message, request.about, Paint(screen))
-        # A terminal that has hung up has nobody at it.
-        with suppress(OSError), display.held():
+        # Nobody can answer on a terminal that has hung up.
+        with suppress(OSError), display.paused():
             screen.writelines(f"{line}\n" for line in lines)
             try:
                 return await _read_answer(screen)
-            except asyncio.CancelledError:
+            except anyio.get_cancelled_exc_class():
                 _withdraw(request, screen)
                 raise
         return None
@@ -142,14 +130,12 @@ def terminal_asker(display: PlainDisplay, screen: TextIO) -> Asker:
     return ask
 
 
-def confirm_changes(options: Options, display: PlainDisplay, screen: TextIO) -> None:
-    """The person sees a model's patch first, before any other confirmation that the options hold."""
+def _confirm_changes(options: Options, display: PlainDisplay, screen: TextIO) -> None:
+    """Makes the user confirm a model's patch, before any other confirmation in the options."""
     others = options.confirm
 
     async def confirm(before: LoadedWorkflow, after: LoadedWorkflow) -> bool:
-        from yamldag.cli.summary import proposal_text
-
-        with display.held():
+        with display.paused():
             screen.write(f"{proposal_text(before, after)}Run with this change? [y/N] ")
             screen.flush()
             agreed = REPLIES.get((await _read_line()).strip().lower(), False)
@@ -159,7 +145,9 @@ def confirm_changes(options: Options, display: PlainDisplay, screen: TextIO) -> 
 
 
 def _withdraw(request: ApprovalRequest, screen: TextIO) -> None:
-    """What was being typed for this question must not answer the next."""
+    """Discards half-typed input, so that it does not answer the next question."""
+    import termios
+
     with suppress(OSError, termios.error):
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
         screen.write(f"\n  {request.node} no longer needs your answer\n")
@@ -170,19 +158,13 @@ async def _read_answer(screen: TextIO) -> Answer | None:
         screen.write("  Approve? y(es), n(o) or l(ater), then any comment: ")
         screen.flush()
         line = await _read_line()
-        word, _, comment = line.strip().partition(" ")
-        if not line or word.lower() in LATER:
+        reply, _, comment = line.strip().partition(" ")
+        if not line or reply.lower() in LATER:
             return None
-        if word.lower() in REPLIES:
-            return answer_of(REPLIES[word.lower()], comment.strip() or None)
+        if reply.lower() in REPLIES:
+            return answer_of(REPLIES[reply.lower()], comment.strip() or None)
 
 
 async def _read_line() -> str:
-    loop, descriptor = asyncio.get_running_loop(), sys.stdin.fileno()
-    typed = asyncio.Event()
-    loop.add_reader(descriptor, typed.set)
-    try:
-        await typed.wait()
-        return os.read(descriptor, 4096).decode(errors="replace")
-    finally:
-        loop.remove_reader(descriptor)
+    await anyio.wait_readable(sys.stdin.fileno())
+    return os.read(sys.stdin.fileno(), 4096).decode(errors="replace")

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""The arguments and options that several commands share, their shell completion, and the parsing of inputs."""
 
 import os
 from collections.abc import Sequence
@@ -18,14 +18,11 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 
-# What the shell offers for a command's arguments. Every command imports this, so the rest waits for a Tab.
+COMPLETED_RUNS = 200
 
 
-OFFERED_RUNS = 200
-
-
-def yaml_names(ctx: click.Context, param: click.Parameter, typed: str) -> "list[CompletionItem]":
-    """The YAML files here and in the project's `templates/`; failing those, whatever the shell finds."""
+def _complete_files(ctx: click.Context, param: click.Parameter, typed: str) -> "list[CompletionItem]":
+    """Completes YAML files here and in `templates/`. Its imports are lazy, since every command loads this file."""
     import glob
 
     from click.shell_completion import CompletionItem
@@ -39,9 +36,9 @@ def yaml_names(ctx: click.Context, param: click.Parameter, typed: str) -> "list[
     names = sorted(name for name in found if name.endswith(YAML_SUFFIXES))
     if param.name == "file":
         names = [name for name in names if not name.endswith(TEST_SUFFIXES) and name != "yamldag.yaml"]
-    # Only the shell's own completion goes on into a folder, and quotes a name.
-    is_the_shells = (typed and any(map(os.path.isdir, found))) or not all(map(_needs_no_quotes, names))
-    if is_the_shells or not names:
+    # Only the shell's own completion descends into folders and quotes names.
+    leave_to_shell = (typed and any(map(os.path.isdir, found))) or not all(map(_needs_no_quotes, names))
+    if leave_to_shell or not names:
         return [CompletionItem(typed, type="file")]
     return [CompletionItem(name) for name in names]
 
@@ -50,26 +47,25 @@ def _needs_no_quotes(name: str) -> bool:
     return all(character.isalnum() or character in "._-/+@" for character in name)
 
 
-def run_ids(ctx: click.Context, param: click.Parameter, typed: str) -> "list[CompletionItem]":
+def _complete_runs(ctx: click.Context, param: click.Parameter, typed: str) -> "list[CompletionItem]":
     from click.shell_completion import CompletionItem
 
-    from yamldag.core.errors import Refused
     from yamldag.record.reader import Reader
     from yamldag.service.runs import state_at
 
     try:
         with Reader(state_at(Path.cwd())) as reader:
-            runs = {"last": "the newest run", **{run.id: run.status for run in reader.runs(OFFERED_RUNS)}}
+            runs = {"last": "the newest run", **{run.id: run.status for run in reader.runs(COMPLETED_RUNS)}}
     except Refused:
         return []
     return [CompletionItem(name, help=about) for name, about in runs.items() if name.startswith(typed)]
 
 
-file_argument = click.argument("file", type=click.Path(), shell_complete=yaml_names)
+file_argument = click.argument("file", type=click.Path(), shell_complete=_complete_files)
 paths_argument = click.argument(
-    "paths", metavar="[PATH]...", nargs=-1, type=click.Path(path_type=Path), shell_complete=yaml_names
+    "paths", metavar="[PATH]...", nargs=-1, type=click.Path(path_type=Path), shell_complete=_complete_files
 )
-run_argument = click.argument("run", shell_complete=run_ids)
+run_argument = click.argument("run", shell_complete=_complete_runs)
 rules_option = click.option(
     "--rules",
     "rule_paths",
@@ -99,10 +95,8 @@ executor_option = click.option(
 )
 
 
-# A run's inputs, from `-i` and `--inputs`.
-
-
 def gather_inputs(workflow: CompiledWorkflow, pairs: Sequence[str], file: Path | None) -> dict[str, Any]:
+    """Returns a run's inputs from `--inputs` and `-i`, which wins."""
     schemas = {name: declared.schema for name, declared in workflow.inputs.items()}
     from_file = _read_file(workflow, file) if file else {}
     if file:
@@ -150,7 +144,7 @@ def _read_file(workflow: CompiledWorkflow, file: Path) -> dict[str, Any]:
 
 
 def _check_lists(written: Any, converted: Any, place: Place) -> None:
-    """A lone value counts as a list of one, but `hosts: a, b` without quotes must not."""
+    """Reports `hosts: a, b` without quotes, which would otherwise count as a list of one item."""
     if isinstance(converted, list) and may_be_several_items(written) and not place.document.is_quoted(place.at):
         place.error("wrong-type", "expected a list, got text that could be one item or several", LIST_HINT)
     elif isinstance(written, dict) and isinstance(converted, dict):

@@ -1,4 +1,4 @@
-"""Diagnostics and refusals, as a person reads them."""
+"""Formats diagnostics and errors: as text, as GitHub workflow commands, and as SARIF 2.1.0."""
 
 import os
 import re
@@ -17,6 +17,13 @@ from yamldag.core.files import shipped
 from yamldag.workflow.sources import absolute
 
 COLOURS = {"error": "red", "warning": "yellow"}
+SARIF_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+DESCRIBED_CODE = re.compile(r"^### ([\w-]+)\n\n(.+)$", re.MULTILINE)
+SOURCE_ROOT = "%SRCROOT%"
+MESSAGE_ESCAPES = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
+PROPERTY_ESCAPES = MESSAGE_ESCAPES | str.maketrans({":": "%3A", ",": "%2C"})
+# A single brace would open a placeholder.
+SARIF_ESCAPES = str.maketrans({"{": "{{", "}": "}}"})
 
 
 def show_refusal(refusal: Refused) -> None:
@@ -38,30 +45,20 @@ def _render(found: Diagnostic, paint: Paint) -> str:
     margin = " " * (len(str(found.line)) + 2)
     if found.source_line.strip():
         text = found.source_line.replace("\t", " ")
-        before, word = text[: found.column - 1], text[found.column - 1 :][: found.width]
+        before, highlighted = text[: found.column - 1], text[found.column - 1 :][: found.width]
         lines.append(paint(f"  {found.line} | ", dim=True) + printable(text))
         if found.column <= len(text) + 1:
-            marker = " " * _cells(printable(before)) + paint("^" * max(1, _cells(word)), colour, bold=True)
+            marker = " " * _display_width(printable(before)) + paint(
+                "^" * max(1, _display_width(highlighted)), colour, bold=True
+            )
             lines.append(paint(f"{margin} | ", dim=True) + marker)
     if found.hint:
         lines.append(f"{margin} {paint('hint:', 'cyan')} {printable(found.hint)}")
     return "\n".join(lines) + "\n"
 
 
-def _cells(text: str) -> int:
+def _display_width(text: str) -> int:
     return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
-
-
-# Diagnostics as CI services read them: GitHub's workflow commands, and SARIF 2.1.0.
-
-
-SARIF_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
-DESCRIBED_CODE = re.compile(r"^### ([\w-]+)\n\n(.+)$", re.MULTILINE)
-SOURCE_ROOT = "%SRCROOT%"
-IN_A_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
-IN_A_PROPERTY = IN_A_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
-# A single brace would open a placeholder.
-IN_SARIF_TEXT = str.maketrans({"{": "{{", "}": "}}"})
 
 
 def github_commands(diagnostics: Sequence[Diagnostic]) -> Iterator[str]:
@@ -73,12 +70,12 @@ def github_commands(diagnostics: Sequence[Diagnostic]) -> Iterator[str]:
             "endColumn": found.column + found.width - 1,
             "title": found.code,
         }
-        listed = ",".join(f"{name}={str(value).translate(IN_A_PROPERTY)}" for name, value in properties.items())
-        yield f"::{found.severity} {listed}::{_text(found).translate(IN_A_MESSAGE)}\n"
+        listed = ",".join(f"{name}={str(value).translate(PROPERTY_ESCAPES)}" for name, value in properties.items())
+        yield f"::{found.severity} {listed}::{_text(found).translate(MESSAGE_ESCAPES)}\n"
 
 
 def sarif_log(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
-    """It holds no source lines: one may be a password, and the log is uploaded."""
+    """Builds the SARIF log. It holds no source lines, since one may contain a password and the log is uploaded."""
     codes = sorted({found.code for found in diagnostics})
     descriptions = dict(DESCRIBED_CODE.findall((shipped("docs") / "diagnostics.md").read_text(encoding="utf-8")))
     rules = [_rule(code, descriptions.get(code)) for code in codes]
@@ -94,7 +91,7 @@ def sarif_log(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
 def _rule(code: str, description: str | None) -> dict[str, Any]:
     """GitHub requires all three texts."""
     title = code.replace("-", " ")
-    full = (description or title).translate(IN_SARIF_TEXT)
+    full = (description or title).translate(SARIF_ESCAPES)
     advice = f"Run `yamldag validate` for the line and a hint, and see `{code}` in yamldag's docs/diagnostics.md."
     return {
         "id": code,
@@ -110,7 +107,7 @@ def _result(found: Diagnostic, rule_index: int) -> dict[str, Any]:
         "ruleId": found.code,
         "ruleIndex": rule_index,
         "level": found.severity,
-        "message": {"text": _text(found).translate(IN_SARIF_TEXT)},
+        "message": {"text": _text(found).translate(SARIF_ESCAPES)},
         "locations": [{"physicalLocation": {"artifactLocation": _artifact(found.file), "region": region}}],
     }
 
@@ -125,7 +122,7 @@ def _text(found: Diagnostic) -> str:
 
 
 def _checkout() -> Path:
-    """GitHub reads paths from the top of the repository, whichever folder a step works in."""
+    """Returns the repository's root. GitHub reads paths from there, whichever folder a step works in."""
     workspace = Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
     return workspace if Path.cwd().is_relative_to(workspace) else Path.cwd()
 

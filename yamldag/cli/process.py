@@ -1,33 +1,59 @@
-"""The process as cron, a daemon or a pipeline may hand it over: streams closed, a bare locale, few open files."""
+"""Process-wide setup: standard streams, encoding, the limit on open files, signals and the event loop."""
 
 import io
 import os
 import resource
+import signal
 import sys
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 # Enough for a call of any built-in tool, and for the run itself.
-FILES_OF_A_CALL, FILES_OF_A_RUN = 6, 64
+FILES_PER_CALL, FILES_PER_RUN = 6, 64
+SIGNAL_NAMES = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGHUP: "SIGHUP"}
+# A wrapper such as `timeout` or `make` forwards a signal that the terminal has already sent, so a Ctrl-C this soon
+# after the first signal is a duplicate.
+DUPLICATE_SIGNAL_SECONDS = 0.2
+
+T = TypeVar("T")
+
+
+def run_async(function: Callable[..., Awaitable[T]], *args: Any) -> T:
+    """Runs a command's event loop. An exception that task groups have wrapped is raised bare, if it is alone."""
+    import anyio
+
+    try:
+        return anyio.run(function, *args)
+    except BaseExceptionGroup as group:
+        error: BaseException = group
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    raise error
+
+
+def stop_signals() -> list[signal.Signals]:
+    """Returns the signals that stop a run or a server. Under nohup, SIGHUP stays ignored."""
+    return [each for each in SIGNAL_NAMES if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN]
 
 
 class _LossyFile(io.FileIO):
     def write(self, data: Any) -> int:
-        """Progress that has nowhere to go must not end a run or change its exit code."""
+        """Ignores errors: progress that can't be written must not end a run or change its exit code."""
         try:
             return super().write(data)
         except OSError:
             return len(data)
 
 
-def insist_on_utf8() -> None:
-    """Under ASCII no path or command can hold an accent, and Python takes another encoding only as it starts."""
+def ensure_utf8() -> None:
+    """Restarts Python in UTF-8 mode under an ASCII locale, where no path or command could hold an accent."""
     if sys.getfilesystemencoding() == "ascii":
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
 
 
-def steady_streams() -> None:
-    """A closed stream is opened on nothing, or else the next file would get its number and all that is printed."""
+def set_up_streams() -> None:
+    """Makes the standard streams UTF-8, and opens closed ones on /dev/null, so that no file gets their numbers."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
@@ -40,14 +66,14 @@ def steady_streams() -> None:
 
 
 def drop_output() -> None:
-    """What standard output still holds would fail once more at the exit."""
+    """Points standard output at /dev/null, so that flushing it at exit does not fail again."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def allow_open_files(concurrency: int) -> None:
-    """Child processes inherit the limit, so it is raised no further than the run needs."""
+    """Raises the limit on open files, but no further than the run needs, since child processes inherit it."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = concurrency * FILES_OF_A_CALL + FILES_OF_A_RUN
+    wanted = concurrency * FILES_PER_CALL + FILES_PER_RUN
     allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
     if 0 <= soft < allowed:
         with suppress(ValueError, OSError):  # macOS has a ceiling that it does not report.
@@ -55,7 +81,7 @@ def allow_open_files(concurrency: int) -> None:
 
 
 def explain(problem: OSError) -> str:
-    """For a fault of the machine that no command has explained."""
+    """Returns the message for an OSError that no command handled."""
     try:
         os.getcwd()
     except FileNotFoundError:

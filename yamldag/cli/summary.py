@@ -1,4 +1,4 @@
-"""The closing lines of a run: what went wrong, and where the time went."""
+"""Texts about a run for the user: its summary, the commands to continue it, approvals and proposed patches."""
 
 import shlex
 from collections import Counter
@@ -8,7 +8,7 @@ from pathlib import Path
 from textwrap import indent
 from typing import Any
 
-from yamldag.cli.terminal import LOOKS, Paint, printable
+from yamldag.cli.terminal import STATE_STYLES, Paint, printable
 from yamldag.core.diagnostics import listing
 from yamldag.core.errors import plain_cause
 from yamldag.core.json_text import write_json
@@ -16,12 +16,13 @@ from yamldag.core.time import format_duration
 from yamldag.record.events import subject_of
 from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.record.folder import StateFolder
-from yamldag.report.difference import changes_as_text, compare
 from yamldag.report.plan import path_text
 from yamldag.report.report import Report
+from yamldag.service.runs import state_at, unanswered
 from yamldag.workflow.loader import LoadedWorkflow
 
 LISTED_FAILURES = 20
+LISTED_NODES = 20
 
 
 def summary_lines(report: Report, paint: Paint) -> Iterator[str]:
@@ -45,7 +46,7 @@ def summary_lines(report: Report, paint: Paint) -> Iterator[str]:
     for cause, ids in islice(_skipped_with_predecessor(record).items(), LISTED_FAILURES):
         yield paint.state("skipped", f"{listing(ids)} skipped only because {cause} was skipped")
     counts: Counter[str] = Counter(node.status for node in record.nodes.values())
-    tally = ", ".join(f"{counts[state]:,} {state}" for state in LOOKS if state in counts)
+    tally = ", ".join(f"{counts[state]:,} {state}" for state in STATE_STYLES if state in counts)
     yield paint.state(report.status, f"{report.workflow}: {report.status}") + (f" ({tally})" if tally else "")
     for source in dict.fromkeys(filter(None, (node.reused for node in record.nodes.values()))):
         ids = [node.id for node in record.nodes.values() if node.reused == source]
@@ -61,20 +62,18 @@ def summary_lines(report: Report, paint: Paint) -> Iterator[str]:
 
 
 def _causes(record: RunRecord) -> list[NodeRecord]:
-    """Nodes with an error of their own. A loop or a workflow only repeats that of a node inside it, and a refused
-    node holds that of its check.
-    """
-    troubled = [
+    """Returns the nodes with an error of their own, and not one repeated from an inner node or a check."""
+    with_error = [
         node
         for node in record.nodes.values()
         if node.error and (node.status != "canceled" or node.in_doubt or node.error["kind"] == "policy")
     ]
-    repeating = {node.id if node.part == "checks" else node.parent for node in troubled}
-    return sorted((node for node in troubled if node.id not in repeating), key=lambda node: not node.in_doubt)
+    repeating = {node.id if node.part == "checks" else node.parent for node in with_error}
+    return sorted((node for node in with_error if node.id not in repeating), key=lambda node: not node.in_doubt)
 
 
 def _skipped_with_predecessor(record: RunRecord) -> dict[str, list[str]]:
-    """The nodes that no condition of their own skipped, grouped by the skipped node that caused it."""
+    """Returns the nodes that were skipped only because a predecessor was, grouped by that predecessor."""
     skipped = {node.id: node for node in record.nodes.values() if node.status == "skipped"}
     groups: dict[str, list[str]] = {}
     for node in skipped.values():
@@ -89,32 +88,23 @@ def _skipped_with_predecessor(record: RunRecord) -> dict[str, list[str]]:
     return groups
 
 
-# An approval as a person sees it before answering.
-
-
 def question_lines(node: str, message: str, about: dict[str, Any], paint: Paint) -> Iterator[str]:
+    """Formats an approval request."""
     yield paint.state("waiting", f"{node} waits for approval")
     yield indent(printable(message), "    ")
     for name, value in about.items():
         yield printable(f"    {name}: {write_json(value)}")
 
 
-# The exact commands that go on with a run that did not succeed.
-
-
-LISTED = 20
-
-
 def next_steps(
-    report: Report, state: StateFolder, answers: Mapping[str, object], paint: Paint, listed: int | None = LISTED
+    report: Report, state: StateFolder, answers: Mapping[str, object], paint: Paint, listed: int | None = LISTED_NODES
 ) -> Iterator[str]:
+    """Yields the exact commands that continue a run that did not succeed."""
     record = report.record
     if record.status in ("succeeded", "skipped") or report.only_degraded:
         return
     doubts = [node for node in record.nodes.values() if node.awaits_finding]
-    from yamldag.service.runs import unanswered
-
-    here = _is_at_hand(state)
+    here = _is_found_from_cwd(state)
     run_id = record.head["run_id"]
 
     def command(verb: str, *words: str) -> str:
@@ -135,22 +125,22 @@ def next_steps(
         yield "If repeating it is harmless, set `idempotent: true`."
         for option, lead in (("--done", "Find out whether it did. If it did:"), ("--rerun", "If it did not:")):
             yield lead
-            yield command("resume", *(word for node in doubts[:LISTED] for word in (option, node.id)))
+            yield command("resume", *(word for node in doubts[:LISTED_NODES] for word in (option, node.id)))
         yield "--done ID gives later nodes null as the call's output; --done 'ID=JSON' gives them the real one."
     elif record.status == "failed" and _only_outputs_failed(record):
         yield f"Every node is done, so fix `outputs` in the file, then:\n{command('resume', '--reload')}"
         return
-    again = (word for name in _refusers(record) for word in ("--rerun", name))
-    lead = "Then go on" if waiting else "To run the other nodes and decide later" if doubts else "To go on"
+    again = (word for name in _nodes_failing_after(record) for word in ("--rerun", name))
+    lead = "Then continue" if waiting else "To run the other nodes and decide later" if doubts else "To continue"
     yield f"{lead}:\n{command('resume', *again)}"
     refused = [node for node in record.nodes.values() if node.status == "failed" and node.site in record.refusals]
     if refused and not waiting:
-        asked = (word for node in refused[:LISTED] for word in ("--rerun", node.id))
+        asked = (word for node in refused[:LISTED_NODES] for word in ("--rerun", node.id))
         yield f"An approval that was rejected or timed out is final. To ask again:\n{command('resume', *asked)}"
 
 
-def _refusers(record: RunRecord) -> list[str]:
-    """The nodes whose results made a rule's `after` say no. A plain resume would keep them, and be refused again."""
+def _nodes_failing_after(record: RunRecord) -> list[str]:
+    """Returns the nodes whose results failed a rule's `after`. A plain resume would keep them and fail again."""
     refused = (node for node in record.nodes.values() if node.status == "canceled" and node.error and node.verdicts)
     return list(dict.fromkeys(name for node in refused for name in node.verdicts[-1].get("rests_on", ())))
 
@@ -160,19 +150,17 @@ def _only_outputs_failed(record: RunRecord) -> bool:
     return are_done and (record.error or "").startswith("the output ")
 
 
-def _is_at_hand(state: StateFolder) -> bool:
-    from yamldag.service.runs import state_at
-
+def _is_found_from_cwd(state: StateFolder) -> bool:
+    """Returns whether commands typed in the current folder would find this state folder."""
     try:
         return state_at(Path.cwd()).path == state.path
     except FileNotFoundError:  # The current folder has been deleted.
         return False
 
 
-# A model's patch, as it is shown before anyone acts on it.
-
-
 def proposal_text(before: LoadedWorkflow, after: LoadedWorkflow) -> str:
-    # On one line, a model's words can't pass for a part of the change.
+    from yamldag.report.difference import changes_as_text, compare
+
+    # On one line, the model's reason can't be mistaken for part of the change.
     reason = printable(" ".join((after.patches[-1]["reason"] or "").split()))
     return f"reason: {reason}\n" * bool(reason) + f"{changes_as_text(compare(before.workflow, after.workflow))}\n"

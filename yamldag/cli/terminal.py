@@ -1,4 +1,4 @@
-"""Colour, and text that is safe to show."""
+"""Output helpers: colour, tables, JSON, and text that is safe to print."""
 
 import os
 import re
@@ -7,12 +7,13 @@ from typing import Any, TextIO
 
 import click
 
+from yamldag.core.errors import plain_cause
 from yamldag.core.json_text import write_json
 
 ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-# Each state has a sign too, so that colour is never the only cue.
-LOOKS = {
+# Each state has a symbol too, so that colour is never the only cue.
+STATE_STYLES = {
     "success": ("✓", "green"),
     "succeeded": ("✓", "green"),
     "degraded": ("~", "yellow"),
@@ -24,6 +25,7 @@ LOOKS = {
     "running": ("▸", "blue"),
     "pending": ("·", "bright_black"),
 }
+MAX_COLUMN_WIDTH = 48
 
 
 def is_terminal(stream: TextIO) -> bool:
@@ -40,15 +42,23 @@ class Paint:
         return click.style(text, fg=colour, **style) if self.on else text
 
     def state(self, state: str, text: str | None = None) -> str:
-        sign, colour = LOOKS[state]
+        sign, colour = STATE_STYLES[state]
         return self(f"{sign} {state if text is None else text}", colour)
 
 
 def printable(text: str) -> str:
-    """Text from a tool must not move the cursor or rewrite what a person is about to approve."""
+    """Escapes control characters, so that a tool's text can't move the cursor or overwrite an approval request."""
     if text.isprintable():
         return text
     return CONTROL.sub(lambda match: repr(match[0])[1:-1], ESCAPE_SEQUENCE.sub("", text))
+
+
+def shortened(line: str, width: int = 200) -> str:
+    return line if len(line) <= width else f"{line[: width // 2]} ... {line[-width // 2 :]}"
+
+
+def one_line(message: str) -> str:
+    return shortened(printable(" ".join(plain_cause(message).split())))
 
 
 def print_json(value: Any) -> None:
@@ -61,15 +71,10 @@ def _is_small(value: Any) -> bool:
     return sys.stdout.isatty() or not isinstance(nodes, dict | list) or len(nodes) < 1000
 
 
-# Plain columns, which suit both eyes and `grep`.
-
-
-WIDEST = 48
-
-
 def table(header: list[str], rows: list[list[str]]) -> str:
+    """Formats rows as plain aligned columns, which are easy to read and to `grep`."""
     every = [header, *rows]
-    widths = [min(WIDEST, max(map(_width, column))) for column in zip(*every, strict=True)]
+    widths = [min(MAX_COLUMN_WIDTH, max(map(_width, column))) for column in zip(*every, strict=True)]
     return "".join(
         "  ".join([cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]).rstrip()
         + "\n"

@@ -1,6 +1,9 @@
+"""The `validate` and `test` commands."""
+
 import sys
 import textwrap
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,8 +14,10 @@ from yamldag.core.diagnostics import Diagnostic, counted
 from yamldag.core.errors import Refused
 from yamldag.report.plan import guard_lines
 from yamldag.service.validation import Validation
-from yamldag.testing import Suite, Verdict, junit_xml, load_suites, run_case
 from yamldag.workflow.project import ProjectCache
+
+if TYPE_CHECKING:
+    from yamldag.testing import Suite, Verdict
 
 FORMATS = ("text", "json", "github", "sarif")
 
@@ -24,28 +29,28 @@ FORMATS = ("text", "json", "github", "sarif")
 @rules_option
 def validate_command(paths: tuple[Path, ...], form: str, strict: bool, rule_paths: tuple[Path, ...]) -> int:
     """Check files, or all in a folder, without running anything."""
-    findings = Validation(rule_paths, {"test": _check_test})
-    findings.check(paths or [Path()])
-    _show(findings, form)
+    validation = Validation(rule_paths, {"test": _check_test})
+    validation.check(paths or [Path()])
+    _show(validation, form)
     sys.stdout.flush()
-    sys.stderr.write(f"{_tally(findings)}\n")
-    failed = any(strict or each.severity == "error" for each in findings.diagnostics)
-    return 2 if failed or not findings.checked else 0
+    sys.stderr.write(f"{_totals(validation)}\n")
+    failed = any(strict or each.severity == "error" for each in validation.diagnostics)
+    return 2 if failed or not validation.checked else 0
 
 
-def _show(findings: Validation, form: str) -> None:
+def _show(validation: Validation, form: str) -> None:
     if form == "json":
-        print_json([each.to_dict() for each in findings.diagnostics])
+        print_json([each.to_dict() for each in validation.diagnostics])
     elif form == "sarif":
-        print_json(sarif_log(findings.diagnostics))
+        print_json(sarif_log(validation.diagnostics))
     elif form == "github":
-        sys.stdout.writelines(github_commands(findings.diagnostics))
+        sys.stdout.writelines(github_commands(validation.diagnostics))
     else:
-        for file, guards in findings.guards.items():
+        for file, guards in validation.guards.items():
             sys.stdout.writelines(f"{file}: {line}\n" for line in guard_lines(guards))
-        for rule in findings.unused_rules:
+        for rule in validation.unused_rules:
             sys.stdout.write(f"{rule.place.document.name}: the rule {rule.id} guards nothing that was checked\n")
-        show_diagnostics(findings.diagnostics, sys.stdout)
+        show_diagnostics(validation.diagnostics, sys.stdout)
 
 
 def _check_test(path: Path, projects: ProjectCache) -> list[Diagnostic]:
@@ -54,13 +59,13 @@ def _check_test(path: Path, projects: ProjectCache) -> list[Diagnostic]:
     return check_test_file(path, projects)
 
 
-def _tally(findings: Validation) -> str:
-    others = f"; passed over {counted(findings.passed_over, 'other YAML file')}" if findings.passed_over else ""
-    if not findings.checked and not findings.diagnostics:
+def _totals(validation: Validation) -> str:
+    others = f"; passed over {counted(validation.passed_over, 'other YAML file')}" if validation.passed_over else ""
+    if not validation.checked and not validation.diagnostics:
         return f"error: found nothing to check{others}; `yamldag init` makes a project"
-    errors = sum(each.severity == "error" for each in findings.diagnostics)
-    checked = ", ".join(counted(count, kind) for kind, count in findings.checked.items()) or "nothing"
-    warnings = len(findings.diagnostics) - errors
+    errors = sum(each.severity == "error" for each in validation.diagnostics)
+    checked = ", ".join(counted(count, kind) for kind, count in validation.checked.items()) or "nothing"
+    warnings = len(validation.diagnostics) - errors
     return f"checked {checked}: {counted(errors, 'error')}, {counted(warnings, 'warning')}{others}"
 
 
@@ -69,6 +74,8 @@ def _tally(findings: Validation) -> str:
 @click.option("--junit", metavar="F", type=click.Path(path_type=Path), help="Also write the results as JUnit XML.")
 def test_command(paths: tuple[Path, ...], junit: Path | None) -> int:
     """Run *.test.yaml files on mocks and virtual time."""
+    from yamldag.testing import junit_xml, load_suites
+
     verdicts = {suite.name: _run_suite(suite) for suite in load_suites(paths or [Path()])}
     failed = [bool(verdict.failures) for each in verdicts.values() for verdict in each]
     sys.stdout.write(f"\n{failed.count(False)} passed, {failed.count(True)} failed\n")
@@ -77,7 +84,9 @@ def test_command(paths: tuple[Path, ...], junit: Path | None) -> int:
     return int(any(failed))
 
 
-def _run_suite(suite: Suite) -> list[Verdict]:
+def _run_suite(suite: "Suite") -> "list[Verdict]":
+    from yamldag.testing import run_case
+
     paint, verdicts = Paint(sys.stdout), []
     sys.stdout.write(f"{paint(printable(suite.name), bold=True)}\n")
     for case in suite.cases:
@@ -87,7 +96,7 @@ def _run_suite(suite: Suite) -> list[Verdict]:
     return verdicts
 
 
-def _render(verdict: Verdict, suite: Suite, paint: Paint) -> str:
+def _render(verdict: "Verdict", suite: "Suite", paint: Paint) -> str:
     name = printable(verdict.case.name)
     if not verdict.failures:
         return f"  {paint.state('success', name)}\n"

@@ -1,3 +1,5 @@
+"""The `graph` and `diff` commands."""
+
 import sys
 from pathlib import Path
 
@@ -12,12 +14,15 @@ from yamldag.service.loading import load_source, toolbox
 from yamldag.service.revisions import load_revision
 from yamldag.workflow.project import ProjectCache
 
-DRAWINGS = {"text": as_text, "dot": as_dot, "mermaid": as_mermaid}
+GRAPH_FORMATS = {"text": as_text, "dot": as_dot, "mermaid": as_mermaid}
+DIFF_FORMATS = {"text": changes_as_text, "markdown": changes_as_markdown}
 
 
 @click.command("graph")
 @file_argument
-@click.option("--format", "form", type=click.Choice([*DRAWINGS, "json", "html"]), default="text", show_default=True)
+@click.option(
+    "--format", "form", type=click.Choice([*GRAPH_FORMATS, "json", "html"]), default="text", show_default=True
+)
 @rules_option
 @patch_option
 def graph_command(file: str, form: str, rule_paths: tuple[Path, ...], patches: tuple[Path, ...]) -> int:
@@ -32,17 +37,14 @@ def graph_command(file: str, form: str, rule_paths: tuple[Path, ...], patches: t
 
         sys.stdout.buffer.write(graph_page(plan).encode())
     else:
-        sys.stdout.write(f"{DRAWINGS[form](plan)}\n")
+        sys.stdout.write(f"{GRAPH_FORMATS[form](plan)}\n")
     return 0
-
-
-RENDERINGS = {"text": changes_as_text, "markdown": changes_as_markdown}
 
 
 @click.command("diff")
 @click.argument("old")
 @click.argument("new")
-@click.option("--format", "form", type=click.Choice([*RENDERINGS, "json"]), default="text", show_default=True)
+@click.option("--format", "form", type=click.Choice([*DIFF_FORMATS, "json"]), default="text", show_default=True)
 def diff_command(old: str, new: str, form: str) -> int:
     """Show what differs in meaning between two workflows. Either may be GITREF:path, as in main:report.yaml."""
     tools = toolbox()
@@ -50,5 +52,5 @@ def diff_command(old: str, new: str, form: str) -> int:
     if form == "json":
         print_json([change._asdict() for change in changes])
     else:
-        sys.stdout.write(f"{RENDERINGS[form](changes)}\n")
+        sys.stdout.write(f"{DIFF_FORMATS[form](changes)}\n")
     return 0

@@ -1,3 +1,5 @@
+"""The commands for recorded runs: `runs`, `show`, `logs`, `prune` and `cancel`."""
+
 import os
 import sys
 import time
@@ -8,11 +10,9 @@ from typing import Any
 
 import click
 
-from yamldag.cli.display import one_line, shortened
-from yamldag.cli.foreground import watch
 from yamldag.cli.options import run_argument
 from yamldag.cli.summary import next_steps, summary_lines
-from yamldag.cli.terminal import Paint, print_json, printable, table
+from yamldag.cli.terminal import Paint, one_line, print_json, printable, shortened, table
 from yamldag.core.diagnostics import counted, listing, suggest
 from yamldag.core.errors import Refused
 from yamldag.core.ids import is_within
@@ -31,10 +31,13 @@ SHOWN_RUNS = 30
 # `finally` gets 60s, and its processes a few more.
 CANCEL_WAIT_SECONDS = 70
 CANCEL_POLL_SECONDS = 0.05
+LISTED_NODES = 500
+DETAIL_CHARACTERS = 70
+FOLLOW_POLL_SECONDS = 0.1
 
 
 @click.command("runs")
-@click.option("--json", "as_json", is_flag=True, help="Print a list with an entry a run, or with --stats a node.")
+@click.option("--json", "as_json", is_flag=True, help="Print a list of runs, or with --stats of nodes.")
 @click.option("--stats", is_flag=True, help="Each node's durations, retries and error kinds over past runs.")
 @click.option("-n", "--limit", type=click.IntRange(min=1), help=f"How many; on a terminal {SHOWN_RUNS}, else all.")
 def runs_command(as_json: bool, stats: bool, limit: int | None) -> int:
@@ -87,10 +90,6 @@ def _stats_table(entries: list[dict[str, Any]]) -> str:
         for node in entries
     ]
     return table(["WORKFLOW", "NODE", "RUNS", "SUCCESSES", "MEDIAN", "MAX", "RETRIES", "ERRORS"], rows)
-
-
-LISTED_NODES = 500
-DETAIL_CHARACTERS = 70
 
 
 @click.command("show")
@@ -157,13 +156,10 @@ def _detail(node: NodeRecord, answers: Mapping[str, Any]) -> str:
     return shortened(one_line(shortened(text, 1000)), DETAIL_CHARACTERS)
 
 
-FOLLOW_EVERY = 0.1
-
-
 @click.command("logs")
 @run_argument
 @click.argument("node", metavar="[ID]", required=False)
-@click.option("-f", "--follow", is_flag=True, help="Go on printing until the run ends.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the run ends.")
 @click.option("--reveal", is_flag=True, help="Decrypt the logs, errors and outputs of sensitive nodes. Needs the key.")
 def logs_command(run: str, node: str | None, follow: bool, reveal: bool) -> int:
     """Print what a run's nodes wrote, or one node with its items and children."""
@@ -173,8 +169,8 @@ def logs_command(run: str, node: str | None, follow: bool, reveal: bool) -> int:
         store = Store(Vault({}), reader.state.make, Keyring(os.environ)) if reveal else None
         read_up_to, hidden = 0, dict[str | None, None]()
         while True:
-            # Asked before reading, so that the last lines of a run that ends meanwhile are not missed.
-            goes_on = follow and reader.is_live(row)
+            # Checked before reading, so that the last lines of a run that ends meanwhile are not missed.
+            keep_following = follow and reader.is_live(row)
             for read_up_to, batch in reader.batches("logs", row, read_up_to):  # noqa: B007, B020
                 for event in (each for each in batch if not node or is_within(each.node or "", node)):
                     log = event.of(LOG)
@@ -183,10 +179,10 @@ def logs_command(run: str, node: str | None, follow: bool, reveal: bool) -> int:
                         hidden[event.node] = None
                     lines = _revealed(store, log["hidden"]) if "hidden" in log and store else log["lines"]
                     _print(f"{event.time:8.3f} {row.id} {event.node} #{log['attempt']} {log['stream']}", lines)
-            if not goes_on:
+            if not keep_following:
                 break
             sys.stdout.flush()
-            time.sleep(FOLLOW_EVERY)
+            time.sleep(FOLLOW_POLL_SECONDS)
         if store:
             _reveal_outputs(read_record(reader, row), node, store)
     if hidden:
@@ -206,7 +202,7 @@ def _revealed(store: Store, stored: Stored) -> Any:
     try:
         return store.unpack(StoredValue(*stored))[0]
     except MissingKey as problem:
-        raise Refused(f"--reveal can't show what is sensitive: {problem}") from None
+        raise Refused(f"--reveal can't show a sensitive value: {problem}") from None
     except Lost as problem:
         return [f"({problem})"]
 
@@ -234,6 +230,8 @@ def prune_command(age: str) -> int:
 @run_argument
 def cancel_command(run: str) -> int:
     """Cancel a live or waiting run. Its `finally` nodes still run."""
+    from yamldag.cli.foreground import watch
+
     service = RunService()
     with stored_run(run) as (reader, row):
         service.cancel(reader, row)

@@ -1,4 +1,5 @@
-import asyncio
+"""The commands that ask a model for a workflow or a change: `plan` and `patch`."""
+
 import sys
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ import click
 
 from yamldag.cli.foreground import run_in_foreground
 from yamldag.cli.options import file_argument, model_option, rules_option
+from yamldag.cli.process import run_async
 from yamldag.cli.summary import proposal_text
 from yamldag.core.errors import Refused
 from yamldag.language.document.writing import dump
@@ -19,7 +21,7 @@ from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.project import ProjectCache
 from yamldag.workflow.sources import shown_path
 
-WHEN_RUN = {"replan": 2, "answer": "Answer the goal from the results, and say what was not done."}
+PLANNER_FOR_RUN = {"replan": 2, "answer": "Answer the goal from the results, and say what was not done."}
 
 
 @click.command("plan")
@@ -45,10 +47,10 @@ def plan_command(
     if output:
         check_target(output, may_exist=False)
     load_empty = partial(empty_plan, Path.cwd(), ProjectCache(toolbox()), rule_paths)
-    planner = _allowing(load_empty(), tools) if tools else {}
-    empty = load_empty(description=goal, planner=planner | (WHEN_RUN if run else {}))
+    planner = _planner_allowing(load_empty(), tools) if tools else {}
+    empty = load_empty(description=goal, planner=planner | (PLANNER_FOR_RUN if run else {}))
 
-    async def keep_before_run(_: LoadedWorkflow, planned: LoadedWorkflow) -> bool:
+    async def save_before_run(_: LoadedWorkflow, planned: LoadedWorkflow) -> bool:
         text = _file_text(goal, planner, planned)
         if output:
             _save(output, text)
@@ -56,9 +58,9 @@ def plan_command(
 
     if run:
         return run_in_foreground(
-            RunService().start(empty, run_options(ask=goal, model=model, confirm=keep_before_run)), as_json
+            RunService().start(empty, run_options(ask=goal, model=model, confirm=save_before_run)), as_json
         )
-    text = _file_text(goal, planner, asyncio.run(propose(empty, run_options(ask=goal, model=model))))
+    text = _file_text(goal, planner, run_async(propose, empty, run_options(ask=goal, model=model)))
     if output:
         _save(output, text)
     else:
@@ -66,7 +68,7 @@ def plan_command(
     return 0
 
 
-def _allowing(empty: LoadedWorkflow, named: tuple[str, ...]) -> dict[str, Any]:
+def _planner_allowing(empty: LoadedWorkflow, named: tuple[str, ...]) -> dict[str, Any]:
     require_tools(empty, named)
     return {"tools": allowed_tools(empty, named)}
 
@@ -98,7 +100,7 @@ def patch_command(
         check_target(output, may_exist=True)
         if output.resolve() in {path.resolve() for path in before.projects.sources.texts}:
             raise Refused(f"-o would overwrite {output}, which the workflow is made from; to edit it, use --write")
-    after = asyncio.run(propose(before, run_options(ask=text, model=model)))
+    after = run_async(propose, before, run_options(ask=text, model=model))
     sys.stdout.write(proposal_text(before, after))
     if output:
         save(output, dump(standalone_patch(before, after)))

@@ -1,3 +1,5 @@
+"""The commands for setting up a project: `init`, `schema`, `completion` and `tools`."""
+
 import os
 import shlex
 import sys
@@ -20,8 +22,12 @@ from yamldag.workflow.model import Callee
 from yamldag.workflow.nodes import known_idempotence
 from yamldag.workflow.project import ProjectCache
 
-LEFTOVERS = {".yamldag", "__pycache__", "out"}
+NOT_COPIED = {".yamldag", "__pycache__", "out"}
 IGNORED_BY_GIT = b"# Secrets, and what the examples write.\n.env\nout/\n"
+# The script calls compdef, which exists only after compinit. With -i that skips insecure folders and asks nothing.
+ZSH_SETUP = "(( $+functions[compdef] )) || { autoload -Uz compinit && compinit -i }\n"
+ToolJson = dict[str, Any]
+IDEMPOTENCE = {True: "idempotent", False: "not idempotent", None: "idempotent for some arguments"}
 
 
 @click.command("init")
@@ -55,7 +61,7 @@ def _files() -> Iterator[tuple[Path, bytes]]:
         source = shipped(kind)
         for path in sorted(source.rglob("*")):
             name = path.relative_to(source)
-            if path.is_file() and LEFTOVERS.isdisjoint(name.parts):
+            if path.is_file() and NOT_COPIED.isdisjoint(name.parts):
                 yield Path(kind) / name, path.read_bytes()
 
 
@@ -67,15 +73,11 @@ def schema_command(form: str) -> int:
     return 0
 
 
-# The script calls compdef, which exists only after compinit. With -i that skips insecure folders and asks nothing.
-ZSH_SETUP = "(( $+functions[compdef] )) || { autoload -Uz compinit && compinit -i }\n"
-
-
 @click.command("completion")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion_command(ctx: click.Context, shell: str) -> int:
-    """Print the script that makes Tab complete yamldag's words.
+    """Print the script that makes Tab complete yamldag's commands and arguments.
 
     Put `eval "$(yamldag completion bash)"` in ~/.bashrc, or the like for your shell.
     """
@@ -89,10 +91,6 @@ def completion_command(ctx: click.Context, shell: str) -> int:
         script = script.replace("\n", f"\n{ZSH_SETUP}", 1)
     sys.stdout.write(script)
     return 0
-
-
-Entry = dict[str, Any]
-IDEMPOTENCE = {True: "idempotent", False: "not idempotent", None: "idempotent for some arguments"}
 
 
 @click.command("tools")
@@ -112,7 +110,7 @@ def tools_command(name: str | None, as_json: bool) -> int:
 
 
 def _catalogue(wanted: str | None) -> dict[str, Callee]:
-    """An MCP server is not asked for its tools, so it stands as `SERVER.TOOL`."""
+    """Returns the project's tools. MCP servers are not started, so each appears as `SERVER.TOOL`."""
     projects = ProjectCache(toolbox())
     catalogue = projects.project_of(Path.cwd()).inheritance.catalogue
     callees = {name: callee for name in catalogue.names_for(wanted or "") if (callee := catalogue.get(name))}
@@ -121,7 +119,7 @@ def _catalogue(wanted: str | None) -> dict[str, Callee]:
     return callees
 
 
-def _entry(callee: Callee) -> Entry:
+def _entry(callee: Callee) -> ToolJson:
     tool = callee.tool
     return {
         "name": tool.name,
@@ -140,21 +138,21 @@ def _source(callee: Callee) -> str:
 
 
 def _idempotence(callee: Callee) -> bool | None:
-    """None where it depends on the arguments of a call."""
+    """Returns None if it depends on the arguments of a call."""
     rule: Any = callee.settings.get("idempotent", callee.tool.idempotent)
     if not callable(rule):
         return bool(rule)
     return known_idempotence(callee.body.tool_call.chain()[-1]) if callee.body else None
 
 
-def _argument(param: Param) -> Entry:
+def _argument(param: Param) -> ToolJson:
     return {"required": param.required, "schema": dict(param.schema)}
 
 
-def _lines(entry: Entry, paint: Paint) -> Iterator[str]:
-    facts = [entry["source"], IDEMPOTENCE[entry["idempotent"]]]
-    facts += [f"tags: {', '.join(entry['tags'])}"] if entry["tags"] else []
-    yield f"{paint(entry['name'], bold=True)}  ({printable('; '.join(facts))})"
+def _lines(entry: ToolJson, paint: Paint) -> Iterator[str]:
+    details = [entry["source"], IDEMPOTENCE[entry["idempotent"]]]
+    details += [f"tags: {', '.join(entry['tags'])}"] if entry["tags"] else []
+    yield f"{paint(entry['name'], bold=True)}  ({printable('; '.join(details))})"
     yield from (f"  {printable(line)}".rstrip() for line in entry["description"].splitlines())
     rows = [(name, _summary(each), each["schema"].get("description", "")) for name, each in entry["args"].items()]
     for name, summary, description in rows:
@@ -162,7 +160,7 @@ def _lines(entry: Entry, paint: Paint) -> Iterator[str]:
         yield printable(f"    {name:<{widths[0]}}  {summary:<{widths[1]}}  {description}".rstrip())
 
 
-def _summary(argument: Entry) -> str:
+def _summary(argument: ToolJson) -> str:
     schema = argument["schema"]
     if "default" in schema:
         return f"{_type(schema)}, default {write_json(schema['default'])}"

@@ -1,4 +1,5 @@
-import asyncio
+"""The commands that start or continue runs: `run`, `resume`, `approve`, `reject` and `backfill`."""
+
 import os
 import signal
 import sys
@@ -13,7 +14,7 @@ from typing import Any, NoReturn
 import click
 
 from yamldag.cli import INTERRUPTED, REFUSED
-from yamldag.cli.foreground import SIGNAL_NAMES, run_in_foreground
+from yamldag.cli.foreground import run_in_foreground
 from yamldag.cli.options import (
     executor_option,
     file_argument,
@@ -25,18 +26,21 @@ from yamldag.cli.options import (
     run_argument,
 )
 from yamldag.cli.problems import show_diagnostics, show_refusal
+from yamldag.cli.process import SIGNAL_NAMES, run_async
 from yamldag.cli.terminal import print_json
 from yamldag.core.errors import Refused
 from yamldag.core.json_text import read_json
 from yamldag.report.report import EXIT_CODES
 from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.setup import Options, set_up
-from yamldag.server.schedules import claimed, options_for
 from yamldag.service.loading import load_source, toolbox
 from yamldag.service.runs import RunService, run_options, stored_run
 from yamldag.workflow.loader import LoadedWorkflow, LoadRequest
 from yamldag.workflow.project import ProjectCache
 from yamldag.workflow.schedule import Schedule
+
+DAY = click.DateTime(["%Y-%m-%d"])
+OUTCOMES = {0: "ran", EXIT_CODES["waiting"]: "waiting for approval", EXIT_CODES["partial_success"]: "partly failed"}
 
 
 @click.command("run")
@@ -90,7 +94,7 @@ def _show_plan(loaded: LoadedWorkflow, options: Options, as_json: bool) -> int:
     if options.ask is not None:
         from yamldag.planner.planning import propose
 
-        loaded = asyncio.run(propose(loaded, options))
+        loaded = run_async(propose, loaded, options)
         setup = set_up(loaded, options, "dry-run", need_secrets=False)
     plan = Plan(loaded.workflow, setup.only)
     plan.concurrency = options.concurrency or plan.concurrency
@@ -136,8 +140,8 @@ def _show_change(before: LoadedWorkflow, after: LoadedWorkflow, as_json: bool) -
 @run_argument
 @click.option("--rerun", multiple=True, metavar="ID", help="Run this node again, even if it has acted or is in doubt.")
 @click.option("--done", multiple=True, metavar="ID[=JSON]", help="This call in doubt took effect, with this output.")
-@click.option("--keep", multiple=True, metavar="ID", help="What this node did stands, and it is not to run again.")
-@click.option("--reload", is_flag=True, help="Take the edited file, and keep the results that it leaves good.")
+@click.option("--keep", multiple=True, metavar="ID", help="Keep this node's result, and do not run it again.")
+@click.option("--reload", is_flag=True, help="Use the edited file, and keep the results that are still valid.")
 @click.option("-j", "--concurrency", type=click.IntRange(min=1), metavar="N", help="Calls in flight at once.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report in place of the outputs.")
 @quiet_option
@@ -155,11 +159,11 @@ def resume_command(
     model: str | None,
     executor: str | None,
 ) -> int:
-    """Go on with a run that crashed, failed, was canceled or is waiting."""
-    word = ResumeOptions(rerun, _outputs(done), keep)
+    """Continue a run that crashed, failed, was canceled or is waiting."""
+    resume_options = ResumeOptions(rerun, _outputs(done), keep)
     with stored_run(run) as (reader, row):
         options = run_options(concurrency=concurrency, model=model, executor=executor)
-        session = RunService().resume(reader, row, options, word, _reread if reload else None)
+        session = RunService().resume(reader, row, options, resume_options, _reread if reload else None)
     show_diagnostics(session.loaded.warnings if reload else (), sys.stderr)
     return run_in_foreground(session, as_json, quiet)
 
@@ -183,10 +187,10 @@ def _outputs(settlements: Sequence[str]) -> dict[str, Any]:
     return outputs
 
 
-def answering(name: str, approved: bool) -> click.Command:
+def _answer_command(name: str, approved: bool) -> click.Command:
     done = "approved" if approved else "rejected"
 
-    @click.command(name, help=f"{name.capitalize()} what waits in a run. ID may be a glob, with * and ?.")
+    @click.command(name, help=f"{name.capitalize()} a run's waiting approvals. ID may be a glob, with * and ?.")
     @run_argument
     @click.argument("pattern", metavar="ID")
     @click.option("--comment", metavar="TEXT", help="Kept with the answer.")
@@ -196,23 +200,17 @@ def answering(name: str, approved: bool) -> click.Command:
             sys.stdout.writelines(f"{done} {node.id}\n" for node in answered)
             sys.stdout.flush()
             sys.stderr.write(
-                "the run is live, and acts on it\n"
+                "the run is live, and will pick up the answer\n"
                 if reader.is_live(row)
-                else f"To go on:\n  yamldag resume {row.id}\n"
+                else f"To continue:\n  yamldag resume {row.id}\n"
             )
         return 0
 
     return answer
 
 
-approve_command = answering("approve", approved=True)
-
-
-reject_command = answering("reject", approved=False)
-
-
-DAY = click.DateTime(["%Y-%m-%d"])
-OUTCOMES = {0: "ran", EXIT_CODES["waiting"]: "waiting for approval", EXIT_CODES["partial_success"]: "partly failed"}
+approve_command = _answer_command("approve", approved=True)
+reject_command = _answer_command("reject", approved=False)
 
 
 @click.command("backfill")
@@ -221,23 +219,25 @@ OUTCOMES = {0: "ran", EXIT_CODES["waiting"]: "waiting for approval", EXIT_CODES[
 @click.option("--to", "last", type=DAY, required=True, metavar="DATE", help="The last day, which is included.")
 def backfill_command(file: str, first: datetime, last: datetime) -> int:
     """Run, one at a time, each scheduled time on these days that has not run yet."""
+    from yamldag.server.schedules import claimed
+
     loaded = load_source(file, ProjectCache(toolbox()))
     show_diagnostics(loaded.warnings, sys.stderr)
     if not loaded.workflow.schedule:
         raise Refused(f"{file} has no schedule; add one, such as `schedule: '0 7 * * *'`")
     if last < first:
         raise Refused("--to is before --from")
-    tally: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
     for time in _times(loaded.workflow.schedule, first, last):
-        with claimed(loaded, time, even_if_skipped=True) as is_ours:
-            code = _in_own_process(partial(_run, loaded, time)) if is_ours else None
+        with claimed(loaded, time, even_if_skipped=True) as is_claimed:
+            code = _in_own_process(partial(_run, loaded, time)) if is_claimed else None
         if code in (INTERRUPTED, REFUSED):
             return code
-        tally["had run before" if code is None else OUTCOMES.get(code, "failed")] += 1
+        counts["had run before" if code is None else OUTCOMES.get(code, "failed")] += 1
     sys.stderr.write(
-        f"backfill: {', '.join(f'{n} {how}' for how, n in tally.items()) or 'no scheduled time on these days'}\n"
+        f"backfill: {', '.join(f'{n} {how}' for how, n in counts.items()) or 'no scheduled time on these days'}\n"
     )
-    return 1 if tally["failed"] else EXIT_CODES["partial_success"] if tally["partly failed"] else 0
+    return 1 if counts["failed"] else EXIT_CODES["partial_success"] if counts["partly failed"] else 0
 
 
 def _times(schedule: Schedule, first: datetime, last: datetime) -> Iterator[datetime]:
@@ -251,32 +251,34 @@ def _times(schedule: Schedule, first: datetime, last: datetime) -> Iterator[date
 
 
 def _run(loaded: LoadedWorkflow, time: datetime) -> int:
+    from yamldag.server.schedules import options_for
+
     sys.stderr.write(f"{loaded.workflow.name} for {time.isoformat()}\n")
     return run_in_foreground(RunService().start(loaded, options_for(loaded, time, is_late=True)), as_json=False)
 
 
 def _in_own_process(work: Callable[[], int]) -> int:
-    """A run on the command line takes over its process's signals and streams."""
+    """Runs `work` in a forked process, since a foreground run takes over its process's signals and streams."""
     sys.stderr.flush()
     if not (child := os.fork()):
         _exit_after(work)
-    told: list[int] = []
+    received: list[int] = []
 
-    def pass_on(number: int, frame: object) -> None:
-        told.append(number)
+    def forward(number: int, frame: object) -> None:
+        received.append(number)
         os.kill(child, number)
 
     before = {
-        number: signal.signal(number, pass_on) for number in SIGNAL_NAMES if signal.getsignal(number) != signal.SIG_IGN
+        number: signal.signal(number, forward) for number in SIGNAL_NAMES if signal.getsignal(number) != signal.SIG_IGN
     }
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     for number, handler in before.items():
         signal.signal(number, handler)
-    return INTERRUPTED if told else code
+    return INTERRUPTED if received else code
 
 
 def _exit_after(work: Callable[[], int]) -> NoReturn:
-    """It must not return into its parent's code, which would free the parent's claim."""
+    """Runs `work` and exits. Returning into the parent's code would release the parent's claim."""
     code = 1
     try:
         code = work()

@@ -1,3 +1,5 @@
+"""The `serve` and `mcp` commands."""
+
 import os
 import re
 import signal
@@ -12,8 +14,8 @@ from typing import TYPE_CHECKING, TextIO
 import anyio
 import click
 
-from yamldag.cli.capture import divert_for_good, lasting_copy
-from yamldag.cli.foreground import SIGNAL_NAMES
+from yamldag.cli.capture import duplicate_stream, redirect_permanently
+from yamldag.cli.process import DUPLICATE_SIGNAL_SECONDS, SIGNAL_NAMES, run_async, stop_signals
 from yamldag.cli.terminal import printable
 from yamldag.core.errors import Refused
 from yamldag.core.time import parse_duration
@@ -26,25 +28,23 @@ if TYPE_CHECKING:
     from yamldag.server.mcp import ProjectServer
 
 
-# A wrapper such as `timeout` or `make` passes on a signal that the terminal has already sent.
-ECHO_SECONDS = 0.2
-
-
 @click.command("serve")
 @click.option("--host", default="127.0.0.1", show_default=True, metavar="H", help="The address to listen on.")
 @click.option(
     "--port", default=8321, show_default=True, type=click.IntRange(0, 65535), metavar="P", help="0: any free."
 )
-@click.option("--allow-host", "names", multiple=True, metavar="NAME", help="Also go by this name, as behind a proxy.")
+@click.option(
+    "--allow-host", "names", multiple=True, metavar="NAME", help="Also accept this host name, as behind a proxy."
+)
 def serve_command(host: str, port: int, names: tuple[str, ...]) -> int:
-    """Serve this project's pages and JSON API, and keep its schedules."""
+    """Serve this project's pages and JSON API, and run its schedules."""
     if not host.strip():
         raise click.BadParameter("give an address; 0.0.0.0 means all of this machine's", param_hint="--host")
     if not all(re.fullmatch(r"[A-Za-z0-9._-]+", name) for name in names):
         raise click.BadParameter("give a name alone, such as flows.example.com", param_hint="--allow-host")
-    screen = lasting_copy(sys.stderr, "w")
+    screen = duplicate_stream(sys.stderr, "w")
     try:
-        anyio.run(_serve, host, port, names, screen)
+        run_async(_serve, host, port, names, screen)
     finally:
         sys.stderr = screen
     return 0
@@ -57,9 +57,7 @@ async def _serve(host: str, port: int, names: tuple[str, ...], screen: TextIO) -
 
     token = take_token(os.environ, host)
     context, access = AppContext(find_root(Path.cwd()), partial(_log, screen)), AccessControl(token, host, names)
-    # Under nohup, SIGHUP is meant to be ignored.
-    handled = [each for each in SIGNAL_NAMES if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN]
-    with anyio.open_signal_receiver(*handled) as signals:
+    with anyio.open_signal_receiver(*stop_signals()) as signals:
         async with listening(context, access, host, port) as address:
             # A token that outlives the process must not end up in a service's log.
             hides_token = token and not sys.stdout.isatty()
@@ -69,7 +67,7 @@ async def _serve(host: str, port: int, names: tuple[str, ...], screen: TextIO) -
             context.log(f"serving {context.root}; {sign_in}")
             if not is_loopback(host):
                 context.log("other machines can reach this server, and it does not encrypt; put a TLS proxy before it")
-            divert_for_good()
+            redirect_permanently()
             await context.call(context.runs.start_schedules)
             await _stop_on_signal(context, signals)
 
@@ -83,7 +81,7 @@ async def _stop_on_signal(context: "AppContext", signals: AsyncIterator[signal.S
 
     async def force_on_ctrl_c() -> None:
         async for number in signals:
-            if number == signal.SIGINT and time.monotonic() - began >= ECHO_SECONDS:
+            if number == signal.SIGINT and time.monotonic() - began >= DUPLICATE_SIGNAL_SECONDS:
                 await context.call(context.runs.stop, reason, True)
 
     async with anyio.create_task_group() as tasks:
@@ -121,9 +119,9 @@ def mcp_command(tools: tuple[str, ...], wait: float) -> int:
     from yamldag.server.mcp import ProjectServer
 
     incoming, outgoing, screen = (
-        lasting_copy(sys.stdin, "r"),
-        lasting_copy(sys.stdout, "w"),
-        lasting_copy(sys.stderr, "w"),
+        duplicate_stream(sys.stdin, "r"),
+        duplicate_stream(sys.stdout, "w"),
+        duplicate_stream(sys.stderr, "w"),
     )
 
     @cache
@@ -133,7 +131,7 @@ def mcp_command(tools: tuple[str, ...], wait: float) -> int:
 
     server = ProjectServer(find_root(Path.cwd()), tools, wait, leave_out)
     try:
-        anyio.run(_serve_mcp, server, incoming, outgoing)
+        run_async(_serve_mcp, server, incoming, outgoing)
     except* BrokenPipeError:
         pass  # The client has gone, which is how a session ends.
     except* Exception:
@@ -143,7 +141,7 @@ def mcp_command(tools: tuple[str, ...], wait: float) -> int:
 
 
 async def _serve_mcp(server: "ProjectServer", incoming: TextIO, outgoing: TextIO) -> None:
-    divert_for_good()
+    redirect_permanently()
     with anyio.open_signal_receiver(*SIGNAL_NAMES) as signals:
         async with anyio.create_task_group() as tasks:
 
