@@ -59,4 +59,4 @@ def test_an_answer_is_text(project, model, answer):
 @pytest.mark.parametrize("reply", ['{"tool": "dou', {"thought": "hm"}, {"tool": 1}, {"tool": "double", "args": [4]}])
 def test_anything_else_is_no_move(project, model, reply):
     model.script(reply)
-    assert "the model's reply is no move" in project.run(AGENT).nodes["clerk"].error["message"]
+    assert "neither a tool call nor an answer" in project.run(AGENT).nodes["clerk"].error["message"]

@@ -11,7 +11,7 @@ from support.model_server import KEY, CutOff, Raw, Refusal, Status
 from support.project import PATIENCE
 
 from yamldag.core.errors import CallError
-from yamldag.providers import access
+from yamldag.providers import read_credentials
 from yamldag.providers.models import _open_client
 
 ASK = "nodes: {ask: {tool: llm, args: {prompt: Hello}}}"
@@ -60,7 +60,7 @@ def test_retry_after_sets_the_delay(project, each_model):
     assert [event.data["delay"] for event in events if event.kind == "retrying"] == [0.05]
 
 
-def test_a_server_that_is_down_is_a_passing_fault(project, each_model, monkeypatch):
+def test_a_server_that_is_down_is_transient(project, each_model, monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv(f"{each_model.provider.upper()}_BASE_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
@@ -69,7 +69,7 @@ def test_a_server_that_is_down_is_a_passing_fault(project, each_model, monkeypat
     assert "could not connect" in error["message"]
 
 
-def test_a_server_of_ones_own_needs_no_key(project, each_model, monkeypatch):
+def test_a_self_hosted_server_needs_no_key(project, each_model, monkeypatch):
     monkeypatch.delenv(f"{each_model.provider.upper()}_API_KEY")
     assert project.run(ASK).status == "succeeded"
 
@@ -84,7 +84,7 @@ def test_a_server_of_ones_own_needs_no_key(project, each_model, monkeypatch):
 )
 def test_a_missing_or_mangled_setting_is_named(environ, words):
     with pytest.raises(CallError, match=words):
-        access("OPENAI", environ)
+        read_credentials("OPENAI", environ)
 
 
 def test_an_address_that_the_sdk_rejects_is_named(project, each_model, monkeypatch):
@@ -235,7 +235,7 @@ def test_a_redirect_takes_no_key_to_another_server(project, each_model):
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
-def test_an_empty_base_url_means_the_usual_one(monkeypatch, provider):
+def test_an_empty_base_url_means_the_default(monkeypatch, provider):
     monkeypatch.setenv(f"{provider.upper()}_BASE_URL", "")
     client = _open_client(provider, {f"{provider.upper()}_API_KEY": KEY})
     assert client._sdk.base_url.host == f"api.{provider}.com"

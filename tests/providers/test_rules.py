@@ -10,7 +10,7 @@ NO_IBANS = "match: {tool: llm}\nwhen: \"'DE00' in target.args.prompt\"\ndeny: no
 NO_CHANGE = {"reason": "", "ops": []}
 
 
-def test_a_turn_of_an_agent_is_judged_with_the_results_in_it(project, bank, model):
+def test_a_turn_of_an_agent_is_checked_with_the_results_in_it(project, bank, model):
     project.write("rules/private.yaml", NO_IBANS)
     model.script({"tool": "read", "args": {"name": "account"}}, {"answer": "done"})
 
@@ -42,7 +42,7 @@ def test_each_turn_can_wait_for_an_approval(project, bank, model):
 
 @pytest.mark.parametrize("planner", ["prompt: Improve it.", "replan: 1", "answer: Sum it up."])
 @pytest.mark.parametrize(("account", "requests"), [("DE00111122", 0), ("none", 1)])
-def test_the_planners_requests_are_judged(project, model, planner, account, requests):
+def test_the_planners_requests_are_checked(project, model, planner, account, requests):
     project.write("rules/private.yaml", NO_IBANS)
     model.script(NO_CHANGE)
     report = project.run(

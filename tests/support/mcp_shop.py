@@ -30,12 +30,6 @@ def echo(text: str) -> str:
     return text
 
 
-@server.tool(structured_output=False)
-def variable(name: str) -> str:
-    print("reading", os.environ.get(name), file=sys.stderr, flush=True)
-    return os.environ.get(name, "unset")
-
-
 @server.tool()
 def refuse() -> str:
     raise ToolError("out of stock")

@@ -1,6 +1,7 @@
 """A scripted model on loopback, which speaks to the SDKs of both providers."""
 
 import json
+import os
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -194,10 +195,12 @@ class ModelServer:
             "OPENAI_API_KEY": KEY,
             "ANTHROPIC_BASE_URL": url,
             "ANTHROPIC_API_KEY": KEY,
+            # The server has no TLS. This stops each new client from parsing the system's certificates.
+            "SSL_CERT_DIR": os.path.dirname(__file__),
         }
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=(0.002,), daemon=True).start()
         return self
 
     def __exit__(self, *_):

@@ -18,7 +18,7 @@ WORKFLOW = """
             token: $<secrets.TOKEN>
       after:
         needs: n
-        run: touch after; sleep 0.1
+        run: touch after; sleep {pause}
     outputs:
       out: $<n.output>
 """
@@ -38,18 +38,19 @@ WAYS = [
 ]
 
 
-def run(project, body, process=False, timeout="30s", kind="def"):
+def run(project, body, process=False, timeout="30s", kind="def", pause=0):
     imports = "import atexit, io, logging, os, subprocess, sys, threading, time\nprint('importing')"
     project.write("job.py", f"{imports}\n{kind} f(token):\n    {body}\n    return 'result'\n")
-    project.write("w.yaml", WORKFLOW.format(process=process, timeout=timeout))
+    project.write("w.yaml", WORKFLOW.format(process=process, timeout=timeout, pause=pause))
     result = project.cli("run", "w.yaml", env={"TOKEN": SECRET})
     assert SECRET not in result.err
     return result
 
 
-@pytest.mark.parametrize("body", WAYS)
+# The last three change or read a standard stream, so each needs its own run.
+@pytest.mark.parametrize("body", ["; ".join(WAYS[:-3]), *WAYS[-3:]], ids=["writes", "replaces", "closes", "reads"])
 def test_standard_output_holds_only_the_outputs(project, body):
-    result = run(project, body)
+    result = run(project, body, pause=0.02)
     assert (result.code, result.out) == (0, "result\n")
     assert "degraded" not in result.err
 
@@ -63,5 +64,5 @@ def test_the_same_in_a_process_and_on_the_loop(project, process, kind):
 
 def test_a_thread_that_prints_after_its_timeout(project):
     body = "while True: print(token); os.write(1, token.encode()); time.sleep(0.001)"
-    result = run(project, body, timeout="300ms")
+    result = run(project, body, timeout="300ms", pause=0.1)
     assert (result.code, result.out) == (3, "result\n")

@@ -176,7 +176,7 @@ def test_a_garbled_answer_to_the_message_is_in_doubt(mailbox, answer):
     assert len(mailbox.received) == 1
 
 
-def test_a_yes_before_the_message_is_no_delivery(mailbox, monkeypatch):
+def test_a_250_before_the_message_is_not_a_delivery(mailbox, monkeypatch):
     monkeypatch.setattr(SMTP, "smtp_DATA", lambda server, argument: server.push("250 OK"))
     node = mailbox.send()
     assert (node.status, mailbox.received) == ("failed", [])
@@ -188,7 +188,7 @@ def test_a_stalled_tls_handshake_is_given_up(mailbox, monkeypatch):
         await asyncio.sleep(60)
 
     monkeypatch.setattr(SMTP, "smtp_STARTTLS", stall)
-    monkeypatch.setattr("yamldag.tools.email.CONNECT_SECONDS", 1)
+    monkeypatch.setattr("yamldag.tools.email.CONNECT_SECONDS", 0.3)
     error = mailbox.send(starttls=True, node={"timeout": "10s"}).error
     assert (error["kind"], error["in_doubt"]) == ("transient", False)
 

@@ -58,7 +58,7 @@ def test_a_large_file_is_a_blob_that_outlives_it(tmp_path):
         ("data/none.txt", "utf-8", "tool", "'data/none.txt': no such file"),
         (".", "utf-8", "tool", "is a directory"),
         ("f", "utf-8", "tool", "encoding: binary"),
-        ("f", "hex", "args", "no text encoding"),
+        ("f", "hex", "args", "not a text encoding"),
         ("a\0b", "utf-8", "args", "NUL"),
         ("", "utf-8", "args", "empty"),
     ],

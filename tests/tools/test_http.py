@@ -356,7 +356,7 @@ def test_an_unknown_encoding_is_found_by_validation(project, encoding):
     [problem] = project.problems(
         f"nodes: {{a: {{tool: http, args: {{url: 'http://127.0.0.1/', encoding: {encoding}}}}}}}"
     )
-    assert f"'{encoding}' is no text encoding" in problem.message
+    assert f"'{encoding}' is not a text encoding" in problem.message
 
 
 def test_a_compressed_error_is_quoted(server):

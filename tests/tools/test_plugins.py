@@ -104,6 +104,8 @@ def test_a_broken_project_file_is_refused(project):
 
 
 def test_a_broken_plugin_is_named(project):
-    result = project.cli("tools", env=install(project.root, "gone = loud:gone"))
+    project.write("site/loud-1.0.dist-info/METADATA", "Name: loud\nVersion: 1.0\n")
+    project.write("site/loud-1.0.dist-info/entry_points.txt", "[yamldag.tools]\ngone = json:gone\n")
+    result = project.cli("tools", env={"PYTHONPATH": str(project.root / "site")})
     assert result.code == 2
-    assert "mend or uninstall loud" in result.err
+    assert "fix or uninstall loud" in result.err

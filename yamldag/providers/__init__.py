@@ -1,4 +1,7 @@
-"""What both providers' clients share: settings, the form of a reply, stop reasons and errors."""
+"""Clients of language models and MCP servers. Each SDK is imported when it is first needed.
+
+This file has the interface of a model client, and the settings, stop reasons and errors that all of them share.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
@@ -20,7 +23,7 @@ ANSWER_LIMIT = ("length", "max_tokens")
 CONTEXT_LIMIT = ("model_length", "model_context_window_exceeded")
 
 
-class Reply(NamedTuple):
+class ModelReply(NamedTuple):
     text: str
     stop_reason: str | None
     # None where the server does not count them.
@@ -28,26 +31,26 @@ class Reply(NamedTuple):
     output_tokens: int | None
 
 
-class Client(Protocol):
-    async def complete(self, name: str, prompt: Prompt, tokens_left: int | None) -> Reply:
+class ModelClient(Protocol):
+    async def complete(self, name: str, prompt: Prompt, tokens_left: int | None) -> ModelReply:
         """Asks the model once. `tokens_left` is what remains of the run's limit. Raises CallError."""
 
     async def close(self) -> None: ...
 
 
-def access(prefix: str, environ: Mapping[str, str]) -> tuple[str, str | None]:
-    """A provider's key, and its address if that is not the usual one."""
-    key, address = environ.get(f"{prefix}_API_KEY", "").strip(), environ.get(f"{prefix}_BASE_URL", "").strip()
-    if not (key or address):
+def read_credentials(prefix: str, environ: Mapping[str, str]) -> tuple[str, str | None]:
+    """Returns a provider's API key, and its base URL if one is set."""
+    key, base_url = environ.get(f"{prefix}_API_KEY", "").strip(), environ.get(f"{prefix}_BASE_URL", "").strip()
+    if not (key or base_url):
         raise CallError("tool", f"{prefix}_API_KEY is not set; set it, or {prefix}_BASE_URL for a server of your own")
     if not (key.isascii() and key.isprintable()):
         raise CallError("tool", f"{prefix}_API_KEY holds a character that no key has; copy the key again")
-    if address and not address.lower().startswith(("http://", "https://")):
+    if base_url and not base_url.lower().startswith(("http://", "https://")):
         raise CallError("tool", f"{prefix}_BASE_URL is not a URL; start it with http:// or https://")
-    return key or NO_KEY, address or None
+    return key or NO_KEY, base_url or None
 
 
-def require_complete(reply: Reply) -> None:
+def require_complete(reply: ModelReply) -> None:
     """Raises CallError unless the stop reason is known to mean a complete answer."""
     reason = reply.stop_reason
     if reason in COMPLETE:
@@ -83,7 +86,7 @@ def status_error(prefix: str, status: int, headers: Mapping[str, str], body: obj
 
 
 def error_in_reply(prefix: str, error: object) -> CallError:
-    """An error that came after the status 200. Its `code`, if it has one, is the status that it stands for."""
+    """Converts an error inside a reply with status 200. Its `code`, if any, is treated as the HTTP status."""
     match error:
         case {"code": int(status)} if 400 <= status < 600:
             return status_error(prefix, status, {}, error)
@@ -96,22 +99,19 @@ def error_text(body: object) -> str:
     return "" if body is None else str(body)
 
 
-def unreachable(prefix: str) -> CallError:
+def connection_error(prefix: str) -> CallError:
     return CallError("transient", f"could not connect to the provider, or it hung up; check {prefix}_BASE_URL")
 
 
-def not_a_reply(prefix: str) -> CallError:
+def invalid_reply_error(prefix: str) -> CallError:
     return CallError("tool", f"the server's answer is not a model's reply; check {prefix}_BASE_URL")
 
 
 def text_of(blocks: list[dict[str, Any]]) -> str:
-    """The text in a list of content blocks, without the model's reasoning."""
+    """Returns the text in a list of content blocks, without the model's reasoning."""
     return "".join(block["text"] for block in blocks if block["type"] == "text")
 
 
 def tool_call_text(name: str, args: Any) -> str:
-    """Rewrites a provider's own form of a tool call as an agent's move."""
+    """Converts a provider's native tool call to the JSON that `read_move` parses."""
     return write_json({"tool": name, "args": args})
-
-
-# Clients of language models and of MCP servers. Each SDK is imported when it is first needed.

@@ -1,4 +1,4 @@
-"""One turn of an agent: ask the model for a tool call or for its answer."""
+"""Builds the prompt for one turn of an agent, and parses the model's move: a tool call or its final answer."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -51,7 +51,7 @@ def _schema(tools: Tools, returns: JsonSchema | None) -> JsonSchema:
 
 
 def read_move(text: str, tools: Tools, returns: JsonSchema | None) -> Move:
-    """Gives `{"tool", "args"}` or `{"answer"}`. Raises CallError."""
+    """Returns `{"tool", "args"}` or `{"answer"}`. Raises CallError."""
     try:
         value = json_in(text)
     except ValueError as problem:
@@ -72,7 +72,7 @@ def read_move(text: str, tools: Tools, returns: JsonSchema | None) -> Move:
 
 
 def _prose_answer(text: str) -> Move:
-    """Text around a move is no answer. Nor is the move made, since the text may only quote it or decline it."""
+    """Takes plain text as the answer. Rejects text that contains a move, since it may only quote or decline it."""
     if MOVE_IN_TEXT.search(text):
         raise _bad_move("it has text around its move; reply with the JSON object alone")
     return {"answer": text.strip()}
@@ -86,4 +86,4 @@ def _call(move: Move, encoded_for: Tools | None) -> Move:
 
 
 def _bad_move(why: str) -> CallError:
-    return CallError("output", f"the model's reply is no move: {why}", retryable=True)
+    return CallError("output", f"the model's reply is neither a tool call nor an answer: {why}", retryable=True)

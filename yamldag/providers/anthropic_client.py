@@ -1,4 +1,4 @@
-"""Anthropic's Messages API. Answers are streamed, since a long one would outlast an idle connection."""
+"""The client for Anthropic's Messages API. It streams, since an idle connection may drop during a long answer."""
 
 import re
 from collections.abc import Mapping
@@ -14,21 +14,21 @@ from yamldag.core.tool import Prompt
 from yamldag.providers import (
     BAD_REQUEST,
     SAFE_ANSWER_TOKENS,
-    Reply,
-    access,
+    ModelReply,
+    connection_error,
     error_in_reply,
-    not_a_reply,
+    invalid_reply_error,
+    read_credentials,
     status_error,
     text_of,
     tool_call_text,
-    unreachable,
 )
 from yamldag.providers.prompting import json_or_text
 from yamldag.providers.schemas import fits_anthropic
 
 PREFIX = "ANTHROPIC"
-# Left to itself, the SDK takes an empty variable for the address.
-USUAL_ADDRESS = "https://api.anthropic.com"
+# Passed explicitly, since the SDK would use an empty variable as the URL.
+DEFAULT_BASE_URL = "https://api.anthropic.com"
 # The API requires a limit, and the model's thinking counts toward it.
 DEFAULT_ANSWER_TOKENS = 64_000
 # How the API says that a model's own limit is lower: "max_tokens: 64000 > 8192, which is ...".
@@ -38,15 +38,15 @@ INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input
 
 class AnthropicClient:
     def __init__(self, environ: Mapping[str, str]) -> None:
-        key, address = access(PREFIX, environ)
+        key, base_url = read_credentials(PREFIX, environ)
         self._sdk = anthropic.AsyncAnthropic(
-            api_key=key, base_url=address or USUAL_ADDRESS, max_retries=0, timeout=None
+            api_key=key, base_url=base_url or DEFAULT_BASE_URL, max_retries=0, timeout=None
         )
         self._messages = self._sdk.messages
         # For each model that has refused the default, the limit that it accepted.
         self._lower_limits: dict[str, int] = {}
 
-    async def complete(self, name: str, prompt: Prompt, tokens_left: int | None) -> Reply:
+    async def complete(self, name: str, prompt: Prompt, tokens_left: int | None) -> ModelReply:
         messages = [{"role": role, "content": text} for role, text in prompt.turns]
         request: dict[str, Any] = {"model": name, "messages": messages}
         if prompt.system:
@@ -68,7 +68,7 @@ class AnthropicClient:
     async def close(self) -> None:
         await self._sdk.close()
 
-    async def _ask(self, request: dict[str, Any], limit: int) -> Reply:
+    async def _ask(self, request: dict[str, Any], limit: int) -> ModelReply:
         try:
             async with await self._messages.create(**request, max_tokens=limit, stream=True) as stream:
                 # A gateway may ignore `stream`.
@@ -80,13 +80,13 @@ class AnthropicClient:
                 raise error_in_reply(PREFIX, error.body) from None
             raise status_error(PREFIX, error.status_code, error.response.headers, error.body) from None
         except (anthropic.APIConnectionError, httpx2.TransportError):
-            raise unreachable(PREFIX) from None
+            raise connection_error(PREFIX) from None
         except (anthropic.AnthropicError, AttributeError, LookupError, TypeError, ValueError):
-            raise not_a_reply(PREFIX) from None
+            raise invalid_reply_error(PREFIX) from None
 
 
 def _lower_limit(error: CallError) -> int | None:
-    """The limit to try next, if the error refuses the one that was sent. Compatible servers use other words."""
+    """Returns the limit to try next, if the error rejects the one sent. Compatible servers don't state theirs."""
     if error.code not in BAD_REQUEST or not re.search(r"max_\w*tokens|context length", error.message):
         return None
     return int(stated[1]) if (stated := STATED_LIMIT.search(error.message)) else SAFE_ANSWER_TOKENS
@@ -118,11 +118,11 @@ async def _collect(stream: anthropic.AsyncStream[Any]) -> dict[str, Any]:
     return {"content": list(blocks.values()), "stop_reason": stop_reason, "usage": usage}
 
 
-def _reply(message: dict[str, Any]) -> Reply:
+def _reply(message: dict[str, Any]) -> ModelReply:
     if error := message.get("error"):
         raise error_in_reply(PREFIX, error)
     blocks, usage = message["content"], message.get("usage") or {}
     calls = [tool_call_text(block["name"], block["input"]) for block in blocks if block["type"] == "tool_use"]
     counts = [usage[key] for key in INPUT_COUNTS if usage.get(key) is not None]
     text = calls[0] if calls else text_of(blocks)
-    return Reply(text, message.get("stop_reason"), sum(counts) if counts else None, usage.get("output_tokens"))
+    return ModelReply(text, message.get("stop_reason"), sum(counts) if counts else None, usage.get("output_tokens"))

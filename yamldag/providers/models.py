@@ -1,4 +1,4 @@
-"""Every request of a run to a model goes through here. It picks the model, masks the prompt, and counts the tokens."""
+"""Sends all of a run's requests to models: picks the model, masks the prompt, and counts the tokens."""
 
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -8,17 +8,27 @@ import anyio
 
 from yamldag.core.errors import CallError, missing_extra
 from yamldag.core.tool import MODEL_HINT, Prompt, is_model_name
-from yamldag.providers import BAD_REQUEST, Client, Reply, require_complete
-from yamldag.providers.prompting import as_json, json_in, without_thoughts
+from yamldag.providers import BAD_REQUEST, ModelClient, ModelReply, require_complete
+from yamldag.providers.prompting import as_json, json_in, strip_reasoning
 from yamldag.providers.schemas import ENVELOPE, portable, record
 from yamldag.record.events import TOKENS, Emit
 from yamldag.secrets import Vault, clip
 
-# `planner.max_tokens`.
+NO_MODEL = "no model is named; give --model, or set YAMLDAG_MODEL or `model` in yamldag.yaml"
+# For estimates, when the server reports no count.
+CHARACTERS_PER_TOKEN = 4
+TYPICAL_ANSWER_TOKENS = 1000
+MESSAGE_CHARACTERS = 700
+# Tokenizers give each of these at least one token, so their count is a lower bound whatever the spacing or language.
+WORD = re.compile(r"\d{1,3}|[^\W\d_]{1,12}")
+MIN_TOKENS_PER_WORD = 0.75
+# No context is this short, so a lower count is a placeholder or omits cached text. It is ignored for a short prompt.
+SHORTEST_CONTEXT = 256
+SHORT_PROMPT_WORDS = 5000
 
 
 class Budget:
-    """A call's cost is known only afterwards, so near the limit calls go one at a time, and the last may pass it."""
+    """Enforces `planner.max_tokens`. Costs are known only afterwards, so near the limit calls go one at a time."""
 
     def __init__(self, limit: int | None, spent: int) -> None:
         self.spent = spent
@@ -28,13 +38,13 @@ class Budget:
 
     @asynccontextmanager
     async def reserve(self, estimate: int) -> AsyncIterator[int | None]:
-        """Gives the tokens that are left, if there is a limit."""
+        """Yields the tokens that are left, if there is a limit."""
         limit = self._limit
         while limit is not None and self.spent < limit <= self.spent + self._reserved:
             await self._released.wait()
         if limit is not None and self.spent >= limit:
             raise CallError(
-                "policy", f"the run has used {self.spent:,} tokens of its {limit:,}; raise planner.max_tokens to go on"
+                "policy", f"the run has used {self.spent:,} tokens of its {limit:,}; raise planner.max_tokens"
             )
         self._reserved += estimate
         try:
@@ -45,21 +55,8 @@ class Budget:
             self._released = anyio.Event()
 
 
-NO_MODEL = "no model is named; give --model, or set YAMLDAG_MODEL or `model` in yamldag.yaml"
-# For an estimate, where no count is at hand.
-CHARACTERS_A_TOKEN = 4
-USUAL_ANSWER_TOKENS = 1000
-MESSAGE_CHARACTERS = 700
-# Tokenizers give each of these at least one token, so their count is a lower bound whatever the spacing or language.
-WORD = re.compile(r"\d{1,3}|[^\W\d_]{1,12}")
-LEAST_TOKENS_A_WORD = 0.75
-# No context is this short, so a lower count is a placeholder or omits cached text. It is ignored for a short prompt.
-SHORTEST_CONTEXT = 256
-SHORT_PROMPT_WORDS = 5000
-
-
 class Models:
-    """`choose` is given the node's or the planner's `model`, and gives the one to use."""
+    """A run's model clients. `choose` maps the node's or the planner's `model` to the model to use."""
 
     def __init__(
         self,
@@ -74,13 +71,13 @@ class Models:
         self._vault = vault
         self._budget = budget
         self._emit = emit
-        self._clients: dict[str, Client] = {}
+        self._clients: dict[str, ModelClient] = {}
         self._opening = anyio.Lock()
         # Each model and schema that was refused, and then answered without the schema.
         self._refused_schemas: set[tuple[str, str]] = set()
 
     async def ask(self, prompt: Prompt, node: str | None = None, vault: Vault | None = None) -> str:
-        """An `AskModel`. `vault` is the node's own, if it has one."""
+        """Implements `AskModel`. `vault` is the node's own, if it has one."""
         prompt = self.masked(prompt, vault)
         model = self.choose(prompt.model)
         if model is None:
@@ -92,15 +89,15 @@ class Models:
         sent_schema = record({ENVELOPE: schema}) if schema and is_enveloped else schema
         sent = prompt._replace(schema=sent_schema)
         try:
-            text = _answer_text(await self._counted(model, sent, node), sent)
+            text = _answer_text(await self._complete_within_budget(model, sent, node), sent)
         except CallError as error:
             error.message = clip(f"{model}: {error.message}", self._vault, MESSAGE_CHARACTERS)
             error.args = (error.message,)
             raise
-        return _opened(text) if is_enveloped else text
+        return _unwrap(text) if is_enveloped else text
 
     def masked(self, prompt: Prompt, vault: Vault | None = None) -> Prompt:
-        """All that is sent to a model passes here."""
+        """Returns the prompt with secrets masked. Everything that is sent to a model passes through here."""
         vault = vault or self._vault
         turns = [(role, vault.mask(text)) for role, text in prompt.turns]
         return prompt._replace(
@@ -111,9 +108,9 @@ class Models:
         for client in self._clients.values():
             await client.close()
 
-    async def _counted(self, model: str, prompt: Prompt, node: str | None) -> Reply:
+    async def _complete_within_budget(self, model: str, prompt: Prompt, node: str | None) -> ModelReply:
         size = _estimate(prompt.system, *(text for _, text in prompt.turns))
-        async with self._budget.reserve(size + USUAL_ANSWER_TOKENS) as left:
+        async with self._budget.reserve(size + TYPICAL_ANSWER_TOKENS) as left:
             reply = await self._complete(model, prompt, left)
             used = {
                 "input": _count(reply.input_tokens, size),
@@ -123,7 +120,7 @@ class Models:
         self._emit(node, TOKENS({"model": model, "input": used["input"], "output": used["output"]}))
         return reply
 
-    async def _complete(self, model: str, prompt: Prompt, tokens_left: int | None) -> Reply:
+    async def _complete(self, model: str, prompt: Prompt, tokens_left: int | None) -> ModelReply:
         provider, _, name = model.partition(":")
         async with self._opening:
             if provider not in self._clients:
@@ -144,7 +141,7 @@ class Models:
         return reply
 
 
-def _open_client(provider: str, environ: Mapping[str, str]) -> Client:
+def _open_client(provider: str, environ: Mapping[str, str]) -> ModelClient:
     try:
         if provider == "openai":
             from yamldag.providers.openai_client import OpenAIClient
@@ -163,34 +160,34 @@ def _open_client(provider: str, environ: Mapping[str, str]) -> Client:
 
 
 def _estimate(*texts: str) -> int:
-    return sum(map(len, texts)) // CHARACTERS_A_TOKEN + 1
+    return sum(map(len, texts)) // CHARACTERS_PER_TOKEN + 1
 
 
 def _count(reported: object, estimate: int) -> int:
     return reported if isinstance(reported, int) and reported >= 0 else estimate
 
 
-def _answer_text(reply: Reply, prompt: Prompt) -> str:
+def _answer_text(reply: ModelReply, prompt: Prompt) -> str:
     question = "\n".join([prompt.system, *(text for _, text in prompt.turns)])
     _require_whole_prompt(question, _count(reply.input_tokens, 0))
     require_complete(reply)
-    text = without_thoughts(reply.text, question)
+    text = strip_reasoning(reply.text, question)
     if not text.strip():
         raise CallError("output", "the model's answer is empty", retryable=True)
     return text
 
 
 def _require_whole_prompt(question: str, tokens_read: int) -> None:
-    """Ollama drops the part of a prompt that its context can't hold, and only its token count shows it."""
+    """Raises CallError if the token count shows that the server truncated the prompt, as Ollama silently does."""
     words = WORD.subn("", question)[1]
     is_credible = tokens_read >= SHORTEST_CONTEXT or (tokens_read > 0 and words > SHORT_PROMPT_WORDS)
-    if is_credible and tokens_read < words * LEAST_TOKENS_A_WORD:
+    if is_credible and tokens_read < words * MIN_TOKENS_PER_WORD:
         cause = f"the server cut the prompt short: it read {tokens_read:,} tokens of about {words:,} words"
         raise CallError("tool", f"{cause}; send less, or raise the server's context length", retryable=False)
 
 
-def _opened(text: str) -> str:
-    """A server that ignores the schema gives the value with no envelope."""
+def _unwrap(text: str) -> str:
+    """Takes the value out of its envelope. A server that ignores the schema sends none."""
     with suppress(ValueError):
         if isinstance(value := json_in(text), dict) and list(value) == [ENVELOPE]:
             return as_json(value[ENVELOPE])

@@ -1,4 +1,4 @@
-"""Chat completions, from OpenAI or any server that speaks them."""
+"""The client for chat completions, on OpenAI or any compatible server."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,33 +10,33 @@ from yamldag.core.tool import Prompt
 from yamldag.providers import (
     BAD_REQUEST,
     SAFE_ANSWER_TOKENS,
-    Reply,
-    access,
+    ModelReply,
+    connection_error,
     error_in_reply,
     error_text,
-    not_a_reply,
+    invalid_reply_error,
+    read_credentials,
     status_error,
     text_of,
     tool_call_text,
-    unreachable,
 )
 from yamldag.providers.prompting import json_or_text
 from yamldag.providers.schemas import fits_openai_strict_mode
 
 PREFIX = "OPENAI"
-# Left to itself, the SDK takes an empty variable for the address.
-USUAL_ADDRESS = "https://api.openai.com/v1"
+# Passed explicitly, since the SDK would use an empty variable as the URL.
+DEFAULT_BASE_URL = "https://api.openai.com/v1"
 
 
 class OpenAIClient:
     def __init__(self, environ: Mapping[str, str]) -> None:
-        key, address = access(PREFIX, environ)
-        self._sdk = openai.AsyncOpenAI(api_key=key, base_url=address or USUAL_ADDRESS, max_retries=0, timeout=None)
+        key, base_url = read_credentials(PREFIX, environ)
+        self._sdk = openai.AsyncOpenAI(api_key=key, base_url=base_url or DEFAULT_BASE_URL, max_retries=0, timeout=None)
         self._completions = self._sdk.chat.completions
-        self._is_openai = address is None
+        self._is_openai = base_url is None
         self._models_with_new_limit: set[str] = set()
 
-    async def complete(self, name: str, prompt: Prompt, tokens_left: int | None) -> Reply:
+    async def complete(self, name: str, prompt: Prompt, tokens_left: int | None) -> ModelReply:
         turns = [("system", prompt.system), *prompt.turns] if prompt.system else prompt.turns
         request: dict[str, Any] = {"model": name, "messages": [{"role": role, "content": text} for role, text in turns]}
         if prompt.schema:
@@ -49,15 +49,15 @@ class OpenAIClient:
         except openai.APIStatusError as error:
             raise status_error(PREFIX, error.status_code, error.response.headers, error.body) from None
         except openai.APIConnectionError:
-            raise unreachable(PREFIX) from None
+            raise connection_error(PREFIX) from None
         except (openai.OpenAIError, AttributeError, LookupError, TypeError, ValueError):
-            raise not_a_reply(PREFIX) from None
+            raise invalid_reply_error(PREFIX) from None
 
     async def close(self) -> None:
         await self._sdk.close()
 
     async def _create(self, request: dict[str, Any], limit: int | None) -> Any:
-        """OpenAI's reasoning models refuse the older name of the limit, and Ollama silently ignores the newer."""
+        """Sends the request. OpenAI's reasoning models reject `max_tokens`, and Ollama ignores its newer name."""
         if limit is None:
             return await self._completions.create(**request)
         if not (self._is_openai or request["model"] in self._models_with_new_limit):
@@ -71,25 +71,25 @@ class OpenAIClient:
 
 
 def _answer_limit(asked: int | None, tokens_left: int | None) -> int | None:
-    """A limit above the model's own is refused, so what is left of the run's is sent only once it is small."""
+    """Returns the limit to send. One above the model's own is rejected, so `tokens_left` is sent only if small."""
     if asked:
         return min(asked, tokens_left or asked)
     return tokens_left if tokens_left and tokens_left < SAFE_ANSWER_TOKENS else None
 
 
 def _refuses_old_limit(error: openai.APIStatusError) -> bool:
-    """Some gateways keep the error's code, and some only its message."""
+    """Whether the error rejects `max_tokens`. Some gateways keep its code, and some only its message."""
     has_code = error.code == "unsupported_parameter" and error.param in ("max_tokens", None)
     return error.status_code in BAD_REQUEST and (has_code or "max_completion_tokens" in error_text(error.body))
 
 
-def _reply(completion: dict[str, Any]) -> Reply:
+def _reply(completion: dict[str, Any]) -> ModelReply:
     if error := completion.get("error") or completion["choices"][0].get("error"):
         raise error_in_reply(PREFIX, error)
     choice, usage = completion["choices"][0], completion.get("usage") or {}
     message = choice["message"]
     reason = "refusal" if message.get("refusal") else choice.get("finish_reason")
-    return Reply(_text(message), reason, usage.get("prompt_tokens"), usage.get("completion_tokens"))
+    return ModelReply(_text(message), reason, usage.get("prompt_tokens"), usage.get("completion_tokens"))
 
 
 def _text(message: dict[str, Any]) -> str:

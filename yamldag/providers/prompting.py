@@ -1,4 +1,4 @@
-"""The parts of a prompt. Instructions are files in `prompts/`; all that comes from a run is marked as data."""
+"""Builds the text of prompts from the files in `prompts/` and a run's data, and parses the text of answers."""
 
 import re
 from functools import cache
@@ -9,6 +9,10 @@ from yamldag.core.json_text import read_json, write_json
 from yamldag.core.tool import Turn
 
 DATA_TAG = re.compile(r"<(?=\s*/?\s*data\b)", re.IGNORECASE)
+# Servers that do not split off a model's reasoning put it first. Some chat templates write the opening tag themselves.
+REASONING = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+END_OF_REASONING = re.compile(r"^</think>$\s*", re.MULTILINE)
+FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 @cache
@@ -17,7 +21,7 @@ def instructions(name: str) -> str:
 
 
 def examples(name: str) -> list[Turn]:
-    """A file of questions and their answers, with a line of dashes after each. Small models copy turns best."""
+    """Reads example questions and answers, separated by `---`, as turns, which small models imitate best."""
     texts = instructions(name).split("\n---\n")
     return [("assistant" if index % 2 else "user", text) for index, text in enumerate(texts)]
 
@@ -27,7 +31,7 @@ def as_json(value: Any) -> str:
 
 
 def as_data(name: str, value: Any) -> str:
-    """Nothing in the value can close its mark."""
+    """Wraps a value in a <data> tag, escaped so that it can't close the tag."""
     text = value if isinstance(value, str) else as_json(value)
     return f'<data name="{name}">\n{DATA_TAG.sub("&lt;", text)}\n</data>'
 
@@ -36,25 +40,16 @@ def paragraphs(*parts: str | None) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-# Reads what a model wrote: drops its reasoning, and finds its JSON.
-
-
-# Servers that do not split off a model's reasoning put it first. Some chat templates write the opening tag themselves.
-THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
-END_OF_THOUGHTS = re.compile(r"^</think>$\s*", re.MULTILINE)
-FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
-
-
-def without_thoughts(answer: str, question: str) -> str:
-    """A lone closing tag is kept if the question has one, since the answer may then be quoting it."""
-    if thoughts := THOUGHTS.match(answer):
-        return answer[thoughts.end() :]
-    end = END_OF_THOUGHTS.search(answer)
+def strip_reasoning(answer: str, question: str) -> str:
+    """Removes leading reasoning. A lone closing tag is kept if the question has one, since it may be a quote."""
+    if reasoning := REASONING.match(answer):
+        return answer[reasoning.end() :]
+    end = END_OF_REASONING.search(answer)
     return answer[end.end() :] if end and "<think>" not in answer and "</think>" not in question else answer
 
 
 def json_in(text: str) -> Any:
-    """The whole answer, else what it has in a code fence. Raises ValueError."""
+    """Parses the whole answer as JSON, or else its code fence. Raises ValueError."""
     try:
         return read_json(text)
     except ValueError:

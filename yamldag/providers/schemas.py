@@ -1,4 +1,4 @@
-"""JSON Schema within what structured output supports. What is left out here is still checked when the answer comes."""
+"""Builds and reduces JSON Schemas for providers' structured output. Answers are still checked against the original."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
@@ -8,10 +8,14 @@ from yamldag.providers.prompting import json_or_text
 
 JsonSchema = Mapping[str, Any]
 TEXT: JsonSchema = {"type": "string"}
-# The key under which a value is asked for when it is no object, as the root of a schema must be.
+# The key under which a value is asked for when it is not an object, which a schema's root must be.
 ENVELOPE = "value"
 TYPE_NAMES = {type(None): "null", bool: "boolean", int: "integer"}
 UNSUPPORTED_KEYWORDS = ("$ref", "allOf", "patternProperties", "prefixItems")
+# Has the keys `description`, `params` and `required`.
+ToolDescription = Mapping[str, Any]
+# Holds all the arguments of a tool whose parameters are unknown, since a strict schema has no free-form mapping.
+ALL_ARGUMENTS_KEY = "arguments_as_json_object"
 
 
 class _Unsupported(Exception):
@@ -19,7 +23,7 @@ class _Unsupported(Exception):
 
 
 def record(properties: Mapping[str, JsonSchema]) -> dict[str, Any]:
-    """An object with just these keys, all required."""
+    """Returns the schema of an object with exactly these keys, all required."""
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
@@ -28,7 +32,7 @@ def one_of(texts: Iterable[str]) -> dict[str, Any]:
 
 
 def portable(schema: JsonSchema) -> dict[str, Any] | None:
-    """The structure alone. None for a free-form map, a value of any type or a recursion, which no provider takes."""
+    """Reduces a schema to its structure. Returns None for a free-form map, an untyped value or a recursion."""
     try:
         return _reduced(schema)
     except _Unsupported:
@@ -38,15 +42,15 @@ def portable(schema: JsonSchema) -> dict[str, Any] | None:
 def _reduced(schema: Any) -> dict[str, Any]:
     if not isinstance(schema, Mapping) or any(key in schema for key in UNSUPPORTED_KEYWORDS):
         raise _Unsupported
-    about = {"description": schema["description"]} if "description" in schema else {}
+    description = {"description": schema["description"]} if "description" in schema else {}
     if "const" in schema or "enum" in schema:
-        return about | _literals(schema["enum"] if "enum" in schema else [schema["const"]])
+        return description | _literals(schema["enum"] if "enum" in schema else [schema["const"]])
     kind = schema.get("type", "object" if "properties" in schema else None)
     if isinstance(kind, list):
-        return about | {"anyOf": [_typed(each, schema) for each in kind]}
+        return description | {"anyOf": [_typed(each, schema) for each in kind]}
     if kind is None and (variants := schema.get("anyOf") or schema.get("oneOf")):
-        return about | {"anyOf": [_reduced(each) for each in variants]}
-    return about | _typed(kind, schema)
+        return description | {"anyOf": [_reduced(each) for each in variants]}
+    return description | _typed(kind, schema)
 
 
 def _literals(values: list[Any]) -> dict[str, Any]:
@@ -133,24 +137,15 @@ def _branches_start_alike(schema: JsonSchema) -> bool:
     return False
 
 
-# A tool's arguments as a model is asked for them: each as text, since a schema can't say "any value".
-
-
-# `description`, `params` and `required`.
-Described = Mapping[str, Any]
-# Holds all the arguments of a tool whose own are not known, since a strict schema has no free-form mapping.
-ALL_IN_ONE = "arguments_as_json_object"
-
-
-def call_schemas(tools: Mapping[str, Described]) -> list[JsonSchema]:
-    """The branches of an `anyOf` that offers a call of each tool."""
+def call_schemas(tools: Mapping[str, ToolDescription]) -> list[JsonSchema]:
+    """Returns one `anyOf` branch for a call of each tool."""
     return [record({"tool": one_of([name]), "args": _arguments_schema(tool)}) for name, tool in tools.items()]
 
 
-def _arguments_schema(tool: Described) -> JsonSchema:
-    """Null stands for an argument that is not given."""
+def _arguments_schema(tool: ToolDescription) -> JsonSchema:
+    """Asks for each argument as text, since a strict schema can't say "any value". Null means omitted."""
     if tool.get("open_ended") and not tool["params"]:
-        return record({ALL_IN_ONE: TEXT})
+        return record({ALL_ARGUMENTS_KEY: TEXT})
     return record(
         {
             name: _text(param) if name in tool["required"] else {"anyOf": [_text(param), {"type": "null"}]}
@@ -163,8 +158,8 @@ def _text(param: JsonSchema) -> JsonSchema:
     return one_of(param["enum"]) if param.get("type") == "string" and param.get("enum") else TEXT
 
 
-def decode_arguments(args: Mapping[str, Any], tool: Described | None) -> dict[str, Any]:
-    if list(args) == [ALL_IN_ONE] and isinstance(whole := _decoded(args[ALL_IN_ONE] or {}, {}), dict):
+def decode_arguments(args: Mapping[str, Any], tool: ToolDescription | None) -> dict[str, Any]:
+    if list(args) == [ALL_ARGUMENTS_KEY] and isinstance(whole := _decoded(args[ALL_ARGUMENTS_KEY] or {}, {}), dict):
         return whole
     params = tool["params"] if tool else {}
     return {name: _decoded(value, params.get(name, {})) for name, value in args.items() if value is not None}

@@ -1,1 +1,1 @@
-"""The tools that come with yamldag, and the ways to add more."""
+"""The built-in tools, and the adapters that turn Python functions and plug-ins into tools."""

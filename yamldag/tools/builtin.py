@@ -1,4 +1,4 @@
-"""Descriptions of the built-in tools. Each one's code is imported at its first call."""
+"""Declares the built-in tools and their parameters. Each tool's code is imported at its first call."""
 
 from typing import Any
 
@@ -16,15 +16,15 @@ READ_METHODS = ("GET", "HEAD", "OPTIONS")
 BODIES = ("json", "form", "body")
 
 
-def required(description: str, schema: dict[str, Any], syntax: SyntaxName = "text") -> Param:
+def _required(description: str, schema: dict[str, Any], syntax: SyntaxName = "text") -> Param:
     return Param({"description": description, **schema}, True, syntax)
 
 
-def optional(description: str, schema: dict[str, Any], syntax: SyntaxName = "text", **default: Any) -> Param:
+def _optional(description: str, schema: dict[str, Any], syntax: SyntaxName = "text", **default: Any) -> Param:
     return Param({"description": description, **schema, **default}, False, syntax)
 
 
-def closed(**properties: dict[str, Any]) -> dict[str, Any]:
+def _object(**properties: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
@@ -42,7 +42,7 @@ def _settle_http(args: Args) -> None:
         try:
             "".encode(encoding)
         except (LookupError, ValueError):
-            raise CallError("args", f"'{encoding}' is no text encoding; use one such as utf-8 or cp1252") from None
+            raise CallError("args", f"'{encoding}' is not a text encoding; use one such as utf-8 or cp1252") from None
 
 
 def _settle_template(args: Args) -> None:
@@ -60,7 +60,7 @@ BUILT_IN = (
         "value",
         "Give a value, usually computed from references.",
         "yamldag.tools.simple:value",
-        {"value": required("The output.", ANY, "stream")},
+        {"value": _required("The output.", ANY, "stream")},
         idempotent=True,
         contained=True,
         restates=True,
@@ -70,14 +70,14 @@ BUILT_IN = (
         "Run a bash script or a program. The output is its standard output, less trailing newlines.",
         "yamldag.tools.shell:call",
         {
-            "run": required(
+            "run": _required(
                 "Text for `bash -euo pipefail`, or a list of words to run with no shell.",
                 {"anyOf": [{**TEXT, "minLength": 1}, {**TEXTS, "minItems": 1}]},
                 "shell",
             ),
-            "stdin": optional("Its standard input; other values than text or bytes go as JSON.", ANY, "stream"),
-            "cwd": optional("The working folder, which must exist.", TEXT, "path"),
-            "expect": optional("The exit codes that mean success.", INTEGERS, default=[0]),
+            "stdin": _optional("Its standard input; other values than text or bytes go as JSON.", ANY, "stream"),
+            "cwd": _optional("The working folder, which must exist.", TEXT, "path"),
+            "expect": _optional("The exit codes that mean success.", INTEGERS, default=[0]),
         },
         returns=TEXT,
         open_files=4,
@@ -87,9 +87,9 @@ BUILT_IN = (
         "Call a Python function. The output is its return value.",
         "yamldag.tools.python:call",
         {
-            "call": required("`module:function` or `file.py:function`.", TEXT, "path"),
-            "with": optional("Its keyword arguments.", MAPPING, default={}),
-            "process": optional("Run it in a process of its own, which a timeout can end.", FLAG, default=False),
+            "call": _required("`module:function` or `file.py:function`.", TEXT, "path"),
+            "with": _optional("Its keyword arguments.", MAPPING, default={}),
+            "process": _optional("Run it in a process of its own, which a timeout can end.", FLAG, default=False),
         },
         open_files=lambda args: 6 if args["process"] else 0,
     ),
@@ -98,19 +98,19 @@ BUILT_IN = (
         "Make an HTTP request.",
         "yamldag.tools.http:call",
         {
-            "url": required("Where to send it. References past the host are percent-encoded.", TEXT, "url"),
-            "method": optional("GET, or POST when there is a body.", TEXT),
-            "query": optional("Query parameters; a list repeats the name, and null leaves it out.", MAPPING),
-            "headers": optional("Request headers.", MAPPING),
-            "json": optional("A body to send as JSON.", ANY),
-            "form": optional("A body to send as a form.", MAPPING),
-            "body": optional("A body of text or bytes.", TEXT, "stream"),
-            "expect": optional("The statuses that mean success; any 2xx if not given.", INTEGERS),
-            "encoding": optional("The encoding of the answer's body, in place of its charset; or `binary`.", TEXT),
+            "url": _required("Where to send it. References past the host are percent-encoded.", TEXT, "url"),
+            "method": _optional("GET, or POST when there is a body.", TEXT),
+            "query": _optional("Query parameters; a list repeats the name, and null leaves it out.", MAPPING),
+            "headers": _optional("Request headers.", MAPPING),
+            "json": _optional("A body to send as JSON.", ANY),
+            "form": _optional("A body to send as a form.", MAPPING),
+            "body": _optional("A body of text or bytes.", TEXT, "stream"),
+            "expect": _optional("The statuses that mean success; any 2xx if not given.", INTEGERS),
+            "encoding": _optional("The encoding of the answer's body, in place of its charset; or `binary`.", TEXT),
         },
         idempotent=lambda args: args.get("method") in READ_METHODS,
         settle=_settle_http,
-        returns=closed(status={"type": "integer"}, headers=MAPPING, body=ANY),
+        returns=_object(status={"type": "integer"}, headers=MAPPING, body=ANY),
         default_timeout=60,
         payload="body",
         open_files=1,
@@ -120,10 +120,12 @@ BUILT_IN = (
         "Render Jinja text. It sees `vars` and every name but `secrets`.",
         "yamldag.tools.simple:template",
         {
-            "text": optional("The template.", TEXT, "template"),
-            "file": optional("A file that holds the template.", TEXT, "template_file"),
-            "vars": optional("More names for the template.", MAPPING),
-            "escape": optional("`html` escapes every value, as a .html file does.", {**TEXT, "enum": ["html", "none"]}),
+            "text": _optional("The template.", TEXT, "template"),
+            "file": _optional("A file that holds the template.", TEXT, "template_file"),
+            "vars": _optional("More names for the template.", MAPPING),
+            "escape": _optional(
+                "`html` escapes every value, as a .html file does.", {**TEXT, "enum": ["html", "none"]}
+            ),
         },
         idempotent=True,
         settle=_settle_template,
@@ -136,8 +138,8 @@ BUILT_IN = (
         "Read a file as text, or as bytes with `encoding: binary`.",
         "yamldag.tools.files:read",
         {
-            "path": required("The file.", TEXT, "path"),
-            "encoding": optional("The text's encoding, or `binary`.", TEXT, default="utf-8"),
+            "path": _required("The file.", TEXT, "path"),
+            "encoding": _optional("The text's encoding, or `binary`.", TEXT, default="utf-8"),
         },
         idempotent=True,
         returns=TEXT,
@@ -149,9 +151,9 @@ BUILT_IN = (
         "Write a file atomically, making its folders. The output is the path.",
         "yamldag.tools.files:write",
         {
-            "path": required("The file.", TEXT, "path"),
-            "content": required("Text or bytes; any other value is written as JSON.", ANY, "stream"),
-            "append": optional("Add to the end of the file.", FLAG, default=False),
+            "path": _required("The file.", TEXT, "path"),
+            "content": _required("Text or bytes; any other value is written as JSON.", ANY, "stream"),
+            "append": _optional("Add to the end of the file.", FLAG, default=False),
         },
         idempotent=lambda args: args["append"] is False,
         local=True,
@@ -163,8 +165,8 @@ BUILT_IN = (
         "Run SQL and commit it. The output is its rows, as mappings.",
         "yamldag.tools.sql:call",
         {
-            "url": required("`sqlite:///FILE` or `postgresql://...`.", TEXT, "url"),
-            "query": required("One statement, with references as parameters; or several with none.", TEXT, "sql"),
+            "url": _required("`sqlite:///FILE` or `postgresql://...`.", TEXT, "url"),
+            "query": _required("One statement, with references as parameters; or several with none.", TEXT, "sql"),
         },
         returns={"type": "array", "items": MAPPING},
         open_files=3,
@@ -174,13 +176,13 @@ BUILT_IN = (
         "Send an email. The output is its message id.",
         "yamldag.tools.email:call",
         {
-            "smtp": required("The server: `smtp://USER:PASSWORD@HOST:587`, or `smtps://...`.", TEXT, "url"),
-            "from": required("The sender.", TEXT),
-            "to": required("The recipients, as a list or with commas between them.", {**TEXTS, "minItems": 1}),
-            "subject": optional("The subject line.", TEXT, default=""),
-            "text": optional("The body as plain text.", TEXT),
-            "html": optional("The body as HTML. References inside longer text are escaped.", TEXT, "html"),
-            "attachments": optional("Files to attach.", TEXTS, "path", default=[]),
+            "smtp": _required("The server: `smtp://USER:PASSWORD@HOST:587`, or `smtps://...`.", TEXT, "url"),
+            "from": _required("The sender.", TEXT),
+            "to": _required("The recipients, as a list or with commas between them.", {**TEXTS, "minItems": 1}),
+            "subject": _optional("The subject line.", TEXT, default=""),
+            "text": _optional("The body as plain text.", TEXT),
+            "html": _optional("The body as HTML. References inside longer text are escaped.", TEXT, "html"),
+            "attachments": _optional("Files to attach.", TEXTS, "path", default=[]),
         },
         settle=_settle_email,
         returns=TEXT,
@@ -190,7 +192,7 @@ BUILT_IN = (
         "sleep",
         "Wait.",
         "yamldag.tools.simple:sleep",
-        {"for": required("How long.", {"type": ["number", "string"], "format": "duration"})},
+        {"for": _required("How long.", {"type": ["number", "string"], "format": "duration"})},
         idempotent=True,
         returns={"type": "null"},
         default_timeout=NO_TIMEOUT,
@@ -201,8 +203,8 @@ BUILT_IN = (
         "Fail unless an expression is true.",
         "yamldag.tools.simple:check",
         {
-            "that": required("A bare expression.", TEXT, "condition"),
-            "message": optional("What to say if it is false.", TEXT),
+            "that": _required("A bare expression.", TEXT, "condition"),
+            "message": _optional("What to say if it is false.", TEXT),
         },
         idempotent=True,
         returns=FLAG,
@@ -212,9 +214,9 @@ BUILT_IN = (
         "approval",
         "Wait for a person's yes or no.",
         None,
-        {"message": optional("What they are asked.", TEXT, default="Go on?")},
+        {"message": _optional("What they are asked.", TEXT, default="Go on?")},
         idempotent=True,
-        returns=closed(approved=FLAG, by=TEXT, comment={"type": ["string", "null"]}),
+        returns=_object(approved=FLAG, by=TEXT, comment={"type": ["string", "null"]}),
         default_timeout=NO_TIMEOUT,
         role="approval",
     ),
@@ -223,11 +225,11 @@ BUILT_IN = (
         "Ask a language model. The output is text, or with `returns` a value of that schema.",
         "yamldag.tools.llm:call",
         {
-            "prompt": required("What to do.", TEXT),
-            "context": optional("Any value to work on, handed over as data.", ANY),
-            "system": optional("Standing instructions.", TEXT),
-            "model": optional("`openai:NAME` or `anthropic:NAME`.", TEXT),
-            "max_tokens": optional("The longest reply, thinking included.", {"type": "integer", "minimum": 1}),
+            "prompt": _required("What to do.", TEXT),
+            "context": _optional("Any value to work on, handed over as data.", ANY),
+            "system": _optional("Standing instructions.", TEXT),
+            "model": _optional("`openai:NAME` or `anthropic:NAME`.", TEXT),
+            "max_tokens": _optional("The longest reply, thinking included.", {"type": "integer", "minimum": 1}),
         },
         idempotent=True,
         default_timeout=300,
@@ -239,11 +241,11 @@ BUILT_IN = (
         "Let a model work toward a goal, one recorded call at a time. The output is its answer.",
         None,
         {
-            "goal": required("What to achieve.", TEXT),
-            "tools": required("The tools that it may call.", {**TEXTS, "minItems": 1}, "literal"),
-            "max_steps": optional("The most calls that it may make.", {"type": "integer", "minimum": 1}, default=10),
-            "model": optional("`openai:NAME` or `anthropic:NAME`.", TEXT),
-            "max_tokens": optional("The longest reply, thinking included.", {"type": "integer", "minimum": 1}),
+            "goal": _required("What to achieve.", TEXT),
+            "tools": _required("The tools that it may call.", {**TEXTS, "minItems": 1}, "literal"),
+            "max_steps": _optional("The most calls that it may make.", {"type": "integer", "minimum": 1}, default=10),
+            "model": _optional("`openai:NAME` or `anthropic:NAME`.", TEXT),
+            "max_tokens": _optional("The longest reply, thinking included.", {"type": "integer", "minimum": 1}),
         },
         asks_model=True,
         role="agent",
@@ -253,8 +255,8 @@ BUILT_IN = (
         "Run another workflow as part of this run. The output is its outputs.",
         None,
         {
-            "file": required("The workflow's file.", TEXT, "literal"),
-            "inputs": optional("Its inputs.", MAPPING, default={}),
+            "file": _required("The workflow's file.", TEXT, "literal"),
+            "inputs": _optional("Its inputs.", MAPPING, default={}),
         },
         default_timeout=NO_TIMEOUT,
         contained=True,

@@ -1,4 +1,4 @@
-"""The `email` tool: one message, to all of its recipients or to none."""
+"""The `email` tool: sends one message over SMTP, to all of its recipients or to none."""
 
 import base64
 import hashlib
@@ -27,40 +27,47 @@ from yamldag.core.tool import Args, Context
 from yamldag.tools.invoking import Interrupter, in_interruptible_thread
 from yamldag.tools.network import certificate_paths, tls_context, unreadable_certificates
 
-# From the `email` tool's arguments to the bytes of a message.
-
-
-# Seven bits pass every server. Headers are encoded here, and must not be parsed and folded a second time.
+# Every server accepts 7-bit text. Headers are encoded here, and must not be parsed and folded a second time.
 POLICY = policy.SMTP.clone(cte_type="7bit", refold_source="none")
 LINE_BREAK = re.compile(r"[\0\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 LONGEST_PLAIN_HEADER = 900
 ADDRESS_FIX = 'write NAME@HOST or "Full Name" <NAME@HOST>, with commas between several'
+PORTS = {"smtp": 25, "smtps": 465}
+CONNECT_SECONDS = 30
+QUIT_SECONDS = 1
+URL_FIX = (
+    "write smtp://USER:PASSWORD@HOST:587 or smtps://..., with characters such as / and # in a password percent-encoded"
+)
+OPTIONS_FIX = "the options are starttls=auto, required or off; ca_file=PATH; and server_name=NAME"
+SmtpReply = tuple[int, bytes | str]
 
 
-class Letter(NamedTuple):
+class OutgoingEmail(NamedTuple):
     id: str
     sender: str
     recipients: list[str]
     data: bytes
 
 
-def compose(args: Args, folder: Path, key: str) -> Letter:
+def _compose(args: Args, folder: Path, key: str) -> OutgoingEmail:
     senders, recipients = _addresses("from", [args["from"]]), _addresses("to", args["to"])
     if len(senders) > 1:
         raise CallError("args", "from holds several addresses; give one")
-    # A repeat of the call has the same id, by which mailboxes know it for a copy.
+    # A repeated call gets the same id, so that mailboxes can detect the duplicate.
     message_id = f"<{hashlib.sha256(key.encode()).hexdigest()[:32]}@{senders[0].domain}>"
     try:
         message = _content(args, folder)
-        message.set_raw("From", _written(senders[0]))
-        message.set_raw("To", ",\n ".join(map(_written, recipients)))
+        message.set_raw("From", _format_address(senders[0]))
+        message.set_raw("To", ",\n ".join(map(_format_address, recipients)))
         message.set_raw("Subject", _encoded(_one_line("subject", args["subject"]), "Subject"))
         message.set_raw("Date", formatdate(localtime=True))
         message.set_raw("Message-ID", message_id)
         data = message.as_bytes()
     except UnicodeError:
         raise CallError("args", "the email holds text that is not valid Unicode") from None
-    return Letter(message_id, senders[0].addr_spec, list(dict.fromkeys(each.addr_spec for each in recipients)), data)
+    return OutgoingEmail(
+        message_id, senders[0].addr_spec, list(dict.fromkeys(each.addr_spec for each in recipients)), data
+    )
 
 
 def _one_line(name: str, text: str) -> str:
@@ -80,12 +87,12 @@ def _parsed(name: str, text: str) -> list[Address]:
     try:
         header = POLICY.header_factory("to", text)
         found = [Address(each.display_name, each.username, _ascii(each.domain)) for each in header.addresses]
-    except (ValueError, LookupError, AttributeError, TypeError, HeaderParseError):  # The parser trips on odd text.
+    except (ValueError, LookupError, AttributeError, TypeError, HeaderParseError):  # Raised for malformed text.
         raise CallError("args", f"{name} can't be read as addresses: '{text}'; {ADDRESS_FIX}") from None
     if not all(each.username.isascii() for each in found):
         raise CallError("args", f"{name} has an address that is not ASCII before its @: '{text}'; use an ASCII alias")
-    is_garbled = any(type(defect).__name__ == "InvalidHeaderDefect" for defect in header.defects)
-    if is_garbled or not all(each.username and each.domain for each in found):
+    is_malformed = any(type(defect).__name__ == "InvalidHeaderDefect" for defect in header.defects)
+    if is_malformed or not all(each.username and each.domain for each in found):
         raise CallError("args", f"{name} can't be read as addresses: '{text}'; {ADDRESS_FIX}")
     return found
 
@@ -94,7 +101,7 @@ def _ascii(domain: str) -> str:
     return domain.encode("idna").decode()
 
 
-def _written(address: Address) -> str:
+def _format_address(address: Address) -> str:
     name = address.display_name
     return str(address) if _is_plain(name) else f"{_encoded(name, 'From')} <{address.addr_spec}>"
 
@@ -116,11 +123,11 @@ def _content(args: Args, folder: Path) -> EmailMessage:
         message.set_content(args["text"])
         if "html" in args:
             message.add_alternative(args["html"], subtype="html")
-    room = limits.OUTPUT_BYTES
+    bytes_left = limits.OUTPUT_BYTES
     for given in args["attachments"]:
         path = folder / os.path.expanduser(_one_line("an attachment's name", given))
-        data = _read(path, given, room)
-        room -= len(data)
+        data = _read(path, given, bytes_left)
+        bytes_left -= len(data)
         maintype, subtype = _media_type(path)
         # Text with no charset counts as ASCII, and its accents are garbled.
         params = {"charset": "utf-8"} if maintype == "text" else None
@@ -128,11 +135,11 @@ def _content(args: Args, folder: Path) -> EmailMessage:
     return message
 
 
-def _read(path: Path, given: str, room: int) -> bytes:
+def _read(path: Path, given: str, bytes_left: int) -> bytes:
     try:
         if not path.is_file():
             raise CallError("args", f"can't attach '{given}': there is no file {path}; check attachments")
-        if path.stat().st_size > room:
+        if path.stat().st_size > bytes_left:
             size = f"{limits.OUTPUT_BYTES // limits.MIB} MiB"
             raise CallError("args", f"with '{given}' the attachments are larger than {size}; send a link instead")
         return path.read_bytes()
@@ -148,18 +155,7 @@ def _media_type(path: Path) -> list[str]:
     return media_type.split("/")
 
 
-# Sends a message to an SMTP server.
-
-
-PORTS = {"smtp": 25, "smtps": 465}
-CONNECT_SECONDS = 30
-GOODBYE_SECONDS = 1
-URL_FIX = "write smtp://USER:PASSWORD@HOST:587 or smtps://..., with signs such as / and # in a password percent-encoded"
-OPTIONS_FIX = "the options are starttls=auto, required or off; ca_file=PATH; and server_name=NAME"
-Reply = tuple[int, bytes | str]
-
-
-class Server(NamedTuple):
+class SmtpServer(NamedTuple):
     host: str
     port: int
     starts_in_tls: bool
@@ -175,7 +171,7 @@ class Server(NamedTuple):
         return f"the mail server {self.host}:{self.port}"
 
 
-def read_server(url: str) -> Server:
+def _parse_server(url: str) -> SmtpServer:
     with suppress(ValueError):
         parts = urlsplit(url.strip())
         if parts.scheme in PORTS and parts.hostname and "@" not in parts.path + parts.query + parts.fragment:
@@ -187,11 +183,11 @@ def read_server(url: str) -> Server:
             # The message quotes nothing: with a ? in a password, the query would hold a part of it.
             if options or starttls not in ("auto", "required", "off") or "" in (ca_file, server_name):
                 raise CallError("args", f"smtp has an option that is unknown or has a wrong value; {OPTIONS_FIX}")
-            return Server(host, port, parts.scheme == "smtps", user, password, starttls, ca_file, server_name)
+            return SmtpServer(host, port, parts.scheme == "smtps", user, password, starttls, ca_file, server_name)
     raise CallError("args", f"smtp can't be read as a server's URL; {URL_FIX}")
 
 
-def tls_for(server: Server, env: Mapping[str, str], folder: Path) -> ssl.SSLContext:
+def _tls_for(server: SmtpServer, env: Mapping[str, str], folder: Path) -> ssl.SSLContext:
     if server.ca_file is None:
         return tls_context(*certificate_paths(env, folder))
     try:
@@ -203,31 +199,31 @@ def tls_for(server: Server, env: Mapping[str, str], folder: Path) -> ssl.SSLCont
     return context
 
 
-def deliver(letter: Letter, server: Server, tls: ssl.SSLContext, interrupter: Interrupter) -> None:
+def _deliver(mail: OutgoingEmail, server: SmtpServer, tls: ssl.SSLContext, interrupter: Interrupter) -> None:
     try:
-        with closing(_Client(server, interrupter)) as client:
+        with closing(_SmtpClient(server, interrupter)) as client:
             client.open(tls)
-            client.address(letter)
+            client.send_envelope(mail)
             interrupter.check()
-            client.hand_over(letter)
+            client.send_data(mail)
     except smtplib.SMTPResponseException as error:
-        raise _refusal(server, "the connection or login", [(error.smtp_code, error.smtp_error)]) from None
+        raise _reply_error(server, "the connection or login", [(error.smtp_code, error.smtp_error)]) from None
     except ssl.SSLCertVerificationError as error:
         fix = "to trust it add ?ca_file=PATH to smtp, and server_name=NAME if it is for another name than the host's"
-        raise _lasting(f"the certificate of {server} is not trusted: {error.verify_message}; {fix}") from None
+        raise _permanent_error(f"the certificate of {server} is not trusted: {error.verify_message}; {fix}") from None
     except OSError as error:
         if isinstance(error, ssl.SSLError) and error.reason == "WRONG_VERSION_NUMBER":
-            raise _lasting(f"{server} does not start in TLS; write smtp://, which uses STARTTLS") from None
+            raise _permanent_error(f"{server} does not start in TLS; write smtp://, which uses STARTTLS") from None
         raise TransientError(f"no connection to {server}: {_cause(error)}") from None
 
 
-class _Client(smtplib.SMTP):
-    def __init__(self, server: Server, interrupter: Interrupter) -> None:
-        # Left to itself, smtplib looks this machine's name up in the DNS.
+class _SmtpClient(smtplib.SMTP):
+    def __init__(self, server: SmtpServer, interrupter: Interrupter) -> None:
+        # By default, smtplib looks this machine's name up in the DNS.
         super().__init__(local_hostname=socket.gethostname().encode("idna").decode())
         self._server = server
         self._host = server.server_name  # starttls() checks the certificate against it.
-        interrupter.interrupt = self._hang_up
+        interrupter.interrupt = self._abort
 
     def open(self, tls: ssl.SSLContext) -> None:
         server = self._server
@@ -241,59 +237,67 @@ class _Client(smtplib.SMTP):
                 self.starttls(context=tls)
                 self.ehlo_or_helo_if_needed()
             elif server.starttls == "required":
-                raise _lasting(f"{server} offers no STARTTLS, so nothing was sent; use smtps:// or port 587")
-        # From here only the node's timeout applies, since a server may take minutes over a large message. Until here
+                raise _permanent_error(f"{server} offers no STARTTLS, so nothing was sent; use smtps:// or port 587")
+        # From here only the node's timeout applies, since a server may need minutes for a large message. Until here
         # the socket needs its own, because a TLS handshake can't be interrupted.
         self.sock.settimeout(None)
         if server.user:
             self._log_in(self.sock)
 
-    def address(self, letter: Letter) -> None:
+    def send_envelope(self, mail: OutgoingEmail) -> None:
         """Nothing is sent unless every recipient is accepted, so that a repeat gives nobody a second copy."""
-        self._expect(f"the sender {letter.sender}", self.mail(letter.sender))
-        replies = {recipient: self.rcpt(recipient) for recipient in letter.recipients}
-        if refused := {recipient: reply for recipient, reply in replies.items() if not _is_yes(reply)}:
-            raise _refusal(self._server, f"{', '.join(refused)}, so nothing was sent to anyone", [*refused.values()])
+        self._expect(f"the sender {mail.sender}", self.mail(mail.sender))
+        replies = {recipient: self.rcpt(recipient) for recipient in mail.recipients}
+        if refused := {recipient: reply for recipient, reply in replies.items() if not _is_success(reply)}:
+            raise _reply_error(
+                self._server, f"{', '.join(refused)}, so nothing was sent to anyone", [*refused.values()]
+            )
 
-    def hand_over(self, letter: Letter) -> None:
+    def send_data(self, mail: OutgoingEmail) -> None:
         try:
-            reply = self.data(letter.data)
+            reply = self.data(mail.data)
         except smtplib.SMTPDataError as error:
-            raise _refusal(self._server, "the message", [(error.smtp_code, error.smtp_error)]) from None
+            raise _reply_error(self._server, "the message", [(error.smtp_code, error.smtp_error)]) from None
         except OSError as error:
             message = f"the connection to {self._server} was lost while the message was sent: {_cause(error)}"
             raise CallError("transient", message, maybe_done=True) from None
         if reply[0] // 100 not in (2, 4, 5):
-            raise CallError("output", f"{self._server} was sent the message, and answered neither yes nor no")
+            raise CallError("output", f"{self._server} was sent the message, and neither accepted nor rejected it")
         self._expect("the message", reply)
         with suppress(OSError):
             assert self.sock
-            self.sock.settimeout(GOODBYE_SECONDS)
+            self.sock.settimeout(QUIT_SECONDS)
             self.quit()
 
     def _log_in(self, connection: socket.socket) -> None:
         server = self._server
         if not isinstance(connection, ssl.SSLSocket) and not _is_loopback(connection):
             if server.starttls == "off":
-                raise _lasting(f"a password is not sent unencrypted to {server}; remove starttls=off, or the login")
-            raise _lasting(f"{server} offers no STARTTLS, so the password was not sent; use smtps:// or port 587")
+                raise _permanent_error(
+                    f"a password is not sent unencrypted to {server}; remove starttls=off, or the login"
+                )
+            raise _permanent_error(
+                f"{server} offers no STARTTLS, so the password was not sent; use smtps:// or port 587"
+            )
         if not self.has_extn("auth"):
-            raise _lasting(f"{server} offers no login; remove the user and password from smtp, or use another port")
+            raise _permanent_error(
+                f"{server} offers no login; remove the user and password from smtp, or use another port"
+            )
         if not (server.user + server.password).isascii():  # smtplib's own login takes only ASCII.
             token = base64.b64encode(f"\0{server.user}\0{server.password}".encode()).decode()
             self._expect("the login", self.docmd("AUTH", f"PLAIN {token}"))
         elif {"PLAIN", "LOGIN", "CRAM-MD5"}.isdisjoint(self.esmtp_features["auth"].upper().split()):
-            raise _lasting(f"{server} offers no login by password; use a server or port that does")
+            raise _permanent_error(f"{server} offers no login by password; use a server or port that does")
         else:
             self.login(server.user, server.password)
 
-    def _expect(self, what: str, reply: Reply) -> None:
-        if not _is_yes(reply):
-            raise _refusal(self._server, what, [reply])
+    def _expect(self, what: str, reply: SmtpReply) -> None:
+        if not _is_success(reply):
+            raise _reply_error(self._server, what, [reply])
 
-    def _hang_up(self) -> None:
+    def _abort(self) -> None:
         if self.sock:
-            # An SSLSocket's own shutdown drops its encryption, and a write in progress would go on without it.
+            # An SSLSocket's own shutdown drops its encryption, and a write in progress would continue unencrypted.
             socket.socket.shutdown(self.sock, socket.SHUT_RDWR)
 
 
@@ -301,20 +305,20 @@ def _is_loopback(connection: socket.socket) -> bool:
     return ipaddress.ip_address(connection.getpeername()[0]).is_loopback
 
 
-def _is_yes(reply: Reply) -> bool:
+def _is_success(reply: SmtpReply) -> bool:
     return reply[0] // 100 == 2
 
 
-def _refusal(server: Server, what: str, replies: list[Reply]) -> CallError:
+def _reply_error(server: SmtpServer, what: str, replies: list[SmtpReply]) -> CallError:
     code, answer = max(replies, key=lambda reply: reply[0])
     text = " ".join((answer.decode(errors="replace") if isinstance(answer, bytes) else answer).split())
     if server.password:
         text = text.replace(server.password, "***")
     message = f"{server} refused {what}: {code} {text}"
-    return CallError("transient", message, code=code) if code // 100 == 4 else _lasting(message, code)
+    return CallError("transient", message, code=code) if code // 100 == 4 else _permanent_error(message, code)
 
 
-def _lasting(message: str, code: int | None = None) -> CallError:
+def _permanent_error(message: str, code: int | None = None) -> CallError:
     return CallError("tool", message, code=code, retryable=False)
 
 
@@ -323,11 +327,11 @@ def _cause(error: OSError) -> str:
 
 
 async def call(args: Args, context: Context) -> str:
-    server = read_server(args["smtp"])
+    server = _parse_server(args["smtp"])
 
     def send(interrupter: Interrupter) -> str:
-        letter = compose(args, context.folder, context.key)
-        deliver(letter, server, tls_for(server, context.env, context.folder), interrupter)
-        return letter.id
+        mail = _compose(args, context.folder, context.key)
+        _deliver(mail, server, _tls_for(server, context.env, context.folder), interrupter)
+        return mail.id
 
     return await in_interruptible_thread(send, context)

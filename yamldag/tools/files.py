@@ -24,25 +24,25 @@ SEARCHED_NAMES = 1000
 
 async def read(args: Args, context: Context) -> str | bytes | Blob:
     given, encoding = args["path"], args["encoding"]
-    path = _locate(given, context)
+    path = _resolve_path(given, context)
     try:
         if encoding == "binary":
             return await context.in_thread(_read_bytes, path)
         return await context.in_thread(_read_text, path, encoding)
     except LookupError:
-        raise CallError("args", f"'{encoding}' is no text encoding; use one such as utf-8 or cp1252") from None
+        raise CallError("args", f"'{encoding}' is not a text encoding; use one such as utf-8 or cp1252") from None
     except UnicodeError:
         raise CallError("tool", f"'{given}' {await context.in_thread(_why_not_text, path, encoding)}") from None
     except OSError as error:
         start = "" if path == Path(given) else f" (looked for {path})"
-        near = await context.in_thread(_namesake, path) if isinstance(error, FileNotFoundError) else None
+        near = await context.in_thread(_similar_name, path) if isinstance(error, FileNotFoundError) else None
         hint = f"; did you mean '{near}'?" if near else ""
-        raise CallError("tool", f"can't read '{given}': {_cause(error)}{start}{hint}") from None
+        raise CallError("tool", f"can't read '{given}': {_describe(error)}{start}{hint}") from None
 
 
 async def write(args: Args, context: Context) -> str:
     given: str = args["path"]
-    path = _locate(given, context)
+    path = _resolve_path(given, context)
     if given.endswith("/"):
         raise CallError("args", f"'{given}' names a folder; add the file's name")
     if path.is_relative_to(context.folder) and not context.folder.is_dir():
@@ -51,7 +51,7 @@ async def write(args: Args, context: Context) -> str:
         await context.in_thread(_write, path, args["content"], args["append"])
     except OSError as error:
         maybe_done = isinstance(error, _PartlyWritten)
-        raise CallError("tool", f"can't write '{given}': {_cause(error)}", maybe_done=maybe_done) from None
+        raise CallError("tool", f"can't write '{given}': {_describe(error)}", maybe_done=maybe_done) from None
     return given
 
 
@@ -59,13 +59,13 @@ class _PartlyWritten(OSError):
     """A failure after which the file may have changed."""
 
 
-def _locate(given: str, context: Context) -> Path:
+def _resolve_path(given: str, context: Context) -> Path:
     if not given or "\0" in given:
         raise CallError("args", "the path holds a NUL character" if given else "the path is empty")
     return context.folder / (os.path.expanduser(given) if given.startswith("~/") else given)
 
 
-def _cause(error: OSError) -> str:
+def _describe(error: OSError) -> str:
     if isinstance(error, FileExistsError | NotADirectoryError):
         return "a part of the path is a file, not a folder"
     return (error.strerror or str(error)).lower()
@@ -83,8 +83,8 @@ def _why_not_text(path: Path, encoding: str) -> str:
     return f"is not {encoding} text; name the file's encoding, such as utf-16 or cp1252, or set encoding: binary"
 
 
-def _namesake(path: Path) -> str | None:
-    """What a missing file may have been renamed to."""
+def _similar_name(path: Path) -> str | None:
+    """Returns the name in the same folder that is closest to a missing file's."""
     with suppress(OSError), os.scandir(path.parent) as entries:
         names = (entry.name for entry in islice(entries, SEARCHED_NAMES))
         return closest(path.name, [name for name in names if name != path.name and not name.startswith(".")])
@@ -114,7 +114,7 @@ def _spooled(chunks: Iterable[bytes], text: bool) -> str | bytes | Blob:
 def _write(path: Path, content: Any, append: bool) -> None:
     chunks = _chunks(content, append)
     if path.exists() and not path.is_file():  # A device or a pipe must be written to, never replaced.
-        _pour(path, chunks)
+        _write_to_device(path, chunks)
         return
     path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -150,13 +150,13 @@ def _append(path: Path, chunks: Iterable[bytes]) -> None:
             _write_all(file.fileno(), chunks)
             os.fsync(file.fileno())
         except OSError:
-            with _changing():
+            with _as_partial_write():
                 file.truncate(size)
             raise
 
 
-def _pour(path: Path, chunks: Iterable[bytes]) -> None:
-    with path.open("ab", buffering=0) as file, _changing():
+def _write_to_device(path: Path, chunks: Iterable[bytes]) -> None:
+    with path.open("ab", buffering=0) as file, _as_partial_write():
         _write_all(file.fileno(), chunks)
 
 
@@ -168,7 +168,7 @@ def _write_all(descriptor: int, chunks: Iterable[bytes]) -> None:
 
 
 @contextmanager
-def _changing() -> Iterator[None]:
+def _as_partial_write() -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""`@yamldag.tool`: a Python function as a tool, with its parameters taken from its type hints."""
+"""Turns users' functions and plug-ins into tools. A function's type hints become the tool's parameters."""
 
 import inspect
 import sys
@@ -14,7 +14,7 @@ from yamldag.core.numbers import to_floats
 from yamldag.core.time import parse_duration
 from yamldag.core.tool import NO_TIMEOUT, Args, Context, Param, Tool, ToolFunction, context_with_floats, with_floats
 from yamldag.core.values import normalize
-from yamldag.tools.hints import Converter, Hint, converted, numbers_for, read_hint, resolved
+from yamldag.tools.hints import Converter, Hint, converted, number_converter, read_hint, resolve_annotation
 from yamldag.tools.invoking import by_keyword, invoke
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -47,38 +47,38 @@ def tool(function: F | None = None, /, **settings: Unpack[ToolSettings]) -> F | 
         if not callable(marked):
             raise TypeError(f"tool() marks a function, not {marked!r}; to give a name, write tool(name=...)")
         # A bound method takes no attribute, and a second mark must not undo the first.
-        is_free = isinstance(getattr(marked, "__dict__", None), dict) and not inspect.ismethod(marked)
-        carrier = marked if is_free and not hasattr(marked, ATTRIBUTE) else cast(F, partial(marked))
-        setattr(carrier, ATTRIBUTE, settings)
-        return carrier
+        takes_attributes = isinstance(getattr(marked, "__dict__", None), dict) and not inspect.ismethod(marked)
+        target = marked if takes_attributes and not hasattr(marked, ATTRIBUTE) else cast(F, partial(marked))
+        setattr(target, ATTRIBUTE, settings)
+        return target
 
     return mark if function is None else mark(function)
 
 
-def as_tool(offered: Tool | Callable[..., Any]) -> Tool:
-    """Hints are read only now, when a method has its object and every name in them is defined."""
-    if isinstance(offered, Tool):
-        params = {name: replace(each, schema=normalize(each.schema)) for name, each in offered.params.items()}
-        function = with_floats(offered.function) if callable(offered.function) else offered.function
-        tool = replace(offered, function=function, params=params)
+def as_tool(definition: Tool | Callable[..., Any]) -> Tool:
+    """Converts a function to a `Tool`. Hints are read this late so that methods are bound and all names defined."""
+    if isinstance(definition, Tool):
+        params = {name: replace(each, schema=normalize(each.schema)) for name, each in definition.params.items()}
+        function = with_floats(definition.function) if callable(definition.function) else definition.function
+        tool = replace(definition, function=function, params=params)
         return _with_float_callbacks(tool) if tool.foreign else tool
-    if not callable(offered):
-        raise TypeError(f"{offered!r} is not a function or a yamldag.Tool")
-    return _describe(offered, **getattr(offered, ATTRIBUTE, {}))
+    if not callable(definition):
+        raise TypeError(f"{definition!r} is not a function or a yamldag.Tool")
+    return _from_function(definition, **getattr(definition, ATTRIBUTE, {}))
 
 
 def _with_float_callbacks(tool: Tool) -> Tool:
     rules = {name: getattr(tool, name) for name in ("idempotent", "contained", "open_files")}
-    wrapped: dict[str, Any] = {name: partial(_ask_with_floats, rule) for name, rule in rules.items() if callable(rule)}
+    wrapped: dict[str, Any] = {name: partial(_call_with_floats, rule) for name, rule in rules.items() if callable(rule)}
     return replace(tool, settle=partial(_settle_with_floats, tool.settle) if tool.settle else None, **wrapped)
 
 
-def _ask_with_floats(rule: Callable[[Args], Any], args: Args) -> Any:
+def _call_with_floats(rule: Callable[[Args], Any], args: Args) -> Any:
     return rule(_FloatArgs(args))
 
 
 class _FloatArgs(dict[str, Any]):
-    """Reads each argument from the original, since validation notes which ones a rule looks at."""
+    """Reads each argument from the original, since validation tracks which ones a callback reads."""
 
     def __init__(self, args: Args) -> None:
         super().__init__(to_floats(dict(args)))
@@ -92,20 +92,20 @@ class _FloatArgs(dict[str, Any]):
 
 
 def _settle_with_floats(settle: Callable[[Args], None], args: Args) -> None:
-    """What `settle` leaves alone keeps every digit."""
+    """Calls `settle` with floats. Arguments that it does not change keep their exact numbers."""
     settled = to_floats(args)
     settle(settled)
     for name in args.keys() - settled.keys():
         del args[name]
     for name, value in settled.items():
         if name not in args or value != to_floats(args[name]):
-            # An argument that is unknown during validation is no JSON value.
+            # An argument that is unknown during validation is not a JSON value.
             args[name] = value
             with suppress(ValueError):
                 args[name] = normalize(value)
 
 
-def _describe(
+def _from_function(
     function: Callable[..., Any],
     *,
     name: str | None = None,
@@ -115,16 +115,17 @@ def _describe(
     retry: int | Mapping[str, Any] | None = None,
     tags: str | Iterable[str] = (),
 ) -> Tool:
-    origin, fixed = _origin(function)
+    origin, fixed = _unwrap_partials(function)
     signature = inspect.signature(function)
     parameters = [each for each in signature.parameters.values() if each.name not in fixed]
     named = {each.name: each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
-    annotations = {key: resolved(each.annotation, origin) for key, each in named.items()}
+    annotations = {key: resolve_annotation(each.annotation, origin) for key, each in named.items()}
     context_name = next((key for key, each in annotations.items() if each in (Context, Context | None)), None)
     hints = {key: read_hint(each) for key, each in annotations.items() if key != context_name}
     params = {key: _param(named[key], hint) for key, hint in hints.items()}
     converters = {
-        key: _converter(named[key], params[key], hint, numbers_for(annotations[key])) for key, hint in hints.items()
+        key: _converter(named[key], params[key], hint, number_converter(annotations[key]))
+        for key, hint in hints.items()
     }
     return Tool(
         name or _name_of(origin),
@@ -139,8 +140,8 @@ def _describe(
     )
 
 
-def _origin(function: Callable[..., Any]) -> tuple[Callable[..., Any], set[str]]:
-    """What is beneath any partials, and the keywords that they fix, which are no longer a workflow's to see or set."""
+def _unwrap_partials(function: Callable[..., Any]) -> tuple[Callable[..., Any], set[str]]:
+    """Returns the function inside any partials, and the keywords that they bind, which a workflow can't set."""
     fixed: set[str] = set()
     while isinstance(function, partial):
         fixed.update(function.keywords)
@@ -159,18 +160,20 @@ def _param(parameter: inspect.Parameter, hint: Hint) -> Param:
     if parameter.default is parameter.empty:
         return Param(hint.schema, required=True)
     try:
-        # Stated, so that rules judge the value that the function will get.
+        # The default is in the schema, so that rules see the value that the function will get.
         return Param({**hint.schema, "default": normalize(parameter.default)})
     except ValueError:
         return Param(hint.schema)
 
 
 def _converter(parameter: inspect.Parameter, param: Param, hint: Hint, numbers: Converter) -> Converter:
-    """A default that JSON changes, such as a tuple or a date, reaches the function as it was written."""
-    stated, written = param.schema.get("default"), parameter.default
-    if stated is None or (type(stated) is type(written) and to_floats(stated) == written):
+    """Returns an argument's converter. A default that JSON would change, such as a tuple, is passed unchanged."""
+    json_default, python_default = param.schema.get("default"), parameter.default
+    if json_default is None or (
+        type(json_default) is type(python_default) and to_floats(json_default) == python_default
+    ):
         return (lambda value: converted(hint, numbers(value))) if hint.convert else numbers
-    return lambda value: written if value == stated else converted(hint, numbers(value))
+    return lambda value: python_default if value == json_default else converted(hint, numbers(value))
 
 
 def _adapt(
@@ -179,7 +182,9 @@ def _adapt(
     converters: Mapping[str, Converter],
     context_name: str | None,
 ) -> ToolFunction:
-    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(_origin(function)[0]).__call__)
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(_unwrap_partials(function)[0]).__call__
+    )
     target = by_keyword(function, signature)
 
     async def call(args: Args, context: Context) -> Any:
@@ -203,9 +208,9 @@ def installed_tools() -> Iterator[Tool]:
     for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
         try:
             with redirect_stdout(sys.stderr):  # Standard output is for results.
-                offered = entry.load()
-            yield from map(as_tool, offered) if isinstance(offered, list | tuple) else [as_tool(offered)]
+                definition = entry.load()
+            yield from map(as_tool, definition) if isinstance(definition, list | tuple) else [as_tool(definition)]
         except Exception as problem:
             package = entry.dist.name if entry.dist else entry.value
             cause = describe_exception(problem)
-            raise Refused(f"the plug-in '{entry.name}' can't be loaded: {cause}; mend or uninstall {package}") from None
+            raise Refused(f"the plug-in '{entry.name}' can't be loaded: {cause}; fix or uninstall {package}") from None

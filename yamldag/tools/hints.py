@@ -1,4 +1,7 @@
-"""A type hint as JSON Schema, with the way from a JSON value back to that type."""
+"""Converts type hints to JSON Schema, and JSON values to the hinted types.
+
+pydantic's `TypeAdapter` does this too, but importing it would add about a fifth to the time of a short run.
+"""
 
 import collections.abc
 import dataclasses
@@ -29,7 +32,7 @@ def _decimal(value: Any) -> decimal.Decimal:
     try:
         return decimal.Decimal(value)
     except decimal.InvalidOperation:
-        raise ValueError("it is no decimal number") from None
+        raise ValueError("it is not a decimal number") from None
 
 
 ANYTHING = Hint({})
@@ -49,20 +52,20 @@ SIMPLE = {
 SEQUENCES = (list, tuple, set, frozenset, collections.abc.Sequence, collections.abc.Iterable)
 
 
-def resolved(annotation: Any, owner: object) -> Any:
-    """An annotation with its text evaluated where `owner` was written."""
+def resolve_annotation(annotation: Any, owner: object) -> Any:
+    """Evaluates a string annotation in the module that defines `owner`."""
     function = inspect.unwrap(owner) if callable(owner) else owner
     module = sys.modules.get(getattr(function, "__module__", ""))
     names = getattr(function, "__globals__", vars(module) if module else {})
     holder = types.SimpleNamespace(__annotations__={"hint": annotation})
     try:
         return typing.get_type_hints(holder, names, include_extras=True)["hint"]
-    except (NameError, AttributeError, SyntaxError, TypeError):  # It means something only to type checkers or people.
+    except (NameError, AttributeError, SyntaxError, TypeError):  # Not valid at run time.
         return Any
 
 
 def read_hint(hint: Any, enclosing: tuple[Any, ...] = ()) -> Hint:
-    """A type that JSON Schema can't state takes any value."""
+    """Returns the schema and converter for a hint. A type that JSON Schema can't express accepts any value."""
     origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
     if origin in (typing.Annotated, typing.Required, typing.NotRequired):
         inner = read_hint(parts[0], enclosing)
@@ -87,28 +90,28 @@ def converted(hint: Hint, value: Any) -> Any:
     return hint.convert(value) if hint.convert and value is not None else value
 
 
-def numbers_for(hint: Any, enclosing: tuple[Any, ...] = ()) -> Converter:
-    """Copies a value for Python code: with a Decimal wherever the hint names that type, and floats elsewhere."""
+def number_converter(hint: Any, enclosing: tuple[Any, ...] = ()) -> Converter:
+    """Returns a function that copies a value, with a Decimal where the hint has that type and floats elsewhere."""
     origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
     if hint is decimal.Decimal:
         return _as_decimal
     if origin in (typing.Annotated, typing.Required, typing.NotRequired):
-        return numbers_for(parts[0], enclosing)
+        return number_converter(parts[0], enclosing)
     if isinstance(hint, typing.NewType):
-        return numbers_for(hint.__supertype__, enclosing)
+        return number_converter(hint.__supertype__, enclosing)
     if type(hint).__name__ == "TypeAliasType" and hint not in enclosing:
-        return numbers_for(hint.__value__, (*enclosing, hint))
+        return number_converter(hint.__value__, (*enclosing, hint))
     if isinstance(hint, type) and (typing.is_typeddict(hint) or dataclasses.is_dataclass(hint)):
         return _numbers_in_record(hint, enclosing)
-    ways = [numbers_for(part, enclosing) for part in parts if part is not ...]
-    if all(way is to_floats for way in ways):
+    converters = [number_converter(part, enclosing) for part in parts if part is not ...]
+    if all(converter is to_floats for converter in converters):
         return to_floats
     if origin in (typing.Union, types.UnionType):
-        return _numbers_in_union(parts, [way for way in ways if way is not to_floats])
-    if origin is tuple and len(ways) > 1:
-        return _by_entry(list, dict(enumerate(ways)), to_floats)
+        return _numbers_in_union(parts, [converter for converter in converters if converter is not to_floats])
+    if origin is tuple and len(converters) > 1:
+        return _by_entry(list, dict(enumerate(converters)), to_floats)
     is_mapping = isinstance(origin, type) and issubclass(origin, collections.abc.Mapping)
-    return _by_entry(dict if is_mapping else list, {}, ways[-1])
+    return _by_entry(dict if is_mapping else list, {}, converters[-1])
 
 
 def _as_decimal(value: Any) -> Any:
@@ -116,36 +119,42 @@ def _as_decimal(value: Any) -> Any:
     return decimal.Decimal(number) if is_number(number) else copy_value(value)
 
 
-def _by_entry(kind: type, ways: dict[Any, Converter], otherwise: Converter) -> Converter:
-    """A value of another kind is left as it is, since it may be meant for another member of a union."""
+def _by_entry(kind: type, converters: dict[Any, Converter], default: Converter) -> Converter:
+    """Converts each entry of a list or dict. Other values are kept, since they may fit another union member."""
 
     def convert(value: Any) -> Any:
         if not isinstance(value, list | dict) or type(value) is not kind:
             return copy_value(value)
         if isinstance(value, dict):
-            return {key: ways.get(key, otherwise)(each) for key, each in value.items()}
-        return [ways.get(index, otherwise)(each) for index, each in enumerate(value)]
+            return {key: converters.get(key, default)(each) for key, each in value.items()}
+        return [converters.get(index, default)(each) for index, each in enumerate(value)]
 
     return convert
 
 
 def _numbers_in_record(cls: Any, enclosing: tuple[Any, ...]) -> Converter:
     if cls in enclosing:
-        return lambda value: numbers_for(cls)(value)
+        return lambda value: number_converter(cls)(value)
     is_dataclass = dataclasses.is_dataclass(cls)
     annotations = {field.name: field.type for field in dataclasses.fields(cls)} if is_dataclass else cls.__annotations__
-    ways = {name: numbers_for(resolved(each, cls), (*enclosing, cls)) for name, each in annotations.items()}
-    return to_floats if all(way is to_floats for way in ways.values()) else _by_entry(dict, ways, to_floats)
+    converters = {
+        name: number_converter(resolve_annotation(each, cls), (*enclosing, cls)) for name, each in annotations.items()
+    }
+    return (
+        to_floats
+        if all(converter is to_floats for converter in converters.values())
+        else _by_entry(dict, converters, to_floats)
+    )
 
 
-def _numbers_in_union(members: tuple[Any, ...], ways: list[Converter]) -> Converter:
+def _numbers_in_union(members: tuple[Any, ...], converters: list[Converter]) -> Converter:
     """Text stays text, and an integer an integer, if the union has that type."""
 
     def convert(value: Any) -> Any:
         if type(value) in (str, int) and type(value) in members:
             return value
-        for way in ways:
-            value = way(value)
+        for converter in converters:
+            value = converter(value)
         return value
 
     return convert
@@ -169,12 +178,12 @@ def _choice(choices: collections.abc.Sequence[Any]) -> Hint:
     kinds = {type(value) for value in values}
     schema = {
         **(SIMPLE.get(kinds.pop(), ANYTHING).schema if len(kinds) == 1 else {}),
-        "enum": list(map(_stated, values)),
+        "enum": list(map(_exact, values)),
     }
     return Hint(schema, lambda value: choices[values.index(value)])
 
 
-def _stated(value: Any) -> Any:
+def _exact(value: Any) -> Any:
     return exact(value) if isinstance(value, float) else value
 
 
@@ -218,7 +227,7 @@ def _mapping(entry: Hint) -> Hint:
 
 
 def _record(cls: Any, annotations: dict[str, Any], required: list[str], enclosing: tuple[Any, ...]) -> Hint:
-    hints = {name: read_hint(resolved(each, cls), (*enclosing, cls)) for name, each in annotations.items()}
+    hints = {name: read_hint(resolve_annotation(each, cls), (*enclosing, cls)) for name, each in annotations.items()}
     properties = {name: hint.schema for name, hint in hints.items()}
     schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
     return Hint(schema, lambda values: cls(**{name: converted(hints[name], each) for name, each in values.items()}))

@@ -1,4 +1,4 @@
-"""The `http` tool."""
+"""The `http` tool: sends a request, follows redirects, and says whether a failed request may have taken effect."""
 
 import os
 import ssl
@@ -29,13 +29,20 @@ from yamldag.tools.http_messages import (
 )
 from yamldag.tools.network import certificate_paths, proxy_for, tls_context
 
-# Sends one request, directly or through a proxy.
+MAX_HEADER_BYTES = 64 * 1024
+READ_METHODS = ("GET", "HEAD", "OPTIONS")
+REDIRECTS = (301, 302, 303, 307, 308)
+MAX_REDIRECTS = 10
+# Any other header may be a credential, whatever it is called.
+HARMLESS_HEADERS = frozenset(
+    ("accept", "accept-encoding", "accept-language", "cache-control", "idempotency-key", "range", "user-agent")
+) | {"traceparent", "tracestate"}
+# Far more is masked than shown, so that a secret which ends in the shown part is whole when it is masked.
+TAIL_MASKED_BYTES = 256 * 1024
+TAIL_CHARACTERS = 500
 
 
-LONGEST_HEADER = 64 * 1024
-
-
-class Client:
+class _HttpSessions:
     """A run's connections.
 
     Only idempotent calls reuse one. A server may close an idle connection just as a request is written to it, and
@@ -75,7 +82,7 @@ class Client:
 
 
 def _proxy(url: URL, context: Context) -> URL | None:
-    """aiohttp's `trust_env` would ignore the workflow's `env`, and would read ~/.netrc too."""
+    """Returns a URL's proxy. aiohttp's `trust_env` would ignore the workflow's `env`, and would read ~/.netrc."""
     proxy = proxy_for(url.scheme, url.raw_host or "", url.port, context.env)
     if not proxy:
         return None
@@ -89,9 +96,9 @@ def _proxy(url: URL, context: Context) -> URL | None:
 
 
 @asynccontextmanager
-async def open_client() -> AsyncIterator[Client]:
+async def _open_sessions() -> AsyncIterator[_HttpSessions]:
     async with _session(force_close=False) as keep_alive, _session(force_close=True) as single_use:
-        yield Client(keep_alive, single_use)
+        yield _HttpSessions(keep_alive, single_use)
 
 
 def _session(force_close: bool) -> aiohttp.ClientSession:
@@ -102,8 +109,8 @@ def _session(force_close: bool) -> aiohttp.ClientSession:
         headers={"User-Agent": f"yamldag/{__version__}", "Accept-Encoding": "gzip, deflate"},
         # aiohttp takes a truncated gzip stream for a whole one.
         auto_decompress=False,
-        max_line_size=LONGEST_HEADER,
-        max_field_size=LONGEST_HEADER,
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
     )
     # Otherwise aiohttp sends a GET, PUT or DELETE again when a connection drops. It has no public switch for that.
     session._retry_connection = False
@@ -116,44 +123,29 @@ async def _streamed(blob: Blob, context: Context) -> AsyncIterator[bytes]:
         yield chunk
 
 
-# Sends a request and follows its redirects. A failure says whether the request may have taken effect.
-
-
-READS = ("GET", "HEAD", "OPTIONS")
-REDIRECTS = (301, 302, 303, 307, 308)
-MOST_REDIRECTS = 10
-# Any other header may be a credential, whatever it is called.
-HARMLESS_HEADERS = frozenset(
-    ("accept", "accept-encoding", "accept-language", "cache-control", "idempotency-key", "range", "user-agent")
-) | {"traceparent", "tracestate"}
-# Far more is masked than shown, so that a secret which ends in the shown part is whole when it is masked.
-TAIL_MASKED_BYTES = 256 * 1024
-TAIL_CHARACTERS = 500
-
-
-class Exchange:
-    """One call: its request, any redirects, and what a failure on the way means."""
+class _HttpCall:
+    """One call of the tool: its request, any redirects, and the errors for them."""
 
     def __init__(self, args: Args, context: Context) -> None:
         self._args = args
         self._context = context
         self._redirected = False
-        # Those that this call's redirects have set.
+        # Cookies set by this call's redirects.
         self._cookies: aiohttp.CookieJar | None = None
 
-    async def complete(self, client: Client, request: HttpRequest) -> dict[str, Any]:
+    async def run(self, client: _HttpSessions, request: HttpRequest) -> dict[str, Any]:
         try:
-            for _ in range(MOST_REDIRECTS + 1):
+            for _ in range(MAX_REDIRECTS + 1):
                 async with await client.send(self._with_cookies(request), self._context) as response:
                     if response.status in (self._args.get("expect") or range(200, 300)):
                         return await self._output(response)
                     if response.status not in REDIRECTS or "Location" not in response.headers:
-                        raise await self._unexpected(response)
+                        raise await self._status_error(response)
                     self._redirected = True
                     request = self._follow(request, response)
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            raise self._broken(error) from None
-        raise self._error("tool", f"was redirected more than {MOST_REDIRECTS} times", code=response.status)
+            raise self._transport_error(error) from None
+        raise self._error("tool", f"was redirected more than {MAX_REDIRECTS} times", code=response.status)
 
     def _follow(self, request: HttpRequest, response: aiohttp.ClientResponse) -> HttpRequest:
         method, _, headers, body = request
@@ -161,8 +153,8 @@ class Exchange:
         try:
             url, _ = parse_url(urljoin(str(request.url), response.headers["Location"]))
         except ValueError:
-            raise self._error("tool", "was redirected to something that is no http URL", code=status) from None
-        if status == 301 and method not in READS:
+            raise self._error("tool", "was redirected to something that is not an http URL", code=status) from None
+        if status == 301 and method not in READ_METHODS:
             cause = f"answered 301: it has moved to {self._label_of_redirect(url)}; put the new address in url"
             raise self._error("tool", cause, code=status)
         if cookies := response.headers.getall("Set-Cookie", None):
@@ -180,7 +172,7 @@ class Exchange:
         return HttpRequest(method, url, headers, body)
 
     def _label_of_redirect(self, url: URL) -> str:
-        """The new address of a secret URL is as secret, though masking may not recognise it."""
+        """Returns a redirect's URL for a message. If the original path is secret, the new one is hidden too."""
         return f"{url.origin()}/***" if self._secret_path() else url_label(str(url), self._context)
 
     def _secret_path(self) -> str | None:
@@ -217,7 +209,7 @@ class Exchange:
             headers["set-cookie"] = cookies
         return {"status": response.status, "headers": headers, "body": body}
 
-    async def _unexpected(self, response: aiohttp.ClientResponse) -> CallError:
+    async def _status_error(self, response: aiohttp.ClientResponse) -> CallError:
         status, expected = response.status, self._args.get("expect")
         cause = f"answered {status} {response.reason or ''}".rstrip()
         if expected:
@@ -226,22 +218,24 @@ class Exchange:
             kind_of_status(status),
             cause + self._tail(await read_error_body(response, self._context)),
             code=status,
-            maybe_done=status < 300 or (status >= 500 and status != 503) or (status in REDIRECTS and self._writes),
+            maybe_done=status < 300
+            or (status >= 500 and status != 503)
+            or (status in REDIRECTS and self._has_side_effects),
             retry_after=retry_after(response.headers.get("Retry-After", "")),
         )
 
-    def _broken(self, error: Exception) -> CallError:
-        """aiohttp's messages are not used, because they quote the URL."""
+    def _transport_error(self, error: Exception) -> CallError:
+        """Converts a network error. aiohttp's messages are not used, because they quote the URL."""
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             cause = getattr(error.certificate_error, "verify_message", "not valid")
             fix = "to trust a private authority, set SSL_CERT_FILE"
-            return self._error("tool", f"met a TLS certificate that failed its check ({cause}); {fix}")
+            return self._error("tool", f"got a TLS certificate that failed its check ({cause}); {fix}")
         if isinstance(error, aiohttp.ClientSSLError):
             return self._error("tool", "could not set up TLS; check that the server speaks https on that port")
         if isinstance(error, aiohttp.ClientConnectorError):
-            whom = " to the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
+            target = " to the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or "no route"
-            return self._error("transient", f"could not connect{whom}: {cause.lower()}")
+            return self._error("transient", f"could not connect{target}: {cause.lower()}")
         if isinstance(error, aiohttp.ClientHttpProxyError):
             status = error.status
             return self._error(kind_of_status(status), f"was refused by the proxy with {status}", code=status)
@@ -252,15 +246,15 @@ class Exchange:
         return self._error("transient", "got an answer that was broken or cut short", maybe_done=True)
 
     @property
-    def _writes(self) -> bool:
-        return self._args["method"] not in READS or not self._context.idempotent
+    def _has_side_effects(self) -> bool:
+        return self._args["method"] not in READ_METHODS or not self._context.idempotent
 
-    def _error(self, kind: Kind, cause: str, *, maybe_done: bool = False, **facts: Any) -> CallError:
+    def _error(self, kind: Kind, cause: str, *, maybe_done: bool = False, **details: Any) -> CallError:
         # A server may redirect a write because it has carried it out.
-        maybe_done = maybe_done or (self._redirected and self._writes)
+        maybe_done = maybe_done or (self._redirected and self._has_side_effects)
         message = f"{self._args['method']} {url_label(self._args['url'], self._context)} {cause}"
         return CallError(
-            kind, message, maybe_done=maybe_done, retryable=None if kind == "transient" else False, **facts
+            kind, message, maybe_done=maybe_done, retryable=None if kind == "transient" else False, **details
         )
 
     def _tail(self, data: bytes) -> str:
@@ -281,5 +275,5 @@ def _is_same_server(old: URL, new: URL) -> bool:
 
 async def call(args: Args, context: Context) -> dict[str, Any]:
     request = build_request(args, context)
-    client = await context.shared(open_client)
-    return await Exchange(args, context).complete(client, request)
+    client = await context.shared(_open_sessions)
+    return await _HttpCall(args, context).run(client, request)

@@ -1,4 +1,4 @@
-"""From the `http` tool's arguments to a request."""
+"""Builds the `http` tool's request from its arguments, and reads and decodes the response's body."""
 
 import gzip
 import re
@@ -25,6 +25,13 @@ TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 UNSAFE_IN_URL = re.compile(r"%(?![0-9A-Fa-f]{2})|[^A-Za-z0-9%/?:@&=+$,;!*'()\[\]~._-]+")
+MAX_ERROR_BYTES = 16 * limits.MIB
+# More compressed data than this is unpacked in a thread.
+INLINE_COMPRESSED_BYTES = 16 * 1024
+JSON_TYPE = re.compile(r"[^/]+/(?:.+\+|x-)?json")
+TEXT_TYPE = re.compile(
+    r"text/.+|.+[/+](?:x-)?(?:xml|yaml|toml|csv|sql|sh|graphql|javascript|ndjson|jsonl|www-form-urlencoded)"
+)
 
 
 class HttpRequest(NamedTuple):
@@ -41,7 +48,7 @@ def build_request(args: Args, context: Context) -> HttpRequest:
         url, login = parse_url(args["url"], _encoded(args.get("query")))
     except ValueError:
         label = url_label(args["url"], context)
-        raise CallError("args", f"'{label}' is no URL to call; write it as https://host/path") from None
+        raise CallError("args", f"'{label}' is not a valid URL; write it as https://host/path") from None
     headers = _headers(args.get("headers"))
     body, content_type = _body(args)
     key = None if context.idempotent else context.key
@@ -61,7 +68,7 @@ def _add_trace_context(headers: CIMultiDict[str], env: Mapping[str, str]) -> Non
 
 
 def parse_url(text: str, more_query: str = "") -> tuple[URL, str | None]:
-    """The URL with its escapes as they were written, and the Authorization header that its user part stands for."""
+    """Returns the URL with its escapes unchanged, and the Authorization header for its user and password."""
     parts = urlsplit(text.strip())
     user, _, host = parts.netloc.rpartition("@")
     origin = _origin(parts.scheme, host)
@@ -106,7 +113,9 @@ def _headers(given: Mapping[str, Any] | None) -> CIMultiDict[str]:
     headers = CIMultiDict(_pairs(given))
     for name, value in headers.items():
         if not TOKEN.fullmatch(name):
-            raise CallError("args", f"{name!r} is no header name; use letters, digits and -, with no line break")
+            raise CallError(
+                "args", f"{name!r} is not a valid header name; use letters, digits and -, with no line break"
+            )
         if CONTROL_CHARACTER.search(value):
             fix = "if it only ends in one, add | trim"
             raise CallError("args", f"the header '{name}' holds a line break or another control character; {fix}")
@@ -130,21 +139,9 @@ def _body(args: Args) -> tuple[bytes | Blob | None, str | None]:
 
 
 def url_label(url: str, context: Context) -> str:
-    """The URL without its user part and query. It is masked first, since a part of a secret URL would pass."""
+    """Returns the URL without credentials and query. Masking comes first, as it would miss part of a secret URL."""
     before_query = re.split("[?#]", context.mask(url).strip())[0]
     return re.sub("^([^/]*//)?[^/]*@", r"\1", before_query)
-
-
-# Reads a response's body within the limits, decompresses it and decodes it.
-
-
-LONGEST_ERROR_BYTES = 16 * limits.MIB
-# More compressed data than this is unpacked in a thread.
-INLINE_COMPRESSED_BYTES = 16 * 1024
-JSON_TYPE = re.compile(r"[^/]+/(?:.+\+|x-)?json")
-TEXT_TYPE = re.compile(
-    r"text/.+|.+[/+](?:x-)?(?:xml|yaml|toml|csv|sql|sh|graphql|javascript|ndjson|jsonl|www-form-urlencoded)"
-)
 
 
 async def read_body(response: aiohttp.ClientResponse, context: Context, limit: int) -> bytes:
@@ -164,9 +161,9 @@ async def read_body(response: aiohttp.ClientResponse, context: Context, limit: i
 
 
 async def read_error_body(response: aiohttp.ClientResponse, context: Context) -> bytes:
-    """Gives nothing for a body that is incomplete, since it might stop in the middle of a secret."""
+    """Returns an error's body, or nothing if it is incomplete, since it might stop in the middle of a secret."""
     with suppress(aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, CallError):
-        return await read_body(response, context, LONGEST_ERROR_BYTES)
+        return await read_body(response, context, MAX_ERROR_BYTES)
     return b""
 
 
@@ -197,7 +194,7 @@ def _inflate(data: bytes, limit: int) -> bytes:
 
 
 def decode_body(data: bytes, content_type: str | None, charset: str | None, encoding: str | None) -> Any:
-    """`charset` is the server's and `encoding` the user's. Raises ValueError for JSON that is not valid."""
+    """Decodes a body by the user's `encoding`, or else the server's `charset`. Raises ValueError for invalid JSON."""
     if encoding == "binary":
         return data
     if JSON_TYPE.fullmatch(content_type or ""):

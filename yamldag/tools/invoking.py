@@ -1,4 +1,4 @@
-"""Calling a user's Python function: an async one on the loop, a plain one in a thread."""
+"""Runs Python code for a call: async functions on the event loop, and blocking ones in a thread."""
 
 import inspect
 import os
@@ -18,7 +18,7 @@ from yamldag.core.tool import Args, Context
 
 # The call that the current code belongs to, so that the command line can put what it prints into that node's log.
 CURRENT_CALL: ContextVar[Context | None] = ContextVar("yamldag_call", default=None)
-OWN_CODE = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen ")
+INTERNAL_PATHS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen ")
 # How long interrupted work has to stop before its thread is abandoned.
 GRACE_SECONDS = 2.0
 INTERRUPT_INTERVAL_SECONDS = 0.05
@@ -31,18 +31,18 @@ async def invoke(function: Callable[..., Any], arguments: Args, context: Context
         if is_async:
             return await function(**arguments)
         result = await context.in_thread(partial(function, **arguments))
-        # A plain wrapper around an async function gives its coroutine.
+        # A plain wrapper around an async function returns a coroutine.
         return await result if inspect.isawaitable(result) else result
     except CallError:
         raise
     except (Exception, SystemExit) as error:
-        raise failure(error, partial(context.log, "stderr")) from None
+        raise to_call_error(error, partial(context.log, "stderr")) from None
     finally:
         CURRENT_CALL.reset(token)
 
 
-def failure(error: BaseException, log: Callable[[str], object]) -> CallError:
-    """The error for what a function raised. Its traceback goes to the log."""
+def to_call_error(error: BaseException, log: Callable[[str], object]) -> CallError:
+    """Converts what a function raised to a CallError, and logs its traceback."""
     summary = traceback.TracebackException.from_exception(error)
     summary.stack[:] = _frames(error)
     log("".join(line for line in summary.format() if not line.startswith("Traceback (")))
@@ -50,7 +50,7 @@ def failure(error: BaseException, log: Callable[[str], object]) -> CallError:
 
 
 def describe(error: BaseException) -> str:
-    """An exception with the user's last line on its way, which says more than a line deep in a library."""
+    """Describes an exception, with the innermost line of the user's own code instead of a line in a library."""
     text = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
     libraries = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
     frames = _frames(error)
@@ -59,11 +59,13 @@ def describe(error: BaseException) -> str:
 
 
 def _frames(error: BaseException) -> list[traceback.FrameSummary]:
-    return [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(OWN_CODE)]
+    return [
+        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(INTERNAL_PATHS)
+    ]
 
 
 def by_keyword(function: Callable[..., Any], signature: inspect.Signature) -> Callable[..., Any]:
-    """The function, taking even its positional-only parameters by name."""
+    """Wraps a function so that its positional-only parameters can be passed by name."""
     leading = [each for each in signature.parameters.values() if each.kind is each.POSITIONAL_ONLY]
 
     def call(**arguments: Any) -> Any:

@@ -29,7 +29,7 @@ def _marked(data: Any) -> str:
 
 
 def _value(answer: str, returns: Mapping[str, Any]) -> Any:
-    """Where `returns` allows text, a model that is not held to the schema may leave the quotes out."""
+    """Parses the answer as JSON. Where `returns` allows a string, unquoted text is accepted too."""
     kinds = returns.get("type", "string")
     try:
         value = json_in(answer)

@@ -1,4 +1,4 @@
-"""`SERVER.TOOL`: a tool of an MCP server."""
+"""Calls `SERVER.TOOL`, a tool of an MCP server."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from yamldag.core.errors import CallError
 from yamldag.core.json_text import read_json, write_json
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import to_text
-from yamldag.providers.mcp import Address, Program, missing_sdk
+from yamldag.providers.mcp import HttpEndpoint, StdioEndpoint, missing_sdk
 from yamldag.tools.processes import Command
 from yamldag.tools.processes.local import stdio_server
 
@@ -24,10 +24,10 @@ async def call(args: Args, context: Context) -> Any:
 
     server, arguments = args["server"], _as_json(args["arguments"])
     try:
-        way = _address(args) if "url" in args else _program(args, context)
+        endpoint = _address(args) if "url" in args else _program(args, context)
     except ValueError as error:
         raise CallError("args", f"the settings of the MCP server {server} in yamldag.yaml: {error}") from None
-    connection = (await context.shared(connections)).to(context.folder, server, way, context.mask)
+    connection = (await context.shared(connections)).get(context.folder, server, endpoint, context.mask)
     return await connection.call(args["tool"], arguments)
 
 
@@ -39,18 +39,18 @@ def _as_json(arguments: Args) -> Args:
     return plain
 
 
-def _program(args: Args, context: Context) -> Program:
+def _program(args: Args, context: Context) -> StdioEndpoint:
     folder = context.folder / os.path.expanduser(args.get("cwd", ""))
     command = Command(list(map(to_text, args["command"])), folder, context.env)
-    return Program(partial(stdio_server, command))
+    return StdioEndpoint(partial(stdio_server, command))
 
 
-def _address(args: Args) -> Address:
+def _address(args: Args) -> HttpEndpoint:
     url = args["url"].strip()
     if not url.lower().startswith(("http://", "https://")):
         raise ValueError("url must start with http:// or https://")
     headers = {name: to_text(value).strip(" \t") for name, value in args.get("headers", {}).items()}
     for name, value in headers.items():
         if not (HEADER_NAME.fullmatch(name) and HEADER_VALUE.fullmatch(value)):
-            raise ValueError(f"the header {name!r} holds a line break, or another character that no header can")
-    return Address(url, headers)
+            raise ValueError(f"the header {name!r} holds a line break, or another character not allowed in a header")
+    return HttpEndpoint(url, headers)

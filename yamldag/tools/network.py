@@ -1,4 +1,4 @@
-"""The proxy and the trusted certificates that a call's environment asks for."""
+"""Reads the proxy and the trusted certificates from a call's environment variables."""
 
 import ipaddress
 import os
@@ -21,7 +21,7 @@ def proxy_for(scheme: str, host: str, port: int | None, env: Mapping[str, str]) 
 
 
 def _proxy_variable(name: str, env: Mapping[str, str]) -> str:
-    """A spelling that the workflow declares beats an inherited one. After that, lower case beats upper case."""
+    """Reads a proxy variable. One that the workflow declares wins over an inherited one, then lower case wins."""
     spellings = [each for each in (name, name.upper()) if each in env]
     declared = [each for each in spellings if env[each] != os.environ.get(each)]
     values = [env[each].strip() for each in declared or spellings]
@@ -43,7 +43,7 @@ def _matches(entry: str, host: str, port: int | None) -> bool:
 
 
 def certificate_paths(env: Mapping[str, str], folder: Path) -> tuple[str | None, str | None]:
-    """SSL_CERT_FILE and SSL_CERT_DIR, where the workflow declares them. OpenSSL reads inherited ones by itself."""
+    """Returns SSL_CERT_FILE and SSL_CERT_DIR if the workflow declares them. OpenSSL reads inherited ones itself."""
 
     def declared(name: str) -> str | None:
         value = env.get(name)
@@ -53,11 +53,11 @@ def certificate_paths(env: Mapping[str, str], folder: Path) -> tuple[str | None,
 
 
 def tls_context(file: str | None, directory: str | None) -> ssl.SSLContext:
-    """Each path replaces the default of its kind, as its variable does for OpenSSL. It reads files, so it blocks."""
+    """Builds a TLS context, which blocks. Each path replaces the matching default, as it does in OpenSSL."""
     if not (file or directory):
         return ssl.create_default_context()
     if directory and not os.path.isdir(directory):
-        raise CallError("args", f"SSL_CERT_DIR names {directory}, which is no folder; fix the path")
+        raise CallError("args", f"SSL_CERT_DIR names {directory}, which is not a folder; fix the path")
     defaults = ssl.get_default_verify_paths()
     try:
         return ssl.create_default_context(cafile=file or defaults.cafile, capath=directory or defaults.capath)

@@ -1,4 +1,4 @@
-"""The tools that only compute or wait."""
+"""The tools that only compute or wait: `value`, `sleep`, `assert` and `template`."""
 
 import re
 from typing import Any

@@ -13,8 +13,8 @@ from yamldag.core.values import Blob, too_large
 
 class Spool:
     def __init__(self) -> None:
-        self._held = bytearray()
-        self._file: _ScratchFile | None = None
+        self._buffer = bytearray()
+        self._file: _TemporaryFile | None = None
         self._size = 0
         self._trailing_newlines = 0
 
@@ -25,18 +25,18 @@ class Spool:
             raise too_large()
         newlines = len(data) - len(data.rstrip(b"\n"))
         self._trailing_newlines = newlines + (self._trailing_newlines if newlines == len(data) else 0)
-        self._held += data
-        if len(self._held) > limits.INLINE_BYTES:
+        self._buffer += data
+        if len(self._buffer) > limits.INLINE_BYTES:
             self._spill()
 
     def finish(self, *, text: bool, trim_newlines: bool = False) -> str | bytes | Blob:
-        """With `text`, the output is text if it is UTF-8. Bytes are never trimmed."""
+        """Returns the output: as text if `text` is set and it is UTF-8, or else as bytes. Bytes are never trimmed."""
         text_size = self._size - self._trailing_newlines if trim_newlines else self._size
         if self._file is None:
             try:
-                return self._held[:text_size].decode() if text else bytes(self._held)
+                return self._buffer[:text_size].decode() if text else bytes(self._buffer)
             except UnicodeDecodeError:
-                return bytes(self._held)
+                return bytes(self._buffer)
         self._spill()
         file, self._file = self._file, None  # From here on only the Blob keeps it open.
         is_text = text and _is_utf8(file.chunks(text_size))
@@ -45,16 +45,16 @@ class Spool:
 
     def _spill(self) -> None:
         try:
-            self._file = self._file or _ScratchFile()
-            self._file.append(self._held)
+            self._file = self._file or _TemporaryFile()
+            self._file.append(self._buffer)
         except OSError as error:
             message = f"can't keep a large output in a temporary file: {error.strerror}; make room or set TMPDIR"
             raise CallError("output", message) from None
-        self._held.clear()
+        self._buffer.clear()
 
 
-class _ScratchFile:
-    """A file with no name, which goes when its last reader does."""
+class _TemporaryFile:
+    """An unnamed file that is deleted when nothing refers to it any more."""
 
     def __init__(self) -> None:
         import tempfile

@@ -1,4 +1,4 @@
-"""Tools of MCP servers as nodes, against the SDK's own server."""
+"""Tools of MCP servers as nodes, against the SDK's own server where the protocol matters, or else a stub."""
 
 import json
 import signal
@@ -9,18 +9,28 @@ from pathlib import Path
 
 import psutil
 import pytest
+from support.http_server import Answer, HttpServer
 from support.model_server import ModelServer
 from support.project import finish, states, wait_until
 
+import yamldag
+
 SHOP = [sys.executable, "-P", str(Path(__file__).parents[2] / "support/mcp_shop.py")]
+STUB = [sys.executable, "-PS", str(Path(__file__).parents[2] / "support/mcp_stub.py")]
 TOKEN = "tok-12345-secret"
 
 
 @pytest.fixture
 def shop(project, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", TOKEN)
-    configure(project, command=SHOP, env={"TOKEN": "$<secrets.SHOP_TOKEN>"})
+    configure(project, command=STUB, env={"TOKEN": "$<secrets.SHOP_TOKEN>"})
     return project
+
+
+@pytest.fixture
+def sdk_shop(shop):
+    configure(shop, command=SHOP, env={"TOKEN": "$<secrets.SHOP_TOKEN>"})
+    return shop
 
 
 @pytest.fixture
@@ -59,7 +69,7 @@ def facts(node):
     return node.error["kind"], node.error["in_doubt"]
 
 
-@pytest.mark.parametrize("server", ["shop", "web_shop"])
+@pytest.mark.parametrize("server", ["sdk_shop", "web_shop"])
 def test_results_and_failures_over_one_connection(server, request):
     project = request.getfixturevalue(server)
     report = project.run("""
@@ -83,21 +93,22 @@ def test_results_and_failures_over_one_connection(server, request):
 def test_a_server_starts_in_the_root_with_the_callers_env_and_ends_with_the_run(shop, monkeypatch):
     monkeypatch.setenv("REGION", "caller")
     wrapper = {"tool": "shop.variable", "env": {"REGION": "tool"}, "args": {"name": "PLACE"}}
-    configure(shop, {"place": wrapper}, command=SHOP, env={"PLACE": "$<env.REGION>"})
-    shop.write("deep/w.yaml", "env: {REGION: workflow}\nnodes: {a: {tool: place}}\noutputs: {a: $<a.output>}")
-    assert shop.cli("run", "w.yaml", cwd="deep").out == "caller\n"
+    configure(shop, {"place": wrapper}, command=STUB, env={"PLACE": "$<env.REGION>"})
+    shop.write("deep/w.yaml", "env: {REGION: workflow}\nnodes: {a: {tool: place}}")
+    monkeypatch.chdir("deep")
+    assert yamldag.load("w.yaml").run().nodes["a"].output == "caller"
     assert is_gone(shop.lines("starts")[0])
 
 
-def test_a_lost_connection_is_in_doubt_whatever_the_hints_say_and_the_next_call_reconnects(shop):
-    report = shop.run("""
+def test_a_lost_connection_is_in_doubt_whatever_the_hints_say_and_the_next_call_reconnects(sdk_shop):
+    report = sdk_shop.run("""
         nodes:
           crash: {tool: shop.crash, retry: 2}
           later: {tool: shop.echo, args: {text: back}, needs: crash, join: always}
     """)
     assert facts(report.nodes["crash"]) == ("transient", True)
     assert "exit 7: dying with ***" in report.nodes["crash"].error["message"]
-    assert (shop.lines("crashes"), report.nodes["later"].output) == (["once"], "back")
+    assert (sdk_shop.lines("crashes"), report.nodes["later"].output) == (["once"], "back")
 
 
 def test_over_http_only_a_request_that_may_have_arrived_is_in_doubt(web_shop):
@@ -108,8 +119,8 @@ def test_over_http_only_a_request_that_may_have_arrived_is_in_doubt(web_shop):
           busy: {tool: shop.echo, args: {text: a}, needs: s503}
           s502: {run: echo 502 > status, needs: busy, join: always}
           broken: {tool: shop.echo, args: {text: a}, needs: s502}
-          mend: {run: rm status, needs: broken, join: always}
-          crash: {tool: shop.crash, needs: mend}
+          restore: {run: rm status, needs: broken, join: always}
+          crash: {tool: shop.crash, needs: restore}
           after: {tool: shop.echo, args: {text: a}, needs: crash, join: always}
     """)
     doubts = {name: facts(node) for name, node in report.nodes.items() if node.error}
@@ -121,9 +132,10 @@ def test_over_http_only_a_request_that_may_have_arrived_is_in_doubt(web_shop):
     }
 
 
-def test_a_wrong_token_is_not_worth_a_retry(web_shop, monkeypatch):
-    monkeypatch.setenv("SHOP_TOKEN", "wrong-token")
-    node = web_shop.run("nodes: {a: {tool: shop.echo, idempotent: true}}").nodes["a"]
+def test_a_wrong_token_is_not_retried(project):
+    with HttpServer({"POST /mcp": Answer(401)}) as server:
+        configure(project, url=f"{server.url}/mcp")
+        node = project.run("nodes: {a: {tool: shop.echo, idempotent: true}}").nodes["a"]
     assert (node.error["kind"], node.error["code"], node.attempts) == ("tool", 401, 1)
 
 
@@ -183,19 +195,20 @@ def test_a_model_may_call_one_only_if_it_is_listed(shop, tools, status):
     assert states(report).get("b") == status
 
 
-def test_an_agent_can_give_one_its_arguments_under_a_strict_schema(shop):
+def test_an_agent_can_give_one_its_arguments_under_a_strict_schema(shop, monkeypatch):
     move = {"move": {"tool": "shop.order", "args": {"arguments_as_json_object": '{"item": "tea", "count": 3}'}}}
-    shop.write("w.yaml", "nodes: {a: {tool: agent, args: {goal: Order tea., tools: [shop.order]}}}")
     with ModelServer(move, {"move": {"answer": "done"}}) as model:
-        result = shop.cli("run", "w.yaml", "--json", env=model.env)
-    assert result.json["nodes"]["a/1"]["output"] == {"item": "tea", "count": 3}
+        for name, value in model.env.items():
+            monkeypatch.setenv(name, value)
+        report = shop.run("nodes: {a: {tool: agent, args: {goal: Order tea., tools: [shop.order]}}}")
+    assert report.nodes["a/1"].output == {"item": "tea", "count": 3}
     assert "arguments_as_json_object" in json.dumps(model.requests[0]["response_format"])
     assert TOKEN not in json.dumps(model.requests)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_server_that_ignores_its_closed_input_still_ends_with_the_runner(shop, number):
-    configure(shop, command=["sh", "-c", 'echo $$ > wrapper; "$@"; sleep 600', "sh", *SHOP])
+    configure(shop, command=["sh", "-c", 'echo $$ > wrapper; "$@"; sleep 600', "sh", *STUB])
     shop.write("w.yaml", "nodes: {a: {tool: shop.hang}}")
     runner = shop.start("run", "w.yaml")
     pids = [*wait_until(lambda: shop.lines("hanging")), *shop.lines("wrapper")]
@@ -204,15 +217,15 @@ def test_a_server_that_ignores_its_closed_input_still_ends_with_the_runner(shop,
     assert wait_until(lambda: all(map(is_gone, pids)))
 
 
-def test_a_timeout_leaves_the_connection_usable(shop):
-    report = shop.run("""
+def test_a_timeout_leaves_the_connection_usable(sdk_shop):
+    report = sdk_shop.run("""
         nodes:
           first: {tool: shop.echo, args: {text: a}}
           slow: {tool: shop.hang, timeout: 100ms, needs: first}
           last: {tool: shop.echo, args: {text: b}, needs: slow, join: always}
     """)
     assert (facts(report.nodes["slow"]), report.nodes["last"].output) == (("timeout", True), "b")
-    assert len(shop.lines("starts")) == 1
+    assert len(sdk_shop.lines("starts")) == 1
 
 
 @pytest.mark.parametrize(

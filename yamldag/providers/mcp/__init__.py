@@ -1,4 +1,4 @@
-"""The client side of MCP. This file does without the SDK, which is an extra and slow to import."""
+"""The client side of MCP. This file does not import the SDK, which is optional and slow to import."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -11,14 +11,14 @@ from yamldag.core.errors import missing_extra
 Sink = Callable[[bytes], None]
 
 
-class Program(NamedTuple):
+class StdioEndpoint(NamedTuple):
     """A server that is started for the run."""
 
     # Takes sinks for standard output and error, and a callback for its exit. Yields a writer for standard input.
     start: Callable[[Sink, Sink, Callable[[int | Exception], None]], AbstractAsyncContextManager[Sink]]
 
 
-class Address(NamedTuple):
+class HttpEndpoint(NamedTuple):
     """A server that speaks streamable HTTP."""
 
     url: str
@@ -27,7 +27,7 @@ class Address(NamedTuple):
 
 @cache
 def missing_sdk() -> str | None:
-    """Import the SDK, or say how to get it."""
+    """Imports the SDK. Returns how to install it if that fails."""
     try:
         import_module("mcp.client.client")
     except ImportError as problem:

@@ -1,4 +1,4 @@
-"""A run's connections: one for each server, made at its first call and again after a loss."""
+"""A run's connections to MCP servers, over stdio or HTTP. Each opens at its first call, and reopens if lost."""
 
 # A connection outlives the call that opens it, and anyio can start no task outside a task group.
 import asyncio
@@ -23,25 +23,35 @@ from yamldag.core import limits
 from yamldag.core.diagnostics import suggest
 from yamldag.core.errors import CallError
 from yamldag.core.json_text import write_json
-from yamldag.providers.mcp import Address, Program, Sink, decimals
-
-# The two ways to a server, as the streams that the SDK's client takes.
-
+from yamldag.providers.mcp import HttpEndpoint, Sink, StdioEndpoint, decimals
 
 KEPT_ERROR_BYTES = 64 * 1024
 TAIL_CHARACTERS = 1000
 CONNECT_SECONDS = 30
-WAKE_SECONDS = 0.5
+PING_SECONDS = 0.5
 # Every server must ignore the cancellation of a request that it does not know.
 NO_OP = b'{"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": "none"}}\n'
 # The SDK hides HTTP statuses, but posts a request in the context of the task that made it.
 STATUSES: ContextVar[list[int]] = ContextVar("statuses")
+NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+NOT_PROCESSED = (408, 429, 503)
+# The SDK generates these itself when a server accepts a call but returns no result.
+NO_RESULT = (types.INVALID_REQUEST, types.CONNECTION_CLOSED)
+HANDSHAKE_SECONDS = 120
+CLOSE_SECONDS = 5
+LISTING_SECONDS = 10
+_Mask = Callable[[str], str]
+Media = types.ImageContent | types.AudioContent
+
+# With no handler at all, Python would print the SDK's warnings, unmasked, on standard error.
+for _logger in ("mcp", "client"):
+    logging.getLogger(_logger).addHandler(logging.NullHandler())
 
 
-class Pipes:
-    """The SDK's own stdio transport keeps the process to itself, so nothing could end it after the runner's death."""
+class _StdioTransport:
+    """The stdio transport. The SDK's own hides the process, so nothing could kill it if yamldag died."""
 
-    def __init__(self, program: Program, is_probe: bool) -> None:
+    def __init__(self, program: StdioEndpoint, is_probe: bool) -> None:
         self._awaits_probe_answer = is_probe
         self._program = program
         # The exit status, or the error that stopped the process.
@@ -62,24 +72,24 @@ class Pipes:
                 self._program.start(self._on_output, self._on_errors, self._on_exit) as write,
                 anyio.create_task_group() as tasks,
             ):
-                tasks.start_soon(_pass_on, outgoing, write)
-                tasks.start_soon(self._wake_while_silent, write)
+                tasks.start_soon(_forward, outgoing, write)
+                tasks.start_soon(self._ping_until_answered, write)
                 yield incoming, outbox
                 tasks.cancel_scope.cancel()
 
-    def last_words(self, mask: Callable[[str], str]) -> str | None:
-        """Why the process has ended, with the end of its standard error."""
+    def describe_exit(self, mask: Callable[[str], str]) -> str | None:
+        """Returns why the process ended, with the end of its standard error."""
         if not isinstance(self._exit, int):
             return str(self._exit) if self._exit else None
         tail = mask(self._errors.decode(errors="replace")).strip()[-TAIL_CHARACTERS:]
         return f"it ended with exit {self._exit}" + (f": {tail}" if tail else "")
 
-    async def _wake_while_silent(self, write: Sink) -> None:
-        """A server on an old Python SDK crashes at the probe for its version, but exits only at its next input."""
-        await anyio.sleep(WAKE_SECONDS)
+    async def _ping_until_answered(self, write: Sink) -> None:
+        """Sends no-ops, since a server on an old Python SDK crashes at the version probe but exits only on input."""
+        await anyio.sleep(PING_SECONDS)
         while self._awaits_probe_answer and not self.has_ended:
             write(NO_OP)
-            await anyio.sleep(WAKE_SECONDS)
+            await anyio.sleep(PING_SECONDS)
 
     def _on_exit(self, outcome: int | Exception) -> None:
         self._exit = outcome
@@ -89,7 +99,7 @@ class Pipes:
         *ends, rest = data.split(b"\n")
         for end in ends:
             line, self._line = self._line + end, bytearray()
-            # A line that is no message is a stray print, and a closed inbox has nobody left to tell.
+            # Ignore stray prints, and messages that arrive after the session has closed.
             with suppress(ValueError, RecursionError, anyio.ClosedResourceError, anyio.BrokenResourceError):
                 self._inbox.send_nowait(SessionMessage(_message(line)))
                 self._awaits_probe_answer = False
@@ -105,7 +115,7 @@ class Pipes:
 
 
 def _message(line: bytearray) -> types.JSONRPCMessage:
-    """A reply that the SDK can't read becomes an error, or its call would wait for ever. Raises ValueError."""
+    """Parses a message. An unreadable reply becomes an error, or its call would wait forever. Raises ValueError."""
     try:
         return types.jsonrpc_message_adapter.validate_json(decimals.from_wire(line.decode()), by_name=False)
     except ValueError:
@@ -118,7 +128,7 @@ def _message(line: bytearray) -> types.JSONRPCMessage:
         raise
 
 
-async def _pass_on(outgoing: AsyncIterator[SessionMessage], write: Sink) -> None:
+async def _forward(outgoing: AsyncIterator[SessionMessage], write: Sink) -> None:
     async for each in outgoing:
         write(decimals.to_wire(each.message.model_dump_json(by_alias=True, exclude_unset=True)).encode() + b"\n")
 
@@ -133,11 +143,11 @@ class _HttpClient(httpx2.AsyncClient):
 
 
 @asynccontextmanager
-async def over_http(address: Address) -> AsyncIterator[tuple[Any, Any]]:
-    """Only connecting is limited here: the node's own timeout limits the wait for an answer."""
+async def _http_transport(address: HttpEndpoint) -> AsyncIterator[tuple[Any, Any]]:
+    """The HTTP transport. Only connecting has a timeout here; the node's timeout covers the rest."""
     timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)
     async with (
-        _HttpClient(headers=address.headers, timeout=timeout, event_hooks={"response": [_note_status]}) as http,
+        _HttpClient(headers=address.headers, timeout=timeout, event_hooks={"response": [_record_status]}) as http,
         streamable_http_client(
             address.url, http_client=http, max_sse_event_size=limits.OUTPUT_BYTES, keep_open_on_network_error=True
         ) as streams,
@@ -145,52 +155,47 @@ async def over_http(address: Address) -> AsyncIterator[tuple[Any, Any]]:
         yield streams
 
 
-async def _note_status(response: httpx2.Response) -> None:
+async def _record_status(response: httpx2.Response) -> None:
     if response.request.method == "POST":
         STATUSES.get([]).append(response.status_code)
 
 
-# What the SDK raises, as the facts that decide on retries and doubt.
-
-
-NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
-TURNED_AWAY = (408, 429, 503)
-# The SDK makes these up itself, when a server has taken a call and its answer is no result.
-NO_RESULT = (types.INVALID_REQUEST, types.CONNECTION_CLOSED)
-
-
-def failure_to_connect(server: str, cause: str, status: int | None) -> CallError:
-    if status and status not in TURNED_AWAY and status < 500:
+def _connect_error(server: str, cause: str, status: int | None) -> CallError:
+    if status and status not in NOT_PROCESSED and status < 500:
         message = f"the MCP server {server} answered {status}; check its url and headers in yamldag.yaml"
         return CallError("tool", message, code=status)
     cause = f"it answered {status}" if status else cause
     return CallError("transient", f"can't connect to the MCP server {server}: {cause}", code=status)
 
 
-def failure_of_call(server: str, error: Exception, cause: str, statuses: list[int]) -> CallError:
-    status, was_taken = refusing_status(statuses), any(each < 300 for each in statuses)
-    # The SDK connects anew to resume a broken answer, so a failure to connect may come after the call was taken.
-    if isinstance(error, SessionNotFoundError) or (isinstance(error.__cause__, NEVER_SENT) and not was_taken):
-        return failure_to_connect(server, cause, None)
-    if status and (status in TURNED_AWAY or status >= 500):
+def _call_error(server: str, error: Exception, cause: str, statuses: list[int]) -> CallError:
+    status, was_accepted = _error_status(statuses), any(each < 300 for each in statuses)
+    # The SDK reconnects to resume a broken answer, so a connection error may follow an accepted call.
+    if isinstance(error, SessionNotFoundError) or (isinstance(error.__cause__, NEVER_SENT) and not was_accepted):
+        return _connect_error(server, cause, None)
+    if status and (status in NOT_PROCESSED or status >= 500):
         message = f"the MCP server {server} answered {status}: {cause}"
-        return CallError("transient", message, code=status, maybe_done=status not in TURNED_AWAY)
-    if is_disconnection(error):
+        return CallError("transient", message, code=status, maybe_done=status not in NOT_PROCESSED)
+    if _is_disconnection(error):
         return CallError("transient", f"lost the connection to the MCP server {server}: {cause}", maybe_done=True)
-    if isinstance(error, MCPError) and error.code != types.PARSE_ERROR and not (was_taken and error.code in NO_RESULT):
+    if (
+        isinstance(error, MCPError)
+        and error.code != types.PARSE_ERROR
+        and not (was_accepted and error.code in NO_RESULT)
+    ):
         return CallError("tool", f"the MCP server {server} refused the call: {cause}", code=status)
     return CallError("output", f"the answer of the MCP server {server} can't be read: {cause}")
 
 
-def is_disconnection(error: Exception) -> bool:
+def _is_disconnection(error: Exception) -> bool:
     return isinstance(error, ConnectionClosedError | SessionNotFoundError)
 
 
-def refusing_status(statuses: list[int]) -> int | None:
+def _error_status(statuses: list[int]) -> int | None:
     return statuses[-1] if statuses and statuses[-1] >= 400 else None
 
 
-def describe(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, ConnectionClosedError) and error.__cause__:
@@ -198,39 +203,28 @@ def describe(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
-HANDSHAKE_SECONDS = 120
-FAREWELL_SECONDS = 5
-LISTING_SECONDS = 10
-Mask = Callable[[str], str]
-Media = types.ImageContent | types.AudioContent
+class _McpConnection:
+    """One connection. It has its own task, since the SDK's contexts must exit in the task that entered them."""
 
-# With no handler at all, Python would print the SDK's warnings, unmasked, on standard error.
-for _logger in ("mcp", "client"):
-    logging.getLogger(_logger).addHandler(logging.NullHandler())
-
-
-class Connection:
-    """The SDK's contexts must end in the task that began them, so they live in a task of their own."""
-
-    def __init__(self, server: str, way: Program | Address, mask: Mask) -> None:
+    def __init__(self, server: str, endpoint: StdioEndpoint | HttpEndpoint, mask: _Mask) -> None:
         self._server = server
         self._mask = mask
-        self._way = way
-        self._pipes: Pipes | None = None
+        self._way = endpoint
+        self._stdio: _StdioTransport | None = None
         self._client: Client | CallError | None = None
         self._opened = anyio.Event()
         self._lost = False
         self._closing = anyio.Event()
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + HANDSHAKE_SECONDS)
-        self._task = asyncio.create_task(self._hold())
+        self._task = asyncio.create_task(self._run())
 
     @property
     def is_usable(self) -> bool:
-        has_exited = self._opened.is_set() and self._pipes and self._pipes.has_ended
+        has_exited = self._opened.is_set() and self._stdio and self._stdio.has_ended
         return not (self._lost or self._task.done() or has_exited)
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> Any:
-        """Gives the node's output. Raises CallError."""
+        """Calls a tool and returns the node's output. Raises CallError."""
         await self._opened.wait()
         client = self._client
         assert client is not None
@@ -247,21 +241,21 @@ class Connection:
 
     async def close(self) -> None:
         self._closing.set()
-        self._scope.deadline = anyio.current_time() + (FAREWELL_SECONDS if self._opened.is_set() else 0)
+        self._scope.deadline = anyio.current_time() + (CLOSE_SECONDS if self._opened.is_set() else 0)
         await self._task
 
     async def _request(self, client: Client, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
         statuses: list[int] = []
-        noting = STATUSES.set(statuses)
+        token = STATUSES.set(statuses)
         try:
             return await client.call_tool(tool, decimals.to_sdk(arguments))
         except Exception as error:
-            self._lost = self._lost or is_disconnection(error)
-            raise failure_of_call(self._server, error, self._cause(error), statuses) from None
+            self._lost = self._lost or _is_disconnection(error)
+            raise _call_error(self._server, error, self._cause(error), statuses) from None
         finally:
-            STATUSES.reset(noting)
+            STATUSES.reset(token)
 
-    async def _hold(self) -> None:
+    async def _run(self) -> None:
         statuses: list[int] = []
         STATUSES.set(statuses)
         cause = f"no answer within {HANDSHAKE_SECONDS}s"
@@ -271,22 +265,22 @@ class Connection:
                     await self._connect("auto")
                 except Exception:
                     # A server on an old SDK exits at the `server/discover` request with which "auto" begins.
-                    if self._opened.is_set() or not self._pipes:
+                    if self._opened.is_set() or not self._stdio:
                         raise
                     await self._connect("legacy")
         except Exception as error:
             cause = self._cause(error)
         if not self._opened.is_set():
-            self._client = failure_to_connect(self._server, cause, refusing_status(statuses))
+            self._client = _connect_error(self._server, cause, _error_status(statuses))
             self._opened.set()
 
     async def _connect(self, mode: str) -> None:
         """Returns once the connection is closed."""
-        if isinstance(self._way, Program):
-            self._pipes = Pipes(self._way, is_probe=mode == "auto")
-            transport = self._pipes.open()
+        if isinstance(self._way, StdioEndpoint):
+            self._stdio = _StdioTransport(self._way, is_probe=mode == "auto")
+            transport = self._stdio.open()
         else:
-            transport = over_http(self._way)
+            transport = _http_transport(self._way)
         async with Client(transport, mode=mode, validate_tool_results=False, cache=None) as client:
             self._scope.deadline = float("inf")
             self._client = client
@@ -294,11 +288,11 @@ class Connection:
             await self._closing.wait()
 
     def _cause(self, error: Exception) -> str:
-        return (self._pipes and self._pipes.last_words(self._mask)) or describe(error)
+        return (self._stdio and self._stdio.describe_exit(self._mask)) or _describe(error)
 
 
 def _output(result: types.CallToolResult) -> Any:
-    """The structured result, else the content: bytes for a lone blob, and otherwise text with a line for each block."""
+    """Returns the structured result, or else the content: bytes for a lone blob, or a line of text per block."""
     blocks = [each.resource if isinstance(each, types.EmbeddedResource) else each for each in result.content]
     if result.is_error:
         raise CallError(
@@ -335,7 +329,7 @@ def _base64_of(block: object) -> str | None:
 
 
 async def _tool_names(client: Client) -> list[str]:
-    """Empty if the server does not give its whole list: it is only wanted for a hint."""
+    """Returns the server's tool names for a suggestion, or nothing if the list is incomplete."""
     with suppress(Exception), anyio.move_on_after(LISTING_SECONDS):
         pages = [await client.list_tools()]
         while cursor := pages[-1].next_cursor:
@@ -344,17 +338,17 @@ async def _tool_names(client: Client) -> list[str]:
     return []
 
 
-class Connections:
+class McpConnections:
     def __init__(self) -> None:
-        self._latest: dict[object, Connection] = {}
-        # A lost one stays until the end, since other calls may still be waiting on it.
-        self._all: list[Connection] = []
+        self._latest: dict[object, _McpConnection] = {}
+        # A lost connection is kept until the run ends, since other calls may still be waiting on it.
+        self._all: list[_McpConnection] = []
 
-    def to(self, root: Path, server: str, way: Program | Address, mask: Mask) -> Connection:
-        """A child workflow's project may have another server of the same name."""
+    def get(self, root: Path, server: str, endpoint: StdioEndpoint | HttpEndpoint, mask: _Mask) -> _McpConnection:
+        """Returns a usable connection. The key includes `root`, since a child workflow's project may reuse a name."""
         key = (root, server)
         if key not in self._latest or not self._latest[key].is_usable:
-            self._latest[key] = Connection(server, way, mask)
+            self._latest[key] = _McpConnection(server, endpoint, mask)
             self._all.append(self._latest[key])
         return self._latest[key]
 
@@ -365,10 +359,10 @@ class Connections:
 
 
 @asynccontextmanager
-async def connections() -> AsyncIterator[Connections]:
-    made = Connections()
+async def connections() -> AsyncIterator[McpConnections]:
+    pool = McpConnections()
     try:
-        yield made
+        yield pool
     finally:
         with anyio.CancelScope(shield=True):
-            await made.close()
+            await pool.close()

@@ -41,7 +41,7 @@ def to_wire(message: str) -> str:
 
 
 def from_wire(message: str) -> str:
-    """Only a tool's arguments and result hold users' numbers. A malformed message is left for the SDK to refuse."""
+    """Encodes the decimals in a tool's arguments or result. A malformed message is left for the SDK to reject."""
     if MAY_BE_FRACTION.search(message):
         with suppress(ValueError, RecursionError):
             whole = read_json(message, check=False)

@@ -18,10 +18,10 @@ from yamldag.core.errors import CallError
 from yamldag.core.numbers import to_floats
 from yamldag.core.tool import Args, Context
 from yamldag.core.values import normalize, too_large
-from yamldag.tools.invoking import failure, invoke
+from yamldag.tools.invoking import invoke, to_call_error
 from yamldag.tools.processes import Command, Sink, signal_name
 from yamldag.tools.processes.local import local_runner
-from yamldag.tools.python.importer import Finder
+from yamldag.tools.python.importer import Importer
 
 # The parent's search path comes first in the input, since yamldag itself may be found only there.
 CHILD_CODE = (
@@ -35,18 +35,18 @@ async def call(args: Args, context: Context) -> Any:
     arguments = {name: normalize(value) for name, value in args["with"].items()}
     if args["process"]:
         return await _call_in_process(args["call"], arguments, context)
-    finder = await context.shared(_open_importer)
-    target = finder.found.get((context.folder, args["call"]))
+    importer = await context.shared(_open_importer)
+    target = importer.found.get((context.folder, args["call"]))
     if target is None:
         # Importing runs the user's code, which may be slow and may print.
-        target = await invoke(finder.find, {"folder": context.folder, "call": args["call"]}, context, is_async=False)
-    return await invoke(target.function, target.accept(arguments), context, target.is_async)
+        target = await invoke(importer.find, {"folder": context.folder, "call": args["call"]}, context, is_async=False)
+    return await invoke(target.function, target.prepare_arguments(arguments), context, target.is_async)
 
 
 @asynccontextmanager
-async def _open_importer() -> AsyncIterator[Finder]:
-    with closing(Finder()) as finder:
-        yield finder
+async def _open_importer() -> AsyncIterator[Importer]:
+    with closing(Importer()) as importer:
+        yield importer
 
 
 async def _call_in_process(call: str, arguments: Args, context: Context) -> Any:
@@ -106,15 +106,15 @@ def _print_to_stderr() -> None:
 
 
 def _result(call: str, arguments: Args) -> Any:
-    target = Finder().find(Path.cwd(), call)
-    arguments = target.accept(arguments)
+    target = Importer().find(Path.cwd(), call)
+    arguments = target.prepare_arguments(arguments)
     try:
         result = target.function(**arguments)
         return anyio.run(_awaited, result) if inspect.isawaitable(result) else result
     except CallError:
         raise
     except BaseException as error:
-        raise failure(error, lambda text: os.write(2, text.encode(errors="backslashreplace"))) from None
+        raise to_call_error(error, lambda text: os.write(2, text.encode(errors="backslashreplace"))) from None
 
 
 async def _awaited(awaitable: Awaitable[Any]) -> Any:

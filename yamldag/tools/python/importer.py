@@ -1,4 +1,8 @@
-"""From the text of `call` to a function, and whether arguments fit it."""
+"""Imports the function that the `python` tool's `call` names, from a folder that is not on `sys.path`.
+
+A folder's modules live in a package with a private name, so two folders may each have a `helpers.py`. Each module
+gets its own `__import__`, which looks in the folder first, also for an import inside a function.
+"""
 
 import builtins
 import inspect
@@ -20,45 +24,42 @@ from yamldag.core.diagnostics import closest, suggest
 from yamldag.core.errors import CallError
 from yamldag.core.numbers import to_floats
 from yamldag.core.tool import Args, missing_file_hint, split_call
-from yamldag.tools.hints import Converter, numbers_for, resolved
+from yamldag.tools.hints import Converter, number_converter, resolve_annotation
 from yamldag.tools.invoking import by_keyword, describe
-
-# Imports from a folder that is not on `sys.path`.
-#
-# A folder's modules live in a package with a private name, so two folders may each have a `helpers.py`. Each module
-# gets an `__import__` of its own, which looks in the folder first, also for an import inside a function.
-
 
 PRIVATE_PREFIX = "_yamldag_folder_"
 _numbers = itertools.count()
+PRIVATE_PACKAGE = re.compile(rf"{PRIVATE_PREFIX}\d+\.?")
+# The fallback for a C function that has no signature.
+ANY_ARGUMENTS = inspect.Signature([inspect.Parameter("arguments", inspect.Parameter.VAR_KEYWORD)])
 
 
 class _SourceLoader(machinery.SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
-        """Cached bytecode would litter the folder, and miss an edit made within the same second."""
+        """Skips the bytecode cache, which would clutter the folder and miss an edit within the same second."""
         return self.source_to_code(self.get_data(self.path), self.path)
 
 
 LOADERS = ((machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES), (_SourceLoader, machinery.SOURCE_SUFFIXES))
 
 
-class Folder:
-    """What is not here is looked for in `outer`, and then among the installed packages."""
+class _FolderModules:
+    """The modules of one folder. Others are looked for in `outer`, and then among the installed packages."""
 
-    def __init__(self, path: Path, outer: "Folder | None" = None) -> None:
+    def __init__(self, path: Path, outer: "_FolderModules | None" = None) -> None:
         self._path, self._outer = path, outer
         self._name = f"{PRIVATE_PREFIX}{next(_numbers)}"
         self._builtins = {**vars(builtins), "__import__": self._import, "input": _no_input}
         self._lock = threading.RLock()
-        self._homes: dict[str, Folder | None] = {}
+        self._owners: dict[str, _FolderModules | None] = {}
         package = ModuleType(self._name)
         package.__path__ = [str(path)]
         self._modules = {self._name: package}
         sys.modules[self._name] = package
 
     def module(self, name: str) -> ModuleType:
-        home = self._home_of(name.partition(".")[0])
-        return home._load(f"{home._name}.{name}") if home else import_module(name)
+        owner = self._owner_of(name.partition(".")[0])
+        return owner._load(f"{owner._name}.{name}") if owner else import_module(name)
 
     def file(self, name: str) -> ModuleType:
         path = str(self._path / name)
@@ -72,18 +73,18 @@ class Folder:
         for name in list(self._modules):
             sys.modules.pop(name, None)
 
-    def _home_of(self, top: str) -> "Folder | None":
-        if top not in self._homes:
-            self._homes[top] = self if self._holds(top) else self._outer and self._outer._home_of(top)
-        return self._homes[top]
+    def _owner_of(self, top: str) -> "_FolderModules | None":
+        if top not in self._owners:
+            self._owners[top] = self if self._provides(top) else self._outer and self._outer._owner_of(top)
+        return self._owners[top]
 
-    def _holds(self, top: str) -> bool:
+    def _provides(self, top: str) -> bool:
         spec = _find(top, [str(self._path)])
         if spec is None:
             return False
         if spec.origin:
             return not _is_imported(top, spec.origin)
-        # As in Python itself, a folder with no __init__.py, such as `email/`, gives way to a real package.
+        # As in Python itself, a folder with no __init__.py, such as `email/`, does not shadow a real package.
         installed = util.find_spec(top)
         return not (installed and installed.origin)
 
@@ -93,7 +94,7 @@ class Folder:
         parent_name, _, last = name.rpartition(".")
         parent = self._load(parent_name)
         with self._lock:
-            # A module that is there but not among ours is half-way through a circular import.
+            # A module that is only in sys.modules is in the middle of a circular import.
             if module := self._modules.get(name) or sys.modules.get(name):
                 return module
             spec = spec or _find(name, getattr(parent, "__path__", ()))
@@ -125,15 +126,15 @@ class Folder:
     ) -> ModuleType:
         top = name.partition(".")[0]
         if level:
-            home, private = self, util.resolve_name("." * level + name, (globals or {}).get("__package__"))
-        elif found := self._home_of(top):
-            home, private = found, f"{found._name}.{name}"
+            owner, private = self, util.resolve_name("." * level + name, (globals or {}).get("__package__"))
+        elif found := self._owner_of(top):
+            owner, private = found, f"{found._name}.{name}"
         else:
             return builtins.__import__(name, globals, locals, fromlist or (), level)
-        module = home._load(private)
+        module = owner._load(private)
         if not fromlist:
-            return home._load(f"{home._name}.{top}")
-        home._load_members(module, getattr(module, "__all__", ()) if "*" in fromlist else fromlist)
+            return owner._load(f"{owner._name}.{top}")
+        owner._load_members(module, getattr(module, "__all__", ()) if "*" in fromlist else fromlist)
         return module
 
     def _load_members(self, package: ModuleType, names: Iterable[str]) -> None:
@@ -148,7 +149,7 @@ def _find(name: str, folders: Iterable[str]) -> ModuleSpec | None:
 
 
 def _is_imported(name: str, path: str) -> bool:
-    """A program that has imported the very file expects its functions to share that module's state."""
+    """Whether the host program has imported this file. If so, its module is reused so that state is shared."""
     imported = getattr(sys.modules.get(name), "__file__", None)
     return imported is not None and os.path.realpath(imported) == os.path.realpath(path)
 
@@ -157,16 +158,11 @@ def _no_input(prompt: object = "") -> str:
     raise EOFError("a workflow's function has no standard input; pass the value under with")
 
 
-PRIVATE_PACKAGE = re.compile(rf"{PRIVATE_PREFIX}\d+\.?")
-# Stands for the signature of a function written in C that does not state one.
-ANY_ARGUMENTS = inspect.Signature([inspect.Parameter("arguments", inspect.Parameter.VAR_KEYWORD)])
-
-
-class Target:
+class ImportedFunction:
     def __init__(self, call: str, function: Callable[..., Any]) -> None:
         signature = ANY_ARGUMENTS
         with suppress(ValueError):
-            # A decorator may supply some of the arguments itself, so only its own signature binds the caller.
+            # A decorator may supply some of the arguments itself, so the wrapper's signature is the one that counts.
             signature = inspect.signature(function, follow_wrapped=False)
         parameters = signature.parameters.values()
         named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
@@ -178,8 +174,8 @@ class Target:
         self._open_ended = any(each.kind is each.VAR_KEYWORD for each in parameters)
         self._numbers, self._other_numbers = _number_converters(function)
 
-    def accept(self, arguments: Args) -> Args:
-        """Check the arguments' names, and give their numbers the types that the function's hints ask for."""
+    def prepare_arguments(self, arguments: Args) -> Args:
+        """Checks the arguments' names, and converts their numbers to the types that the function's hints ask for."""
         for name in arguments:
             if name not in self._names and not self._open_ended:
                 hint = suggest(name, self._names, "arguments") if self._names else "it takes none, so remove with"
@@ -190,28 +186,28 @@ class Target:
 
 
 def _number_converters(function: Callable[..., Any]) -> tuple[dict[str, Converter], Converter]:
-    """One for each parameter, and the one for `**kwargs`. The hints are those beneath any decorators."""
+    """Returns a converter for each parameter and one for `**kwargs`, from the undecorated function's hints."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:
         return {}, to_floats
     owner = function.func if isinstance(function, partial) else function
-    ways = {each.name: numbers_for(resolved(each.annotation, owner)) for each in parameters}
-    return ways, next((ways[each.name] for each in parameters if each.kind is each.VAR_KEYWORD), to_floats)
+    converters = {each.name: number_converter(resolve_annotation(each.annotation, owner)) for each in parameters}
+    return converters, next((converters[each.name] for each in parameters if each.kind is each.VAR_KEYWORD), to_floats)
 
 
-class Finder:
-    """The functions of one run. The user's files are imported once a run, so the next run sees an edit."""
+class Importer:
+    """Imports and caches functions for one run. Files are imported once per run, so the next run sees an edit."""
 
     def __init__(self) -> None:
-        self.found: dict[tuple[Path, str], Target] = {}
-        self._folders: dict[tuple[Path, Path], Folder] = {}
+        self.found: dict[tuple[Path, str], ImportedFunction] = {}
+        self._folders: dict[tuple[Path, Path], _FolderModules] = {}
         self._lock = threading.RLock()
 
-    def find(self, folder: Path, call: str) -> Target:
-        """Blocks while the module is imported."""
+    def find(self, folder: Path, call: str) -> ImportedFunction:
+        """Returns the function that `call` names. Blocks while its module is imported."""
         source, name = split_call(call)
-        target = self.found[folder, call] = Target(call, _member(self._import(folder, source), source, name))
+        target = self.found[folder, call] = ImportedFunction(call, _member(self._import(folder, source), source, name))
         return target
 
     def close(self) -> None:
@@ -231,20 +227,20 @@ class Finder:
             cause = PRIVATE_PACKAGE.sub("", _import_problem(error, source, folder))
             raise CallError("args", f"can't import '{source}': {cause}") from None
 
-    def _folder(self, path: Path, start: Path) -> Folder:
+    def _folder(self, path: Path, start: Path) -> _FolderModules:
         with self._lock:
             if (path, start) not in self._folders:
-                self._folders[path, start] = Folder(path, None if path == start else self._folder(start, start))
+                self._folders[path, start] = _FolderModules(path, None if path == start else self._folder(start, start))
             return self._folders[path, start]
 
 
 def _import_problem(error: BaseException, source: str, folder: Path) -> str:
     if isinstance(error, SyntaxError):
-        return f"{type(error).__name__}: {error}; mend that line"
+        return f"{type(error).__name__}: {error}; fix that line"
     if isinstance(error, SystemExit):
         return f"it exits when imported, with {describe(error)}; put that under `if __name__ == '__main__':`"
     if not isinstance(error, ModuleNotFoundError):
-        return f"{describe(error)}; mend what the module does when it is imported"
+        return f"{describe(error)}; fix what the module does when it is imported"
     if not f"{source}.".startswith(f"{error.name}."):
         return f"{describe(error)}; install that package into the Python that runs yamldag"
     near = closest(source, [each.stem for each in folder.glob("*.py")])

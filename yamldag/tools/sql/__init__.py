@@ -1,4 +1,4 @@
-"""The `sql` tool: a query on SQLite or PostgreSQL, committed if it succeeds."""
+"""The `sql` tool: runs a query on SQLite or PostgreSQL, and commits it if it succeeds."""
 
 import io
 import marshal
@@ -16,13 +16,11 @@ from yamldag.core.values import ParameterizedText
 from yamldag.language.binding.sql import Statements, tokens
 from yamldag.tools.invoking import Interrupter, in_interruptible_thread
 
-# What the databases share: the query that goes in and the rows that come out.
-
-
 SEVERAL_STATEMENTS = "a query with references must be one statement; give each statement a node of its own"
+DIALECTS = {"sqlite": "sqlite", "postgresql": "postgresql", "postgres": "postgresql"}
 
 
-class Query(NamedTuple):
+class SqlQuery(NamedTuple):
     # The URL after its scheme and colon.
     address: str
     folder: Path
@@ -35,42 +33,42 @@ class Rows:
     def __init__(self, columns: Sequence[str] = ()) -> None:
         self._names = _distinct(columns)
         self._bytes_of_names = sum(map(len, self._names))
-        self._packed = io.BytesIO()
+        self._serialized = io.BytesIO()
         self._count = 0
         self._has_decimals = False
 
     def add(self, row: tuple[Any, ...] | list[Any]) -> None:
         try:
-            self._packed.write(marshal.dumps(row))
+            self._serialized.write(marshal.dumps(row))
         except ValueError:  # marshal has no decimals.
             self._has_decimals = True
-            self._packed.write(marshal.dumps(_pack_decimals(row)))
+            self._serialized.write(marshal.dumps(_encode_decimals(row)))
         self._count += 1
-        if self._packed.tell() + self._count * self._bytes_of_names > limits.OUTPUT_BYTES:
+        if self._serialized.tell() + self._count * self._bytes_of_names > limits.OUTPUT_BYTES:
             raise too_many_rows()
 
     def mappings(self) -> list[dict[str, Any]]:
-        self._packed.seek(0)
-        rows = (marshal.load(self._packed) for _ in range(self._count))
-        unpacked = map(_unpack_decimals, rows) if self._has_decimals else rows
-        return [dict(zip(self._names, row, strict=True)) for row in unpacked]
+        self._serialized.seek(0)
+        rows = (marshal.load(self._serialized) for _ in range(self._count))
+        decoded = map(_decode_decimals, rows) if self._has_decimals else rows
+        return [dict(zip(self._names, row, strict=True)) for row in decoded]
 
 
-def _pack_decimals(value: Any) -> Any:
-    """A decimal becomes its text in a tuple, which no JSON value is."""
+def _encode_decimals(value: Any) -> Any:
+    """Replaces each decimal with a tuple of its text. JSON values contain no tuples, so this can be reversed."""
     if isinstance(value, Decimal):
         return (str(value),)
     if isinstance(value, dict):
-        return {key: _pack_decimals(each) for key, each in value.items()}
-    return [_pack_decimals(each) for each in value] if isinstance(value, list) else value
+        return {key: _encode_decimals(each) for key, each in value.items()}
+    return [_encode_decimals(each) for each in value] if isinstance(value, list) else value
 
 
-def _unpack_decimals(value: Any) -> Any:
+def _decode_decimals(value: Any) -> Any:
     if isinstance(value, tuple):
         return Decimal(value[0])
     if isinstance(value, dict):
-        return {key: _unpack_decimals(each) for key, each in value.items()}
-    return [_unpack_decimals(each) for each in value] if isinstance(value, list) else value
+        return {key: _decode_decimals(each) for key, each in value.items()}
+    return [_decode_decimals(each) for each in value] if isinstance(value, list) else value
 
 
 def too_many_rows() -> CallError:
@@ -79,7 +77,7 @@ def too_many_rows() -> CallError:
 
 
 def _distinct(columns: Sequence[str]) -> list[str]:
-    """A second `id` becomes `id_2`, unless a column has that name."""
+    """Makes column names unique: a second `id` becomes `id_2`, unless a column has that name."""
     names: dict[str, None] = {}
     for column in columns:
         name, number = column, 1
@@ -88,9 +86,6 @@ def _distinct(columns: Sequence[str]) -> list[str]:
             name = f"{column}_{number}"
         names[name] = None
     return list(names)
-
-
-DIALECTS = {"sqlite": "sqlite", "postgresql": "postgresql", "postgres": "postgresql"}
 
 
 async def call(args: Args, context: Context) -> list[dict[str, Any]]:
@@ -106,10 +101,10 @@ async def call(args: Args, context: Context) -> list[dict[str, Any]]:
         raise CallError("args", "a query can't hold a NUL character; remove it")
     if all(token.text == ";" for token in tokens(text)):
         raise CallError("args", "the query is empty; write a statement")
-    return await in_interruptible_thread(partial(_run, dialect, Query(address, context.folder, statements)), context)
+    return await in_interruptible_thread(partial(_run, dialect, SqlQuery(address, context.folder, statements)), context)
 
 
-def _run(dialect: str, query: Query, interrupter: Interrupter) -> list[dict[str, Any]]:
+def _run(dialect: str, query: SqlQuery, interrupter: Interrupter) -> list[dict[str, Any]]:
     try:
         driver = import_module(f"{__name__}.{dialect}")
     except ImportError as problem:

@@ -1,4 +1,4 @@
-"""Queries on PostgreSQL. Rows are read one at a time, so that a result past the limit never fills memory."""
+"""Runs queries on PostgreSQL. Rows are read one at a time, so that a result past the limit never fills memory."""
 
 import re
 from collections.abc import Iterator
@@ -24,36 +24,40 @@ from yamldag.core.numbers import Number, exact, is_number
 from yamldag.core.values import normalize, to_text
 from yamldag.language.binding.sql import Statements, tokens
 from yamldag.tools.invoking import GRACE_SECONDS, Interrupter
-from yamldag.tools.sql import SEVERAL_STATEMENTS, Query, Rows
+from yamldag.tools.sql import SEVERAL_STATEMENTS, Rows, SqlQuery
 
 Connection = psycopg.Connection[Any]
 CONNECT_SECONDS = 30
 RANGES = [f"{kind}{many}range" for kind in ("int4", "int8", "num", "date", "ts", "tstz") for many in ("", "multi")]
 # Python's types for these would lose detail, or have no JSON form.
 KEPT_AS_TEXT = ("date", "interval", "inet", "cidr", *RANGES)
-# A serialization failure, a deadlock and a lock that was not free: each is rolled back.
-PASSING_STATES = ("40001", "40P01", "55P03")
+# A serialization failure, a deadlock and a lock timeout: each is rolled back.
+TRANSIENT_STATES = ("40001", "40P01", "55P03")
 LOST_CONNECTION_STATES = ("08003", "08006", "57P01", "57P02")
 UNTYPED_PARAMETER = "42P18"
 # The class of errors in a statement's syntax, names and types.
 INVALID_STATEMENT = "42"
 ARRAY_TYPES = """SELECT oid, typelem IN ('json'::regtype, 'jsonb'::regtype) FROM pg_catalog.pg_type
     WHERE typcategory = 'A' AND oid = ANY(%s::oid[])"""
-# A failure to connect carries no code.
-LASTING_REFUSAL = re.compile(r"authentication failed|does not exist|no password|pg_hba|certificate|invalid \w+ value")
-URL_FIX = "write postgresql://USER:PASSWORD@HOST/DATABASE, with signs such as @, / and % in a password percent-encoded"
+# A connection error has no SQLSTATE, so its text is matched.
+PERMANENT_CONNECT_ERROR = re.compile(
+    r"authentication failed|does not exist|no password|pg_hba|certificate|invalid \w+ value"
+)
+URL_FIX = (
+    "write postgresql://USER:PASSWORD@HOST/DATABASE, with characters such as @, / and % in a password percent-encoded"
+)
 
 
-def run(query: Query, interrupter: Interrupter) -> Rows:
+def run(query: SqlQuery, interrupter: Interrupter) -> Rows:
     # The server makes one transaction of all the statements in a query, where they allow one.
     with closing(_connect(query.address)) as connection:
         interrupter.interrupt = partial(connection.cancel_safe, timeout=GRACE_SECONDS)
         interrupter.check()
-        exchange = _Exchange(connection)
+        execution = _Execution(connection)
         try:
-            return exchange.execute(query.statements)
+            return execution.execute(query.statements)
         except psycopg.Error as error:
-            raise _failure(error, connection.broken, exchange.committed) from None
+            raise _failure(error, connection.broken, execution.committed) from None
         finally:
             _cancel_if_running(connection)
 
@@ -73,7 +77,7 @@ def _connect(address: str) -> Connection:
         connection = psycopg.connect(autocommit=True, **settings)
     except psycopg.Error as error:
         message = f"can't connect to PostgreSQL: {' '.join(str(error).split())}"
-        if LASTING_REFUSAL.search(message) or not isinstance(error, psycopg.OperationalError):
+        if PERMANENT_CONNECT_ERROR.search(message) or not isinstance(error, psycopg.OperationalError):
             raise CallError("tool", f"{message}; check url", retryable=False) from None
         raise TransientError(message) from None
     for name in KEPT_AS_TEXT:
@@ -85,12 +89,12 @@ def _connect(address: str) -> Connection:
 
 class _NumericLoader(Loader):
     def load(self, data: Buffer) -> Number | str:
-        """NaN and Infinity are no JSON numbers, so they stay text."""
+        """NaN and Infinity are not JSON numbers, so they stay text."""
         number = Decimal(bytes(data).decode())
         return exact(number) if number.is_finite() else str(number)
 
 
-class _Exchange:
+class _Execution:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._transformer = Transformer(connection)
@@ -102,7 +106,7 @@ class _Exchange:
         if "merged" in statements or "lists" in statements:
             text, values = self._fit_parameters(statements)
         self._send(text, values)
-        self.committed = _may_commit_unseen(text)
+        self.committed = _may_commit_silently(text)
         rows, is_open = Rows(), False
         for result in self._results():
             if result.status == ExecStatus.COMMAND_OK:
@@ -142,27 +146,27 @@ class _Exchange:
 
     def _parameter_types(self, text: str, values: list[Any]) -> list[int]:
         """Parses the statement without running it."""
-        wire, (_, types) = self._connection.pgconn, self._dumped(values)
+        pgconn, (_, types) = self._connection.pgconn, self._dumped(values)
         # In a transaction, so that a pooler such as PgBouncer sends both requests to the same server.
         with self._connection.transaction(force_rollback=True):
             for send in (
-                partial(wire.send_prepare, b"", text.encode(), types),
-                partial(wire.send_describe_prepared, b""),
+                partial(pgconn.send_prepare, b"", text.encode(), types),
+                partial(pgconn.send_describe_prepared, b""),
             ):
                 send()
-                [result] = self._connection.wait(generators.execute(wire))
+                [result] = self._connection.wait(generators.execute(pgconn))
                 if result.status == ExecStatus.FATAL_ERROR:
                     raise psycopg.errors.error_from_result(result)
         return [result.param_type(index) for index in range(result.nparams)]
 
     def _send(self, text: str, values: list[Any]) -> None:
-        wire = self._connection.pgconn
+        pgconn = self._connection.pgconn
         if values:
-            wire.send_query_params(text.encode(), *self._dumped(values))
+            pgconn.send_query_params(text.encode(), *self._dumped(values))
         else:
-            wire.send_query(text.encode())
-        wire.set_single_row_mode()
-        self._connection.wait(generators.send(wire))
+            pgconn.send_query(text.encode())
+        pgconn.set_single_row_mode()
+        self._connection.wait(generators.send(pgconn))
 
     def _dumped(self, values: list[Any]) -> tuple[Any, Any]:
         adapted = [_adapted(value) for value in values]
@@ -208,17 +212,13 @@ def _items(array: list[Any]) -> Iterator[Any]:
 
 
 def _as_decimals(value: Any) -> Any:
-    return (
-        [_as_decimals(item) for item in value]
-        if isinstance(value, list)
-        else value
-        if value is None
-        else Decimal(value)
-    )
+    if isinstance(value, list):
+        return [_as_decimals(item) for item in value]
+    return None if value is None else Decimal(value)
 
 
 def _array_text(array: list[Any], holds_json: bool) -> str:
-    """A list in PostgreSQL's input syntax for arrays, which the server reads as whichever array type it needs."""
+    """Writes a list as an array literal, which the server reads as whichever array type it needs."""
 
     def element(item: Any) -> str:
         if item is None:
@@ -231,8 +231,8 @@ def _array_text(array: list[Any], holds_json: bool) -> str:
     return "{" + ",".join(map(element, array)) + "}"
 
 
-def _may_commit_unseen(text: str) -> bool:
-    """The server says nothing of a COMMIT inside a procedure or a DO block."""
+def _may_commit_silently(text: str) -> bool:
+    """Whether the query may COMMIT inside a procedure or a DO block, which the server does not report."""
     verb = next(token.text.lower() for token in tokens(text) if token.text != ";")
     return verb == "call" or (verb == "do" and bool(re.search(r"\b(commit|call)\b", text, re.IGNORECASE)))
 
@@ -248,8 +248,8 @@ def _failure(error: psycopg.Error, broken: bool, committed: bool) -> CallError:
     cause = "; ".join(" ".join(each.split()).rstrip(".") for each in details if each)
     if broken or error.sqlstate in LOST_CONNECTION_STATES or (not error.sqlstate and "connection" in cause):
         return CallError("transient", f"the connection to PostgreSQL was lost: {cause}", maybe_done=True)
-    if error.sqlstate in PASSING_STATES:
-        return CallError("transient", f"PostgreSQL gave the query up: {cause}", maybe_done=committed)
+    if error.sqlstate in TRANSIENT_STATES:
+        return CallError("transient", f"PostgreSQL aborted the query: {cause}", maybe_done=committed)
     if "multiple commands" in cause:
         return CallError("args", SEVERAL_STATEMENTS)
     fix = "; give that reference a type, as in $<x>::text" if error.sqlstate == UNTYPED_PARAMETER else ""

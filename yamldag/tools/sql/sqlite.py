@@ -1,4 +1,4 @@
-"""Queries on SQLite."""
+"""Runs queries on SQLite."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from yamldag.core.errors import CallError, TransientError
 from yamldag.core.numbers import canonical_text, number_text
 from yamldag.language.binding.sql import tokens
 from yamldag.tools.invoking import Interrupter
-from yamldag.tools.sql import SEVERAL_STATEMENTS, Query, Rows, too_many_rows
+from yamldag.tools.sql import SEVERAL_STATEMENTS, Rows, SqlQuery, too_many_rows
 
 LOCK_SECONDS = 5.0
 MEMORY = ":memory:"
@@ -24,27 +24,27 @@ ADDRESS = re.compile(r"///(?P<file>[^?]+)(?P<options>\?.*)?", re.DOTALL)
 CREATING_VERBS = {"create", "pragma"}
 # Outside a transaction these can fail and still keep rows: with OR FAIL, or when a row that they return is refused.
 WRITING_VERBS = {"insert", "update", "delete", "replace", "with"}
-SWITCH = {"on": True, "true": True, "yes": True, "1": True, "off": False, "false": False, "no": False, "0": False}
+BOOLEANS = {"on": True, "true": True, "yes": True, "1": True, "off": False, "false": False, "no": False, "0": False}
 FOREIGN_KEYS_FIX = "put it first in the query that needs it, or add ?foreign_keys=off to url"
-# A 64-bit float, SQLite's only number with a fraction, keeps this many significant digits wherever it goes.
+# A 64-bit float, SQLite's only number with a fraction, always keeps this many significant digits.
 EXACT_DIGITS = 15
-# Beside these SQLite calculates or orders, which it does in floating point whatever it is given.
+# SQLite evaluates these in floating point, whatever the type of the operand.
 OPERATORS = {"+", "-", "*", "/", "<", ">", "<=", ">=", "between"}
 
 
-class Statement(NamedTuple):
+class _SqliteStatement(NamedTuple):
     verb: str
     text: str
 
 
-def run(query: Query, interrupter: Interrupter) -> Rows:
+def run(query: SqlQuery, interrupter: Interrupter) -> Rows:
     if error_message := query.statements.get("sqlite_error"):
         raise CallError("args", error_message)
     statements, values = list(_statements(query.statements["sqlite"])), query.statements["values"]
     if values and len(statements) > 1:
         raise CallError("args", SEVERAL_STATEMENTS)
     path, options = _locate(query)
-    # A mistyped name must leave no empty file behind, so an empty database in memory stands in for it.
+    # A mistyped name must leave no empty file behind, so an empty database in memory is used instead.
     absent = path is not None and not os.path.exists(path) and CREATING_VERBS.isdisjoint(s.verb for s in statements)
     try:
         with closing(_connect(MEMORY if path is None or absent else path.as_uri() + options)) as connection:
@@ -59,21 +59,21 @@ def run(query: Query, interrupter: Interrupter) -> Rows:
         raise _failure(error, path, absent) from None
 
 
-def _statements(text: str) -> Iterator[Statement]:
+def _statements(text: str) -> Iterator[_SqliteStatement]:
     start, verb = 0, ""
     for token in tokens(text):
-        # A semicolon inside a trigger ends nothing.
+        # A semicolon inside a trigger does not end the statement.
         if token.text == ";" and sqlite3.complete_statement(text[start : token.end]):
             if verb:
-                yield Statement(verb, text[start : token.end])
+                yield _SqliteStatement(verb, text[start : token.end])
             start, verb = token.end, ""
         else:
             verb = verb or token.text.lower()
     if verb:
-        yield Statement(verb, text[start:])
+        yield _SqliteStatement(verb, text[start:])
 
 
-def _locate(query: Query) -> tuple[Path | None, str]:
+def _locate(query: SqlQuery) -> tuple[Path | None, str]:
     address = ADDRESS.fullmatch(query.address)
     if not address or "\0" in (name := unquote(address["file"])):
         raise CallError("args", "url names no file; write sqlite:///FILE, or sqlite:////PATH from the root")
@@ -82,9 +82,9 @@ def _locate(query: Query) -> tuple[Path | None, str]:
 
 def _wants_foreign_keys(options: str) -> bool:
     given = parse_qs(options.removeprefix("?")).get("foreign_keys", ["on"])[-1].lower()
-    if given not in SWITCH:
+    if given not in BOOLEANS:
         raise CallError("args", "foreign_keys in url must be on or off")
-    return SWITCH[given]
+    return BOOLEANS[given]
 
 
 def _connect(uri: str) -> sqlite3.Connection:
@@ -94,7 +94,7 @@ def _connect(uri: str) -> sqlite3.Connection:
 
 
 def _with_floats(connection: sqlite3.Connection, text: str, values: list[Any]) -> list[Any]:
-    """The parameters with a float for each decimal, except where that would lose digits."""
+    """Converts decimal parameters to floats, except where that would lose digits."""
     converted = [float(value) if isinstance(value, Decimal) else value for value in values]
     long = [
         index
@@ -103,57 +103,57 @@ def _with_floats(connection: sqlite3.Connection, text: str, values: list[Any]) -
     ]
     if not long:
         return converted
-    words = _words(text)
-    places = [at for at, word in enumerate(words) if word == "?"]
+    parts = _token_texts(text)
+    places = [at for at, part in enumerate(parts) if part == "?"]
     for index in long:
         at, survives = places[index], Decimal(repr(converted[index])) == values[index]
-        column_type = _column_type(connection, words, at)
+        column_type = _column_type(connection, parts, at)
         # These are SQLite's own rules for a column's affinity.
         if re.search("CHAR|CLOB|TEXT", column_type):
             converted[index] = number_text(values[index])
-        elif not (survives or re.search("REAL|FLOA|DOUB", column_type) or OPERATORS & {words[at - 1], words[at + 1]}):
+        elif not (survives or re.search("REAL|FLOA|DOUB", column_type) or OPERATORS & {parts[at - 1], parts[at + 1]}):
             fix = "round it, as in $<x | round(2)>, or keep it in a TEXT column and write '$<x>'"
             raise CallError("args", f"a number has more digits than the {EXACT_DIGITS} that SQLite keeps; {fix}")
     return converted
 
 
-def _words(text: str) -> list[str]:
-    """The tokens of a statement in lower case, names without their quotes, and a final semicolon."""
-    words: list[str] = []
+def _token_texts(text: str) -> list[str]:
+    """Returns a statement's tokens in lower case, with names unquoted and a final semicolon."""
+    parts: list[str] = []
     for token in tokens(text):
-        if words and words[-1] + token.text in ("<=", ">=", "<>", "!=", "=="):
-            words[-1] += token.text
+        if parts and parts[-1] + token.text in ("<=", ">=", "<>", "!=", "=="):
+            parts[-1] += token.text
         elif token.text not in "[]":
-            words.append(token.text.lower().strip('"`'))
-    return [*words, ";"]
+            parts.append(token.text.lower().strip('"`'))
+    return [*parts, ";"]
 
 
-def _column_type(connection: sqlite3.Connection, words: list[str], at: int) -> str:
-    """The declared type of the column that an INSERT or UPDATE stores the parameter at `at` in, or else ''."""
-    verb = next((index for index, word in enumerate(words[:at]) if word in ("into", "update")), None)
-    if verb is None or words[at + 1] not in (",", ")", ";", "where", "from", "returning"):
+def _column_type(connection: sqlite3.Connection, parts: list[str], at: int) -> str:
+    """Returns the declared type of the column in which an INSERT or UPDATE stores the parameter at `at`, or ''."""
+    verb = next((index for index, part in enumerate(parts[:at]) if part in ("into", "update")), None)
+    if verb is None or parts[at + 1] not in (",", ")", ";", "where", "from", "returning"):
         return ""
-    table = verb + (3 if words[verb + 1] == "or" else 1)
-    table += 2 if words[table + 1] == "." else 0
-    types = dict(connection.execute("SELECT lower(name), upper(type) FROM pragma_table_info(?)", [words[table]]))
-    if words[at - 1] == "=" and words[at - 3] in ("set", ","):
-        return str(types.get(words[at - 2], ""))
-    if words[at - 1] not in ("(", ",") or "values" not in words[table:at]:
+    table = verb + (3 if parts[verb + 1] == "or" else 1)
+    table += 2 if parts[table + 1] == "." else 0
+    types = dict(connection.execute("SELECT lower(name), upper(type) FROM pragma_table_info(?)", [parts[table]]))
+    if parts[at - 1] == "=" and parts[at - 3] in ("set", ","):
+        return str(types.get(parts[at - 2], ""))
+    if parts[at - 1] not in ("(", ",") or "values" not in parts[table:at]:
         return ""
     depth = position = 0
-    for word in words[words.index("values", table) + 1 : at]:
-        if depth == 0 and word not in ("(", ","):
+    for part in parts[parts.index("values", table) + 1 : at]:
+        if depth == 0 and part not in ("(", ","):
             return ""
-        depth += (word == "(") - (word == ")")
-        position = position + (word == "," and depth == 1) if depth else 0
-    names = words[table + 2 : words.index(")", table) : 2] if words[table + 1] == "(" else list(types)
+        depth += (part == "(") - (part == ")")
+        position = position + (part == "," and depth == 1) if depth else 0
+    names = parts[table + 2 : parts.index(")", table) : 2] if parts[table + 1] == "(" else list(types)
     return str(types.get(names[position], "")) if depth == 1 and position < len(names) else ""
 
 
 def _execute_all(
-    connection: sqlite3.Connection, statements: list[Statement], values: list[Any], interrupter: Interrupter
+    connection: sqlite3.Connection, statements: list[_SqliteStatement], values: list[Any], interrupter: Interrupter
 ) -> Rows:
-    """Several statements take effect together or not at all, and the last that gives rows gives the output."""
+    """Runs the statements in one transaction, and returns the rows of the last one that has a result set."""
     rows = Rows()
     for number, (verb, text) in enumerate(statements, 1):
         # SQLite would ignore it, and a later DROP TABLE would then delete rows of other tables.
@@ -177,8 +177,8 @@ def _execute_all(
 
 
 def _turns_foreign_keys_off(pragma: str) -> bool:
-    words = [word.strip("'") for word in _words(pragma)]
-    return "foreign_keys" in words and any(SWITCH.get(word) is False for word in words)
+    parts = [part.strip("'") for part in _token_texts(pragma)]
+    return "foreign_keys" in parts and any(BOOLEANS.get(part) is False for part in parts)
 
 
 def _fetch(cursor: sqlite3.Cursor) -> Rows | None:
