@@ -54,7 +54,13 @@ def reference_spans(text: str) -> Iterator[tuple[int, int | None]]:
 def reference_end(text: str, start: int) -> int:
     """Returns the index of a reference's `>`, given the index just past its `$<`. Raises ExpressionError."""
     end = _closing_bracket(text, start)
-    _check_reference(text[start:end], start)
+    if not text[start:end].strip():
+        hint = f"name a value, as in $<inputs.day>; {LITERAL_HINT}"
+        raise ExpressionError("bad-reference", "this reference is empty", hint, "$<", start - 2)
+    if text[end - 1].isspace():
+        hint = f"remove the space, or put a comparison in brackets, as in $<(a.output > 3)>; {LITERAL_HINT}"
+        message = "a reference ends at its first >, and this one has a space before it"
+        raise ExpressionError("bad-reference", message, hint, ">", end)
     return end
 
 
@@ -75,16 +81,6 @@ def _closing_bracket(text: str, start: int) -> int:
 
 def _unclosed(start: int, fix: str) -> ExpressionError:
     return ExpressionError("unclosed-reference", "this $< is not closed", f"{fix}; {LITERAL_HINT}", "$<", start - 2)
-
-
-def _check_reference(source: str, start: int) -> None:
-    if not source.strip():
-        hint = f"name a value, as in $<inputs.day>; {LITERAL_HINT}"
-        raise ExpressionError("bad-reference", "this reference is empty", hint, "$<", start - 2)
-    if source[-1].isspace():
-        hint = f"remove the space, or put a comparison in brackets, as in $<(a.output > 3)>; {LITERAL_HINT}"
-        message = "a reference ends at its first >, and this one has a space before it"
-        raise ExpressionError("bad-reference", message, hint, ">", start + len(source))
 
 
 def references_to_brackets(text: str, start: int, end: int, on_string: Callable[[re.Match[str]], str]) -> str:

@@ -165,26 +165,19 @@ def sum_items(value: Any, attribute: Any = None, start: Any = 0) -> Any:
     return start
 
 
-def _case(case_sensitive: bool) -> Callable[[Any], Any] | None:
-    return None if case_sensitive else filters.ignore_case
-
-
-def _sorted(items: list[Any], keys: list[Any], reverse: bool) -> list[Any]:
-    order = sorted(range(len(items)), key=keys.__getitem__, reverse=bool(reverse))
-    for before, after in pairwise(map(keys.__getitem__, order)):
-        check_order(before, operator.ge if reverse else operator.le, after, True)
-    return [items[index] for index in order]
-
-
 @pass_environment
 def sort(
     environment: Environment, value: Any, reverse: bool = False, case_sensitive: bool = False, attribute: Any = None
 ) -> list[Any]:
+    fold = None if case_sensitive else filters.ignore_case
     if attribute is None:
-        keys = value if case_sensitive else list(map(filters.ignore_case, value))
+        keys = list(map(fold, value)) if fold else value
     else:
-        keys = list(map(filters.make_multi_attrgetter(environment, attribute, _case(case_sensitive)), value))
-    return _sorted(value, keys, reverse)
+        keys = list(map(filters.make_multi_attrgetter(environment, attribute, fold), value))
+    order = sorted(range(len(value)), key=keys.__getitem__, reverse=bool(reverse))
+    for before, after in pairwise(map(keys.__getitem__, order)):
+        check_order(before, operator.ge if reverse else operator.le, after, True)
+    return [value[index] for index in order]
 
 
 def dictsort(value: Any, case_sensitive: bool = False, by: str = "key", reverse: bool = False) -> list[list[Any]]:
@@ -202,7 +195,8 @@ def extreme(pick: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Calla
     def find(environment: Environment, value: Any, case_sensitive: bool = False, attribute: Any = None) -> Any:
         if not value:
             return environment.undefined("No aggregated item, sequence was empty.")
-        keys = list(map(filters.make_attrgetter(environment, attribute, _case(case_sensitive)), value))
+        fold = None if case_sensitive else filters.ignore_case
+        keys = list(map(filters.make_attrgetter(environment, attribute, fold), value))
         index = pick(range(len(keys)), key=keys.__getitem__)
         for key in keys if isinstance(keys[index], str | list) else ():
             check_order(keys[index], beats, key, True)
@@ -244,15 +238,11 @@ def _mapping(value: Any) -> dict[str, Any]:
     return value
 
 
-def _pairs(pairs: Iterable[Any]) -> list[list[Any]]:
-    return list(map(list, pairs))
-
-
 def _sequence(value: Any) -> Any:
     return value if isinstance(value, str | dict) else items_of(value)
 
 
-def _read(value: Any, base: int = 10) -> Number | None:
+def _read_number(value: Any, base: int = 10) -> Number | None:
     if isinstance(value, Number):
         return value
     if isinstance(value, str) and base != 10:
@@ -270,7 +260,8 @@ def _default_or_fail(name: str, value: Any, default: Any) -> Any:
 
 
 def to_int(value: Any, default: Any = NOTHING, base: int = 10) -> Any:
-    number = _read(value, base)
+    """Converts to an integer. Unlike Jinja's `int`, it fails on other text instead of returning 0."""
+    number = _read_number(value, base)
     if number is None:
         return _default_or_fail("int", value, default)
     if number != int(number):
@@ -282,7 +273,7 @@ def to_int(value: Any, default: Any = NOTHING, base: int = 10) -> Any:
 
 def to_float(value: Any, default: Any = NOTHING) -> Any:
     """Converts to a decimal. Text keeps its digits and an integer gains a place: '19.90' is 19.90, and 5 is 5.0."""
-    number = _read(value)
+    number = _read_number(value)
     if number is None:
         return _default_or_fail("float", value, default)
     return calculate(value, "*", Decimal("1.0")) if isinstance(value, int) else number
@@ -371,7 +362,7 @@ DATA_FILTERS: dict[str, Filter] = {
     "float": to_float,
     "groupby": groupby,
     "int": to_int,
-    "items": wrap_filter("items", _mapping, _pairs),
+    "items": wrap_filter("items", _mapping, lambda pairs: list(map(list, pairs))),
     "length": len,
     "list": wrap_filter("list", _items),
     "map": map_items,

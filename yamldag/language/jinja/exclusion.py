@@ -1,7 +1,6 @@
 """Decides whether two conditions can never both be true, by evaluating both for every distinct case."""
 
 import math
-import operator
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from decimal import Decimal
@@ -14,17 +13,10 @@ from jinja2 import nodes
 from yamldag.language.expressions.expression import Expression, JinjaExpression
 from yamldag.language.expressions.names import restore_ids
 from yamldag.language.jinja import strict
+from yamldag.language.jinja.operations import COMPARISONS
 from yamldag.language.jinja.sandbox import expression_tree
 
 MAX_CASES = 2000
-COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "lt": operator.lt,
-    "lteq": operator.le,
-    "gt": operator.gt,
-    "gteq": operator.ge,
-}
 MIRRORED = {"lt": "gt", "gt": "lt", "lteq": "gteq", "gteq": "lteq"}
 OPPOSITE_TESTS = {"undefined": "defined", "odd": "even"}
 NOT_LITERAL = object()
@@ -80,10 +72,8 @@ class _Terms:
             case nodes.Not():
                 return _negated(self._formula(node.node))
             case nodes.And() | nodes.Or():
-                parts, combine = (
-                    list(map(self._formula, strict.operands(node))),
-                    all if isinstance(node, nodes.And) else any,
-                )
+                parts = list(map(self._formula, strict.operands(node)))
+                combine = all if isinstance(node, nodes.And) else any
                 return lambda case: combine(part(case) for part in parts)
             case nodes.Const(value=value):
                 return lambda case: value

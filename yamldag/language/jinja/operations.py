@@ -81,7 +81,7 @@ def _calculate_numbers(left: Number, sign: str, right: Number) -> Number:
     if not right and sign in ("/", "//", "%"):
         raise ZeroDivisionError
     if isinstance(left, int) and isinstance(right, int) and sign in _INTEGER_OPERATIONS:
-        return _bounded(_INTEGER_OPERATIONS[sign](left, right))
+        return _result(_INTEGER_OPERATIONS[sign](left, right))
     try:
         return _result(_DECIMAL_OPERATIONS[sign](left, right))
     except (decimal.Overflow, decimal.InvalidOperation):
@@ -112,17 +112,13 @@ def _printf_digits(number: Number, conversion: str, precision: int, keep_zeros: 
     return (canonical_text(Decimal(text)) if conversion == "g" and not keep_zeros else text) + suffix
 
 
-def _bounded(number: int) -> int:
+def _result(number: Number) -> Number:
+    """Returns the number in its normal form, which is never a negative zero."""
+    if not isinstance(number, int):
+        return exact(number if number else number.copy_abs())
     if number.bit_length() > MAX_INTEGER_BITS:
         raise ValueError(TOO_MANY_DIGITS)
     return number
-
-
-def _result(number: Number) -> Number:
-    """Returns the number in its normal form, which is never a negative zero."""
-    if isinstance(number, int):
-        return _bounded(number)
-    return exact(number if number else number.copy_abs())
 
 
 def _floor_divmod(left: Number, right: Number) -> tuple[Decimal, Decimal]:

@@ -36,8 +36,7 @@ from yamldag.language.jinja.values import (
 FILTERS = DATA_FILTERS | TEXT_FILTERS
 STEPS_PER_CALL = 10
 RESULT = "_result"
-# Exceptions that bad code or data can cause. Jinja's filters use `assert`, and Python can't compile very deeply nested
-# loops.
+# What bad code or data can raise. Jinja's filters use `assert`, and Python can't compile very deeply nested loops.
 FAILURES = (
     *(EvaluationError, TemplateError, ArithmeticError, AssertionError, AttributeError, LookupError),
     *(RecursionError, SyntaxError, TypeError, ValueError),
@@ -54,13 +53,7 @@ KINDS = {
 TYPE_NAME = re.compile(rf"(?:object of type )?'({'|'.join(KINDS)})'(?: object)?")
 COMPARISON = re.compile(r"'[<>]=?' not supported between instances of (.*) and (.*)")
 SIGNATURE = re.compile(r"^[\w.<>]+\(\) ")
-
-
-def _mapping(**values: Any) -> Any:
-    return new_collection(values)
-
-
-FUNCTIONS = {"range": bounded_range, "namespace": Namespace, "dict": _mapping}
+FUNCTIONS: dict[str, Any] = {"range": bounded_range, "namespace": Namespace, "dict": lambda **kw: new_collection(kw)}
 
 
 class ScopedContext(Context):

@@ -112,11 +112,8 @@ class StrictTransformer(NodeTransformer):
     def visit_Name(self, node: nodes.Name) -> nodes.Expr:
         return self._path("$get", node) if node.ctx == "load" else node
 
-    def visit_Getattr(self, node: nodes.Getattr) -> nodes.Expr:
-        return self._path("$get", node)
-
-    def visit_Getitem(self, node: nodes.Getitem) -> nodes.Expr:
-        if not isinstance(node.arg, nodes.Slice):
+    def visit_Getitem(self, node: nodes.Getitem | nodes.Getattr) -> nodes.Expr:
+        if isinstance(node, nodes.Getattr) or not isinstance(node.arg, nodes.Slice):
             return self._path("$get", node)
         bounds = (each and self.visit(each) for each in (node.arg.start, node.arg.stop, node.arg.step))
         return _apply("$slice", self.visit(node.node), *bounds)
@@ -124,9 +121,6 @@ class StrictTransformer(NodeTransformer):
     def visit_Filter(self, node: nodes.Filter) -> nodes.Expr:
         result = self._filter_or_test(node)
         return _apply("$require", result) if node.name in MAY_FIND_NOTHING else result
-
-    def visit_Test(self, node: nodes.Test) -> nodes.Expr:
-        return self._filter_or_test(node)
 
     def visit_CondExpr(self, node: nodes.CondExpr) -> nodes.Node:
         if node.expr2 is None and not self.in_template:
@@ -208,6 +202,8 @@ class StrictTransformer(NodeTransformer):
         node.with_context = True
         return node
 
+    visit_Getattr = visit_Getitem
+    visit_Test = _filter_or_test
     visit_List = visit_Dict = _collection
     visit_Add = visit_Sub = visit_Mul = visit_Div = visit_FloorDiv = visit_Mod = visit_Pow = _arithmetic
     visit_Pos = visit_Neg

@@ -229,7 +229,7 @@ def _compile_shell_script(text: str, expressions: dict[int, Expression], place: 
     guards = _guards(tracer.constraints(), expressions, dict.fromkeys(expressions, place))
     uses, roles = tracer.flow.uses_of_references(), _list_roles(script)
     values: dict[object, _BoundValue] = {}
-    edits: list[tuple[int, int, str | _Slot]] = [(each.start, each.end, each.text) for each in script.rewrites]
+    edits: list[tuple[int, int, str | _Slot]] = list(script.rewrites)
     commands = {each.words[0].holes[0] for each in script.commands if [word.text for word in each.words] == [HOLE]}
     for reference in script.references:
         at, quoting, expression = reference.at, reference.quoting, expressions[reference.at]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from yamldag.language.shell import model
 from yamldag.language.shell.flow import USE_RULES, ValueUse, name_and_arguments, trace
 from yamldag.language.shell.grammar import read_script
-from yamldag.language.shell.languages import UNCLEAR, Language, Position, both, matching, plain_word, without
+from yamldag.language.shell.languages import UNCLEAR, Language, SyntaxPosition, both, matching, plain_word, without
 from yamldag.language.shell.model import (
     HOLE,
     STDIN,
@@ -80,7 +80,7 @@ class Constraint:
 
     source: TracedValue
     language: Language
-    position: Position
+    position: SyntaxPosition
 
     def is_met_by(self, value: str) -> bool:
         return all(map(self.position.accepts, self.source.received_texts(value)))
@@ -245,11 +245,13 @@ def in_language(text: TracedText, language: Language) -> Iterator[Constraint]:
             yield _constraint(source, language, position)
 
 
-def _constraint(source: TracedValue, language: Language, position: Position) -> Constraint:
+def _constraint(source: TracedValue, language: Language, position: SyntaxPosition) -> Constraint:
     return Constraint(source, language, both(position, without("", "\\")) if source.escapes else position)
 
 
-def _in_shell_text(reference: ScriptReference | None, source: TracedValue, script: ParsedScript, code: str) -> Position:
+def _in_shell_text(
+    reference: ScriptReference | None, source: TracedValue, script: ParsedScript, code: str
+) -> SyntaxPosition:
     if reference is None:
         return without("a comment", "\n")
     quoting = reference.quoting

@@ -31,7 +31,7 @@ SED_BRACKETS = r"\[\^?\]?(?:\[:\w+:\]|[^\]\n])*+\]"
 SED_LINE = re.compile(r"([aic])(?:\\.|[^\n])*|([#rRwWe])[^\n]*|[:btT][^\n;]*", re.DOTALL)
 
 
-class Position(NamedTuple):
+class SyntaxPosition(NamedTuple):
     """A syntactic position, such as inside a string. `rule` completes the message "in <description> it ..."."""
 
     description: str
@@ -41,23 +41,23 @@ class Position(NamedTuple):
     is_regex: bool = False
 
 
-def matching(description: str, rule: str, pattern: str) -> Position:
-    return Position(description, rule, re.compile(pattern).fullmatch)
+def matching(description: str, rule: str, pattern: str) -> SyntaxPosition:
+    return SyntaxPosition(description, rule, re.compile(pattern).fullmatch)
 
 
-def without(description: str, *texts: str) -> Position:
+def without(description: str, *texts: str) -> SyntaxPosition:
     names = list(dict.fromkeys("a line break" if text.isspace() and text != " " else text for text in texts))
     names = ["a space" if name == " " else name for name in names]
     rule = f"can't hold {', '.join(names[:-1])}{' or ' if names[:-1] else ''}{names[-1]}"
-    return Position(description, rule, lambda value: not any(text in value for text in texts))
+    return SyntaxPosition(description, rule, lambda value: not any(text in value for text in texts))
 
 
-def both(first: Position, second: Position) -> Position:
+def both(first: SyntaxPosition, second: SyntaxPosition) -> SyntaxPosition:
     rule = f"{first.rule}, and {second.rule}"
     return first._replace(rule=rule, accepts=lambda value: first.accepts(value) and second.accepts(value))
 
 
-def in_regex(*forbidden: str) -> Position:
+def in_regex(*forbidden: str) -> SyntaxPosition:
     """A position in a regular expression. A dot is allowed in a version or host name, but 1.5 would match 125."""
     dots = matching(
         "",
@@ -67,7 +67,7 @@ def in_regex(*forbidden: str) -> Position:
     return both(without(REGULAR_EXPRESSION, *forbidden), dots)._replace(is_regex=True)
 
 
-def plain_word(description: str) -> Position:
+def plain_word(description: str) -> SyntaxPosition:
     return matching(description, "can hold only letters, digits and _ @ % + = : , . / -", r"[\w@%+=:,./-]*")
 
 
@@ -82,7 +82,7 @@ def _is_json(value: str) -> bool:
 NUMBER_IN_CODE = matching("the code", "must be a number", NUMBER)
 DIGITS_IN_CODE = matching("the code", "must be digits", "[0-9]+")
 NAME_IN_CODE = matching("a name in the code", "can hold only letters, digits and _", r"\w+")
-JSON_IN_CODE = Position("the code", "must be a number or other JSON", _is_json)
+JSON_IN_CODE = SyntaxPosition("the code", "must be a number or other JSON", _is_json)
 UNCLEAR = matching("text whose quoting is unclear", "can hold only letters, digits and _ . -", r"[\w.-]*")
 WHOLE_PROGRAM = matching("place of the whole text", "would be run", f"(?:{NUMBER})?")
 
@@ -111,13 +111,13 @@ class Language:
     advice: str
     literals: tuple[LiteralSyntax, ...] = ()
     # Gives the position of a value outside any literal, from the text before it.
-    in_code: Callable[[str], Position] = lambda before: NUMBER_IN_CODE
+    in_code: Callable[[str], SyntaxPosition] = lambda before: NUMBER_IN_CODE
     # A pattern for the calls that run a string as code.
     evaluators: str = r"\b(?:system|exec|eval|popen|execute|shell_exec|passthru|shell script)"
     # A pattern for syntax that the scanner can't follow.
     unreadable: str = r"(?!)"
 
-    def positions(self, text: str) -> list[Position]:
+    def positions(self, text: str) -> list[SyntaxPosition]:
         """Returns the position of each HOLE in the text."""
         if text.strip() == HOLE:
             return [WHOLE_PROGRAM]
@@ -136,9 +136,9 @@ class _Scanner:
         self._language = language
         self._openers = [(re.compile(each.opener), each) for each in language.literals]
         self._unreadable = re.compile(language.unreadable)
-        self._found: list[Position] = []
+        self._found: list[SyntaxPosition] = []
 
-    def scan(self) -> list[Position]:
+    def scan(self) -> list[SyntaxPosition]:
         try:
             self._code("")
         except (_UnclearQuoting, RecursionError):
@@ -173,7 +173,7 @@ class _Scanner:
         if closer:
             raise _UnclearQuoting
 
-    def _position_in_code(self) -> Position:
+    def _position_in_code(self) -> SyntaxPosition:
         before = self._before()
         position = self._language.in_code(before)
         # Two minus signs are a comment or a decrement.
@@ -229,7 +229,7 @@ class _Scanner:
                 self._at += 1
 
 
-def _position_in(literal: LiteralSyntax, closer: str, is_run: bool, before: str) -> Position:
+def _position_in(literal: LiteralSyntax, closer: str, is_run: bool, before: str) -> SyntaxPosition:
     if is_run:
         return plain_word("a string that is run as code")
     if literal.description == "a client command":
@@ -269,7 +269,7 @@ REGEX = LiteralSyntax(
 DOLLAR_QUOTED = LiteralSyntax(r"(\$(?:[A-Za-z_]\w*)?\$)", forbidden=("$",))
 
 
-def _in_sql(before: str) -> Position:
+def _in_sql(before: str) -> SyntaxPosition:
     if re.search(rf"(?i)(?:[a-z_]\w*\.?|(?<!distinct )\b(?:{SQL_NAME_KEYWORDS})\s+)\Z", before):
         return matching(NAME_IN_CODE.description, f"{NAME_IN_CODE.rule} and .", r"\w+(?:\.\w+)*")
     if re.search(r"(?i)\bin\s*\(\s*\Z", before):
@@ -277,11 +277,11 @@ def _in_sql(before: str) -> Position:
     return matching("the code", "must be a number or a boolean", f"{SQL_NUMBER}|true|false")
 
 
-def _in_jq(before: str) -> Position:
+def _in_jq(before: str) -> SyntaxPosition:
     return NAME_IN_CODE if re.search(r"\.\w*\Z", before) else JSON_IN_CODE
 
 
-def _in_code_with_json(before: str) -> Position:
+def _in_code_with_json(before: str) -> SyntaxPosition:
     return DIGITS_IN_CODE if re.search(r"[\w.]\Z", before) else JSON_IN_CODE
 
 
@@ -414,12 +414,12 @@ def other_language(name: str) -> Language:
     return Language(name, "set it under env, and read the variable in the program", literals, unreadable="<<|`")
 
 
-def _sed_positions(text: str, is_extended: bool) -> list[Position]:
+def _sed_positions(text: str, is_extended: bool) -> list[SyntaxPosition]:
     """Returns the position of each HOLE in a sed script, stopping at syntax that it can't parse."""
-    found: list[Position] = []
+    found: list[SyntaxPosition] = []
     special = EXTENDED_REGEX_CHARACTERS if is_extended else REGEX_CHARACTERS
 
-    def add(part: str, position: Position) -> None:
+    def add(part: str, position: SyntaxPosition) -> None:
         for hole in re.finditer(rf"(\\*){HOLE}", part):
             found.append(DIGITS_IN_CODE if len(hole[1]) % 2 else position)
 

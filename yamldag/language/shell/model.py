@@ -297,17 +297,11 @@ def formatted(arguments: list[Word]) -> Word:
     return joined(parts, "")
 
 
-@dataclass(frozen=True, slots=True)
-class Rewrite:
-    start: int
-    end: int
-    text: str
-
-
 @dataclass(slots=True)
 class ParsedScript:
     references: list[ScriptReference] = field(default_factory=list)
-    rewrites: list[Rewrite] = field(default_factory=list)
+    # Edits to the script's text: start, end and replacement.
+    rewrites: list[tuple[int, int, str]] = field(default_factory=list)
     commands: list[ShellCommand] = field(default_factory=list)
     functions: set[str] = field(default_factory=set)
     # Words that bash evaluates because of the syntax around them, whatever the command.

@@ -14,7 +14,6 @@ from yamldag.language.shell.model import (
     Expansion,
     ParsedScript,
     Quoting,
-    Rewrite,
     ScriptReference,
     UnsafeScript,
     Word,
@@ -91,7 +90,7 @@ class Cursor:
         return self.script.references[-1]
 
     def rewrite(self, start: int, end: int, text: str) -> None:
-        self.script.rewrites.append(Rewrite(start, end, text))
+        self.script.rewrites.append((start, end, text))
 
     @contextmanager
     def nested(self) -> Iterator[None]:
