@@ -286,8 +286,10 @@ def test_date_add_follows_the_clock_changes_of_the_runs_zone(project, schedule):
         {schedule}
         nodes:
           a: {{tool: template, args: {{text: "{{{{ run.time | date_add(days=-1) }}}}"}}}}
+          each: {{foreach: [1], tool: template, args: {{text: "$<run.time | date_add(days=-item)>"}}}}
         outputs:
           day: $<a.output>
+          looped: $<each.output[0]>
           hours: $<run.time | date_add(hours=-24)>
           chained: $<run.time | date_add(months=7) | date_add(days=2)>
           skipped: $<run.time | date_add(hours=2.5) | date_add(days=-1)>
@@ -296,6 +298,7 @@ def test_date_add_follows_the_clock_changes_of_the_runs_zone(project, schedule):
     )
     expected = {
         "day": "2027-03-28T00:00:00+01:00",
+        "looped": "2027-03-28T00:00:00+01:00",
         "hours": "2027-03-27T23:00:00+01:00",
         "chained": "2027-10-31T00:00:00+02:00",
         "skipped": "2027-03-28T03:30:00+02:00",

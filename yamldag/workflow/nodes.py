@@ -192,7 +192,7 @@ def _as_items(written: Any) -> Any:
 def _forgot_brackets(written: Any, compile_scope: CompileScope) -> bool:
     if not isinstance(written, str) or has_reference(written):
         return False
-    return written.startswith("range(") or ("." in written and compile_scope.means(written.partition(".")[0]))
+    return written.startswith("range(") or ("." in written and compile_scope.has_name(written.partition(".")[0]))
 
 
 def _poll(source: Mapping[str, Any], place: Place, compile_scope: CompileScope) -> Poll:

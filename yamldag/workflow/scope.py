@@ -92,7 +92,7 @@ class CompileScope:
         return self.around.folder
 
     @property
-    def broken(self) -> Binder:
+    def error_binder(self) -> Binder:
         return _never_bound
 
     def parse(self, text: str, place: Place) -> list[Part]:
@@ -106,15 +106,15 @@ class CompileScope:
     def reference(self, reads: Iterable[Read], place: Place, expression: Expression | None = None) -> None:
         for read in reads:
             root = str(read.path[0])
-            if root in self.around.final_ids and not self.means(root):
+            if root in self.around.final_ids and not self.has_name(root):
                 report_final_node(root, place, read.offset)
             elif check_name(read, self.node_ids, self.names, place):
                 self.references.append(Reference(read, place, expression))
 
-    def means(self, name: str) -> bool:
+    def has_name(self, name: str) -> bool:
         return name in self.node_ids or name in self.names
 
-    def settled_names(self) -> list[Read]:
+    def edge_free_reads(self) -> list[Read]:
         return [Read((name,), True, 0) for name in (*self.needs, *self.names) if name != "secrets"]
 
     def place_in(self, path: Path, asker: Place) -> Place:

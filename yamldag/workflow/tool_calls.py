@@ -111,7 +111,7 @@ def _variables_in_script(
     if "$" not in (script := str(run)):
         return {}
     top = Place(place.document, (), place.found)
-    shared = place.document.value_at(()) if compile_scope.means("inputs") else None
+    shared = place.document.value_at(()) if compile_scope.has_name("inputs") else None
     variables: dict[str | None, tuple[Any, Place]] = {}
     for holder, at in ((shared, top), (source, place)):
         if isinstance(holder, Mapping) and isinstance(env := holder.get("env"), Mapping):

@@ -24,7 +24,7 @@ class BindingScope(Protocol):
     def folder(self) -> Path: ...
 
     @property
-    def broken(self) -> Binder:
+    def error_binder(self) -> Binder:
         """A placeholder binder for text with an error, so that validation can continue."""
 
     def parse(self, text: str, place: Place) -> list[Part]:
@@ -33,12 +33,12 @@ class BindingScope(Protocol):
     def reference(self, reads: Iterable[Read], place: Place, expression: Expression | None = None) -> None:
         """Checks that the names exist here, and records them. A node's name adds an edge to the graph."""
 
-    def means(self, name: str) -> bool: ...
+    def has_name(self, name: str) -> bool: ...
 
-    def settled_names(self) -> list[Read]:
+    def edge_free_reads(self) -> list[Read]:
         """Returns the names that can be read without adding an edge."""
 
-    def place_in(self, path: Path, asker: Place) -> Place:
+    def place_in(self, path: Path, referrer: Place) -> Place:
         """Returns a place for reporting errors inside a file that `read_file` has read."""
 
     def read_file(self, path: Path) -> str:
@@ -67,7 +67,7 @@ def compile_text(
         return _compile_parts(compile_scope.parse(text, place), syntax, place)
     except ExpressionError as problem:
         place.error(problem.code, problem.message, problem.hint, highlight=problem.highlight, offset=problem.offset)
-        return compile_scope.broken
+        return compile_scope.error_binder
 
 
 def compile_condition(text: str, place: Place, compile_scope: BindingScope) -> Expression:

@@ -53,7 +53,7 @@ def compile_template_file(name: str, place: Place, compile_scope: BindingScope, 
         else:
             hint = "a path starts from the folder of the file that it is written in"
             place.error("template-file", f"the template {name} can't be used: {problem}", hint)
-        return compile_scope.broken
+        return compile_scope.error_binder
     reads = _outside_reads(template, compile_scope, siblings)
     for read in reads:
         file, placed = template.included.get(read, (path.name, read))
@@ -97,10 +97,12 @@ def _outside_reads(template: Template, compile_scope: BindingScope, siblings: Ma
     """Returns the reads that come from the scope and not from `vars`."""
     variables = siblings.get("vars", {})
     if not isinstance(variables, dict):
-        return [read for read in template.reads if compile_scope.means(str(read.path[0]))]
+        return [read for read in template.reads if compile_scope.has_name(str(read.path[0]))]
     reads = [read for read in template.reads if read.path[0] not in variables]
     # A guarded name that is unknown here is an optional variable.
-    return [read for read in reads if not read.guarded or len(read.path) > 1 or compile_scope.means(str(read.path[0]))]
+    return [
+        read for read in reads if not read.guarded or len(read.path) > 1 or compile_scope.has_name(str(read.path[0]))
+    ]
 
 
 def _add_references(reads: list[Read], text: str, place: Place, compile_scope: BindingScope) -> None:
@@ -144,7 +146,7 @@ def _chosen_at_run_time(
     bind_path: Binder, place: Place, compile_scope: BindingScope, variables: Collection[str]
 ) -> Binder:
     """Binds a template whose path has a reference. Its names are not known yet, so it sees only nodes in `needs`."""
-    reads = compile_scope.settled_names()
+    reads = compile_scope.edge_free_reads()
     compile_scope.reference(reads, place)
 
     def bind(scope: Scope) -> ParameterizedText:
