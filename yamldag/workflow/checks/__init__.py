@@ -2,7 +2,7 @@
 
 from yamldag.workflow.checks import arguments, flow, model_calls, references, spelling
 from yamldag.workflow.checks.credentials import check_credentials
-from yamldag.workflow.checks.outlines import Knowledge
+from yamldag.workflow.checks.inference import Knowledge
 from yamldag.workflow.model import CompiledWorkflow
 
 

@@ -8,7 +8,7 @@ from yamldag.core.errors import CallError
 from yamldag.core.tool import Tool, missing_file_hint, split_call
 from yamldag.language.document.document import Place
 from yamldag.language.schemas.schema import LIST_HINT, may_be_several_items
-from yamldag.workflow.checks.outlines import ANYTHING, Knowledge, of_schema
+from yamldag.workflow.checks.inference import ANYTHING, Knowledge, of_schema
 from yamldag.workflow.checks.spelling import FOREIGN, check_path_variables
 from yamldag.workflow.model import CompiledWorkflow, Reference
 

@@ -5,8 +5,8 @@ from itertools import product
 
 from yamldag.core.diagnostics import suggest
 from yamldag.language.expressions import Expression
-from yamldag.language.expressions.paths import format_path
-from yamldag.workflow.checks.outlines import Knowledge, fallback_of
+from yamldag.language.expressions.paths import spell
+from yamldag.workflow.checks.inference import Knowledge, fallback_of
 from yamldag.workflow.model import CompiledWorkflow, Node, Reference, Section
 
 STRIKING = ("stop", "fail_fast")

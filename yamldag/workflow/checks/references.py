@@ -11,7 +11,7 @@ from yamldag.language.expressions.paths import format_path
 from yamldag.language.schemas.explain import wanted_kinds
 from yamldag.language.schemas.schema import Schema
 from yamldag.language.schemas.subschema import ALL_KINDS
-from yamldag.workflow.checks.outlines import ANYTHING, Knowledge, Outline, Path, is_whole
+from yamldag.workflow.checks.inference import ANYTHING, Knowledge, Outline, Path, is_whole
 from yamldag.workflow.model import CompiledWorkflow, Node, Output, Reference
 
 NODE_MEMBERS = ("output", "status", "error", "results")
