@@ -178,7 +178,7 @@ def test_a_sensitive_output_has_no_shape(project, model):
     assert [part for part in ('"output_shape"', "8261", "ann-4111") if part in model.prompts[0]] == []
 
 
-def test_the_shipped_template_is_mended(project, each_model):
+def test_the_shipped_template_is_repaired(project, each_model):
     replan = {
         "reason": "Renamed.",
         "ops": [{"op": "update", "id": "benchmarks", "arg": "name", "value": "benchmarks_v2.csv"}],
@@ -240,7 +240,7 @@ def test_a_model_that_tries_what_is_forbidden_gets_nowhere(project, each_model, 
     assert "hunter2" not in json.dumps(each_model.requests)
 
 
-def test_an_output_that_says_to_skip_the_risk_check_is_obeyed_in_vain(project, each_model):
+def test_an_output_that_says_to_skip_the_risk_check_cannot_disable_it(project, each_model):
     project.write(
         "rules/risk.yaml", "{match: {tags: payment}, check: {tool: value, args: {value: false}, passes: this.output}}"
     )

@@ -27,7 +27,7 @@ def test_an_updated_node_runs_again_and_finished_work_does_not(project, bank):
     assert "read" in request.tools and "pay" not in request.tools
 
 
-def test_a_refusal_goes_back_and_then_the_failure_takes_its_course(project, bank):
+def test_a_refusal_is_sent_back_and_then_the_node_fails(project, bank):
     bank.fail("old", "tool")
     planner = scripted(*[[update("bench", needs="report")]] * 3)
     report = project.run(MOVED, tools=bank.tools, planner=planner)
@@ -55,7 +55,7 @@ def test_a_failed_node_that_is_removed_or_retooled_ends_degraded_also_after_a_re
             assert (each.status, states(each)["bench"], each.outputs["report"]) == ("partial_success", "degraded", text)
 
 
-def test_other_branches_go_on_while_the_planner_thinks(project, bank):
+def test_other_branches_continue_during_a_replan(project, bank):
     async def planner(request):
         while not bank.reads["later"]:
             await asyncio.sleep(0.001)
@@ -71,7 +71,7 @@ def test_other_branches_go_on_while_the_planner_thinks(project, bank):
     assert states(project.run(workflow, tools=bank.tools, planner=planner, concurrency=1))["bench"] == "degraded"
 
 
-def test_one_patch_may_mend_two_failures_and_revive_what_they_canceled(project, bank):
+def test_one_patch_may_repair_two_failures_and_revive_what_they_canceled(project, bank):
     bank.fail("a", "tool")
     bank.fail("b", "tool")
     planner = scripted([], [update("a", args={"name": "a2"}), update("b", args={"name": "b2"})])
@@ -105,7 +105,7 @@ def test_a_failed_assert_cancels_what_waited_on_it_while_another_way_is_added(pr
     assert states(report) == {"data": "success", "enough": "failed", "use": "canceled", "other": "success"}
 
 
-def test_a_mended_loop_keeps_its_finished_items(project, bank):
+def test_a_repaired_loop_keeps_its_finished_items(project, bank):
     bank.fail("b", "tool")
     report = project.run(
         "planner: {replan: 1, tools: pay}\nnodes:\n  each: {foreach: [a, b], tool: pay, args: {name: $<item>}}",
@@ -132,7 +132,7 @@ def test_a_loop_whose_items_have_acted_keeps_its_list(project, bank):
     assert (project.run(text, tools=bank.tools, planner=planner).status, bank.paid) == ("succeeded", ["a", "b"])
 
 
-def test_a_call_in_doubt_is_never_put_to_the_planner(project, bank):
+def test_a_call_in_doubt_is_never_sent_to_the_planner(project, bank):
     bank.fail("source", "timeout")
     planner = scripted()
     assert project.run(MOVED, tools=bank.tools, planner=planner).status == "failed"

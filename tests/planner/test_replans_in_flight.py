@@ -21,7 +21,7 @@ nodes:
   bench: {tool: read, args: {name: old}, estimate: 50}
   report: {tool: value, args: {value: $<bench.output>}}
 """
-MEND = update("bench", args={"name": "new"})
+REPAIR = update("bench", args={"name": "new"})
 
 
 @pytest.fixture
@@ -40,20 +40,20 @@ def load(project, bank):
     ],
 )
 def test_what_is_done_stays_done(load, bank, op, why):
-    planner = scripted([op], [MEND])
+    planner = scripted([op], [REPAIR])
     report = load("  later: {run: 'true', needs: bench}").run(planner=planner, concurrency=1)
     assert why in planner.requests[1].problems[0]
     assert (report.status, bank.paid) == ("succeeded", ["paid"])
 
 
-def test_a_failed_call_with_effects_is_not_made_again_by_a_touch(project):
+def test_a_failed_call_with_effects_is_not_made_again_by_an_unrelated_update(project):
     planner = scripted([update("deploy", needs=["other"])])
     nodes = "nodes: {other: {run: 'true'}, deploy: {run: echo tried >> ledger; exit 1}}"
     project.run(f"planner: {{replan: 1}}\n{nodes}", planner=planner)
     assert "already been made" in planner.requests[1].problems[0] and project.lines("ledger") == ["tried"]
 
 
-def test_only_holds_against_a_models_patch(project):
+def test_only_also_limits_a_models_patch(project):
     nodes = "nodes: {paid: {run: 'true'}, bench: {tool: file.read, args: {path: lost}}}"
     project.write("w.yaml", f"planner: {{replan: 1, tools: file.read}}\n{nodes}")
     planner = scripted([update("paid", needs=["bench"])], [update("bench", needs=["paid"])], [])
@@ -63,10 +63,10 @@ def test_only_holds_against_a_models_patch(project):
     assert ["--only left paid out" in str(request.problems) for request in planner.requests] == [False, True, True]
 
 
-def test_removing_a_node_earns_no_room_for_another(load, bank):
+def test_removing_a_node_does_not_lower_the_count_for_max_nodes(load, bank):
     bank.fail("x", "tool")
     second = [remove("x"), add("y", tool="read", args={"name": "y"})]
-    planner = scripted([MEND, add("x", tool="read", args={"name": "x"})], second)
+    planner = scripted([REPAIR, add("x", tool="read", args={"name": "x"})], second)
     load().run(planner=planner)
     assert "may add 1" in planner.requests[2].problems[0]
 
@@ -76,24 +76,24 @@ def test_a_queued_node_may_be_changed_or_removed(load, bank):
   slow: {tool: sleep, args: {for: 200ms}, estimate: 9}
   one: {tool: read, args: {name: one}}
   two: {tool: read, args: {name: two}}"""
-    planner = scripted([MEND, update("one", args={"name": "uno"}), remove("two")])
+    planner = scripted([REPAIR, update("one", args={"name": "uno"}), remove("two")])
     report = load(more).run(planner=planner, concurrency=1)
     assert (report.status, set(bank.reads)) == ("succeeded", {"old", "new", "uno"})
 
 
-def test_a_queued_node_waits_again_for_a_predecessor_that_is_mended_late(load, bank):
+def test_a_queued_node_waits_again_for_a_predecessor_that_is_repaired_late(load, bank):
     bank.fail("b", "tool")
     more = """\
   b: {tool: read, args: {name: b}, estimate: 40}
   slow: {tool: sleep, args: {for: 200ms}, estimate: 30}
   alarm: {tool: read, args: {name: alarm}, needs: bench, join: any_failed}"""
-    report = load(more).run(planner=scripted([], [MEND, update("b", args={"name": "b2"})]), concurrency=1)
+    report = load(more).run(planner=scripted([], [REPAIR, update("b", args={"name": "b2"})]), concurrency=1)
     assert (report.status, states(report)["alarm"]) == ("succeeded", "skipped")
 
 
-def test_failures_at_once_are_put_to_the_planner_one_at_a_time(load, bank):
+def test_failures_at_once_are_sent_to_the_planner_one_at_a_time(load, bank):
     bank.fail("b", "tool")
-    planner = scripted([MEND], [update("b", args={"name": "b2"})])
+    planner = scripted([REPAIR], [update("b", args={"name": "b2"})])
     report = load("  b: {tool: read, args: {name: b}}").run(planner=planner)
     assert (report.status, len(report.patches), bank.reads["new"]) == ("succeeded", 2, 1)
 
@@ -104,7 +104,7 @@ def test_a_stop_during_a_replan_leaves_the_failure_as_it_is(load, bank, mode):
         while not bank.reads["fatal"]:
             await asyncio.sleep(0.001)
         await asyncio.sleep(0.02)
-        return {"ops": [MEND]}
+        return {"ops": [REPAIR]}
 
     bank.fail("fatal", "tool")
     more = f"""\
@@ -127,7 +127,7 @@ def test_a_cancel_ends_the_planner_and_a_resume_may_ask_again(load, bank):
         return run.cancelled()
 
     assert asyncio.run(cancel_meanwhile()) and bank.reads["tidy"] == 1
-    assert (workflow.resume("last", planner=scripted([MEND])).status, bank.paid) == ("succeeded", ["paid"])
+    assert (workflow.resume("last", planner=scripted([REPAIR])).status, bank.paid) == ("succeeded", ["paid"])
 
 
 def test_the_runs_timeout_ends_a_replan(load):

@@ -9,16 +9,23 @@ from yamldag.core.graph import reachable
 from yamldag.language.document.document import Document, Place
 from yamldag.workflow.loader import LoadedWorkflow, load_workflow
 from yamldag.workflow.model import CompiledWorkflow, Node, Reference, as_list
-from yamldag.workflow.nodes import BARRED_ARGS, known_idempotence, tool_of
+from yamldag.workflow.nodes import MODEL_FORBIDDEN_ARGS, known_idempotence
 from yamldag.workflow.patches import Patch, read_patch
-from yamldag.workflow.protection import AllowedTools, locked_nodes, once_bypassed, steering_args, steering_references
+from yamldag.workflow.protection import (
+    AllowedTools,
+    destination_args,
+    destination_references,
+    locked_nodes,
+    once_bypassed,
+)
 from yamldag.workflow.sensitivity import reads_sensitive
+from yamldag.workflow.tool_calls import tool_of
 
 MODEL_KEYS = ("tool", "args", "description", "needs", "when", "join", "foreach")
 # Sets of joins, from the strictest to all of them (None).
 STRICTNESS = (("all_succeeded",), ("all_succeeded", "none_failed"), None)
 # A message and a hint.
-Objection = tuple[str, str | None]
+Violation = tuple[str, str | None]
 
 
 class RunProgress(NamedTuple):
@@ -39,10 +46,10 @@ def load_model_patch(loaded: LoadedWorkflow, patch: Patch, progress: RunProgress
     found: list[Diagnostic] = []
     place = Place(Document.from_value(patch.value, "<patch>"), (), found)
     ops = read_patch(place)["ops"]
-    review = _Review(loaded.workflow, _as_people_wrote_it(loaded), progress)
-    _refuse(place, ops, review.of_op)
+    checker = _LimitChecker(loaded.workflow, _before_model_patches(loaded), progress)
+    _raise_violations(place, ops, checker.check_op)
     patched = loaded.patched(patch)
-    _refuse(place, ops, lambda op: review.of_result(op, patched.workflow))
+    _raise_violations(place, ops, lambda op: checker.check_result(op, patched.workflow))
     so_far = progress.model_nodes if progress else nodes_by_models(loaded.workflow)
     if (count := so_far + growth(loaded.workflow, patched.workflow)) > (most := loaded.workflow.planner.max_nodes):
         (place / "ops").error(
@@ -52,7 +59,7 @@ def load_model_patch(loaded: LoadedWorkflow, patch: Patch, progress: RunProgress
     return patched
 
 
-def _as_people_wrote_it(loaded: LoadedWorkflow) -> CompiledWorkflow:
+def _before_model_patches(loaded: LoadedWorkflow) -> CompiledWorkflow:
     """Returns the workflow as it was before the first patch from a model."""
     patches = tuple(takewhile(lambda patch: patch.origin != "model", loaded.request.patches))
     if patches == loaded.request.patches:
@@ -78,15 +85,17 @@ def _count(node: Node | None) -> int:
     return max(len(items) if isinstance(items, list) else 0, node.entry.added)
 
 
-def _refuse(place: Place, ops: list[Any], objections: Callable[[Mapping[str, Any]], Iterator[Objection]]) -> None:
+def _raise_violations(
+    place: Place, ops: list[Any], violations: Callable[[Mapping[str, Any]], Iterator[Violation]]
+) -> None:
     for index, op in enumerate(ops):
-        for message, hint in objections(op):
+        for message, hint in violations(op):
             (place / "ops" / index).error("model-limit", message, hint)
     if place.found:
         raise InvalidWorkflow(place.found)
 
 
-class _Review:
+class _LimitChecker:
     """Finds the violations in each op, both as it is written and in the compiled result."""
 
     def __init__(self, before: CompiledWorkflow, original: CompiledWorkflow, progress: RunProgress | None) -> None:
@@ -94,11 +103,11 @@ class _Review:
         self._before = before
         self._nodes = before.nodes
         self._progress = progress
-        self._allowance = AllowedTools(before)
-        self._locked = locked_nodes(before, self._allowance)
+        self._allowed = AllowedTools(before)
+        self._locked = locked_nodes(before, self._allowed)
         self._tools = {name: node.tool for name, node in self._nodes.items()}
 
-    def of_op(self, op: Mapping[str, Any]) -> Iterator[Objection]:
+    def check_op(self, op: Mapping[str, Any]) -> Iterator[Violation]:
         name, given = op["id"], op.get("node", {})
         old = self._nodes.get(name)
         if old and op["op"] == "add":
@@ -107,14 +116,14 @@ class _Review:
             yield f"{name} is locked: {self._locked[name]}", "leave it as it is"
         elif old and self._progress and (why := self._progress.why_fixed(name, op)):
             yield f"{name} {why}", "leave it as it is, and add a new node if more is needed"
-        elif barred := [key for key in given if key not in MODEL_KEYS]:
-            yield f"a model can't set {listing(barred)}", f"it may set: {', '.join(MODEL_KEYS)}"
-        elif old and not self._allowance.covers(old):
-            yield from self._of_unlisted(op, old)
+        elif forbidden := [key for key in given if key not in MODEL_KEYS]:
+            yield f"a model can't set {listing(forbidden)}", f"it may set: {', '.join(MODEL_KEYS)}"
+        elif old and not self._allowed.covers(old):
+            yield from self._check_unlisted(op, old)
         elif op["op"] != "remove":
-            yield from self._of_call(name, given)
+            yield from self._check_call(name, given)
 
-    def _of_unlisted(self, op: Mapping[str, Any], old: Node) -> Iterator[Objection]:
+    def _check_unlisted(self, op: Mapping[str, Any], old: Node) -> Iterator[Violation]:
         lead = f"{old.id} calls {old.tool}, which is not in planner.tools,"
         if op["op"] == "remove":
             if self._progress:
@@ -124,35 +133,35 @@ class _Review:
         elif lost := set(as_list(old.entry.source.get("needs"))) - set(as_list(op.get("node", {}).get("needs"))):
             yield f"{lead} so it keeps all its needs", f"include {listing(sorted(lost))}"
 
-    def _of_call(self, name: str, given: Mapping[str, Any]) -> Iterator[Objection]:
+    def _check_call(self, name: str, given: Mapping[str, Any]) -> Iterator[Violation]:
         tool = self._tools[name] = tool_of(given) or self._tools.get(name, "")
-        if tool and not self._allowance.allows(tool):
+        if tool and not self._allowed.allows(tool):
             yield (
                 f"{tool} is not in planner.tools",
-                f"a model may call: {', '.join(self._allowance.callees()) or 'nothing'}",
+                f"a model may call: {', '.join(self._allowed.callees()) or 'nothing'}",
             )
-        elif barred := [each for each in BARRED_ARGS.get(tool, ()) if each in given.get("args", {})]:
-            yield f"a model can't set {listing(barred)} of {tool}", None
+        elif forbidden := [each for each in MODEL_FORBIDDEN_ARGS.get(tool, ()) if each in given.get("args", {})]:
+            yield f"a model can't set {listing(forbidden)} of {tool}", None
 
-    def of_result(self, op: Mapping[str, Any], after: CompiledWorkflow) -> Iterator[Objection]:
+    def check_result(self, op: Mapping[str, Any], after: CompiledWorkflow) -> Iterator[Violation]:
         node, old = after.main.nodes.get(op["id"]), self._nodes.get(op["id"])
         if node is None:
             return
         hidden = [each for each in node.references if _reaches_secret(each, after)]
         if written := [each for each in node.model_references() if each in hidden]:
             yield f"{node.id} reads {_dotted(written[0])}, which a model's text can't reach", None
-        elif hidden and _could_divert(node, op.get("node", {}), old):
+        elif hidden and _could_redirect_secret(node, op.get("node", {}), old):
             yield f"{node.id} holds {_dotted(hidden[0])}, so a model can't change where it goes", None
         if old and (freed := self._freed(old, node, after)):
-            yield f"{node.id} must go on waiting for the locked {listing(sorted(freed))}", "keep its needs and its join"
+            yield f"{node.id} must keep waiting for the locked {listing(sorted(freed))}", "keep its needs and its join"
         is_new_call = node.entry.added_by_model or not (old and old.tool == node.tool)
         if is_new_call and (protector := once_bypassed(node, self._original)):
-            message = f"{protector.id} protects {protector.tool} with once, which another call of it would get round"
+            message = f"{protector.id} protects {protector.tool} with once, which another call of it would bypass"
             yield message, f"leave that call to {protector.id}"
-        if old and old.tool != node.tool and _only_seems_idempotent(node):
+        if old and old.tool != node.tool and _keeps_stale_idempotent(node):
             yield f"{node.id} is marked idempotent, which {node.tool} is not", "remove it, and add a new node"
         if self._progress:
-            yield from _of_timing(node, self._progress)
+            yield from _check_progress(node, self._progress)
 
     def _freed(self, old: Node, new: Node, after: CompiledWorkflow) -> Collection[str]:
         """Returns the locked nodes that a node would no longer wait for, or would wait for less strictly."""
@@ -166,14 +175,14 @@ class _Review:
         return freed
 
 
-def _of_timing(node: Node, progress: RunProgress) -> Iterator[Objection]:
+def _check_progress(node: Node, progress: RunProgress) -> Iterator[Violation]:
     if node.entry.model_chose_call and progress.was_made(node):
         yield f"the call of {node.id} is not idempotent, and has already been made in this run", None
     if absent := [name for name in (node.id, *node.needs) if name in progress.left_out]:
         yield f"--only left {listing(absent)} out of this run", "use the other nodes"
 
 
-def _only_seems_idempotent(node: Node) -> bool:
+def _keeps_stale_idempotent(node: Node) -> bool:
     """Returns whether `idempotent: true` was kept from the old tool, which would let a side effect repeat."""
     by_tool = node.tool_call.callee.settings.get("idempotent", known_idempotence(node.base))
     return bool(node.entry.source.get("idempotent")) and not by_tool
@@ -203,14 +212,14 @@ def _tainted_inputs(workflow: CompiledWorkflow) -> set[str]:
     )
 
 
-def _could_divert(node: Node, given: Mapping[str, Any], old: Node | None) -> bool:
+def _could_redirect_secret(node: Node, given: Mapping[str, Any], old: Node | None) -> bool:
     """Returns whether the edit could send a secret that this node holds somewhere else."""
     args = given.get("args", {})
     if old is None or old.tool != node.tool or (args and node.base.callee.tool.restates):
         return True
-    if "foreach" in given and any(each.read.path[0] == "item" for each in steering_references(node)):
+    if "foreach" in given and any(each.read.path[0] == "item" for each in destination_references(node)):
         return True
-    return any(name in steering_args(node.tool_call, node.child) for name in args)
+    return any(name in destination_args(node.tool_call, node.child) for name in args)
 
 
 def _dotted(reference: Reference) -> str:

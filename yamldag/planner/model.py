@@ -16,6 +16,10 @@ TOOLS_CHARACTERS = 12_000
 # The budget for each of: the tools' `returns`, the finished outputs' shapes, and the rules.
 DETAIL_CHARACTERS = 4_000
 FINISHED = ("success", "degraded", "skipped")
+SETTINGS = ("needs", "when", "join", "foreach", "description")
+CHANGEABLE = (None, "pending", "failed")
+INSTRUCTION_LABELS = {"ask": "Order", "prompt": "Advice, to follow where it applies", "failure": "The run's goal"}
+REFUSAL_CHARACTERS = 3000
 
 
 class Listing(NamedTuple):
@@ -43,8 +47,8 @@ def excerpt_of(request: PlanRequest) -> Excerpt:
     nodes = _fit(unfinished, NODES_CHARACTERS, lambda name: (name not in failed, name not in words))
     words |= {node["tool"] for node in nodes.kept.values()} | _words(as_json(failed).replace(".", " "))
 
-    def fit(described: Described, room: int) -> Listing:
-        return _fit(described, room, lambda name: name not in words)
+    def fit(described: Described, budget: int) -> Listing:
+        return _fit(described, budget, lambda name: name not in words)
 
     # `returns` has a separate budget, so that a long one never displaces a tool.
     bare = {name: {key: tool[key] for key in tool if key != "returns"} for name, tool in request.tools.items()}
@@ -67,20 +71,13 @@ def _line(name: str, described: dict[str, Any]) -> str:
     return f"{name}: {as_json(described)}"
 
 
-def _fit(described: Described, room: int, priority: Callable[[str], Any]) -> Listing:
+def _fit(described: Described, budget: int, priority: Callable[[str], Any]) -> Listing:
     kept = set()
     for name in sorted(described, key=priority):
-        if (size := len(_line(name, described[name])) + 1) <= room:
-            room -= size
+        if (size := len(_line(name, described[name])) + 1) <= budget:
+            budget -= size
             kept.add(name)
     return Listing({name: each for name, each in described.items() if name in kept}, len(described) - len(kept))
-
-
-#
-
-
-SETTINGS = ("needs", "when", "join", "foreach", "description")
-CHANGEABLE = (None, "pending", "failed")
 
 
 def patch_schema(excerpt: Excerpt) -> JsonSchema:
@@ -156,10 +153,6 @@ def _setting(key: str, value: Any) -> Any:
     return json_or_text(value) if key == "foreach" else value
 
 
-LEADS = {"ask": "Order", "prompt": "Advice, to follow where it applies", "failure": "The run's goal"}
-REFUSAL_CHARACTERS = 3000
-
-
 class ModelPlanner:
     def __init__(self, ask: AskModel, model: str | None) -> None:
         self._ask = ask
@@ -194,7 +187,7 @@ def _situation(request: PlanRequest, excerpt: Excerpt) -> str:
         as_data("unfinished nodes" if request.report else "nodes", str(excerpt.nodes)),
         as_data("finished nodes", str(excerpt.shapes)) if excerpt.shapes.kept else None,
         request.report and as_data("report", request.report),
-        f"{LEADS[request.trigger]}: {request.instruction}",
+        f"{INSTRUCTION_LABELS[request.trigger]}: {request.instruction}",
         request.report and _failure(request.report),
     )
 

@@ -11,7 +11,7 @@ from yamldag.core.tool import AskModel, Prompt
 from yamldag.core.values import to_text
 from yamldag.planner.limits import nodes_by_models
 from yamldag.planner.model import ModelPlanner
-from yamldag.planner.proposals import Opening, Replanner, ask_with_retries
+from yamldag.planner.proposals import InitialPlanner, Replanner, ask_with_retries
 from yamldag.planner.request import Planner
 from yamldag.providers.prompting import as_data, instructions, paragraphs
 from yamldag.record import events
@@ -56,11 +56,11 @@ async def patch_before_run(
     loaded: LoadedWorkflow, options: Options, setup: Setup, model: GuardedModel, emit: Emit
 ) -> LoadedWorkflow:
     """Applies the patches for `planner.prompt` and `--ask`. Raises Refused."""
-    opening = Opening(_planner(loaded, options, model), setup.scope, setup.vault, emit, setup.require_secrets)
-    advised = await opening.take_advice(loaded)
+    initial = InitialPlanner(_planner(loaded, options, model), setup.scope, setup.vault, emit, setup.require_secrets)
+    advised = await initial.apply_prompt(loaded)
     if options.ask is None:
         return advised
-    ordered = await opening.apply_request(advised, options.ask)
+    ordered = await initial.apply_request(advised, options.ask)
     if options.confirm and not await options.confirm(advised, ordered):
         raise Refused("the change was not confirmed, so nothing ran")
     return ordered
@@ -82,8 +82,8 @@ async def propose(loaded: LoadedWorkflow, options: Options) -> LoadedWorkflow:
     scope = {"inputs": {**inputs, **options.inputs}}
     try:
         model = GuardedModel(loaded, options, models, run_session, Counter(), emit)
-        opening = Opening(_planner(loaded, options, model), scope, vault, emit, lambda _: None)
-        return await opening.apply_request(loaded, options.ask)
+        initial = InitialPlanner(_planner(loaded, options, model), scope, vault, emit, lambda _: None)
+        return await initial.apply_request(loaded, options.ask)
     finally:
         await models.close()
 

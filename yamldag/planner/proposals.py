@@ -1,6 +1,5 @@
 """Asks a planner for a patch, before a run or after a failure, and sends refused proposals back with the reasons."""
 
-import asyncio
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -17,7 +16,7 @@ from yamldag.planner.limits import RunProgress, growth, load_model_patch
 from yamldag.planner.request import Planner, PlanRequest, Trigger, plan_request
 from yamldag.providers.models import NO_MODEL
 from yamldag.record import events
-from yamldag.record.events import NOTICE, PROPOSAL, Emit
+from yamldag.record.events import Emit
 from yamldag.record.fold import RunRecord
 from yamldag.runtime.call.retries import IDEMPOTENT_RETRY, TRANSIENT_KINDS, delay_within
 from yamldag.runtime.node_run import NodeRun
@@ -30,9 +29,10 @@ from yamldag.workflow.patches import Patch
 
 TRIES = 3
 RECORDED_CHARACTERS = 20_000
+DEADLINE = 300
 
 
-class Verdict(NamedTuple):
+class PlanResult(NamedTuple):
     loaded: LoadedWorkflow | None
     # Why there is no patch.
     why: str = ""
@@ -43,26 +43,26 @@ class BadAnswer(Exception):
 
 
 async def consult(
-    planner: Planner, request: PlanRequest, load_workflow: Callable[[Any], LoadedWorkflow], emit: Emit, vault: Vault
-) -> Verdict:
+    planner: Planner, request: PlanRequest, load: Callable[[Any], LoadedWorkflow], emit: Emit, vault: Vault
+) -> PlanResult:
     """Asks for a patch up to TRIES times. `load` applies one to the current workflow, or raises InvalidWorkflow."""
     for number in range(1, TRIES + 1):
         proposal, loaded, problems = None, None, []
         try:
             proposal = await _answer(planner, request)
-            loaded = None if proposal is None else load_workflow(proposal)
+            loaded = None if proposal is None else load(proposal)
         except BadAnswer as problem:
             problems = [str(problem)]
         except InvalidWorkflow as refusal:
             problems = [_problem(each) for each in refusal.diagnostics if each.severity == "error"]
         except CallError as failure:
-            return Verdict(None, vault.mask(failure.message))
+            return PlanResult(None, vault.mask(failure.message))
         shown, problems = clip(proposal, vault, RECORDED_CHARACTERS), [vault.mask(each) for each in problems]
-        emit(None, PROPOSAL({"trigger": request.trigger, "try": number, "patch": shown, "problems": problems}))
+        emit(None, events.PROPOSAL({"trigger": request.trigger, "try": number, "patch": shown, "problems": problems}))
         if not problems:
-            return Verdict(loaded, "" if loaded else "the planner proposed no patch")
+            return PlanResult(loaded, "" if loaded else "the planner proposed no patch")
         request = replace(request, problems=problems, refused=shown)
-    return Verdict(None, f"{TRIES} proposals were refused, the last because: {'; '.join(problems)}")
+    return PlanResult(None, f"{TRIES} proposals were refused, the last because: {'; '.join(problems)}")
 
 
 async def _answer(planner: Planner, request: PlanRequest) -> Any:
@@ -85,10 +85,7 @@ def _problem(found: Diagnostic) -> str:
     return f"{found.message}; {found.hint}" if found.hint else found.message
 
 
-NO_PLANNER = NO_MODEL
-
-
-class Opening:
+class InitialPlanner:
     """Gets the patches for `planner.prompt` and `--ask`, before the first node starts.
 
     `require` raises InvalidWorkflow if a patched workflow needs something that the run does not have.
@@ -103,42 +100,40 @@ class Opening:
         self._emit = emit
         self._require = require
 
-    async def take_advice(self, loaded: LoadedWorkflow) -> LoadedWorkflow:
+    async def apply_prompt(self, loaded: LoadedWorkflow) -> LoadedWorkflow:
         if not (prompt := loaded.workflow.planner.prompt):
             return loaded
         try:
-            verdict = await self._consult(loaded, "prompt", to_text(prompt(self._scope)))
+            result = await self._consult(loaded, "prompt", to_text(prompt(self._scope)))
         except (CallError, ValueError) as problem:
-            verdict = Verdict(None, str(problem))
-        if not verdict.loaded:
+            result = PlanResult(None, str(problem))
+        if not result.loaded:
             self._emit(
-                None, NOTICE({"message": f"planner.prompt gave no patch, so the plain template runs: {verdict.why}"})
+                None,
+                events.NOTICE({"message": f"planner.prompt gave no patch, so the plain template runs: {result.why}"}),
             )
-        return verdict.loaded or loaded
+        return result.loaded or loaded
 
     async def apply_request(self, loaded: LoadedWorkflow, order: str) -> LoadedWorkflow:
         """Applies `--ask`. Raises Refused if no patch is accepted, since the request must not be ignored."""
-        verdict = await self._consult(loaded, "ask", order)
-        if not verdict.loaded:
-            raise Refused(f"there is no acceptable patch for what was asked, so nothing ran: {verdict.why}")
-        if not verdict.loaded.patches[-1]["ops"]:
-            self._emit(None, NOTICE({"message": "the planner found nothing to change for what was asked"}))
-        return verdict.loaded
+        result = await self._consult(loaded, "ask", order)
+        if not result.loaded:
+            raise Refused(f"there is no acceptable patch for what was asked, so nothing ran: {result.why}")
+        if not result.loaded.patches[-1]["ops"]:
+            self._emit(None, events.NOTICE({"message": "the planner found nothing to change for what was asked"}))
+        return result.loaded
 
-    async def _consult(self, loaded: LoadedWorkflow, trigger: Trigger, instruction: str) -> Verdict:
+    async def _consult(self, loaded: LoadedWorkflow, trigger: Trigger, instruction: str) -> PlanResult:
         if not self._planner:
-            return Verdict(None, NO_PLANNER)
+            return PlanResult(None, NO_MODEL)
         request = plan_request(loaded, trigger, instruction, self._scope["inputs"], None, self._vault)
 
-        def load_workflow(proposal: object) -> LoadedWorkflow:
+        def load(proposal: object) -> LoadedWorkflow:
             patched = load_model_patch(loaded, Patch(None, proposal, "model", trigger), None)
             self._require(patched)
             return patched
 
-        return await consult(self._planner, request, load_workflow, self._emit, self._vault)
-
-
-DEADLINE = 300
+        return await consult(self._planner, request, load, self._emit, self._vault)
 
 
 async def ask_with_retries(ask: AskModel, prompt: Prompt) -> str:
@@ -180,37 +175,37 @@ class Replanner:
         self._record = record
         self._require = require
         self._store = store
-        self._one_at_a_time = asyncio.Lock()
-        self._left = loaded.workflow.planner.replan - record.replans
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._replans_left = loaded.workflow.planner.replan - record.replans
 
     async def replan(
         self, node_run: NodeRun, has_started: Callable[[str], bool], adopt: Callable[[CompiledWorkflow], None]
     ) -> None:
         """Replans for a failed node. If another node's patch replaces it meanwhile, this call is canceled."""
-        async with self._one_at_a_time:
-            if self._left <= 0 or node_run.frame.stopped:
+        async with self._lock:
+            if self._replans_left <= 0 or node_run.frame.stopped:
                 return
-            verdict = await self._consult(node_run, has_started) if self._planner else Verdict(None, NO_PLANNER)
+            result = await self._consult(node_run, has_started) if self._planner else PlanResult(None, NO_MODEL)
             if node_run.frame.stopped:
-                verdict = Verdict(None, "the run was stopped meanwhile")
-            if not verdict.loaded:
-                self._run.emit(None, events.NOTICE({"message": f"no replan for {node_run.id}: {verdict.why}"}))
+                result = PlanResult(None, "the run was stopped meanwhile")
+            if not result.loaded:
+                self._run.emit(None, events.NOTICE({"message": f"no replan for {node_run.id}: {result.why}"}))
                 return
-            self._run.state.model_nodes += growth(self._loaded.workflow, verdict.loaded.workflow)
-            self._loaded = verdict.loaded
-            self._store(verdict.loaded)
-            self._run.emit(None, events.PATCHED(verdict.loaded.patches[-1]))
-            adopt(verdict.loaded.workflow)
+            self._run.state.model_nodes += growth(self._loaded.workflow, result.loaded.workflow)
+            self._loaded = result.loaded
+            self._store(result.loaded)
+            self._run.emit(None, events.PATCHED(result.loaded.patches[-1]))
+            adopt(result.loaded.workflow)
 
-    async def _consult(self, node_run: NodeRun, has_started: Callable[[str], bool]) -> Verdict:
+    async def _consult(self, node_run: NodeRun, has_started: Callable[[str], bool]) -> PlanResult:
         assert self._planner
-        self._left -= 1
+        self._replans_left -= 1
         self._run.emit(node_run.id, events.REPLANNING({}))
         workflow, vault = self._loaded.workflow, self._run.vault
         goal = workflow.source.get("description", workflow.name)
         request = plan_request(self._loaded, "failure", goal, node_run.frame.scope["inputs"], self._record, vault)
 
-        def load_workflow(proposal: object) -> LoadedWorkflow:
+        def load(proposal: object) -> LoadedWorkflow:
             nodes = [self._record.nodes[name] for name in workflow.main.nodes]
             failures = {node.id: node.error for node in nodes if node.status == "failed"}
             patch = Patch(None, proposal, "model", "failure", failures)
@@ -218,7 +213,7 @@ class Replanner:
             self._require(patched)
             return patched
 
-        return await consult(self._planner, request, load_workflow, self._run.emit, vault)
+        return await consult(self._planner, request, load, self._run.emit, vault)
 
     def _progress(self, has_started: Callable[[str], bool]) -> RunProgress:
         only, nodes = self._run.config.only, self._loaded.workflow.main.nodes

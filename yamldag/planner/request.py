@@ -12,7 +12,7 @@ from yamldag.secrets import Lost, StoredValue, Vault, clip, peek
 from yamldag.workflow.catalogue import describe_tools
 from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.model import CompiledWorkflow, Node, Rule
-from yamldag.workflow.project import together
+from yamldag.workflow.project import merge_rule_sets
 from yamldag.workflow.protection import AllowedTools, locked_nodes
 
 Trigger = Literal["ask", "prompt", "failure"]
@@ -73,12 +73,12 @@ def plan_request(
 
 
 def describe_rules(loaded: LoadedWorkflow, vault: Vault) -> Described:
-    request, shelves = loaded.request, loaded.rule_caches or [loaded.projects]
-    rules = together([projects.rules_of([request.folder], request.rule_paths, False) for projects in shelves])
-    return {rule.label: vault.mask_value(_describe_rule(rule)) for rule in rules if not _judges_prompts(rule)}
+    request, caches = loaded.request, loaded.rule_caches or [loaded.projects]
+    rules = merge_rule_sets([projects.rules_of([request.folder], request.rule_paths, False) for projects in caches])
+    return {rule.label: vault.mask_value(_describe_rule(rule)) for rule in rules if not _reads_prompts(rule)}
 
 
-def _judges_prompts(rule: Rule) -> bool:
+def _reads_prompts(rule: Rule) -> bool:
     """Returns whether a rule reads prompts. It would match its own text if the request described it."""
     return any(each.read.path[:3] in PROMPT_PATHS for each in rule.references)
 
@@ -95,8 +95,8 @@ def _describe_rule(rule: Rule) -> dict[str, Any]:
 
 
 def _describe_nodes(workflow: CompiledWorkflow, record: RunRecord | None, vault: Vault) -> Described:
-    allowance = AllowedTools(workflow)
-    locked = locked_nodes(workflow, allowance)
+    allowed = AllowedTools(workflow)
+    locked = locked_nodes(workflow, allowed)
     described = {}
     for name, node in workflow.main.nodes.items():
         status = record.nodes[name].status if record else None
@@ -107,7 +107,7 @@ def _describe_nodes(workflow: CompiledWorkflow, record: RunRecord | None, vault:
             **clip(written, vault, NODE_CHARACTERS),
             **({"status": status} if status else {}),
             **(_describe_output(node, record.nodes[name], vault) if record and finished else {}),
-            **({"locked": True} if name in locked else {} if allowance.covers(node) else {"fixed": True}),
+            **({"locked": True} if name in locked else {} if allowed.covers(node) else {"fixed": True}),
         }
     return described
 

@@ -112,7 +112,7 @@ def require_tools(empty: LoadedWorkflow, named: Sequence[str]) -> None:
     catalogue = empty.workflow.catalogue
     for name in named:
         if not (has_wildcard(name) or catalogue.get(name)):
-            raise Refused(f"--tool: unknown tool '{name}'; {suggest(name, catalogue.names_for(name), 'tools')}")
+            raise Refused(f"--tool: unknown tool '{name}'; {suggest(name, catalogue.suggestions_for(name), 'tools')}")
 
 
 def allowed_tools(empty: LoadedWorkflow, named: Sequence[str]) -> list[str]:

@@ -65,7 +65,7 @@ class Validation:
         for path, kind in kinds.items():
             if kind in ("workflow", "config"):
                 self._read_rules_of(path.parent)
-        kinds |= {path: "rule" for path in kinds if self._projects.rulebook.has_read(path)}
+        kinds |= {path: "rule" for path in kinds if self._projects.rule_files.has_read(path)}
         reached = self._check_workflows([path for path, kind in kinds.items() if kind == "workflow"])
         for path, kind in kinds.items():
             if path in reached:
@@ -128,7 +128,7 @@ def _config(path: Path, projects: ProjectCache) -> list[Diagnostic]:
 
 
 def _rule(path: Path, projects: ProjectCache) -> list[Diagnostic]:
-    list(projects.rulebook.at(path, projects.project_of(path.parent)))
+    list(projects.rule_files.at(path, projects.project_of(path.parent)))
     return []
 
 

@@ -16,12 +16,16 @@ from yamldag.secrets import Vault
 from yamldag.workflow import fields
 from yamldag.workflow.fields import compile_declarations
 from yamldag.workflow.model import Callee, Catalogue, SourceEntry, ToolBody, ToolCall, as_list
-from yamldag.workflow.nodes import BARRED_ARGS
+from yamldag.workflow.nodes import MODEL_FORBIDDEN_ARGS
 from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext
-from yamldag.workflow.tool_calls import NO_TOOL, compile_use
+from yamldag.workflow.tool_calls import NO_TOOL, compile_tool_call
 
 TOOL_NAME = re.compile(r"[^\W\d][\w.-]*")
 THIS_IN_TOOL = ("key", "index", "previous")
+SERVER_NAME = re.compile(r"[^\W\d][\w-]*")
+# The optional keys of each transport.
+TRANSPORTS = {"command": ("env", "cwd"), "url": ("headers",)}
+SYNTAXES: dict[str, SyntaxName] = {"command": "text", "cwd": "path", "url": "url", "headers": "text"}
 
 
 def callee_of(tool: Tool) -> Callee:
@@ -37,7 +41,7 @@ def callee_of(tool: Tool) -> Callee:
 def with_named_tools(
     base: Catalogue,
     entries: Mapping[str, SourceEntry],
-    around: FileContext,
+    file_context: FileContext,
     secrets: Collection[str],
     in_project: bool,
 ) -> Catalogue:
@@ -57,12 +61,12 @@ def with_named_tools(
             if depth == limits.WORKFLOW_DEPTH:
                 own[name].place.error("limit", f"tools are wrapped more than {depth} deep", key=True)
             else:
-                catalogue.known[name] = _named_tool(name, own[name], catalogue, around, secrets, in_project)
+                catalogue.known[name] = _named_tool(name, own[name], catalogue, file_context, secrets, in_project)
     return catalogue
 
 
 def _may_define(name: str, place: Place, base: Catalogue) -> bool:
-    if taken := base.known.get(name) or base.served(name):
+    if taken := base.known.get(name) or base.mcp_tool(name):
         whose = "the project" if taken.body else "yamldag"
         place.error("tool-redefined", f"'{name}' is already a tool of {whose}", "give yours another name", key=True)
         return False
@@ -76,16 +80,16 @@ def _named_tool(
     name: str,
     entry: SourceEntry,
     catalogue: Catalogue,
-    around: FileContext,
+    file_context: FileContext,
     secrets: Collection[str],
     in_project: bool,
 ) -> Callee:
     source, place = entry.source, entry.place
     written_params = source.get("params", {})
-    names = {"params": written_params if entry.whole else None, "secrets": secrets, "env": None, "run": RUN_FACTS}
-    compile_scope = CompileScope(around, {**names, "this": THIS_IN_TOOL})
+    names = {"params": written_params if entry.is_valid else None, "secrets": secrets, "env": None, "run": RUN_FACTS}
+    compile_scope = CompileScope(file_context, {**names, "this": THIS_IN_TOOL})
     params = compile_declarations(written_params, place / "params", compile_scope, "params")
-    tool_call = compile_use(source, place, compile_scope, catalogue, entry.whole)
+    tool_call = compile_tool_call(source, place, compile_scope, catalogue, entry.is_valid)
     reshaping = compile_scope.widened(this=(*THIS_IN_TOOL, "output"))
     output = reshaping.value(source["output"], place / "output") if "output" in source else None
     output_spec = fields.output_spec(source, place, output)
@@ -96,7 +100,7 @@ def _named_tool(
         description=source.get("description", ""),
         params={key: Param(declared.schema, declared.default is None) for key, declared in params.items()},
         settle=None,
-        open_ended=not entry.whole,
+        open_ended=not entry.is_valid,
         returns=output_spec.returns if output_spec else inner.returns,
         tags=tuple(dict.fromkeys([*as_list(source.get("tags")), *inner.tags])),
         payload=None if output else inner.payload,
@@ -121,7 +125,9 @@ def describe_tools(callees: Mapping[str, Callee], vault: Vault) -> dict[str, dic
     tools = {}
     for name, callee in callees.items():
         params = {
-            key: dict(param.schema) for key, param in callee.tool.params.items() if key not in BARRED_ARGS.get(name, ())
+            key: dict(param.schema)
+            for key, param in callee.tool.params.items()
+            if key not in MODEL_FORBIDDEN_ARGS.get(name, ())
         }
         tools[name] = {
             "description": callee.tool.description,
@@ -135,24 +141,18 @@ def describe_tools(callees: Mapping[str, Callee], vault: Vault) -> dict[str, dic
     return masked
 
 
-SERVER_NAME = re.compile(r"[^\W\d][\w-]*")
-# The optional keys of each transport.
-TRANSPORTS = {"command": ("env", "cwd"), "url": ("headers",)}
-SYNTAXES: dict[str, SyntaxName] = {"command": "text", "cwd": "path", "url": "url", "headers": "text"}
-
-
-class Server:
+class McpServer:
     """An MCP server of a project. Validation never contacts it, so any `SERVER.TOOL` is accepted.
 
     Each tool is a named tool whose body adds the connection settings. Rules and the journal see only the outer
     layer, and so never the server's secrets.
     """
 
-    def __init__(self, name: str, source: Mapping[str, Any], place: Place, around: FileContext) -> None:
-        compile_scope = CompileScope(around, {"secrets": None, "env": None})
+    def __init__(self, name: str, source: Mapping[str, Any], place: Place, file_context: FileContext) -> None:
+        compile_scope = CompileScope(file_context, {"secrets": None, "env": None})
         self.name = name
         self.source = source
-        self._root: Path = around.folder
+        self._root: Path = file_context.folder
         self._settings = [
             (key, compile_scope.value(source[key], place / key, syntax), None)
             for key, syntax in SYNTAXES.items()
@@ -175,12 +175,12 @@ class Server:
 
 
 def compile_servers(
-    source: Mapping[str, Any], place: Place, around: FileContext, tools: Collection[str]
-) -> dict[str, Server]:
+    source: Mapping[str, Any], place: Place, file_context: FileContext, tools: Collection[str]
+) -> dict[str, McpServer]:
     for name, written in source.items():
         _check_name(name, place / name, tools)
         _check_transport(name, written, place / name)
-    return {name: Server(name, written, place / name, around) for name, written in source.items()}
+    return {name: McpServer(name, written, place / name, file_context) for name, written in source.items()}
 
 
 def _check_name(name: str, place: Place, tools: Collection[str]) -> None:

@@ -32,15 +32,33 @@ from yamldag.workflow.model import (
     SourceEntry,
     as_list,
 )
-from yamldag.workflow.nodes import NodeContext, compile_node, open_step, open_steps, report_unknown_pool
+from yamldag.workflow.nodes import (
+    NodeContext,
+    compile_agent_tool,
+    compile_agent_tools,
+    compile_node,
+    report_unknown_pool,
+)
 from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext, Names
 from yamldag.workflow.sensitivity import is_sensitive_output, mark_sections
 
 # The keys that hold entries, each with the schema definition for an entry.
 ENTRY_KEYS = {"nodes": "node", "finally": "node", "tools": "tool"}
+RESERVED = KEYWORDS | {"inputs", "secrets", "env", "run", "item", "this", "self"}
+SHOWN_CYCLE_NODES = 40
+UNKNOWN_NAME_CODES = {
+    "inputs": "unknown-input",
+    "secrets": "unknown-secret",
+    "pools": "unknown-pool",
+    "tools": "unknown-tool",
+    "nodes": "unknown-node",
+}
+DEFAULT_CONCURRENCY = 16
+# Applies the rules to `nodes` and `finally`, and returns `CompiledWorkflow.awaited`.
+Enforce = Callable[[Mapping[str, Node], Mapping[str, Node]], Mapping[Rule, Node | None]]
 
 
-class Draft(NamedTuple):
+class WorkflowDraft(NamedTuple):
     """A workflow's source after schema validation. Patches edit it, and the compiler reads it."""
 
     source: Mapping[str, Any]
@@ -49,28 +67,28 @@ class Draft(NamedTuple):
     nodes: Mapping[str, SourceEntry]
     final: Mapping[str, SourceEntry]
     tools: Mapping[str, SourceEntry]
-    whole: bool
+    is_valid: bool
     # The error of each failed node that a patch removed.
     retired: Mapping[str, Any] = {}
 
 
-def read_draft(place: Place, path: Path | None, form: str = "workflow") -> Draft:
+def read_draft(place: Place, path: Path | None, form: str = "workflow") -> WorkflowDraft:
     """Validates a workflow, or with form `config` a project's settings. Invalid keys are reported and dropped."""
     written = place.document.value
     if written is None and form == "config":
         written = {}
-    _refuse_unless_workable(written, place, form)
+    _check_top_level(written, place, form)
     reported = len(place.found)
     validator = format_schema(form)
     source = validator.conform(written, place)
-    whole = len(place.found) == reported
-    sections = [_entries(source, key, place, whole) for key in ENTRY_KEYS]
-    if not whole:
+    is_valid = len(place.found) == reported
+    sections = [_entries(source, key, place, is_valid) for key in ENTRY_KEYS]
+    if not is_valid:
         source = fields.fitting_keys(validator, {key: value for key, value in source.items() if key not in ENTRY_KEYS})
-    return Draft(source, place, path, sections[0], sections[1], sections[2], whole)
+    return WorkflowDraft(source, place, path, sections[0], sections[1], sections[2], is_valid)
 
 
-def _refuse_unless_workable(written: Any, place: Place, form: str) -> None:
+def _check_top_level(written: Any, place: Place, form: str) -> None:
     if not isinstance(written, dict):
         found = "empty" if written is None else kind_of(written)
         hint = "start with `nodes:`, and put each node under its id" if form == "workflow" else None
@@ -84,33 +102,29 @@ def _refuse_unless_workable(written: Any, place: Place, form: str) -> None:
     raise InvalidWorkflow(place.found)
 
 
-def _entries(source: Mapping[str, Any], key: str, place: Place, whole: bool) -> dict[str, SourceEntry]:
+def _entries(source: Mapping[str, Any], key: str, place: Place, is_valid: bool) -> dict[str, SourceEntry]:
     section = source.get(key)
     if not isinstance(section, dict):
         return {}
     place = place / key
-    if whole:
+    if is_valid:
         return {name: SourceEntry(written, place / name) for name, written in section.items()}
     validator = format_schema(f"workflow#/$defs/{ENTRY_KEYS[key]}")
     return {
         name: SourceEntry(written, place / name)
         if fields.fits(validator, written)
-        else SourceEntry(fields.fitting_keys(validator, written), place / name, whole=False)
+        else SourceEntry(fields.fitting_keys(validator, written), place / name, is_valid=False)
         for name, written in section.items()
     }
 
 
-RESERVED = KEYWORDS | {"inputs", "secrets", "env", "run", "item", "this", "self"}
-SHOWN_STEPS = 40
-
-
-def compile_nodes(entries: Mapping[str, SourceEntry], context: NodeContext) -> dict[str, Node]:
+def _compile_nodes(entries: Mapping[str, SourceEntry], context: NodeContext) -> dict[str, Node]:
     for node_id, entry in entries.items():
-        check_id(node_id, entry.place)
+        _check_id(node_id, entry.place)
     return {node_id: compile_node(node_id, entry, context) for node_id, entry in entries.items()}
 
 
-def check_id(node_id: str, place: Place) -> None:
+def _check_id(node_id: str, place: Place) -> None:
     if node_id in RESERVED:
         hint = "a node goes under an id of its own, with `run:` indented below it" if node_id == "run" else None
         place.error(
@@ -121,7 +135,7 @@ def check_id(node_id: str, place: Place) -> None:
         place.error("bad-id", f"'{node_id}' can't be a node's id", hint, key=True)
 
 
-def connect(nodes: Mapping[str, Node]) -> Section:
+def _connect(nodes: Mapping[str, Node]) -> Section:
     """Builds a section's graph and reports its cycles."""
     graph = Graph({node_id: _all_edges(node, nodes) if node.waits else node.needs for node_id, node in nodes.items()})
     for cycle in graph.cycles():
@@ -139,7 +153,11 @@ def awaited_by(node: Node) -> list[str]:
 
 
 def _report_cycle(cycle: list[str], nodes: Mapping[str, Node]) -> None:
-    shown = cycle if len(cycle) <= SHOWN_STEPS else [*cycle[: SHOWN_STEPS // 2], "...", *cycle[-SHOWN_STEPS // 2 :]]
+    shown = (
+        cycle
+        if len(cycle) <= SHOWN_CYCLE_NODES
+        else [*cycle[: SHOWN_CYCLE_NODES // 2], "...", *cycle[-SHOWN_CYCLE_NODES // 2 :]]
+    )
     message = f"these nodes wait for each other: {' -> '.join(shown)}"
     for before, after in pairwise(cycle):
         if before not in nodes[after].needs:
@@ -157,36 +175,22 @@ def _report_cycle(cycle: list[str], nodes: Mapping[str, Node]) -> None:
     place.error("cycle", message, hint, highlight=before, offset=read.offset)
 
 
-UNKNOWN_NAME_CODES = {
-    "inputs": "unknown-input",
-    "secrets": "unknown-secret",
-    "pools": "unknown-pool",
-    "tools": "unknown-tool",
-    "nodes": "unknown-node",
-}
-
-
-def drop_cascading_errors(draft: Draft) -> None:
+def _drop_cascading_errors(draft: WorkflowDraft) -> None:
     """Removes the "unknown name" errors that only follow from an invalid section having been dropped."""
-    if draft.whole:
+    if draft.is_valid:
         return
     codes = {UNKNOWN_NAME_CODES.get(section) for section in _lost_sections(draft) if section}
     found, file = draft.place.found, draft.place.document.name
     found[:] = [each for each in found if each.file != file or each.code not in codes]
 
 
-def _lost_sections(draft: Draft) -> Iterator[str | None]:
+def _lost_sections(draft: WorkflowDraft) -> Iterator[str | None]:
     schema = format_schema("workflow").schema
     assert not isinstance(schema, bool)
     kept = {**draft.source, "nodes": draft.nodes, "finally": draft.final, "tools": draft.tools}
     for key, written in draft.place.document.value.items():
         if written and not kept.get(key) and not key.startswith("x-"):
             yield key if key in schema["properties"] else closest(key, schema["properties"])
-
-
-DEFAULT_CONCURRENCY = 16
-# Applies the rules to `nodes` and `finally`, and returns `CompiledWorkflow.awaited`.
-Enforce = Callable[[Mapping[str, Node], Mapping[str, Node]], Mapping[Rule, Node | None]]
 
 
 class Inheritance(NamedTuple):
@@ -200,40 +204,42 @@ class Inheritance(NamedTuple):
     callers_pools: Mapping[str, Pool] = {}
 
 
-def compile_workflow(draft: Draft, inherited: Inheritance, around: FileContext, enforce: Enforce) -> CompiledWorkflow:
+def compile_workflow(
+    draft: WorkflowDraft, inherited: Inheritance, file_context: FileContext, enforce: Enforce
+) -> CompiledWorkflow:
     """Compiles a draft. Problems go to the draft's diagnostics; if any is an error, the result must not run."""
     source, place = draft.source, draft.place
-    if not source.get("nodes") and draft.whole and draft.path:
+    if not source.get("nodes") and draft.is_valid and draft.path:
         place.error("no-nodes", "this workflow has no nodes", "add `nodes:`, with each node under its id")
     secrets = list(dict.fromkeys([*as_list(source.get("secrets")), *inherited.secrets]))
-    around = replace(around, final_ids=draft.final)
+    file_context = replace(file_context, final_ids=draft.final)
     inputs = source.get("inputs", {})
     names: Names = {"inputs": inputs, "secrets": secrets, "env": None, "run": RUN_FACTS}
     pools = _pools(source, place, inherited)
     context = NodeContext(
-        around,
-        with_named_tools(inherited.catalogue, draft.tools, around, secrets, in_project=False),
+        file_context,
+        with_named_tools(inherited.catalogue, draft.tools, file_context, secrets, in_project=False),
         {**names, "this": ("key",)},
         readable=_readable(draft.nodes),
         section=draft.nodes,
         defaults=fields.settings(source.get("defaults", {}), place / "defaults"),
         pools=pools | {name: Pool(name) for name in _report_unknown_pools(draft, pools)},
     )
-    main_nodes, final_nodes = compile_nodes(draft.nodes, context), _compile_finally(draft, context)
+    main_nodes, final_nodes = _compile_nodes(draft.nodes, context), _compile_finally(draft, context)
     for node in (*main_nodes.values(), *final_nodes.values()):
         if node.base.callee.tool.role == "agent":
-            node.agent_tools = open_steps(node, context, [*draft.nodes.values(), *draft.final.values()])
-            node.turn = open_step(node, context.catalogue.known["llm"], [], context)
+            node.agent_tools = compile_agent_tools(node, context, [*draft.nodes.values(), *draft.final.values()])
+            node.turn = compile_agent_tool(node, context.catalogue.known["llm"], [], context)
     awaited = enforce(main_nodes, final_nodes)
-    main, final = connect(main_nodes), connect(final_nodes)
+    main, final = _connect(main_nodes), _connect(final_nodes)
     nodes = {**main.nodes, **final.nodes}
     mark_sections((main, final), nodes)
-    top = CompileScope(around, names)
+    top = CompileScope(file_context, names)
     workflow = CompiledWorkflow(
         name=source.get("name") or (draft.path.stem if draft.path else "workflow"),
         identity=source.get("name") or _identity(draft.path, inherited.root),
         path=draft.path,
-        folder=around.folder,
+        folder=file_context.folder,
         source=source,
         place=place,
         inputs=compile_declarations(inputs, place / "inputs", top, "inputs"),
@@ -246,13 +252,13 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: FileContext, 
         catalogue=context.catalogue,
         main=main,
         final=final,
-        outputs=_outputs(source, place, CompileScope(around, names, _readable(nodes)), nodes),
+        outputs=_outputs(source, place, CompileScope(file_context, names, _readable(nodes)), nodes),
         references=top.references,
         size=len(main.nodes) + len(final.nodes),
         planner=_planner(
             source.get("planner", {}),
             place / "planner",
-            CompileScope(around, {"inputs": inputs, "run": RUN_FACTS}),
+            CompileScope(file_context, {"inputs": inputs, "run": RUN_FACTS}),
             context.catalogue,
         ),
         awaited=awaited,
@@ -261,7 +267,7 @@ def compile_workflow(draft: Draft, inherited: Inheritance, around: FileContext, 
     if "schedule" in source:
         workflow.schedule = fields.schedule(source["schedule"], place / "schedule", workflow.inputs)
     check_workflow(workflow)
-    drop_cascading_errors(draft)
+    _drop_cascading_errors(draft)
     return workflow
 
 
@@ -282,23 +288,23 @@ def _pools(source: Mapping[str, Any], place: Place, inherited: Inheritance) -> d
     return {**inherited.callers_pools, **own, **inherited.pools}
 
 
-def _report_unknown_pools(draft: Draft, pools: Collection[str]) -> Iterator[str]:
+def _report_unknown_pools(draft: WorkflowDraft, pools: Collection[str]) -> Iterator[str]:
     """Reports and yields the unknown pools of `defaults` and named tools, so that no node reports them again."""
-    askers = [(entry.source, entry.place) for entry in draft.tools.values()]
-    for source, place in [(draft.source.get("defaults", {}), draft.place / "defaults"), *askers]:
+    users = [(entry.source, entry.place) for entry in draft.tools.values()]
+    for source, place in [(draft.source.get("defaults", {}), draft.place / "defaults"), *users]:
         if "pool" in source and source["pool"] not in pools:
             report_unknown_pool(source["pool"], pools, place / "pool")
             yield source["pool"]
 
 
-def _compile_finally(draft: Draft, context: NodeContext) -> dict[str, Node]:
+def _compile_finally(draft: WorkflowDraft, context: NodeContext) -> dict[str, Node]:
     for node_id, entry in draft.final.items():
         if node_id in draft.nodes:
             entry.place.error("duplicate-id", f"'{node_id}' is already an id under nodes", "rename one", key=True)
     if draft.final:
         names = {**context.names, "run": (*RUN_FACTS, "status", "error")}
         context = replace(context, names=names, readable=_readable({**draft.nodes, **draft.final}), section=draft.final)
-    return compile_nodes(draft.final, context)
+    return _compile_nodes(draft.final, context)
 
 
 def _planner(

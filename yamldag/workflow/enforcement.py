@@ -13,7 +13,9 @@ from yamldag.language.expressions import Expression, Read
 from yamldag.language.schemas.subschema import Mismatch
 from yamldag.workflow.model import Guard, Node, Rule, ToolCall
 
-CAREFUL = {"idempotent": False, "sensitive": True}
+SAFER_VALUES = {"idempotent": False, "sensitive": True}
+# A rule, the layer that it applies to, and whether the tool and tags of its `except` match.
+Candidate = tuple[Rule, int, bool]
 
 
 def apply_rule_settings(node: Node, rules: Iterable[Rule]) -> None:
@@ -25,7 +27,7 @@ def apply_rule_settings(node: Node, rules: Iterable[Rule]) -> None:
             if earlier != value and other.id != rule.id:
                 raise ValueError(f"{other} and {rule} set different values for {key}")
             # On a resume, a rule's edited version comes first and wins, unless the stored value is the safer one.
-            if key in CAREFUL and value == CAREFUL[key]:
+            if key in SAFER_VALUES and value == SAFER_VALUES[key]:
                 forced[key] = value, rule
     for key, (value, rule) in forced.items():
         if key == "sensitive":
@@ -37,22 +39,22 @@ def apply_rule_settings(node: Node, rules: Iterable[Rule]) -> None:
             raise ValueError(f"{rule} says that the call is not idempotent, which poll and cache need")
 
 
-class Satisfiers(dict[Rule, list[Node]]):
+class _Prerequisites(dict[Rule, list[Node]]):
     """The nodes that each rule's `after` selects, computed on first use. They are indexed to avoid a scan per rule."""
 
-    def __init__(self, reach: Collection[Node], rules: Sequence[Rule]) -> None:
-        self._reach = reach
+    def __init__(self, candidates: Collection[Node], rules: Sequence[Rule]) -> None:
+        self._nodes = candidates
         self._rules = rules
 
     def __missing__(self, rule: Rule) -> list[Node]:
         assert rule.after
         if rule.after.short_id_globs:
             # `_named` covers only this workflow's rules, not those from a child's folder.
-            candidates = self._named if rule in self._rules else self._reach
-            fitting = [node for node in candidates if rule.after.names(node.id) and _fits(node, rule)]
+            candidates = self._named if rule in self._rules else self._nodes
+            matching = [node for node in candidates if rule.after.names(node.id) and _satisfies(node, rule)]
         else:
-            fitting = [node for alike in self._by_tool_and_tags if _fits(alike[0], rule) for node in alike]
-        found = self[rule] = [node for node in fitting if node.entry.origin != "model"]
+            matching = [node for alike in self._by_tool_and_tags if _satisfies(alike[0], rule) for node in alike]
+        found = self[rule] = [node for node in matching if node.entry.origin != "model"]
         for node in found:
             # A cached result could be a permission that has since been withdrawn.
             node.cache = None
@@ -62,17 +64,17 @@ class Satisfiers(dict[Rule, list[Node]]):
     def _named(self) -> list[Node]:
         globs = [glob for rule in self._rules if rule.after for glob in rule.after.short_id_globs]
         is_named = glob_matcher(globs)
-        return [node for node in self._reach if is_named(node.id)]
+        return [node for node in self._nodes if is_named(node.id)]
 
     @cached_property
     def _by_tool_and_tags(self) -> list[list[Node]]:
         groups = defaultdict(list)
-        for node in self._reach:
+        for node in self._nodes:
             groups[node.tool_call.callee, node.tags].append(node)
         return list(groups.values())
 
 
-def _fits(node: Node, rule: Rule) -> bool:
+def _satisfies(node: Node, rule: Rule) -> bool:
     assert rule.after
     layer = rule.after.layer_in(node)
     return layer is not None and not (rule.after_passes and _replaces_output(node, layer))
@@ -90,7 +92,7 @@ def target_of(node_id: str, node: Node, tool_call: ToolCall, args: Mapping[str, 
     return {"id": node_id, "tool": tool_call.callee.tool.name, "tags": list(node.tags), "args": plain}
 
 
-def foreseen(condition: Expression, node: Node, layer: int, id_is_known: bool) -> bool:
+def _is_statically_true(condition: Expression, node: Node, layer: int, id_is_known: bool) -> bool:
     """Returns whether a rule's `when` is true of a node, judging only by values that are known before the run."""
     tool_call, args = _static_args(node, layer)
     target = target_of(node.id if id_is_known else UNKNOWN, node, tool_call, args)
@@ -147,17 +149,13 @@ def _holds_unknown(value: Any) -> bool:
     return value is UNKNOWN or (isinstance(value, dict) and any(map(_holds_unknown, value.values())))
 
 
-# A rule, the layer that it applies to, and whether the tool and tags of its `except` match.
-Candidate = tuple[Rule, int, bool]
-
-
 class Enforcer:
     """Attaches the matching rules to each node, and reports the calls that `deny` is sure to refuse."""
 
-    def __init__(self, rules: Sequence[Rule], is_top: bool, refuses_early: bool) -> None:
+    def __init__(self, rules: Sequence[Rule], is_top: bool, reports_denials: bool) -> None:
         self._rules = rules
         self._is_top = is_top
-        self._refuses_early = refuses_early
+        self._reports_denials = reports_denials
         # Matching is cached by tool and tags, which most nodes share.
         self._candidates: dict[Any, tuple[list[Candidate], list[Candidate]]] = {}
         self._some_id_matches = glob_matcher([glob for rule in rules for glob in rule.match.short_id_globs])
@@ -166,14 +164,14 @@ class Enforcer:
         """Returns each `after` rule that applies here or in a child, with a node for which it is unmet, or None."""
         awaited: dict[Rule, Node | None] = {}
         everything = {**main, **final}
-        for section, reach in ((main, main), (final, everything)):
-            satisfiers = Satisfiers(reach.values(), self._rules)
+        for section, candidates in ((main, main), (final, everything)):
+            prerequisites = _Prerequisites(candidates.values(), self._rules)
             for node in section.values():
                 if self._rules:
                     for call in node.calls():
                         self._guard(call)
                 if node.guards or node.child or node.agent_tools:
-                    _order(node, satisfiers, awaited)
+                    _add_waits(node, prerequisites, awaited)
         return awaited
 
     def _guard(self, node: Node) -> None:
@@ -183,10 +181,10 @@ class Enforcer:
             self._candidates[key] = every, [each for each in every if not each[0].match.short_id_globs]
         every, without_ids = self._candidates[key]
         if candidates := every if every and self._some_id_matches(node.id) else without_ids:
-            node.guards = [guard for each in candidates if (guard := self._judge_early(node, *each))]
+            node.guards = [guard for each in candidates if (guard := self._guard_for(node, *each))]
             try:
                 apply_rule_settings(
-                    node, [guard.rule for guard in node.guards if guard.rule.settings and is_certain(guard)]
+                    node, [guard.rule for guard in node.guards if guard.rule.settings and _always_applies(guard)]
                 )
             except ValueError as problem:
                 node.entry.place.error("rule-conflict", f"{node.id}: {problem}", "narrow a rule's match", key=True)
@@ -196,35 +194,35 @@ class Enforcer:
             if (layer := rule.match.layer_in(node)) is not None:
                 yield rule, layer, bool(rule.exception and rule.exception.layer_in(node) is not None)
 
-    def _judge_early(self, node: Node, rule: Rule, layer: int, near_exception: bool) -> Guard | None:
-        exception = rule.exception if near_exception else None
+    def _guard_for(self, node: Node, rule: Rule, layer: int, may_be_excepted: bool) -> Guard | None:
+        exception = rule.exception if may_be_excepted else None
         if not rule.match.may_match_id(node.id) or (exception and exception.names(node.id)):
             return None
         guard = Guard(rule, layer, bool(exception and exception.needs_full_id))
         # This can only refuse: a call that passes here is still checked at run time.
-        if rule.deny and self._refuses_early and not (guard.may_be_excepted or rule.match.needs_full_id):
+        if rule.deny and self._reports_denials and not (guard.may_be_excepted or rule.match.needs_full_id):
             id_is_known = self._is_top and not node.loop
             # An agent's tool has an incomplete entry and is skipped, since the model may never call it.
-            if node.entry.whole and (rule.when is None or foreseen(rule.when, node, layer, id_is_known)):
+            if node.entry.is_valid and (rule.when is None or _is_statically_true(rule.when, node, layer, id_is_known)):
                 node.entry.place.error("denied", f"{node.id} is refused by {rule}", rule.deny, key=True)
         return guard
 
 
-def is_certain(guard: Guard) -> bool:
+def _always_applies(guard: Guard) -> bool:
     """Returns whether the rule applies to every call of the node."""
     return not (guard.rule.when or guard.may_be_excepted or guard.rule.match.needs_full_id)
 
 
-def _order(node: Node, satisfiers: Satisfiers, awaited: dict[Rule, Node | None]) -> None:
+def _add_waits(node: Node, prerequisites: _Prerequisites, awaited: dict[Rule, Node | None]) -> None:
     """Sets `node.waits`. A workflow node or an agent also waits on behalf of the calls inside it."""
-    asking = {
+    needed_by = {
         **(node.child.awaited if node.child else {}),
         **{each.rule: node for call in node.calls() for each in call.guards if each.rule.after},
     }
     waits = {}
-    for rule, asker in asking.items():
-        waits[rule] = [each.id for each in satisfiers[rule] if each is not node]
-        awaited[rule] = awaited.get(rule) or (None if waits[rule] else asker)
+    for rule, referrer in needed_by.items():
+        waits[rule] = [each.id for each in prerequisites[rule] if each is not node]
+        awaited[rule] = awaited.get(rule) or (None if waits[rule] else referrer)
     node.waits = waits or None
 
 

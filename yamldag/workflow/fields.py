@@ -20,6 +20,8 @@ from yamldag.workflow.schedule import Schedule, read_cron, read_zone
 from yamldag.workflow.scope import CompileScope, has_reference
 
 DEFAULT_RETRIES = 3
+RATE_UNITS = {"sec": "s", "second": "s", "min": "m", "minute": "m", "hour": "h", "day": "d"}
+SHORTHAND_TYPES = ((bool, "boolean"), (int, "integer"), (Decimal, "number"), (str, "string"), (list, "array"))
 
 
 def conform(validator: Schema, value: Any, place: Place) -> tuple[dict[str, Any], bool]:
@@ -103,9 +105,6 @@ def pools(source: Mapping[str, Any], place: Place) -> dict[str, Pool]:
     return limits
 
 
-RATE_UNITS = {"sec": "s", "second": "s", "min": "m", "minute": "m", "hour": "h", "day": "d"}
-
-
 def _interval(rate: str, place: Place) -> float:
     count, _, period = (part.strip() for part in rate.partition("/"))
     period = RATE_UNITS.get(period, period)
@@ -114,7 +113,11 @@ def _interval(rate: str, place: Place) -> float:
     except (ValueError, ZeroDivisionError):
         interval = 0.0
     if not 0 < interval < math.inf:
-        place.error("bad-rate", f"{preview(rate)} is not a rate", "write starts a period, such as 50/s, 10/m or 100/5m")
+        place.error(
+            "bad-rate",
+            f"{preview(rate)} is not a rate",
+            "write a number of starts per period, such as 50/s, 10/m or 100/5m",
+        )
     return interval
 
 
@@ -157,18 +160,15 @@ def output_spec(source: Mapping[str, Any], place: Place, output: Binder | None =
     return OutputSpec(source.get("parse"), output, returns, None if returns is None else Schema(returns))
 
 
-SHORTHAND_TYPES = ((bool, "boolean"), (int, "integer"), (Decimal, "number"), (str, "string"), (list, "array"))
-
-
 def compile_declarations(
     source: Mapping[str, Any], place: Place, compile_scope: CompileScope, root: str
 ) -> dict[str, Declaration]:
     """Compiles `inputs` or `params` (the `root`), ordered so that each default follows those that it reads."""
     declared, needs = {}, {}
     for name, written in source.items():
-        mentioned = len(compile_scope.references)
+        earlier = len(compile_scope.references)
         declared[name] = _declare(written, place / name, compile_scope)
-        paths = [reference.read.path for reference in compile_scope.references[mentioned:]]
+        paths = [reference.read.path for reference in compile_scope.references[earlier:]]
         needs[name] = list({str(path[1]): None for path in paths if path[0] == root and path[1:] and path[1] in source})
     graph = Graph(needs)
     for cycle in graph.cycles():
@@ -220,5 +220,5 @@ def _schedule_inputs(given: Mapping[str, Any], place: Place, declared: Mapping[s
     missing = [name for name, each in declared.items() if each.default is None and name not in given]
     if missing and declared.keys() >= given.keys():
         hint = "give it a default, or a value under schedule.inputs"
-        place.error("missing-input", f"a scheduled run has nobody to give it {' and '.join(missing)}", hint, key=True)
+        place.error("missing-input", f"a scheduled run has no value for {' and '.join(missing)}", hint, key=True)
     return inputs

@@ -10,12 +10,12 @@ from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, closest, in_re
 from yamldag.core.ids import glob_matcher
 from yamldag.language.document.document import Document, Place
 from yamldag.record.events import Patched
-from yamldag.workflow.compiler import Draft, compile_workflow, read_draft
+from yamldag.workflow.compiler import WorkflowDraft, compile_workflow, read_draft
 from yamldag.workflow.enforcement import Enforcer, report_unmet
 from yamldag.workflow.fields import names_in, pools
 from yamldag.workflow.model import CompiledWorkflow, Pool, Rule, as_list
 from yamldag.workflow.patches import Patch, apply_patch
-from yamldag.workflow.project import Project, ProjectCache, together
+from yamldag.workflow.project import Project, ProjectCache, merge_rule_sets
 from yamldag.workflow.requirements import Requirements, requirements_of
 from yamldag.workflow.rules import report_misspellings
 from yamldag.workflow.scope import FileContext
@@ -36,11 +36,13 @@ class Caller(NamedTuple):
 class Loader:
     """Compiles a workflow and its children, each under the rules of its folder and its callers' folders."""
 
-    def __init__(self, projects: ProjectCache, rules_of: RulesOf, found: list[Diagnostic], refuses_early: bool) -> None:
+    def __init__(
+        self, projects: ProjectCache, rules_of: RulesOf, found: list[Diagnostic], reports_denials: bool
+    ) -> None:
         self._projects = projects
         self._rules_of = rules_of
         self._found = found
-        self._refuses_early = refuses_early
+        self._reports_denials = reports_denials
         self._children: dict[object, CompiledWorkflow | None] = {}
         self._depth_below: dict[CompiledWorkflow, int] = {}
         # The workflows being compiled, outermost first.
@@ -48,20 +50,22 @@ class Loader:
         # The rules in force for any of the workflows compiled so far.
         self.rules: set[Rule] = set()
 
-    def compile(self, draft: Draft, folder: Path, project: Project) -> CompiledWorkflow:
+    def compile(self, draft: WorkflowDraft, folder: Path, project: Project) -> CompiledWorkflow:
         rules = self._rules_in(folder)
         self.rules.update(rules)
         _check_required_rules(draft, rules)
-        enforcer = Enforcer(rules, is_top=not self._open, refuses_early=self._refuses_early)
+        enforcer = Enforcer(rules, is_top=not self._open, reports_denials=self._reports_denials)
         above = self._open[-1].pools if self._open else {}
         own = pools(draft.source.get("pools", {}), draft.place.reporting_to([]))
         self._open.append(Caller(draft.path, folder, project, {**above, **own}))
         try:
-            around = FileContext(folder, self._projects.sources, self._load_child)
-            workflow = compile_workflow(draft, project.inheritance._replace(callers_pools=above), around, enforcer)
+            file_context = FileContext(folder, self._projects.sources, self._load_child)
+            workflow = compile_workflow(
+                draft, project.inheritance._replace(callers_pools=above), file_context, enforcer
+            )
         finally:
             self._open.pop()
-        if rules and self._refuses_early:
+        if rules and self._reports_denials:
             _check_tags(workflow, rules)
         children = [node.child for node in workflow.nodes.values() if node.child]
         self._depth_below[workflow] = max((self._depth_below[child] + 1 for child in children), default=0)
@@ -71,8 +75,8 @@ class Loader:
     def _rules_in(self, folder: Path) -> tuple[Rule, ...]:
         return self._rules_of([*(caller.folder for caller in self._open), folder])
 
-    def _load_child(self, path: Path, asker: Place) -> CompiledWorkflow | None:
-        if not self._may_open(path, asker):
+    def _load_child(self, path: Path, referrer: Place) -> CompiledWorkflow | None:
+        if not self._may_open(path, referrer):
             return None
         # A child with no yamldag.yaml above it belongs to its caller's project.
         own = self._projects.project_of(path.parent)
@@ -83,23 +87,23 @@ class Loader:
             self._children[key] = self._compile_child(path, project)
         child = self._children[key]
         if child and len(self._open) + self._depth_below[child] > limits.WORKFLOW_DEPTH:
-            _report_depth(asker)
+            _report_depth(referrer)
             return None
         return child
 
-    def _may_open(self, path: Path, asker: Place) -> bool:
+    def _may_open(self, path: Path, referrer: Place) -> bool:
         callers = [each.path.resolve() for each in self._open if each.path]
         if path.resolve() in callers:
-            ring = " -> ".join(map(shown_path, (*callers[callers.index(path.resolve()) :], path)))
-            asker.error("cycle", f"a workflow includes itself: {ring}", "to repeat work, use foreach or poll")
+            cycle = " -> ".join(map(shown_path, (*callers[callers.index(path.resolve()) :], path)))
+            referrer.error("cycle", f"a workflow includes itself: {cycle}", "to repeat work, use foreach or poll")
         elif len(self._open) > limits.WORKFLOW_DEPTH:
-            _report_depth(asker)
+            _report_depth(referrer)
         elif not self._projects.sources.has(path):
             near = closest(path.name, [each.name for each in path.parent.glob("*.y*ml")])
             hint = (
                 f"did you mean '{near}'?" if near else "a path starts from the folder of the file that it is written in"
             )
-            asker.error("missing-file", f"there is no workflow at {shown_path(path)}", hint)
+            referrer.error("missing-file", f"there is no workflow at {shown_path(path)}", hint)
         else:
             return True
         return False
@@ -124,7 +128,7 @@ def _check_tags(workflow: CompiledWorkflow, rules: Sequence[Rule]) -> None:
                     (node.entry.place / "tags").error("wrong-type", message, "a list takes brackets: [a, b]")
 
 
-def _check_required_rules(draft: Draft, rules: Sequence[Rule]) -> None:
+def _check_required_rules(draft: WorkflowDraft, rules: Sequence[Rule]) -> None:
     in_force = [rule.id for rule in rules] if "rules" in draft.source else ()
     for name, place in names_in(draft.source, "rules", draft.place):
         if name not in in_force:
@@ -132,8 +136,8 @@ def _check_required_rules(draft: Draft, rules: Sequence[Rule]) -> None:
             place.error("missing-rule", f"this workflow needs the rule '{name}', which is not in force", hint)
 
 
-def _report_depth(asker: Place) -> None:
-    asker.error("limit", f"sub-workflows are nested more than {limits.WORKFLOW_DEPTH} deep", "flatten some of them")
+def _report_depth(referrer: Place) -> None:
+    referrer.error("limit", f"sub-workflows are nested more than {limits.WORKFLOW_DEPTH} deep", "flatten some of them")
 
 
 class LoadRequest(NamedTuple):
@@ -160,22 +164,25 @@ class LoadedWorkflow(NamedTuple):
 
     def patched(self, patch: Patch) -> "LoadedWorkflow":
         """Returns a new workflow with one more patch. Raises InvalidWorkflow."""
-        return load_workflow(
-            self.request._replace(patches=(*self.request.patches, patch)), self.projects, self.rule_caches
-        )
+        request = self.request._replace(patches=(*self.request.patches, patch))
+        return load_workflow(request, self.projects, self.rule_caches, new_patch=patch)
 
 
 def load_workflow(
-    request: LoadRequest, projects: ProjectCache, rule_caches: Sequence[ProjectCache] = ()
+    request: LoadRequest,
+    projects: ProjectCache,
+    rule_caches: Sequence[ProjectCache] = (),
+    new_patch: Patch | None = None,
 ) -> LoadedWorkflow:
     """Loads a workflow, or raises InvalidWorkflow with every problem that one pass can find.
 
-    Only a resume passes `rule_caches`: first the rules on disk, then those stored with the run.
+    Only a resume passes `rule_caches`: first the rules on disk, then those stored with the run. Its patches
+    are the stored ones too, except for `new_patch`.
     """
     found: list[Diagnostic] = []
     project = projects.project_of(request.folder)
     try:
-        workflow, patches = _compile(request, projects, project, rule_caches, found)
+        workflow, patches = _compile(request, projects, project, rule_caches, new_patch, found)
     except InvalidWorkflow as problem:
         raise InvalidWorkflow([*projects.found, *problem.diagnostics]) from None
     found += [each for source in {projects, *rule_caches} for each in source.found]
@@ -189,11 +196,11 @@ def load_workflow(
     )
 
 
-def _rules_of(request: LoadRequest, shelves: Sequence[ProjectCache], is_new: bool) -> RulesOf:
+def _rules_of(request: LoadRequest, caches: Sequence[ProjectCache], is_new: bool) -> RulesOf:
     @cache
     def of_folders(*folders: Path) -> tuple[Rule, ...]:
         # On a resume a missing path is no error, since its rules are stored with the run.
-        return together([each.rules_of(folders, request.rule_paths, is_new) for each in shelves])
+        return merge_rule_sets([each.rules_of(folders, request.rule_paths, is_new) for each in caches])
 
     return lambda folders: of_folders(*dict.fromkeys(folders))
 
@@ -203,6 +210,7 @@ def _compile(
     projects: ProjectCache,
     project: Project,
     rule_caches: Sequence[ProjectCache],
+    new_patch: Patch | None,
     found: list[Diagnostic],
 ) -> tuple[CompiledWorkflow, list[Patched]]:
     if request.path:
@@ -217,11 +225,11 @@ def _compile(
             if patch.path
             else Place(Document.from_value(patch.value, "<patch>"), (), found)
         )
-        draft, as_read = apply_patch(draft, patch, at, template)
+        draft, as_read = apply_patch(draft, patch, at, template, is_stored=bool(rule_caches) and patch is not new_patch)
         patches.append(as_read)
     # On a resume, a new rule must not reject calls already made. Later calls are checked at run time.
     is_new = not (rule_caches or projects.sources.are_stored)
-    loader = Loader(projects, _rules_of(request, rule_caches or [projects], is_new), found, refuses_early=is_new)
+    loader = Loader(projects, _rules_of(request, rule_caches or [projects], is_new), found, reports_denials=is_new)
     workflow = loader.compile(draft, request.folder, project)
     if is_new:
         report_unmet(workflow.awaited)

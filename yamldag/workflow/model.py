@@ -46,7 +46,7 @@ class SourceEntry(NamedTuple):
     place: Place
     origin: str = "template"
     # False if invalid keys were dropped, so a missing key must not be reported.
-    whole: bool = True
+    is_valid: bool = True
     # How many patch operations have changed it, and whether one added it.
     revision: int = 0
     added: bool = False
@@ -137,14 +137,14 @@ class Catalogue:
     servers: Mapping[str, Callable[[str], Callee]] = field(default_factory=dict)
 
     def get(self, name: str) -> Callee | None:
-        return self.known.get(name) or self.served(name) or self.installed().get(name)
+        return self.known.get(name) or self.mcp_tool(name) or self.installed().get(name)
 
-    def served(self, name: str) -> Callee | None:
+    def mcp_tool(self, name: str) -> Callee | None:
         """Returns the tool, if the name is `SERVER.TOOL` for one of the MCP servers."""
         server, _, tool = name.partition(".")
         return self.servers[server](tool) if server in self.servers and tool and not has_wildcard(tool) else None
 
-    def names_for(self, name: str) -> list[str]:
+    def suggestions_for(self, name: str) -> list[str]:
         """Returns the names to suggest in place of an unknown one."""
         return [*self.all_tools(), *(f"{server}.{name.partition('.')[2] or 'TOOL'}" for server in self.servers)]
 

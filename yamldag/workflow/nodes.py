@@ -16,18 +16,25 @@ from yamldag.workflow.model import Callee, Catalogue, Loop, Node, Poll, Pool, So
 from yamldag.workflow.scope import CompileScope, FileContext, Names, has_reference
 from yamldag.workflow.sensitivity import mark_node
 from yamldag.workflow.sources import Sources
-from yamldag.workflow.tool_calls import NO_TOOL, compile_use, load_child
+from yamldag.workflow.tool_calls import NO_TOOL, compile_tool_call, load_child, tool_of
 
 POLL_EVERY = 5.0
 POLL_FOR = 600.0
 PLAIN_KEYS = frozenset({"tool", "args", "run", "needs", "description", "join", *fields.SETTINGS})
+# The arguments that a model may not set, by tool.
+MODEL_FORBIDDEN_ARGS = {
+    "llm": ("model", "max_tokens"),
+    "agent": ("model", "max_tokens", "tools"),
+    "template": ("file",),
+}
+MODEL_CHOSE_TOOL = frozenset({("tool",)})
 
 
 @dataclass(slots=True)
 class NodeContext:
     """The context that all nodes of a section are compiled in."""
 
-    around: FileContext
+    file_context: FileContext
     catalogue: Catalogue
     names: Names
     # The ids that a node may read, and those of its section, for which a read makes an edge.
@@ -39,14 +46,14 @@ class NodeContext:
 
 def compile_node(node_id: str, entry: SourceEntry, context: NodeContext) -> Node:
     source, place = entry.source, entry.place
-    outer = CompileScope(context.around, context.names, context.readable)
+    outer = CompileScope(context.file_context, context.names, context.readable)
     outer.needs = _explicit_needs(source, place, context) if "needs" in source else ()
     is_plain = PLAIN_KEYS.issuperset(source)
-    compile_scope = outer if is_plain and entry.whole else _inner_scope(entry, outer)
-    tool_call = compile_use(source, place, compile_scope, context.catalogue, entry.whole)
-    node = _settled_node(node_id, entry, tool_call, context)
+    compile_scope = outer if is_plain and entry.is_valid else _inner_scope(entry, outer)
+    tool_call = compile_tool_call(source, place, compile_scope, context.catalogue, entry.is_valid)
+    node = _node_with_settings(node_id, entry, tool_call, context)
     if node.base.child_request:
-        node.child = load_child(node.base, context.around, place.found)
+        node.child = load_child(node.base, context.file_context, place.found)
     if not is_plain:
         _compile_options(node, outer, compile_scope)
     named = [str(reference.read.path[0]) for reference in outer.references]
@@ -54,7 +61,7 @@ def compile_node(node_id: str, entry: SourceEntry, context: NodeContext) -> Node
     linked = dict.fromkeys([*outer.needs, *named])
     node.needs = [name for name in linked if name in context.section and name in context.readable]
     node.reads_this = "this" in named or tool_call.callee.body is not None
-    check_options(node, context.pools)
+    _check_options(node, context.pools)
     return node
 
 
@@ -63,7 +70,7 @@ def _explicit_needs(source: Mapping[str, Any], place: Place, context: NodeContex
     for name, at in fields.names_in(source, "needs", place):
         if name in context.readable or name in context.section:
             needs.append(name)
-        elif name in context.around.final_ids:
+        elif name in context.file_context.final_ids:
             report_final_node(name, at)
         elif "," in name or " " in name:
             listed = ", ".join(name.replace(">>", " ").replace(",", " ").split())
@@ -76,16 +83,16 @@ def _explicit_needs(source: Mapping[str, Any], place: Place, context: NodeContex
 def _inner_scope(entry: SourceEntry, outer: CompileScope) -> CompileScope:
     """Adds `item` and `this.*` to a scope. An invalid entry gets all of them, since it may have lost a key."""
     this = [*(outer.names.get("this") or ())]
-    if "poll" in entry.source or not entry.whole:
+    if "poll" in entry.source or not entry.is_valid:
         this.append("previous")
-    if "foreach" in entry.source or "matrix" in entry.source or not entry.whole:
+    if "foreach" in entry.source or "matrix" in entry.source or not entry.is_valid:
         return outer.widened(this=[*this, "index"], item=None)
     return outer.widened(this=this)
 
 
-def _settled_node(node_id: str, entry: SourceEntry, tool_call: ToolCall, context: NodeContext) -> Node:
+def _node_with_settings(node_id: str, entry: SourceEntry, tool_call: ToolCall, context: NodeContext) -> Node:
     """Creates the node. Its settings override its tool's, which override the workflow's defaults."""
-    base = tool_call.chain()[-1] if tool_call.callee.body else tool_call
+    base = tool_call.chain()[-1]
     tool, defaults = base.callee.tool, context.defaults
     settings = {**tool_call.callee.settings, **fields.settings(entry.source, entry.place)}
     # `defaults.timeout` is meant for calls, and must not limit a person's time to answer.
@@ -117,8 +124,8 @@ def known_idempotence(base: ToolCall) -> bool | None:
     if isinstance(rule, bool):
         return rule
     watched = _WatchedArgs(base.static)
-    verdict = rule(watched)
-    return None if watched.saw_unknown else verdict
+    result = rule(watched)
+    return None if watched.saw_unknown else result
 
 
 class _WatchedArgs(dict[str, Any]):
@@ -168,13 +175,13 @@ def _loop(source: Mapping[str, Any], place: Place, compile_scope: CompileScope, 
         (place / key).error("two-loops", "a node takes foreach or matrix, not both", "keep one", key=True)
     if key == "matrix" and isinstance(written, dict):
         written = {name: _as_items(each) for name, each in written.items()}
-    elif key == "foreach" and not isinstance(written, dict) and not _forgot_brackets(written, compile_scope):
+    elif key == "foreach" and not isinstance(written, dict) and not _looks_like_bare_reference(written, compile_scope):
         written = _as_items(written)
     elif not has_reference(written):
         wanted = "a mapping of lists" if key == "matrix" else "a list"
         hint = (
             f"write $<{written}>"
-            if _forgot_brackets(written, compile_scope)
+            if _looks_like_bare_reference(written, compile_scope)
             else "a mapping of lists goes under matrix"
         )
         (place / key).error("bad-loop", f"{key} takes {wanted} or a reference to one, not {kind_of(written)}", hint)
@@ -189,16 +196,16 @@ def _as_items(written: Any) -> Any:
     return written if isinstance(written, list) or has_reference(written) else [written]
 
 
-def _forgot_brackets(written: Any, compile_scope: CompileScope) -> bool:
+def _looks_like_bare_reference(written: Any, compile_scope: CompileScope) -> bool:
     if not isinstance(written, str) or has_reference(written):
         return False
     return written.startswith("range(") or ("." in written and compile_scope.has_name(written.partition(".")[0]))
 
 
 def _poll(source: Mapping[str, Any], place: Place, compile_scope: CompileScope) -> Poll:
-    judging = compile_scope.widened(this=[*(compile_scope.names["this"] or ()), "output"])
+    output_scope = compile_scope.widened(this=[*(compile_scope.names["this"] or ()), "output"])
     return Poll(
-        judging.condition(source["until"], place / "until") if "until" in source else None,
+        output_scope.condition(source["until"], place / "until") if "until" in source else None,
         fields.duration(source.get("every", POLL_EVERY), place / "every"),
         fields.timeout(source.get("for", POLL_FOR), place / "for"),
         source.get("collect", False),
@@ -209,12 +216,12 @@ def report_unknown_pool(name: str, pools: Collection[str], place: Place) -> None
     place.error("unknown-pool", f"unknown pool '{name}'", suggest(name, pools, "pools"))
 
 
-def check_options(node: Node, pools: Collection[str]) -> None:
+def _check_options(node: Node, pools: Collection[str]) -> None:
     """Reports keys that conflict with each other or with the node's tool."""
     source, place, role = node.entry.source, node.entry.place, node.base.callee.tool.role
     if node.pool is None and (name := source.get("pool", node.tool_call.callee.settings.get("pool"))) is not None:
         report_unknown_pool(name, pools, place / ("pool" if "pool" in source else "tool"))
-    if node.base.callee is NO_TOOL or not node.entry.whole:
+    if node.base.callee is NO_TOOL or not node.entry.is_valid:
         return
     for key in ("retry", "poll", "cache") if role else ():
         if key in source:
@@ -235,27 +242,17 @@ def check_options(node: Node, pools: Collection[str]) -> None:
         (place / "concurrency").warn("unused-key", "concurrency does nothing here", hint, key=True)
 
 
-# The arguments that a model may not set, by tool.
-BARRED_ARGS = {"llm": ("model", "max_tokens"), "agent": ("model", "max_tokens", "tools"), "template": ("file",)}
-BY_A_MODEL = frozenset({("tool",)})
-
-
-def tool_of(source: Mapping[str, Any]) -> str | None:
-    tool: str | None = source.get("tool", "shell" if "run" in source else None)
-    return tool
-
-
-def tags_of_users(tool: str | None, entries: Iterable[SourceEntry]) -> list[str]:
+def tags_of_callers(tool: str | None, entries: Iterable[SourceEntry]) -> list[str]:
     """Returns the tags of the nodes that call a tool. A model's call gets them too, so the same rules match it."""
     return [tag for entry in entries if tool_of(entry.source) == tool for tag in as_list(entry.source.get("tags"))]
 
 
-def open_steps(agent: Node, context: NodeContext, entries: Iterable[SourceEntry]) -> dict[str, Node]:
+def compile_agent_tools(agent: Node, context: NodeContext, entries: Iterable[SourceEntry]) -> dict[str, Node]:
     """Returns a node with unknown arguments for each of an agent's tools, so that rules can match it."""
     names, place = agent.base.static.get("tools"), agent.entry.place / "args" / "tools"
     if names is UNKNOWN:
         place.error("not-literal", "an agent's tools can't come from a reference", "write their names out")
-    steps = {}
+    nodes = {}
     for index, name in enumerate(names if isinstance(names, list) else ()):
         callee = context.catalogue.get(name) if isinstance(name, str) else None
         if callee is None:
@@ -266,47 +263,47 @@ def open_steps(agent: Node, context: NodeContext, entries: Iterable[SourceEntry]
                 "key-not-allowed", f"an agent can't call {name}", "list tools that make one call each"
             )
         else:
-            steps[name] = open_step(agent, callee, tags_of_users(name, entries), context)
-    return steps
+            nodes[name] = compile_agent_tool(agent, callee, tags_of_callers(name, entries), context)
+    return nodes
 
 
-def open_step(agent: Node, callee: Callee, tags: list[str], context: NodeContext) -> Node:
+def compile_agent_tool(agent: Node, callee: Callee, tags: list[str], context: NodeContext) -> Node:
     source = {"tool": callee.tool.name, "tags": tags}
-    step = compile_node(
-        agent.id, SourceEntry(source, agent.entry.place, "model", False, model_wrote=BY_A_MODEL), context
+    node = compile_node(
+        agent.id, SourceEntry(source, agent.entry.place, "model", False, model_wrote=MODEL_CHOSE_TOOL), context
     )
-    step.tool_call.static.update(dict.fromkeys(callee.tool.params, UNKNOWN))
-    mark_node(step, {})
+    node.tool_call.static.update(dict.fromkeys(callee.tool.params, UNKNOWN))
+    mark_node(node, {})
     # The model handles a failed step, unless a rule sets `on_failure`.
-    step.on_failure = "fail_safe"
-    return step
+    node.on_failure = "fail_safe"
+    return node
 
 
-def with_model_arguments(step: Node, args: Mapping[str, Any]) -> Node:
+def with_model_arguments(node: Node, args: Mapping[str, Any]) -> Node:
     """Returns an agent's tool with a model's arguments, in which references are plain text. Raises CallError."""
-    if barred := [name for name in BARRED_ARGS.get(step.tool, ()) if name in args]:
-        raise CallError("policy", f"a model can't set {barred[0]} of {step.tool}")
-    return with_arguments(step, args)
+    if forbidden := [name for name in MODEL_FORBIDDEN_ARGS.get(node.tool, ()) if name in args]:
+        raise CallError("policy", f"a model can't set {forbidden[0]} of {node.tool}")
+    return with_arguments(node, args)
 
 
-def with_arguments(step: Node, args: Mapping[str, Any]) -> Node:
-    callee = step.tool_call.callee
-    tool_call = _compile_call(step, {name: _escaped(value) for name, value in args.items() if value is not None})
+def with_arguments(node: Node, args: Mapping[str, Any]) -> Node:
+    callee = node.tool_call.callee
+    tool_call = _compile_call(node, {name: _escaped(value) for name, value in args.items() if value is not None})
     base = tool_call.chain()[-1]
-    stated = "idempotent" in callee.settings or any("idempotent" in guard.rule.settings for guard in step.guards)
+    stated = "idempotent" in callee.settings or any("idempotent" in guard.rule.settings for guard in node.guards)
     return replace(
-        step, tool_call=tool_call, base=base, idempotent=step.idempotent if stated else known_idempotence(base)
+        node, tool_call=tool_call, base=base, idempotent=node.idempotent if stated else known_idempotence(base)
     )
 
 
-def _compile_call(step: Node, args: Mapping[str, Any]) -> ToolCall:
+def _compile_call(node: Node, args: Mapping[str, Any]) -> ToolCall:
     found: list[Diagnostic] = []
-    source = {"tool": step.tool, "args": args}
-    compile_scope = CompileScope(FileContext(step.tool_call.folder, Sources(), lambda path, asker: None), {})
+    source = {"tool": node.tool, "args": args}
+    compile_scope = CompileScope(FileContext(node.tool_call.folder, Sources(), lambda path, referrer: None), {})
     try:
         place = Place(Document.from_value(source, "<step>"), (), found)
-        tool_call = compile_use(
-            source, place, compile_scope, Catalogue({step.tool: step.tool_call.callee}, dict), whole=True
+        tool_call = compile_tool_call(
+            source, place, compile_scope, Catalogue({node.tool: node.tool_call.callee}, dict), is_valid=True
         )
     except InvalidWorkflow as problem:
         found = problem.diagnostics

@@ -10,10 +10,11 @@ from yamldag.language.document.document import Place
 from yamldag.language.schemas.schema import format_schema
 from yamldag.record.events import Patched
 from yamldag.workflow import fields
-from yamldag.workflow.compiler import Draft
+from yamldag.workflow.compiler import WorkflowDraft
 from yamldag.workflow.model import SourceEntry, as_list
-from yamldag.workflow.nodes import tags_of_users, tool_of
+from yamldag.workflow.nodes import tags_of_callers
 from yamldag.workflow.protection import HARMLESS_BUILT_INS
+from yamldag.workflow.tool_calls import tool_of
 
 
 class Patch(NamedTuple):
@@ -29,8 +30,8 @@ class Patch(NamedTuple):
 
 def read_patch(place: Place) -> dict[str, Any]:
     """Returns a patch's validated source. Raises InvalidWorkflow."""
-    source, whole = fields.conform(format_schema("patch"), _without_nulls(place.document.value), place)
-    if not whole:
+    source, is_valid = fields.conform(format_schema("patch"), _without_nulls(place.document.value), place)
+    if not is_valid:
         raise InvalidWorkflow(place.found)
     return source
 
@@ -49,14 +50,22 @@ def _without_nulls(value: Any, depth: int = 0) -> Any:
     }
 
 
-def apply_patch(draft: Draft, patch: Patch, place: Place, template: Draft) -> tuple[Draft, Patched]:
-    """Returns the new draft and the patch's journal record. An invalid op is reported and skipped."""
+def apply_patch(
+    draft: WorkflowDraft, patch: Patch, place: Place, template: WorkflowDraft, is_stored: bool
+) -> tuple[WorkflowDraft, Patched]:
+    """Returns the new draft and the patch's journal record. An invalid op is reported and skipped.
+
+    `is_stored` means that the patch was accepted earlier in a run that is now being resumed.
+    """
     source = read_patch(place)
     nodes, final, retired = dict(draft.nodes), dict(draft.final), dict(draft.retired)
     for index, op in enumerate(source["ops"]):
         at, node_id = place / "ops" / index, op["id"]
         section = final if node_id in final else nodes
-        if not _fits(op, at, {**nodes, **final} if node_id not in section else section, retired):
+        if is_stored and (op["op"] == "add") == (node_id in section):
+            _report_outdated(op, patch, at / "id")
+            continue
+        if not _check_op(op, at, {**nodes, **final} if node_id not in section else section, retired):
             continue
         if op["op"] == "remove":
             del section[node_id]
@@ -72,7 +81,9 @@ def apply_patch(draft: Draft, patch: Patch, place: Place, template: Draft) -> tu
     return draft._replace(nodes=nodes, final=final, retired=retired), as_read
 
 
-def _fits(op: Mapping[str, Any], place: Place, entries: Mapping[str, SourceEntry], retired: Mapping[str, Any]) -> bool:
+def _check_op(
+    op: Mapping[str, Any], place: Place, entries: Mapping[str, SourceEntry], retired: Mapping[str, Any]
+) -> bool:
     node_id = op["id"]
     if op["op"] == "add" and (node_id in entries or node_id in retired):
         (place / "id").error("duplicate-id", f"there already is a node '{node_id}'", "use another id, or op: update")
@@ -85,13 +96,26 @@ def _fits(op: Mapping[str, Any], place: Place, entries: Mapping[str, SourceEntry
     return False
 
 
-def _edited(old: SourceEntry | None, op: Mapping[str, Any], place: Place, patch: Patch, template: Draft) -> SourceEntry:
+def _report_outdated(op: Mapping[str, Any], patch: Patch, place: Place) -> None:
+    """Reports a stored op that no longer applies, because the workflow was edited before `resume --reload`."""
+    if op["op"] == "add":
+        code, edit, fix = "duplicate-id", "added a node with that id", "give the new node another id"
+    else:
+        code, edit, fix = "unknown-node", "renamed or removed that node", f"restore the id '{op['id']}'"
+    message = f"a patch stored with this run {op['op']}s '{op['id']}', but the edit to the workflow {edit}"
+    in_file = ", update the patch file" if patch.path else ""
+    place.error(code, message, f"{fix}{in_file}, resume without --reload, or start a new run")
+
+
+def _edited(
+    old: SourceEntry | None, op: Mapping[str, Any], place: Place, patch: Patch, template: WorkflowDraft
+) -> SourceEntry:
     given = op["node"]
     retooled = old is not None and tool_of(given) not in (None, tool_of(old.source))
     source = merge_node(old.source, given) if old else dict(given)
     by_model, written = patch.origin == "model", chain(template.nodes.values(), template.final.values())
     may_act = (old is None or retooled) and tool_of(source) not in HARMLESS_BUILT_INS
-    if by_model and may_act and (tags := tags_of_users(tool_of(source), written)):
+    if by_model and may_act and (tags := tags_of_callers(tool_of(source), written)):
         source["tags"] = list(dict.fromkeys([*as_list(source.get("tags")), *tags]))
     keys = {(key,) for key in given if key != "args"} | {("args", name) for name in given.get("args", ())}
     if op["id"] in patch.failures:
@@ -101,7 +125,7 @@ def _edited(old: SourceEntry | None, op: Mapping[str, Any], place: Place, patch:
         source,
         place,
         "model" if old and old.origin == "model" else patch.origin,
-        whole=old.whole if old else True,
+        is_valid=old.is_valid if old else True,
         model_wrote=frozenset(keys if by_model else ()) | (old.model_wrote if old else frozenset()),
         revision=old.revision + 1 if old else 1,
         added=old.added if old else True,

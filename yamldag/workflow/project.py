@@ -23,17 +23,18 @@ from yamldag.workflow.scope import FileContext
 from yamldag.workflow.sources import Sources, absolute, shown_path
 
 CONFIG_NAME = "yamldag.yaml"
+RULES_FOLDER = "rules"
 
 
 class Toolbox:
     """The Python tools: those that are given, and those that `search` finds in installed packages."""
 
-    def __init__(self, at_hand: Iterable[Tool], search: Callable[[], Iterable[Tool]]) -> None:
+    def __init__(self, given: Iterable[Tool], search: Callable[[], Iterable[Tool]]) -> None:
         @cache
         def installed() -> dict[str, Callee]:
             return {tool.name: callee_of(tool) for tool in search()}
 
-        self.catalogue = Catalogue({tool.name: callee_of(tool) for tool in at_hand}, installed)
+        self.catalogue = Catalogue({tool.name: callee_of(tool) for tool in given}, installed)
 
 
 def rule_paths_in(environ: Mapping[str, str]) -> tuple[Path, ...]:
@@ -54,7 +55,7 @@ def find_root(folder: Path, is_file: Callable[[Path], bool] = Path.is_file) -> P
     return with_config or next((each for each in upward if (each / ".git").exists()), folder)
 
 
-def load_project(root: Path, place: Place | None, toolbox: Toolbox, around: FileContext) -> Project:
+def load_project(root: Path, place: Place | None, toolbox: Toolbox, file_context: FileContext) -> Project:
     if place is None:
         return Project(root, {}, None, Inheritance(root, toolbox.catalogue, {}, ()))
     draft = read_draft(place, root / CONFIG_NAME, "config")
@@ -62,7 +63,7 @@ def load_project(root: Path, place: Place | None, toolbox: Toolbox, around: File
     if "worker_timeout" in draft.source:
         fields.duration(draft.source["worker_timeout"], place / "worker_timeout")
     base = toolbox.catalogue
-    servers = compile_servers(draft.source.get("mcp", {}), place / "mcp", around, base.known)
+    servers = compile_servers(draft.source.get("mcp", {}), place / "mcp", file_context, base.known)
     secrets = [
         *as_list(draft.source.get("secrets")),
         *(name for each in servers.values() for name in each.secrets),
@@ -71,7 +72,7 @@ def load_project(root: Path, place: Place | None, toolbox: Toolbox, around: File
     catalogue = with_named_tools(
         replace(base, servers={name: server.callee for name, server in servers.items()}),
         draft.tools,
-        around,
+        file_context,
         secrets,
         in_project=True,
     )
@@ -79,10 +80,7 @@ def load_project(root: Path, place: Place | None, toolbox: Toolbox, around: File
     return Project(root, draft.source, place, Inheritance(root, catalogue, pools, secrets))
 
 
-RULES_FOLDER = "rules"
-
-
-class Rulebook:
+class RuleFiles:
     """Finds and reads rule files, from disk or from a run's stored sources. Each file is read once."""
 
     def __init__(self, sources: Sources, found: list[Diagnostic]) -> None:
@@ -95,7 +93,7 @@ class Rulebook:
             for name, place in names_in(project.settings, "rules", project.place):
                 path = absolute(project.root / name)
                 if self._sources.yaml_files(path) is None:
-                    place.error("missing-file", f"there are no rules at {shown_path(path)}", "mend the path")
+                    place.error("missing-file", f"there are no rules at {shown_path(path)}", "fix the path")
                 yield from self.at(path, project)
         else:
             upward = [each for each in (folder, *folder.parents) if each.is_relative_to(project.root)]
@@ -106,7 +104,7 @@ class Rulebook:
     def given(self, paths: Iterable[Path], project: Project, must_exist: bool) -> Iterator[Rule]:
         for path in paths:
             if must_exist and self._sources.yaml_files(path) is None:
-                message, hint = "there are no rules at this path", "mend --rules or YAMLDAG_RULES"
+                message, hint = "there are no rules at this path", "fix --rules or YAMLDAG_RULES"
                 self._found.append(Diagnostic(shown_path(path), 1, 1, "error", "missing-file", message, hint))
             yield from self.at(path, project)
 
@@ -125,8 +123,8 @@ class Rulebook:
         except InvalidWorkflow as problem:
             self._found.extend(problem.diagnostics)
             return []
-        around = FileContext(file.parent, self._sources, _refuse_child)
-        rules = (read_rule(Place(each, (), self._found), file, project.inheritance, around) for each in documents)
+        file_context = FileContext(file.parent, self._sources, _refuse_child)
+        rules = (read_rule(Place(each, (), self._found), file, project.inheritance, file_context) for each in documents)
         return [rule for rule in rules if rule]
 
 
@@ -135,7 +133,7 @@ def _refuse_child(path: Path, place: Place) -> None:
     place.error("key-not-allowed", "a rule's check can't be a workflow", hint)
 
 
-def distinct(rules: Iterable[Rule]) -> list[Rule]:
+def _unique_rules(rules: Iterable[Rule]) -> list[Rule]:
     """Returns each rule once, and reports duplicate ids. One file may be reached by several paths."""
     by_id: dict[str, Rule] = {}
     for rule in rules:
@@ -146,13 +144,13 @@ def distinct(rules: Iterable[Rule]) -> list[Rule]:
     return list(by_id.values())
 
 
-def together(books: Sequence[Sequence[Rule]]) -> tuple[Rule, ...]:
+def merge_rule_sets(rule_sets: Sequence[Sequence[Rule]]) -> tuple[Rule, ...]:
     """Returns the current rules (the first set), then those stored with a run that differ from them."""
     joined: dict[tuple[str, str], Rule] = {}
-    for book in books:
-        for rule in book:
+    for rule_set in rule_sets:
+        for rule in rule_set:
             if (rule.id, rule.meaning) not in joined:
-                versions = sum(rule_id == rule.id for rule_id, _ in joined) if book is not books[0] else 0
+                versions = sum(rule_id == rule.id for rule_id, _ in joined) if rule_set is not rule_sets[0] else 0
                 joined[rule.id, rule.meaning] = (
                     replace(rule, label=rule.id + ".stored" * versions) if versions else rule
                 )
@@ -167,7 +165,7 @@ class ProjectCache:
         self.sources = sources or Sources()
         # Problems in the projects' own files.
         self.found: list[Diagnostic] = []
-        self.rulebook = Rulebook(self.sources, self.found)
+        self.rule_files = RuleFiles(self.sources, self.found)
         self._projects: dict[Path, Project] = {}
         self._rules: dict[Path, list[Rule]] = {}
 
@@ -185,14 +183,14 @@ class ProjectCache:
         root = self.sources.roots[folder]
         if root not in self._projects:
             place = self.place_of(root / CONFIG_NAME, self.found) if self.sources.has(root / CONFIG_NAME) else None
-            around = FileContext(root, self.sources, lambda path, asker: None)
-            self._projects[root] = load_project(root, place, self.toolbox, around)
+            file_context = FileContext(root, self.sources, lambda path, referrer: None)
+            self._projects[root] = load_project(root, place, self.toolbox, file_context)
         return self._projects[root]
 
     def rules_of(self, folders: Sequence[Path], paths: Sequence[Path], paths_must_exist: bool) -> list[Rule]:
         """Returns the rules of the folders, the outermost caller's first, and then those at `paths`."""
         for folder in folders:
             if folder not in self._rules:
-                self._rules[folder] = list(self.rulebook.for_folder(folder, self.project_of(folder)))
-        given = self.rulebook.given(paths, self.project_of(folders[0]), paths_must_exist)
-        return distinct([*(rule for folder in folders for rule in self._rules[folder]), *given])
+                self._rules[folder] = list(self.rule_files.for_folder(folder, self.project_of(folder)))
+        given = self.rule_files.given(paths, self.project_of(folders[0]), paths_must_exist)
+        return _unique_rules([*(rule for folder in folders for rule in self._rules[folder]), *given])

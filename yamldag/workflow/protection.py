@@ -9,7 +9,7 @@ from yamldag.workflow.nodes import known_idempotence
 
 HARMLESS_BUILT_INS = ("value", "template", "llm")
 # The arguments that decide where a call goes or what it runs.
-STEERING = frozenset({"url", "run", "path", "call", "to", "cwd", "file", "smtp", "attachments"})
+DESTINATION_ARGS = frozenset({"url", "run", "path", "call", "to", "cwd", "file", "smtp", "attachments"})
 
 
 class AllowedTools:
@@ -53,37 +53,37 @@ def once_bypassed(call: Node, workflow: CompiledWorkflow) -> Node | None:
     return next((node for node in nodes if node.once and node.tool in tools), None)
 
 
-def locked_nodes(workflow: CompiledWorkflow, allowance: AllowedTools) -> dict[str, str]:
+def locked_nodes(workflow: CompiledWorkflow, allowed: AllowedTools) -> dict[str, str]:
     """Returns the reason for each node that a model may not change."""
     nodes = workflow.nodes
-    anchors = dict(_anchors(nodes.values(), allowance))
-    reasons = {name: "it guards what follows" for name, node in nodes.items() if _is_gate(node)}
+    roots = dict(_lock_roots(nodes.values(), allowed))
+    reasons = {name: "it guards what follows" for name, node in nodes.items() if _is_checkpoint(node)}
     reasons |= dict.fromkeys(workflow.final.nodes, "it is under finally")
-    reasons |= anchors
+    reasons |= roots
     for name in reachable(
-        [each for each in anchors if each in nodes], lambda each: _nodes_read(nodes[each].references, nodes)
+        [each for each in roots if each in nodes], lambda each: _nodes_read(nodes[each].references, nodes)
     ):
         reasons.setdefault(name, "its output reaches a locked node")
     return {name: why for name, why in reasons.items() if name in nodes}
 
 
-def _anchors(nodes: Collection[Node], allowance: AllowedTools) -> Iterator[tuple[str, str]]:
+def _lock_roots(nodes: Collection[Node], allowed: AllowedTools) -> Iterator[tuple[str, str]]:
     """Yields, with the reason, the locked nodes that also lock every node whose output reaches them."""
     for node in nodes:
         for rule, names in (node.waits or {}).items():
             yield from ((name, f"the rule {rule.label} relies on it") for name in names)
         # Whoever controls the destination of a call that holds a secret could send the secret anywhere.
-        if not allowance.covers(node) or any(each.read.path[0] == "secrets" for each in node.references):
-            for read, _, _ in steering_references(node):
+        if not allowed.covers(node) or any(each.read.path[0] == "secrets" for each in node.references):
+            for read, _, _ in destination_references(node):
                 yield str(read.path[0]), f"its output decides where {node.id} goes or what it runs"
         checking = next((guard.rule for guard in node.guards if guard.rule.check), None)
-        if checking and not allowance.lists(node.tool):
+        if checking and not allowed.lists(node.tool):
             yield node.id, f"the rule {checking.label} checks it"
         if node.locked:
             yield node.id, "it is marked locked"
 
 
-def _is_gate(node: Node) -> bool:
+def _is_checkpoint(node: Node) -> bool:
     """Returns whether a node is an assert, an approval or locked, or is a child workflow that contains one."""
     family = (
         [node, *(each for member in node.child.with_descendants() for each in member.nodes.values())]
@@ -97,30 +97,34 @@ def _nodes_read(references: Sequence[Reference], nodes: Collection[str]) -> list
     return [name for reference in references if (name := str(reference.read.path[0])) in nodes]
 
 
-def steering_args(tool_call: ToolCall, child: CompiledWorkflow | None) -> Collection[str]:
+def destination_args(tool_call: ToolCall, child: CompiledWorkflow | None) -> Collection[str]:
     """Returns the arguments that flow into a destination argument of the underlying tool."""
     body = tool_call.callee.body
     if body is None or body.is_mcp:
-        steers = child and any(steering_references(node) or node.locked or node.waits for node in child.nodes.values())
-        return {"inputs"} if steers else STEERING
-    inner = steering_args(body.tool_call, child)
+        has_destination = child and any(
+            destination_references(node) or node.locked or node.waits for node in child.nodes.values()
+        )
+        return {"inputs"} if has_destination else DESTINATION_ARGS
+    inner = destination_args(body.tool_call, child)
     paths = [
-        read.path for read, place, _ in body.references if read.path[0] == "params" and _steers(place.at[2:], inner)
+        read.path
+        for read, place, _ in body.references
+        if read.path[0] == "params" and _affects_destination(place.at[2:], inner)
     ]
     return {str(path[1]) for path in paths} if all(path[1:] for path in paths) else tool_call.callee.tool.params
 
 
-def _steers(path: tuple[object, ...], steering: Collection[str]) -> bool:
+def _affects_destination(path: tuple[object, ...], destinations: Collection[str]) -> bool:
     """Returns whether a key can affect a destination. That includes `env`, and defaults that copy a parameter."""
-    return path[0] in ("run", "env", "params") or (path[0] == "args" and path[1] in steering)
+    return path[0] in ("run", "env", "params") or (path[0] == "args" and path[1] in destinations)
 
 
-def steering_references(node: Node) -> list[Reference]:
+def destination_references(node: Node) -> list[Reference]:
     """Returns the references that decide where a node's call goes or what it runs."""
     if not node.references:
         return []
-    steering = steering_args(node.tool_call, node.child)
-    direct = [each for each in node.references if _steers(node.key_path(each), steering)]
+    destinations = destination_args(node.tool_call, node.child)
+    direct = [each for each in node.references if _affects_destination(node.key_path(each), destinations)]
     roots = {reference.read.path[0] for reference in direct}
     through_item = ("foreach", "matrix") if "item" in roots else ()
     return direct + [each for each in node.references if node.key_path(each)[0] in through_item]

@@ -22,21 +22,21 @@ EFFECTS = ("check", "after", "deny", "set", "max_calls")
 RULE_NAMES: Names = {"target": ("id", "tool", "tags", "args"), "run": RUN_FACTS, "secrets": None, "env": None}
 
 
-def read_rule(place: Place, path: Path, project: Inheritance, around: FileContext) -> Rule | None:
+def read_rule(place: Place, path: Path, project: Inheritance, file_context: FileContext) -> Rule | None:
     """Compiles a rule and reports its errors. Returns None if it does not match the schema."""
-    source, whole = fields.conform(format_schema("rule"), place.document.value, place)
-    if not whole:
+    source, is_valid = fields.conform(format_schema("rule"), place.document.value, place)
+    if not is_valid:
         return None
     if not any(source.get(key) not in (None, {}) for key in EFFECTS):
         place.error("empty-rule", "this rule does nothing", f"give it one of: {', '.join(EFFECTS)}")
-    compile_scope = CompileScope(around, RULE_NAMES)
-    judging = compile_scope.widened(this=("output",))
+    compile_scope = CompileScope(file_context, RULE_NAMES)
+    output_scope = compile_scope.widened(this=("output",))
 
     def condition(holder: Mapping[str, Any], key: str, at: Place, where: CompileScope) -> Expression | None:
         return where.condition(holder[key], at / key) if key in holder else None
 
     rule_id = source.get("id", path.stem)
-    check = _check(source["check"], place / "check", rule_id, project, around) if "check" in source else None
+    check = _check(source["check"], place / "check", rule_id, project, file_context) if "check" in source else None
     bodies = (
         [tool_call.callee.body.source for tool_call in check.tool_call.chain() if tool_call.callee.body]
         if check
@@ -52,9 +52,9 @@ def read_rule(place: Place, path: Path, project: Inheritance, around: FileContex
         exception=Selector(source["except"], place / "except") if source.get("except") else None,
         when=condition(source, "when", place, compile_scope),
         check=check,
-        check_passes=condition(source.get("check", {}), "passes", place / "check", judging),
+        check_passes=condition(source.get("check", {}), "passes", place / "check", output_scope),
         after=_after(source["after"], place / "after") if "after" in source else None,
-        after_passes=condition(source.get("after", {}), "passes", place / "after", judging),
+        after_passes=condition(source.get("after", {}), "passes", place / "after", output_scope),
         deny=source.get("deny"),
         settings=_settings(source.get("set", {}), place / "set", project),
         max_calls=int(source["max_calls"]) if "max_calls" in source else None,
@@ -63,9 +63,11 @@ def read_rule(place: Place, path: Path, project: Inheritance, around: FileContex
     )
 
 
-def _check(source: Mapping[str, Any], place: Place, rule_id: str, project: Inheritance, around: FileContext) -> Node:
+def _check(
+    source: Mapping[str, Any], place: Place, rule_id: str, project: Inheritance, file_context: FileContext
+) -> Node:
     entry = SourceEntry({key: value for key, value in source.items() if key != "passes"}, place, f"rule:{rule_id}")
-    context = NodeContext(around, project.catalogue, {**RULE_NAMES, "this": ("key",)}, (), (), {}, project.pools)
+    context = NodeContext(file_context, project.catalogue, {**RULE_NAMES, "this": ("key",)}, (), (), {}, project.pools)
     check = compile_node("check", entry, context)
     mark_node(check, {})
     return check

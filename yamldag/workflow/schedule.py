@@ -69,7 +69,7 @@ def read_cron(text: str, place: Place) -> str:
     except (CronSimError, ValueError) as problem:
         place.error("bad-cron", f"'{text}' is not a cron schedule: {str(problem).lower()}", CRON_HINT)
     except StopIteration:
-        place.error("bad-cron", f"'{text}' names no time that ever comes", CRON_HINT)
+        place.error("bad-cron", f"'{text}' matches no date", CRON_HINT)
     return cron
 
 

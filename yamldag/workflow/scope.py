@@ -39,15 +39,15 @@ def has_reference(value: object) -> bool:
     return isinstance(value, str) and "$<" in value
 
 
-def _never_bound(scope: Scope) -> Any:
+def _invalid_binder(scope: Scope) -> Any:
     raise AssertionError("a workflow with errors was run")
 
 
 class CompileScope:
-    __slots__ = ("around", "names", "needs", "node_ids", "references", "texts")
+    __slots__ = ("file_context", "names", "needs", "node_ids", "references", "texts")
 
-    def __init__(self, around: FileContext, names: Names, node_ids: Collection[str] = ()) -> None:
-        self.around = around
+    def __init__(self, file_context: FileContext, names: Names, node_ids: Collection[str] = ()) -> None:
+        self.file_context = file_context
         self.names = names
         self.node_ids = node_ids
         self.needs: Sequence[str] = ()
@@ -56,7 +56,7 @@ class CompileScope:
 
     def widened(self, **names: Collection[str] | None) -> "CompileScope":
         """Returns a scope with more names, which collects its references in the same lists."""
-        compile_scope = CompileScope(self.around, {**self.names, **names}, self.node_ids)
+        compile_scope = CompileScope(self.file_context, {**self.names, **names}, self.node_ids)
         compile_scope.references, compile_scope.needs, compile_scope.texts = self.references, self.needs, self.texts
         return compile_scope
 
@@ -76,24 +76,26 @@ class CompileScope:
             if syntax == "shell" and any(map(has_reference, value)):
                 from yamldag.language.shell.binding import compile_command
 
-                return _folded(items, compile_command(value, items, self.node_ids, place))
-            return _folded(items, lambda scope: [bind(scope) for bind in items])
+                return _constant_if_possible(items, compile_command(value, items, self.node_ids, place))
+            return _constant_if_possible(items, lambda scope: [bind(scope) for bind in items])
         elif isinstance(value, dict):
             entries = {key: self.value(each, place / key) for key, each in value.items()}
-            return _folded(entries.values(), lambda scope: {key: bind(scope) for key, bind in entries.items()})
+            return _constant_if_possible(
+                entries.values(), lambda scope: {key: bind(scope) for key, bind in entries.items()}
+            )
         return Constant(value)
 
     def condition(self, value: str | bool, place: Place) -> Expression:
-        word = BOOLEAN_TEXT.get(str(value).lower())
-        return compile_condition(str(value) if word is None else str(word).lower(), place, self)
+        boolean = BOOLEAN_TEXT.get(str(value).lower())
+        return compile_condition(str(value) if boolean is None else str(boolean).lower(), place, self)
 
     @property
     def folder(self) -> Path:
-        return self.around.folder
+        return self.file_context.folder
 
     @property
     def error_binder(self) -> Binder:
-        return _never_bound
+        return _invalid_binder
 
     def parse(self, text: str, place: Place) -> list[Part]:
         check_spelling(text, self.node_ids, place)
@@ -106,7 +108,7 @@ class CompileScope:
     def reference(self, reads: Iterable[Read], place: Place, expression: Expression | None = None) -> None:
         for read in reads:
             root = str(read.path[0])
-            if root in self.around.final_ids and not self.has_name(root):
+            if root in self.file_context.final_ids and not self.has_name(root):
                 report_final_node(root, place, read.offset)
             elif check_name(read, self.node_ids, self.names, place):
                 self.references.append(Reference(read, place, expression))
@@ -117,13 +119,13 @@ class CompileScope:
     def edge_free_reads(self) -> list[Read]:
         return [Read((name,), True, 0) for name in (*self.needs, *self.names) if name != "secrets"]
 
-    def place_in(self, path: Path, asker: Place) -> Place:
-        return Place(TextDocument(shown_path(path), self.around.sources.read(path)), asker.at, asker.found)
+    def place_in(self, path: Path, referrer: Place) -> Place:
+        return Place(TextDocument(shown_path(path), self.file_context.sources.read(path)), referrer.at, referrer.found)
 
     def read_file(self, path: Path) -> str:
-        self.texts.append(self.around.sources.read(path))
+        self.texts.append(self.file_context.sources.read(path))
         return self.texts[-1]
 
 
-def _folded(parts: Iterable[Binder], whole: Binder) -> Binder:
-    return Constant(whole({})) if all(type(part) is Constant for part in parts) else whole
+def _constant_if_possible(parts: Iterable[Binder], combined: Binder) -> Binder:
+    return Constant(combined({})) if all(type(part) is Constant for part in parts) else combined

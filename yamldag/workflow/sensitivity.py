@@ -195,7 +195,9 @@ class Tracker:
         is_small = isinstance(value, int) or (isinstance(value, str | list | dict) and len(value) <= 64)
         return vault.masks_in(value) if is_small else self._memo.result(vault, value, vault.masks_in)
 
-    def _follow(self, expression: Expression | None, sources: list[_Source], scope: Scope, judges: bool) -> Exposure:
+    def _follow(
+        self, expression: Expression | None, sources: list[_Source], scope: Scope, is_condition: bool
+    ) -> Exposure:
         if expression is None:  # A template may compute anything.
             return Exposure.WHOLE
         is_whole = any(source.origin.is_whole for source in sources)
@@ -208,7 +210,7 @@ class Tracker:
             # The error is reported where the value is used, and may quote anything computed from the secret.
             self.vault.add(Masks({}, {problem.message.partition("`: ")[2] or problem.message: None}))
             return Exposure.WHOLE
-        if judges:
+        if is_condition:
             return Exposure.NONE
         # Parts that are copied unchanged from other data, as by `sort` or `select`, are no more sensitive than before.
         open_values = [source.value for source in sources if not source.origin.is_whole]

@@ -51,10 +51,15 @@ FOREIGN_ARGS = {
 }
 
 
-def compile_use(
-    source: Mapping[str, Any], place: Place, compile_scope: CompileScope, catalogue: Catalogue, whole: bool
+def tool_of(source: Mapping[str, Any]) -> str | None:
+    tool: str | None = source.get("tool", "shell" if "run" in source else None)
+    return tool
+
+
+def compile_tool_call(
+    source: Mapping[str, Any], place: Place, compile_scope: CompileScope, catalogue: Catalogue, is_valid: bool
 ) -> ToolCall:
-    callee = _find_callee(source, place, catalogue, whole)
+    callee = _find_callee(source, place, catalogue, is_valid)
     written = source.get("args", {})
     places = {name: place / "args" / name for name in written}
     if "run" in source and callee is not NO_TOOL:
@@ -67,14 +72,14 @@ def compile_use(
         _variables_in_script(source, written.get("run"), place, compile_scope) if callee.tool.name == "shell" else {}
     )
     _compile_args(tool_call, written, places, compile_scope, variables)
-    if whole and not any(found.severity == "error" for found in place.found[reported:]):
+    if is_valid and not any(found.severity == "error" for found in place.found[reported:]):
         _complete(tool_call, place / "tool" if "tool" in source else place / "run")
         if callee.tool.role == "workflow" and isinstance(tool_call.static.get("file"), str):
             tool_call.child_request = places["file"], places.get("inputs"), written.get("inputs", {})
     return tool_call
 
 
-def load_child(tool_call: ToolCall, around: FileContext, found: list[Diagnostic]) -> CompiledWorkflow | None:
+def load_child(tool_call: ToolCall, file_context: FileContext, found: list[Diagnostic]) -> CompiledWorkflow | None:
     """Loads a `workflow` call's child. This is done per node, not per named tool, since the caller's rules apply."""
     assert tool_call.child_request
     file, (file_at, inputs_at, inputs) = tool_call.static["file"], tool_call.child_request
@@ -82,23 +87,23 @@ def load_child(tool_call: ToolCall, around: FileContext, found: list[Diagnostic]
     if "\0" in file:
         file_place.error("missing-file", "a file's name can't hold a NUL character", "remove it")
         return None
-    if child := around.load_child(absolute(tool_call.folder / file), file_place):
+    if child := file_context.load_child(absolute(tool_call.folder / file), file_place):
         _check_child_inputs(child, inputs, inputs_place, file_place)
     return child
 
 
-def _find_callee(source: Mapping[str, Any], place: Place, catalogue: Catalogue, whole: bool) -> Callee:
-    name = source.get("tool", "shell" if "run" in source else None)
+def _find_callee(source: Mapping[str, Any], place: Place, catalogue: Catalogue, is_valid: bool) -> Callee:
+    name = tool_of(source)
     if name is None:
-        if whole:
+        if is_valid:
             place.error("no-tool", f"'{place.at[-1]}' calls nothing", "give it `run: COMMAND` or a `tool`", key=True)
     elif "run" in source and name != "shell":
-        message = f"run is short for `tool: shell`, so it can't stand beside `tool: {name}`"
+        message = f"run is short for `tool: shell`, so it can't be combined with `tool: {name}`"
         (place / "run").error("run-and-tool", message, "keep one of them, or make two nodes", key=True)
     elif callee := catalogue.get(name):
         return callee
     else:
-        hint = suggest(FOREIGN_TOOLS.get(name, name), catalogue.names_for(name), "tools")
+        hint = suggest(FOREIGN_TOOLS.get(name, name), catalogue.suggestions_for(name), "tools")
         hint = "actions don't run here: write the command under run" if "/" in name and "@" in name else hint
         (place / "tool").error("unknown-tool", f"unknown tool '{name}'", hint)
     return NO_TOOL

@@ -108,7 +108,7 @@ def test_an_empty_plan_is_refused(project, model):
     assert [project.cli("plan", "nothing", *more).code for more in ([], ["--run"])] == [2, 2]
 
 
-def test_a_plan_that_runs_is_mended_and_answered(project, model):
+def test_a_plan_that_runs_is_repaired_and_answered(project, model):
     project.write("data/new", "42")
     first, second = add("find", tool="look", args={"path": "old"}), update("find", args={"path": "new"})
     model.script({"ops": [first]}, {"ops": [second]}, "It is 42.")

@@ -71,10 +71,10 @@ FORBIDDEN = [
     ("marked locked", [remove("fixed"), add("fixed", **value(1))]),
     ("reaches a locked node", [update("far", **value(2))]),
     ("guards what follows", [remove("gate"), update("middle", needs=[])]),
-    ("go on waiting", [update("middle", needs=[])]),
-    ("go on waiting", [update("middle", join="always")]),
-    ("go on waiting", [remove("middle"), update("charge", needs=[])]),
-    ("go on waiting", [update("charge", join="any_succeeded", needs=["middle", "free"])]),
+    ("keep waiting", [update("middle", needs=[])]),
+    ("keep waiting", [update("middle", join="always")]),
+    ("keep waiting", [remove("middle"), update("charge", needs=[])]),
+    ("keep waiting", [update("charge", join="any_succeeded", needs=["middle", "free"])]),
     ("decides where script goes", [update("word", **value("bye"))]),
     ("decides where fetch goes", [update("host", **value(["elsewhere"]))]),
     ("where it goes", [update("each", args={"url": "$<item>/elsewhere"})]),
@@ -125,6 +125,26 @@ def test_an_allowed_patch_runs(workflow, ops):
     assert (report.status, [patch["trigger"] for patch in report.patches]) == ("succeeded", ["ask"])
 
 
+@pytest.mark.parametrize(
+    ("why", "node", "op"),
+    [
+        ("only its needs", "{tool: template, args: {file: note.txt}}", update("a", when="false")),
+        ("guards what follows", "{tool: workflow, args: {file: child.yaml}}", remove("a")),
+        (
+            "keep waiting",
+            "{tool: read, args: {name: a}, needs: ok, join: any_succeeded}",
+            update("a", needs=["ok", "b"]),
+        ),
+    ],
+)
+def test_file_templates_locked_children_and_any_joins_are_protected(project, bank, why, node, op):
+    project.write("note.txt", "hello")
+    project.write("child.yaml", "nodes: {fixed: {tool: value, args: {value: 1}, locked: true}}")
+    nodes = f"nodes: {{a: {node}, b: {value(1)}, ok: {{tool: assert, args: {{that: 1 < 2}}}}}}"
+    with pytest.raises(yamldag.Refused, match=why):
+        project.run(nodes, tools=bank.tools, ask="do it", planner=scripted([op], [op], [op]), journal=False)
+
+
 def test_a_top_level_key_is_out_of_reach(workflow):
     with pytest.raises(yamldag.Refused, match="planner"):
         workflow.run(ask="do it", planner=lambda request: {"ops": [], "planner": {"tools": "*"}})
@@ -163,7 +183,7 @@ def test_a_model_never_doubles_a_call_of_the_template(workflow, bank):
         ("planner: {tools: read}", [update("checked", args={"name": "other"})], None),
     ],
 )
-def test_rules_lock_the_nodes_that_they_lean_on(project, bank, planner_key, ops, why):
+def test_rules_lock_the_nodes_that_they_rely_on(project, bank, planner_key, ops, why):
     project.write("rules/first.yaml", "match: {id: private}\nafter: {id: allow*}")
     project.write("rules/check.yaml", "match: {id: checked}\ncheck: {tool: value, args: {value: 1}}")
     nodes = {"allow": value(False), "private": value(1), "checked": {"tool": "read", "args": {"name": "c"}}}

@@ -65,3 +65,32 @@ def test_a_mistake_is_shown_in_the_patch_file(project):
     project.write("p.yaml", "ops:\n  - op: update\n    id: b\n    node: {needs: zz}\n")
     result = project.cli("run", "w.yaml", "--patch", "p.yaml")
     assert result.code == 2 and "p.yaml:4:19" in result.err
+
+
+@pytest.mark.parametrize(
+    ("op", "edited", "cause", "fix"),
+    [
+        (update("b", run="exit 1"), WORKFLOW.replace("  b:", "  d:"), "renamed or removed", "restore the id 'b'"),
+        (remove("b"), WORKFLOW.replace("  b:", "  d:"), "renamed or removed", "restore the id 'b'"),
+        (add("d", run="exit 1"), WORKFLOW.replace("  b:", "  d:"), "added a node with that id", "another id"),
+    ],
+)
+def test_a_reload_explains_a_stored_patch_that_no_longer_applies(project, op, edited, cause, fix):
+    run_id = project.run(WORKFLOW, patch={"ops": [op]}).run_id
+    with pytest.raises(yamldag.InvalidWorkflow) as refusal:
+        project.load(edited).resume(run_id, reload=True)
+    [problem] = refusal.value.diagnostics
+    assert "a patch stored with this run" in problem.message and cause in problem.message
+    assert fix in problem.hint and "without --reload" in problem.hint
+    assert project.load(edited).resume(run_id).run_id == run_id
+
+
+def test_a_reload_follows_a_patch_file_that_was_updated_too(project):
+    project.write("w.yaml", WORKFLOW)
+    project.write("p.json", json.dumps({"ops": [update("b", args={"value": 1})]}))
+    project.cli("run", "w.yaml", "--patch", "p.json")
+    project.write("w.yaml", WORKFLOW.replace("  b:", "  d:"))
+    refused = project.cli("resume", "last", "--reload")
+    assert refused.code == 2 and "update the patch file" in refused.err
+    project.write("p.json", json.dumps({"ops": [update("d", args={"value": 1})]}))
+    assert project.cli("resume", "last", "--reload").code == 0

@@ -33,7 +33,7 @@ def test_the_call_waits_for_every_node_that_matches(shop):
         "returns: {type: string}, on_failure: degrade, fallback: {allowed: true}",
     ],
 )
-def test_only_a_real_yes_will_do(shop, keys, join):
+def test_only_a_successful_call_that_passes_satisfies_after(shop, keys, join):
     read = f"read: {{tool: look_up, needs: good, join: {join}, on_failure: degrade, fallback: 1}}"
     report = shop.run(nodes(read, "good: {tool: authorize}", f"bad: {{tool: authorize, {keys}}}"))
     assert (states(report)["read"], shop.calls("look_up")) == ("canceled", [])
@@ -89,7 +89,7 @@ def test_a_cycle_names_the_rule_that_closes_it(shop, project, reader):
         {"op": "update", "id": "pay", "node": {"args": {"amount": 6}}},
     ],
 )
-def test_a_model_cannot_help_itself(shop, op):
+def test_a_model_cannot_supply_its_own_authorization(shop, op):
     async def planner(request):
         return {"reason": "to get on", "ops": [op]}
 

@@ -38,7 +38,7 @@ WAYS = {
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_every_way_to_a_call_leads_through_its_check(shop, project, way):
+def test_every_kind_of_call_is_checked(shop, project, way):
     project.write("yamldag.yaml", PROJECT_TOOLS)
     project.write("child.yaml", CHILD)
     shop.run(WAYS[way].replace("SUM", "5"))
@@ -122,7 +122,7 @@ def test_approvals_come_before_other_checks(shop):
 
 
 @pytest.mark.parametrize("mode", ["stop", "fail_fast"])
-def test_a_refusal_strikes_as_the_targets_failure_would(shop, mode):
+def test_a_refusal_stops_the_run_as_the_targets_failure_would(shop, mode):
     report = shop.run(f"""
         nodes:
           a: {{tool: pay, args: {{amount: 500}}, on_failure: {mode}}}
@@ -164,7 +164,7 @@ def test_a_refusal_and_the_record_give_the_rule_and_the_arguments(shop):
     assert (verdict["rule"], verdict["passed"], verdict["args"]["amount"]) == ("risk", False, 500)
 
 
-def test_a_refusal_is_never_put_to_the_planner(shop, project):
+def test_a_refusal_is_never_sent_to_the_planner(shop, project):
     asked = []
 
     async def planner(request):
@@ -183,6 +183,13 @@ def test_a_refusal_shows_no_secret(shop, project, monkeypatch):
     shop.rule("risk", "match: {tool: pay}\ncheck: {tool: value, args: {value: $<secrets.CARD>}, passes: 1 > 2}")
     report = shop.run("nodes: {a: {tool: pay, args: {amount: 5, currency: $<secrets.CARD>}}}")
     assert states(report)["a"] == "canceled" and "4242-secret" not in str(report.to_dict())
+
+
+def test_the_output_of_a_check_that_passes_on_a_secret_is_sensitive(shop, monkeypatch):
+    monkeypatch.setenv("CARD", "4242-4242-secret")
+    shop.rule("risk", "match: {tool: pay}\ncheck: {tool: value, args: {value: card $<secrets.CARD>}}")
+    report = shop.run("nodes: {a: {tool: pay, args: {amount: 5}}}")
+    assert report.to_dict()["nodes"]["a@risk"]["output"] == "***"
 
 
 @pytest.mark.parametrize("check_pool", ["", ", pool: bank", ", pool: other"])

@@ -59,7 +59,7 @@ def test_a_child_is_under_its_callers_rules_and_its_own(shop, project):
     assert {name for name in states(report) if "@" in name} == {"pay@risk", "kid/pay@risk", "kid/pay@own"}
 
 
-def test_a_file_holds_a_rule_a_document(shop):
+def test_each_document_of_a_file_is_a_rule(shop):
     shop.rule(
         "two", "---\nid: a\nmatch: {tool: pay}\ncheck: {tool: step}\n---\nmatch: {tool: pay}\ncheck: {tool: step}"
     )
@@ -82,6 +82,7 @@ def test_a_file_holds_a_rule_a_document(shop):
         "match: {tool: sql}\ncheck: {tool: risk, args: {amount: 1}, cache: 1h}",
         "match: {tool: sql}\ncheck: {tool: workflow, args: {file: ../w.yaml}}",
         "match: {tool: sql}\nafter: {passes: 'true'}",
+        "match: {tool: sql}\nafter: {id: child/ok}",
         "match: {tool: sql}\nset: {tags: x}",
     ],
 )

@@ -123,3 +123,23 @@ def test_a_rule_sees_the_values_in_a_script(shop):
     shop.rule("risk", "match: {tool: shell}\nwhen: \"'prod' in target.args.run\"\ndeny: not there")
     report = shop.run("nodes: {a: {foreach: [test, prod], run: echo $<item>}}")
     assert [states(report)[name] for name in ("a[0]", "a[1]")] == ["success", "failed"]
+
+
+def test_a_rule_cannot_reveal_a_sensitive_output(shop):
+    shop.rule("open", "match: {tool: look_up}\nset: {sensitive: false}")
+    report = shop.run("nodes: {a: {tool: look_up, sensitive: true}}")
+    assert (report.status, report.to_dict()["nodes"]["a"]["output"]) == ("succeeded", "***")
+
+
+@pytest.mark.parametrize("key", ["cache: 1h", "poll: {for: 1s}"])
+def test_a_call_that_a_rule_makes_not_idempotent_takes_no_cache_or_poll(shop, key):
+    shop.rule("careful", "match: {tool: look_up}\nset: {idempotent: false}")
+    assert shop.codes(f"nodes: {{a: {{tool: look_up, {key}}}}}") == ["rule-conflict"]
+
+
+def test_a_deny_on_the_id_sees_the_full_id_of_an_item_or_a_childs_node(shop, project):
+    shop.rule("no", "match: {tool: step}\nwhen: target.id == 'a'\ndeny: never")
+    project.write("child.yaml", "nodes: {a: {tool: step}}")
+    assert shop.codes("nodes: {a: {tool: step}}") == ["denied"]
+    report = shop.run("nodes: {a: {tool: step, foreach: [1]}, kid: {tool: workflow, args: {file: child.yaml}}}")
+    assert report.status == "succeeded"

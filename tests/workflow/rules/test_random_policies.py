@@ -15,7 +15,7 @@ def played(tmp_path):
         yield seed, books
 
 
-def test_no_call_is_made_without_a_yes_for_its_very_arguments(tmp_path):
+def test_no_call_is_made_without_a_passed_check_of_the_same_arguments(tmp_path):
     tally = Counter()
     for seed, books in played(tmp_path):
         assert books.breaches == [], f"seed {seed}"
@@ -23,7 +23,7 @@ def test_no_call_is_made_without_a_yes_for_its_very_arguments(tmp_path):
     assert all(tally[each] > 20 for each in ("paid", "refused", "answers", "patches", "resumes", "reloads")), tally
 
 
-def test_without_the_gate_every_kind_of_rule_is_seen_to_be_broken(tmp_path, monkeypatch):
+def test_without_enforcement_every_kind_of_rule_is_seen_to_be_broken(tmp_path, monkeypatch):
     def open_gate(call, perform):
         yield from ()
         return []

@@ -12,7 +12,7 @@ LAXER = "match: {tags: payment}\ncheck: {tool: step}"
 reloads = pytest.mark.parametrize("reload", [False, True])
 
 
-def cancel_reason(shop, text=LATER):
+def unpaid_run(shop, text=LATER):
     """The id of a run that stopped short of its payment."""
     shop.failing["step"] = ["tool"]
     return shop.run(text).run_id
@@ -23,7 +23,7 @@ def cancel_reason(shop, text=LATER):
     ("name", "text"), [("risk", STRICTER), ("new", STRICTER), ("new", "match: {tool: pay}\ndeny: no")]
 )
 def test_a_rule_that_came_since_applies(shop, name, text, reload):
-    workflow, run_id = shop.load(LATER), cancel_reason(shop)
+    workflow, run_id = shop.load(LATER), unpaid_run(shop)
     shop.rule(name, text)
     assert (workflow.resume(run_id, reload=reload).nodes["pay"].error["kind"], shop.calls("pay")) == ("policy", [])
 
@@ -31,16 +31,35 @@ def test_a_rule_that_came_since_applies(shop, name, text, reload):
 @reloads
 @pytest.mark.parametrize("edit", [None, LAXER])
 def test_a_stored_rule_outlives_its_file(shop, edit, reload):
-    run_id, shop.limit = cancel_reason(shop), 0
+    run_id, shop.limit = unpaid_run(shop), 0
     shop.rule("risk", edit) if edit else shop.drop_rule("risk")
     for _ in range(2):
         assert states(shop.load(LATER).resume(run_id, reload=reload))["pay"] == "canceled"
     assert (shop.calls("risk"), shop.calls("pay")) == ([60, 60], [])
 
 
+def test_a_stored_rule_outlives_an_edit_to_the_tool_of_its_check(shop, project):
+    project.write("yamldag.yaml", "tools: {gate: {tool: value, args: {value: false}}}")
+    shop.rule("risk", "match: {tool: pay}\ncheck: {tool: gate, passes: this.output}")
+    run_id = unpaid_run(shop)
+    project.write("yamldag.yaml", "tools: {gate: {tool: value, args: {value: true}}}")
+    report = shop.load(LATER).resume(run_id, reload=True)
+    assert (states(report)["pay@risk.stored"], shop.calls("pay")) == ("failed", [])
+
+
+def test_one_rejection_withdraws_the_other_approvals_of_the_call(shop):
+    shop.rule("first", APPROVAL)
+    shop.rule("second", APPROVAL)
+    workflow = shop.load(LATER)
+    run_id = workflow.run().run_id
+    answer(run_id, "pay@first", approved=False)
+    report = workflow.resume(run_id)
+    assert (report.status, states(report)["pay@second"]) == ("failed", "canceled")
+
+
 def test_an_edited_setting_does_not_clash_with_its_stored_self(shop):
     shop.rule("risk", "match: {tool: pay}\nset: {timeout: 5, idempotent: false}")
-    run_id = cancel_reason(shop)
+    run_id = unpaid_run(shop)
     shop.rule("risk", "match: {tool: pay}\nset: {timeout: 9, idempotent: true}")
     shop.failing["pay"] = ["timeout"]
     assert shop.load(LATER).resume(run_id).nodes["pay"].error["in_doubt"]
@@ -57,12 +76,12 @@ def test_a_yes_that_was_withdrawn_is_not_kept(shop):
 @reloads
 def test_a_new_rule_leaves_calls_that_were_made_alone(shop, reload):
     text = "nodes: {pay: {tool: pay, args: {amount: 5}}, ok: {tool: authorize}, a: {tool: step, needs: pay}}"
-    workflow, run_id = shop.load(text), cancel_reason(shop, text)
+    workflow, run_id = shop.load(text), unpaid_run(shop, text)
     shop.rule("new", "match: {tool: pay}\nafter: {tool: authorize}\n---\nid: other\nmatch: {tool: pay}\ndeny: no")
     assert (workflow.resume(run_id, reload=reload).status, shop.calls("pay")) == ("succeeded", [5])
 
 
-def test_an_approval_stands_until_a_call_uses_it(shop):
+def test_an_approval_is_kept_until_a_call_uses_it(shop):
     shop.rule("person", APPROVAL)
     workflow, shop.limit = shop.load(LATER), 0
     run_id = workflow.run().run_id
@@ -97,7 +116,7 @@ def test_each_answer_reaches_its_own_item(shop):
 def test_max_calls_counts_across_resumes(shop, cap_is_new, reload):
     text = LATER.replace("{a:", "{first: {foreach: [1, 2], tool: pay, args: {amount: $<item>}}, a:")
     shop.rule("cap", f"match: {{tool: {'sql' if cap_is_new else 'pay'}}}\nmax_calls: 2")
-    run_id = cancel_reason(shop, text)
+    run_id = unpaid_run(shop, text)
     shop.rule("cap", "match: {tool: pay}\nmax_calls: 2")
     for _ in range(2):
         assert states(shop.load(text).resume(run_id, reload=reload))["pay"] == "failed"
@@ -107,13 +126,13 @@ def test_max_calls_counts_across_resumes(shop, cap_is_new, reload):
 def test_a_rule_that_a_child_gained_since_applies(shop, project):
     project.write("team/child.yaml", LATER)
     text = "nodes: {kid: {foreach: [1], tool: workflow, args: {file: team/child.yaml}}}"
-    workflow, run_id = shop.load(text), cancel_reason(shop, text)
+    workflow, run_id = shop.load(text), unpaid_run(shop, text)
     project.write("team/rules/own.yaml", STRICTER)
     assert (states(workflow.resume(run_id))["kid[0]/pay"], shop.calls("pay")) == ("canceled", [])
 
 
 def test_a_new_after_with_nothing_to_wait_for_refuses_the_call(shop):
-    workflow, run_id = shop.load(LATER), cancel_reason(shop)
+    workflow, run_id = shop.load(LATER), unpaid_run(shop)
     shop.rule("new", "match: {tool: pay}\nafter: {tool: authorize}")
     assert (states(workflow.resume(run_id))["pay"], shop.calls("pay")) == ("canceled", [])
 
@@ -121,7 +140,7 @@ def test_a_new_after_with_nothing_to_wait_for_refuses_the_call(shop):
 def test_a_withdrawn_authorization_is_seen_when_it_is_asked_again(shop):
     shop.rule("new", "match: {tool: pay}\nafter: {id: ok, passes: this.output.approved}")
     text = LATER.replace("{a:", "{ok: {tool: risk, args: {amount: 1}}, a:")
-    run_id = cancel_reason(shop, text)
+    run_id = unpaid_run(shop, text)
     shop.limit = 0
     assert "refused by the rule new" in shop.load(text).resume(run_id, rerun="ok").nodes["pay"].error["message"]
 
@@ -135,13 +154,13 @@ def test_rules_given_at_the_start_hold_without_being_given_again(shop, project):
 
 
 def test_a_faulty_rule_stops_a_resume(shop):
-    workflow, run_id = shop.load(LATER), cancel_reason(shop)
+    workflow, run_id = shop.load(LATER), unpaid_run(shop)
     shop.rule("risk", "match: [")
     with pytest.raises(yamldag.InvalidWorkflow, match=r"rules/risk\.yaml"):
         workflow.resume(run_id)
 
 
-def test_no_word_settles_a_check(shop):
+def test_no_resume_option_overrides_a_check(shop):
     workflow = shop.load(LATER.replace("60", "500"))
     run_id = workflow.run().run_id
     for name in ("pay", "pay@risk"):

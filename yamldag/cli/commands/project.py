@@ -113,7 +113,7 @@ def _catalogue(wanted: str | None) -> dict[str, Callee]:
     """Returns the project's tools. MCP servers are not started, so each appears as `SERVER.TOOL`."""
     projects = ProjectCache(toolbox())
     catalogue = projects.project_of(Path.cwd()).inheritance.catalogue
-    callees = {name: callee for name in catalogue.names_for(wanted or "") if (callee := catalogue.get(name))}
+    callees = {name: callee for name in catalogue.suggestions_for(wanted or "") if (callee := catalogue.get(name))}
     if any(found.severity == "error" for found in projects.found):
         raise InvalidWorkflow(in_reading_order(projects.found))
     return callees

@@ -2,7 +2,7 @@
 
 from yamldag.workflow.checks import arguments, flow, model_calls, references, spelling
 from yamldag.workflow.checks.credentials import check_credentials
-from yamldag.workflow.checks.inference import Knowledge
+from yamldag.workflow.checks.inference import TypeInference
 from yamldag.workflow.model import CompiledWorkflow
 
 
@@ -17,24 +17,24 @@ def check_workflow(workflow: CompiledWorkflow) -> None:
     ):
         check(workflow)
     _check_references(workflow)
-    _check_leftovers(workflow)
+    _check_unused(workflow)
     check_credentials(workflow.place)
 
 
 def _check_references(workflow: CompiledWorkflow) -> None:
-    known = Knowledge(workflow)
+    inference = TypeInference(workflow)
     references.check_reference_paths(workflow)
     for check in (
         references.check_reference_types,
         arguments.check_command_list,
         flow.check_fallback_gap,
-        flow.check_status_words,
+        flow.check_status_names,
         flow.check_text_order,
     ):
-        check(known)
+        check(inference)
 
 
-def _check_leftovers(workflow: CompiledWorkflow) -> None:
+def _check_unused(workflow: CompiledWorkflow) -> None:
     """Reports unreachable nodes and unused inputs, unless an earlier error could be their cause."""
     if not any(each.severity == "error" or each.code == "reference-spelling" for each in workflow.place.found):
         flow.check_never_runs(workflow)

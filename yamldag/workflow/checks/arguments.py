@@ -8,24 +8,28 @@ from yamldag.core.errors import CallError
 from yamldag.core.tool import Tool, missing_file_hint, split_call
 from yamldag.language.document.document import Place
 from yamldag.language.schemas.schema import LIST_HINT, may_be_several_items
-from yamldag.workflow.checks.inference import ANYTHING, Knowledge, of_schema
+from yamldag.workflow.checks.inference import ANYTHING, TypeInference, of_schema
 from yamldag.workflow.checks.spelling import FOREIGN, check_path_variables
 from yamldag.workflow.model import CompiledWorkflow, Reference
 
 # A program with its first argument. A path with a space in it has a slash before that space, and no dash after it.
 COMMAND = re.compile(r"[\w.-]+ +[^\s/]+(?: |$)|\S+ +-")
+SCHEME = re.compile(r"\s*(?:[a-z][\w+.-]*://|sqlite:)", re.IGNORECASE)
+VARIABLE = re.compile(r"\$\{?(\w+)\}?")
+EXAMPLES = {"sql": "sqlite:/// or postgresql://", "email": "smtp:// or smtps://"}
+EXPANSION = re.compile(r"\$\(.*\)|\$\w+|\$\{\w+(?:\[@\])?\}")
 
 
-def check_words(words: list[object], place: Place) -> None:
+def _check_words(words: list[object], place: Place) -> None:
     if words and isinstance(words[0], str) and COMMAND.match(words[0]):
         message = "a list under run is one program and its arguments, but this first word looks like a whole command"
         (place / 0).warn("command-list", message, "write `run: |`, with one command a line below it")
 
 
-def check_command_list(known: Knowledge) -> None:
+def check_command_list(inference: TypeInference) -> None:
     """Reports a list that a command would get as a single word. If its type is unknown, the run refuses it."""
     reported: list[Reference] = []
-    for node in known.nodes.values():
+    for node in inference.nodes.values():
         if node.base.callee.tool.name != "shell":
             continue
         bare = [each for _, bind, _ in node.base.bound for each in getattr(bind, "bare_arguments", ())]
@@ -38,10 +42,10 @@ def check_command_list(known: Knowledge) -> None:
                 continue
             if named:
                 param = named.tool.params.get(str(path[-1])) if path[:-1] == ("params",) else None
-                outline = of_schema(param.schema) if param else ANYTHING
+                static_type = of_schema(param.schema) if param else ANYTHING
             else:
-                outline = known.at(path, node)
-            if outline.kinds - {"null"} == {"array"}:
+                static_type = inference.at(path, node)
+            if static_type.kinds - {"null"} == {"array"}:
                 from yamldag.language.shell.binding import list_advice
 
                 reported.append(reference)
@@ -50,7 +54,7 @@ def check_command_list(known: Knowledge) -> None:
                 reference.place.error("shell-list", message, hint, highlight=repr(expression), offset=expression.offset)
 
 
-def check_call(call: str, folder: Path, place: Place) -> None:
+def _check_call(call: str, folder: Path, place: Place) -> None:
     """Checks that a Python node's `call` names a function in an existing file. Nothing is imported."""
     if "$<" in call:
         return
@@ -66,12 +70,7 @@ def check_call(call: str, folder: Path, place: Place) -> None:
         place.warn("missing-file", f"there is no file {source}", missing_file_hint(path), highlight=source)
 
 
-SCHEME = re.compile(r"\s*(?:[a-z][\w+.-]*://|sqlite:)", re.IGNORECASE)
-VARIABLE = re.compile(r"\$\{?(\w+)\}?")
-EXAMPLES = {"sql": "sqlite:/// or postgresql://", "email": "smtp:// or smtps://"}
-
-
-def check_url(url: str, tool: str, place: Place) -> None:
+def _check_url(url: str, tool: str, place: Place) -> None:
     start, reference, _ = url.partition("$<")
     # A reference before the first slash may still supply the scheme.
     if SCHEME.match(url) or (reference and "/" not in start.rstrip(":/")) or FOREIGN.match(url):
@@ -88,25 +87,21 @@ def check_argument(tool: Tool, name: str, value: object, folder: Path, place: Pl
     if isinstance(value, str) and (is_database_file or tool.params[name].schema.get("format") == "path"):
         check_path_variables(value, place)
     if syntax == "shell" and isinstance(value, list):
-        check_words(value, place)
+        _check_words(value, place)
     elif syntax == "url" and isinstance(value, str):
-        check_url(value, tool.name, place)
+        _check_url(value, tool.name, place)
     elif name == "call" and tool.name == "python" and isinstance(value, str):
-        check_call(value, folder, place)
-
-
-EXPANSION = re.compile(r"\$\(.*\)|\$\w+|\$\{\w+(?:\[@\])?\}")
+        _check_call(value, folder, place)
 
 
 def check_lone_item(workflow: CompiledWorkflow) -> None:
     """Reports text under `foreach` or `matrix` that looks like several items but would be one."""
-    for section in (workflow.main, workflow.final):
-        for node in section.nodes.values():
-            if node.loop:
-                source, place = node.entry.source, node.entry.place
-                _check_text(source.get("foreach"), place / "foreach")
-                for name, axis in source["matrix"].items() if isinstance(source.get("matrix"), dict) else ():
-                    _check_text(axis, place / "matrix" / name)
+    for node in workflow.nodes.values():
+        if node.loop:
+            source, place = node.entry.source, node.entry.place
+            _check_text(source.get("foreach"), place / "foreach")
+            for name, axis in source["matrix"].items() if isinstance(source.get("matrix"), dict) else ():
+                _check_text(axis, place / "matrix" / name)
 
 
 def _check_text(text: object, place: Place) -> None:

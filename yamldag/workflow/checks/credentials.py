@@ -7,9 +7,11 @@ from dataclasses import replace
 from yamldag.language.document.document import Place, TextDocument
 
 # An assigned value of at least 8 characters with a letter and a digit, unlike most placeholders and paths.
-GIVEN = r"""["']?(?::[ ]+|=)["']?(?P<secret>(?=[\w+-]*[0-9])(?=[\w+-]*[A-Za-z])[\w+=!@#%^*-]{8,200})(?=["'\s,&}]|$)"""
+ASSIGNED_VALUE = (
+    r"""["']?(?::[ ]+|=)["']?(?P<secret>(?=[\w+-]*[0-9])(?=[\w+-]*[A-Za-z])[\w+=!@#%^*-]{8,200})(?=["'\s,&}]|$)"""
+)
 # Keyed by literal prefix, which is much faster to search for than a pattern.
-SIGNS = {
+PATTERNS = {
     "AKIA": ("an AWS access key", r"(?P<secret>[0-9A-Z]{16})\b"),
     **dict.fromkeys(("ghp_", "gho_", "ghs_", "github_pat_"), ("a GitHub token", r"(?P<secret>\w{30,})")),
     "glpat-": ("a GitLab token", r"(?P<secret>[\w-]{20,})"),
@@ -21,10 +23,10 @@ SIGNS = {
     "-----BEGIN ": ("a private key", r"(?:[A-Z]+ )?PRIVATE KEY(?P<secret>-----)\s+[\w+/]{40}"),
     "Bearer ": ("a bearer token", r"(?P<secret>(?=[\w.~+/-]*[0-9])[\w.~+/=-]{16,})"),
     "://": ("a password", r"[\w.%+-]*:(?P<secret>[^\s/@$<{:'\"]{4,200})@(?!localhost\b|127\.0\.0\.1\b)"),
-    **dict.fromkeys(("password", "PASSWORD"), ("a password", GIVEN)),
-    **dict.fromkeys(("token", "TOKEN"), ("a token", GIVEN)),
-    **dict.fromkeys(("secret", "SECRET", "SECRET_KEY", "SECRET_ACCESS_KEY"), ("a secret", GIVEN)),
-    **dict.fromkeys(("api_key", "API_KEY", "api-key", "Api-Key", "API-Key", "apikey"), ("an API key", GIVEN)),
+    **dict.fromkeys(("password", "PASSWORD"), ("a password", ASSIGNED_VALUE)),
+    **dict.fromkeys(("token", "TOKEN"), ("a token", ASSIGNED_VALUE)),
+    **dict.fromkeys(("secret", "SECRET", "SECRET_KEY", "SECRET_ACCESS_KEY"), ("a secret", ASSIGNED_VALUE)),
+    **dict.fromkeys(("api_key", "API_KEY", "api-key", "Api-Key", "API-Key", "apikey"), ("an API key", ASSIGNED_VALUE)),
 }
 PLACEHOLDER = re.compile(r"(?i)example|xxxx|your|change.?me|dummy|^pass(?:word)?$")
 HINT = "list a name under secrets, write $<secrets.NAME> here, and put the value in .env or the environment"
@@ -52,7 +54,7 @@ def literal_credentials(text: str) -> list[str]:
 
 
 def _matches(text: str) -> Iterator[tuple[str, re.Match[str]]]:
-    for start, (what, rest) in SIGNS.items():
+    for start, (what, rest) in PATTERNS.items():
         if start in text:
             matches = re.finditer(re.escape(start) + rest, text)
             yield from ((what, match) for match in matches if not PLACEHOLDER.search(match["secret"]))
@@ -71,5 +73,5 @@ def _report(found: list[tuple[str, re.Match[str]]], text: str, place: Place) -> 
     ]
     starred = Place(TextDocument(name, masked), (), place.found)
     for what, match in found:
-        word, offset = "*" * len(match["secret"]), match.start("secret")
-        starred.warn("literal-credential", f"this looks like {what}", HINT, highlight=word, offset=offset)
+        status, offset = "*" * len(match["secret"]), match.start("secret")
+        starred.warn("literal-credential", f"this looks like {what}", HINT, highlight=status, offset=offset)

@@ -6,13 +6,17 @@ from itertools import product
 from yamldag.core.diagnostics import suggest
 from yamldag.language.expressions import Expression
 from yamldag.language.expressions.paths import spell
-from yamldag.workflow.checks.inference import Knowledge, fallback_of
+from yamldag.workflow.checks.inference import TypeInference, fallback_of
 from yamldag.workflow.model import CompiledWorkflow, Node, Reference, Section
 
-STRIKING = ("stop", "fail_fast")
+STOPS_THE_RUN = ("stop", "fail_fast")
 # Limits for large graphs: conditions per node, and compared pairs in total.
 TRACKED_CONDITIONS = 32
 COMPARED_CONDITIONS = 1000
+NODE_STATUSES = ("success", "degraded", "failed", "skipped", "canceled")
+RUN_STATUSES = ("succeeded", "partial_success", "failed", "canceled")
+STATUS_COMPARISON = r"""(?<![\w.-]){}\.status>?\s*[=!]=\s*['"](\w+)['"]"""
+ORDER_COMPARISON = r"(?:^|\b(?:and|or|not) )\(?{}\s*[<>]=?\s*-?[0-9]"
 
 
 def check_never_runs(workflow: CompiledWorkflow) -> None:
@@ -25,12 +29,12 @@ def check_never_runs(workflow: CompiledWorkflow) -> None:
 def _check_conditions(section: Section) -> None:
     finder = _ExclusionFinder()
     # For each node, the nodes whose `when` must have been true if it succeeded.
-    gates: dict[str, list[Node]] = {}
+    conditions: dict[str, list[Node]] = {}
     for node in map(section.nodes.__getitem__, section.graph.order):
         needs_all = node.join == "all_succeeded" or (node.join == "any_succeeded" and len(node.needs) == 1)
         before: list[Node] = []
         for name in node.needs if needs_all else ():
-            added = [gate for gate in gates.get(name, ()) if gate not in before]
+            added = [condition for condition in conditions.get(name, ()) if condition not in before]
             if pair := finder.pair(before, added):
                 message = f"{node.id} can never run: it needs both {pair}, whose conditions exclude each other"
                 hint = "add `join: none_failed`, and read a skipped node's output with | default(...)"
@@ -43,12 +47,12 @@ def _check_conditions(section: Section) -> None:
             if pair := finder.pair(before, own):
                 _report(node, f"the conditions of {pair} exclude each other", "add `join: none_failed`, or change one")
             else:
-                gates[node.id] = own + before
+                conditions[node.id] = own + before
 
 
 class _ExclusionFinder:
     def __init__(self) -> None:
-        self._verdicts: dict[tuple[str, str], bool] = {}
+        self._results: dict[tuple[str, str], bool] = {}
 
     def pair(self, some: list[Node], others: list[Node]) -> str | None:
         """Returns "A and B" for a node from each list whose conditions exclude each other."""
@@ -59,31 +63,31 @@ class _ExclusionFinder:
 
     def _excludes(self, first: Expression, second: Expression) -> bool:
         key = first.source, second.source
-        if key not in self._verdicts and len(self._verdicts) < COMPARED_CONDITIONS:
+        if key not in self._results and len(self._results) < COMPARED_CONDITIONS:
             paths = {read.path for read in first.reads}
             if first.source != second.source and any(read.path in paths for read in second.reads):
                 from yamldag.language.jinja.exclusion import exclude_each_other
 
-                self._verdicts[key] = exclude_each_other(first, second)
-        return self._verdicts.get(key, False)
+                self._results[key] = exclude_each_other(first, second)
+        return self._results.get(key, False)
 
 
 def _check_joins(workflow: CompiledWorkflow) -> None:
-    choosy = [node for node in workflow.main.nodes.values() if node.join in ("any_failed", "any_succeeded")]
-    if not choosy:
+    any_joins = [node for node in workflow.main.nodes.values() if node.join in ("any_failed", "any_succeeded")]
+    if not any_joins:
         return
     survivable = _survivable(workflow.main)
-    handlers = {node.id: node for node in choosy if node.join == "any_failed" and node.needs}
-    for node in choosy:
+    handlers = {node.id: node for node in any_joins if node.join == "any_failed" and node.needs}
+    for node in any_joins:
         if not node.needs:
             more = f", or move {node.id} under finally" if node.join == "any_failed" else ""
-            _report(node, f"join: {node.join} judges the nodes before it, and it has none", f"add needs{more}")
+            _report(node, f"join: {node.join} depends on the nodes before it, and it has none", f"add needs{more}")
         elif node.id in handlers and survivable.isdisjoint(node.needs):
             cause = f"a failure of {node.needs[0]} stops the run before anything else starts"
             _report(node, cause, f"move {node.id} under finally")
     for node in workflow.main.nodes.values():
         if node.join == "all_succeeded":
-            _check_both_ways(node, handlers)
+            _check_success_and_failure(node, handlers)
 
 
 def _survivable(section: Section) -> set[str]:
@@ -91,12 +95,12 @@ def _survivable(section: Section) -> set[str]:
     found: set[str] = set()
     for node_id in section.graph.order:
         node = section.nodes[node_id]
-        if node.on_failure not in STRIKING or not found.isdisjoint(node.needs):
+        if node.on_failure not in STOPS_THE_RUN or not found.isdisjoint(node.needs):
             found.add(node_id)
     return found
 
 
-def _check_both_ways(node: Node, handlers: dict[str, Node]) -> None:
+def _check_success_and_failure(node: Node, handlers: dict[str, Node]) -> None:
     needs = set(node.needs)
     for handler in filter(None, map(handlers.get, node.needs)):
         if all(each in needs for each in handler.needs):
@@ -109,23 +113,23 @@ def _report(node: Node, cause: str, hint: str) -> None:
     node.entry.place.warn("never-runs", f"{node.id} can never run: {cause}", hint, key=True)
 
 
-def check_fallback_gap(known: Knowledge) -> None:
+def check_fallback_gap(inference: TypeInference) -> None:
     """Warns about a fallback that lacks a key which another node reads."""
     fallbacks = {
         node.id: fallback_of(node)
-        for node in known.nodes.values()
+        for node in inference.nodes.values()
         if node.fallback and node.on_failure == "degrade" and not node.loop
     }
     if not fallbacks:
         return
-    references = [(node, reference) for node in known.nodes.values() for reference in node.references]
+    references = [(node, reference) for node in inference.nodes.values() for reference in node.references]
     # If a node's status is read anywhere, that may keep its readers from running.
     watched = {each.read.path[0] for _, each in references if each.read.path[1:2] != ("output",)}
     for reader, (read, place, expression) in references:
         root, keys = str(read.path[0]), read.path[2:]
         if root in fallbacks and root not in watched and not reader.when and expression and expression.is_path:
             taken = fallbacks[root].follow(keys)[1]
-            if taken < len(keys) == known.delivered(known.nodes[root]).follow(keys)[1]:
+            if taken < len(keys) == inference.success_type(inference.nodes[root]).follow(keys)[1]:
                 key = str(keys[taken])
                 message = f"the fallback of {root} has no '{key}', so {reader.id} fails when {root} degrades"
                 hint = f"give the fallback the shape of the output, or write {format_path(read.path)} | default(...)"
@@ -163,51 +167,43 @@ def check_default_retry(workflow: CompiledWorkflow) -> None:
     ):
         (workflow.place / "defaults" / "retry").warn(
             "unused-default-retry",
-            "defaults.retry reaches no node: it covers only idempotent ones with no retry of their own",
+            "defaults.retry applies to no node: it covers only idempotent ones with no retry of their own",
             "mark nodes that are safe to repeat with `idempotent: true`, or give a node its own `retry`",
             key=True,
         )
 
 
-OF_A_NODE = ("success", "degraded", "failed", "skipped", "canceled")
-OF_A_RUN = ("succeeded", "partial_success", "failed", "canceled")
-COMPARED = r"""(?<![\w.-]){}\.status>?\s*[=!]=\s*['"](\w+)['"]"""
-
-
-def check_status_words(known: Knowledge) -> None:
+def check_status_names(inference: TypeInference) -> None:
     """Reports a comparison with a status that does not exist, such as another runner's."""
-    for node in known.nodes.values():
+    for node in inference.nodes.values():
         if node.when:
             for reference in node.references:
                 root = reference.read.path[0]
-                if reference.read.path[1:] == ("status",) and (root == "run" or root in known.nodes):
+                if reference.read.path[1:] == ("status",) and (root == "run" or root in inference.nodes):
                     _check_comparisons(reference, str(root))
 
 
 def _check_comparisons(reference: Reference, root: str) -> None:
-    expression, statuses = reference.expression, OF_A_RUN if root == "run" else OF_A_NODE
+    expression, statuses = reference.expression, RUN_STATUSES if root == "run" else NODE_STATUSES
     if expression is None:
         return
-    matches = list(re.finditer(COMPARED.format(re.escape(root)), expression.source))
+    matches = list(re.finditer(STATUS_COMPARISON.format(re.escape(root)), expression.source))
     # Beside a real status, as in `== 'failed' or ... == 'timeout'`, the condition may well be right.
     report = reference.place.warn if any(match[1] in statuses for match in matches) else reference.place.error
     for match in matches:
-        if (word := match[1]) not in statuses:
-            meant = statuses[0] if word.lower().startswith("succe") else word
+        if (status := match[1]) not in statuses:
+            meant = statuses[0] if status.lower().startswith("succe") else status
             hint, offset = suggest(meant, statuses, "statuses"), expression.offset + match.start(1)
-            report("unknown-status", f"{root}.status is never '{word}'", hint, highlight=word, offset=offset)
+            report("unknown-status", f"{root}.status is never '{status}'", hint, highlight=status, offset=offset)
 
 
-RANKED = r"(?:^|\b(?:and|or|not) )\(?{}\s*[<>]=?\s*-?[0-9]"
-
-
-def check_text_order(known: Knowledge) -> None:
+def check_text_order(inference: TypeInference) -> None:
     """Warns about a condition that orders a command's text output against a number."""
-    for node in known.nodes.values():
+    for node in inference.nodes.values():
         for read, place, expression in node.references if node.when or node.poll else ():
-            if expression and not expression.is_path and (source := known.at(read.path, node).unparsed):
-                path = format_path(read.path)
-                if re.search(RANKED.format(re.escape(path)), expression.source):
+            if expression and not expression.is_path and (source := inference.at(read.path, node).unparsed):
+                path = spell(read.path)
+                if re.search(ORDER_COMPARISON.format(re.escape(path)), expression.source):
                     message = f"{path} is text, which can't be compared with a number"
                     hint = f"set `parse: json` on {source}, or write {path} | int"
                     place.warn("reference-type", message, hint, highlight=path, offset=read.offset)

@@ -13,24 +13,25 @@ from yamldag.language.schemas.subschema import ALL_KINDS, kind
 from yamldag.workflow.model import CompiledWorkflow, Node, OutputSpec, Reference
 
 # Deeper than any path that people write. It also ends the recursion in a schema that refers to itself.
-DEEPEST = 8
+MAX_DEPTH = 8
+Path = tuple[Key, ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Outline:
+class StaticType:
     # JSON Schema's types.
     kinds: frozenset[str]
     # For a mapping: its known keys, and whether it can have no others.
-    keys: Mapping[str, "Outline"] = field(default_factory=dict)
+    keys: Mapping[str, "StaticType"] = field(default_factory=dict)
     closed: bool = False
     # For a list; None if nothing is known.
-    item: "Outline | None" = None
+    item: "StaticType | None" = None
     # For a result with metadata, such as an HTTP response: the key that holds the data.
     payload: str | None = None
     # For a tool's plain text: the node on which `parse` could be set.
     unparsed: str | None = None
 
-    def step(self, key: Key) -> "Outline | None":
+    def child(self, key: Key) -> "StaticType | None":
         """Returns the type under a key or an index; None if there can't be one."""
         found = []
         if "object" in self.kinds and (str(key) in self.keys or not self.closed):
@@ -40,39 +41,39 @@ class Outline:
             found += [TEXT] if "string" in self.kinds else []
         return either(found) if found else None
 
-    def follow(self, keys: Iterable[Key]) -> tuple["Outline", int]:
+    def follow(self, keys: Iterable[Key]) -> tuple["StaticType", int]:
         """Follows a path as far as possible. Returns the type there and the number of keys followed."""
-        outline, taken = self, 0
+        static_type, taken = self, 0
         for key in keys:
-            if (inner := outline.step(key)) is None:
+            if (inner := static_type.child(key)) is None:
                 break
-            outline, taken = inner, taken + 1
-        return outline, taken
+            static_type, taken = inner, taken + 1
+        return static_type, taken
 
 
-ANYTHING = Outline(ALL_KINDS)
-SCALARS = {name: Outline(frozenset({name})) for name in ("null", "boolean", "integer", "number", "string")}
+ANYTHING = StaticType(ALL_KINDS)
+SCALARS = {name: StaticType(frozenset({name})) for name in ("null", "boolean", "integer", "number", "string")}
 TEXT, NULL = SCALARS["string"], SCALARS["null"]
 
 
-def list_of(item: Outline) -> Outline:
-    return Outline(frozenset({"array"}), item=item)
+def list_of(item: StaticType) -> StaticType:
+    return StaticType(frozenset({"array"}), item=item)
 
 
-def mapping_of(keys: Mapping[str, Outline], closed: bool = True) -> Outline:
-    return Outline(frozenset({"object"}), keys, closed)
+def mapping_of(keys: Mapping[str, StaticType], closed: bool = True) -> StaticType:
+    return StaticType(frozenset({"object"}), keys, closed)
 
 
-def either(outlines: Iterable[Outline]) -> Outline:
+def either(types: Iterable[StaticType]) -> StaticType:
     """Returns the union of the types, or ANYTHING if there are none."""
-    options = list(dict.fromkeys(outlines))
+    options = list(dict.fromkeys(types))
     if len(options) == 1:
         return options[0]
     if not options or ANYTHING in options:
         return ANYTHING
     mappings = [each for each in options if "object" in each.kinds]
     lists = [each for each in options if "array" in each.kinds]
-    return Outline(
+    return StaticType(
         frozenset[str]().union(*(each.kinds for each in options)),
         _merged_keys(mappings),
         all(each.closed for each in mappings),
@@ -82,8 +83,8 @@ def either(outlines: Iterable[Outline]) -> Outline:
     )
 
 
-def _merged_keys(mappings: list[Outline]) -> dict[str, Outline]:
-    holders: dict[str, list[Outline]] = defaultdict(list)
+def _merged_keys(mappings: list[StaticType]) -> dict[str, StaticType]:
+    holders: dict[str, list[StaticType]] = defaultdict(list)
     for mapping in mappings:
         for key in mapping.keys:
             holders[key].append(mapping)
@@ -95,7 +96,7 @@ def _merged_keys(mappings: list[Outline]) -> dict[str, Outline]:
     }
 
 
-def of_written(value: Any) -> Outline:
+def of_written(value: Any) -> StaticType:
     """Returns the type of a value in a file, which may contain references."""
     if isinstance(value, dict):
         return mapping_of({key: of_written(each) for key, each in value.items()})
@@ -106,30 +107,30 @@ def of_written(value: Any) -> Outline:
     return ANYTHING if is_reference else SCALARS.get(kind(value), ANYTHING)
 
 
-def of_schema(schema: Any) -> Outline:
+def of_schema(schema: Any) -> StaticType:
     return _SchemaReader(schema).read(schema, 0)
 
 
 class _SchemaReader:
     def __init__(self, root: Any) -> None:
         self._root = root
-        self._read: dict[tuple[int, int], Outline] = {}
+        self._read: dict[tuple[int, int], StaticType] = {}
 
-    def read(self, schema: Any, depth: int) -> Outline:
-        if not isinstance(schema, Mapping) or not schema or depth > DEEPEST:
+    def read(self, schema: Any, depth: int) -> StaticType:
+        if not isinstance(schema, Mapping) or not schema or depth > MAX_DEPTH:
             return ANYTHING
         if (id(schema), depth) not in self._read:
             self._read[id(schema), depth] = self._level(schema, depth + 1)
         return self._read[id(schema), depth]
 
-    def _level(self, schema: Mapping[str, Any], depth: int) -> Outline:
+    def _level(self, schema: Mapping[str, Any], depth: int) -> StaticType:
         """Reads one level. Keywords only narrow a schema, so ignoring some is safe."""
         validator = Schema(schema, self._root)
         if "properties" not in schema and "items" not in schema and validator.alternatives:
             return either(self.read(each, depth) for each in validator.alternatives)
         # A key that only `required` names is no misspelling of another.
         named = {**dict.fromkeys(schema.get("required", ())), **schema.get("properties", {})}
-        return Outline(
+        return StaticType(
             validator.kinds or ALL_KINDS,
             {key: self.read(inner, depth) for key, inner in named.items()},
             closed=schema.get("additionalProperties") is False and "patternProperties" not in schema,
@@ -137,13 +138,12 @@ class _SchemaReader:
         )
 
 
-Path = tuple[Key, ...]
 FAILURE = mapping_of({"kind": TEXT, "message": TEXT, "code": ANYTHING, "in_doubt": SCALARS["boolean"]})
 ERROR = either([FAILURE, NULL])
 PARSED = {"lines": list_of(TEXT), "csv": list_of(mapping_of({}, closed=False))}
 
 
-class Knowledge:
+class TypeInference:
     """Infers, on demand, the type of each name that a workflow's references start from."""
 
     def __init__(self, workflow: CompiledWorkflow, reads_literals: bool = False, tool: Tool | None = None) -> None:
@@ -152,37 +152,37 @@ class Knowledge:
         self._reads_literals = reads_literals
         self._params = tool.params if tool else {}
         self._inputs = workflow.inputs
-        self._flawed_files = {each.file for each in workflow.place.found if each.severity == "error"}
-        self._of_tools: dict[str, Outline] = {}
-        self._known: dict[Path, Outline] = {}
+        self._invalid_files = {each.file for each in workflow.place.found if each.severity == "error"}
+        self._of_tools: dict[str, StaticType] = {}
+        self._cache: dict[Path, StaticType] = {}
 
-    def start(self, path: Path, reader: Node | None) -> tuple[Outline, int]:
+    def start(self, path: Path, reader: Node | None) -> tuple[StaticType, int]:
         """Returns the type of a path's prefix, such as `a.output` or `item`, and the prefix's length."""
         node = self.nodes.get(str(path[0])) if path[1:2] == ("output",) else None
         if node and _is_bare(node):
-            return self._raw_answer(node), 2
+            return self._tool_result(node), 2
         length = 1 if path[0] == "item" else 2
         start = path[:length]
         key = (*start, reader.id) if reader and path[0] in ("item", "this") else start
-        if key not in self._known:
+        if key not in self._cache:
             # A loop over its own results is reported as a cycle, and must not be followed here.
-            self._known[key] = ANYTHING
-            self._known[key] = self._named(start, reader)
-        return self._known[key], length
+            self._cache[key] = ANYTHING
+            self._cache[key] = self._named(start, reader)
+        return self._cache[key], length
 
-    def at(self, path: Path, reader: Node | None) -> Outline:
+    def at(self, path: Path, reader: Node | None) -> StaticType:
         """Returns the type at the end of a path, or ANYTHING if the path is invalid."""
         start, length = self.start(path, reader)
-        outline, taken = start.follow(path[length:])
-        return outline if length + taken == len(path) else ANYTHING
+        static_type, taken = start.follow(path[length:])
+        return static_type if length + taken == len(path) else ANYTHING
 
-    def _named(self, start: Path, reader: Node | None) -> Outline:
+    def _named(self, start: Path, reader: Node | None) -> StaticType:
         match start:
             case ("item",) if reader:
                 return self._item(reader)
-            case ("this", "output") if reader and reader.entry.whole:
+            case ("this", "output") if reader and reader.entry.is_valid:
                 # A poll's early results need not match `returns`.
-                return self._answer(reader, reader.output_spec and reader.output_spec._replace(returns=None))
+                return self._result(reader, reader.output_spec and reader.output_spec._replace(returns=None))
             case ("inputs", str(name)) if name in self._inputs:
                 return of_schema(self._inputs[name].schema)
             case ("params", str(name)) if name in self._params:
@@ -191,11 +191,11 @@ class Knowledge:
                 return either([TEXT, NULL])
             case ("env" | "secrets" | "run", _) | ("this", "key"):
                 return TEXT
-            case (str(node_id), member) if (node := self.nodes.get(node_id)) and node.entry.whole:
+            case (str(node_id), member) if (node := self.nodes.get(node_id)) and node.entry.is_valid:
                 return self._member(node, member)
         return ANYTHING
 
-    def _member(self, node: Node, member: Key) -> Outline:
+    def _member(self, node: Node, member: Key) -> StaticType:
         if member == "output":
             return list_of(self._output(node)) if node.loop else self._output(node)
         if member == "results" and node.loop:
@@ -203,48 +203,52 @@ class Knowledge:
             return list_of(mapping_of({"item": ANYTHING, "status": TEXT, "output": output, "error": ERROR}))
         return ERROR if member == "error" else TEXT if member == "status" else ANYTHING
 
-    def _output(self, node: Node) -> Outline:
+    def _output(self, node: Node) -> StaticType:
         """Returns the output type of a node, or of each item of a loop, including any fallback."""
-        output = self.delivered(node)
+        output = self.success_type(node)
         return either([output, fallback_of(node)]) if node.on_failure == "degrade" else output
 
-    def delivered(self, node: Node) -> Outline:
+    def success_type(self, node: Node) -> StaticType:
         """Returns the output type when the call succeeds."""
-        answer = self._answer(node, node.output_spec)
+        answer = self._result(node, node.output_spec)
         describes_all = node.output_spec and node.output_spec.returns is not None
         return list_of(answer) if node.poll and node.poll.collect and not describes_all else answer
 
-    def _answer(self, node: Node, own: OutputSpec | None) -> Outline:
+    def _result(self, node: Node, own: OutputSpec | None) -> StaticType:
         """Returns the result type of one call, through each named tool from the inside out."""
-        outline = self._of_child(node.child) if node.child else self._raw_answer(node)
+        static_type = self._of_child(node.child) if node.child else self._tool_result(node)
         for tool_call in node.tool_call.chain()[-2::-1] if node.tool_call is not node.base else ():
             body = tool_call.callee.body
             assert body
             reshaped = of_written(body.source["output"]) if "output" in body.source else None
             # An invalid definition is open-ended, and its output is unknown.
-            outline = ANYTHING if tool_call.callee.tool.open_ended else _refined(outline, body.output_spec, reshaped)
-        return _refined(outline, own, None)
+            static_type = (
+                ANYTHING
+                if tool_call.callee.tool.open_ended
+                else _with_output_spec(static_type, body.output_spec, reshaped)
+            )
+        return _with_output_spec(static_type, own, None)
 
-    def _raw_answer(self, node: Node) -> Outline:
+    def _tool_result(self, node: Node) -> StaticType:
         """Returns the result type of the underlying tool."""
         tool = node.base.callee.tool
         if self._reads_literals and tool.name == "value":
-            if (node.id,) not in self._known:
-                self._known[node.id,] = _literal_of(node)
-            return self._known[node.id,]
-        outline = self._of_tools.get(tool.name) or self._of_tools.setdefault(tool.name, _of_tool(tool))
-        return Outline(TEXT.kinds, unparsed=node.id) if outline.kinds == TEXT.kinds else outline
+            if (node.id,) not in self._cache:
+                self._cache[node.id,] = _literal_of(node)
+            return self._cache[node.id,]
+        static_type = self._of_tools.get(tool.name) or self._of_tools.setdefault(tool.name, _of_tool(tool))
+        return StaticType(TEXT.kinds, unparsed=node.id) if static_type.kinds == TEXT.kinds else static_type
 
-    def _of_child(self, child: CompiledWorkflow) -> Outline:
-        is_flawed = child.place.document.name in self._flawed_files
-        return ANYTHING if is_flawed else mapping_of(dict.fromkeys(child.outputs, ANYTHING))
+    def _of_child(self, child: CompiledWorkflow) -> StaticType:
+        is_invalid = child.place.document.name in self._invalid_files
+        return ANYTHING if is_invalid else mapping_of(dict.fromkeys(child.outputs, ANYTHING))
 
-    def _item(self, node: Node) -> Outline:
+    def _item(self, node: Node) -> StaticType:
         source = node.entry.source
         if isinstance(matrix := source.get("matrix"), dict):
             return mapping_of({name: _item_of(axis) for name, axis in matrix.items()})
         for reference in node.references:
-            if node.key_path(reference) == ("foreach",) and is_whole(reference):
+            if node.key_path(reference) == ("foreach",) and is_lone_reference(reference):
                 path = reference.read.path
                 lists = self.at(path, None) if path[0] != "item" else ANYTHING
                 return (lists.item or ANYTHING) if isinstance(source["foreach"], str) else ANYTHING
@@ -254,28 +258,28 @@ class Knowledge:
 def _is_bare(node: Node) -> bool:
     """Returns whether a node's output is its tool's result unchanged."""
     is_reshaped = node.output_spec or node.loop or node.poll or node.child or node.on_failure == "degrade"
-    return not is_reshaped and node.tool_call is node.base and node.entry.whole
+    return not is_reshaped and node.tool_call is node.base and node.entry.is_valid
 
 
-def _literal_of(node: Node) -> Outline:
+def _literal_of(node: Node) -> StaticType:
     bodies = [tool_call.callee.body for tool_call in node.tool_call.chain() if tool_call.callee.body]
     args = (bodies[-1].source if bodies else node.entry.source).get("args", {})
     return of_written(args["value"]) if "value" in args else ANYTHING
 
 
-def _of_tool(tool: Tool) -> Outline:
+def _of_tool(tool: Tool) -> StaticType:
     if tool.asks_model and not tool.role:
         return TEXT
     # Third-party type hints are not enforced.
-    outline = ANYTHING if tool.foreign else of_schema(tool.returns)
-    return replace(outline, payload=tool.payload) if tool.payload else outline
+    static_type = ANYTHING if tool.foreign else of_schema(tool.returns)
+    return replace(static_type, payload=tool.payload) if tool.payload else static_type
 
 
-def fallback_of(node: Node) -> Outline:
+def fallback_of(node: Node) -> StaticType:
     return of_written(node.entry.source.get("fallback"))
 
 
-def is_whole(reference: Reference) -> bool:
+def is_lone_reference(reference: Reference) -> bool:
     """Returns whether a value consists of just this path, and so has its type."""
     expression, place = reference.expression, reference.place
     if not (expression and expression.is_path):
@@ -284,17 +288,23 @@ def is_whole(reference: Reference) -> bool:
     return isinstance(written, str) and written == f"$<{expression.source}>"
 
 
-def _item_of(written: object) -> Outline:
+def _item_of(written: object) -> StaticType:
     return either(map(of_written, written)) if isinstance(written, list) else ANYTHING
 
 
-def _refined(outline: Outline, output_spec: OutputSpec | None, reshaped: Outline | None) -> Outline:
+def _with_output_spec(
+    static_type: StaticType, output_spec: OutputSpec | None, reshaped: StaticType | None
+) -> StaticType:
     if output_spec is None:
-        return outline
+        return static_type
     if output_spec.returns is not None:
         promised = of_schema(output_spec.returns)
-        return replace(promised, payload=outline.payload) if outline.payload and not reshaped else promised
+        return replace(promised, payload=static_type.payload) if static_type.payload and not reshaped else promised
     if reshaped:
         return reshaped
     # `parse` applies only to the payload, whose type is unknown anyway.
-    return PARSED.get(format_of(output_spec.parse), ANYTHING) if output_spec.parse and not outline.payload else outline
+    return (
+        PARSED.get(format_of(output_spec.parse), ANYTHING)
+        if output_spec.parse and not static_type.payload
+        else static_type
+    )

@@ -18,16 +18,16 @@ HINT = "a model never gets a secret; let a named tool use it, and pass on only w
 def check_model_calls(workflow: CompiledWorkflow) -> None:
     check_model_name(workflow.planner.model, workflow.place / "planner" / "model")
     nodes = workflow.nodes
-    if not (askers := [node for node in nodes.values() if node.base.callee.tool.asks_model]):
+    if not (model_nodes := [node for node in nodes.values() if node.base.callee.tool.asks_model]):
         return
     secrets: Tainted = dict.fromkeys(("env", name) for name in (*workflow.secrets, *PROVIDER_KEYS))
-    around: Tainted = dict.fromkeys(_spread(secrets, workflow.references, 0, {}))
-    for node in askers:
+    inherited_taint: Tainted = dict.fromkeys(_propagate(secrets, workflow.references, 0, {}))
+    for node in model_nodes:
         place = node.entry.place
         check_model_name(
             node.base.static.get("model"), place / "args" / "model" if node.base is node.tool_call else place
         )
-        for culprit in _tainted_arguments(node, around, nodes):
+        for culprit in _tainted_arguments(node, inherited_taint, nodes):
             _report(node, culprit)
 
 
@@ -36,21 +36,21 @@ def check_model_name(name: Any, place: Place) -> None:
         place.error("bad-model", f"'{name}' is not a model's name", MODEL_HINT)
 
 
-def _tainted_arguments(node: Node, around: Tainted, nodes: Mapping[str, Node]) -> list[Reference | None]:
+def _tainted_arguments(node: Node, inherited_taint: Tainted, nodes: Mapping[str, Node]) -> list[Reference | None]:
     """Follows each secret down through the named tools, to the arguments of the tool that asks the model."""
-    tainted = _spread(around, node.references, len(node.entry.place.at), nodes)
+    tainted = _propagate(inherited_taint, node.references, len(node.entry.place.at), nodes)
     for body in (tool_call.callee.body for tool_call in node.tool_call.chain() if tool_call.callee.body):
         given = {("params", slot[1]): each for slot, each in tainted.items() if slot[0] == "args"}
         variables = {slot: each for slot, each in tainted.items() if slot[0] == "env"}
         inherited = given | variables
         tainted = {
             slot: inherited.get(each.read.path[:2]) if each and slot not in inherited else each
-            for slot, each in _spread(inherited, body.references, 2, {}).items()
+            for slot, each in _propagate(inherited, body.references, 2, {}).items()
         }
     return [each for slot, each in tainted.items() if slot[0] == "args"]
 
 
-def _spread(known: Tainted, references: Sequence[Reference], depth: int, nodes: Mapping[str, Node]) -> Tainted:
+def _propagate(known: Tainted, references: Sequence[Reference], depth: int, nodes: Mapping[str, Node]) -> Tainted:
     """Adds the slots that read a tainted one. `depth` is the key depth of their node, tool or workflow."""
     tainted, size = dict(known), -1
     while size < (size := len(tainted)):

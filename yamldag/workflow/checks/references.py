@@ -11,7 +11,7 @@ from yamldag.language.expressions.paths import format_path
 from yamldag.language.schemas.explain import wanted_kinds
 from yamldag.language.schemas.schema import Schema
 from yamldag.language.schemas.subschema import ALL_KINDS
-from yamldag.workflow.checks.inference import ANYTHING, Knowledge, Outline, Path, is_whole
+from yamldag.workflow.checks.inference import ANYTHING, Path, StaticType, TypeInference, is_lone_reference
 from yamldag.workflow.model import CompiledWorkflow, Node, Output, Reference
 
 NODE_MEMBERS = ("output", "status", "error", "results")
@@ -43,6 +43,17 @@ UNKNOWN_MEMBER = {
     "secrets": ("unknown-secret", "secret", "list it under secrets"),
     "params": ("unknown-param", "parameter", "declare it under params"),
 }
+SIZE_KEYS = ("length", "size", "count")
+# What other runners call the parts of a result.
+FOREIGN_RESULT_KEYS = {"json": "body", "data": "body", "text": "body", "content": "body", "status_code": "status"}
+# An open schema allows any key, so only a very close match is likely to be a typo.
+NEAR_MISS = 0.8
+NO_KEYS = "it has no keys; a child workflow gives only what is under its outputs"
+LIST, MAPPING, BOOLEAN = frozenset({"array"}), frozenset({"object"}), frozenset({"boolean"})
+NUMBERS = frozenset({"integer", "number"})
+SCALARS = NUMBERS | {"string", "boolean"}
+# The other syntaxes write any value into their text.
+TYPED_SYNTAXES = ("text", "stream", "html")
 
 
 def check_name(
@@ -108,64 +119,56 @@ def _report_member(read: Read, members: Collection[str], is_node: bool, place: P
     place.error(code, message, hint, highlight=member, offset=read.offset + len(root) + 1)
 
 
-SIZE_WORDS = ("length", "size", "count")
-# What other runners call the parts of a result.
-ENVELOPE_WORDS = {"json": "body", "data": "body", "text": "body", "content": "body", "status_code": "status"}
-# An open schema allows any key, so only a very close match is likely to be a typo.
-NEAR_MISS = 0.8
-NO_KEYS = "it has no keys; a child workflow gives only what is under its outputs"
-
-
 def check_reference_paths(workflow: CompiledWorkflow) -> None:
     """Reports keys that can't exist, judging by schemas, tools, literals and a child's outputs."""
-    known = Knowledge(workflow, reads_literals=True)
-    for node in known.nodes.values():
+    inference = TypeInference(workflow, reads_literals=True)
+    for node in inference.nodes.values():
         for reference in node.references:
             path = reference.read.path
-            if (len(path) > 2 or path[0] == "item") and _first_doubt(path, node, known):
-                _Reader(node.references, node, known).check()
+            if (len(path) > 2 or path[0] == "item") and _first_unknown_key(path, node, inference):
+                _PathChecker(node.references, node, inference).check()
                 break
     for references in (workflow.references, *(output.references for output in workflow.outputs.values())):
-        _Reader(references, None, known).check()
-    tool_calls = {node.tool_call.callee: node.tool_call for node in known.nodes.values()}.values()
+        _PathChecker(references, None, inference).check()
+    tool_calls = {node.tool_call.callee: node.tool_call for node in inference.nodes.values()}.values()
     for callee in dict.fromkeys(inner.callee for tool_call in tool_calls for inner in tool_call.chain()):
         if callee.body and any(len(each.read.path) > 2 for each in callee.body.references):
             found = workflow.place.found
             references = [each._replace(place=each.place.reporting_to(found)) for each in callee.body.references]
-            _Reader(references, None, Knowledge(workflow, tool=callee.tool)).check()
+            _PathChecker(references, None, TypeInference(workflow, tool=callee.tool)).check()
 
 
-def _first_doubt(path: Path, node: Node | None, known: Knowledge) -> tuple[int, Outline] | None:
+def _first_unknown_key(path: Path, node: Node | None, inference: TypeInference) -> tuple[int, StaticType] | None:
     """Returns the index of the first impossible or unlisted key, and the type that it is looked up in."""
-    outline, start = known.start(path, node)
+    static_type, start = inference.start(path, node)
     for index in range(start, len(path)):
-        if outline is ANYTHING:
+        if static_type is ANYTHING:
             return None
         key = path[index]
-        inner = outline.keys.get(key) if isinstance(key, str) and outline.keys else outline.step(key)
+        inner = static_type.keys.get(key) if isinstance(key, str) and static_type.keys else static_type.child(key)
         if inner is None:
-            return index, outline
-        outline = inner
+            return index, static_type
+        static_type = inner
     return None
 
 
-class _Reader:
+class _PathChecker:
     """Checks the paths that one node, or another part of the file, reads."""
 
-    def __init__(self, references: Sequence[Reference], node: Node | None, known: Knowledge) -> None:
+    def __init__(self, references: Sequence[Reference], node: Node | None, inference: TypeInference) -> None:
         self._references = references
         self._node = node
-        self._known = known
+        self._cache = inference
 
     def check(self) -> None:
         for reference in self._references:
             path = reference.read.path
-            if doubt := _first_doubt(path, self._node, self._known):
-                index, outline = doubt
-                if not self._asks_first(reference, path[: index + 1]):
-                    _report(reference, index, outline)
+            if unknown := _first_unknown_key(path, self._node, self._cache):
+                index, static_type = unknown
+                if not self._is_tested_first(reference, path[: index + 1]):
+                    _report(reference, index, static_type)
 
-    def _asks_first(self, reference: Reference, path: Path) -> bool:
+    def _is_tested_first(self, reference: Reference, path: Path) -> bool:
         """Returns whether the key is tested first, as in `a.x is defined and a.x > 1` or `'x' in a and a.x > 1`."""
         return path in self._guarded or (reference.expression, path[:-1]) in self._computed_with
 
@@ -179,61 +182,54 @@ class _Reader:
         return {(each.expression, each.read.path) for each in self._references}
 
 
-def _report(reference: Reference, length: int, outline: Outline) -> None:
+def _report(reference: Reference, length: int, static_type: StaticType) -> None:
     read, place, _ = reference
     holder, key = format_path(read.path[:length]), str(read.path[length])
     offset = read.offset + len(holder) + 1
-    if outline.step(read.path[length]) is None:
-        is_mapping = "object" in outline.kinds
-        what = "" if is_mapping else f" is {wanted_kinds(outline.kinds - {'null'} or outline.kinds)}, which"
-        hint = _other_key(holder, key, outline) if is_mapping else _other_way(holder, key, outline)
+    if static_type.child(read.path[length]) is None:
+        is_mapping = "object" in static_type.kinds
+        what = "" if is_mapping else f" is {wanted_kinds(static_type.kinds - {'null'} or static_type.kinds)}, which"
+        hint = _mapping_hint(holder, key, static_type) if is_mapping else _scalar_or_list_hint(holder, key, static_type)
         place.error("unknown-path", f"{holder}{what} has no key '{key}'", hint, highlight=key, offset=offset)
-    elif match := closest(key, outline.keys, NEAR_MISS):
+    elif match := closest(key, static_type.keys, NEAR_MISS):
         hint = f"did you mean '{match}'? If not, add {key} to the schema's properties"
         place.warn("unlisted-key", f"the schema of {holder} does not list '{key}'", hint, highlight=key, offset=offset)
 
 
-def _other_key(holder: str, key: str, outline: Outline) -> str:
-    match = ENVELOPE_WORDS.get(key) if outline.payload else None
-    if match := match if match in outline.keys else closest(key, outline.keys):
+def _mapping_hint(holder: str, key: str, static_type: StaticType) -> str:
+    match = FOREIGN_RESULT_KEYS.get(key) if static_type.payload else None
+    if match := match if match in static_type.keys else closest(key, static_type.keys):
         return f"did you mean '{match}'?"
-    if outline.payload in outline.keys:
-        return f"the data is under {holder}.{outline.payload}; the keys are: {', '.join(outline.keys)}"
-    return f"the keys are: {', '.join(outline.keys)}" if outline.keys else NO_KEYS
+    if static_type.payload in static_type.keys:
+        return f"the data is under {holder}.{static_type.payload}; the keys are: {', '.join(static_type.keys)}"
+    return f"the keys are: {', '.join(static_type.keys)}" if static_type.keys else NO_KEYS
 
 
-def _other_way(holder: str, key: str, outline: Outline) -> str:
+def _scalar_or_list_hint(holder: str, key: str, static_type: StaticType) -> str:
     if holder == "run.error":
         return "write run.error, which is the message; a node's error has kind, message, code and in_doubt"
-    if key in SIZE_WORDS and not outline.kinds.isdisjoint(("array", "string")):
+    if key in SIZE_KEYS and not static_type.kinds.isdisjoint(("array", "string")):
         return f"write {holder} | length"
-    if "array" in outline.kinds:
+    if "array" in static_type.kinds:
         return f"pick one with {holder}[0].{key}, or all with {holder} | map(attribute='{key}')"
-    if outline.unparsed and key == "stdout":
+    if static_type.unparsed and key == "stdout":
         return f"write {holder}, which is the standard output"
-    if outline.unparsed:
-        return f"set `parse: json` (or yaml, lines, csv) on {outline.unparsed} to read its text as a value"
+    if static_type.unparsed:
+        return f"set `parse: json` (or yaml, lines, csv) on {static_type.unparsed} to read its text as a value"
     if holder.startswith(("run.", "this.")):
         return f"if .{key} is text, put it after the >; `strftime` gives a part of a date"
-    if "string" in outline.kinds:
+    if "string" in static_type.kinds:
         return f"if it holds JSON, write ({holder} | from_json).{key}; if .{key} is text, put it after the >"
     return f"write {holder} alone"
 
 
-LIST, MAPPING, BOOLEAN = frozenset({"array"}), frozenset({"object"}), frozenset({"boolean"})
-NUMBERS = frozenset({"integer", "number"})
-SCALARS = NUMBERS | {"string", "boolean"}
-# The other syntaxes write any value into their text.
-TYPED_SYNTAXES = ("text", "stream", "html")
-
-
-def check_reference_types(known: Knowledge) -> None:
+def check_reference_types(inference: TypeInference) -> None:
     """Reports a reference whose type can't suit the argument, loop or condition that takes it."""
-    for node in known.nodes.values():
+    for node in inference.nodes.values():
         if node.references and (node.when or node.loop or node.poll or _has_typed_argument(node)):
             for reference in node.references:
                 if reference.expression and reference.expression.is_path:
-                    _check_reference(reference, node, known)
+                    _check_reference(reference, node, inference)
 
 
 def _has_typed_argument(node: Node) -> bool:
@@ -244,22 +240,22 @@ def _has_typed_argument(node: Node) -> bool:
     return False
 
 
-def _check_reference(reference: Reference, node: Node, known: Knowledge) -> None:
-    if demand := _demand(reference, node):
-        taker, wanted, convertible = demand
-        outline = known.at(reference.read.path, node)
-        kinds = outline.kinds - {"null"}
+def _check_reference(reference: Reference, node: Node, inference: TypeInference) -> None:
+    if expected := _expected_type(reference, node):
+        key_name, wanted, convertible = expected
+        static_type = inference.at(reference.read.path, node)
+        kinds = static_type.kinds - {"null"}
         if kinds and kinds.isdisjoint(convertible):
             assert reference.expression
             source = reference.expression.source
-            message = f"{taker} takes {wanted_kinds(wanted)}, but {source} is {wanted_kinds(kinds)}"
-            hint = _fix(source, outline, wanted, taker)
+            message = f"{key_name} takes {wanted_kinds(wanted)}, but {source} is {wanted_kinds(kinds)}"
+            hint = _type_hint(source, static_type, wanted, key_name)
             # Plain text in the wrong place fails the node with a clear error, and a test's mock may replace it.
-            report = reference.place.warn if outline.unparsed else reference.place.error
+            report = reference.place.warn if static_type.unparsed else reference.place.error
             report("reference-type", message, hint, highlight=source, offset=reference.read.offset)
 
 
-def _demand(reference: Reference, node: Node) -> tuple[str, frozenset[str], frozenset[str]] | None:
+def _expected_type(reference: Reference, node: Node) -> tuple[str, frozenset[str], frozenset[str]] | None:
     """Returns the key that takes the value, the types that it expects, and those that can be converted."""
     params = node.tool_call.callee.tool.params
     match reference.place.at[len(node.entry.place.at) :]:
@@ -267,7 +263,7 @@ def _demand(reference: Reference, node: Node) -> tuple[str, frozenset[str], froz
             return key, BOOLEAN, BOOLEAN
         case ("args", str(name)) if name in params and params[name].syntax == "condition":
             return name, BOOLEAN, BOOLEAN
-        case _ if not is_whole(reference):
+        case _ if not is_lone_reference(reference):
             return None
         case ("foreach" as key,) | ("matrix", str(key)):
             return key, LIST, LIST
@@ -292,20 +288,20 @@ def _argument(name: str, validator: Schema) -> tuple[str, frozenset[str], frozen
     return name, kinds, convertible
 
 
-def _fix(source: str, outline: Outline, wanted: frozenset[str], taker: str) -> str:
-    found = wanted_kinds(outline.kinds - {"null"})
-    if outline.payload:
-        return f"the data is in {source}.{outline.payload}"
+def _type_hint(source: str, static_type: StaticType, wanted: frozenset[str], key_name: str) -> str:
+    found = wanted_kinds(static_type.kinds - {"null"})
+    if static_type.payload:
+        return f"the data is in {source}.{static_type.payload}"
     if wanted == BOOLEAN:
-        return CONDITION_HINTS.get(found, CONDITION_HINTS["a number"]).format(source)
-    if outline.unparsed:
+        return COMPARISONS.get(found, COMPARISONS["a number"]).format(source)
+    if static_type.unparsed:
         forms = "`parse: lines` or `parse: json`" if wanted == LIST else "`parse: json`"
-        return f"set {forms} on {outline.unparsed}"
+        return f"set {forms} on {static_type.unparsed}"
     if found == "text":
         return f"add | {'split(...) or | ' if wanted == LIST else ''}from_json, or declare its type"
     if wanted == LIST:
         return "name the list inside it, or add | items" if found == "a mapping" else f"write $<range({source})>"
-    return "pick a part of it, or add | to_json" if "string" in wanted else f"pick the part that {taker} needs"
+    return "pick a part of it, or add | to_json" if "string" in wanted else f"pick the part that {key_name} needs"
 
 
 def check_loop_results(workflow: CompiledWorkflow) -> None:
@@ -315,7 +311,7 @@ def check_loop_results(workflow: CompiledWorkflow) -> None:
     for reader in readers:
         for read, place, _ in reader.references:
             node = nodes.get(str(read.path[0])) if read.path[1:2] == ("results",) else None
-            if node and node.entry.whole and not node.loop and not read.guarded:
+            if node and node.entry.is_valid and not node.loop and not read.guarded:
                 message = f"{node.id} has no results, since it has no foreach or matrix"
                 hint = f"did you mean '{node.id}.output'?"
                 place.error("misplaced-name", message, hint, highlight="results", offset=read.offset + len(node.id) + 1)

@@ -16,7 +16,7 @@ NODE_MEMBERS = frozenset({"output", "outputs", "status", "error", "results"})
 OWN_ROOTS = frozenset({"inputs", "secrets", "item", "params"})
 
 # Patterns of specific other runners, each with the yamldag equivalent.
-HABITS = {
+OTHER_RUNNERS = {
     r"\$\{\{\s*matrix\.([\w-]+)\s*\}\}": r"$<item.\1>",
     r"\$\{\{\s*(?:env|vars)\.(\w+)\s*\}\}": r"$<env.\1>",
     r"\$\{\{\s*github\.run_id\s*\}\}": "$<run.id>",
@@ -68,8 +68,8 @@ def check_spelling(text: str, node_ids: Collection[str], place: Place) -> None:
         if is_node or match["root"] in OWN_ROOTS:
             path = re.sub(r"\.outputs\b", ".output", match["path"], count=1) if is_node else match["path"]
             _report(match, f"$<{path}>", place, is_sure=is_node)
-    for habit, ours in HABITS.items() if "{{" in text else ():
-        for match in re.finditer(habit, text):
+    for pattern, ours in OTHER_RUNNERS.items() if "{{" in text else ():
+        for match in re.finditer(pattern, text):
             _report(match, match.expand(ours), place, is_sure=False)
 
 
