@@ -5,7 +5,7 @@ from itertools import product
 
 from yamldag.core.diagnostics import suggest
 from yamldag.language.expressions import Expression
-from yamldag.language.expressions.paths import spell
+from yamldag.language.expressions.paths import format_path
 from yamldag.workflow.checks.inference import TypeInference, fallback_of
 from yamldag.workflow.model import CompiledWorkflow, Node, Reference, Section
 
@@ -202,7 +202,7 @@ def check_text_order(inference: TypeInference) -> None:
     for node in inference.nodes.values():
         for read, place, expression in node.references if node.when or node.poll else ():
             if expression and not expression.is_path and (source := inference.at(read.path, node).unparsed):
-                path = spell(read.path)
+                path = format_path(read.path)
                 if re.search(ORDER_COMPARISON.format(re.escape(path)), expression.source):
                     message = f"{path} is text, which can't be compared with a number"
                     hint = f"set `parse: json` on {source}, or write {path} | int"

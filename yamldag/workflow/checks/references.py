@@ -293,7 +293,7 @@ def _type_hint(source: str, static_type: StaticType, wanted: frozenset[str], key
     if static_type.payload:
         return f"the data is in {source}.{static_type.payload}"
     if wanted == BOOLEAN:
-        return COMPARISONS.get(found, COMPARISONS["a number"]).format(source)
+        return CONDITION_HINTS.get(found, CONDITION_HINTS["a number"]).format(source)
     if static_type.unparsed:
         forms = "`parse: lines` or `parse: json`" if wanted == LIST else "`parse: json`"
         return f"set {forms} on {static_type.unparsed}"
