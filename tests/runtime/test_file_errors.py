@@ -20,12 +20,6 @@ def test_a_file_that_is_not_utf8_text(project, data, keys, cause):
     assert cause in project.run(f"nodes: {{a: {{tool: file.read, {keys}}}}}").nodes["a"].error["message"]
 
 
-def test_a_variable_that_is_only_in_dotenv(project):
-    project.write(".env", "SHOP_KEY=abc\n")
-    error = project.run("nodes: {a: {run: echo $<env.SHOP_KEY>}}").nodes["a"].error
-    assert ".env file feeds secrets" in error["message"]
-
-
 def test_csv_options_reach_the_reader(project):
     project.write("data", "Title\n01/02/2027|12.000\n")
     report = project.run("""

@@ -1,5 +1,6 @@
 import pytest
 
+from yamldag.core.diagnostics import InvalidWorkflow
 from yamldag.core.errors import Refused
 from yamldag.secrets import find_secrets
 
@@ -46,3 +47,43 @@ def test_a_file_that_cannot_be_opened_is_refused(tmp_path):
 def test_curly_quotes_inside_straight_ones_belong_to_the_value(tmp_path):
     (tmp_path / ".env").write_bytes("TOKEN='\u201chunter2\u201d'".encode())
     assert find_secrets(["TOKEN"], tmp_path, {}) == {"TOKEN": "\u201chunter2\u201d"}
+
+
+@pytest.mark.parametrize(
+    ("environ", "dotenv", "ending"),
+    [
+        ({}, "OTHER=hunter2", ""),
+        ({"SHOP_LOGIN": ""}, "", ": its value in the environment is empty"),
+        ({}, "SHOP_LOGIN=", ": its value in .env is empty"),
+        ({"shop_login": "hunter2"}, "", ": the environment has shop_login, but names are case-sensitive"),
+        ({}, "Shop_Login=hunter2", ": .env has Shop_Login, but names are case-sensitive"),
+    ],
+)
+def test_a_missing_secret_says_if_it_is_empty_or_in_another_case(project, monkeypatch, environ, dotenv, ending):
+    project.write(".env", dotenv)
+    for name, value in environ.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(InvalidWorkflow) as caught:
+        project.run("{secrets: [SHOP_LOGIN], nodes: {a: {run: echo $<secrets.SHOP_LOGIN>}}}")
+    assert [each.message for each in caught.value.diagnostics] == [f"the secret SHOP_LOGIN is not set{ending}"]
+
+
+@pytest.mark.parametrize("dotenv", [None, "OTHER=1", "SHOP=1".encode("utf-16"), "SHOP=1"])
+@pytest.mark.parametrize(
+    "workflow",
+    [
+        "nodes: {a: {run: echo $<env.SHOP>}}",
+        "nodes: {a: {tool: value, args: {value: $<env.SHOP | upper>}}}",
+        "{nodes: {a: {tool: value, args: {value: 1}}}, outputs: {shop: $<env.SHOP>}}",
+        "{env: {URL: $<env.SHOP>}, nodes: {a: {run: 'true'}}}",
+    ],
+)
+def test_a_missing_variable_mentions_dotenv_only_if_it_is_there(project, workflow, dotenv):
+    if dotenv:
+        project.write(".env", dotenv)
+    try:
+        message = project.run(workflow).error
+    except Refused as refusal:
+        message = str(refusal)
+    assert "env has no key" in message
+    assert (".env" in message) == ("write secrets.SHOP" in message) == (dotenv == "SHOP=1")

@@ -11,7 +11,7 @@ import anyio
 
 from yamldag.cli.capture import captured_output
 from yamldag.cli.display import LiveDisplay, PlainDisplay
-from yamldag.cli.process import DUPLICATE_SIGNAL_SECONDS, SIGNAL_NAMES, allow_open_files, run_async, stop_signals
+from yamldag.cli.process import allow_open_files, run_async
 from yamldag.cli.summary import next_steps, proposal_text, question_lines, summary_lines
 from yamldag.cli.terminal import Paint, is_terminal, print_json, printable
 from yamldag.core.json_text import write_json
@@ -22,6 +22,10 @@ from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
 from yamldag.workflow.loader import LoadedWorkflow
 
+SIGNAL_NAMES = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGHUP: "SIGHUP"}
+# A wrapper such as `timeout` or `make` forwards a signal that the terminal has already sent, so a Ctrl-C this soon
+# after the first signal is a duplicate.
+DUPLICATE_SIGNAL_SECONDS = 0.2
 REPLIES = {"y": True, "yes": True, "n": False, "no": False}
 LATER = ("l", "later")
 
@@ -74,6 +78,11 @@ async def _watch(session: Session, quiet: bool) -> Report:
                 signal.signal(number, signal.SIG_IGN)
             display.close()
     return report
+
+
+def stop_signals() -> list[signal.Signals]:
+    """Returns the signals that stop a run or a server. Under nohup, SIGHUP stays ignored."""
+    return [each for each in SIGNAL_NAMES if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN]
 
 
 async def _cancel_on_signals(signals: AsyncIterator[signal.Signals], session: Session, display: PlainDisplay) -> None:

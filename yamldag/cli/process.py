@@ -1,9 +1,8 @@
-"""Process-wide setup: standard streams, encoding, the limit on open files, signals and the event loop."""
+"""Process-wide setup: standard streams, encoding, the limit on open files, and the event loop."""
 
 import io
 import os
 import resource
-import signal
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -11,10 +10,6 @@ from typing import Any, TypeVar
 
 # Enough for a call of any built-in tool, and for the run itself.
 FILES_PER_CALL, FILES_PER_RUN = 6, 64
-SIGNAL_NAMES = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGHUP: "SIGHUP"}
-# A wrapper such as `timeout` or `make` forwards a signal that the terminal has already sent, so a Ctrl-C this soon
-# after the first signal is a duplicate.
-DUPLICATE_SIGNAL_SECONDS = 0.2
 
 T = TypeVar("T")
 
@@ -30,11 +25,6 @@ def run_async(function: Callable[..., Awaitable[T]], *args: Any) -> T:
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     raise error
-
-
-def stop_signals() -> list[signal.Signals]:
-    """Returns the signals that stop a run or a server. Under nohup, SIGHUP stays ignored."""
-    return [each for each in SIGNAL_NAMES if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN]
 
 
 class _LossyFile(io.FileIO):

@@ -23,6 +23,8 @@ class CallError(Exception):
 
     # Whether the message has been replaced, since it came from a sensitive node.
     is_hidden = False
+    # The name that an expression looked up in `env` and did not find.
+    missing_variable: str | None = None
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ from yamldag.record.events import Failure
 from yamldag.runtime.outcome import Outcome, Stopped
 from yamldag.runtime.run import Run
 from yamldag.runtime.tasks import Task
-from yamldag.secrets import Vault
+from yamldag.secrets import Vault, with_dotenv_hint
 from yamldag.secrets.vault import CREDENTIAL
 from yamldag.workflow.model import CompiledWorkflow, Node, Reference, Rule, Section
 from yamldag.workflow.sensitivity import Exposure, Provenance, Tracker
@@ -212,7 +212,8 @@ class NodeRun(Task):
         """Convert an error to its recorded form. It is masked here, because other nodes can read it."""
         if error.kind == "output":
             self.hide_details(error)
-        return {"kind": error.kind, "message": self.vault.mask(error.message), "code": error.code, "in_doubt": in_doubt}
+        message = self.vault.mask(with_dotenv_hint(error, self.run.config.project_root))
+        return {"kind": error.kind, "message": message, "code": error.code, "in_doubt": in_doubt}
 
     def hide_details(self, error: CallError) -> None:
         """Move a sensitive node's error message to the encrypted log, because it may quote the output."""

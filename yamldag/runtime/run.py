@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from yamldag.core.errors import CallError
@@ -66,6 +67,7 @@ class RunConfig:
     keeps_args: bool
     stand_in: StandIn | None
     is_test: bool
+    project_root: Path
 
 
 @dataclass(frozen=True, slots=True)

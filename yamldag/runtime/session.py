@@ -186,7 +186,15 @@ class Session:
             record=record,
             replay=replay,
             state_store=journal,
-            config=RunConfig(setup.names, setup.only, storage.history, keeps_args, options.stand_in, options.is_test),
+            config=RunConfig(
+                setup.names,
+                setup.only,
+                storage.history,
+                keeps_args,
+                options.stand_in,
+                options.is_test,
+                self.loaded.project.root,
+            ),
             services=services,
             state=state,
         )

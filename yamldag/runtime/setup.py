@@ -20,7 +20,17 @@ from yamldag.record.folder import StateFolder
 from yamldag.runtime.inputs import BadInputs
 from yamldag.runtime.run import StandIn
 from yamldag.runtime.workflow import WorkflowScope, open_scope
-from yamldag.secrets import Keyring, Lost, MissingKey, Store, StoredValue, Vault, find_secrets
+from yamldag.secrets import (
+    Keyring,
+    Lost,
+    MissingKey,
+    Store,
+    StoredValue,
+    Vault,
+    describe_missing,
+    find_secrets,
+    with_dotenv_hint,
+)
 from yamldag.secrets.keys import VARIABLE as KEY_VARIABLE
 from yamldag.secrets.vault import Masks
 from yamldag.workflow.checks.credentials import literal_credentials
@@ -91,7 +101,7 @@ class Setup(NamedTuple):
         """For a patched or resumed run, which needs none for the nodes that have finished."""
         finished = set(skipping)
         left = [name for name in self.only or loaded.workflow.main.nodes if name not in finished]
-        if found := _missing_secrets(requirements_of(loaded.workflow, set(left)), self.names["secrets"], loaded):
+        if found := _missing_secrets(requirements_of(loaded.workflow, set(left)), self.names, loaded):
             raise InvalidWorkflow(found)
 
 
@@ -124,7 +134,6 @@ def set_up(
     requirements = requirements_of(workflow, only) if only else loaded.requirements
     _check_options(options, requirements)
     secrets, vault = open_vault([*loaded.requirements.declared_secrets, *more_secrets], root, environ, options.secrets)
-    found = _missing_secrets(requirements, secrets, loaded) if need_secrets else []
     folder, time = state or StateFolder(root, environ), _run_time(workflow, options)
     facts = {
         "id": run_id,
@@ -142,7 +151,8 @@ def set_up(
     vault.is_active |= requirements.has_sensitive_node
     conceal_variables(requirements.secret_variables, environ, vault)
     _conceal_literals(loaded, store)
-    opened = _open_scope(workflow, options.inputs, names, vault, found)
+    found = _missing_secrets(requirements, names, loaded) if need_secrets else []
+    opened = _open_scope(loaded, options.inputs, names, vault, found)
     if requirements.has_sensitive_node and store.keyring:
         try:
             store.keyring.require()
@@ -175,9 +185,10 @@ def _check_options(options: Options, requirements: Requirements) -> None:
 
 
 def _open_scope(
-    workflow: CompiledWorkflow, given: Mapping[str, Any], names: dict[str, Any], vault: Vault, found: list[Diagnostic]
+    loaded: LoadedWorkflow, given: Mapping[str, Any], names: dict[str, Any], vault: Vault, found: list[Diagnostic]
 ) -> WorkflowScope:
     """Raises InvalidWorkflow with what was `found` before, and all that is wrong with the inputs."""
+    workflow = loaded.workflow
     try:
         opened = open_scope(workflow, names, given, {}, vault, Memo())
         if not found:
@@ -187,7 +198,7 @@ def _open_scope(
             Place(workflow.place.document, ("inputs", name), found).error(code, vault.mask(message), hint, key=True)
     except CallError as problem:
         if not found:
-            raise Refused(f"{workflow.place.document.name}: {problem.message}") from None
+            raise Refused(f"{workflow.place.document.name}: {with_dotenv_hint(problem, loaded.project.root)}") from None
     raise InvalidWorkflow(found)
 
 
@@ -199,14 +210,13 @@ def selection(workflow: CompiledWorkflow, only: Sequence[str]) -> set[str] | Non
     return reachable(only, workflow.main.graph.needs.__getitem__) if only else None
 
 
-def _missing_secrets(
-    requirements: Requirements, secrets: Mapping[str, str], loaded: LoadedWorkflow
-) -> list[Diagnostic]:
+def _missing_secrets(requirements: Requirements, names: Mapping[str, Any], loaded: LoadedWorkflow) -> list[Diagnostic]:
     found: list[Diagnostic] = []
     for name, (read, place, _) in requirements.required_secrets.items():
-        if name not in secrets:
+        if name not in names["secrets"]:
+            message = describe_missing(name, loaded.project.root, names["env"])
             hint = f"set it in the environment, or in {loaded.project.root / '.env'}"
             Place(place.document, place.at, found).error(
-                "missing-secret", f"the secret {name} is not set", hint, highlight=name, offset=read.offset
+                "missing-secret", message, hint, highlight=name, offset=read.offset
             )
     return found

@@ -21,7 +21,7 @@ from yamldag.runtime.node_run import Frame, NodeRun
 from yamldag.runtime.outcome import Outcome, Stopped, combined_failure, describe, not_run
 from yamldag.runtime.run import Run
 from yamldag.runtime.tasks import NEXT_CHILD, Await, Delay, Task, TaskBody, TaskCancelled
-from yamldag.secrets import MASK, Vault
+from yamldag.secrets import MASK, Vault, with_dotenv_hint
 from yamldag.workflow.model import CompiledWorkflow
 from yamldag.workflow.sensitivity import Exposure, Provenance, Tracker
 
@@ -155,7 +155,8 @@ def _compute_outputs(frame: Frame, ending: WorkflowResult, after_finally: bool) 
             ending.outputs[name] = _output_value(output.bind, frame)
             tracker.conceal_joined(ending.outputs[name], output.references, frame.scope)
         except CallError as error:
-            problem = problem or tracker.vault.mask(f"the output '{name}' can't be computed: {error}")
+            cause = with_dotenv_hint(error, frame.run.config.project_root)
+            problem = problem or tracker.vault.mask(f"the output '{name}' can't be computed: {cause}")
     return problem
 
 

@@ -2,7 +2,7 @@
 
 from yamldag.secrets.blobs import Lost
 from yamldag.secrets.keys import Keyring, MissingKey
-from yamldag.secrets.lookup import find_secrets
+from yamldag.secrets.lookup import describe_missing, find_secrets, with_dotenv_hint
 from yamldag.secrets.matching import MASK, MaskedStream
 from yamldag.secrets.store import Store, StoredValue, adopt, peek
 from yamldag.secrets.vault import Vault, clip
@@ -18,6 +18,8 @@ __all__ = [
     "Vault",
     "adopt",
     "clip",
+    "describe_missing",
     "find_secrets",
     "peek",
+    "with_dotenv_hint",
 ]

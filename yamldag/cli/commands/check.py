@@ -1,7 +1,6 @@
 """The `validate` and `test` commands."""
 
 import sys
-import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -97,6 +96,8 @@ def _run_suite(suite: "Suite") -> "list[Verdict]":
 
 
 def _render(verdict: "Verdict", suite: "Suite", paint: Paint) -> str:
+    import textwrap
+
     name = printable(verdict.case.name)
     if not verdict.failures:
         return f"  {paint.state('success', name)}\n"

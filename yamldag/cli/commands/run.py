@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import click
 
 from yamldag.cli import INTERRUPTED, REFUSED
-from yamldag.cli.foreground import run_in_foreground
+from yamldag.cli.foreground import SIGNAL_NAMES, run_in_foreground
 from yamldag.cli.options import (
     executor_option,
     file_argument,
@@ -26,7 +26,7 @@ from yamldag.cli.options import (
     run_argument,
 )
 from yamldag.cli.problems import show_diagnostics, show_refusal
-from yamldag.cli.process import SIGNAL_NAMES, run_async
+from yamldag.cli.process import run_async
 from yamldag.cli.terminal import print_json
 from yamldag.core.errors import Refused
 from yamldag.core.json_text import read_json

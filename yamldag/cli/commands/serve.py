@@ -15,7 +15,8 @@ import anyio
 import click
 
 from yamldag.cli.capture import duplicate_stream, redirect_permanently
-from yamldag.cli.process import DUPLICATE_SIGNAL_SECONDS, SIGNAL_NAMES, run_async, stop_signals
+from yamldag.cli.foreground import DUPLICATE_SIGNAL_SECONDS, SIGNAL_NAMES, stop_signals
+from yamldag.cli.process import run_async
 from yamldag.cli.terminal import printable
 from yamldag.core.errors import Refused
 from yamldag.core.time import parse_duration

@@ -73,13 +73,16 @@ class MissingOutput(CallError):
 class EvaluationError(Exception):
     """An evaluation failed. The caller adds the location with `at`."""
 
-    def __init__(self, cause: str, absent: Absent | None = None) -> None:
+    def __init__(self, cause: str, absent: Absent | None = None, variable: str | None = None) -> None:
         super().__init__(cause)
+        self.variable = variable
         self.absent = absent
 
     def at(self, place: str) -> CallError:
         message = f"{place}: {self}"
-        return MissingOutput(message, self.absent) if self.absent else CallError("reference", message)
+        error = MissingOutput(message, self.absent) if self.absent else CallError("reference", message)
+        error.missing_variable = self.variable
+        return error
 
 
 def unknown_function(name: str, line: int) -> CodeError:

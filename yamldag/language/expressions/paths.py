@@ -43,7 +43,8 @@ class MissingValue(NamedTuple):
         if self.found is NOTHING:
             return EvaluationError(f"nothing is named '{place}' here")
         if isinstance(self.found, Mapping):
-            return EvaluationError(f"{place} has no key {preview(self.key)}; {self._known_keys()}")
+            variable = str(self.key) if self.path == ("env",) else None
+            return EvaluationError(f"{place} has no key {preview(self.key)}; {self._known_keys()}", variable=variable)
         if isinstance(self.found, list) and isinstance(self.key, int):
             return EvaluationError(f"{place} has no item {self.key}: its length is {len(self.found)}")
         return EvaluationError(
@@ -56,8 +57,7 @@ class MissingValue(NamedTuple):
         suggestion = f"did you mean '{match}'? " if match else ""
         if self.path == ("env",):
             # Do not list the environment: it is long, and it must not end up in a report.
-            dotenv = f"a .env file feeds secrets, not env: list {self.key} under secrets and write secrets.{self.key}"
-            return f"{suggestion}set the variable, or add | default(...); {dotenv}"
+            return f"{suggestion}set the variable, or add | default(...)"
         if len(keys) > LISTED_CHOICES:
             return f"{suggestion}the keys are: {listing(keys)}; {format_path(self.path)} | list gives them all"
         return f"{suggestion}the keys are: {', '.join(map(str, keys))}" if keys else "it is empty"
