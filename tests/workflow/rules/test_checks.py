@@ -131,6 +131,19 @@ def test_a_refusal_stops_the_run_as_the_targets_failure_would(shop, mode):
     assert (report.status, shop.calls("step")) == ("failed", [])
 
 
+def test_an_approval_that_a_stop_cuts_off_is_no_refusal(shop):
+    shop.rule("person", APPROVAL)
+    shop.failing["step"] = ["tool"]
+    nodes = "nodes: {a: {tool: pay, args: {amount: 60}, estimate: 9}, bad: {tool: step, on_failure: stop}}"
+    workflow = shop.load(nodes)
+    report = workflow.run(concurrency=1)
+    assert states(report) == {"a": "canceled", "a@person": "canceled", "a@risk": "skipped", "bad": "failed"}
+    assert (report.nodes["a"].error, report.nodes["a"].reason) == (None, "bad failed")
+    assert workflow.resume(report.run_id).status == "waiting"
+    assert answer(report.run_id) == ["a@person"]
+    assert (workflow.resume(report.run_id).status, shop.calls("pay")) == ("succeeded", [60])
+
+
 @pytest.mark.parametrize(
     "rest",
     [

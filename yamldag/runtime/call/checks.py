@@ -15,8 +15,13 @@ from yamldag.record import events
 from yamldag.runtime.call.prepare import Call
 from yamldag.runtime.call.results import shown
 from yamldag.runtime.node_run import CheckRun, InnerScope, NodeRun, Phase, announce_checks, record_end, skip_checks
+<<<<<<< ours
 from yamldag.runtime.outcome import Outcome, Withheld, not_run
 from yamldag.runtime.tasks import NEXT_CHILD, POOL_LEASE, TaskBody, TaskCancelled
+=======
+from yamldag.runtime.outcome import Outcome, Stopped, Withheld, not_run
+from yamldag.runtime.tasks import NEXT_CHILD, POOL_TURN, TaskBody, TaskCancelled
+>>>>>>> theirs
 from yamldag.secrets import clip
 from yamldag.workflow.enforcement import apply_rule_settings, target_of
 from yamldag.workflow.model import Guard, Rule
@@ -49,7 +54,7 @@ def apply_rules(call: Call, perform: Perform) -> TaskBody[list[RuleMatch]]:
                 if node_run.pool and not (by_person or call.tool.role):
                     yield POOL_LEASE
                 yield from _run_checks(call, checking, perform, pending)
-    except (CallError, TaskCancelled):
+    except (CallError, Stopped, TaskCancelled):
         skip_checks(node_run, pending, f"{node_run.id} makes no call")
         raise
     return matches
@@ -187,7 +192,7 @@ def _run_checks(call: Call, matches: list[RuleMatch], perform: Perform, pending:
         check = CheckRun(call, match.rule, match.scope)
         running[check] = match
         node_run.run.scheduler.spawn(check, _run_check(check, match, perform))
-    refusal = None
+    refusal = stop = None
     while running:
         check = yield NEXT_CHILD
         match, outcome = running.pop(check), check.result
@@ -199,12 +204,14 @@ def _run_checks(call: Call, matches: list[RuleMatch], perform: Perform, pending:
             for other in running:
                 if running[other].rule.asks_a_person:
                     node_run.run.scheduler.cancel(other, f"{check.id} said no")
-        elif not refusal:
-            refusal = Withheld(f"{check.id} did not finish")
+        else:
+            stop = Stopped(outcome.reason)
     if node_run.cancel_reason:
         raise TaskCancelled
     if refusal:
         raise refusal
+    if stop:
+        raise stop
 
 
 def _run_check(check: CheckRun, match: RuleMatch, perform: Perform) -> TaskBody[Outcome]:
