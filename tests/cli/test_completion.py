@@ -27,7 +27,7 @@ def offered(project, line):
         ("yamldag run my", ["file,my"]),
     ],
 )
-def test_words_are_completed(project, line, expected):
+def test_commands_and_files_are_completed(project, line, expected):
     for name in ("templates/daily.yaml", "templates/daily.test.yaml", "deploy.yml", "my job.yaml", "data.csv"):
         project.write(name, GOOD)
     assert offered(project, line) == expected

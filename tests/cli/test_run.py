@@ -25,7 +25,7 @@ finally:
 """
 
 
-def test_inputs_are_converted_by_their_types_and_the_command_line_beats_the_file(project):
+def test_inputs_are_converted_by_their_types_and_the_command_line_overrides_the_file(project):
     project.write("w.yaml", TYPED)
     project.write("in.json", '{"n": 1, "ratio": 2}')
     pairs = ["n=5", "flag=yes", "label=007=x", "hosts=[a, 1]"]

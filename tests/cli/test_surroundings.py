@@ -65,7 +65,7 @@ def test_a_deleted_workflow_folder_is_not_made_again(project):
     assert not (project.root / "sub").exists()
 
 
-def test_calls_wait_for_room_under_a_low_limit_on_open_files(project):
+def test_calls_wait_for_descriptors_under_a_low_limit_on_open_files(project):
     with HttpServer({"POST /": Answer(delay=0.05)}) as server:
         project.write(
             "w.yaml",
@@ -79,7 +79,7 @@ def test_calls_wait_for_room_under_a_low_limit_on_open_files(project):
         assert (result.code, result.err, len(server.requests_to("/"))) == (0, "", 70)
 
 
-def test_a_call_that_waits_for_room_is_canceled_before_it_starts(project):
+def test_a_call_that_waits_for_descriptors_is_canceled_before_it_starts(project):
     project.write("w.yaml", "{timeout: 300ms, nodes: {wait: {foreach: $<range(30)>, run: sleep 30}}}")
     nodes = shell(project, "ulimit -n 64; yamldag run w.yaml -j 30 --json").json["nodes"]
     assert (nodes["wait[29]"]["status"], nodes["wait[29]"]["attempts"]) == ("canceled", 0)
@@ -91,7 +91,7 @@ def test_a_soft_limit_is_raised_as_far_as_the_run_needs(project):
     assert shell(project, "ulimit -Sn 200; yamldag run w.yaml -j 20").out == "200\n"
 
 
-def test_a_quiet_run_speaks_only_of_trouble(project):
+def test_a_quiet_run_prints_only_failures(project):
     project.write("good.yaml", "nodes: {fine: {run: echo noise >&2}}")
     project.write("bad.yaml", FAILS)
     assert project.cli("run", "good.yaml", "-q").text == ""

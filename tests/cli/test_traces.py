@@ -27,7 +27,7 @@ def test_a_run_and_its_calls_reach_a_collector_as_one_trace(project):
     assert (spans["bad"].status.message, [event.name for event in spans["bad"].events]) == ("exit 1: ***", ["retry"])
 
 
-def test_a_wrong_setting_costs_the_traces_and_not_the_run(project):
+def test_a_wrong_setting_disables_tracing_but_the_run_succeeds(project):
     project.write("w.yaml", "nodes:\n  a: {run: echo}")
     result = project.cli("run", "w.yaml", env={"OTEL_TRACES_EXPORTER": "pigeon"})
     assert (result.code, "no traces are sent" in result.err) == (0, True)

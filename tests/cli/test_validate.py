@@ -8,7 +8,7 @@ nodes:
 """
 
 
-def test_every_problem_is_reported_at_its_word(project):
+def test_every_problem_is_reported_at_its_position(project):
     project.write("w.yaml", BROKEN)
     result = project.cli("validate", "--format", "json")
     assert (result.code, [(each["line"], each["column"]) for each in result.json]) == (2, [(4, 5), (6, 20)])

@@ -82,7 +82,7 @@ def test_other_tools_files_and_inputs_are_passed_over_and_counted(rooted):
     assert "found no *.test.yaml" in rooted.cli("test").err
 
 
-def test_whatever_is_in_force_as_a_rule_is_checked_as_one(rooted):
+def test_every_file_used_as_a_rule_is_checked_as_one(rooted):
     rooted.write("rules/alerts.yaml", "groups: []")
     assert {file for file, _ in found_in(rooted)} == {"rules/alerts.yaml"}
     rooted.write("yamldag.yaml", "rules: policy")
@@ -90,7 +90,7 @@ def test_whatever_is_in_force_as_a_rule_is_checked_as_one(rooted):
     assert "1 rule" in rooted.cli("validate").err and found_in(rooted) == []
 
 
-def test_a_child_is_judged_under_its_caller_even_a_broken_one(project):
+def test_a_child_is_checked_under_its_caller_even_a_broken_one(project):
     project.write("app/yamldag.yaml", "tools: {greet: {run: echo}}")
     project.write("app/rules/cap.yaml", "max_calls: 9")
     project.write("a/child.yaml", "rules: cap\nnodes: {a: {tool: greet}}")

@@ -15,7 +15,7 @@ TOTALS = {"items": {"required": ["order"], "properties": {"total": {"type": "num
         ("nodes:\n  a:\n    run: echo\n    timeout:\xa05\n    retry: 1\n", "no-break space", (4, 13)),
     ],
 )
-def test_what_came_along_with_pasted_yaml_is_named(project, text, words, place):
+def test_stray_characters_in_pasted_yaml_are_named(project, text, words, place):
     [found] = project.problems(text)
     assert words in found.message and (found.line, found.column) == place
 

@@ -1,4 +1,4 @@
-"""Journals that version 0.1 wrote open whole, and their runs go on without repeating anything."""
+"""Journals that version 0.1 wrote open whole, and their runs resume without repeating anything."""
 
 import json
 import shutil
@@ -116,5 +116,5 @@ def test_the_items_of_a_list_that_was_never_stored_are_known_by_their_digests(pr
     assert project.lines("calls") == made
 
 
-def test_a_run_that_was_reloaded_with_another_list_goes_on(project, runs):
+def test_a_run_that_was_reloaded_with_another_list_resumes(project, runs):
     assert (project.cli("resume", runs["reloaded"]).code, project.lines("calls")) == (0, ["c"])

@@ -186,7 +186,7 @@ def test_a_read_only_state_folder_starts_nothing(project):
     assert (state_files(project), project.lines("calls")) == (before, ["a"])
 
 
-def test_a_disk_that_fills_starts_nothing_unrecorded(project):
+def test_no_unrecorded_call_starts_on_a_full_disk(project):
     project.write("w.yaml", "nodes:\n  pay: {foreach: $<range(200)>, concurrency: 1, run: echo $<item> >> calls}")
 
     def limit_file_size():

@@ -98,7 +98,7 @@ def test_finding_dims_the_rest_and_enter_chooses(page):
     assert "dimmed" in page.one('[data-node="first"]').get_attribute("class")
 
 
-def test_the_look_follows_the_readers_scheme(page):
+def test_the_page_follows_the_browsers_colour_scheme(page):
     light = page.one("body").value_of_css_property("background-color")
     page.prefer("dark")
     assert page.one("body").value_of_css_property("background-color") != light
@@ -125,7 +125,7 @@ def test_a_graph_page_gives_what_a_node_needs(project, record, browser):
     assert browser.errors() == []
 
 
-def test_a_fresh_view_keeps_what_the_reader_did(served, record):
+def test_a_replaced_view_keeps_its_selection_and_scroll(served, record):
     served.click('[data-keep="fold child"] summary')
     for _ in range(3):
         served.click('[data-zoom="in"]')

@@ -5,7 +5,7 @@ from yamldag.core.errors import Refused
 from yamldag.secrets import find_secrets
 
 
-def test_the_environment_beats_the_file_and_empty_values_are_none(tmp_path):
+def test_the_environment_overrides_the_file_and_empty_values_are_unset(tmp_path):
     (tmp_path / ".env").write_text("A=file\nB=file\nC=file\nD=\nE\nOTHER=x\n")
     assert find_secrets("ABCDEF", tmp_path, {"A": "set", "C": ""}) == {"A": "set", "B": "file", "C": "file"}
 

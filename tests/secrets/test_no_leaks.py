@@ -21,7 +21,7 @@ from support.serving import serve  # noqa: F401
 import yamldag
 
 SEEDS = int(os.environ.get("YAMLDAG_TEST_CROSS", 0))
-# X stands for the reference. With each goes the text that it gives for a value, or None if it fails.
+# X stands for the reference. Each comes with the text that it gives for a value, or None if it fails.
 EXPRESSIONS = {
     "$<X>": lambda v: v,
     "pre$<X>post": lambda v: f"pre{v}post",
@@ -160,7 +160,7 @@ class Files:
         self.use(case, f"{name}2.{path}")
 
     def computed_in(self, case, name):
-        """The expression stands in another place than a call, which then gets its result."""
+        """The expression is somewhere other than in a call, which then gets its result."""
         reference = f"env.{case.id}_TOKEN" if case.is_late else self.sensitive(case, f"{name}0")
         text, node, result = case.expression.replace("X", reference), {}, f"{name}.output"
         match case.source:
@@ -222,7 +222,7 @@ SOURCES = {
     "once echo": lambda f, c, n: f.use(c, f.echo(c, n, once="order-1")),
     "cache": lambda f, c, n: f.use(c, f.echo(c, n, cache="1h", idempotent=True)),
 }
-# These have room for one call only, and a template's result needs a second to write it down.
+# These allow only one call, and a template's result needs a second to write it down.
 ONE_CALL = ("child input", "parameter", "item", "check", "approval", *PLACES)
 
 
@@ -266,7 +266,7 @@ async def over_mcp(env, run_id):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS or 1))
-def test_no_sink_holds_a_sensitive_value(project, serve, monkeypatch, seed):  # noqa: F811
+def test_no_output_channel_holds_a_sensitive_value(project, serve, monkeypatch, seed):  # noqa: F811
     cases, sinks = list(cases_for(seed)), defaultdict(str)
     Files(project, cases)
 
