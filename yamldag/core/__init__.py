@@ -1,3 +1,3 @@
-"""Plain data and protocols that every other package shares. Standard library only."""
+"""Plain data, protocols and helpers that the other packages share."""
 
 __version__ = "0.1.0"

@@ -1,4 +1,4 @@
-"""What validation says about a file."""
+"""The errors and warnings of validation, and helpers for their messages and "did you mean" hints."""
 
 import heapq
 from collections.abc import Collection, Iterable, Iterator, Mapping, Set
@@ -13,15 +13,17 @@ LISTED_NAMES = 12
 # A hint lists every valid name, unless there are more than this and a command lists them.
 LISTED_CHOICES = 50
 LISTING_COMMANDS = {"nodes": "yamldag graph"}
-# A suggestion costs a bounded time, since a file may have thousands of errors and thousands of names.
+# These bound the time for one suggestion, since a file may have thousands of errors and thousands of names.
 COMPARED_NAMES = 40
 SCANNED_NAMES = 1000
-LONGEST_RETYPED = 100
+LONGEST_EDITED = 100
 NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyz0123456789_-."
 
 
 @dataclass(frozen=True, slots=True)
 class Diagnostic:
+    """An error or warning at a place in a file. `width` is how much of `source_line` to underline."""
+
     file: str
     line: int
     column: int
@@ -50,28 +52,29 @@ class InvalidWorkflow(Refused):
 
 
 def in_reading_order(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
-    """Sort by place, each once: an anchor or a child workflow that is used twice is checked twice."""
+    """Sorts by place and removes duplicates, which come from an anchor or child workflow that is used twice."""
     return sorted(dict.fromkeys(diagnostics), key=lambda found: (found.file, found.line, found.column))
 
 
-def closest(word: str, known: Iterable[str], likeness: float = 0.65) -> str | None:
+def closest(typed: str, known: Iterable[str], cutoff: float = 0.65) -> str | None:
+    """Returns the known name that is most like the typed one, or None if none is close."""
     import difflib
 
-    slack = max(4, len(word) // 2)
-    near = {name.casefold(): name for name in shortlist(word, known) if abs(len(name) - len(word)) <= slack}
-    matches = difflib.get_close_matches(word.casefold(), near, n=1, cutoff=likeness)
+    slack = max(4, len(typed) // 2)
+    near = {name.casefold(): name for name in shortlist(typed, known) if abs(len(name) - len(typed)) <= slack}
+    matches = difflib.get_close_matches(typed.casefold(), near, n=1, cutoff=cutoff)
     return near[matches[0]] if matches else None
 
 
-def shortlist(word: str, known: Iterable[str]) -> list[str]:
-    """The few names that are worth comparing with a word. Of very many, only those that one slip explains."""
+def shortlist(typed: str, known: Iterable[str]) -> list[str]:
+    """Returns the names that are worth a fuzzy comparison. Among very many, only those one edit away."""
     names = _indexed(known)
     if len(names) <= COMPARED_NAMES:
         return [*map(str, names)]
-    slips = [name for name in _retyped(word) if name in names] if len(word) <= LONGEST_RETYPED else []
-    if slips or len(names) > SCANNED_NAMES:
-        return slips[:COMPARED_NAMES]
-    letters = set(word.casefold())
+    edits = [name for name in _single_edits(typed) if name in names] if len(typed) <= LONGEST_EDITED else []
+    if edits or len(names) > SCANNED_NAMES:
+        return edits[:COMPARED_NAMES]
+    letters = set(typed.casefold())
     return heapq.nsmallest(
         COMPARED_NAMES, map(str, names), key=lambda name: len(letters.symmetric_difference(name.casefold()))
     )
@@ -81,17 +84,18 @@ def _indexed(names: Iterable[str]) -> Collection[str]:
     return names if isinstance(names, Mapping | Set) else dict.fromkeys(names)
 
 
-def _retyped(word: str) -> Iterator[str]:
-    """The word in another case, or with one character dropped, swapped, changed or added."""
-    yield from (word, word.lower(), word.upper(), word.title())
-    characters = NAME_CHARACTERS if word == word.lower() else NAME_CHARACTERS + NAME_CHARACTERS.upper()
-    for at in range(len(word), -1, -1):
-        head, tail = word[:at], word[at:]
+def _single_edits(typed: str) -> Iterator[str]:
+    """Yields the name in other cases, and with one character dropped, swapped, changed or added."""
+    yield from (typed, typed.lower(), typed.upper(), typed.title())
+    characters = NAME_CHARACTERS if typed == typed.lower() else NAME_CHARACTERS + NAME_CHARACTERS.upper()
+    for at in range(len(typed), -1, -1):
+        head, tail = typed[:at], typed[at:]
         yield from (head + tail[1:], head + tail[1::-1] + tail[2:])
         yield from [head + character + rest for rest in (tail, tail[1:]) for character in characters]
 
 
 def listing(names: Iterable[str]) -> str:
+    """Joins names with commas, and shortens a long list."""
     every = names if isinstance(names, Collection) else list(names)
     shown = ", ".join(map(str, islice(every, LISTED_NAMES)))
     return f"{shown} and {len(every) - LISTED_NAMES} more" if len(every) > LISTED_NAMES else shown
@@ -105,10 +109,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {plural(noun, count)}"
 
 
-def suggest(word: str, known: Iterable[str], what: str) -> str:
-    """A hint for an unknown name. `what` is the plural, such as "nodes"."""
+def suggest(typed: str, known: Iterable[str], what: str) -> str:
+    """Returns a hint for an unknown name. `what` is a plural noun, such as "nodes"."""
     names = _indexed(known)
-    if match := closest(word, names):
+    if match := closest(typed, names):
         return f"did you mean '{match}'?"
     if len(names) > LISTED_CHOICES and what in LISTING_COMMANDS:
         return f"`{LISTING_COMMANDS[what]}` lists the {len(names):,} {what}"

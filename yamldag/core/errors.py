@@ -1,4 +1,4 @@
-"""How a call fails, and how a request is refused before anything runs."""
+"""The exceptions for failed calls and refused requests, and helpers that classify and describe failures."""
 
 import os
 import re
@@ -15,10 +15,10 @@ DIED = "the run's process died"
 
 
 class CallError(Exception):
-    """One failure of a call. A tool states the facts; the call path decides on retries and doubt.
+    """One failure of a call. The tool describes it; the runtime decides whether to retry and whether it is in doubt.
 
-    `maybe_done` says that the work may have taken effect, which `timeout`, `interrupted` and `output` imply.
-    `retryable` overrides the kind's rule: True lets an explicit `retry` cover it, False bars every retry.
+    `maybe_done` means that the work may have taken effect, which `timeout`, `interrupted` and `output` imply.
+    `retryable` overrides the default for the kind: True lets an explicit `retry` cover it, and False forbids any retry.
     """
 
     # Whether the message has been replaced, since it came from a sensitive node.
@@ -53,15 +53,15 @@ class TransientError(CallError):
 
 
 class Refused(Exception):
-    """A request that was turned down before anything ran. The message names the cause and the fix."""
+    """A request was refused before anything ran. The message gives the cause and the fix."""
 
 
 class AlreadySettled(Refused):
-    """A decision about an approval or a call in doubt came twice, or too late."""
+    """An approval or a call in doubt was decided twice, or too late."""
 
 
 def doubt_message(run_id: str, node_id: str, cause: str) -> str:
-    """The cause comes last, so that the message ends with the tail of standard error or of the answer."""
+    """Returns the error of a call in doubt. The cause is last, since it ends with the tail of stderr or a response."""
     node = shlex.quote(node_id)
     return (
         f"in doubt: the call may have taken effect, so nothing repeats it. Check, then use `yamldag resume {run_id}` "
@@ -71,12 +71,12 @@ def doubt_message(run_id: str, node_id: str, cause: str) -> str:
 
 
 def plain_cause(message: str) -> str:
-    """A message without the advice on doubt, for a screen that gives the advice once for all."""
+    """Removes the advice that `doubt_message` added, for output that gives that advice once for all nodes."""
     return re.sub(r"in doubt: the call may have taken effect.*?\. Cause: ", "", message)
 
 
 def describe_exception(error: BaseException) -> str:
-    """An exception from a tool's code, with the line that raised it in place of a traceback."""
+    """Describes an exception from a tool's code, with the line that raised it in place of a traceback."""
     text = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
     last = error.__traceback__
     while last and last.tb_next:
@@ -88,14 +88,13 @@ def missing_extra(extra: str, problem: str) -> str:
     return f"{problem}; install the {extra} extra: in a clone of yamldag, run pip install '.[{extra}]'"
 
 
-# What an HTTP answer's status and Retry-After mean for a call.
-
-
 def kind_of_status(status: int) -> Kind:
+    """Returns the kind of error for a failed HTTP status."""
     return "transient" if status in (408, 429) or status >= 500 else "tool"
 
 
 def retry_after(header: str) -> float | None:
+    """Returns the seconds that a Retry-After header asks for, or None if it is invalid."""
     from email.utils import mktime_tz, parsedate_tz
 
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header.strip()):

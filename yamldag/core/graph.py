@@ -1,4 +1,4 @@
-"""A directed acyclic graph as adjacency and in-degree tables. No walk recurses, and every order is stable."""
+"""A directed graph and its algorithms. None of them recurses, and every order is stable."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,7 +7,7 @@ Edges = Mapping[str, Sequence[str]]
 
 
 class Graph:
-    """`needs` maps each node to its distinct predecessors. With a cycle, `order` leaves out what can't be reached."""
+    """`needs` maps each node to its distinct predecessors. `order` omits nodes that are in or after a cycle."""
 
     __slots__ = ("in_degree", "needs", "order", "successors", "waves")
 
@@ -36,7 +36,7 @@ class Graph:
         return waves
 
     def remaining(self, seconds: Callable[[str], float]) -> dict[str, float]:
-        """For each node, the longest path from its start to the end of the graph."""
+        """Returns, for each node, the length of the longest path from its start to the end of the graph."""
         longest: dict[str, float] = {}
         for node in reversed(self.order):
             after = self.successors[node]
@@ -44,7 +44,7 @@ class Graph:
         return longest
 
     def critical_path(self, seconds: Callable[[str], float]) -> tuple[list[str], float]:
-        """The longest path and its length, which is the span."""
+        """Returns the longest path and its length in seconds."""
         longest = self.remaining(seconds)
         path: list[str] = []
         choices = self.waves[0] if self.waves else []
@@ -54,17 +54,17 @@ class Graph:
         return path, longest[path[0]] if path else 0.0
 
     def cycles(self) -> list[list[str]]:
-        """A shortest cycle through the first node of each knot, as `[a, b, a]`."""
+        """Returns a shortest cycle, as `[a, b, a]`, through the first node of each strongly connected component."""
         if len(self.order) == len(self.needs):
             return []
-        knot_of = self._knots()
+        component_of = self._components()
         first_of: dict[str, str] = {}
         for node in self.needs:
-            first_of.setdefault(knot_of[node], node)
-        return [cycle for start in first_of.values() if (cycle := self._way_back(start, knot_of))]
+            first_of.setdefault(component_of[node], node)
+        return [cycle for start in first_of.values() if (cycle := self._shortest_cycle(start, component_of))]
 
-    def _knots(self) -> dict[str, str]:
-        """Kosaraju's strongly connected components: node to its component's name."""
+    def _components(self) -> dict[str, str]:
+        """Maps each node to the root of its strongly connected component, by Kosaraju's algorithm."""
         finished: list[str] = []
         seen: set[str] = set()
         stack = [("", iter(self.needs))]
@@ -75,22 +75,22 @@ class Graph:
             else:
                 seen.add(following)
                 stack.append((following, iter(self.successors[following])))
-        knot_of: dict[str, str] = {}
+        component_of: dict[str, str] = {}
         for root in reversed(finished[:-1]):
             pending = [root]
             while pending:
-                if (node := pending.pop()) not in knot_of:
-                    knot_of[node] = root
+                if (node := pending.pop()) not in component_of:
+                    component_of[node] = root
                     pending.extend(self.needs[node])
-        return knot_of
+        return component_of
 
-    def _way_back(self, start: str, knot_of: Mapping[str, str]) -> list[str]:
+    def _shortest_cycle(self, start: str, component_of: Mapping[str, str]) -> list[str]:
         came_from: dict[str, str] = {}
         queue = deque([start])
         while queue and start not in came_from:
             node = queue.popleft()
             for successor in self.successors[node]:
-                if successor not in came_from and knot_of[successor] == knot_of[start]:
+                if successor not in came_from and component_of[successor] == component_of[start]:
                     came_from[successor] = node
                     queue.append(successor)
         if start not in came_from:
@@ -102,7 +102,7 @@ class Graph:
 
 
 def reachable(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
-    """The starts, and all that can be reached from them."""
+    """Returns the starts and every node that can be reached from them."""
     found = set(starts)
     pending = list(found)
     while pending:

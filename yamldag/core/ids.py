@@ -1,4 +1,4 @@
-"""The ids of loop items, children's nodes and checks."""
+"""Builds and matches the ids of loop items, child workflows' nodes and checks."""
 
 import fnmatch
 import re
@@ -20,16 +20,13 @@ def check_id(target_id: str, rule_id: str) -> str:
 
 
 def is_within(node_id: str, outer_id: str) -> bool:
-    """Whether it is that node, or one of its items, children or checks."""
+    """Whether `node_id` is `outer_id`, or one of its items, children or checks."""
     return node_id == outer_id or node_id.startswith((f"{outer_id}[", child_prefix(outer_id), check_id(outer_id, "")))
 
 
 def without_positions(node_id: str) -> str:
-    """What the same node has in common across the items of its loops: `pay/send` for `pay[2]/send`."""
+    """Removes the loop indexes from an id: `pay[2]/send` gives `pay/send`."""
     return POSITION.sub("", node_id) if "[" in node_id else node_id
-
-
-# Globs in which only `*` and `?` are special, so that `pay[2]` is just an id.
 
 
 def has_wildcard(glob: str) -> bool:
@@ -37,5 +34,5 @@ def has_wildcard(glob: str) -> bool:
 
 
 def glob_matcher(globs: Iterable[str]) -> Callable[[str], object]:
-    """Gives a test of whether any of the globs matches a whole name."""
+    """Returns a test for whether any glob matches a whole name. Only `*` and `?` are special, not `[2]`."""
     return re.compile("|".join(fnmatch.translate(glob.replace("[", "[[]")) for glob in globs) or "(?!)").match

@@ -1,4 +1,4 @@
-"""The one JSON reader and the one JSON writer. Both keep every digit of a number."""
+"""Reads and writes JSON, keeping every digit of a number."""
 
 import json
 import re
@@ -21,7 +21,7 @@ TOO_DEEP = f"it is nested more than {limits.NESTING} levels deep"
 
 
 class BadJson(ValueError):
-    """Gives the line, the column and the cause. It quotes nothing, since the text may hold a secret."""
+    """Invalid JSON, with the line, the column and the cause. It quotes nothing, since the text may hold a secret."""
 
     def __init__(self, cause: str, text: str, index: int) -> None:
         line, column = text.count("\n", 0, index) + 1, index - text.rfind("\n", 0, index)
@@ -29,7 +29,7 @@ class BadJson(ValueError):
 
 
 def read_json(text: str | bytes, *, check: bool = True, **hooks: Any) -> Any:
-    """The value of strict JSON, with exact numbers. Raises ValueError.
+    """Parses strict JSON, with exact numbers. Raises ValueError.
 
     `check=False` allows any nesting and lone surrogates, and is quicker. `hooks` are those of `json.JSONDecoder`.
     """
@@ -59,9 +59,9 @@ def write_json(
     ensure_ascii: bool = False,
     default: Callable[[Any], Any] | None = None,
 ) -> str:
-    """JSON in which a decimal has all its digits and no exponent. `compact` leaves out the spaces.
+    """Returns JSON in which a decimal has all its digits and no exponent. `compact` leaves out the spaces.
 
-    What is no JSON value, such as bytes, goes to `default`, or raises TypeError.
+    A value that JSON can't hold, such as bytes, is passed to `default`, or raises TypeError.
     """
     make = _encoder if default else _shared_encoder
     text = make(number_text, indent, compact, sort_keys, ensure_ascii, default)(value)
@@ -69,12 +69,12 @@ def write_json(
 
 
 def _without_exponent(token: re.Match[str]) -> str:
-    """A measured time is a float, which the encoder writes as `3.4e-05`."""
+    """Rewrites a float such as `3.4e-05`, which a measured time can be, without its exponent."""
     return number_text(float(token[0])) if token[0][0] != '"' and "e-" in token[0] else token[0]
 
 
 def canonical_json(value: Any, *, default: Callable[[Any], Any] | None = None) -> str:
-    """ASCII text for digests, the same for equal values: keys are sorted, 1.50 is `1.5` and 2.0 is `2`."""
+    """Returns ASCII text for digests, the same for equal values: keys are sorted, 1.50 is `1.5` and 2.0 is `2`."""
     make = _encoder if default else _shared_encoder
     return make(canonical_text, None, False, True, True, default)(value)
 
@@ -136,11 +136,11 @@ def _common_cause(text: str, index: int) -> str | None:
 
 
 def _bad_number(text: str) -> BadJson | None:
-    """The decoder does not say where the number was that it could not read."""
+    """Finds the number that the decoder could not read, since its error gives no position."""
     for match in TOKEN.finditer(text):
         token = match[0]
         if constant := re.match(r"NaN|-?Infinity", token):
-            return BadJson(f"the value {constant[0]} is no JSON number; write null or text", text, match.start())
+            return BadJson(f"the value {constant[0]} is not a JSON number; write null or text", text, match.start())
         if NUMBER_START.match(token):
             try:
                 read_decimal(token[: MAX_DIGITS + 1])
@@ -169,7 +169,7 @@ def _too_deep(text: str) -> BadJson:
 
 
 def _refuse_lone_surrogates(text: str) -> None:
-    """Python would keep a lone surrogate, and fail later wherever the text is written."""
+    """Raises BadJson for a lone surrogate, which Python would accept and then fail to encode."""
     if SURROGATE.search(text):
         for match in ESCAPE.finditer(text):
             if match["half"]:

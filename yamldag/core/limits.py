@@ -1,4 +1,4 @@
-"""The stated limits, in one place."""
+"""The size limits. docs/limits.md lists those that users can reach."""
 
 MIB = 1024 * 1024
 

@@ -1,4 +1,4 @@
-"""Exact numbers: how they are read, written, calculated with, and handed to Python code.
+"""Exact numbers: how they are read, written and passed to Python code.
 
 A number is an `int` if it has no decimal places, and otherwise a `decimal.Decimal`, which remembers its trailing
 zeros. So text that `number_text` wrote always reads back as the same value of the same type. A `float` is only ever
@@ -14,7 +14,7 @@ from typing import Any, Self, TypeGuard
 Number = int | Decimal
 
 MAX_DIGITS = 4000  # Python refuses to write much longer integers as text.
-MAX_EXPONENT = 308  # Of a number written with one: a few characters must not stand for thousands of digits.
+MAX_EXPONENT = 308  # So that a few characters can't expand to thousands of digits.
 MIN_EXPONENT = -400
 NUMERIC_TEXT = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,4})?")
 MAX_INTEGER_BITS = 14_000
@@ -41,7 +41,7 @@ def is_number(value: object) -> TypeGuard[Number]:
 
 
 def read_number(text: str) -> Number | None:
-    """The number that text such as `19.90`, `+7` or `5e-05` stands for, or None."""
+    """Parses text such as `19.90`, `+7` or `5e-05`. Returns None if it is not a number."""
     text = text.strip()
     if len(text) > MAX_DIGITS or not NUMERIC_TEXT.fullmatch(text):
         return None
@@ -54,7 +54,7 @@ def read_number(text: str) -> Number | None:
 
 
 def read_decimal(text: str) -> Number:
-    """Read text that is known to be a number with a point or an exponent. Raises ValueError if it is out of range."""
+    """Parses text that is known to be a number with a point or an exponent. Raises ValueError if out of range."""
     if len(text) > MAX_DIGITS:
         raise ValueError(f"the number has more than {MAX_DIGITS:,} digits")
     if "e" not in text and "E" not in text and text[-1] != ".":
@@ -69,21 +69,21 @@ def read_decimal(text: str) -> Number:
 
 
 def exact(number: int | float | Decimal) -> Number:
-    """The number for one that a library or Python code gave. Raises ValueError for NaN, infinity and huge numbers.
+    """Converts a number from Python code to an exact one. Raises ValueError for NaN, infinity and huge numbers.
 
-    A float becomes the shortest decimal that stands for it, so 0.1 is 0.1.
+    A float becomes the shortest decimal that rounds to it, so 0.1 stays 0.1.
     """
     if isinstance(number, int):
         return number
     if isinstance(number, float):
         if not math.isfinite(number):
-            raise ValueError(f"{number} is no JSON number")
+            raise ValueError(f"{number} is not a JSON number")
         return read_decimal(float.__repr__(number))
     text = str(number)
     if "." in text and "E" not in text and "e" not in text and len(text) <= MAX_DIGITS:
         return number
     if not number.is_finite():
-        raise ValueError(f"{number} is no JSON number")
+        raise ValueError(f"{number} is not a JSON number")
     exponent = int(number.as_tuple().exponent)
     if max(number.adjusted(), 0) + max(-exponent, 0) >= MAX_DIGITS:
         raise ValueError(f"the number has more than {MAX_DIGITS:,} digits")
@@ -91,7 +91,7 @@ def exact(number: int | float | Decimal) -> Number:
 
 
 def number_text(number: int | float | Decimal) -> str:
-    """Every digit of a number, with its trailing zeros and without an exponent."""
+    """Returns every digit of a number, with its trailing zeros and without an exponent."""
     if isinstance(number, float):
         number = exact(number)
     text = str(number)
@@ -99,13 +99,13 @@ def number_text(number: int | float | Decimal) -> str:
 
 
 def canonical_text(number: int | float | Decimal) -> str:
-    """Text that is the same for equal numbers: 1.50 gives `1.5`, and 2.0 gives `2`."""
+    """Returns text that is the same for equal numbers: 1.50 gives `1.5`, and 2.0 gives `2`."""
     text = number_text(number)
     return "0" if not number else text.rstrip("0").rstrip(".") if "." in text else text
 
 
 def to_floats(value: Any) -> Any:
-    """A copy of a value with a float for every decimal, as Python functions and the Python API's reports get it."""
+    """Returns a copy of a value with every decimal as a float, for Python functions and the Python API."""
     kind = type(value)
     if kind is dict:
         return {key: to_floats(each) for key, each in value.items()}

@@ -1,4 +1,4 @@
-"""Durations: seconds as a number, or text such as `1h30m`."""
+"""Parses and formats durations: seconds as a number, or text such as `1h30m`."""
 
 import re
 from decimal import Decimal
@@ -12,7 +12,7 @@ DURATION_HINT = "write seconds as a number, or text such as 250ms, 30s, 5m, 1h30
 
 
 def parse_duration(value: object) -> float:
-    """Return seconds, or raise ValueError."""
+    """Returns a duration in seconds, or raises ValueError."""
     if isinstance(value, int | Decimal | float) and not isinstance(value, bool) and 0 <= value < LONGEST:
         return float(value)
     if isinstance(value, str):

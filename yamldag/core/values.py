@@ -1,4 +1,4 @@
-"""The values that flow between nodes: JSON, bytes, and a few carriers."""
+"""The values that flow between nodes (JSON, bytes and a few wrappers), and the scopes that hold them."""
 
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 # Names to values, as an expression sees them. Only `scope[name]` is used, so a scope may fill itself lazily.
 Scope = Mapping[str, Any]
+# Computes a value, such as an argument, by resolving its references in a scope.
 Binder = Callable[[Scope], Any]
+T = TypeVar("T")
+MEMO_SIZE = 32
 
 
 class RunTime:
@@ -61,9 +64,9 @@ class Constant:
 
 
 class ParameterizedText(str):
-    """An argument whose code and values travel apart.
+    """Code, such as SQL or a script, whose values are kept apart from it.
 
-    The text shows them together, for rules, records and people; it is never run. The tool runs `data`.
+    The string shows code and values together, for rules, records and display, and is never run. The tool runs `data`.
     """
 
     data: dict[str, Any]
@@ -78,7 +81,7 @@ class ParameterizedText(str):
 
 
 class Blob:
-    """Text or bytes too large to hold in memory until something looks inside."""
+    """Large text or bytes, loaded into memory only when the content is needed."""
 
     __slots__ = ("_loaded", "chunks", "is_text", "size")
 
@@ -96,7 +99,7 @@ class Blob:
 
 
 class Absent:
-    """Stands where a node has no output. `why` completes the message of whoever reads it."""
+    """The placeholder for a node's missing output. `why` ends the error message for a reference to it."""
 
     __slots__ = ("lost", "skipped", "why")
 
@@ -112,12 +115,12 @@ class _Unknown:
         return "UNKNOWN"
 
 
-# During validation, stands for an argument that holds a reference.
+# During validation, the placeholder for an argument that holds a reference.
 UNKNOWN: Any = _Unknown()
 
 
 def kind_of(value: object) -> str:
-    """What a value is, in the words that messages use."""
+    """Returns a value's type in the words that messages use, such as "a list"."""
     if value is None:
         return "null"
     kinds = ((bool, "a boolean"), (int | Decimal | float, "a number"), (str, "text"), (bytes, "bytes"))
@@ -128,7 +131,7 @@ def kind_of(value: object) -> str:
 
 
 def preview(value: object, width: int = 60) -> str:
-    """A value as a message quotes it. Long text is described, not cut: half a secret could not be masked."""
+    """Returns a value for a message. Long text is described, not cut, since half a secret could not be masked."""
     if isinstance(value, str):
         return f"'{value}'" if len(value) <= width and value.isprintable() else f"text of {len(value)} characters"
     if value is None or isinstance(value, int | Decimal | float):
@@ -137,7 +140,7 @@ def preview(value: object, width: int = 60) -> str:
 
 
 def to_text(value: Any) -> str:
-    """A value as it is written into longer text: a string is itself and anything else JSON. Raises ValueError."""
+    """Returns a value for use inside longer text: a string unchanged, and anything else as JSON. Raises ValueError."""
     if isinstance(value, str):
         return value
     if type(value) is int:
@@ -153,7 +156,7 @@ def to_text(value: Any) -> str:
 
 
 def copy_value(value: Any) -> Any:
-    """A copy that shares no list or mapping with the original."""
+    """Returns a copy that shares no list or mapping with the original."""
     if type(value) is dict:
         return {key: copy_value(each) for key, each in value.items()}
     if type(value) is list:
@@ -169,7 +172,7 @@ def too_large() -> CallError:
 
 
 def normalize(value: Any, depth: int = 0) -> Any:
-    """A fresh JSON value (or bytes), with exact numbers, for what Python code gave. Raises ValueError."""
+    """Converts a Python value to a new JSON value (or bytes) with exact numbers. Raises ValueError."""
     kind = type(value)
     if value is None or kind is str or kind is bool or kind is bytes:
         return value
@@ -230,11 +233,11 @@ def _plain(value: Any) -> Any:
         return str(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    raise ValueError(f"it holds {kind_of(value)}, which is no JSON value; give text, numbers, lists or mappings")
+    raise ValueError(f"it holds {kind_of(value)}, which is not a JSON value; give text, numbers, lists or mappings")
 
 
 def is_large(value: Any) -> bool:
-    """Whether working through a value takes long enough to hold up timers. The answer itself is quick."""
+    """Whether a value is large enough that processing it would block the event loop. The test itself is quick."""
     if type(value) is str:
         return len(value) > limits.LARGE_TEXT
     pending, room = [value], limits.LARGE_PARTS
@@ -249,18 +252,14 @@ def is_large(value: Any) -> bool:
     return False
 
 
-# The items of a loop often all read one large value. Work on it is then done once, not once for each item.
-
-
-T = TypeVar("T")
-REMEMBERED = 32
-
-
 class Memo:
-    """The latest results, by the identity of the value that they came from. A run never changes a value in place."""
+    """Caches recent results by the identity of their input, which is safe since a run never changes a value in place.
+
+    The items of a loop often all read one large value, and this lets them process it once.
+    """
 
     def __init__(self) -> None:
-        # Each entry holds its value too, so that no other can take over the id.
+        # Each entry holds its value too, so that the id can't be reused.
         self._results: dict[tuple[Hashable, int], tuple[Any, Any]] = {}
         self._lock = threading.Lock()
 
@@ -270,7 +269,7 @@ class Memo:
         with self._lock:
             self._results.pop(key, None)
             self._results[key] = entry
-            if len(self._results) > REMEMBERED:
+            if len(self._results) > MEMO_SIZE:
                 del self._results[next(iter(self._results))]
         result: T = entry[1]
         return result

@@ -48,7 +48,7 @@ def test_where_a_diagnostic_points(text, at, how, expected):
     assert marked(report(text, at, **how)) == expected
 
 
-def test_a_word_is_found_in_any_style_of_scalar():
+def test_a_highlight_is_found_in_any_style_of_scalar():
     chance = random.Random(3)
     for _ in range(300):
         before, after = ("".join(chance.choices(["x ", "\n", "'", '"', "é", "\\", "\t", " W "], k=9)) for _ in "ab")
@@ -68,7 +68,7 @@ def test_lines_count_from_the_top_of_a_file_of_several_documents():
     assert (Place(second, (), []) / "a" / "b").line == 6
 
 
-def test_typed():
+def test_a_scalar_is_given_as_typed():
     document = parse_document("a: [TRUE, ~, 3.10, 7, false]\nb:\n", "w", [])
     assert [document.typed(("a", index)) for index in range(6)] == ["TRUE", "~", "3.10", "7", "false", None]
     assert [document.typed(at) for at in (("b",), ("a",), ("c",))] == ["", None, None]

@@ -192,7 +192,7 @@ def test_harmless_lookalikes_pass(text):
     assert diagnostics(text) == []
 
 
-def test_reading_goes_on_past_recoverable_mistakes():
+def test_reading_continues_past_recoverable_mistakes():
     found = []
     document = parse_document("a: 1\na: 2\nb: ! grep x\nc: Build #$<run.id>\nrun: [ -f x ]", "w", found)
     assert document.value == {"a": 1, "b": "grep x", "c": "Build #$<run.id>", "run": "[ -f x ]"}
@@ -200,7 +200,7 @@ def test_reading_goes_on_past_recoverable_mistakes():
     assert "line 1" in found[0].message and "line 2" in found[0].message
 
 
-def test_data_has_no_reference_traps():
+def test_references_in_data_are_ordinary_text():
     assert parse_yaml("a: b #$<x>\nrun: [ -f x ]\nc: no") == {"a": "b", "run": ["-f x"], "c": "no"}
     with pytest.raises(ValueError, match=r"line 2.*duplicate key"):
         parse_yaml("a: 1\na: 2")

@@ -1,6 +1,7 @@
 """Converts the cells of one CSV column to the type that a schema gives it.
 
-A cell such as `1.234` or `01/02/2027` has two readings. An option or the column's other cells choose between them.
+A cell such as `1.234` or `01/02/2027` is ambiguous: it has a different reading in each notation. An option, or the
+column's other cells, decide the notation.
 """
 
 import re
@@ -17,7 +18,7 @@ from yamldag.language.schemas.explain import wanted_kinds
 from yamldag.language.schemas.schema import Converter
 from yamldag.language.schemas.subschema import Subschema
 
-# What a cell means in each notation that can read it. The key is ANY_NOTATION if the notation makes no difference.
+# A cell's value in each notation that can parse it. The key is ANY_NOTATION if the notation makes no difference.
 Readings = dict[str, Any]
 ANY_NOTATION = ""
 CACHED_CELLS = 20_000
@@ -53,7 +54,7 @@ NAMED_MONTH = (
 
 
 class CellError(ValueError):
-    """A cell that can't be read. `text` lets the reader find its line."""
+    """A cell can't be converted. The caller finds its line by `text`."""
 
     def __init__(self, text: str, cause: str) -> None:
         super().__init__(f"{preview(text)} {cause}" if text.strip() else f"the cell {cause}")
@@ -61,23 +62,23 @@ class CellError(ValueError):
 
 
 class Ambiguous(dict[str, Any]):
-    """The readings of a cell, which stand in its place until the column's notation is known."""
+    """The readings of an ambiguous cell, kept in its place until the column's notation is known."""
 
 
 class Column:
-    """Converts as arguments are converted. Subclasses read numbers and dates."""
+    """Converts cells in the same way as a tool's arguments. Subclasses handle numbers and dates."""
 
     def __init__(self, subschema: Subschema, strict: bool) -> None:
         self._subschema = subschema
         self._strict = strict
         self._cache: dict[str, Any] = {}
-        # The notations that cells have shown the column to be in.
+        # The notations of the unambiguous cells so far.
         self.notations: set[str] = set()
         # The first cell with two readings.
         self.ambiguous: str | None = None
 
     def convert(self, cells: Sequence[str]) -> Sequence[Any]:
-        """Raises CellError. Pass the result to `resolve` if `ambiguous` is set."""
+        """Returns the cells' values, or raises CellError. Pass the result to `resolve` if `ambiguous` is set."""
         if len(self._cache) > CACHED_CELLS:
             self._cache.clear()
         for text in dict.fromkeys(cells):
@@ -86,12 +87,12 @@ class Column:
         return list(map(self._cache.__getitem__, cells))
 
     def resolve(self, values: Sequence[Any]) -> Sequence[Any]:
-        """Choose the reading of each ambiguous cell. The column must have one notation by now."""
+        """Replaces each ambiguous cell with its reading in the column's notation, which must be known by now."""
         [notation] = self.notations
         return [value[notation] if type(value) is Ambiguous else value for value in values]
 
     def ambiguity(self) -> str:
-        """Why the ambiguous cell can't be read, and the option to set."""
+        """Returns the end of the error message for the ambiguous cell: the cause, and the option to set."""
         raise NotImplementedError
 
     def _cell(self, text: str) -> Any:
@@ -99,7 +100,7 @@ class Column:
             return None
         readings = self._readings(text)
         if not readings:
-            return self._other(text)
+            return self._convert_other(text)
         first, *others = readings.values()
         if not others:
             self.notations |= readings.keys() - {ANY_NOTATION}
@@ -112,7 +113,7 @@ class Column:
         value = boolean_from(text) if self._subschema.kinds - {"null"} == {"boolean"} else None
         return {} if value is None else {ANY_NOTATION: value}
 
-    def _other(self, text: str) -> Any:
+    def _convert_other(self, text: str) -> Any:
         value = Converter().convert(self._subschema, text)
         if not self._strict or not isinstance(value, str) or self._is_allowed(text):
             return value
@@ -122,7 +123,7 @@ class Column:
         raise CellError(text, f"is empty; fill it in, or give the column `type: [{kind}, 'null']`")
 
     def _is_allowed(self, text: str) -> bool:
-        """Whether the cell can stay text. Checking the whole list reports what else is wrong with it."""
+        """Whether the cell can stay text. Its other errors are found when the whole list is validated."""
         return "string" in self._subschema.kinds
 
     def _mismatch(self, text: str) -> str:
@@ -130,7 +131,7 @@ class Column:
 
 
 class NumberColumn(Column):
-    """Its notations are the decimal marks."""
+    """A column of numbers. Its notations are the decimal marks."""
 
     def __init__(self, subschema: Subschema, strict: bool, mark: str | None) -> None:
         super().__init__(subschema, strict)
@@ -140,7 +141,7 @@ class NumberColumn(Column):
         self.notations |= set(mark or ())
 
     def convert(self, cells: Sequence[str]) -> Sequence[Any]:
-        """Most columns hold only plain numbers, which one match shows for all the cells at once."""
+        """Adds a fast path for a column of plain numbers, which one regex match can recognise."""
         mark = min(self.notations) if len(self.notations) == 1 and not self._is_whole else ""
         joined = "\n".join(cells) + "\n"
         if self._takes_text or joined.count("\n") != len(cells) or not PLAIN_NUMBERS[mark].fullmatch(joined):
@@ -164,11 +165,11 @@ class NumberColumn(Column):
             return {mark: int(number) if number == int(number) else number for mark, number in readings.items()}
         return readings
 
-    def _other(self, text: str) -> Any:
+    def _convert_other(self, text: str) -> Any:
         if _number_readings(text, ".,"):
             cause = f"is not a number with the decimal mark '{self._marks}'; correct it, or change `decimal`"
             raise CellError(text, cause)
-        return super()._other(text)
+        return super()._convert_other(text)
 
 
 def _number_readings(text: str, marks: str) -> Readings:
@@ -186,7 +187,7 @@ def _number_readings(text: str, marks: str) -> Readings:
 
 
 class DateColumn(Column):
-    """Gives ISO dates. Its notations are `day` first and `month` first."""
+    """A column of dates, converted to ISO format. Its notations are `day` first and `month` first."""
 
     def __init__(self, subschema: Subschema, strict: bool, pattern: str | None) -> None:
         super().__init__(subschema, strict)
@@ -236,7 +237,7 @@ def _date_readings(text: str) -> Readings:
 
 
 class TimeColumn(Column):
-    """Gives ISO times. A time with no UTC offset is not one moment, so it is refused."""
+    """A column of date-times, converted to ISO format. One with no UTC offset is ambiguous, so it is refused."""
 
     def __init__(self, subschema: Subschema, strict: bool, pattern: str | None) -> None:
         super().__init__(subschema, strict)
@@ -257,7 +258,7 @@ class TimeColumn(Column):
 
 
 def column_for(subschema: Subschema, options: Mapping[str, Any], strict: bool) -> Column | None:
-    """The converter for a column's schema. None if its cells stay as they are."""
+    """Returns the converter for a column's schema, or None if its cells stay text."""
     formats = _formats(subschema)
     if "date" in formats or "date-time" in formats:
         return (DateColumn if "date" in formats else TimeColumn)(subschema, strict, options.get("dates"))

@@ -1,4 +1,4 @@
-"""A value together with where it came from, and places in it that diagnostics can point at."""
+"""A parsed document, and places in it that diagnostics can point at."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -6,14 +6,14 @@ from typing import Any, Self
 from yamldag.core import limits
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, Severity
 from yamldag.core.values import normalize, to_text
-from yamldag.language.document.positions import Spans, nearest_word
-from yamldag.language.document.source import Flaw, KeyPath, Source, path_text
+from yamldag.language.document.positions import Spans, find_nearest
+from yamldag.language.document.source import KeyPath, Source, TextError, path_text
 
 SHOWN_STEPS = 12
 
 
 class Document:
-    """`value` may hold one list or mapping in several places, through aliases, so it must not be changed."""
+    """A value with the file that it came from. Do not change `value`: aliases share lists and mappings."""
 
     __slots__ = ("_number", "_spans", "name", "value")
 
@@ -25,18 +25,18 @@ class Document:
 
     @classmethod
     def from_value(cls, value: Any, name: str) -> Self:
-        """A document that no file holds. Its diagnostics name the key path in place of a line."""
+        """Returns a document for a Python value. Its diagnostics give the key path in place of a line."""
         document = cls(name, None)
         document.value = _json_copy(value, Place(document, (), []))
         return document
 
     @property
     def text(self) -> str:
-        """That of the whole file, if there is one."""
+        """The text of the whole file, or "" if there is no file."""
         return self._spans.source.text if self._spans else ""
 
     def typed(self, at: KeyPath) -> str | None:
-        """The text of the scalar at a path, as it was typed. JSON's null has none: it is never a slip for text."""
+        """Returns the scalar at a path as it was typed. JSON's null gives None, since it is never meant as text."""
         value = self.value_at(at)
         if isinstance(value, list | dict):
             return None
@@ -50,7 +50,7 @@ class Document:
         return to_text(value)
 
     def is_quoted(self, at: KeyPath) -> bool:
-        """Whether the text at a path is in quotes, as all text is that comes from JSON or Python."""
+        """Whether the text at a path is in quotes. Text from JSON or Python always is."""
         if self._spans is None:
             return True
         span = self._spans.locate(self._number, at).value
@@ -78,10 +78,10 @@ class Document:
         if located.key and (key or is_blank or lacks_part):
             span = located.key
         start, end = self._spans.extent(span, highlight, offset)
-        return self._spans.source.diagnostic(Flaw(start, code, message, hint, end=end), severity)
+        return self._spans.source.diagnostic(TextError(start, code, message, hint, end=end), severity)
 
     def value_at(self, at: KeyPath) -> Any:
-        """What is written at a path, or None. A lone value is also the first item of the list that it stands for."""
+        """Returns the value at a path, or None. Index 0 of a single value is that value, as in a list of one."""
         value = self.value
         for step in at:
             if isinstance(value, dict) and step != 0:
@@ -94,7 +94,7 @@ class Document:
 
 
 class TextDocument(Document):
-    """A file that is one text, such as a template. Every path leads to that text."""
+    """A file that is plain text, such as a template. Every path refers to the whole text."""
 
     __slots__ = ("_source",)
 
@@ -117,13 +117,15 @@ class TextDocument(Document):
         # The offset counts in the text as it was saved, whose line ends may be two characters long.
         start = (offset or 0) - self.value.count("\r\n", 0, offset or 0)
         is_there = highlight and self._source.text.startswith(highlight, start)
-        nearest = nearest_word(self._source.text, highlight, start) if highlight and not is_there else None
+        nearest = find_nearest(self._source.text, highlight, start) if highlight and not is_there else None
         start = start if nearest is None else nearest
-        return self._source.diagnostic(Flaw(start, code, message, hint, end=start + len(highlight or "")), severity)
+        return self._source.diagnostic(
+            TextError(start, code, message, hint, end=start + len(highlight or "")), severity
+        )
 
 
 class Place:
-    """A path in a document, and the list that collects what is wrong there."""
+    """A path in a document, with the list (`found`) that collects its diagnostics."""
 
     __slots__ = ("at", "document", "found")
 
@@ -148,7 +150,7 @@ class Place:
         highlight: str | None = None,
         offset: int | None = None,
     ) -> None:
-        """Report at the value or its key; or at the `word` in it that is nearest to the index `offset`."""
+        """Reports an error at the value, at its key, or at the occurrence of `highlight` nearest to `offset`."""
         found = self.document.diagnostic(
             self.at, "error", code, message, hint, key=key, highlight=highlight, offset=offset
         )
@@ -171,7 +173,7 @@ class Place:
 
     @property
     def line(self) -> int:
-        """The line of the entry. Like a diagnostic, the first use parses the file again."""
+        """The line of the entry. The first use parses the file again, as a diagnostic does."""
         return self.document.diagnostic(self.at, "warning", "", "", key=True).line
 
 
@@ -181,10 +183,10 @@ def _json_copy(value: Any, place: Place) -> Any:
     if not isinstance(value, Mapping | list | tuple):
         plain = _normalized(value, place)
         if isinstance(plain, bytes):
-            raise _refusal(place, "it holds bytes, which a document can't; give text")
+            raise _unusable_value(place, "it holds bytes; give text instead")
         return _json_copy(plain, place) if isinstance(plain, list | dict) else plain
     if len(place.at) >= limits.NESTING:
-        raise _refusal(place, f"it is nested more than {limits.NESTING} levels deep, or contains itself")
+        raise _unusable_value(place, f"it is nested more than {limits.NESTING} levels deep, or contains itself")
     if isinstance(value, Mapping):
         keys = value if all(type(key) is str for key in value) else _normalized(dict.fromkeys(value), place)
         return {key: _json_copy(each, place / key) for key, each in zip(keys, value.values(), strict=True)}
@@ -195,9 +197,9 @@ def _normalized(value: Any, place: Place) -> Any:
     try:
         return normalize(value)
     except ValueError as error:
-        raise _refusal(place, str(error)) from None
+        raise _unusable_value(place, str(error)) from None
 
 
-def _refusal(place: Place, why: str) -> InvalidWorkflow:
+def _unusable_value(place: Place, why: str) -> InvalidWorkflow:
     at = place.at[:SHOWN_STEPS]
     return InvalidWorkflow([place.document.diagnostic(at, "error", "bad-value", f"this value can't be used: {why}")])

@@ -1,4 +1,7 @@
-"""The `parse` key: reads a tool's text output as JSON, YAML, lines or CSV."""
+"""Implements the `parse` key: reads a tool's text output as JSON, YAML, lines or CSV.
+
+The `csv` module splits the rows. This file finds the delimiter and the header, and converts rows in batches.
+"""
 
 import csv
 import io
@@ -17,9 +20,6 @@ from yamldag.language.document.columns import CellError, Column, NumberColumn, c
 from yamldag.language.document.reader import binary_format, parse_yaml
 from yamldag.language.schemas.subschema import ALL_KINDS, JsonSchema, Subschema
 
-# Reads CSV as spreadsheets save it: finds the delimiter and the header, then converts the rows in batches.
-
-
 # On a tie the first wins: the rarer a character is in ordinary text, the likelier it is the delimiter.
 DELIMITERS = "\t;,"
 DECLARED_DELIMITER = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*\s*', re.IGNORECASE)
@@ -31,9 +31,40 @@ CHUNK_CHARACTERS = 1 << 16
 QUOTE_HINT = 'put the whole cell in quotes, and write a quote inside it as ""'
 
 Options = Mapping[str, Any]
+# A format's name, or a mapping from that name to its options.
+ParseSetting = str | Mapping[str, Mapping[str, Any]]
 
 
-class Row(NamedTuple):
+def format_of(setting: ParseSetting) -> str:
+    return setting if isinstance(setting, str) else next(iter(setting))
+
+
+def parse_output(setting: ParseSetting, text: Any, schema: JsonSchema | None, strict: bool = True) -> Any:
+    """Returns the parsed and normalized value of a text. Raises ValueError with a complete message.
+
+    `schema` gives CSV columns their types. Unless `strict`, a cell that is not of its type stays text.
+    """
+    form = format_of(setting)
+    try:
+        text = text.decode() if isinstance(text, bytes) else text
+        if not isinstance(text, str):
+            raise ValueError(f"it is {kind_of(text)} already, not text; remove parse")
+        if form == "csv":
+            return parse_csv(text, schema, None if isinstance(setting, str) else setting[form], strict)
+        return _lines(text) if form == "lines" else read_json(text) if form == "json" else normalize(parse_yaml(text))
+    except UnicodeDecodeError:
+        cause, fix = binary_format(text) or ("is not UTF-8 text", "convert it, or give file.read its encoding")
+        raise ValueError(f"the output can't be read as {form}: it {cause}; {fix}") from None
+    except ValueError as problem:
+        raise ValueError(f"the output can't be read as {form}: {problem}") from None
+
+
+def _lines(text: str) -> list[str]:
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").rstrip("\r\n")
+    return text.split("\n") if text else []
+
+
+class CsvRow(NamedTuple):
     line: int
     cells: list[str]
 
@@ -46,27 +77,27 @@ class Row(NamedTuple):
         return sum(map(bool, self.names))
 
 
-class Batch(NamedTuple):
-    """Consecutive rows as the reader gave them, blank ones included."""
+class RowBatch(NamedTuple):
+    """Consecutive rows from the CSV reader, including blank ones."""
 
     first_line: int
     rows: list[list[str]]
 
-    def numbered(self) -> Iterator[Row]:
-        """The rows that are not blank, with their lines. It is slow, so only samples and errors use it."""
+    def numbered(self) -> Iterator[CsvRow]:
+        """Yields the rows that are not blank, with their lines. It is slow, so only samples and errors use it."""
         line = self.first_line
         for cells in self.rows:
             if any(map(str.strip, cells)):
-                yield Row(line, cells)
+                yield CsvRow(line, cells)
             line += 1 + len(LINE_BREAK.findall(",".join(cells)))
 
     def line_of(self, index: int, text: str) -> int:
-        """The first line that has this text in the column at this index."""
+        """Returns the first line that has this text in the column at this index."""
         return next((row.line for row in self.numbered() if row.cells[index] == text), self.first_line)
 
 
 class RowSchema:
-    """What the schema of a list says about its rows' columns."""
+    """The columns that the schema of a list of rows declares."""
 
     def __init__(self, schema: JsonSchema | None) -> None:
         self._subschemas = _subschemas_at([Subschema(schema, schema)], 0) if schema else []
@@ -76,12 +107,12 @@ class RowSchema:
         self._folded = {name.casefold() for name in self.names}
         self.required = {name.casefold() for name in required}
 
-    def matches(self, row: Row) -> int:
-        """How many of the columns a row names."""
+    def matches(self, row: CsvRow) -> int:
+        """Returns how many of the declared columns a row names."""
         return len(self._folded.intersection(map(str.casefold, row.names)))
 
-    def header_in(self, rows: Sequence[Row]) -> Row | None:
-        """The row that is certain to be the header, because it names the columns."""
+    def header_in(self, rows: Sequence[CsvRow]) -> CsvRow | None:
+        """Returns the row that is certainly the header, because it names the declared columns."""
         best = max(rows, key=self.matches, default=None)
         if best is None or not self.matches(best):
             return None
@@ -89,12 +120,12 @@ class RowSchema:
             return best
         if not self.required <= set(map(str.casefold, best.names)):
             return None
-        # One name alone might be a value, unless only single cells stand above it.
+        # One name alone might be a value, unless the rows above it have one cell each.
         is_below_title = all(row.filled == 1 for row in rows if row.line < best.line)
         return best if self.matches(best) > 1 or is_below_title else None
 
-    def spelled(self, names: list[str]) -> list[str]:
-        """A column that the header has once, in another case, takes the schema's spelling."""
+    def with_schema_spelling(self, names: list[str]) -> list[str]:
+        """Renames each column that differs from a declared one only by case, unless the header has it twice."""
         lacking = {name.casefold(): name for name in self.names if name not in names}
         counts = Counter(map(str.casefold, names))
         is_renamed = [name not in self.names and counts[name.casefold()] == 1 for name in names]
@@ -120,13 +151,13 @@ def _subschemas_at(subschemas: list[Subschema], step: str | int) -> list[Subsche
 def parse_csv(
     text: str, schema: JsonSchema | None = None, options: Options | None = None, strict: bool = True
 ) -> list[dict[str, Any]]:
-    """As `read_csv`, for a whole text."""
+    """Returns the rows of a CSV text as mappings. The arguments are those of `_read_csv`."""
     lines = chain.from_iterable(io.StringIO(chunk, newline="") for chunk in _chunks(text))
-    return list(chain.from_iterable(read_csv(lines, schema, options or {}, strict)))
+    return list(chain.from_iterable(_read_csv(lines, schema, options or {}, strict)))
 
 
 def _chunks(text: str) -> Iterator[str]:
-    """Pieces that end with a line. A StringIO of the whole text would take four bytes a character."""
+    """Splits a text at line ends. A StringIO of the whole text would take four bytes for each character."""
     start = 0
     while start < len(text):
         end = text.find("\n", start + CHUNK_CHARACTERS) + 1 or len(text)
@@ -134,10 +165,10 @@ def _chunks(text: str) -> Iterator[str]:
         start = end
 
 
-def read_csv(
+def _read_csv(
     lines: Iterator[str], schema: JsonSchema | None, options: Options, strict: bool = True
 ) -> Iterator[list[dict[str, Any]]]:
-    """Batches of rows, each row a mapping keyed by the header. Raises ValueError, which names the line.
+    """Yields batches of rows, each row a mapping keyed by the header. Raises ValueError, which names the line.
 
     `lines` keep their line ends. `schema` is that of the whole list; it types the columns, but is not checked here.
     Unless `strict`, a cell that is not of its column's type stays text.
@@ -163,41 +194,41 @@ def read_csv(
     for batch in batches:
         if top := next(batch.numbered(), None):
             is_header = not given or top.names == list(given)
-            body = _below(top, batch) if is_header else batch
-            table = Table(Row(0, list(given)) if given else top, body, row_schema, options, strict)
+            body = _rows_below(top, batch) if is_header else batch
+            table = CsvTable(CsvRow(0, list(given)) if given else top, body, row_schema, options, strict)
             yield from table.read(chain([body], batches), delimiter)
 
 
-def _below(header: Row, batch: Batch) -> Batch:
+def _rows_below(header: CsvRow, batch: RowBatch) -> RowBatch:
     index = batch.rows.index(header.cells)
-    return Batch(header.line + 1 + len(LINE_BREAK.findall(",".join(header.cells))), batch.rows[index + 1 :])
+    return RowBatch(header.line + 1 + len(LINE_BREAK.findall(",".join(header.cells))), batch.rows[index + 1 :])
 
 
-def _batches(lines: Iterable[str], delimiter: str, is_spaced: bool, lines_before: int) -> Iterator[Batch]:
+def _batches(lines: Iterable[str], delimiter: str, is_spaced: bool, lines_before: int) -> Iterator[RowBatch]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     while True:
-        batch = Batch(lines_before + reader.line_num + 1, [])
+        batch = RowBatch(lines_before + reader.line_num + 1, [])
         try:
             batch.rows.extend(islice(reader, BATCH_ROWS))
         except csv.Error as error:
-            *_, failed = Batch(batch.first_line, [*batch.rows, ["?"]]).numbered()
+            *_, failed = RowBatch(batch.first_line, [*batch.rows, ["?"]]).numbered()
             is_open = "end of data" in str(error) or "field limit" in str(error)
-            cause = "a quote is never closed" if is_open else "a cell goes on after its closing quote"
+            cause = "a quote is never closed" if is_open else "a cell continues after its closing quote"
             raise ValueError(f"line {failed.line}: {cause}; {QUOTE_HINT}") from None
         if not batch.rows:
             return
         yield batch
 
 
-def _sample_rows(sample: list[str], delimiter: str, lines_before: int = 0) -> list[Row]:
+def _sample_rows(sample: list[str], delimiter: str, lines_before: int = 0) -> list[CsvRow]:
     rows: list[list[str]] = []
-    with suppress(csv.Error):  # Reading the file itself reports it.
+    with suppress(csv.Error):  # The full read reports it.
         rows.extend(csv.reader(sample, delimiter=delimiter))
-    return list(Batch(lines_before + 1, rows).numbered())
+    return list(RowBatch(lines_before + 1, rows).numbered())
 
 
 def _delimiter(sample: list[str], schema: RowSchema, options: Options) -> str:
-    """The delimiter that best explains the first lines."""
+    """Returns the delimiter that best fits the first lines."""
 
     def evidence(delimiter: str) -> tuple[object, ...]:
         rows = _sample_rows(sample, delimiter)
@@ -220,8 +251,8 @@ def _delimiter(sample: list[str], schema: RowSchema, options: Options) -> str:
     return max(DELIMITERS + "|", key=evidence)
 
 
-def _header(rows: list[Row], schema: RowSchema, strict: bool) -> Row | None:
-    """The first row, unless the schema shows that a title stands above the header."""
+def _header(rows: list[CsvRow], schema: RowSchema, strict: bool) -> CsvRow | None:
+    """Returns the first row, unless the schema shows that there is a title above the header."""
     if header := schema.header_in(rows):
         return header
     if not rows:
@@ -229,7 +260,7 @@ def _header(rows: list[Row], schema: RowSchema, strict: bool) -> Row | None:
     first = rows[0]
     if first.filled == 1 and first.names[0] and (wider := next((row for row in rows if row.filled > 1), None)):
         raise ValueError(
-            f"line {first.line} has one cell and line {wider.line} has {len(wider.cells)}; if a title stands above "
+            f"line {first.line} has one cell and line {wider.line} has {len(wider.cells)}; if a title is above "
             f"the header, set `parse: {{csv: {{skip: {wider.line - 1}}}}}` or name the columns in `returns`; "
             "if there is one column, put its values in quotes or set `delimiter`"
         )
@@ -244,44 +275,44 @@ def _header(rows: list[Row], schema: RowSchema, strict: bool) -> Row | None:
     return first
 
 
-class Table:
-    """Turns the rows below a header into mappings. A header on line 0 is the `columns` option."""
+class CsvTable:
+    """Turns the rows below a header into mappings. A header with line 0 comes from the `columns` option."""
 
-    def __init__(self, header: Row, first: Batch, schema: RowSchema, options: Options, strict: bool) -> None:
+    def __init__(self, header: CsvRow, first: RowBatch, schema: RowSchema, options: Options, strict: bool) -> None:
         self._header = header
         self._width = len(header.cells)
-        self._names = schema.spelled(_column_names(header, first.rows))
+        self._names = schema.with_schema_spelling(_column_names(header, first.rows))
         columns = enumerate(schema.column(name, options, strict) for name in self._names)
         self._columns = {index: column for index, column in columns if column}
         # The line of each column's first ambiguous cell.
         self._ambiguous: dict[int, int] = {}
 
-    def read(self, batches: Iterable[Batch], delimiter: str) -> Iterator[list[dict[str, Any]]]:
-        # Rows are held back while a column has an ambiguous cell, and none yet that shows its notation.
+    def read(self, batches: Iterable[RowBatch], delimiter: str) -> Iterator[list[dict[str, Any]]]:
+        # Rows are held back while a column has an ambiguous cell, and its notation is still unknown.
         held: list[list[Sequence[Any]]] = []
         for batch in batches:
             if rows := self._full_rows(batch):
                 held.append(self._convert(rows, batch))
             if all(self._columns[index].notations for index in self._ambiguous):
-                yield from self._release(held)
+                yield from self._resolve_held(held)
         numbers = [column for column in self._columns.values() if isinstance(column, NumberColumn)]
         if delimiter != ";" and not any("," in column.notations for column in numbers):
             # With no sign of decimal commas, 1.250 is an ordinary number.
             for column in numbers:
                 column.notations |= {"."} if "." in (column.ambiguous or "") else set()
-        yield from self._release(held)
+        yield from self._resolve_held(held)
 
-    def _full_rows(self, batch: Batch) -> list[list[str]]:
+    def _full_rows(self, batch: RowBatch) -> list[list[str]]:
         rows = batch.rows
         if set(map(len, rows)) == {self._width} and all([cells[0].strip() for cells in rows]):  # noqa: C419
             return rows
         # A lone `""` is an empty cell, where a blank line is no row.
         rows = [cells for cells in rows if "".join(cells).strip() or (cells == [""] and self._width == 1)]
         if set(map(len, rows)) - {self._width}:
-            raise self._ragged(next(row for row in batch.numbered() if len(row.cells) != self._width))
+            raise self._row_length_error(next(row for row in batch.numbered() if len(row.cells) != self._width))
         return rows
 
-    def _convert(self, rows: list[list[str]], batch: Batch) -> list[Sequence[Any]]:
+    def _convert(self, rows: list[list[str]], batch: RowBatch) -> list[Sequence[Any]]:
         cells: list[Sequence[Any]] = list(zip(*rows, strict=True))
         for index in range(len(self._names), self._width):
             if text := next(filter(str.strip, cells[index]), None):
@@ -296,7 +327,7 @@ class Table:
                 self._ambiguous[index] = batch.line_of(index, column.ambiguous)
         return cells[: len(self._names)]
 
-    def _release(self, held: list[list[Sequence[Any]]]) -> Iterator[list[dict[str, Any]]]:
+    def _resolve_held(self, held: list[list[Sequence[Any]]]) -> Iterator[list[dict[str, Any]]]:
         for index, line in self._ambiguous.items():
             column = self._columns[index]
             if len(column.notations) != 1:
@@ -310,7 +341,7 @@ class Table:
     def _cell_error(self, line: int, index: int, cause: str) -> ValueError:
         return ValueError(f"line {line}, column {preview(self._names[index])}: {cause}")
 
-    def _ragged(self, row: Row) -> ValueError:
+    def _row_length_error(self, row: CsvRow) -> ValueError:
         source = f"the header on line {self._header.line} has" if self._header.line else "`columns` names"
         cells = counted(len(row.cells), "cell") + (f" ({preview(row.cells[0])})" if len(row.cells) == 1 else "")
         return ValueError(
@@ -320,8 +351,8 @@ class Table:
         )
 
 
-def _column_names(header: Row, rows: list[list[str]]) -> list[str]:
-    """The header's names, less the empty columns that a spreadsheet leaves at the right."""
+def _column_names(header: CsvRow, rows: list[list[str]]) -> list[str]:
+    """Returns the header's names, without the empty columns that a spreadsheet leaves at the right."""
     names = header.names
     while names[1:] and not names[-1] and not any("".join(cells[len(names) - 1 :]).strip() for cells in rows):
         names.pop()
@@ -333,36 +364,3 @@ def _column_names(header: Row, rows: list[list[str]]) -> list[str]:
                 "or set `parse: {csv: {skip: N}}` if the header is further down"
             )
     return names
-
-
-# A format's name, or a mapping from that name to its options.
-ParseSetting = str | Mapping[str, Mapping[str, Any]]
-
-
-def format_of(setting: ParseSetting) -> str:
-    return setting if isinstance(setting, str) else next(iter(setting))
-
-
-def parse_output(setting: ParseSetting, text: Any, schema: JsonSchema | None, strict: bool = True) -> Any:
-    """The value of a text, normalized. Raises ValueError with a complete message.
-
-    `schema` gives CSV columns their types. Unless `strict`, a cell that is not of its type stays text.
-    """
-    form = format_of(setting)
-    try:
-        text = text.decode() if isinstance(text, bytes) else text
-        if not isinstance(text, str):
-            raise ValueError(f"it is {kind_of(text)} already, not text; remove parse")
-        if form == "csv":
-            return parse_csv(text, schema, None if isinstance(setting, str) else setting[form], strict)
-        return _lines(text) if form == "lines" else read_json(text) if form == "json" else normalize(parse_yaml(text))
-    except UnicodeDecodeError:
-        cause, fix = binary_format(text) or ("is not UTF-8 text", "convert it, or give file.read its encoding")
-        raise ValueError(f"the output can't be read as {form}: it {cause}; {fix}") from None
-    except ValueError as problem:
-        raise ValueError(f"the output can't be read as {form}: {problem}") from None
-
-
-def _lines(text: str) -> list[str]:
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").rstrip("\r\n")
-    return text.split("\n") if text else []

@@ -1,8 +1,7 @@
-"""Where each value of a file is written. The file is parsed again for this, and only when someone asks."""
+"""Finds where each value of a file is written. It parses the file a second time, only when a position is needed."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
@@ -10,14 +9,18 @@ from typing import Any, NamedTuple
 import yaml
 
 from yamldag.core.json_text import TOKEN, read_json
-from yamldag.language.document.builder import Builder, Frame, yaml_events
+from yamldag.language.document.builder import Builder, OpenCollection, yaml_events
 from yamldag.language.document.source import KeyPath, Source
 
-# Workflow files that are JSON, which libyaml reads slowly and not always rightly (surrogate pairs, tabs).
+ANCHOR_AND_TAG = re.compile(r"(?:[&!]\S*(?:\s+(?:#.*)?)+)*")
+ESCAPE = r"\\(?:u[dD][89abAB]..\\u....|x(?P<x>..)|u(?P<u>....)|U(?P<U>.{8})|(?P<blank>[\sntrvfNLP_])|.)"
+# For each style of scalar, matches the source text of one character of its value.
+CHARACTER = {'"': re.compile(rf"{ESCAPE}|\S"), "'": re.compile(r"''|\S"), "": re.compile(r"\S")}
+NON_BLANK = CHARACTER[""]
 
 
-def load_document(text: str) -> tuple[Any, bool]:
-    """The value of a file that is JSON, and whether it repeats a key. Raises ValueError for any other file."""
+def read_json_document(text: str) -> tuple[Any, bool]:
+    """Returns the value of a JSON file, and whether it has a duplicate key. Raises ValueError if it is not JSON."""
     repeats = False
 
     def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -30,7 +33,10 @@ def load_document(text: str) -> tuple[Any, bool]:
 
 
 def json_events(text: str) -> Iterator[Any]:
-    """The events that a YAML parser would give for valid JSON."""
+    """Yields YAML parser events for valid JSON, so that positions and edits need only one implementation.
+
+    libyaml itself misreads some JSON, such as surrogate pairs and tabs.
+    """
     yield yaml.DocumentStartEvent(_mark(0), _mark(0))
     for match in TOKEN.finditer(text):
         yield _event(match[0], _mark(match.start()), _mark(match.end()))
@@ -51,15 +57,8 @@ def _event(token: str, start: Any, end: Any) -> Any:
     return yaml.ScalarEvent(None, None, (True, False), value, start, end, style)
 
 
-ANCHOR_AND_TAG = re.compile(r"(?:[&!]\S*(?:\s+(?:#.*)?)+)*")
-ESCAPE = r"\\(?:u[dD][89abAB]..\\u....|x(?P<x>..)|u(?P<u>....)|U(?P<U>.{8})|(?P<blank>[\sntrvfNLP_])|.)"
-# By a scalar's style, the text that gives one character of its value.
-CHARACTER = {'"': re.compile(rf"{ESCAPE}|\S"), "'": re.compile(r"''|\S"), "": re.compile(r"\S")}
-SOLID = CHARACTER[""]
-
-
 class Span(NamedTuple):
-    """A stretch of the file. For a scalar, `text` is what it says and `style` its quote or block sign."""
+    """A range of the file's text. For a scalar, `text` is its value and `style` its quote or block indicator."""
 
     start: int
     end: int
@@ -73,7 +72,7 @@ class SpanList(list[Any]):
 
 
 class Located(NamedTuple):
-    """The nearest thing to a path that the file holds."""
+    """The value and key at a path or, if not `exact`, at the longest part of the path that exists."""
 
     value: Span
     key: Span | None
@@ -81,7 +80,7 @@ class Located(NamedTuple):
 
 
 class SpanBuilder(Builder):
-    """Builds a tree of the values' shape, with spans for scalars.
+    """Builds a tree with the structure of the document, and a span in place of each scalar.
 
     A mapping holds its own span under None and that of each key under `(key,)`, so merges carry them along.
     Spans are bare tuples here, which the garbage collector stops visiting: a large file has millions.
@@ -97,7 +96,7 @@ class SpanBuilder(Builder):
         self.top.value.setdefault((event.value,), self.scalar(event))
         Builder.take_key(self, event)
 
-    def finished(self, frame: Frame, closing: Any) -> Any:
+    def finished(self, frame: OpenCollection, closing: Any) -> Any:
         tree = Builder.finished(self, frame, closing)
         span = frame.opening.start_mark.index, closing.end_mark.index
         if isinstance(tree, dict):
@@ -108,6 +107,8 @@ class SpanBuilder(Builder):
 
 
 class Spans:
+    """The positions of the values in one file, computed on first use."""
+
     def __init__(self, source: Source, is_json: bool) -> None:
         self.source = source
         self.is_json = is_json
@@ -131,14 +132,14 @@ class Spans:
                     return shorthand if shorthand.exact else located
         return located
 
-    def extent(self, span: Span, word: str | None, offset: int | None) -> tuple[int, int]:
-        """The start and end of a span's own text, or of a word in it."""
+    def extent(self, span: Span, highlight: str | None, offset: int | None) -> tuple[int, int]:
+        """Returns the start and end of a span without its anchor and tag, or those of `highlight` inside it."""
         text = self.source.text
         prefix = ANCHOR_AND_TAG.match(text, span.start, span.end)
         start = prefix.end() if prefix and prefix.end() < span.end else span.start
         narrowed = None
-        if word and word.strip() and span.text:
-            narrowed = _word_extent(text, span._replace(start=start), span.text, word.strip(), offset or 0)
+        if highlight and highlight.strip() and span.text:
+            narrowed = _highlight_extent(text, span._replace(start=start), span.text, highlight.strip(), offset or 0)
         return narrowed or (start, span.end)
 
 
@@ -149,7 +150,7 @@ def _follow(tree: Any, at: KeyPath) -> Located:
             tree, key = tree[step], Span(*tree[step,])
         elif isinstance(tree, list) and isinstance(step, int) and 0 <= step < len(tree):
             tree, key = tree[step], None
-        elif step != 0 or isinstance(tree, list):  # A lone value is the first item of the list that it became.
+        elif step != 0 or isinstance(tree, list):  # A single value counts as a list of one.
             return Located(_span_of(tree), key, exact=False)
     return Located(_span_of(tree), key, exact=True)
 
@@ -158,90 +159,33 @@ def _span_of(tree: Any) -> Span:
     return Span(*(tree[None] if isinstance(tree, dict) else getattr(tree, "span", tree)))
 
 
-def _word_extent(text: str, span: Span, value: str, word: str, offset: int) -> tuple[int, int] | None:
-    """Folding and indentation change only blanks, so the nth solid character of a value is the nth in the file."""
-    index = nearest_word(value, word, offset)
+def _highlight_extent(text: str, span: Span, value: str, highlight: str, offset: int) -> tuple[int, int] | None:
+    """Finds a substring in the file by counting non-blank characters, which folding and indentation preserve."""
+    index = find_nearest(value, highlight, offset)
     if index is None:
         return None
     start = span.start
     if span.style:
         start = text.index("\n", start) + 1 if span.style in "|>" else start + 1
-    written = filter(_is_solid, CHARACTER.get(span.style, SOLID).finditer(text, start, span.end))
-    before = _solid_length(value[:index])
-    characters = list(islice(written, before, before + _solid_length(word)))
+    written = filter(_is_non_blank, CHARACTER.get(span.style, NON_BLANK).finditer(text, start, span.end))
+    before = _non_blank_length(value[:index])
+    characters = list(islice(written, before, before + _non_blank_length(highlight)))
     return (characters[0].start(), characters[-1].end()) if characters else None
 
 
-def nearest_word(value: str, word: str, offset: int) -> int | None:
-    """Where the word is in the value. A whole word beats a part of another."""
-    for pattern in (rf"(?<!\w){re.escape(word)}(?!\w)", re.escape(word)):
+def find_nearest(value: str, highlight: str, offset: int) -> int | None:
+    """Returns the index of the occurrence nearest to `offset`, preferring one that is a whole word."""
+    for pattern in (rf"(?<!\w){re.escape(highlight)}(?!\w)", re.escape(highlight)):
         if starts := [match.start() for match in re.finditer(pattern, value)]:
             return min(starts, key=lambda start: abs(start - offset))
     return None
 
 
-def _solid_length(text: str) -> int:
+def _non_blank_length(text: str) -> int:
     return sum(map(len, text.split()))
 
 
-def _is_solid(character: re.Match[str]) -> bool:
+def _is_non_blank(character: re.Match[str]) -> bool:
     if character.lastgroup is None:
         return True
     return character.lastgroup != "blank" and not chr(int(character[character.lastgroup], 16)).isspace()
-
-
-# Where the entries of a file stand in its very characters. Unlike `spans`, it follows no alias or merge.
-
-
-KEEPS_BLANK_LINES = re.compile(r"(?:&\S+\s+)?[|>]\d?\+")
-
-
-@dataclass(slots=True)
-class Piece:
-    """A value, from its anchor if it has one to its last character."""
-
-    start: int
-    end: int
-    # Spread over lines by indentation: a block mapping, list or text.
-    is_block: bool = False
-    # Of a mapping: each key that is written in it, `<<` too.
-    entries: dict[str, "Pair"] | None = None
-    parts: list["Piece"] = field(default_factory=list)
-    text: str = ""
-
-
-@dataclass(slots=True)
-class Pair:
-    key: Piece
-    value: Piece
-
-
-def layout_of(text: str, is_json: bool) -> Piece:
-    """The text must be one valid document."""
-    events = json_events(text) if is_json else yaml.parse(text, yaml.CBaseLoader)
-    return _piece(next(event for event in events if isinstance(event, yaml.NodeEvent)), events, text)
-
-
-def _piece(event: Any, events: Iterator[Any], text: str) -> Piece:
-    start, end = event.start_mark.index, event.end_mark.index
-    if isinstance(event, yaml.AliasEvent):
-        return Piece(start, end)
-    if isinstance(event, yaml.ScalarEvent):
-        is_block = event.style in ("|", ">")
-        return Piece(start, _end_of_block_text(text, start, end) if is_block else end, is_block, text=event.value or "")
-    parts = []
-    while not isinstance(inner := next(events), yaml.CollectionEndEvent):
-        parts.append(_piece(inner, events, text))
-    closing: Any = inner
-    # A block collection ends, for the parser, where the next thing starts: past any comments.
-    end = closing.end_mark.index if event.flow_style else parts[-1].end
-    piece = Piece(start, end, not event.flow_style, parts=parts)
-    if isinstance(event, yaml.MappingStartEvent):
-        piece.entries = {key.text: Pair(key, value) for key, value in zip(parts[::2], parts[1::2], strict=True)}
-    return piece
-
-
-def _end_of_block_text(text: str, start: int, end: int) -> int:
-    written = text[start:end]
-    kept = written.removesuffix("\n").removesuffix("\r") if KEEPS_BLANK_LINES.match(written) else written.rstrip()
-    return start + len(kept)

@@ -1,4 +1,4 @@
-"""From a file to text, and from text to documents."""
+"""Reads files as text, and parses text into documents."""
 
 import codecs
 import re
@@ -7,13 +7,13 @@ from typing import Any
 
 from yamldag.core import limits
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
-from yamldag.language.document.builder import Builder, WaryBuilder, json_scalar, yaml_events
+from yamldag.language.document.builder import Builder, WorkflowFileBuilder, json_scalar, yaml_events
 from yamldag.language.document.document import Document
-from yamldag.language.document.positions import Spans, json_events, load_document
-from yamldag.language.document.source import Flaw, Source
+from yamldag.language.document.positions import Spans, json_events, read_json_document
+from yamldag.language.document.source import Source, TextError
 
 JSON_START = re.compile(r'\s*[\[{"]')
-# How files that are not text begin, with the cause and its fix.
+# The first bytes of common binary files, with the cause and the fix for an error message.
 BINARY_FORMATS = {
     b"\x1f\x8b": ("is compressed with gzip", "unpack it first, as with `gunzip -c`"),
     b"BZh91AY": ("is compressed with bzip2", "unpack it first, as with `bunzip2 -c`"),
@@ -30,12 +30,12 @@ BINARY_FORMATS = {
 
 
 def binary_format(data: bytes) -> tuple[str, str] | None:
-    """For data that could not be decoded: what it is and what to do, if its first bytes tell."""
+    """Returns the cause and the fix for data that is not text, if its first bytes show its format."""
     return next((words for start, words in BINARY_FORMATS.items() if data.startswith(start)), None)
 
 
 def read_text(path: Path) -> str:
-    """The text of a UTF-8 file, or of a UTF-16 one with a BOM."""
+    """Returns the text of a UTF-8 file, or of a UTF-16 file with a BOM. Raises InvalidWorkflow."""
     try:
         with path.open("rb") as file:
             data = file.read(limits.FILE_BYTES + 1)
@@ -57,49 +57,51 @@ def decode_text(data: bytes, name: str) -> str:
             found = Diagnostic(name, 1, 1, "error", "bad-encoding", f"the file {binary[0]}", binary[1])
             raise InvalidWorkflow([found]) from None
         before = Source(error.object[: error.start].decode(encoding, "replace"), name)
-        flaw = Flaw(len(before.text), "bad-encoding", "the file is not valid UTF-8 or UTF-16 text", "save it as UTF-8")
-        raise InvalidWorkflow([before.diagnostic(flaw)]) from None
+        bad = TextError(
+            len(before.text), "bad-encoding", "the file is not valid UTF-8 or UTF-16 text", "save it as UTF-8"
+        )
+        raise InvalidWorkflow([before.diagnostic(bad)]) from None
 
 
 def parse_documents(text: str, name: str, found: list[Diagnostic]) -> list[Document]:
-    """Every document that is not empty. Raises InvalidWorkflow only where reading can't go on."""
+    """Returns the documents that are not empty. Adds errors to `found`, and raises InvalidWorkflow for fatal ones."""
     return _parse(text, name, found, single=False)
 
 
 def parse_document(text: str, name: str, found: list[Diagnostic]) -> Document:
-    """The file's one document, whose value is None if the file is empty."""
+    """Like `parse_documents`, for a file with one document. Its value is None if the file is empty."""
     documents = _parse(text, name, found, single=True)
     return documents[0] if documents else Document(name, None)
 
 
 def parse_yaml(text: str) -> Any:
-    """The value of YAML that is data, in which references mean nothing. Raises ValueError."""
-    reading = _Reading(Source(text, ""), Builder, single=True)
-    if reading.flaws:
-        first = reading.source.diagnostic(reading.flaws[0])
+    """Parses YAML data, in which `$<...>` is ordinary text. Raises ValueError."""
+    result = _ParseResult(Source(text, ""), Builder, single=True)
+    if result.errors:
+        first = result.source.diagnostic(result.errors[0])
         raise ValueError(f"line {first.line}, column {first.column}: {first.message}; {first.hint}")
-    return next(iter(reading.values.values()), None)
+    return next(iter(result.values.values()), None)
 
 
 def _parse(text: str, name: str, found: list[Diagnostic], single: bool) -> list[Document]:
     if len(text) > limits.FILE_BYTES:
         found.append(_too_large(name))
         raise InvalidWorkflow(found)
-    reading = _Reading(Source(text, name), WaryBuilder, single)
-    found.extend(dict.fromkeys(map(reading.source.diagnostic, reading.flaws)))
-    if reading.stopped:
+    result = _ParseResult(Source(text, name), WorkflowFileBuilder, single)
+    found.extend(dict.fromkeys(map(result.source.diagnostic, result.errors)))
+    if result.stopped:
         raise InvalidWorkflow(found)
-    spans = Spans(reading.source, reading.is_json)
-    return [Document(name, value, spans, number) for number, value in reading.values.items()]
+    spans = Spans(result.source, result.is_json)
+    return [Document(name, value, spans, number) for number, value in result.values.items()]
 
 
-class _Reading:
-    """The outcome of reading a text. `values` holds the documents that are not empty, by their number."""
+class _ParseResult:
+    """Parses a text as JSON or else as YAML. `values` holds the documents that are not empty, by their number."""
 
     def __init__(self, source: Source, builder: type[Builder], single: bool) -> None:
         self.source = source
         self.values: dict[int, Any] = {}
-        self.flaws: list[Flaw] = []
+        self.errors: list[TextError] = []
         self.stopped = False
         self.is_json = bool(JSON_START.match(source.text)) and self._read_json()
         if not self.is_json:
@@ -107,29 +109,31 @@ class _Reading:
 
     def _read_json(self) -> bool:
         try:
-            value, repeats_a_key = load_document(self.source.text)
+            value, repeats_a_key = read_json_document(self.source.text)
         except ValueError:
             return False
         if repeats_a_key:
             builder = Builder(self.source, json_scalar)
             [value] = builder.build(json_events(self.source.text))
-            self.flaws = builder.flaws
+            self.errors = builder.errors
         self.values[0] = value
         return True
 
     def _read_yaml(self, builder: Builder, single: bool) -> None:
-        self.flaws = builder.flaws
+        self.errors = builder.errors
         try:
             values = builder.build(yaml_events(self.source))
-        except Flaw as flaw:
-            self.flaws.append(flaw)
+        except TextError as error:
+            self.errors.append(error)
             self.stopped = True
             return
         self.values = {number: value for number, value in enumerate(values) if value is not None}
         if single and len(self.values) > 1:
             start = builder.document_starts[list(self.values)[1]]
             hint = "remove this --- line, or move what follows it to a file of its own"
-            self.flaws.append(Flaw(start, "second-document", "a second YAML document starts here", hint, end=start + 3))
+            self.errors.append(
+                TextError(start, "second-document", "a second YAML document starts here", hint, end=start + 3)
+            )
 
 
 def _too_large(name: str) -> Diagnostic:

@@ -1,4 +1,4 @@
-"""A file's text, and how an index in it becomes a line and a column."""
+"""Describes places for messages: an index in a text as a line and column, and a key path as text."""
 
 import re
 from bisect import bisect_right
@@ -8,10 +8,13 @@ from yamldag.core.diagnostics import Diagnostic, Severity
 from yamldag.core.values import preview
 
 LONGEST_SOURCE_LINE = 500
+LONGEST_KEY = 60
+# The keys and indexes that lead to a part of a value.
+KeyPath = tuple[str | int, ...]
 
 
-class Flaw(Exception):
-    """Something wrong in a text, from the character `start` up to `end`."""
+class TextError(Exception):
+    """An error in a text, from the index `start` up to `end`."""
 
     def __init__(self, start: int, code: str, message: str, hint: str | None = None, *, end: int = 0) -> None:
         super().__init__(message)
@@ -23,11 +26,13 @@ class Flaw(Exception):
 
 
 def tidy(text: str) -> str:
-    """The text without a BOM and with plain line ends. Lines and columns stay what an editor shows."""
+    """Removes a BOM and normalizes line ends. Lines and columns stay as an editor shows them."""
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 class Source:
+    """A file's name and text."""
+
     def __init__(self, text: str, name: str) -> None:
         self.text = tidy(text)
         self.name = name
@@ -40,36 +45,29 @@ class Source:
         return bisect_right(self._line_starts, min(index, len(self.text)))
 
     def line_bounds(self, index: int) -> tuple[int, int]:
-        """Where the line that holds `index` starts and ends."""
+        """Returns the start and end of the line that holds `index`."""
         number = self.line_number(index)
         return self._line_starts[number - 1], self._line_starts[number] - 1
 
-    def diagnostic(self, flaw: Flaw, severity: Severity = "error") -> Diagnostic:
-        start, end = self.line_bounds(flaw.start)
+    def diagnostic(self, error: TextError, severity: Severity = "error") -> Diagnostic:
+        start, end = self.line_bounds(error.start)
         shown_end = min(end, start + LONGEST_SOURCE_LINE)
         return Diagnostic(
             file=self.name,
-            line=self.line_number(flaw.start),
-            column=flaw.start - start + 1,
+            line=self.line_number(error.start),
+            column=error.start - start + 1,
             severity=severity,
-            code=flaw.code,
-            message=flaw.message,
-            hint=flaw.hint,
+            code=error.code,
+            message=error.message,
+            hint=error.hint,
             # The column counts from the start of the line, so a place far into a very long one is not shown.
-            source_line=self.text[start:shown_end] if flaw.start <= shown_end else "",
-            width=max(1, min(flaw.end, shown_end) - flaw.start),
+            source_line=self.text[start:shown_end] if error.start <= shown_end else "",
+            width=max(1, min(error.end, shown_end) - error.start),
         )
 
 
-# Where a part is inside a value.
-
-
-KeyPath = tuple[str | int, ...]
-LONGEST_KEY = 60
-
-
 def path_text(at: KeyPath) -> str:
-    """A path as messages write it, such as `orders[0].total`."""
+    """Returns a path as messages write it, such as `orders[0].total`."""
     return "".join(map(_step_text, at)).removeprefix(".")
 
 

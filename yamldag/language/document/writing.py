@@ -1,4 +1,4 @@
-"""The one YAML writer: block style, with quotes only where our reader or a YAML 1.1 reader needs them."""
+"""Writes YAML in block style, with quotes only where our reader or a YAML 1.1 reader needs them."""
 
 import re
 from collections.abc import Iterator
@@ -14,16 +14,16 @@ LONGEST_INLINE_LIST = 80
 LONGEST_KEY = 250  # Readers look at most 1,024 bytes ahead for the colon.
 PLAIN = re.compile(r"(?:[\w$/(]|\.\.?/)(?:(?!: | #).)*(?<![ :])")
 WORD = re.compile(r"\w[\w./-]*")
-# Other YAML readers take more for numbers and dates than ours does.
+# Other YAML readers treat more text as numbers and dates than ours does.
 NUMBER_LIKE = re.compile(r"\d[\d_:.eETZ +-]*|0[xob]\w+")
-# Some YAML 1.1 readers take y and n for booleans too.
+# Some YAML 1.1 readers treat y and n as booleans.
 PLAIN_IN_DATA = re.compile(rf"(?![ynYN]\Z){PLAIN.pattern}")
 
 
 def dump(value: Any, *, as_data: bool = False) -> str:
-    """A whole file. Raises TypeError for bytes.
+    """Returns a value as the text of a YAML file. Raises TypeError for bytes.
 
-    `as_data` is the layout of `to_yaml`: a line for each item of a list, level with its key, and text on one line.
+    `as_data` selects the layout of `to_yaml`: every list in block style at its key's indentation, and no block scalars.
     """
     if _is_nested(value, as_data):
         return "".join(f"{line}\n" for line in block_lines(value, as_data=as_data))
@@ -48,7 +48,7 @@ def block_lines(collection: dict[str, Any] | list[Any], step: int = INDENT, as_d
 
 
 def value_lines(value: Any, step: int = INDENT, as_data: bool = False) -> list[str]:
-    """What follows a key's colon, then the lines below it."""
+    """Returns the text after a key's colon, followed by the lines below it."""
     if _is_nested(value, as_data):
         columns = 0 if as_data and isinstance(value, list) else step
         return ["", *indented(list(block_lines(value, step, as_data)), columns)]
@@ -64,7 +64,7 @@ def indented(lines: list[str], columns: int) -> list[str]:
 
 
 def inline(value: Any, *, sort: bool = False) -> str:
-    """On one line, and safe inside brackets."""
+    """Returns a value in flow style, on one line."""
     if isinstance(value, dict):
         keys = sorted(value) if sort else value
         return "{" + ", ".join(f"{inline(key)}: {inline(value[key], sort=sort)}" for key in keys) + "}"
@@ -76,7 +76,7 @@ def inline(value: Any, *, sort: bool = False) -> str:
 
 
 def same(one: Any, other: Any) -> bool:
-    """The order of keys means nothing, while 1, true and a decimal's spelling all differ."""
+    """Whether two values are written alike, apart from key order. So 1, 1.0 and true all differ."""
     return bool(one == other) and inline(one, sort=True) == inline(other, sort=True)
 
 
