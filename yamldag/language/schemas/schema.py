@@ -170,7 +170,7 @@ class Converter:
         tried = [(branch, self._convert_invalid(branch, value, at)) for branch in likely]
         tried = [(branch, result) for branch, result in tried if branch.fits(result, self.defer)][:1] or tried
         if len(tried) > 1:
-            tried.sort(key=lambda pair: len(set(find_errors(*pair, self.defer))))
+            tried.sort(key=lambda pair: len(set(find_errors(pair[0], pair[1], self.defer))))
         return tried[0][1] if tried else value
 
 

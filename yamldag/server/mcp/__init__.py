@@ -1,6 +1,5 @@
 """The protocol's side: listing and calling tools, over a pair of files."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from pathlib import Path
@@ -16,6 +15,7 @@ from yamldag.core import __version__
 from yamldag.core.diagnostics import InvalidWorkflow, suggest
 from yamldag.core.errors import Refused
 from yamldag.core.json_text import read_json, write_json
+from yamldag.core.numbers import to_floats
 from yamldag.providers.mcp import decimals
 from yamldag.runtime.resources import Threads
 from yamldag.runtime.session import Session
@@ -105,7 +105,7 @@ def _described(offer: Offer) -> types.Tool:
     return types.Tool(
         name=offer.name,
         description=offer.description,
-        input_schema=json.loads(write_json(offer.schema)),
+        input_schema=to_floats(read_json(write_json(offer.schema))),
         annotations=types.ToolAnnotations(read_only_hint=offer.read_only),
     )
 

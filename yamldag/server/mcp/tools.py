@@ -1,6 +1,5 @@
 """Each workflow of the project as a tool."""
 
-import json
 import os
 import re
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
@@ -14,6 +13,7 @@ from anyio.abc import TaskGroup
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow
 from yamldag.core.errors import Refused
 from yamldag.core.ids import has_wildcard
+from yamldag.core.json_text import read_json
 from yamldag.core.states import GOOD
 from yamldag.core.values import Constant
 from yamldag.language.schemas.subschema import map_subschemas
@@ -141,7 +141,7 @@ class Plans:
         require_tools(empty_plan(root, ProjectCache(toolbox())), listed)
 
     def offers(self) -> dict[str, Offer]:
-        schema = json.loads((HERE / "plan.schema.json").read_text())
+        schema = read_json((HERE / "plan.schema.json").read_text())
         listing = "List the tools that a plan may call, what they take and return, and the rules. Call this first."
         checking = "Check a plan as run_plan would, and run nothing. Gives its problems, or the order of its nodes."
         offers = [
