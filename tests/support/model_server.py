@@ -196,6 +196,7 @@ class ModelServer:
             "ANTHROPIC_BASE_URL": url,
             "ANTHROPIC_API_KEY": KEY,
             # The server has no TLS. This stops each new client from parsing the system's certificates.
+            "SSL_CERT_FILE": "",
             "SSL_CERT_DIR": os.path.dirname(__file__),
         }
 

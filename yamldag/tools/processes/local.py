@@ -1,6 +1,6 @@
 """Runs commands as child processes of this one, so that none outlives its call's cancellation or yamldag itself."""
 
-# anyio's process streams need a task for each pipe, and can't hand a pipe over to be emptied after its call has ended.
+# Pipes are served by asyncio's reader callbacks: anyio's process API takes nearly twice the CPU for each command.
 import asyncio
 import os
 import subprocess
