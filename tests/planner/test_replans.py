@@ -1,7 +1,7 @@
-import asyncio
-
+import anyio
 from support.patches import add, scripted, update
 from support.project import states
+from support.virtual_clock import run_on_virtual_clock
 
 MOVED = """
 description: Report on the benchmark.
@@ -56,37 +56,40 @@ def test_a_failed_node_that_is_removed_or_retooled_ends_degraded_also_after_a_re
 
 
 def test_other_branches_continue_during_a_replan(project, bank):
+    reads_during_replan = []
+
     async def planner(request):
-        while not bank.reads["later"]:
-            await asyncio.sleep(0.001)
+        await anyio.sleep(120)
+        reads_during_replan.append(bank.reads["later"])
 
     bank.fail("old", "tool")
     workflow = """
         planner: {replan: 1}
         nodes:
           bench: {tool: read, args: {name: old}, on_failure: degrade, fallback: 0, estimate: 9}
-          nap: {tool: sleep, args: {for: 10ms}}
+          nap: {tool: sleep, args: {for: 1m}}
           later: {tool: read, args: {name: later}, needs: nap}
         """
-    assert states(project.run(workflow, tools=bank.tools, planner=planner, concurrency=1))["bench"] == "degraded"
+    report = run_on_virtual_clock(project.load(workflow, tools=bank.tools), planner=planner, concurrency=1)
+    assert (states(report)["bench"], reads_during_replan) == ("degraded", [1])
 
 
 def test_one_patch_may_repair_two_failures_and_revive_what_they_canceled(project, bank):
     bank.fail("a", "tool")
     bank.fail("b", "tool")
     planner = scripted([], [update("a", args={"name": "a2"}), update("b", args={"name": "b2"})])
-    report = project.run(
+    workflow = project.load(
         """
         planner: {replan: 5}
         nodes:
           a: {tool: read, args: {name: a}}
           after_a: {tool: value, args: {value: $<a.output>}}
-          nap: {tool: sleep, args: {for: 20ms}}
+          nap: {tool: sleep, args: {for: 1m}}
           b: {tool: read, args: {name: b}, needs: nap}
         """,
         tools=bank.tools,
-        planner=planner,
     )
+    report = run_on_virtual_clock(workflow, planner=planner)
     assert (report.status, report.nodes["after_a"].output, len(planner.requests)) == ("succeeded", "a2", 2)
 
 

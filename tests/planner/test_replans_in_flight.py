@@ -1,12 +1,13 @@
 """A replan among all else that happens in a run."""
 
-import asyncio
 import subprocess
 import sys
 
+import anyio
 import pytest
 from support.patches import add, remove, scripted, update
 from support.project import PATIENCE, states
+from support.virtual_clock import run_on_virtual_clock
 
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
@@ -58,7 +59,7 @@ def test_only_also_limits_a_models_patch(project):
     project.write("w.yaml", f"planner: {{replan: 1, tools: file.read}}\n{nodes}")
     planner = scripted([update("paid", needs=["bench"])], [update("bench", needs=["paid"])], [])
     loaded = load_source("w.yaml", ProjectCache(toolbox()))
-    report = asyncio.run(Session(loaded, Options(only=["bench"], planner=planner, extensions=EXTENSIONS)).run())
+    report = anyio.run(Session(loaded, Options(only=["bench"], planner=planner, extensions=EXTENSIONS)).run)
     assert states(report)["paid"] == "skipped"
     assert ["--only left paid out" in str(request.problems) for request in planner.requests] == [False, True, True]
 
@@ -73,11 +74,11 @@ def test_removing_a_node_does_not_lower_the_count_for_max_nodes(load, bank):
 
 def test_a_queued_node_may_be_changed_or_removed(load, bank):
     more = """\
-  slow: {tool: sleep, args: {for: 200ms}, estimate: 9}
+  slow: {tool: sleep, args: {for: 1h}, estimate: 9}
   one: {tool: read, args: {name: one}}
   two: {tool: read, args: {name: two}}"""
     planner = scripted([REPAIR, update("one", args={"name": "uno"}), remove("two")])
-    report = load(more).run(planner=planner, concurrency=1)
+    report = run_on_virtual_clock(load(more), planner=planner, concurrency=1)
     assert (report.status, set(bank.reads)) == ("succeeded", {"old", "new", "uno"})
 
 
@@ -85,9 +86,11 @@ def test_a_queued_node_waits_again_for_a_predecessor_that_is_repaired_late(load,
     bank.fail("b", "tool")
     more = """\
   b: {tool: read, args: {name: b}, estimate: 40}
-  slow: {tool: sleep, args: {for: 200ms}, estimate: 30}
+  slow: {tool: sleep, args: {for: 1h}, estimate: 30}
   alarm: {tool: read, args: {name: alarm}, needs: bench, join: any_failed}"""
-    report = load(more).run(planner=scripted([], [REPAIR, update("b", args={"name": "b2"})]), concurrency=1)
+    report = run_on_virtual_clock(
+        load(more), planner=scripted([], [REPAIR, update("b", args={"name": "b2"})]), concurrency=1
+    )
     assert (report.status, states(report)["alarm"]) == ("succeeded", "skipped")
 
 
@@ -101,17 +104,16 @@ def test_failures_at_once_are_sent_to_the_planner_one_at_a_time(load, bank):
 @pytest.mark.parametrize("mode", ["stop", "fail_fast"])
 def test_a_stop_during_a_replan_leaves_the_failure_as_it_is(load, bank, mode):
     async def planner(request):
-        while not bank.reads["fatal"]:
-            await asyncio.sleep(0.001)
-        await asyncio.sleep(0.02)
+        await anyio.sleep(120)
         return {"ops": [REPAIR]}
 
     bank.fail("fatal", "tool")
     more = f"""\
-  nap: {{tool: sleep, args: {{for: 20ms}}}}
+  nap: {{tool: sleep, args: {{for: 1m}}}}
   fatal: {{tool: read, args: {{name: fatal}}, needs: nap, on_failure: {mode}}}"""
-    report = load(more).run(planner=planner)
+    report = run_on_virtual_clock(load(more), planner=planner)
     assert (report.status, states(report)["bench"], report.patches) == ("failed", "failed", [])
+    assert bank.reads["fatal"] == 1
 
 
 def test_a_cancel_ends_the_planner_and_a_resume_may_ask_again(load, bank):
@@ -119,19 +121,19 @@ def test_a_cancel_ends_the_planner_and_a_resume_may_ask_again(load, bank):
 
     async def cancel_meanwhile():
         async def planner(request):
-            run.cancel()
-            await asyncio.Event().wait()
+            scope.cancel()
+            await anyio.sleep_forever()
 
-        run = asyncio.ensure_future(workflow.arun(planner=planner, concurrency=1))
-        await asyncio.wait([run], timeout=PATIENCE)
-        return run.cancelled()
+        with anyio.CancelScope() as scope:
+            await workflow.arun(planner=planner, concurrency=1)
+        return scope.cancelled_caught
 
-    assert asyncio.run(cancel_meanwhile()) and bank.reads["tidy"] == 1
+    assert anyio.run(cancel_meanwhile) and bank.reads["tidy"] == 1
     assert (workflow.resume("last", planner=scripted([REPAIR])).status, bank.paid) == ("succeeded", ["paid"])
 
 
 def test_the_runs_timeout_ends_a_replan(load):
-    report = load("timeout: 50ms").run(planner=lambda request: asyncio.Event().wait())
+    report = run_on_virtual_clock(load("timeout: 1m"), planner=lambda request: anyio.sleep_forever())
     assert (report.status, states(report)["report"]) == ("failed", "canceled")
 
 

@@ -1,5 +1,4 @@
-import asyncio
-
+import anyio
 import pytest
 from support.bank import answer
 from support.project import states
@@ -31,7 +30,7 @@ WAYS = {
     " b: {tool: pay, args: {amount: SUM}, needs: a, join: any_failed}}",
     "fallback": "nodes: {a: {tool: pay, args: {amount: SUM}, on_failure: degrade, fallback: 1}}",
     "retry": "nodes: {a: {tool: pay, args: {amount: SUM}, retry: 3, idempotent: true}}",
-    "poll": "nodes: {a: {tool: pay, args: {amount: SUM}, idempotent: true, poll: {every: 1ms, for: 9s}}}",
+    "poll": "nodes: {a: {tool: pay, args: {amount: SUM}, idempotent: true, poll: {every: 1ms}}}",
     "cache": "nodes: {a: {tool: pay, args: {amount: SUM}, idempotent: true, cache: 1h}}",
     "once": "nodes: {a: {tool: pay, args: {amount: SUM}, once: SUM}}",
 }
@@ -73,7 +72,7 @@ def test_each_item_and_each_round_of_a_poll_has_its_own_check(shop):
             tool: quote
             args:
               amount: $<(this.previous | default(0)) + 40>
-            poll: {until: this.output > 200, every: 1ms, for: 9s}
+            poll: {until: this.output > 200, every: 1ms}
         """)
     assert (shop.calls("quote"), states(report)) == ([40, 80], {"climb": "canceled", "climb@risk": "failed"})
 
@@ -209,7 +208,7 @@ def test_the_output_of_a_check_that_passes_on_a_secret_is_sensitive(shop, monkey
 def test_a_check_sees_the_calls_before_it_in_its_pool(project, bank, check_pool):
     @yamldag.tool(idempotent=True)
     async def count():
-        await asyncio.sleep(0)
+        await anyio.sleep(0)
         return len(bank.paid)
 
     project.write("yamldag.yaml", "pools: {bank: {concurrency: 1}, other: {concurrency: 1}}")
