@@ -15,13 +15,8 @@ from yamldag.record import events
 from yamldag.runtime.call.prepare import Call
 from yamldag.runtime.call.results import shown
 from yamldag.runtime.node_run import CheckRun, InnerScope, NodeRun, Phase, announce_checks, record_end, skip_checks
-<<<<<<< ours
-from yamldag.runtime.outcome import Outcome, Withheld, not_run
-from yamldag.runtime.tasks import NEXT_CHILD, POOL_LEASE, TaskBody, TaskCancelled
-=======
 from yamldag.runtime.outcome import Outcome, Stopped, Withheld, not_run
-from yamldag.runtime.tasks import NEXT_CHILD, POOL_TURN, TaskBody, TaskCancelled
->>>>>>> theirs
+from yamldag.runtime.tasks import NEXT_CHILD, POOL_LEASE, TaskBody, TaskCancelled
 from yamldag.secrets import clip
 from yamldag.workflow.enforcement import apply_rule_settings, target_of
 from yamldag.workflow.model import Guard, Rule
