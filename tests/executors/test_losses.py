@@ -91,7 +91,7 @@ def test_a_function_that_kills_its_worker_is_not_passed_on_to_the_next(project, 
 
 
 def test_what_waits_on_a_frozen_worker_moves_and_does_not_start_there_when_it_wakes(project, cluster, monkeypatch):
-    monkeypatch.setattr("yamldag.executors.monitor.SILENCE", 1)
+    monkeypatch.setattr("yamldag.executors.monitor.SILENCE_TIMEOUT", 1)
 
     def freeze(event):
         if event.kind == "run_started":
@@ -118,7 +118,7 @@ def test_workers_that_lack_yamldag_or_the_project_are_named_as_the_cause(project
 
 
 def test_an_unreachable_cluster_is_refused(project, monkeypatch):
-    monkeypatch.setattr("yamldag.executors.monitor.PATIENCE", 0.5)
+    monkeypatch.setattr("yamldag.executors.monitor.REPLY_TIMEOUT", 0.5)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         project.write("w.yaml", "nodes:\n  a: {run: touch ran}")

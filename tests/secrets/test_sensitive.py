@@ -40,6 +40,7 @@ def test_a_run_opens_without_its_key_and_resumes_with_it(project, monkeypatch, t
     assert project.cli("show", "last", "--json").json["nodes"]["card"]["output"] == "***"
     refused = approved(project)
     assert (refused.code, "YAMLDAG_KEY" in refused.err, "card" in refused.err) == (2, True, True)
+    assert not key.exists()
     # The node `other` is given nothing, so only the stored masks hide what it prints.
     assert project.cli("resume", "last", env={"YAMLDAG_KEY": text}).out == "***\n"
     assert project.lines("used") == ["4111-2222-3333"]

@@ -23,6 +23,6 @@ def account(write_case):
 
     def run(workflow, case):
         [suite] = load_suites([write_case(workflow, case)])
-        return run_case(suite.loaded, suite.cases[0]).account
+        return run_case(suite.loaded, suite.cases[0]).details
 
     return run

@@ -1,1 +1,1 @@
-"""Calls on a Dask cluster. Only a request and its answer cross; the engine, rules and journal stay with the run."""
+"""Runs tool calls on a Dask cluster. Scheduling, rules and the journal stay in the run's process."""

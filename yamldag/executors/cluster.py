@@ -1,6 +1,5 @@
 """Sends a run's attempts to a Dask cluster, and turns what comes back into an output or an error."""
 
-import asyncio
 import importlib.metadata
 import io
 import itertools
@@ -22,34 +21,259 @@ from yamldag.core.time import format_duration, parse_duration
 from yamldag.core.values import ParameterizedText
 from yamldag.executors import worker
 from yamldag.executors.messages import RemoteRequest, RemoteResult, free_tokens, take_token
-from yamldag.executors.monitor import Flight, Link, Lookout, Lost, ask, keeps_secrets, version_problem
+from yamldag.executors.monitor import (
+    CallLost,
+    Connection,
+    Monitor,
+    RemoteAttempt,
+    is_secure,
+    version_problem,
+    with_timeout,
+)
 from yamldag.record.events import NOTICE
 from yamldag.runtime.call.attempt import Attempt
 from yamldag.runtime.call.identity import variables_in_script
 from yamldag.runtime.outcome import read_blob
 
-# From an attempt to the request that leaves this machine.
-
-
-# These describe a machine, so each has its own.
-MACHINES_OWN = frozenset(
+# These describe a machine, so they are never sent to a worker.
+MACHINE_VARIABLES = frozenset(
     {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "PWD", "OLDPWD", "TMPDIR", "HOSTNAME", "SHLVL", "_"}
 )
 
 
-def request_for(attempt: Attempt, root: Path) -> RemoteRequest:
-    """Of the caller's environment, only the variables that the script names go along."""
+TASK = f"{worker.__name__}:{worker.attempt.__name__}"
+# How often an attempt is sent, as long as it is lost before it starts.
+MAX_SENDS = 5
+# A Dask graph costs its scheduler far more than a task does, so calls that are ready within this time share one.
+BATCH_SECONDS = 0.002
+# The default `worker_timeout`, in seconds.
+WORKER_TIMEOUT = 60
+
+
+class Cluster:
+    """Implements the runtime's `Executor`."""
+
+    def __init__(
+        self, address: str, run_id: str, root: Path, settings: Mapping[str, Any], notify: Callable[[str], None]
+    ) -> None:
+        # A resume gets a new id, since workers refuse the calls of a session that has closed.
+        self._session = f"{run_id}-{os.urandom(4).hex()}"
+        self._root = root
+        self._worker_timeout = parse_duration(settings.get("worker_timeout", WORKER_TIMEOUT))
+        self._notify = notify
+        # The labels for which the user has been told that the run is waiting.
+        self._announced_labels: set[str | None] = set()
+        self._connection = Connection(address)
+        self._monitor = Monitor(self._connection, self._session)
+        # Dask starts a graph's tasks from the last key to the first.
+        self._numbers = itertools.count(10**12 - 1, -1)
+        self._batch: dict[RemoteAttempt, bytes] = {}
+        self._token_holders: list[str] = []
+        self._is_connected = False
+
+    async def open(self) -> None:
+        self._task_group = await anyio.create_task_group().__aenter__()
+
+    async def connect(self, labels: Collection[str]) -> None:
+        """Raises Refused."""
+        address = self._connection.address
+        try:
+            await self._connection.open()
+            await self._monitor.start(self._task_group)
+            problem = await self._wait_for_workers([*labels, None], self._notify) or await self._version_problem()
+        except Exception as failure:
+            hint = "is `dask scheduler` running there, and does it use TLS if and only if the address does?"
+            raise Refused(
+                f"the cluster at {address} can't be reached ({str(failure) or 'no answer'}); {hint}"
+            ) from None
+        if problem:
+            raise Refused(f"{address}: {problem}")
+        self._is_connected = True
+
+    async def call(self, attempt: Attempt) -> Any:
+        # The worker enforces the timeout, since time in the cluster's queue does not count.
+        attempt.deadline, attempt.started = float("inf"), None
+        result = await self._send_until_started(attempt, _request_for(attempt, self._root))
+        attempt.started = anyio.current_time() - result.seconds
+        if result.holder:
+            self._token_holders.append(result.holder)
+        if result.error:
+            raise _error_of(result.error, attempt)
+        return result.output
+
+    async def close(self) -> None:
+        self._monitor.stop()
+        if self._is_connected and not (self._monitor.lost or self._monitor.worker_list.unresponsive):
+            with suppress(Exception):
+                await with_timeout(self._connection.client.run(worker.close, self._session))
+                # Safe only now that every worker refuses this run's calls.
+                await with_timeout(free_tokens(self._connection.client, self._token_holders))
+        await self._connection.close()
+        self._task_group.cancel_scope.cancel()
+        await self._task_group.__aexit__(None, None, None)
+
+    async def _version_problem(self) -> str | None:
+        """Checks the workers' versions. One that is too busy to reply, or joins later, checks at each call."""
+        with suppress(TimeoutError):
+            asking = self._connection.client.run(importlib.metadata.version, "yamldag", on_error="return")
+            return version_problem(await with_timeout(asking))
+        return None
+
+    async def _wait_for_workers(self, labels: list[str | None], notify: Callable[[str], None]) -> str | None:
+        """Waits until each label has a worker, where None means any worker. Returns why it gave up, if it did.
+
+        An adaptive cluster starts workers only for tasks, so an empty task is submitted for each missing label.
+        The call itself can't be sent yet: one that holds a secret is sent only to workers that have been checked.
+        """
+        monitor, worker_list = self._monitor, self._monitor.worker_list
+        if monitor.lost or all(map(worker_list.available, labels)):
+            return monitor.lost
+        limit, deadline = format_duration(self._worker_timeout), anyio.current_time() + self._worker_timeout
+        placeholders: dict[str | None, Any] = {}
+        try:
+            while not monitor.lost:
+                missing = [label for label in labels if not worker_list.available(label)]
+                if not missing:
+                    self._announced_labels.difference_update(labels)
+                    return None
+                if anyio.current_time() >= deadline:
+                    fix = "if workers take longer to start, raise worker_timeout in yamldag.yaml"
+                    return f"after {limit}, {worker_list.shortage(missing[0])}; {fix}"
+                if missing[0] not in self._announced_labels:
+                    self._announced_labels.update(missing)
+                    notify(
+                        f"waiting up to {limit} for a worker"
+                        + (f" with the label '{missing[0]}'" if missing[0] else "")
+                    )
+                for label in set(missing) - placeholders.keys():
+                    with suppress(Exception):  # The monitor reports a lost scheduler.
+                        task: dict[str, tuple[Any, ...]] = {f"yamldag-{self._session}-{next(self._numbers)}": ()}
+                        [placeholders[label]] = self._connection.submit("builtins:bool", task, label, ())
+                await anyio.sleep(0.1)
+            return monitor.lost
+        finally:
+            for future in placeholders.values():
+                future.release()
+
+    async def _send_until_started(self, attempt: Attempt, request: RemoteRequest) -> RemoteResult:
+        pickled = _pickled(request)
+        for _ in range(MAX_SENDS):
+            if shortage := await self._wait_for_workers([attempt.node_run.node.worker], partial(_emit_notice, attempt)):
+                raise CallError("transient", shortage, retryable=False if self._monitor.lost else None)
+            token = f"yamldag-{self._session}-{next(self._numbers)}"
+            try:
+                return await self._send(RemoteAttempt(token, attempt, self._allowed_workers(attempt, request)), pickled)
+            except CallLost as loss:
+                why = str(loss)
+                if attempt.started is not None:
+                    seconds = anyio.current_time() - attempt.started
+                    return RemoteResult(error=vars(CallError("interrupted", why)), seconds=seconds)
+        raise CallError("transient", why)
+
+    def _allowed_workers(self, attempt: Attempt, request: RemoteRequest) -> tuple[str, ...]:
+        """Returns () for any worker. A call with a secret lists them, so that no unchecked new worker gets it."""
+        worker_list, label = self._monitor.worker_list, attempt.node_run.node.worker
+        if not (request.secrets or attempt.node_run.is_sensitive):
+            return tuple(worker_list.available(label)) if worker_list.unresponsive else ()
+        if is_secure(self._connection.address) and (safe := tuple(filter(is_secure, worker_list.available(label)))):
+            return safe
+        fix = "use tls://, or `worker: local`"
+        raise CallError("policy", f"this call holds a secret, which goes to another host over TLS only; {fix}")
+
+    async def _send(self, remote: RemoteAttempt, pickled: bytes) -> RemoteResult:
+        """Sends the attempt once. If no result comes, sets the attempt's `started` when the call may have begun."""
+        sent = anyio.current_time()
+        if not self._batch:
+            self._task_group.start_soon(self._submit_batch)
+        self._batch[remote] = pickled
+        self._monitor.remotes[remote.token] = remote
+        try:
+            result = await remote.result
+        except (CallLost, anyio.get_cancelled_exc_class()) as problem:
+            remote.attempt.started = sent
+            with anyio.CancelScope(shield=True):
+                if await self._prevent_start(remote):
+                    remote.attempt.started = None
+                elif not isinstance(problem, CallLost):
+                    await self._end(remote)
+            raise
+        finally:
+            del self._monitor.remotes[remote.token]
+            remote.release()
+        remote.add_log(result.log_update)
+        return result
+
+    async def _submit_batch(self) -> None:
+        await anyio.sleep(BATCH_SECONDS)
+        batch, self._batch = self._batch, {}
+        groups = defaultdict(list)
+        for remote in batch:
+            if not remote.result.done():
+                groups[remote.label, remote.allowed].append(remote)
+        for (label, allowed), remotes in groups.items():
+            calls = {each.token: (__version__, self._session, each.token, io.BytesIO(batch[each])) for each in remotes}
+            try:
+                for remote, future in zip(remotes, self._connection.submit(TASK, calls, label, allowed), strict=True):
+                    remote.follow(future)
+            except Exception as problem:
+                for remote in remotes:
+                    remote.lose(f"the cluster did not take this call ({describe_exception(problem)})")
+
+    async def _prevent_start(self, remote: RemoteAttempt) -> bool:
+        """Takes the start token, and returns whether that worked. It is never freed, as a worker may wake late."""
+        with suppress(Exception):
+            return not self._monitor.lost and bool(
+                await with_timeout(take_token(self._connection.client.scheduler, remote.token))
+            )
+        return False
+
+    async def _end(self, remote: RemoteAttempt) -> None:
+        """Cancels the call on its worker, and waits until its processes are gone."""
+        remote.release()
+        if self._monitor.lost:
+            return
+        end = partial(self._connection.client.run, worker.end_call, self._session, remote.token, on_error="ignore")
+        # Dask may have moved the call since it was last seen, and then every worker is asked.
+        for workers in ([remote.worker], None) if remote.worker else (None,):
+            with suppress(Exception):
+                if log_update := next(filter(None, (await with_timeout(end(workers=workers))).values()), None):
+                    remote.add_log(log_update)
+                    return
+
+
+def _emit_notice(attempt: Attempt, message: str) -> None:
+    attempt.node_run.run.emit(None, NOTICE({"message": message}))
+
+
+def _pickled(request: RemoteRequest) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(request))
+    except Exception as problem:
+        cause = describe_exception(problem)
+        raise CallError("args", f"this call can't be sent to a worker ({cause}); give it `worker: local`") from None
+
+
+def _error_of(attributes: dict[str, Any], attempt: Attempt) -> CallError:
+    error = CallError("tool", attributes["message"])
+    vars(error).update(attributes)
+    if error.kind == "interrupted" and attempt.idempotent:
+        error.kind = "transient"
+    return error
+
+
+def _request_for(attempt: Attempt, root: Path) -> RemoteRequest:
+    """Builds the request. Of the caller's environment, it includes only the variables that the script names."""
     call, vault = attempt.call, attempt.node_run.vault
     assert call.tool.function
     named = {
         name: value
         for name, value in variables_in_script(call).items()
-        if value is not None and name not in MACHINES_OWN
+        if value is not None and name not in MACHINE_VARIABLES
     }
     args = {name: read_blob(value) for name, value in call.args.items()}
     variables = {**named, **attempt.variables}
     texts = _texts([args, variables]) if vault else ()
-    hidden = list({text[hit.start : hit.end]: None for text in texts for span in vault.find(text) for hit in span})
+    secrets = list({text[hit.start : hit.end]: None for text in texts for span in vault.find(text) for hit in span})
     folder = str(call.folder)
     return RemoteRequest(
         call.tool.function,
@@ -62,7 +286,7 @@ def request_for(attempt: Attempt, root: Path) -> RemoteRequest:
         attempt.node_run.run.config.names["run"]["dir"],
         variables,
         attempt.returns,
-        hidden,
+        secrets,
     )
 
 
@@ -80,215 +304,3 @@ def _texts(value: Any) -> Iterator[str]:
             yield value.decode(errors="surrogateescape")
         else:
             yield number_text(value) if is_number(value) else str(value)
-
-
-TASK = f"{worker.__name__}:{worker.attempt.__name__}"
-# How often an attempt is sent, as long as it is lost before it starts.
-SENDINGS = 5
-# A graph costs the scheduler far more than a task does, so calls that are ready this close together share one.
-BOARDING = 0.002
-# The default `worker_timeout`, in seconds.
-WORKER_TIMEOUT = 60
-
-
-class Cluster:
-    def __init__(
-        self, address: str, run_id: str, root: Path, settings: Mapping[str, Any], say: Callable[[str], None]
-    ) -> None:
-        # A resume is another session, since workers refuse the calls of one that has closed.
-        self._session = f"{run_id}-{os.urandom(4).hex()}"
-        self._root = root
-        self._worker_timeout = parse_duration(settings.get("worker_timeout", WORKER_TIMEOUT))
-        self._say = say
-        # The labels for which the user has been told that the run is waiting.
-        self._awaited: set[str | None] = set()
-        self._link = Link(address)
-        self._lookout = Lookout(self._link, self._session)
-        # Dask starts a graph's tasks from the last key to the first.
-        self._numbers = itertools.count(10**12 - 1, -1)
-        self._boarding: dict[Flight, bytes] = {}
-        self._token_holders: list[str] = []
-        self._is_connected = False
-
-    async def connect(self, labels: Collection[str]) -> None:
-        """Raises Refused."""
-        address = self._link.address
-        try:
-            await self._link.open()
-            await self._lookout.start()
-            problem = await self._wait_for_workers([*labels, None], self._say) or await self._version_problem()
-        except Exception as failure:
-            hint = "is `dask scheduler` running there, and does it use TLS if and only if the address does?"
-            raise Refused(
-                f"the cluster at {address} can't be reached ({str(failure) or 'no answer'}); {hint}"
-            ) from None
-        if problem:
-            raise Refused(f"{address}: {problem}")
-        self._is_connected = True
-
-    async def call(self, attempt: Attempt) -> Any:
-        # The worker keeps the timeout, since time in the cluster's queue does not count.
-        attempt.deadline, attempt.started = float("inf"), None
-        answer = await self._send_until_started(attempt, request_for(attempt, self._root))
-        attempt.started = anyio.current_time() - answer.seconds
-        if answer.holder:
-            self._token_holders.append(answer.holder)
-        if answer.error:
-            raise _error_of(answer.error, attempt)
-        return answer.output
-
-    async def close(self) -> None:
-        self._lookout.stop()
-        if self._is_connected and not (self._lookout.lost or self._lookout.roster.silent):
-            with suppress(Exception):
-                await ask(self._link.client.run(worker.close, self._session))
-                # Safe only now that every worker refuses this run's calls.
-                await ask(free_tokens(self._link.client, self._token_holders))
-        await self._link.close()
-
-    async def _version_problem(self) -> str | None:
-        """A worker that is too busy to say, or that joins later, checks its version at each call."""
-        with suppress(TimeoutError):
-            asking = self._link.client.run(importlib.metadata.version, "yamldag", on_error="return")
-            return version_problem(await ask(asking))
-        return None
-
-    async def _wait_for_workers(self, labels: list[str | None], say: Callable[[str], None]) -> str | None:
-        """Waits until each label has a worker, where None stands for any. Returns why it gave up, if it did.
-
-        An adaptive cluster starts workers only for tasks, so an empty task is submitted for each missing label.
-        The call itself can't go yet: one that holds a secret is sent only to workers that have been checked.
-        """
-        lookout, roster = self._lookout, self._lookout.roster
-        if lookout.lost or all(map(roster.able, labels)):
-            return lookout.lost
-        limit, deadline = format_duration(self._worker_timeout), anyio.current_time() + self._worker_timeout
-        placeholders: dict[str | None, Any] = {}
-        try:
-            while not lookout.lost:
-                missing = [label for label in labels if not roster.able(label)]
-                if not missing:
-                    self._awaited.difference_update(labels)
-                    return None
-                if anyio.current_time() >= deadline:
-                    fix = "if workers take longer to start, raise worker_timeout in yamldag.yaml"
-                    return f"after {limit}, {roster.lack(missing[0])}; {fix}"
-                if missing[0] not in self._awaited:
-                    self._awaited.update(missing)
-                    say(
-                        f"waiting up to {limit} for a worker"
-                        + (f" with the label '{missing[0]}'" if missing[0] else "")
-                    )
-                for label in set(missing) - placeholders.keys():
-                    with suppress(Exception):  # The monitor reports a lost scheduler.
-                        task: dict[str, tuple[Any, ...]] = {f"yamldag-{self._session}-{next(self._numbers)}": ()}
-                        [placeholders[label]] = self._link.submit("builtins:bool", task, label, ())
-                await anyio.sleep(0.1)
-            return lookout.lost
-        finally:
-            for future in placeholders.values():
-                future.release()
-
-    async def _send_until_started(self, attempt: Attempt, request: RemoteRequest) -> RemoteResult:
-        sealed = _sealed(request)
-        for _ in range(SENDINGS):
-            if lack := await self._wait_for_workers([attempt.node_run.node.worker], partial(_notify, attempt)):
-                raise CallError("transient", lack, retryable=False if self._lookout.lost else None)
-            token = f"yamldag-{self._session}-{next(self._numbers)}"
-            try:
-                return await self._fly(Flight(token, attempt, self._allowed_workers(attempt, request)), sealed)
-            except Lost as loss:
-                why = str(loss)
-                if attempt.started is not None:
-                    seconds = anyio.current_time() - attempt.started
-                    return RemoteResult(error=vars(CallError("interrupted", why)), seconds=seconds)
-        raise CallError("transient", why)
-
-    def _allowed_workers(self, attempt: Attempt, request: RemoteRequest) -> tuple[str, ...]:
-        """Empty for all. A secret's are named one by one, so that no late worker gets it unchecked."""
-        roster, label = self._lookout.roster, attempt.node_run.node.worker
-        if not (request.hidden or attempt.node_run.is_sensitive):
-            return tuple(roster.able(label)) if roster.silent else ()
-        if keeps_secrets(self._link.address) and (safe := tuple(filter(keeps_secrets, roster.able(label)))):
-            return safe
-        fix = "use tls://, or `worker: local`"
-        raise CallError("policy", f"this call holds a secret, which goes to another host over TLS only; {fix}")
-
-    async def _fly(self, flight: Flight, sealed: bytes) -> RemoteResult:
-        """Without an answer, it sets the attempt's `started` if the call may have begun."""
-        sent = anyio.current_time()
-        if not self._boarding:
-            asyncio.get_running_loop().call_later(BOARDING, self._submit)
-        self._boarding[flight] = sealed
-        self._lookout.flights[flight.token] = flight
-        try:
-            answer = await flight.answer
-        except (Lost, asyncio.CancelledError) as problem:
-            flight.attempt.started = sent
-            with anyio.CancelScope(shield=True):
-                if await self._forestall(flight):
-                    flight.attempt.started = None
-                elif not isinstance(problem, Lost):
-                    await self._end(flight)
-            raise
-        finally:
-            del self._lookout.flights[flight.token]
-            flight.release()
-        flight.take(answer.progress)
-        return answer
-
-    def _submit(self) -> None:
-        boarding, self._boarding = self._boarding, {}
-        groups = defaultdict(list)
-        for flight in boarding:
-            if not flight.answer.done():
-                groups[flight.label, flight.allowed].append(flight)
-        for (label, allowed), flights in groups.items():
-            calls = {
-                each.token: (__version__, self._session, each.token, io.BytesIO(boarding[each])) for each in flights
-            }
-            try:
-                for flight, future in zip(flights, self._link.submit(TASK, calls, label, allowed), strict=True):
-                    flight.follow(future)
-            except Exception as problem:
-                for flight in flights:
-                    flight.lose(f"the cluster did not take this call ({describe_exception(problem)})")
-
-    async def _forestall(self, flight: Flight) -> bool:
-        """Gives whether it has not started, and now never will. The token stays taken, for a worker may wake late."""
-        with suppress(Exception):
-            return not self._lookout.lost and bool(await ask(take_token(self._link.client.scheduler, flight.token)))
-        return False
-
-    async def _end(self, flight: Flight) -> None:
-        """Waits until its processes are gone."""
-        flight.release()
-        if self._lookout.lost:
-            return
-        end = partial(self._link.client.run, worker.end_call, self._session, flight.token, on_error="ignore")
-        # Dask may have moved the call since it was last seen, and then every worker is asked.
-        for workers in ([flight.worker], None) if flight.worker else (None,):
-            with suppress(Exception):
-                if progress := next(filter(None, (await ask(end(workers=workers))).values()), None):
-                    flight.take(progress)
-                    return
-
-
-def _notify(attempt: Attempt, message: str) -> None:
-    attempt.node_run.run.emit(None, NOTICE({"message": message}))
-
-
-def _sealed(request: RemoteRequest) -> bytes:
-    try:
-        return bytes(cloudpickle.dumps(request))
-    except Exception as problem:
-        cause = describe_exception(problem)
-        raise CallError("args", f"this call can't be sent to a worker ({cause}); give it `worker: local`") from None
-
-
-def _error_of(attributes: dict[str, Any], attempt: Attempt) -> CallError:
-    error = CallError("tool", attributes["message"])
-    vars(error).update(attributes)
-    if error.kind == "interrupted" and attempt.idempotent:
-        error.kind = "transient"
-    return error

@@ -1,4 +1,8 @@
-"""What crosses between a run and a worker."""
+"""The messages between a run and a worker, and the start tokens that both use.
+
+An attempt starts only for whoever takes its token first, so Dask can't rerun it, and the run alone decides on retries.
+A token is one of the Dask scheduler's multi-locks, which unlike its other locks do not expire with their holder.
+"""
 
 import os
 from collections.abc import Mapping
@@ -21,12 +25,12 @@ class RemoteRequest(NamedTuple):
     scratch: str
     variables: Mapping[str, str]
     returns: Mapping[str, Any] | None
-    # The secrets that stand in the request, and no others.
-    hidden: list[str]
+    # The secrets that occur in the request, and no others.
+    secrets: list[str]
 
 
 class LogUpdate(NamedTuple):
-    """The pieces of a call's log from number `first` on. They are sent until the run says that it has them."""
+    """The pieces of a call's log from number `first` on. They are sent until the run acknowledges them."""
 
     first: int
     pieces: list[LogPiece]
@@ -36,28 +40,23 @@ class RemoteResult(NamedTuple):
     output: Any = None
     # The attributes of a CallError.
     error: dict[str, Any] | None = None
-    progress: LogUpdate = LogUpdate(0, [])
-    # Under which the start token was taken.
+    log_update: LogUpdate = LogUpdate(0, [])
+    # The name under which the start token is held.
     holder: str | None = None
     # How long it ran, which leaves out its time in the cluster's queue.
     seconds: float = 0.0
 
 
-# Start tokens. An attempt starts only for whoever takes its token first, so the run alone decides on retries.
-#
-# Each is one of the scheduler's multi-locks, which unlike its other locks never expires with its holder.
-
-
 async def take_token(scheduler: Any, token: str) -> str | None:
-    """Gives the name under which it is now held, or None if it was taken."""
+    """Returns the name under which the token is now held, or None if it was already taken."""
     holder = os.urandom(16).hex()
     return holder if await scheduler.multi_lock_acquire(locks=[token], id=holder, timeout=0, num_locks=1) else None
 
 
 async def free_tokens(client: Any, holders: list[str]) -> None:
-    """So that a scheduler which lives for months does not fill up."""
+    """Releases tokens, so that a Dask scheduler which runs for months does not fill up."""
 
-    # Nested, so that it travels whole: the scheduler need not have yamldag.
+    # Nested, so that it is pickled by value: the scheduler need not have yamldag.
     def free(holders: list[str], dask_scheduler: Any) -> None:
         extension = dask_scheduler.extensions["multi_locks"]
         for holder in holders:

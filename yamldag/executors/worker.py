@@ -1,5 +1,6 @@
-"""A call on a worker. The tools run as they do at home, on an event loop apart from the worker's own."""
+"""The code that Dask runs on a worker: the task for one attempt, and the functions that a run calls meanwhile."""
 
+# Tools run on a loop of their own, which Dask's threads and Dask's loop both hand work to.
 import asyncio
 import io
 import logging
@@ -27,16 +28,27 @@ from yamldag.executors.messages import LogPiece, LogUpdate, RemoteRequest, Remot
 from yamldag.runtime.call.attempt import LOGGED_CHARACTERS, resolved, timed_out
 from yamldag.runtime.call.results import plain
 from yamldag.runtime.outcome import read_blob
-from yamldag.runtime.resources import Resources, Threads
+from yamldag.runtime.run import Resources
+from yamldag.runtime.workers import Threads
 from yamldag.secrets import Vault
 from yamldag.tools.invoking import CURRENT_CALL
 
 T = TypeVar("T")
 PROJECT_VARIABLE = "YAMLDAG_PROJECT"
+POLL_SECONDS = 0.1
+# A run that has died can't close its session, so a session is closed after this many seconds without a call.
+SESSION_EXPIRY = 600
+REMEMBERED_RUNS = 1000
+WORKER_LOST = "its worker was lost"
+
 _STARTING = threading.Lock()
+# Each open session with the time of its last use, and the ids of those that have closed.
+_sessions: dict[str, tuple["WorkerSession", float]] = {}
+_closed: deque[str] = deque(maxlen=REMEMBERED_RUNS)
+_sessions_lock = threading.Lock()
 
 
-def event_loop() -> asyncio.AbstractEventLoop:
+def _event_loop() -> asyncio.AbstractEventLoop:
     with _STARTING:
         return _started_loop()
 
@@ -44,12 +56,12 @@ def event_loop() -> asyncio.AbstractEventLoop:
 @cache
 def _started_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="yamldag-outpost", daemon=True).start()
-    sys.stdout, sys.stderr = _ToCallsLog("stdout", sys.stdout), _ToCallsLog("stderr", sys.stderr)
+    threading.Thread(target=loop.run_forever, name="yamldag-worker", daemon=True).start()
+    sys.stdout, sys.stderr = _CallLogRedirect("stdout", sys.stdout), _CallLogRedirect("stderr", sys.stderr)
     return loop
 
 
-class Visit:
+class WorkerSession:
     """What one run's calls share on this worker."""
 
     def __init__(self) -> None:
@@ -58,7 +70,9 @@ class Visit:
         self.calls: dict[str, RemoteCall] = {}
 
     async def close(self) -> None:
-        await asyncio.gather(*(call.end() for call in list(self.calls.values())))
+        async with anyio.create_task_group() as task_group:
+            for call in list(self.calls.values()):
+                task_group.start_soon(call.end)
         await self.resources.close()
         self.threads.close()
 
@@ -66,43 +80,43 @@ class Visit:
 class RemoteCall:
     """The `Context` that the tool gets."""
 
-    def __init__(self, request: RemoteRequest, visit: Visit) -> None:
+    def __init__(self, request: RemoteRequest, worker_session: WorkerSession) -> None:
         self._request = request
-        self._visit = visit
+        self._session = worker_session
         self.key, self.idempotent, self.returns = request.key, request.idempotent, request.returns
-        self._vault = Vault({str(index): text for index, text in enumerate(request.hidden)})
+        self._vault = Vault({str(index): text for index, text in enumerate(request.secrets)})
         self._pieces: list[LogPiece] = []
         self._first = 0
-        self._room = dict(LOGGED_CHARACTERS)
+        self._characters_left = dict(LOGGED_CHARACTERS)
         self._log_lock = threading.Lock()
         self._scope: anyio.CancelScope | None = None
-        self._is_unwanted = False
-        self._ended = asyncio.Event()
-        self._left_a_thread = False
+        self._is_canceled = False
+        self._ended = anyio.Event()
+        self._abandoned_thread = False
 
-    async def make(self) -> RemoteResult:
+    async def run(self) -> RemoteResult:
         request = self._request
         try:
             with anyio.move_on_after(request.timeout) as self._scope:
-                if not self._is_unwanted:
+                if not self._is_canceled:
                     output = read_blob(plain(await resolved(request.function)(request.args, self)))
-                    return RemoteResult(output, progress=self.progress())
+                    return RemoteResult(output, log_update=self.log_update())
             error = (
                 CallError("interrupted", "its worker was told to stop")
-                if self._is_unwanted
+                if self._is_canceled
                 else timed_out(request.timeout)
             )
-            error.retryable = False if self._left_a_thread else None
+            error.retryable = False if self._abandoned_thread else None
         except CallError as raised:
             error = raised
         except BaseException as raised:
             error = CallError("tool", describe_exception(raised), retryable=True)
         finally:
             self._ended.set()
-        error.message += self._what_is_missing(error)
-        return RemoteResult(error=vars(error), progress=self.progress())
+        error.message += self._missing_folder_hint(error)
+        return RemoteResult(error=vars(error), log_update=self.log_update())
 
-    def _what_is_missing(self, error: CallError) -> str:
+    def _missing_folder_hint(self, error: CallError) -> str:
         if error.kind == "args" and not self.folder.is_dir():
             fix = f"put the project at that path, or set {PROJECT_VARIABLE} there"
             return f"; this worker has no folder {self.folder}: {fix}"
@@ -111,13 +125,13 @@ class RemoteCall:
         return ""
 
     async def end(self) -> None:
-        """Returns once its processes are gone."""
-        self._is_unwanted = True
+        """Cancels the call, and waits until its processes are gone."""
+        self._is_canceled = True
         if self._scope:
             self._scope.cancel()
             await self._ended.wait()
 
-    def progress(self, received: int = 0) -> LogUpdate:
+    def log_update(self, received: int = 0) -> LogUpdate:
         with self._log_lock:
             del self._pieces[: max(0, received - self._first)]
             self._first = max(self._first, received)
@@ -136,8 +150,8 @@ class RemoteCall:
 
     def log(self, stream: Stream, text: str) -> None:
         with self._log_lock:
-            if self._room[stream] > 0:
-                self._room[stream] -= len(text)
+            if self._characters_left[stream] > 0:
+                self._characters_left[stream] -= len(text)
                 self._pieces.append((stream, text))
 
     def mask(self, text: str) -> str:
@@ -145,20 +159,20 @@ class RemoteCall:
 
     async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
         try:
-            return await self._visit.threads.run(function, *args)
-        except asyncio.CancelledError:
-            self._left_a_thread = True
+            return await self._session.threads.run(function, *args)
+        except anyio.get_cancelled_exc_class():
+            self._abandoned_thread = True
             raise
 
     async def ask_model(self, prompt: Prompt) -> str:
         raise CallError("args", "a call that asks a model stays with its run; give the node `worker: local`")
 
     async def shared(self, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
-        return await self._visit.resources.get(opener)
+        return await self._session.resources.get(opener)
 
 
-class _ToCallsLog(io.TextIOWrapper):
-    """What a call's Python code prints goes back to its run, and not into the worker's own log."""
+class _CallLogRedirect(io.TextIOWrapper):
+    """Sends what a call's Python code prints to the call's log instead of the worker's."""
 
     def __init__(self, stream: Stream, real: TextIO) -> None:
         super().__init__(io.FileIO(1 if stream == "stdout" else 2, "w", closefd=False), "utf-8", write_through=True)
@@ -174,61 +188,47 @@ class _ToCallsLog(io.TextIOWrapper):
         self._real.flush()
 
 
-# The functions that Dask runs on a worker: the task for one attempt, and what a run asks while it lasts.
+def attempt(version: str, session: str, token: str, pickled: io.BytesIO) -> tuple[Any, ...]:
+    """Runs one attempt. Dask may rerun any task, so this first takes the start token.
 
-
-LOOK_EVERY = 0.1
-# A run that has died can't say so, and its visit is closed once it has been unused for this long.
-FORGOTTEN_AFTER = 600
-REMEMBERED_RUNS = 1000
-WORKER_LOST = "its worker was lost"
-
-_visits: dict[str, tuple[Visit, float]] = {}
-_closed: deque[str] = deque(maxlen=REMEMBERED_RUNS)
-_registry = threading.Lock()
-
-
-def attempt(version: str, session: str, token: str, sealed: io.BytesIO) -> tuple[Any, ...]:
-    """Dask may run this again whenever it likes, so it first takes its token.
-
-    The request is `sealed` so that neither Dask's logs nor its dashboard can show it.
+    The request arrives pickled, so that neither Dask's logs nor its dashboard can show it.
     """
     worker = get_worker()
     if version != __version__:
-        return _refusal(f"the worker {worker.address} has yamldag {__version__}, but this run has {version}")
+        return _failure(f"the worker {worker.address} has yamldag {__version__}, but this run has {version}")
     try:
-        request = pickle.loads(sealed.getbuffer())
+        request = pickle.loads(pickled.getbuffer())
     except Exception as problem:
         cause = describe_exception(problem)
-        return _refusal(f"the tool's code has not reached the worker {worker.address} ({cause}); install it there")
+        return _failure(f"the tool's code has not reached the worker {worker.address} ({cause}); install it there")
     holder = asyncio.run_coroutine_threadsafe(take_token(worker.scheduler, token), worker.loop.asyncio_loop).result()
     if not holder or session in _closed:
         return RemoteResult(error=vars(CallError("interrupted", WORKER_LOST)))
     began = time.monotonic()
-    answer = _make(request, worker, session, token)
-    return answer._replace(holder=holder, seconds=time.monotonic() - began)
+    result = _run_call(request, worker, session, token)
+    return result._replace(holder=holder, seconds=time.monotonic() - began)
 
 
-def _make(request: RemoteRequest, worker: Worker, session: str, token: str) -> RemoteResult:
-    visit = _visit_of(session)
-    call = visit.calls[token] = RemoteCall(request, visit)
+def _run_call(request: RemoteRequest, worker: Worker, session: str, token: str) -> RemoteResult:
+    worker_session = _worker_session(session)
+    call = worker_session.calls[token] = RemoteCall(request, worker_session)
     try:
-        making = _on_loop(call.make())
-        while not wait([making], LOOK_EVERY).done:
+        running = _on_loop(call.run())
+        while not wait([running], POLL_SECONDS).done:
             if _is_abandoned(worker, token):
                 _on_loop(call.end()).result()
-        return making.result()
+        return running.result()
     finally:
-        del visit.calls[token]
-        _visit_of(session)
+        del worker_session.calls[token]
+        _worker_session(session)
 
 
-def _refusal(message: str) -> RemoteResult:
+def _failure(message: str) -> RemoteResult:
     return RemoteResult(error=vars(CallError("args", message)))
 
 
 def _is_abandoned(worker: Worker, token: str) -> bool:
-    """Dask only marks a task whose client has died or canceled it, and lets it run on."""
+    """Dask only marks a task whose client has died or canceled it, and lets it keep running."""
     task = worker.state.tasks.get(token)
     return (
         task is None
@@ -237,29 +237,29 @@ def _is_abandoned(worker: Worker, token: str) -> bool:
     )
 
 
-def _visit_of(session: str) -> Visit:
+def _worker_session(session: str) -> WorkerSession:
     now = time.monotonic()
-    with _registry:
-        for name, (visit, used) in list(_visits.items()):
-            if not visit.calls and now - used > FORGOTTEN_AFTER:
-                _on_loop(_visits.pop(name)[0].close())
-        _visits[session] = _visits[session][0] if session in _visits else Visit(), now
-        return _visits[session][0]
+    with _sessions_lock:
+        for name, (worker_session, used) in list(_sessions.items()):
+            if not worker_session.calls and now - used > SESSION_EXPIRY:
+                _on_loop(_sessions.pop(name)[0].close())
+        _sessions[session] = _sessions[session][0] if session in _sessions else WorkerSession(), now
+        return _sessions[session][0]
 
 
 def _on_loop(work: Coroutine[Any, Any, T]) -> Future[T]:
-    return asyncio.run_coroutine_threadsafe(work, event_loop())
+    return asyncio.run_coroutine_threadsafe(work, _event_loop())
 
 
-def _is_no_poll(record: logging.LogRecord) -> bool:
-    return record.args != (progress_of_calls.__name__,)
+def _is_not_log_poll(record: logging.LogRecord) -> bool:
+    return record.args != (new_logs.__name__,)
 
 
-def progress_of_calls(session: str, received: Mapping[str, int]) -> dict[str, LogUpdate]:
-    # Dask would note each of these questions in the worker's log, twice a second.
-    logging.getLogger("distributed.worker").addFilter(_is_no_poll)
-    calls = dict(_visits[session][0].calls) if session in _visits else {}
-    return {token: call.progress(received.get(token, 0)) for token, call in calls.items()}
+def new_logs(session: str, received: Mapping[str, int]) -> dict[str, LogUpdate]:
+    # Dask would log each of these calls, twice a second.
+    logging.getLogger("distributed.worker").addFilter(_is_not_log_poll)
+    calls = dict(_sessions[session][0].calls) if session in _sessions else {}
+    return {token: call.log_update(received.get(token, 0)) for token, call in calls.items()}
 
 
 def is_worker_awake(dask_worker: Nanny) -> bool:
@@ -268,16 +268,16 @@ def is_worker_awake(dask_worker: Nanny) -> bool:
 
 
 async def end_call(session: str, token: str) -> LogUpdate | None:
-    if call := session in _visits and _visits[session][0].calls.get(token):
+    if call := session in _sessions and _sessions[session][0].calls.get(token):
         await asyncio.wrap_future(_on_loop(call.end()))
-        return call.progress()
+        return call.log_update()
     return None
 
 
 async def close(session: str) -> None:
-    """From here on, no call of that run starts on this worker."""
+    """Ends the session's calls on this worker, and refuses any later ones."""
     _closed.append(session)
-    with _registry:
-        known = _visits.pop(session, None)
+    with _sessions_lock:
+        known = _sessions.pop(session, None)
     if known:
         await asyncio.wrap_future(_on_loop(known[0].close()))

@@ -1,4 +1,4 @@
-"""What a session holds only when it is asked for: a cluster, and traces. Each is an extra, imported when used."""
+"""Opens the optional parts of a session: the planner, an executor, tracing and models. Each is imported on use."""
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AsyncExitStack, suppress
@@ -10,9 +10,9 @@ from yamldag.core.errors import Refused, missing_extra
 from yamldag.record.events import Emit, RunEnded
 from yamldag.record.fold import RunRecord
 from yamldag.runtime.call.attempt import Attempt
-from yamldag.runtime.resources import Threads
 from yamldag.runtime.run import Run
 from yamldag.runtime.setup import Options, Setup
+from yamldag.runtime.workers import Threads
 from yamldag.secrets import Vault
 from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.project import Project
@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from yamldag.runtime.model_rules import GuardedModel
 
 
-TRACE_SWITCHES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_TRACES_EXPORTER")
-# A collector that is down must not hold a run's end for long.
+TRACE_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_TRACES_EXPORTER")
+# A collector that is down must not delay the end of a run for long.
 FLUSH_SECONDS = 3
+DEFAULT_MAX_TOKENS = 200_000
 
 
 class Planning(Protocol):
@@ -53,6 +54,9 @@ class Planning(Protocol):
 class Executor(Protocol):
     """Runs attempts on other machines."""
 
+    async def open(self) -> None:
+        """Enters a task group, so `close` must be called in the same task and cancel scope."""
+
     async def connect(self, labels: Collection[str]) -> None: ...
 
     async def call(self, attempt: Attempt) -> Any: ...
@@ -69,9 +73,9 @@ class Extensions(NamedTuple):
 
 
 async def open_cluster(
-    loaded: LoadedWorkflow, options: Options, setup: Setup, stack: AsyncExitStack, say: Callable[[str], None]
+    loaded: LoadedWorkflow, options: Options, setup: Setup, stack: AsyncExitStack, notify: Callable[[str], None]
 ) -> Executor | None:
-    """Raises Refused."""
+    """Returns the executor, not yet connected, or None for a local run. Raises Refused."""
     address = options.executor or loaded.project.settings.get("executor", "local")
     if address == "local" or options.is_test:
         return None
@@ -79,27 +83,31 @@ async def open_cluster(
         raise Refused(
             f"'{address}' is no executor; give a Dask scheduler as tcp://HOST:PORT or tls://HOST:PORT, or local"
         )
-    cluster = options.extensions.executor(address, setup.run_id, loaded.project, say)
+    cluster = options.extensions.executor(address, setup.run_id, loaded.project, notify)
+    await cluster.open()
     stack.push_async_callback(cluster.close)
-    await cluster.connect(setup.requirements.worker_labels)
     return cluster
 
 
 def open_tracing(
-    record: RunRecord, environ: Mapping[str, str], threads: Threads, stack: AsyncExitStack, say: Callable[[str], None]
+    record: RunRecord,
+    environ: Mapping[str, str],
+    threads: Threads,
+    stack: AsyncExitStack,
+    notify: Callable[[str], None],
 ) -> "Tracing | None":
     switched_off = (
         environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
         or environ.get("OTEL_TRACES_EXPORTER", "").lower() == "none"
     )
-    if switched_off or not any(environ.get(name) for name in TRACE_SWITCHES):
+    if switched_off or not any(environ.get(name) for name in TRACE_VARIABLES):
         return None
     try:
         from yamldag.report.traces import Tracing
 
         tracing = Tracing(record, environ)
     except (ImportError, ValueError) as problem:
-        say(missing_extra("otel", f"no traces are sent ({problem})"))
+        notify(missing_extra("otel", f"no traces are sent ({problem})"))
         return None
 
     async def flush() -> None:
@@ -110,21 +118,15 @@ def open_tracing(
     return tracing
 
 
-# Which model a run uses, and how many tokens it has. A run that asks no model imports none of this.
-
-
-DEFAULT_MAX_TOKENS = 200_000
-
-
 def open_models(
     loaded: LoadedWorkflow, options: Options, environ: Mapping[str, str], vault: Vault, emit: Emit, spent: int = 0
 ) -> "Models":
     from yamldag.providers.models import Budget, Models
 
-    def choose(own: str | None) -> str | None:
+    def choose(node_model: str | None) -> str | None:
         if options.is_test:  # A workflow test asks no model.
             return None
-        return options.model or own or environ.get("YAMLDAG_MODEL") or loaded.project.settings.get("model")
+        return options.model or node_model or environ.get("YAMLDAG_MODEL") or loaded.project.settings.get("model")
 
     limit = loaded.workflow.planner.max_tokens
     was_planned = options.ask is not None or any(patch["origin"] == "model" for patch in loaded.patches)
@@ -134,6 +136,6 @@ def open_models(
 
 
 def _has_open_ended_work(loaded: LoadedWorkflow) -> bool:
-    """With `llm` nodes alone, the author has decided how many calls there are, and a default would only be a trap."""
+    """Returns whether a model decides how many calls there are. With `llm` nodes alone, the author does."""
     planner = loaded.workflow.planner
     return bool(planner.prompt or planner.replan) or loaded.requirements.has_agent

@@ -1,4 +1,4 @@
-"""Puts the planner's requests under the rules. To them, each request is a call of `llm` by a node named `planner`."""
+"""Applies the rules to the planner's requests. Each request counts as a call of `llm` by a node named `planner`."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -23,7 +23,7 @@ RunWorkflow = Callable[[LoadedWorkflow, Options], Awaitable[Report]]
 
 
 class GuardedModel:
-    """The planner also speaks before the run starts and after it ends, so its checks get a small run of their own."""
+    """Checks each request in a separate one-node run, since the planner also works before and after the main run."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class GuardedModel:
         self._allowed: Prompt | None = None
 
     async def ask(self, prompt: Prompt) -> str:
-        """An `AskModel`. A retry is not checked again."""
+        """Implements `AskModel`. A retry of the same prompt is not checked again."""
         if prompt is not self._allowed:
             try:
                 await self._check(prompt)
@@ -56,20 +56,20 @@ class GuardedModel:
         return await self._models.ask(prompt)
 
     @cached_property
-    def _call(self) -> LoadedWorkflow:
+    def _request_workflow(self) -> LoadedWorkflow:
         node = {"tool": "llm", "args": {name: f"$<inputs.{name}>" for name in ARGUMENTS}}
         mapping = {"name": self._loaded.workflow.name, "inputs": dict.fromkeys(ARGUMENTS, ""), "nodes": {NODE: node}}
         request = self._loaded.request._replace(path=None, mapping=mapping, patches=())
         return load_workflow(request, self._loaded.projects, self._loaded.rule_caches)
 
     async def _check(self, prompt: Prompt) -> None:
-        if not self._call.workflow.main.nodes[NODE].guards:
+        if not self._request_workflow.workflow.main.nodes[NODE].guards:
             return
         arguments = self._models.masked(prompt).as_arguments(self._models.choose(prompt.model))
         options = replace(self._options, inputs=arguments, only=(), listeners=(), journal=False, ask=None)
-        options = replace(options, executor="local", is_scheduled=False, stand_in=_stop_short)
+        options = replace(options, executor="local", is_scheduled=False, stand_in=_run_only_checks)
         options.call_counts = self._call_counts
-        report = await self._run_workflow(self._call, options)
+        report = await self._run_workflow(self._request_workflow, options)
         node = report.record.nodes[NODE]
         if node.counted:
             self._call_counts.update(node.counted)
@@ -80,10 +80,10 @@ class GuardedModel:
             raise Refused(node.error["message"] if node.error else node.reason)
 
 
-def _stop_short(call: Call) -> ToolFunction | None:
-    """The checks are made for real, and the request itself only once they have passed."""
-    return None if call.node_run.is_check else _nothing
+def _run_only_checks(call: Call) -> ToolFunction | None:
+    """Lets the checks run, but replaces the request itself, which `ask` sends once they have passed."""
+    return None if call.node_run.is_check else _empty_reply
 
 
-async def _nothing(args: Args, context: Context) -> Any:
+async def _empty_reply(args: Args, context: Context) -> Any:
     return ""

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+import anyio
 
 from yamldag.core.errors import CallError
 from yamldag.core.tool import ToolFunction
@@ -15,7 +17,6 @@ from yamldag.record.events import FREE_TEXT, MASKED, RUN_STARTED, Event, Listene
 from yamldag.record.fold import RunRecord
 from yamldag.record.interface import StateStore, TryLock
 from yamldag.runtime.replay.replay import Replay
-from yamldag.runtime.resources import Resources, Threads
 from yamldag.runtime.tasks import Scheduler
 from yamldag.secrets import Store, Vault
 
@@ -25,11 +26,13 @@ if TYPE_CHECKING:
     from yamldag.runtime.call.prepare import Call
     from yamldag.runtime.node_run import NodeRun
     from yamldag.runtime.outcome import Outcome
+    from yamldag.runtime.workers import Threads
     from yamldag.workflow.model import CompiledWorkflow, Rule
 
     # Takes the failed node, a test of whether a node has started, and a function that applies a patched workflow.
     Replan = Callable[[NodeRun, Callable[[str], bool], Callable[[CompiledWorkflow], None]], Awaitable[None]]
 
+T = TypeVar("T")
 # Returns a function to call instead of a call's tool, or None. That function's result is the node's final output.
 StandIn = Callable[["Call"], ToolFunction | None]
 
@@ -53,6 +56,26 @@ class Clock:
         return self.started + timedelta(seconds=self.now())
 
 
+class Resources:
+    """Objects that a run's calls share, such as an HTTP session. Each is opened on first use."""
+
+    def __init__(self) -> None:
+        self._opened: dict[object, Any] = {}
+        self._opening = anyio.Lock(fast_acquire=True)
+        self._stack = AsyncExitStack()
+
+    async def get(self, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
+        if opener not in self._opened:
+            async with self._opening:
+                if opener not in self._opened:
+                    self._opened[opener] = await self._stack.enter_async_context(opener())
+        resource: T = self._opened[opener]
+        return resource
+
+    async def close(self) -> None:
+        await self._stack.aclose()
+
+
 @dataclass(frozen=True, slots=True)
 class RunConfig:
     """What is decided before the run starts."""
@@ -74,7 +97,7 @@ class RunConfig:
 class RunServices:
     """What the session opens for the run, and closes after it."""
 
-    threads: Threads
+    threads: "Threads"
     resources: Resources
     try_lock: TryLock
     # Opens the model providers on first use.

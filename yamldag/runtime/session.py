@@ -21,8 +21,7 @@ from yamldag.runtime.approval_broker import ApprovalBroker
 from yamldag.runtime.integrations import open_cluster, open_models, open_tracing
 from yamldag.runtime.replay.origin import RunSource
 from yamldag.runtime.replay.replay import Replay
-from yamldag.runtime.resources import Resources
-from yamldag.runtime.run import Clock, Emitter, Run, RunConfig, RunServices, RunState, masked
+from yamldag.runtime.run import Clock, Emitter, Resources, Run, RunConfig, RunServices, RunState, masked
 from yamldag.runtime.scheduler import TaskScheduler
 from yamldag.runtime.setup import Options, Setup, set_up
 from yamldag.runtime.storage import RunStorage
@@ -54,6 +53,8 @@ class Session:
         self.loaded = loaded
         self.options = options
         self.setup = resumed.setup if resumed else set_up(loaded, options, os.urandom(6).hex())
+        if resumed:  # Only now, since a refused resume must not put a new key in the place of a missing one.
+            self.setup.ensure_key(loaded)
         self.record = resumed.record if resumed else RunRecord()
         self.listeners = list(options.listeners)
         self._resumed = resumed
@@ -115,10 +116,11 @@ class Session:
                     )
                 if self._cancel_reason:
                     return self._report_not_started()
-            with self._phase_scope() as connecting:
-                cluster = await open_cluster(self.loaded, self.options, self.setup, stack, self._notify)
-            if connecting.cancelled_caught:
-                return self._report_not_started()
+            if cluster := await open_cluster(self.loaded, self.options, self.setup, stack, self._notify):
+                with self._phase_scope() as connecting:
+                    await cluster.connect(self.setup.requirements.worker_labels)
+                if connecting.cancelled_caught:
+                    return self._report_not_started()
             tracing = open_tracing(self.record, self.setup.names["env"], storage.threads, stack, self._notify)
             self.listeners += [tracing] if tracing else []
             head = self.record.head if resumed else self._new_head()

@@ -1,4 +1,4 @@
-"""All that is settled before a run starts. Whatever is wrong here is refused, and nothing has run."""
+"""Checks a run's options, secrets and inputs before it starts. Any problem refuses the run, with nothing run."""
 
 import os
 from collections import Counter
@@ -49,6 +49,8 @@ SHORTEST_PROVIDER_KEY = 8
 
 @dataclass(slots=True)
 class Options:
+    """What the caller chooses for one run."""
+
     inputs: Mapping[str, Any] = field(default_factory=dict)
     concurrency: int | None = None
     only: Sequence[str] = ()
@@ -57,31 +59,33 @@ class Options:
     ask: str | None = None
     # Takes a `PlanRequest`, and returns a patch or None.
     planner: Callable[[Any], Awaitable[Mapping[str, Any] | None]] | None = None
-    # Beats every other choice of a model.
+    # Overrides every other choice of a model.
     model: str | None = None
-    # Given the workflow before and after the patch for `ask`, says whether to run.
+    # Takes the workflow before and after the patch for `ask`, and returns whether to run.
     confirm: Callable[[LoadedWorkflow, LoadedWorkflow], Awaitable[bool]] | None = None
     # A Dask scheduler's address, or `local`; the project's if not given.
     executor: str | None = None
-    # Puts approvals to someone at hand.
+    # Prompts the user for approvals.
     asker: "Asker | None" = None
     # The caller's environment; the process's if not given.
     environ: Mapping[str, str] | None = None
     # `run.time`; the start if not given.
     time: datetime | None = None
-    # Whether `time` is a scheduled one, and whether the run queues where its overlap says skip.
+    # Whether `time` is a scheduled one, and whether the run queues even if its `overlap` is `skip`.
     is_scheduled: bool = False
     waits_its_turn: bool = False
     # For workflow tests: what replaces a call's tool, and the value of every secret.
     stand_in: StandIn | None = None
     secrets: Mapping[str, str] | None = None
     is_test: bool = False
-    # The calls that count toward the rules' `max_calls` before it starts.
+    # The calls that already count toward the rules' `max_calls`.
     call_counts: Mapping[str, int] = field(default_factory=Counter)
     extensions: "Extensions" = field(kw_only=True)
 
 
 class Setup(NamedTuple):
+    """The result of `set_up`."""
+
     run_id: str
     time: datetime
     state: StateFolder
@@ -89,7 +93,7 @@ class Setup(NamedTuple):
     only: Collection[str] | None
     vault: Vault
     store: Store
-    # What tools and rules see.
+    # The names that tools and rules can read.
     names: RunScope
     opened: WorkflowScope
 
@@ -98,11 +102,21 @@ class Setup(NamedTuple):
         return self.opened.scope
 
     def require_secrets(self, loaded: LoadedWorkflow, skipping: Collection[str] = ()) -> None:
-        """For a patched or resumed run, which needs none for the nodes that have finished."""
+        """Raises InvalidWorkflow if a node that is not in `skipping` lacks a secret. For patched and resumed runs."""
         finished = set(skipping)
         left = [name for name in self.only or loaded.workflow.main.nodes if name not in finished]
         if found := _missing_secrets(requirements_of(loaded.workflow, set(left)), self.names, loaded):
             raise InvalidWorkflow(found)
+
+    def ensure_key(self, loaded: LoadedWorkflow) -> None:
+        """Creates the encryption key if the run needs one and there is none. Raises Refused if it can't."""
+        if self.store.keyring and not self.store.keyring.existing():
+            _conceal_literals(loaded, self.store)
+            if self.requirements.has_sensitive_node:
+                try:
+                    self.store.keyring.require()
+                except MissingKey as problem:
+                    raise Refused(str(problem)) from None
 
 
 def open_vault(
@@ -126,11 +140,12 @@ def set_up(
     more_secrets: Sequence[str] = (),
     need_secrets: bool = True,
     masks: Sequence[Stored] = (),
+    create_key: bool = True,
 ) -> Setup:
-    """`masks` are those that a resumed run has stored."""
+    """Raises Refused. A resume passes its stored `masks`, and leaves the key to `Setup.ensure_key`."""
     workflow, root = loaded.workflow, loaded.project.root
     environ = dict(os.environ if options.environ is None else options.environ)
-    only = selection(workflow, options.only)
+    only = _selected_nodes(workflow, options.only)
     requirements = requirements_of(workflow, only) if only else loaded.requirements
     _check_options(options, requirements)
     secrets, vault = open_vault([*loaded.requirements.declared_secrets, *more_secrets], root, environ, options.secrets)
@@ -150,19 +165,18 @@ def set_up(
     vault.unsaved.clear()
     vault.is_active |= requirements.has_sensitive_node
     conceal_variables(requirements.secret_variables, environ, vault)
-    _conceal_literals(loaded, store)
+    if create_key or not store.keyring or store.keyring.existing():
+        _conceal_literals(loaded, store)
     found = _missing_secrets(requirements, names, loaded) if need_secrets else []
     opened = _open_scope(loaded, options.inputs, names, vault, found)
-    if requirements.has_sensitive_node and store.keyring:
-        try:
-            store.keyring.require()
-        except MissingKey as problem:
-            raise Refused(str(problem)) from None
-    return Setup(run_id, time, folder, requirements, only, vault, store, names, opened)
+    setup = Setup(run_id, time, folder, requirements, only, vault, store, names, opened)
+    if create_key:
+        setup.ensure_key(loaded)
+    return setup
 
 
 def _conceal_literals(loaded: LoadedWorkflow, store: Store) -> None:
-    """Mask what looks like a credential in the files. That is a guess, so it never stops a run that has no key."""
+    """Masks what looks like a credential in the files. That is a guess, so it never stops a run that has no key."""
     if found := [each for text in list(loaded.projects.sources.texts.values()) for each in literal_credentials(text)]:
         with suppress(MissingKey):
             if store.keyring:
@@ -187,7 +201,7 @@ def _check_options(options: Options, requirements: Requirements) -> None:
 def _open_scope(
     loaded: LoadedWorkflow, given: Mapping[str, Any], names: dict[str, Any], vault: Vault, found: list[Diagnostic]
 ) -> WorkflowScope:
-    """Raises InvalidWorkflow with what was `found` before, and all that is wrong with the inputs."""
+    """Raises InvalidWorkflow with the diagnostics in `found` and those of the inputs."""
     workflow = loaded.workflow
     try:
         opened = open_scope(workflow, names, given, {}, vault, Memo())
@@ -202,8 +216,8 @@ def _open_scope(
     raise InvalidWorkflow(found)
 
 
-def selection(workflow: CompiledWorkflow, only: Sequence[str]) -> set[str] | None:
-    """The named nodes and what they need."""
+def _selected_nodes(workflow: CompiledWorkflow, only: Sequence[str]) -> set[str] | None:
+    """Returns the named nodes and those they need, or None for all. Raises Refused for an unknown name."""
     for name in only:
         if name not in workflow.main.nodes:
             raise Refused(f"--only: there is no node '{name}'; {suggest(name, workflow.main.nodes, 'nodes')}")

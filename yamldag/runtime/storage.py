@@ -15,9 +15,9 @@ from yamldag.record.writer import Writer, record_skip
 from yamldag.report.statistics import summarize, usual_durations
 from yamldag.runtime.node_run import digest
 from yamldag.runtime.replay.origin import RunSource, stored_form
-from yamldag.runtime.resources import Threads
 from yamldag.runtime.run import RunState
 from yamldag.runtime.setup import Options, Setup
+from yamldag.runtime.workers import Threads
 from yamldag.workflow.loader import LoadedWorkflow
 
 if TYPE_CHECKING:

@@ -1,12 +1,17 @@
-"""The tasks that make attempts. They are reused, with one timer for all their deadlines, since both cost dearly."""
+"""Runs attempts on reusable worker tasks, and blocking functions on reusable threads."""
 
+# For speed. An anyio task and timeout for each attempt, and `anyio.to_thread`, both show in the benchmarks.
 import asyncio
+import contextvars
 import math
 import os
 import resource
+import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -14,66 +19,62 @@ from anyio.abc import TaskGroup
 from yamldag.core.errors import CallError, describe_exception
 from yamldag.runtime.call.attempt import Attempt, timed_out
 
-# Attempts wait for room under the limit on open files, where they would otherwise fail as they start.
+T = TypeVar("T")
+# File descriptors left for the journal, imports, large outputs and a process that is just starting.
+RESERVED_DESCRIPTORS = 24
+# A worker yields to the loop at least this often, since tools that never wait would starve timers and other tasks.
+YIELD_EVERY = 0.005
+# A deadline timer that fires this late shows that the loop was blocked, so results may be waiting to be read.
+# The timeouts are then postponed, a limited number of times.
+LATE_TIMER = 0.02
+POSTPONE_SECONDS = 0.1
+MAX_POSTPONEMENTS = 5
 
 
-# For the journal, imports, large outputs and a process that is just starting.
-RESERVE = 24
+class _DescriptorLimiter:
+    """Makes attempts wait under the limit on open files, where they would otherwise fail as they start."""
 
-
-class OpenFiles:
     def __init__(self) -> None:
-        self._shares: dict[Attempt, int] = {}
-        self._taken = 0
-        # Measured anew for each busy spell, since idle connections and the program around the run hold files too.
-        self._room: float | None = None
-        self._waiting: OrderedDict[Attempt, tuple[int, asyncio.Future[None]]] = OrderedDict()
+        self._held: dict[Attempt, int] = {}
+        self._total = 0
+        # Measured again after each idle period, since idle connections and the host program hold files too.
+        self._available: float | None = None
+        self._waiting: OrderedDict[Attempt, tuple[int, anyio.Event]] = OrderedDict()
 
-    def claim(self, attempt: Attempt) -> asyncio.Future[None] | None:
-        """Gives what to wait for, if there is no room now."""
-        declared = attempt.call.tool.open_files
-        share = declared(attempt.call.args) if callable(declared) else declared
-        if (
-            not share
-            or attempt.cut
-            or (attempt.node_run.run.services.executor and attempt.node_run.node.runs_on_executor)
-        ):
+    def acquire(self, attempt: Attempt) -> anyio.Event | None:
+        """Returns an event to wait for, if there are too few descriptors now."""
+        declared, node_run = attempt.call.tool.open_files, attempt.node_run
+        count = declared(attempt.call.args) if callable(declared) else declared
+        if not count or attempt.cut or (node_run.run.services.executor and node_run.node.runs_on_executor):
             return None
-        if not self._waiting and self._take(attempt, share):
+        if not self._waiting and self._take(attempt, count):
             return None
-        turn = asyncio.get_running_loop().create_future()
-        self._waiting[attempt] = share, turn
-        return turn
+        self._waiting[attempt] = count, anyio.Event()
+        return self._waiting[attempt][1]
 
-    def excuse(self, attempt: Attempt) -> None:
-        """Ends an attempt's wait. One that is cut off opens nothing, so it needs no room to end."""
+    def end_wait(self, attempt: Attempt) -> None:
         if attempt in self._waiting:
-            _, turn = self._waiting.pop(attempt)
-            if not turn.done():
-                turn.set_result(None)
+            self._waiting.pop(attempt)[1].set()
 
     def release(self, attempt: Attempt) -> None:
-        self._taken -= self._shares.pop(attempt, 0)
-        if not self._taken:
-            self._room = None
+        self._total -= self._held.pop(attempt, 0)
+        if not self._total:
+            self._available = None
         while self._waiting:
-            first, (share, _) = next(iter(self._waiting.items()))
-            if not self._take(first, share):
+            first, (count, _) = next(iter(self._waiting.items()))
+            if not self._take(first, count):
                 return
-            self.excuse(first)
+            self.end_wait(first)
 
-    def _take(self, attempt: Attempt, share: int) -> bool:
-        if fits := self._fits(share):
-            self._shares[attempt] = share
-            self._taken += share
-        return fits
-
-    def _fits(self, share: int) -> bool:
-        if not self._taken:  # Nothing would ever make room for it.
-            return True
-        if self._room is None:
-            self._room = _unused_descriptors() - RESERVE
-        return self._taken + share <= self._room
+    def _take(self, attempt: Attempt, count: int) -> bool:
+        if self._total:  # The first attempt always starts, since nothing would make room for it.
+            if self._available is None:
+                self._available = _unused_descriptors() - RESERVED_DESCRIPTORS
+            if self._total + count > self._available:
+                return False
+        self._held[attempt] = count
+        self._total += count
+        return True
 
 
 def _unused_descriptors() -> float:
@@ -86,42 +87,36 @@ def _unused_descriptors() -> float:
         return limit
 
 
-# Tools that never really wait would keep timers and other tasks from their turn.
-LONGEST_TURN = 0.005
-# A timer that rings this late shows that the loop was held up, so results may be waiting to be read.
-LATE = 0.02
-GRACE = 0.1
-MOST_GRACES = 5
-
-
 class Workers:
-    def __init__(self, tasks: TaskGroup, on_result: Callable[[Attempt, Any], None]) -> None:
-        self._tasks = tasks
+    """Runs the attempts that have a slot, and enforces their timeouts with one shared timer."""
+
+    def __init__(self, task_group: TaskGroup, on_result: Callable[[Attempt, Any], None]) -> None:
+        self._task_group = task_group
         self._on_result = on_result
         self._loop = asyncio.get_running_loop()
-        self._granted: deque[Attempt] = deque()
+        self._queue: deque[Attempt] = deque()
         self._idle: list[asyncio.Future[None]] = []
-        # Workers that are about to look for an attempt.
-        self._coming = 0
+        # How many workers are about to take an attempt from the queue.
+        self._available = 0
         self._timer: asyncio.TimerHandle | None = None
         self._next_deadline = math.inf
         self._closed = False
-        self._files = OpenFiles()
+        self._files = _DescriptorLimiter()
         self.in_flight: dict[Attempt, None] = {}
 
     def launch(self, attempt: Attempt) -> None:
         self.in_flight[attempt] = None
-        self._granted.append(attempt)
-        if len(self._granted) > self._coming:
-            self._coming += 1
+        self._queue.append(attempt)
+        if len(self._queue) > self._available:
+            self._available += 1
             if self._idle:
                 self._idle.pop().set_result(None)
             else:
-                self._tasks.start_soon(self._work)
+                self._task_group.start_soon(self._work)
 
-    def interrupt(self, attempt: Attempt, why: CallError) -> None:
-        attempt.cut = attempt.cut or why
-        self._files.excuse(attempt)
+    def interrupt(self, attempt: Attempt, error: CallError) -> None:
+        attempt.cut = attempt.cut or error
+        self._files.end_wait(attempt)  # It will open nothing.
         if attempt.cancel:
             attempt.cancel()
 
@@ -136,33 +131,33 @@ class Workers:
     async def _work(self) -> None:
         while not self._closed:
             with anyio.CancelScope() as scope:
-                await self._work_until_cut(scope)
+                await self._work_until_interrupted(scope)
 
-    async def _work_until_cut(self, scope: anyio.CancelScope) -> None:
-        time, turn_began = self._loop.time, self._loop.time()
+    async def _work_until_interrupted(self, scope: anyio.CancelScope) -> None:
+        time, last_yield = self._loop.time, self._loop.time()
         while not (scope.cancel_called or self._closed):
-            self._coming -= 1
-            if not self._granted:
+            self._available -= 1
+            if not self._queue:
                 self._idle.append(self._loop.create_future())
                 await self._idle[-1]
-                turn_began = time()
+                last_yield = time()
                 continue
-            attempt = self._granted.popleft()
-            result = await self._make(attempt, scope)
+            attempt = self._queue.popleft()
+            result = await self._run_attempt(attempt, scope)
             now = time()
             del self.in_flight[attempt]
-            self._coming += 1
+            self._available += 1
             self._files.release(attempt)
             self._on_result(attempt, attempt.finish(result, now))
             del attempt, result
-            if now - turn_began > LONGEST_TURN and not scope.cancel_called:
+            if now - last_yield > YIELD_EVERY and not scope.cancel_called:
                 await asyncio.sleep(0)
-                turn_began = time()
+                last_yield = time()
 
-    async def _make(self, attempt: Attempt, scope: anyio.CancelScope) -> Any:
+    async def _run_attempt(self, attempt: Attempt, scope: anyio.CancelScope) -> Any:
         try:
-            if turn := self._files.claim(attempt):
-                await turn
+            if has_descriptors := self._files.acquire(attempt):
+                await has_descriptors.wait()
             if attempt.cut is None:
                 attempt.announce()
                 if state_store := attempt.node_run.run.state_store:
@@ -173,37 +168,107 @@ class Workers:
             attempt.started = self._loop.time()
             attempt.deadline = attempt.started + attempt.call.timeout
             if attempt.deadline < self._next_deadline:
-                self._watch(attempt.deadline)
+                self._set_timer(attempt.deadline)
             return await attempt.carry_out()
         except CallError as error:
             return error
         except asyncio.CancelledError as error:
-            if self._tasks.cancel_scope.cancel_called or (attempt.cut is None and _is_being_cancelled()):
+            # It comes from the run's shutdown, from `interrupt`, or from a tool that raised it by mistake.
+            if self._task_group.cancel_scope.cancel_called or (attempt.cut is None and _is_being_cancelled()):
                 raise
             return attempt.cut or CallError("tool", describe_exception(error), retryable=True)
-        except BaseException as error:  # Whatever a tool raises is its own failure, not the run's.
+        except BaseException as error:  # Whatever a tool raises fails the attempt, not the run.
             return CallError("tool", describe_exception(error), retryable=True)
         finally:
             attempt.cancel = None
 
-    def _watch(self, deadline: float) -> None:
+    def _set_timer(self, deadline: float) -> None:
         if self._timer:
             self._timer.cancel()
         self._next_deadline = deadline
-        self._timer = self._loop.call_at(deadline, self._cut_overdue) if deadline != math.inf else None
+        self._timer = self._loop.call_at(deadline, self._interrupt_overdue) if deadline != math.inf else None
 
-    def _cut_overdue(self, graces: int = MOST_GRACES) -> None:
+    def _interrupt_overdue(self, postponements: int = MAX_POSTPONEMENTS) -> None:
         now = max(self._loop.time(), self._next_deadline)
-        if graces and self._timer and now - self._timer.when() > LATE:
-            self._timer = self._loop.call_later(GRACE, self._cut_overdue, graces - 1)
+        if postponements and self._timer and now - self._timer.when() > LATE_TIMER:
+            self._timer = self._loop.call_later(POSTPONE_SECONDS, self._interrupt_overdue, postponements - 1)
             return
         for attempt in self.in_flight:
             if attempt.deadline <= now:
                 attempt.deadline = math.inf
                 self.interrupt(attempt, timed_out(attempt.call.timeout))
-        self._watch(min((attempt.deadline for attempt in self.in_flight), default=math.inf))
+        self._set_timer(min((attempt.deadline for attempt in self.in_flight), default=math.inf))
 
 
 def _is_being_cancelled() -> bool:
     task = asyncio.current_task()
     return bool(task and task.cancelling())
+
+
+class _Job:
+    __slots__ = ("args", "context", "error", "function", "future", "result")
+
+    def __init__(self, future: asyncio.Future[Any], function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self.future = future
+        self.function = function
+        self.args = args
+        self.context = contextvars.copy_context()
+        self.result: Any = None
+        self.error: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            self.result = self.context.run(self.function, *self.args)
+        except BaseException as raised:
+            # A future can't carry these two.
+            is_special = isinstance(raised, StopIteration | KeyboardInterrupt)
+            self.error = RuntimeError(f"the function raised {type(raised).__name__}") if is_special else raised
+
+
+class Threads:
+    """An unbounded pool of daemon threads, so that a call which outlives its timeout delays no other, nor the exit."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._done: SimpleQueue[_Job] = SimpleQueue()
+        # Whether `_collect` is already scheduled. Waking the loop costs more than a quick function does.
+        self._collect_is_scheduled = False
+        self._count = 0
+        self.busy = 0
+
+    def run(self, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        if self.busy == self._count:
+            threading.Thread(target=self._serve, name="yamldag-call", daemon=True).start()
+            self._count += 1
+        self.busy += 1
+        self._jobs.put(_Job(future, function, args))
+        return future
+
+    def close(self) -> None:
+        for _ in range(self._count):
+            self._jobs.put(None)
+
+    def _serve(self) -> None:
+        while job := self._jobs.get():
+            job.run()
+            self._done.put(job)
+            if not self._collect_is_scheduled:
+                self._collect_is_scheduled = True
+                with suppress(RuntimeError):  # The loop has closed: nobody waits any more.
+                    job.future.get_loop().call_soon_threadsafe(self._collect)
+            del job
+
+    def _collect(self) -> None:
+        self._collect_is_scheduled = False
+        while not self._done.empty():
+            self._deliver(self._done.get())
+
+    def _deliver(self, job: _Job) -> None:
+        self.busy -= 1
+        if job.future.cancelled():
+            return
+        if job.error is None:
+            job.future.set_result(job.result)
+        else:
+            job.future.set_exception(job.error)

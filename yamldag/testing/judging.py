@@ -1,4 +1,4 @@
-"""Expected against actual. Values are compared whole, and masked only when they are shown."""
+"""Compares a finished run with a case's expectations, and formats the verdict. Values are masked only for display."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,12 +21,31 @@ from yamldag.runtime.tasks import Task
 from yamldag.runtime.workflow import WorkflowResult
 from yamldag.secrets import Vault
 from yamldag.testing.mocks import Mocks
-from yamldag.testing.model import Expected, Verdict
+from yamldag.testing.reading import Case, Expected
 
-# An ended run as a case's expectations see it: with live values, where its report has masks.
+NOTHING = Absent("there is none", False)
+SHOWN_CHARACTERS = 600
+SHOWN_ENTRIES = 10
+# XML has no way to write these, not even as character references.
+NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+class Verdict(NamedTuple):
+    case: Case
+    # Why the case failed; it passed if there are none.
+    failures: Sequence[str]
+    # What went wrong in its run, which often explains them.
+    errors: Sequence[str]
+    seconds: float
+
+    @property
+    def details(self) -> str:
+        return "\n".join([*self.failures, *self.errors])
 
 
 class Observed(NamedTuple):
+    """A finished run with its real values, where its report has masked ones."""
+
     report: Report
     outputs: dict[str, Any]
     # What `expect.that` reads.
@@ -53,16 +72,16 @@ def observe(report: Report, setup: Setup, mocks: Mocks) -> Observed:
 
 def _with_ancestors(tasks: Iterable[Task]) -> Iterator[Task]:
     found = list(tasks)
-    seen = set(found)
+    visited = set(found)
     for task in found:
         yield task
-        if task.parent and task.parent not in seen:
-            seen.add(task.parent)
+        if task.parent and task.parent not in visited:
+            visited.add(task.parent)
             found.append(task.parent)
 
 
 def _view(report: Report, node_id: str, outcome: Outcome | None) -> dict[str, Any]:
-    if outcome is None:  # It never came to a call, so the report has all there is to know.
+    if outcome is None:  # It made no call, so the report is complete.
         node: Any = report.nodes[node_id]
         if node.status not in ENDED:
             return {"status": node.status, "error": None, "output": Absent("the node has not ended", False)}
@@ -70,36 +89,31 @@ def _view(report: Report, node_id: str, outcome: Outcome | None) -> dict[str, An
     return view_of(outcome, is_loop=True)
 
 
-NOTHING = Absent("there is none", False)
-SHOWN_CHARACTERS = 600
-SHOWN_ENTRIES = 10
-
-
-def failures(expected: Expected, seen: Observed) -> Iterator[str]:
-    yield from seen.mocks.barred.values()
-    if expected.status not in (None, seen.report.status):
-        yield f"status: expected {expected.status}, got {seen.report.status}"
+def failures(expected: Expected, observed: Observed) -> Iterator[str]:
+    yield from observed.mocks.blocked.values()
+    if expected.status not in (None, observed.report.status):
+        yield f"status: expected {expected.status}, got {observed.report.status}"
     for node_id, status in expected.nodes.items():
-        yield from _node_failures(node_id, status, seen)
+        yield from _node_failures(node_id, status, observed)
     for name, value in expected.outputs.items():
-        yield from _differences(f"outputs.{name}", value, seen.outputs.get(name, NOTHING), seen)
+        yield from _differences(f"outputs.{name}", value, observed.outputs.get(name, NOTHING), observed)
     for key, calls in expected.calls.items():
-        yield from _call_failures(key, calls, seen)
+        yield from _call_failures(key, calls, observed)
     for condition in expected.that:
-        yield from _condition_failures(condition, seen)
+        yield from _condition_failures(condition, observed)
 
 
-def run_errors(seen: Observed) -> list[str]:
-    nodes = seen.report.nodes.values()
+def run_errors(observed: Observed) -> list[str]:
+    nodes = observed.report.nodes.values()
     errors = [
         f"{node.id} {node.status} ({node.error['kind']}): {node.error['message']}" for node in nodes if node.error
     ]
-    errors += seen.mocks.unanswered.values()
-    return _first_few(errors) or ([f"the run's error: {seen.report.error}"] if seen.report.error else [])
+    errors += observed.mocks.unanswered.values()
+    return _first_few(errors) or ([f"the run's error: {observed.report.error}"] if observed.report.error else [])
 
 
-def _node_failures(node_id: str, status: str, seen: Observed) -> Iterator[str]:
-    node = seen.report.nodes.get(node_id)
+def _node_failures(node_id: str, status: str, observed: Observed) -> Iterator[str]:
+    node = observed.report.nodes.get(node_id)
     if node is None:
         yield f"nodes.{node_id}: expected {status}, but the run had no such node"
     elif node.status != status:
@@ -107,26 +121,26 @@ def _node_failures(node_id: str, status: str, seen: Observed) -> Iterator[str]:
         yield f"nodes.{node_id}: expected {status}, got {node.status}{reason}"
 
 
-def _call_failures(key: str, expected: Sequence[Args], seen: Observed) -> Iterator[str]:
-    made = seen.mocks.arguments_for(key)
+def _call_failures(key: str, expected: Sequence[Args], observed: Observed) -> Iterator[str]:
+    made = observed.mocks.arguments_for(key)
     if len(made) != len(expected):
         head = f"calls.{key}: expected {counted(len(expected), 'call')}, got {len(made)}"
-        yield "\n  ".join([head, *_first_few([_shown(args, seen) for args in made])])
+        yield "\n  ".join([head, *_first_few([_shown(args, observed) for args in made])])
         return
     for index, (listed, args) in enumerate(zip(expected, made, strict=True)):
         for name, value in listed.items():
-            yield from _differences(f"calls.{key}[{index}].{name}", value, args.get(name, NOTHING), seen)
+            yield from _differences(f"calls.{key}[{index}].{name}", value, args.get(name, NOTHING), observed)
 
 
-def _condition_failures(condition: Expression, seen: Observed) -> Iterator[str]:
+def _condition_failures(condition: Expression, observed: Observed) -> Iterator[str]:
     try:
-        if condition.holds(seen.scope):
+        if condition.holds(observed.scope):
             return
     except CallError as problem:
-        yield f"that: {seen.vault.mask(problem.message)}"
+        yield f"that: {observed.vault.mask(problem.message)}"
         return
     paths = dict.fromkeys(read.path for read in condition.reads)
-    values = [f"{'.'.join(map(str, path))} is {_shown(_value_at(seen.scope, path), seen)}" for path in paths]
+    values = [f"{'.'.join(map(str, path))} is {_shown(_value_at(observed.scope, path), observed)}" for path in paths]
     yield "\n  ".join([f"that: expected true, got false: {condition.source}", *values])
 
 
@@ -139,11 +153,11 @@ def _value_at(value: Any, path: Sequence[Key]) -> Any:
     return value
 
 
-def _differences(where: str, expected: Any, actual: Any, seen: Observed) -> list[str]:
-    """Each innermost place at which two values differ, so that one wrong cell of a large table stands out."""
+def _differences(where: str, expected: Any, actual: Any, observed: Observed) -> list[str]:
+    """Describes each innermost place at which two values differ, so that one wrong cell of a large table stands out."""
     return _first_few(
         [
-            f"{seen.vault.mask(at)}:\n  expected {_shown(wanted, seen)}\n  got      {_shown(got, seen)}"
+            f"{observed.vault.mask(at)}:\n  expected {_shown(wanted, observed)}\n  got      {_shown(got, observed)}"
             for at, wanted, got in _unequal_parts(where, expected, actual)
         ]
     )
@@ -161,10 +175,10 @@ def _unequal_parts(where: str, expected: Any, actual: Any) -> Iterator[tuple[str
         yield where, expected, actual
 
 
-def _shown(value: Any, seen: Observed) -> str:
+def _shown(value: Any, observed: Observed) -> str:
     if isinstance(value, Absent):
         return "nothing"
-    text = write_json(seen.vault.mask_value(read_blob(value)), default=_described)
+    text = write_json(observed.vault.mask_value(read_blob(value)), default=_described)
     return text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}... ({len(text):,} characters)"
 
 
@@ -179,15 +193,8 @@ def _first_few(lines: list[str]) -> list[str]:
     return [*lines[:SHOWN_ENTRIES], f"and {left_out:,} more"] if left_out > 0 else lines
 
 
-# Verdicts as JUnit XML, which CI systems read.
-
-
-# XML has no way to write these, not even as character references.
-NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-
-
 def junit_xml(verdicts: Mapping[str, Sequence[Verdict]]) -> bytes:
-    """`verdicts` go by test file."""
+    """Returns JUnit XML, which CI systems read. `verdicts` is keyed by test file."""
     root = Element("testsuites", _totals("yamldag", [verdict for each in verdicts.values() for verdict in each]))
     for file, of_file in verdicts.items():
         suite = SubElement(root, "testsuite", _totals(file, of_file))
@@ -210,5 +217,5 @@ def _totals(name: str, verdicts: Sequence[Verdict]) -> dict[str, str]:
 def _test_case(file: str, verdict: Verdict) -> Element:
     element = Element("testcase", name=verdict.case.name, classname=file, file=file, time=f"{verdict.seconds:.3f}")
     if verdict.failures:
-        SubElement(element, "failure", message=" ".join(verdict.failures[0].split())).text = verdict.account
+        SubElement(element, "failure", message=" ".join(verdict.failures[0].split())).text = verdict.details
     return element

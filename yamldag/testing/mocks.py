@@ -1,9 +1,10 @@
-"""Stands between a run and its tools: answers for the mocked ones, bars the others, and notes every attempt."""
+"""Replaces a test run's tools and planner with mocks, blocks unmocked side effects, and records every attempt."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from itertools import chain, repeat
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
@@ -12,38 +13,40 @@ from yamldag.core.json_text import write_json
 from yamldag.core.tool import Args, Context, ToolFunction
 from yamldag.record.events import Event
 from yamldag.runtime.call.prepare import Call
-from yamldag.testing.model import Answer
-from yamldag.testing.reading import ids_for
+from yamldag.testing.reading import INDEX, MockResponse
 
-OUTPUT_SKETCHES = {
+if TYPE_CHECKING:
+    from yamldag.planner.request import Planner
+
+EXAMPLE_OUTPUTS = {
     "http": "{status: 200, headers: {}, body: ...}",
     "approval": "{approved: true, by: tester, comment: null}",
 }
 
 
 class Mocks:
-    def __init__(self, answers: Mapping[str, Sequence[Answer]]) -> None:
-        self._answers = answers
-        self._turns: Counter[str] = Counter()
+    def __init__(self, responses: Mapping[str, Sequence[MockResponse]]) -> None:
+        self._responses = responses
+        self._use_counts: Counter[str] = Counter()
         # The latest call of each node, whether or not it was then made.
         self.prepared: dict[str, Call] = {}
-        # One entry an attempt, in the order of their starts.
+        # One entry for each attempt, in start order.
         self.made: list[Call] = []
-        # What to tell the author about the calls that were barred: one line for all the items of a loop.
-        self.barred: dict[str, str] = {}
-        # The same for approvals. They wait, as in a real run, which a case may well expect.
+        # A message for each call that was blocked for lack of a mock. The items of a loop share one.
+        self.blocked: dict[str, str] = {}
+        # The same for approvals. They wait, as in a real run, and a case may expect that.
         self.unanswered: dict[str, str] = {}
 
     def stand_in(self, call: Call) -> ToolFunction | None:
         self.prepared[call.node_run.id] = call
-        keys = [*ids_for(call.node_run.id), *(layer.tool_call.callee.tool.name for layer in call.layers)]
-        if key := next(filter(self._answers.__contains__, keys), None):
-            return partial(self._answer, key, call)
+        keys = [*_matching_ids(call.node_run.id), *(layer.tool_call.callee.tool.name for layer in call.layers)]
+        if key := next(filter(self._responses.__contains__, keys), None):
+            return partial(self._respond, key, call)
         if call.tool.role == "approval":
             _note_missing_mock(self.unanswered, call, "waits for a person")
             return None
         contained = call.tool.contained
-        return None if (contained(call.args) if callable(contained) else contained) else partial(self._bar, call)
+        return None if (contained(call.args) if callable(contained) else contained) else partial(self._block, call)
 
     def listen(self, event: Event) -> None:
         if event.kind in ("started", "waiting") and event.node in self.prepared:
@@ -54,34 +57,54 @@ class Mocks:
         return bool(any_call and any_call.node_run.run.services.threads.busy)
 
     def arguments_for(self, key: str) -> list[Args]:
-        """The arguments of each attempt that a tool's name or a node's id covers."""
+        """Returns the arguments of each attempt that matches a tool's name or a node's id."""
         return [args for call in self.made if (args := _arguments(call, key)) is not None]
 
-    async def _answer(self, key: str, call: Call, args: Args, context: Context) -> Any:
-        answers = self._answers[key]
-        answer = answers[min(self._turns[key], len(answers) - 1)]
-        self._turns[key] += 1
-        if answer.after:
-            await anyio.sleep(answer.after)
-        if answer.error:
-            raise _error(answer.error, call)
-        return answer.output
+    async def _respond(self, key: str, call: Call, args: Args, context: Context) -> Any:
+        responses = self._responses[key]
+        response = responses[min(self._use_counts[key], len(responses) - 1)]
+        self._use_counts[key] += 1
+        if response.after:
+            await anyio.sleep(response.after)
+        if response.error:
+            raise _error(response.error, call)
+        return response.output
 
-    async def _bar(self, call: Call, args: Args, context: Context) -> Any:
-        _note_missing_mock(self.barred, call, "would leave the process or write a file")
-        # No retry, poll or fallback gets round this kind.
+    async def _block(self, call: Call, args: Args, context: Context) -> Any:
+        _note_missing_mock(self.blocked, call, "would leave the process or write a file")
+        # No retry, poll or fallback applies to this kind.
         raise CallError("policy", "the call has no mock, so it was not made")
 
 
+def _matching_ids(node_id: str) -> list[str]:
+    """Returns an id and the wider ids that match it: `a[1]/b[2]`, `a[1]/b`, `a/b[2]` and `a/b`."""
+    found = [node_id]
+    for index in reversed(list(INDEX.finditer(node_id))):
+        found += [each[: index.start()] + each[index.end() :] for each in found]
+    return found
+
+
+def scripted_planner(patches: Sequence[Any]) -> "Planner | None":
+    """Returns a planner that replies with each patch in order, and then repeats the last."""
+    if not patches:
+        return None
+    responses = chain(patches, repeat(patches[-1]))
+
+    async def planner(request: object) -> Any:
+        return next(responses)
+
+    return planner
+
+
 def _note_missing_mock(notes: dict[str, str], call: Call, why: str) -> None:
-    key, tool = ids_for(call.node_run.id)[-1], call.layers[0].tool_call.callee.tool.name
-    mock = f"{write_json(key)}: {{output: {OUTPUT_SKETCHES.get(tool, '...')}}}"
+    key, tool = _matching_ids(call.node_run.id)[-1], call.layers[0].tool_call.callee.tool.name
+    mock = f"{write_json(key)}: {{output: {EXAMPLE_OUTPUTS.get(tool, '...')}}}"
     notes.setdefault(key, f"{call.node_run.id} has no mock, and {tool} {why}\n  add under mocks: {mock}")
 
 
 def _arguments(call: Call, key: str) -> Args | None:
     of_tool = next((layer.args for layer in call.layers if layer.tool_call.callee.tool.name == key), None)
-    return call.layers[0].args if of_tool is None and key in ids_for(call.node_run.id) else of_tool
+    return call.layers[0].args if of_tool is None and key in _matching_ids(call.node_run.id) else of_tool
 
 
 def _error(written: Mapping[str, Any], call: Call) -> CallError:

@@ -1,23 +1,22 @@
-"""From a test file to a suite. Like validation, this runs nothing."""
+"""Finds, parses and validates test files. It runs nothing."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from itertools import chain, repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, closest, in_reading_order, suggest
 from yamldag.core.errors import CallError, Refused
 from yamldag.core.ids import child_prefix, item_id
+from yamldag.core.tool import Args
 from yamldag.core.values import kind_of, preview, to_text
 from yamldag.language.document.document import Place
 from yamldag.language.expressions import Expression
 from yamldag.language.schemas.schema import anchor_paths, format_schema
 from yamldag.runtime.inputs import BadInputs, resolve_inputs
 from yamldag.service.loading import TEST_SUFFIXES, find_workflow, kind_of_file, load_source, toolbox, yaml_files
-from yamldag.testing.model import Answer, Case, Expected, Suite
 from yamldag.workflow import fields
 from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.model import CompiledWorkflow, Node
@@ -25,31 +24,56 @@ from yamldag.workflow.project import ProjectCache, find_root
 from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext
 from yamldag.workflow.sources import Sources, absolute, shown_path
 
-if TYPE_CHECKING:
-    from yamldag.planner.request import Planner, PlanRequest
-
-
-# The names by which a test speaks of a workflow's nodes and tools.
-
-
 INDEX = re.compile(r"\[(?:0|[1-9][0-9]*)\]")
+Written = Mapping[str, Any]
 
 
-def ids_for(node_id: str) -> list[str]:
-    """An id, then the wider ones that cover it: `a[1]/b[2]`, `a[1]/b`, `a/b[2]` and `a/b`."""
-    found = [node_id]
-    for index in reversed(list(INDEX.finditer(node_id))):
-        found += [each[: index.start()] + each[index.end() :] for each in found]
-    return found
+class MockResponse(NamedTuple):
+    """What a mock does for one attempt."""
+
+    output: Any
+    # `kind`, and any of `message`, `code` and `in_doubt`.
+    error: Mapping[str, Any] | None
+    after: float
 
 
-class Names:
-    """Reports a key of a test file that could never match, which would otherwise pass in silence."""
+class Expected(NamedTuple):
+    status: str | None
+    nodes: Mapping[str, str]
+    outputs: Mapping[str, Any]
+    calls: Mapping[str, Sequence[Args]]
+    that: Sequence[Expression]
+
+
+class Case(NamedTuple):
+    name: str
+    place: Place
+    inputs: Mapping[str, Any]
+    now: datetime | None
+    # None unsets a name.
+    env: Mapping[str, str | None]
+    secrets: Mapping[str, str | None]
+    mocks: Mapping[str, Sequence[MockResponse]]
+    expected: Expected
+    ask: str | None
+    # The planner's replies, in order.
+    patches: Sequence[Any]
+
+
+class Suite(NamedTuple):
+    # The test file's path, as it is shown.
+    name: str
+    loaded: LoadedWorkflow
+    cases: Sequence[Case]
+
+
+class _KeyChecker:
+    """Reports a node id or tool name in a test file that can never match, which would otherwise pass silently."""
 
     def __init__(self, workflow: CompiledWorkflow) -> None:
         self._nodes = dict(_every_node(workflow))
         self._tools = dict.fromkeys(name for member in workflow.with_descendants() for name in _tools_of(member))
-        # What the patches of the case being read bring in.
+        # The ids and tools that the current case's patches add.
         self.scripted: set[str] = set()
 
     def check_call(self, key: str, place: Place) -> None:
@@ -63,7 +87,7 @@ class Names:
         if not self._is_node(key):
             hint = self._hint(key, list(self._nodes), "nodes")
             place.error("unknown-node", f"the workflow has no node '{key}'", hint, key=True)
-        elif loop := next((part for part, node in self._steps(key)[:-1] if node.loop and part == node.id), None):
+        elif loop := next((part for part, node in self._parts(key)[:-1] if node.loop and part == node.id), None):
             hint = f"name one item, as in {item_id(loop, 0)}"
             place.error("unknown-node", f"'{key}' is a node of every item of {loop}", hint, key=True)
 
@@ -74,12 +98,12 @@ class Names:
         target, is_check, _ = key.partition("@")
         if INDEX.sub("", target) not in self._nodes:
             return False
-        steps = self._steps(target)
-        indexes_fit = all(part == node.id or (node.loop and _is_item(part, node)) for part, node in steps)
-        return indexes_fit and (not is_check or bool(steps[-1][1].guards))
+        parts = self._parts(target)
+        indexes_fit = all(part == node.id or (node.loop and _is_item(part, node)) for part, node in parts)
+        return indexes_fit and (not is_check or bool(parts[-1][1].guards))
 
-    def _steps(self, key: str) -> list[tuple[str, Node]]:
-        """Each part of `deploy[1]/install`, with its node."""
+    def _parts(self, key: str) -> list[tuple[str, Node]]:
+        """Returns each part of an id such as `deploy[1]/install`, with its node."""
         parts = key.partition("@")[0].split("/")
         return [(part, self._nodes[INDEX.sub("", "/".join(parts[:depth]))]) for depth, part in enumerate(parts, 1)]
 
@@ -110,23 +134,8 @@ def _tools_of(workflow: CompiledWorkflow) -> Iterator[str]:
         yield from workflow.catalogue.all_tools()
 
 
-# A case's `planner`: the patches that stand in for a model's.
-
-
-def scripted_planner(patches: Sequence[Any]) -> "Planner | None":
-    """It answers in turn, and its last answer repeats."""
-    if not patches:
-        return None
-    answers = chain(patches, repeat(patches[-1]))
-
-    async def planner(request: "PlanRequest") -> Any:
-        return next(answers)
-
-    return planner
-
-
-def names_brought_by(patches: Sequence[Any]) -> Iterator[str]:
-    """The ids and tools that a case may speak of, though the workflow does not have them."""
+def _names_added_by(patches: Sequence[Any]) -> Iterator[str]:
+    """Yields the ids and tools that the patches add, which a case may therefore name."""
     for op in (op for patch in patches if patch for op in patch.get("ops", ())):
         match op:
             case {"id": str(name), "node": {"tool": str(tool)}}:
@@ -135,18 +144,15 @@ def names_brought_by(patches: Sequence[Any]) -> Iterator[str]:
                 yield name
 
 
-Written = Mapping[str, Any]
-
-
 def check_test_file(path: Path, projects: ProjectCache) -> list[Diagnostic]:
-    """What is wrong with a test file. If its workflow has errors, those are given too."""
+    """Returns a test file's diagnostics, including any errors in its workflow."""
     found: list[Diagnostic] = []
-    read_suite(path, projects, found)
+    _read_suite(path, projects, found)
     return in_reading_order(found)
 
 
-def read_suite(path: Path, projects: ProjectCache, found: list[Diagnostic]) -> Suite | None:
-    """Adds what is wrong to `found`; the suite is fit to run only if none of that is an error."""
+def _read_suite(path: Path, projects: ProjectCache, found: list[Diagnostic]) -> Suite | None:
+    """Adds diagnostics to `found`. The suite may be run only if none of them is an error."""
     try:
         place = projects.place_of(path, found)
         source = _conform(place)
@@ -191,21 +197,21 @@ class _CaseReader:
     def __init__(self, loaded: LoadedWorkflow, folder: Path, sources: Sources) -> None:
         self._workflow = loaded.workflow
         self._secrets = loaded.requirements.declared_secrets
-        self._names = Names(loaded.workflow)
-        self._around = FileContext(folder, sources, lambda path, place: None)
+        self._keys = _KeyChecker(loaded.workflow)
+        self._file = FileContext(folder, sources, lambda path, place: None)
 
     def case(self, name: str, written: Any, place: Place) -> Case:
         source = fields.fitting_keys(format_schema("test#/$defs/case"), written)
         _check_keys(source.get("secrets", {}), self._secrets, "secret", place / "secrets")
-        # Where a key was dropped for its error, the inputs that seem missing may be in it.
+        # If an invalid key was dropped, it may have held the inputs that seem to be missing.
         inputs_are_known = "inputs" in source or source == written
         patches = [each for each, _ in _listed(source.get("planner", []), place)]
-        self._names.scripted = set(names_brought_by(patches))
+        self._keys.scripted = set(_names_added_by(patches))
         return Case(
             name,
             place,
             self._inputs(source.get("inputs", {}), place / "inputs") if inputs_are_known else {},
-            _moment(source["now"], place / "now") if "now" in source else None,
+            _parse_time(source["now"], place / "now") if "now" in source else None,
             _variables(source.get("env", {})),
             _variables(source.get("secrets", {})),
             {key: self._mock(key, each, place / "mocks" / key) for key, each in source.get("mocks", {}).items()},
@@ -216,9 +222,9 @@ class _CaseReader:
 
     def _inputs(self, written: Written, place: Place) -> Written:
         workflow, inputs = self._workflow, dict(written)
-        if self._around.folder != workflow.folder:
-            anchor_paths(inputs, {name: each.schema for name, each in workflow.inputs.items()}, self._around.folder)
-        with suppress(CallError):  # Defaults may read the run, so they wait for it.
+        if self._file.folder != workflow.folder:
+            anchor_paths(inputs, {name: each.schema for name, each in workflow.inputs.items()}, self._file.folder)
+        with suppress(CallError):  # Defaults may read `run`, so they are checked when the case runs.
             try:
                 resolve_inputs(workflow, inputs, {})
             except BadInputs as bad:
@@ -227,16 +233,16 @@ class _CaseReader:
                     (place / name).error(code, message, fix, key=code != "bad-input")
         return inputs
 
-    def _mock(self, key: str, written: Any, place: Place) -> list[Answer]:
-        self._names.check_call(key, place)
-        return [_answer(each, where) for each, where in _listed(written, place)]
+    def _mock(self, key: str, written: Any, place: Place) -> list[MockResponse]:
+        self._keys.check_call(key, place)
+        return [_mock_response(each, where) for each, where in _listed(written, place)]
 
     def _expected(self, source: Written, place: Place) -> Expected:
         nodes, outputs, calls = (source.get(key, {}) for key in ("nodes", "outputs", "calls"))
         for key in nodes:
-            self._names.check_node(key, place / "nodes" / key)
+            self._keys.check_node(key, place / "nodes" / key)
         for key in calls:
-            self._names.check_call(key, place / "calls" / key)
+            self._keys.check_call(key, place / "calls" / key)
         _check_keys(outputs, self._workflow.outputs, "output", place / "outputs")
         that = [self._condition(each, where) for each, where in _listed(source.get("that", []), place / "that")]
         calls = {key: each if isinstance(each, list) else [each] for key, each in calls.items()}
@@ -254,7 +260,7 @@ class _CaseReader:
             "nodes": None,
         }
         free = {name: members for name, members in names.items() if name not in nodes}
-        return CompileScope(self._around, free, nodes).condition(written, place)
+        return CompileScope(self._file, free, nodes).condition(written, place)
 
 
 def _listed(written: Any, place: Place) -> list[tuple[Any, Place]]:
@@ -270,16 +276,16 @@ def _check_keys(keys: Iterable[str], known: Iterable[str], noun: str, place: Pla
             (place / key).error(f"unknown-{noun}", message, suggest(key, known, f"{noun}s"), key=True)
 
 
-def _answer(written: Written, place: Place) -> Answer:
+def _mock_response(written: Written, place: Place) -> MockResponse:
     error = written.get("error")
     if error and "output" in written:
         hint = "to fail and then succeed, write a list: [{error: transient}, {output: 1}]"
         (place / "error").error("bad-mock", "an answer has an output or an error, not both", hint, key=True)
     after = fields.duration(written.get("after", 0), place / "after")
-    return Answer(written.get("output"), {"kind": error} if isinstance(error, str) else error, after)
+    return MockResponse(written.get("output"), {"kind": error} if isinstance(error, str) else error, after)
 
 
-def _moment(text: str, place: Place) -> datetime | None:
+def _parse_time(text: str, place: Place) -> datetime | None:
     try:
         moment = datetime.fromisoformat(text)
         return moment if moment.tzinfo else moment.astimezone()
@@ -292,18 +298,17 @@ def _variables(written: Written) -> dict[str, str | None]:
     return {name: None if value is None else to_text(value) for name, value in written.items()}
 
 
-# Finding the test files under some paths, and reading them all before any case runs.
-
-
 def load_suites(paths: Sequence[Path]) -> list[Suite]:
-    """Raises Refused if there is no test, or if a test or its workflow has errors."""
-    files = dict.fromkeys(file for path in paths for file in (_search(path) if path.is_dir() else [_named(path)]))
+    """Reads the test files under the paths. Raises Refused if there is none, or a test or its workflow has errors."""
+    files = dict.fromkeys(
+        file for path in paths for file in (_search(path) if path.is_dir() else [_test_file_for(path)])
+    )
     if not files:
         where = ", ".join(map(str, paths))
         raise Refused(f"found no *.test.yaml file in {where}; `yamldag init` makes a project with examples")
     projects = ProjectCache(toolbox())
     found: list[Diagnostic] = []
-    suites = [read_suite(file, projects, found) for file in files]
+    suites = [_read_suite(file, projects, found) for file in files]
     if any(each.severity == "error" for each in found):
         raise InvalidWorkflow(found)
     return [suite for suite in suites if suite]
@@ -313,7 +318,7 @@ def _search(top: Path) -> Iterator[Path]:
     return (path for path in yaml_files(top) if path.name.endswith(TEST_SUFFIXES) and kind_of_file(path))
 
 
-def _named(name: Path) -> Path:
-    """A workflow stands for the test beside it."""
+def _test_file_for(name: Path) -> Path:
+    """Returns the test file beside a workflow, or else the named file itself."""
     path = find_workflow(name)
     return next(filter(Path.is_file, map(path.with_suffix, TEST_SUFFIXES)), path)

@@ -1,5 +1,6 @@
 """An event loop whose clock jumps to the next timer whenever there is nothing else to do."""
 
+# anyio has no virtual clock on asyncio, so this subclasses the loop.
 import asyncio
 import math
 import selectors
@@ -16,7 +17,7 @@ class _Selector(selectors.DefaultSelector):
         self._skip_wait = skip_wait
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        """The loop gives a timeout above 0 when all that it has left is timers."""
+        """The loop passes a timeout above 0 when it has only timers left."""
         if not timeout:
             return super().select(timeout)
         return super().select(0) or ([] if self._skip_wait() else super().select(None))
@@ -25,7 +26,7 @@ class _Selector(selectors.DefaultSelector):
 class VirtualTimeLoop(asyncio.SelectorEventLoop):
     """Work in a thread takes no time: the clock stands still until it ends, so no timeout can overtake it."""
 
-    # The base class's heap of timers, and how early it lets one ring.
+    # The base class's heap of timers, and how early it lets one fire.
     _scheduled: list[asyncio.TimerHandle]
     _clock_resolution: float
 
@@ -48,6 +49,6 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
         if self._in_executor or self._threads_are_busy():
             return False
         self._now = self._scheduled[0].when()
-        # Months in, a nanosecond is lost in rounding, and a timer that is due now would never ring.
+        # After months of virtual time a nanosecond is lost in rounding, and a timer that is due now would never fire.
         self._clock_resolution = max(self._clock_resolution, math.ulp(self._now))
         return True

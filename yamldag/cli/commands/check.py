@@ -102,7 +102,7 @@ def _render(verdict: "Verdict", suite: "Suite", paint: Paint) -> str:
     if not verdict.failures:
         return f"  {paint.state('success', name)}\n"
     place = paint(printable(f"({suite.name}:{verdict.case.place.line})"), dim=True)
-    return f"  {paint.state('failed', name)} {place}\n{textwrap.indent(printable(verdict.account), ' ' * 6)}\n"
+    return f"  {paint.state('failed', name)} {place}\n{textwrap.indent(printable(verdict.details), ' ' * 6)}\n"
 
 
 def _write_junit(path: Path, xml: bytes) -> None:

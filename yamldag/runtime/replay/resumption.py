@@ -121,7 +121,16 @@ def _open(
         time=datetime.fromisoformat(origin.time),
     )
     secrets = stored_origin["secrets"]
-    setup = set_up(loaded, options, run.id, reader.state, more_secrets=secrets, need_secrets=False, masks=record.masks)
+    setup = set_up(
+        loaded,
+        options,
+        run.id,
+        reader.state,
+        more_secrets=secrets,
+        need_secrets=False,
+        masks=record.masks,
+        create_key=False,
+    )
     before = stored.workflow if reload else None
     resumption = plan_resume(record, loaded.workflow, before, resume_options, reader.answers(run), setup.store)
     setup.require_secrets(loaded, skipping=resumption.kept)

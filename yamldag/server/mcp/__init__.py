@@ -17,8 +17,8 @@ from yamldag.core.errors import Refused
 from yamldag.core.json_text import read_json, write_json
 from yamldag.core.numbers import to_floats
 from yamldag.providers.mcp import decimals
-from yamldag.runtime.resources import Threads
 from yamldag.runtime.session import Session
+from yamldag.runtime.workers import Threads
 from yamldag.server.mcp.tools import (
     Answer,
     Offer,
