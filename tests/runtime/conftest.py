@@ -4,6 +4,8 @@ from collections import Counter
 import pytest
 
 import yamldag
+from yamldag.runtime.workers import Threads
+from yamldag.testing.virtual_time import VirtualTimeLoop
 
 
 class Probe:
@@ -50,6 +52,33 @@ def probe():
 
 
 @pytest.fixture
-def run(project, probe):
-    """Runs a workflow that may use the tool `step`."""
+def on_virtual_time(monkeypatch):
+    """Runs a coroutine on the virtual clock, which waits for threads but not for processes or sockets."""
+    pools = set()
+
+    def recording(self, *args, real=Threads.run):
+        pools.add(self)
+        return real(self, *args)
+
+    def run(coroutine):
+        with asyncio.Runner(loop_factory=lambda: VirtualTimeLoop(lambda: any(pool.busy for pool in pools))) as runner:
+            return runner.run(coroutine)
+
+    monkeypatch.setattr(Threads, "run", recording)
+    return run
+
+
+@pytest.fixture
+def run(project, probe, on_virtual_time):
+    """Runs a workflow that may use the tool `step`, on the virtual clock."""
+
+    def run(workflow, tools=(), **options):
+        return on_virtual_time(project.load(workflow, tools=[probe.tool(), *tools]).arun(**options))
+
+    return run
+
+
+@pytest.fixture
+def real_run(project, probe):
+    """The same on the real clock, for workflows with commands or HTTP calls."""
     return lambda workflow, **options: project.run(workflow, tools=[probe.tool()], **options)

@@ -5,17 +5,17 @@ import yamldag
 CALL = "nodes: {sub: {tool: workflow, args: {file: parts/child.yaml%s}%s}}"
 
 
-def test_a_child_takes_inputs_works_in_its_folder_and_gives_its_outputs(project, run):
+def test_a_child_takes_inputs_works_in_its_folder_and_gives_its_outputs(project, real_run):
     project.write("parts/note.txt", "beside the child")
     project.write("parts/child.yaml", """
         inputs: {n: {type: integer}, step: 1}
         nodes: {note: {run: cat note.txt}}
         outputs: {sum: $<inputs.n + inputs.step>, note: $<note.output>, id: $<run.id>}
     """)  # fmt: skip
-    report = run(CALL % (", inputs: {n: '$<1 + 1>'}", ""))
+    report = real_run(CALL % (", inputs: {n: '$<1 + 1>'}", ""))
     assert report.nodes["sub"].output == {"sum": 3, "note": "beside the child", "id": report.run_id}
     assert list(report.nodes) == ["sub", "sub/note"]
-    assert run(CALL % (", inputs: {n: $<run.name>}", "")).nodes["sub"].error["kind"] == "args"
+    assert real_run(CALL % (", inputs: {n: $<run.name>}", "")).nodes["sub"].error["kind"] == "args"
 
 
 @pytest.mark.parametrize(
@@ -30,17 +30,17 @@ def test_a_child_takes_inputs_works_in_its_folder_and_gives_its_outputs(project,
         ("nodes: {a: {run: 'true'}}", ", returns: {required: [x]}", "failed", "output"),
     ],
 )
-def test_trouble_in_a_child_shows_on_its_node(project, run, child, keys, status, kind):
+def test_trouble_in_a_child_shows_on_its_node(project, real_run, child, keys, status, kind):
     project.write("parts/child.yaml", child)
-    node = run(CALL % ("", keys)).nodes["sub"]
+    node = real_run(CALL % ("", keys)).nodes["sub"]
     assert (node.status, node.error["kind"]) == (status, kind)
 
 
-def test_a_childs_finally_sees_the_childs_own_status(project, run):
+def test_a_childs_finally_sees_the_childs_own_status(project, real_run):
     project.write(
         "parts/child.yaml", "nodes: {a: {run: exit 1}}\nfinally: {z: {tool: value, args: {value: $<run.status>}}}"
     )
-    assert run(CALL % ("", "")).nodes["sub/z"].output == "failed"
+    assert real_run(CALL % ("", "")).nodes["sub/z"].output == "failed"
 
 
 def test_a_childs_secret_is_needed_before_anything_starts(project):
@@ -61,8 +61,8 @@ def test_two_children_keep_their_own_pools_of_one_name(project, run, probe):
     assert report.nodes["narrow/a[1]"].start >= report.nodes["narrow/a[0]"].end
 
 
-def test_a_child_may_use_a_pool_of_its_caller(project):
+def test_a_child_may_use_a_pool_of_its_caller(project, run):
     project.write("child.yaml", "nodes:\n  nap: {tool: sleep, args: {for: 5ms}, pool: api}")
     call = "{foreach: [1, 2], tool: workflow, args: {file: child.yaml}}"
-    nodes = project.run(f"pools: {{api: {{concurrency: 1}}}}\nnodes:\n  a: {call}").nodes
+    nodes = run(f"pools: {{api: {{concurrency: 1}}}}\nnodes:\n  a: {call}").nodes
     assert nodes["a[1]/nap"].start >= nodes["a[0]/nap"].end

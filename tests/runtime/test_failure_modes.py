@@ -84,13 +84,13 @@ def test_a_strike_in_a_child_ends_only_that_child(project, run, mode):
 
 
 @pytest.mark.parametrize("limit", ["-j", "item"])
-def test_stop_begins_no_further_child_of_a_loop(project, run, probe, limit):
+def test_stop_begins_no_further_child_of_a_loop(project, real_run, probe, limit):
     project.write("child.yaml", "nodes: {a: {tool: step, args: {name: a}}, b: {run: exit 1, needs: a}}")
     cap = ", concurrency: 1" if limit == "item" else ""
     workflow = (
         f"nodes: {{s: {{tool: workflow, args: {{file: child.yaml}}, foreach: [1, 2, 3], on_failure: stop{cap}}}}}"
     )
-    report = run(workflow, concurrency=1 if limit == "-j" else 16)
+    report = real_run(workflow, concurrency=1 if limit == "-j" else 16)
     assert (report.status, probe.started) == ("failed", ["a"])
 
 
@@ -105,8 +105,8 @@ def test_fail_fast_ends_a_retry_delay_and_a_poll_interval(run):
     assert not (report.nodes["retrying"].error or {}).get("in_doubt")
 
 
-def test_a_degraded_node_keeps_its_error_and_its_fallback_may_read_others(run):
-    report = run("""
+def test_a_degraded_node_keeps_its_error_and_its_fallback_may_read_others(real_run):
+    report = real_run("""
         nodes:
           a: {run: "echo why >&2; exit 7", on_failure: degrade, fallback: "$<spare.output>"}
           spare: {tool: step, args: {name: spare}}

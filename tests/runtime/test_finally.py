@@ -16,7 +16,7 @@ finally:
         ("nodes: {a: {tool: step, args: {name: a}}}", "succeeded", None, "success"),
         ("nodes: {a: {tool: step, args: {name: a, fail: true}}}", "failed", "a broke", "failed"),
         ("nodes: {a: {tool: step, args: {name: a, fail: true}, on_failure: stop}}", "failed", "a broke", "failed"),
-        ("nodes: {a: {run: exit 4, on_failure: fail_fast}}", "failed", "4", "failed"),
+        ("nodes: {a: {tool: step, args: {name: a, fail: true}, on_failure: fail_fast}}", "failed", "a broke", "failed"),
         ("timeout: 10ms\nnodes: {a: {tool: sleep, args: {for: 1h}}}", "failed", "timeout", "canceled"),
     ],
 )
@@ -43,7 +43,7 @@ def test_finally_nodes_depend_on_each_other_as_usual(run):
     report = run("""
         nodes: {a: {tool: step, args: {name: a}}}
         finally:
-          x: {run: exit 1}
+          x: {tool: step, args: {name: x, fail: true}}
           y: {tool: step, args: {name: y}, needs: x}
           z: {tool: step, args: {name: z}, needs: x, join: any_failed}
     """)

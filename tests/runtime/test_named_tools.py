@@ -24,8 +24,8 @@ def tools(project):
     project.write("yamldag.yaml", PROJECT)
 
 
-def test_params_have_defaults_and_the_result_is_parsed_reshaped_and_checked(run):
-    report = run("""
+def test_params_have_defaults_and_the_result_is_parsed_reshaped_and_checked(real_run):
+    report = real_run("""
         tools:
           quadruple: {params: {n: {type: integer}}, tool: double, args: {n: $<params.n>, times: 4}}
         nodes:
@@ -53,8 +53,8 @@ def test_a_project_tool_runs_in_the_projects_folder_without_the_workflows_env(pr
     assert outputs == [f"nobody tool {project.root.name}", "workflow flows", f"nobody tool {project.root.name}"]
 
 
-def test_a_nodes_settings_beat_its_tools(run):
-    report = run("nodes: {a: {tool: flaky}, b: {tool: flaky, retry: 0}}")
+def test_a_nodes_settings_beat_its_tools(real_run):
+    report = real_run("nodes: {a: {tool: flaky}, b: {tool: flaky, retry: 0}}")
     assert [node.attempts for node in report.nodes.values()] == [3, 1]
 
 

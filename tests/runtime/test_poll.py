@@ -2,10 +2,10 @@ import pytest
 from support.http_server import HttpServer
 
 
-def test_collect_pages_through_an_api(run):
+def test_collect_pages_through_an_api(real_run):
     pages = {"/1": [503, {"next": 2}], "/2": {"next": 3}, "/3": {"next": None}}
     with HttpServer(pages) as server:
-        report = run(f"""
+        report = real_run(f"""
             nodes:
               a:
                 tool: http
@@ -17,8 +17,8 @@ def test_collect_pages_through_an_api(run):
     assert [request.path for request in server.requests] == ["/1", "/1", "/2", "/3"]
 
 
-def test_an_exit_code_means_not_yet_and_until_sees_the_parsed_output(run):
-    report = run("""
+def test_an_exit_code_means_not_yet_and_until_sees_the_parsed_output(real_run):
+    report = real_run("""
         nodes:
           a:
             run: echo >> marks; n=$(wc -l < marks); test $n -gt 1; echo $n

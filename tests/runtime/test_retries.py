@@ -21,9 +21,11 @@ QUICK = "retry: {times: 2, delay: 1ms}"
         ("POST", 500, f"{QUICK}, idempotent: true", 3, "transient", False),
     ],
 )
-def test_which_http_failures_are_retried_or_in_doubt(run, method, answer, keys, attempts, kind, in_doubt):
+def test_which_http_failures_are_retried_or_in_doubt(real_run, method, answer, keys, attempts, kind, in_doubt):
     with HttpServer({"/": answer}) as server:
-        node = run(f"nodes: {{a: {{tool: http, args: {{url: '{server.url}/', method: {method}}}, {keys}}}}}").nodes["a"]
+        node = real_run(
+            f"nodes: {{a: {{tool: http, args: {{url: '{server.url}/', method: {method}}}, {keys}}}}}"
+        ).nodes["a"]
     assert (node.attempts, node.error["kind"], node.error["in_doubt"]) == (attempts, kind, in_doubt)
     assert ("idempotent: true" in node.error["message"]) == in_doubt
 
@@ -41,8 +43,8 @@ def test_which_http_failures_are_retried_or_in_doubt(run, method, answer, keys, 
         ("tool: step, args: {name: a, flaky: 9}, idempotent: true", 5),
     ],
 )
-def test_what_retry_and_its_default_cover(run, node, attempts):
-    ended = run(f"defaults: {{retry: {{times: 4, delay: 1ms}}}}\nnodes: {{a: {{{node}}}}}").nodes["a"]
+def test_what_retry_and_its_default_cover(real_run, node, attempts):
+    ended = real_run(f"defaults: {{retry: {{times: 4, delay: 1ms}}}}\nnodes: {{a: {{{node}}}}}").nodes["a"]
     assert (ended.status, ended.attempts) == ("failed", attempts)
 
 
@@ -54,10 +56,10 @@ def test_delays_grow_up_to_their_cap(run):
     assert delays == sorted(set(delays)) and delays[-1] == 0.006
 
 
-def test_the_key_is_the_same_across_retries_and_differs_between_items_and_runs(run):
+def test_the_key_is_the_same_across_retries_and_differs_between_items_and_runs(real_run):
     with HttpServer({"/": 503}) as server:
         for _ in range(2):
-            run(f"""
+            real_run(f"""
                 nodes:
                   a:
                     tool: http

@@ -33,13 +33,13 @@ LEAKS = {
 
 
 @pytest.mark.parametrize("workflow", LEAKS.values(), ids=LEAKS)
-def test_a_secret_shows_in_no_event_report_or_stored_file(project, run, monkeypatch, workflow):
+def test_a_secret_shows_in_no_event_report_or_stored_file(project, real_run, monkeypatch, workflow):
     monkeypatch.setenv("TOKEN", "another value" if "sensitive" in workflow or "workflow" in workflow else SECRET)
     project.write("minted", SECRET)
     project.write("c.yaml", f"nodes: {{{MINT}}}\noutputs: {{t: $<mint.output>}}")
     project.write("open.yaml", "nodes: {mint: {run: cat minted}}\noutputs: {t: $<mint.output>}")
     events = []
-    report = run(f"secrets: [TOKEN]\n{workflow}", on_event=events.append)
+    report = real_run(f"secrets: [TOKEN]\n{workflow}", on_event=events.append)
     stored = [path.read_text("latin-1") for path in project.root.glob(".yamldag/**/*") if path.is_file()]
     shown = [json.dumps([events, report.to_dict()]), report.brief(), repr(report.outputs), *stored]
     forms = (SECRET, SECRET.upper(), quote(SECRET, safe=""), base64.b64encode(SECRET.encode()).decode())
@@ -59,10 +59,10 @@ CARRIED = {
 
 
 @pytest.mark.parametrize("child", CARRIED.values(), ids=CARRIED)
-def test_what_is_derived_from_a_secret_under_another_name_is_masked(project, run, monkeypatch, child):
+def test_what_is_derived_from_a_secret_under_another_name_is_masked(project, real_run, monkeypatch, child):
     monkeypatch.setenv("TOKEN", SECRET)
     project.write("c.yaml", "inputs: {t: {}, login: {type: object}}\n" + child)
-    report = run("""
+    report = real_run("""
         secrets: [TOKEN]
         nodes:
           call:
@@ -74,9 +74,9 @@ def test_what_is_derived_from_a_secret_under_another_name_is_masked(project, run
     assert not any(SECRET.upper() in text for text in [json.dumps(report.to_dict()), *stored])
 
 
-def test_masking_never_changes_what_a_later_node_gets(project, run):
+def test_masking_never_changes_what_a_later_node_gets(project, real_run):
     project.write(".env", f"\ufeffTOKEN={SECRET}\r\n".encode())
-    run(f"""
+    real_run(f"""
         secrets: [TOKEN, UNUSED_AND_UNSET]
         nodes:
           echoed: {{run: echo {READ}}}
@@ -87,10 +87,10 @@ def test_masking_never_changes_what_a_later_node_gets(project, run):
     assert project.lines("got") == [f"{SECRET} {SECRET}", SECRET]
 
 
-def test_the_environment_beats_the_env_file(project, run, monkeypatch):
+def test_the_environment_beats_the_env_file(project, real_run, monkeypatch):
     project.write(".env", "TOKEN=from-the-file")
     monkeypatch.setenv("TOKEN", SECRET)
-    run(f"secrets: TOKEN\nnodes: {{a: {{run: echo {READ} > got}}}}")
+    real_run(f"secrets: TOKEN\nnodes: {{a: {{run: echo {READ} > got}}}}")
     assert project.lines("got") == [SECRET]
 
 

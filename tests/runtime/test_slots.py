@@ -10,7 +10,7 @@ POOLS = [None, Pool("one", 1), Pool("two", 2), Pool("slow", interval=3), Pool("b
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_the_best_ticket_that_could_start_is_served(seed):
+def test_the_best_request_that_could_start_is_granted(seed):
     chance, slots, now = random.Random(seed), Slots(4), 0
     queued, running, opens = {}, [], dict.fromkeys(POOLS, -math.inf)
     for number in range(300):

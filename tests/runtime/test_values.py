@@ -8,7 +8,7 @@ from support.http_server import HttpServer
 AWKWARD = "a  'b' \"c\" $(echo d) `echo e` $<run.id> {{ 1 }} *\nsecond line"
 
 
-def test_a_value_reaches_each_tool_as_data(project, run):
+def test_a_value_reaches_each_tool_as_data(project, real_run):
     with HttpServer({"/": "ok"}) as server:
         workflow = f"""
             inputs: {{v: {{type: string}}}}
@@ -22,15 +22,15 @@ def test_a_value_reaches_each_tool_as_data(project, run):
               write: {{tool: file.write, args: {{path: out/v.txt, content: $<text.output>}}}}
               get: {{tool: http, args: {{url: "{server.url}/?v=$<inputs.v>"}}}}
         """
-        report = run(workflow, inputs={"v": AWKWARD})
+        report = real_run(workflow, inputs={"v": AWKWARD})
     assert [node.output for node in report.nodes.values()][:6] == [AWKWARD] * 6
     assert server.requests[0].query == {"v": [AWKWARD]}
 
 
-def test_node_env_beats_the_workflows_which_beats_the_callers(run, monkeypatch):
+def test_node_env_beats_the_workflows_which_beats_the_callers(real_run, monkeypatch):
     for name in "ABC":
         monkeypatch.setenv(name, "caller")
-    report = run("""
+    report = real_run("""
         env: {B: flow, C: flow, V: 3.10, FLAG: true, MODE: 0755}
         nodes:
           a: {run: echo $A $B $C $V $FLAG $MODE $<env.C>, env: {C: node}}
@@ -53,14 +53,14 @@ def test_node_env_beats_the_workflows_which_beats_the_callers(run, monkeypatch):
         ("5", "returns: {type: object}", None),
     ],
 )
-def test_parse_and_returns(project, run, text, keys, output):
+def test_parse_and_returns(project, real_run, text, keys, output):
     project.write("data", text.encode())
-    node = run(f"nodes: {{a: {{tool: file.read, args: {{path: data}}, {keys}}}}}").nodes["a"]
+    node = real_run(f"nodes: {{a: {{tool: file.read, args: {{path: data}}, {keys}}}}}").nodes["a"]
     assert (node.output, node.error and node.error["kind"]) == (output, "output" if output is None else None)
 
 
-def test_a_run_knows_its_name_time_and_scratch_folder(run):
-    report = run("""
+def test_a_run_knows_its_name_time_and_scratch_folder(real_run):
+    report = real_run("""
         inputs: {day: {type: string, format: date, default: $<run.date>}}
         nodes:
           fetch-data: {run: echo kept > $<run.dir>/f}
@@ -70,9 +70,9 @@ def test_a_run_knows_its_name_time_and_scratch_folder(run):
     assert (name, str(datetime.fromisoformat(time).date()), Path(folder, "f").read_text()) == ("w", day, "kept\n")
 
 
-def test_bytes_and_large_outputs_pass_whole_and_show_as_blobs(project, run):
+def test_bytes_and_large_outputs_pass_whole_and_show_as_blobs(project, real_run):
     project.write("raw", bytes(range(256)))
-    report = run("""
+    report = real_run("""
         nodes:
           raw: {tool: file.read, args: {path: raw, encoding: binary}}
           copy: {tool: file.write, args: {path: copy, content: $<raw.output>}}
@@ -89,23 +89,23 @@ def test_bytes_and_large_outputs_pass_whole_and_show_as_blobs(project, run):
     assert "stdin" in report.nodes["too_long"].error["message"]
 
 
-def test_a_missing_working_folder_fails_the_node_and_is_not_made(project, run):
-    assert run("nodes: {a: {run: ls, args: {cwd: gone}}}").status == "failed"
+def test_a_missing_working_folder_fails_the_node_and_is_not_made(project, real_run):
+    assert real_run("nodes: {a: {run: ls, args: {cwd: gone}}}").status == "failed"
     assert not (project.root / "gone").exists()
 
 
-def test_a_lone_yes_or_no_is_a_condition(run):
-    report = run("nodes:\n  a: {when: no, run: echo}\n  b: {when: ON, run: echo}")
+def test_a_lone_yes_or_no_is_a_condition(real_run):
+    report = real_run("nodes:\n  a: {when: no, run: echo}\n  b: {when: ON, run: echo}")
     assert [report.nodes[name].status for name in "ab"] == ["skipped", "success"]
 
 
-def test_a_node_may_be_called_range(run):
-    report = run("nodes:\n  range: {tool: value, args: {value: 2}}\n  a:\n    run: echo $<range.output + 1>")
+def test_a_node_may_be_called_range(real_run):
+    report = real_run("nodes:\n  range: {tool: value, args: {value: 2}}\n  a:\n    run: echo $<range.output + 1>")
     assert report.nodes["a"].output == "3"
 
 
-def test_a_lone_reference_to_a_list_is_the_words_of_a_command(run):
-    report = run("inputs:\n  words: {default: [echo, a  $HOME]}\nnodes:\n  a:\n    run: $<inputs.words>")
+def test_a_lone_reference_to_a_list_is_the_words_of_a_command(real_run):
+    report = real_run("inputs:\n  words: {default: [echo, a  $HOME]}\nnodes:\n  a:\n    run: $<inputs.words>")
     assert report.nodes["a"].output == "a  $HOME"
 
 

@@ -62,9 +62,10 @@ def test_timeouts_retries_polls_and_rates_follow_the_clock(account, top, node, m
     assert account(workflow, f"mocks: {{a: {mock}}}\nexpect: {{status: failed, calls: {{a: {[{}] * calls}}}}}") == ""
 
 
-def test_a_poll_in_which_no_time_passes_is_ended(account):
+def test_a_poll_in_which_no_time_passes_is_ended(account, monkeypatch):
+    monkeypatch.setattr("yamldag.testing.running.MAX_ATTEMPTS_AT_ONE_INSTANT", 1000)
     workflow = "nodes: {a: {run: touch ran, idempotent: true, poll: {every: 0s}}}"
-    assert "a was called 5,000 times while no time passed" in account(workflow, "mocks: {a: {error: exit}}")
+    assert "a was called 1,000 times while no time passed" in account(workflow, "mocks: {a: {error: exit}}")
 
 
 @pytest.mark.parametrize(
