@@ -8,6 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from yamldag.core.json_text import write_json
+from yamldag.record.folder import StateFolder
+from yamldag.record.reader import Reader
+from yamldag.report.report import Report
+from yamldag.runtime.replay.resumption import read_record
+
 STORED = Path(__file__).with_name("format_1")
 REPORTS = json.loads((STORED / "eight_reports.json").read_text())
 BILLING = """
@@ -32,7 +38,8 @@ def runs(project, monkeypatch):
     project.write("yamldag.yaml", "{}")
     project.write("go", "")
     monkeypatch.setenv("TOKEN", "format-one-token")
-    return {run["workflow"]: run["run_id"] for run in project.cli("runs", "--json").json}
+    with Reader(StateFolder(project.root, {})) as reader:
+        return {run.workflow: run.id for run in reader.runs()}
 
 
 def test_a_journal_of_format_1_opens_whole(project):
@@ -50,7 +57,9 @@ def test_a_journal_of_format_1_opens_whole(project):
 
 def test_each_run_reads_as_it_did(project, runs):
     for run_id in runs.values():
-        report = json.loads(project.cli("show", run_id, "--json").out.replace(str(project.root), "/srv/project"))
+        with Reader(StateFolder(project.root, {})) as reader:
+            text = write_json(Report(read_record(reader, reader.find(run_id))).to_dict())
+        report = json.loads(text.replace(str(project.root), "/srv/project"))
         nodes = {
             name: {key: node[key] for key in ("status", "output", "attempts")}
             | {"kind": (node["error"] or {}).get("kind")}

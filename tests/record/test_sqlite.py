@@ -1,8 +1,9 @@
 """What the journal's promises need from SQLite."""
 
-import asyncio
 import sqlite3
 from contextlib import closing
+
+import anyio
 
 from yamldag.record.database import connect
 from yamldag.record.events import Event
@@ -13,7 +14,7 @@ from yamldag.record.writer import Committer
 
 def test_a_synced_commit_always_writes_since_sqlite_syncs_no_other(project):
     async def rows_written(connection):
-        commits = Committer(state, connection, 1, asyncio.to_thread)
+        commits = Committer(state, connection, 1, anyio.to_thread.run_sync)
         commits.add_event(Event._make([None] * len(Event._fields)))
         await commits.commit(durable=False)
         before = connection.total_changes
@@ -23,7 +24,7 @@ def test_a_synced_commit_always_writes_since_sqlite_syncs_no_other(project):
 
     state = StateFolder(project.root, {})
     with closing(connect(state)) as connection:
-        assert asyncio.run(rows_written(connection)) == 1
+        assert anyio.run(rows_written, connection) == 1
 
 
 def test_every_connection_syncs_fully_since_any_may_make_a_checkpoint(project):

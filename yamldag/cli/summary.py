@@ -103,7 +103,7 @@ def next_steps(
     record = report.record
     if record.status in ("succeeded", "skipped") or report.only_degraded:
         return
-    doubts = [node for node in record.nodes.values() if node.awaits_finding]
+    doubts = [node for node in record.nodes.values() if node.needs_settling]
     here = _is_found_from_cwd(state)
     run_id = record.head["run_id"]
 

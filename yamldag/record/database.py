@@ -47,7 +47,7 @@ def from_json(text: str, state: StateFolder, blob_folder: str) -> Any:
 
 
 @contextmanager
-def explained(state: StateFolder) -> Iterator[None]:
+def journal_errors(state: StateFolder) -> Iterator[None]:
     """Turns errors of SQLite and the file system into a JournalError that names the cause and the fix."""
     try:
         yield
@@ -75,7 +75,7 @@ def _damaged(cause: str) -> str:
 
 
 def connect(state: StateFolder) -> sqlite3.Connection:
-    """Opens the journal, and creates or upgrades it if necessary. Call it inside `explained`."""
+    """Opens the journal, and creates or upgrades it if necessary. Call it inside `journal_errors`."""
     if not state.database.exists():
         _create(state)
     connection = _open(state.database)

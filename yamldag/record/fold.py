@@ -74,7 +74,7 @@ class NodeRecord:
         return bool(self.error and self.error["in_doubt"])
 
     @property
-    def awaits_finding(self) -> bool:
+    def needs_settling(self) -> bool:
         """Whether the user must settle it: it is a call in doubt, and not only a loop or a child around one."""
         return self.in_doubt and bool(self.effect or self.once) and self.item_count is None
 
@@ -128,7 +128,7 @@ class RunRecord:
     def apply(self, event: Event) -> None:
         kind, node, time, data = event
         if kind == events.RUN_RESUMED:
-            self.note_death()
+            self.mark_crashed()
         self.wall = time
         if fold := _HANDLERS.get(kind):
             fold(self, node, data)
@@ -141,7 +141,7 @@ class RunRecord:
     def tokens(self) -> int:
         return sum(call["input"] + call["output"] for call in self.model_calls)
 
-    def note_death(self) -> None:
+    def mark_crashed(self) -> None:
         """Marks a run whose process died as failed, along with the nodes that were running."""
         if self.status != "running":
             return
@@ -174,7 +174,7 @@ class RunRecord:
             node.id = moves.get(old_id, old_id)
             if node.effect and node.id != old_id:
                 node.effect.node = node.id
-            if node.error and node.awaits_finding and node.id != old_id:
+            if node.error and node.needs_settling and node.id != old_id:
                 advice = doubt_message(self.head["run_id"], node.id, plain_cause(node.error["message"]))
                 node.error = {**node.error, "message": advice}
         for node in nodes:

@@ -42,13 +42,13 @@ class Lock:
         self._path: Path = state.path / "locks" / name
         self.descriptor: int | None = None
 
-    def take(self, patience: float = 0.0) -> bool:
-        """Returns whether it got the lock within `patience` seconds. Raises OSError.
+    def take(self, timeout: float = 0.0) -> bool:
+        """Returns whether it got the lock within `timeout` seconds. Raises OSError.
 
         Wait briefly for a lock that others test with `is_held`, since that test holds it for a moment.
         """
         self._state.make("locks")
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while True:
             descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, OWNER_FILE)
             try:

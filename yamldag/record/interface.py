@@ -46,10 +46,10 @@ class Holder(NamedTuple):
 
 
 class StateStore(Protocol):
-    async def commit(self, durable: bool, in_company: bool = False) -> None:
+    async def commit(self, durable: bool, yield_first: bool = False) -> None:
         """Writes all events so far, and syncs them to disk if `durable`. Raises CallError on failure.
 
-        `in_company` means that other calls are in flight: it yields once, so that their events share the commit.
+        Set `yield_first` while other calls are in flight, so that their events can share the commit.
         """
 
     def holder(self, claim: Claim, site: str, is_named: bool) -> Holder | None:
@@ -60,13 +60,13 @@ class StateStore(Protocol):
 
     def finish(self, key: str, token: str, output: Stored, is_raw: bool) -> None: ...
 
-    def give_up(self, key: str, token: str, state: Literal["open", "taken"] | None) -> None:
+    def release_key(self, key: str, token: str, state: Literal["open", "taken"] | None) -> None:
         """Releases a claim, and leaves the key in this state, or free for None."""
 
-    def recall(self, key: str) -> tuple[float, Stored] | None:
+    def read_cache(self, key: str) -> tuple[float, Stored] | None:
         """Returns a cache entry's age in seconds and its output."""
 
-    def remember(self, key: str, output: Stored, seconds: float) -> None: ...
+    def write_cache(self, key: str, output: Stored, seconds: float) -> None: ...
 
 
 # Tries to take the `overlap` lock of the workflow with this identity, and returns a function that releases it.

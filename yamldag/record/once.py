@@ -18,12 +18,12 @@ COLUMNS = "state, key, token, run_id, node, site, output, is_raw, arguments"
 RESPELLED = "an older yamldag stored a key that differs only in how a number is spelled"
 
 
-def recall(connection: sqlite3.Connection, state: StateFolder, key: str) -> tuple[float, Stored] | None:
+def read_cache(connection: sqlite3.Connection, state: StateFolder, key: str) -> tuple[float, Stored] | None:
     row = one(connection, "SELECT stored, output FROM cache WHERE key = ?", key)
     return row and (time.time() - row[0], _load_output(state, key, row[1]))
 
 
-def remember(connection: sqlite3.Connection, state: StateFolder, key: str, output: Stored, seconds: float) -> None:
+def write_cache(connection: sqlite3.Connection, state: StateFolder, key: str, output: Stored, seconds: float) -> None:
     if output[1]:
         delete_blobs(state, key)
     if kept := _store_output(state, key, output):

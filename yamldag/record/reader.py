@@ -13,7 +13,7 @@ from yamldag.core.json_text import read_json
 from yamldag.core.numbers import to_floats
 from yamldag.core.states import UNENDED_RUN
 from yamldag.record import once
-from yamldag.record.database import connect, explained, from_json, one, rows_of, storable, to_json, transaction
+from yamldag.record.database import connect, from_json, journal_errors, one, rows_of, storable, to_json, transaction
 from yamldag.record.events import Event
 from yamldag.record.folder import Lock, StateFolder, is_live
 
@@ -60,7 +60,7 @@ class Reader:
         self.state = state
 
     def __enter__(self) -> Self:
-        with explained(self.state):
+        with journal_errors(self.state):
             self._connection = connect(self.state) if self.state.database.exists() else None
         return self
 
@@ -96,7 +96,7 @@ class Reader:
 
     def progress(self, run: RunRow) -> RunVersion:
         last = "SELECT coalesce(max(id), 0) FROM {} WHERE id BETWEEN ? AND ?"
-        with explained(self.state):
+        with journal_errors(self.state):
             ends = [one(self.connection, last.format(table), *rows_of(run.number))[0] for table in ("events", "logs")]
             return RunVersion(ends[0], ends[1], len(self.answers(run)))
 
@@ -115,12 +115,12 @@ class Reader:
         return rows[0]
 
     def is_live(self, run: RunRow) -> bool:
-        with explained(self.state):
+        with journal_errors(self.state):
             return is_live(self.state, run.id)
 
     def has_owner(self, run: RunRow) -> bool:
         """Returns whether a process owns the run. A killed run has no owner, but is live until its commands end."""
-        with explained(self.state):
+        with journal_errors(self.state):
             return Lock(self.state, run.id).is_held()
 
     def events(self, run: RunRow) -> Iterator[Event]:
@@ -131,33 +131,33 @@ class Reader:
         """Yields the batches of `events` or `logs`, each with the id to pass as `after` to continue from there."""
         first, last = rows_of(run.number)
         query = f"SELECT id, batch FROM {table} WHERE id BETWEEN ? AND ? ORDER BY id"
-        with explained(self.state):
+        with journal_errors(self.state):
             for row_id, text in self.connection.execute(query, (max(first, after + 1), last)):
                 yield row_id, [_event(*each) for each in self._decoded(text, run)]
 
     def origin(self, run: RunRow) -> Any:
-        with explained(self.state):
+        with journal_errors(self.state):
             text = one(self.connection, "SELECT origin FROM origins WHERE run = ?", run.number)[0]
             return self._decoded(text, run)
 
     def summaries(self) -> Iterator[tuple[str, Any]]:
         """Yields each ended run's workflow name and summary."""
         if self._connection:
-            with explained(self.state):
+            with journal_errors(self.state):
                 for workflow, text in self._connection.execute(
                     "SELECT workflow, nodes FROM runs JOIN summaries ON run = number"
                 ):
                     yield workflow, to_floats(read_json(text, check=False))
 
     def answers(self, run: RunRow) -> dict[str, Any]:
-        with explained(self.state):
+        with journal_errors(self.state):
             rows = self.connection.execute("SELECT ticket, answer FROM requests WHERE run = ?", (run.number,))
             return {ticket: to_floats(read_json(answer, check=False)) for ticket, answer in rows}
 
     def record_answers(self, run: RunRow, answers: dict[str, Any]) -> bool:
         """Records all answers or none. Returns False if one of the tickets is already answered."""
         rows = [(run.number, ticket, to_json(answer)) for ticket, answer in answers.items()]
-        with explained(self.state), suppress(sqlite3.IntegrityError), transaction(self.connection):
+        with journal_errors(self.state), suppress(sqlite3.IntegrityError), transaction(self.connection):
             self.connection.executemany("INSERT INTO requests (run, ticket, answer) VALUES (?, ?, ?)", rows)
             return True
         return False
@@ -165,14 +165,14 @@ class Reader:
     def close_run(self, run: RunRow, event: Event, status: str) -> None:
         """Adds a last event to a run whose lock the caller holds."""
         first, last = rows_of(run.number)
-        with explained(self.state), transaction(self.connection):
+        with journal_errors(self.state), transaction(self.connection):
             query = "INSERT INTO events SELECT max(id) + 1, ? FROM events WHERE id BETWEEN ? AND ?"
             self.connection.execute(query, (to_json([event]), first, last))
             values = (status, event.data["error"], time.time(), run.number)
             self.connection.execute("UPDATE runs SET status = ?, error = ?, touched = ? WHERE number = ?", values)
 
     def _rows(self, condition: str, *parameters: Any) -> list[RunRow]:
-        with explained(self.state):
+        with journal_errors(self.state):
             rows = self.connection.execute(f"SELECT {COLUMNS} FROM runs {condition}", parameters).fetchall()
             return [self._failed_if_dead(RunRow(*row)) for row in rows]
 
@@ -198,7 +198,7 @@ def prune(reader: Reader, older_than: float, died_in_doubt: Callable[[RunRow], b
     runs = reader.runs()
     old = [run for run in runs if run.touched <= cutoff and run.status not in UNENDED_RUN]
     in_doubt = {run.id: None for run in old if (died_in_doubt(run) if run.error == DIED else run.in_doubt)}
-    with explained(reader.state):
+    with journal_errors(reader.state):
         # An unfinished key can be finished only by the run that holds it.
         query = "SELECT DISTINCT run_id FROM once WHERE state IN ('open', 'taken')"
         holding = {run_id for (run_id,) in reader.connection.execute(query).fetchall()} if old else set()

@@ -22,7 +22,7 @@ from yamldag.record.database import (
     CANCEL,
     JournalError,
     connect,
-    explained,
+    journal_errors,
     one,
     rows_of,
     storable,
@@ -82,10 +82,10 @@ class Committer:
         self._changes.append(change)
         self._added += 1
 
-    async def commit(self, durable: bool, in_company: bool = False) -> None:
+    async def commit(self, durable: bool, yield_first: bool = False) -> None:
         """Waits until everything added so far is written. Raises JournalError after any failed write."""
         target = self._added
-        if in_company:
+        if yield_first:
             await anyio.lowlevel.checkpoint()
         while self.failure or (self._synced if durable else self._written) < target:
             if self.failure:
@@ -102,11 +102,11 @@ class Committer:
 
     async def final_commit(self) -> None:
         """Syncs all that is left, even after a failure, since the disk may have space again."""
-        await self.settle_down()
+        await self.drain()
         self.failure = None
         await self.commit(durable=True)
 
-    async def settle_down(self) -> None:
+    async def drain(self) -> None:
         """Waits for the write in progress, and cancels the scheduled one."""
         with anyio.CancelScope(shield=True):
             while self._in_flight:
@@ -141,7 +141,7 @@ class Committer:
     async def _write_in_thread(self, durable: bool) -> None:
         events, logs, changes, added = self._events[:], self._logs[:], self._changes[:], self._added
         try:
-            with explained(self._state):
+            with journal_errors(self._state):
                 await self._in_thread(self._write, events, logs, changes, True, durable)
         except JournalError as failure:
             self.failure = failure
@@ -202,7 +202,7 @@ class Writer:
         self._last_request = 0
         self._connections: list[sqlite3.Connection] = []
         try:
-            with explained(state):
+            with journal_errors(state):
                 # The second is for reading on the event loop while a commit is in its thread.
                 self._connections += [connect(state)]
                 self._connections += [connect(state)]
@@ -247,9 +247,9 @@ class Writer:
         if self._tokens:
             self._update_keys(event)
 
-    async def commit(self, durable: bool, in_company: bool = False) -> None:
+    async def commit(self, durable: bool, yield_first: bool = False) -> None:
         try:
-            await self.commits.commit(durable, in_company)
+            await self.commits.commit(durable, yield_first)
             self._require_same_files(durable)
         except JournalError as failure:
             raise CallError("interrupted", f"not started: {failure}", maybe_done=False, retryable=False) from None
@@ -284,7 +284,7 @@ class Writer:
 
     def recent_summaries(self) -> list[Any]:
         query = "SELECT nodes FROM runs JOIN summaries ON run = number WHERE identity = ? ORDER BY number DESC LIMIT ?"
-        with explained(self._state):
+        with journal_errors(self._state):
             return [
                 to_floats(read_json(text, check=False))
                 for (text,) in self._read_connection.execute(query, (self._identity, RECENT_RUNS))
@@ -357,7 +357,7 @@ class Writer:
         self.commits.add_change(lambda connection: once.finish(connection, self._state, key, token, output, is_raw))
         self._release_token(token)
 
-    def give_up(self, key: str, token: str | None, state: Literal["open", "taken"] | None) -> None:
+    def release_key(self, key: str, token: str | None, state: Literal["open", "taken"] | None) -> None:
         self._set_key_state(key, token, state)
         self._release_token(token)
 
@@ -378,18 +378,18 @@ class Writer:
     def _set_key_state(self, key: str, token: str | None, state: str | None) -> None:
         self.commits.add_change(lambda connection: once.set_state(connection, key, token, state))
 
-    def recall(self, key: str) -> tuple[float, Stored] | None:
+    def read_cache(self, key: str) -> tuple[float, Stored] | None:
         with suppress(sqlite3.Error):
-            return once.recall(self._read_connection, self._state, key)
+            return once.read_cache(self._read_connection, self._state, key)
         return None
 
-    def remember(self, key: str, output: Stored, seconds: float) -> None:
-        self.commits.add_change(lambda connection: once.remember(connection, self._state, key, output, seconds))
+    def write_cache(self, key: str, output: Stored, seconds: float) -> None:
+        self.commits.add_change(lambda connection: once.write_cache(connection, self._state, key, output, seconds))
 
 
-def state_of(state: StateFolder, identity: str, moment: int) -> str | None:
+def scheduled_state(state: StateFolder, identity: str, moment: int) -> str | None:
     """Returns `started`, `skipped` or None for a scheduled time, given in seconds since 1970."""
-    with explained(state), closing(connect(state)) as connection:
+    with journal_errors(state), closing(connect(state)) as connection:
         row = one(connection, "SELECT state FROM scheduled WHERE identity = ? AND time = ?", storable(identity), moment)
         return row and str(row[0])
 
@@ -403,7 +403,7 @@ def _mark_scheduled(connection: sqlite3.Connection, head: Mapping[str, str], how
 def record_skip(state: StateFolder, head: Mapping[str, str], reason: str) -> None:
     """Records a skipped scheduled time as a run with no nodes."""
     row = (head["run_id"], storable(head["workflow"]), storable(head["identity"]), head["started"])
-    with explained(state), closing(connect(state)) as connection, transaction(connection):
+    with journal_errors(state), closing(connect(state)) as connection, transaction(connection):
         connection.execute(
             "INSERT INTO runs (id, workflow, identity, started, status, touched, error) "
             "VALUES (?, ?, ?, ?, 'skipped', ?, ?)",

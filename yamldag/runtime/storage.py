@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from yamldag.core.errors import CallError
-from yamldag.record.database import JournalError, explained
+from yamldag.record.database import JournalError, journal_errors
 from yamldag.record.events import RunStarted
 from yamldag.record.fold import RunRecord
 from yamldag.record.folder import Lock, commands_lock
@@ -45,7 +45,7 @@ class RunStorage:
     async def take_overlap_lock(self, is_canceled: Callable[[], bool], notify: Callable[[str], None]) -> bool:
         """Applies `overlap`, and returns whether the run may start."""
         overlap, identity = self._loaded.workflow.overlap, self._loaded.workflow.identity
-        with explained(self._setup.state):
+        with journal_errors(self._setup.state):
             # Ending a waiting run adds no work that could overlap.
             if overlap == "allow" or (self._is_resume and is_canceled()) or self.try_lock(identity):
                 return True
@@ -108,10 +108,10 @@ class RunStorage:
 
     def _open(self, head: RunStarted) -> None:
         workflow, options, setup = self._loaded.workflow, self._options, self._setup
-        with explained(setup.state):
+        with journal_errors(setup.state):
             if not self._is_resume:
-                self._owner_lock.take(patience=1)
-            self._commands_lock.take(patience=1)
+                self._owner_lock.take(timeout=1)
+            self._commands_lock.take(timeout=1)
             if self._needs_scratch_folder():
                 setup.state.make("runs", setup.run_id, "scratch")
             if not options.journal:
@@ -137,7 +137,7 @@ class RunStorage:
                 if output:
                     journal.finish(key, token, output, is_raw=False)
                 else:
-                    journal.give_up(key, token, None)
+                    journal.release_key(key, token, None)
 
     async def end(self, state: RunState, record: RunRecord) -> None:
         if self.journal:
@@ -149,7 +149,7 @@ class RunStorage:
     async def close(self) -> None:
         try:
             if self.journal:
-                await self.journal.commits.settle_down()
+                await self.journal.commits.drain()
                 await self.threads.run(self.journal.close)
         finally:
             self.threads.close()

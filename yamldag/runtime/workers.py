@@ -161,7 +161,7 @@ class Workers:
             if attempt.cut is None:
                 attempt.announce()
                 if state_store := attempt.node_run.run.state_store:
-                    await state_store.commit(not attempt.call.idempotent, in_company=len(self.in_flight) > 1)
+                    await state_store.commit(not attempt.call.idempotent, yield_first=len(self.in_flight) > 1)
             if attempt.cut:
                 return attempt.cut
             attempt.cancel = scope.cancel

@@ -100,4 +100,4 @@ def approvals_in(record: RunRecord, answers: Mapping[str, object]) -> list[Pendi
 
 def doubts_in(record: RunRecord) -> list[NodeRecord]:
     """The calls themselves, without the loops and children that are in doubt through them."""
-    return [node for node in record.nodes.values() if node.awaits_finding]
+    return [node for node in record.nodes.values() if node.needs_settling]

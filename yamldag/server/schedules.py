@@ -11,9 +11,9 @@ import anyio
 from anyio.abc import TaskGroup
 
 from yamldag.core.errors import Refused, describe_exception
-from yamldag.record.database import explained
+from yamldag.record.database import journal_errors
 from yamldag.record.folder import Lock, StateFolder
-from yamldag.record.writer import state_of
+from yamldag.record.writer import scheduled_state
 from yamldag.runtime.node_run import digest
 from yamldag.runtime.setup import Options
 from yamldag.service.runs import run_options
@@ -28,10 +28,10 @@ def claimed(loaded: LoadedWorkflow, time: datetime, even_if_skipped: bool = Fals
     state, identity = StateFolder(loaded.project.root, os.environ), loaded.workflow.identity
     moment = int(time.timestamp())
     lock = Lock(state, f"time-{digest(identity, str(moment))}")
-    with explained(state):
+    with journal_errors(state):
         is_ours = lock.take()
     try:
-        yield is_ours and state_of(state, identity, moment) in (None, "skipped" if even_if_skipped else None)
+        yield is_ours and scheduled_state(state, identity, moment) in (None, "skipped" if even_if_skipped else None)
     finally:
         lock.release()
 

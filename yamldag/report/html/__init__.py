@@ -201,7 +201,7 @@ def run_view(record: RunRecord, logs: Iterable[Event], *, detail_url: str | None
         timeline=Timeline(top, record.wall, timing.critical_path),
         folds=[_fold(selection, node, drawn=True) for node in folded],
         failures=[node for node in top if node.status == "failed"],
-        doubts=[node for node in selection.shown.values() if node.awaits_finding],
+        doubts=[node for node in selection.shown.values() if node.needs_settling],
         waiting=[node for node in selection.shown.values() if node.status == "waiting" and node.question],
         details=[] if detail_url else _details(selection, list(selection.shown.values()), logs),
         detail_url=detail_url,

@@ -152,7 +152,7 @@ def with_keys(
 
 def _give_up(node_run: NodeRun, tokens: dict[str, str], state_store: StateStore, is_in_doubt: bool) -> None:
     for key, token in tokens.items():
-        state_store.give_up(
+        state_store.release_key(
             key, token, "open" if is_in_doubt else "taken" if node_run.record.has_acted_inside else None
         )
         _wake_waiters(node_run, key, token)

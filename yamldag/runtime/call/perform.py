@@ -110,13 +110,15 @@ def _with_cache(
         return cached
     outcome = yield from make()
     if node_run.cache_key and outcome.status == "success" and outcome.packed and outcome.packed.restorable:
-        state_store.remember(node_run.cache_key, outcome.packed, lifetime)
+        state_store.write_cache(node_run.cache_key, outcome.packed, lifetime)
     return outcome
 
 
 def from_cache(node_run: NodeRun, lifetime: float) -> Outcome | None:
     entry = (
-        node_run.run.state_store.recall(node_run.cache_key) if node_run.run.state_store and node_run.cache_key else None
+        node_run.run.state_store.read_cache(node_run.cache_key)
+        if node_run.run.state_store and node_run.cache_key
+        else None
     )
     if entry is None or not 0 <= entry[0] < lifetime:
         return None

@@ -45,7 +45,7 @@ def checked(options: ResumeOptions, record: RunRecord, renamed: Mapping[str, str
         node = record.nodes.get(node_id := renamed.get(node_id, node_id))
         if node is None and (option == "--done" or node_id not in unplaced):
             raise Refused(f"{option}: this run has no node '{node_id}'; {suggest(node_id, record.nodes, 'nodes')}")
-        is_open = node and (node.awaits_finding or option == "--rerun") and attempt == str(node.attempts)
+        is_open = node and (node.needs_settling or option == "--rerun") and attempt == str(node.attempts)
         if attempt and not is_open:
             raise AlreadySettled(
                 f"attempt {attempt} of {node_id} is already settled; see `yamldag show {record.head['run_id']}`"
@@ -82,8 +82,8 @@ def _refuse_repeated_rerun(node: NodeRecord) -> None:
 
 
 def _require_doubt(node: NodeRecord, record: RunRecord) -> None:
-    if not (node.awaits_finding or node.reused == SETTLED_BY_HAND):
-        doubts = [each.id for each in record.nodes.values() if each.awaits_finding and is_within(each.id, node.id)]
+    if not (node.needs_settling or node.reused == SETTLED_BY_HAND):
+        doubts = [each.id for each in record.nodes.values() if each.needs_settling and is_within(each.id, node.id)]
         inside = f"; name each of {listing(doubts)}" if doubts else ""
         settled = ": it is already settled" if node.denied_attempt is not None else ""
         raise Refused(f"--done settles only a call in doubt, and {node.id} is not one{settled}{inside}")

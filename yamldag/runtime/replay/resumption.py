@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from yamldag.core.errors import Refused
-from yamldag.record.database import explained
+from yamldag.record.database import journal_errors
 from yamldag.record.events import RUN_ABANDONED, RUN_STARTED, Event
 from yamldag.record.fold import RunRecord
 from yamldag.record.folder import Lock, commands_lock
@@ -36,7 +36,7 @@ def read_record(reader: Reader, run: RunRow) -> RunRecord:
     was_live = reader.is_live(run)
     record = _fold(reader, run)
     if not (was_live or reader.is_live(run)):
-        record.note_death()
+        record.mark_crashed()
     return record
 
 
@@ -79,7 +79,7 @@ def abandon(reader: Reader, run: RunRow) -> None:
 
 def _lock_run(reader: Reader, run: RunRow) -> Lock:
     lock = Lock(reader.state, run.id)
-    with explained(reader.state):
+    with journal_errors(reader.state):
         if not lock.take(READER_WAIT_SECONDS):
             raise Refused(f"run {run.id} is live in another process; wait for it, or use `yamldag cancel {run.id}`")
         commands = commands_lock(reader.state, run.id)
@@ -105,7 +105,7 @@ def _open(
         return Store(vault, lambda: reader.state.make("runs", run.id, "blobs"), Keyring(environ))
 
     record = _fold(reader, run)
-    record.note_death()
+    record.mark_crashed()
     if resume_options.continues and record.status != "waiting":
         raise Refused(f"run {run.id} no longer waits: it is {record.status}")
     stored_origin = reader.origin(run)
