@@ -1,7 +1,7 @@
 """A parsed document, and places in it that diagnostics can point at."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, TypedDict, Unpack
 
 from yamldag.core import limits
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, Severity
@@ -10,6 +10,14 @@ from yamldag.language.document.positions import Spans, find_nearest
 from yamldag.language.document.source import KeyPath, Source, TextError, path_text
 
 SHOWN_STEPS = 12
+
+
+class Focus(TypedDict, total=False):
+    """Narrows a diagnostic from a value to its key, or to the occurrence of `highlight` nearest to `offset`."""
+
+    key: bool
+    highlight: str | None
+    offset: int | None
 
 
 class Document:
@@ -57,16 +65,7 @@ class Document:
         return self.text.endswith(("'", '"'), span.start, span.end)
 
     def diagnostic(
-        self,
-        at: KeyPath,
-        severity: Severity,
-        code: str,
-        message: str,
-        hint: str | None = None,
-        *,
-        key: bool = False,
-        highlight: str | None = None,
-        offset: int | None = None,
+        self, at: KeyPath, severity: Severity, code: str, message: str, hint: str | None = None, **focus: Unpack[Focus]
     ) -> Diagnostic:
         if self._spans is None:
             where = f" (at {path_text(at)})" if at else ""
@@ -75,9 +74,9 @@ class Document:
         span = located.value
         is_blank = span.start == span.end
         lacks_part = not located.exact and span.text is None
-        if located.key and (key or is_blank or lacks_part):
+        if located.key and (focus.get("key") or is_blank or lacks_part):
             span = located.key
-        start, end = self._spans.extent(span, highlight, offset)
+        start, end = self._spans.extent(span, focus.get("highlight"), focus.get("offset"))
         return self._spans.source.diagnostic(TextError(start, code, message, hint, end=end), severity)
 
     def value_at(self, at: KeyPath) -> Any:
@@ -103,19 +102,11 @@ class TextDocument(Document):
         self._source = Source(text, name)
 
     def diagnostic(
-        self,
-        at: KeyPath,
-        severity: Severity,
-        code: str,
-        message: str,
-        hint: str | None = None,
-        *,
-        key: bool = False,
-        highlight: str | None = None,
-        offset: int | None = None,
+        self, at: KeyPath, severity: Severity, code: str, message: str, hint: str | None = None, **focus: Unpack[Focus]
     ) -> Diagnostic:
+        highlight, offset = focus.get("highlight"), focus.get("offset") or 0
         # The offset counts in the text as it was saved, whose line ends may be two characters long.
-        start = (offset or 0) - self.value.count("\r\n", 0, offset or 0)
+        start = offset - self.value.count("\r\n", 0, offset)
         is_there = highlight and self._source.text.startswith(highlight, start)
         nearest = find_nearest(self._source.text, highlight, start) if highlight and not is_there else None
         start = start if nearest is None else nearest
@@ -140,36 +131,11 @@ class Place:
     def __truediv__(self, key: str | int) -> "Place":
         return Place(self.document, (*self.at, key), self.found)
 
-    def error(
-        self,
-        code: str,
-        message: str,
-        hint: str | None = None,
-        *,
-        key: bool = False,
-        highlight: str | None = None,
-        offset: int | None = None,
-    ) -> None:
-        """Reports an error at the value, at its key, or at the occurrence of `highlight` nearest to `offset`."""
-        found = self.document.diagnostic(
-            self.at, "error", code, message, hint, key=key, highlight=highlight, offset=offset
-        )
-        self.found.append(found)
+    def error(self, code: str, message: str, hint: str | None = None, **focus: Unpack[Focus]) -> None:
+        self.found.append(self.document.diagnostic(self.at, "error", code, message, hint, **focus))
 
-    def warn(
-        self,
-        code: str,
-        message: str,
-        hint: str | None = None,
-        *,
-        key: bool = False,
-        highlight: str | None = None,
-        offset: int | None = None,
-    ) -> None:
-        found = self.document.diagnostic(
-            self.at, "warning", code, message, hint, key=key, highlight=highlight, offset=offset
-        )
-        self.found.append(found)
+    def warn(self, code: str, message: str, hint: str | None = None, **focus: Unpack[Focus]) -> None:
+        self.found.append(self.document.diagnostic(self.at, "warning", code, message, hint, **focus))
 
     @property
     def line(self) -> int:

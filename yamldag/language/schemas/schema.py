@@ -13,7 +13,7 @@ from yamldag.core.json_text import read_json
 from yamldag.core.numbers import read_number
 from yamldag.core.values import copy_value, to_text
 from yamldag.language.document.builder import boolean_from, integer_from, plain_scalar
-from yamldag.language.document.document import Document, Place
+from yamldag.language.document.document import Place
 from yamldag.language.document.reader import parse_yaml
 from yamldag.language.document.source import KeyPath, path_text
 from yamldag.language.schemas.explain import COLON_HINT, SchemaError, find_errors
@@ -152,7 +152,8 @@ class Converter:
         left_out = []
         for step, inner in subschema.invalid_entries(value, self.defer):
             entry = self._convert_invalid(inner, result[step], (*at, step))
-            if value[step] is None and _is_optional(subschema, step) and not (entry and inner.fits(entry)):
+            is_optional = step in subschema.properties and step not in subschema.schema.get("required", ())
+            if value[step] is None and is_optional and not (entry and inner.fits(entry)):
                 left_out.append(step)
             if result is value:
                 result = value.copy()
@@ -172,10 +173,6 @@ class Converter:
         if len(tried) > 1:
             tried.sort(key=lambda pair: len(set(find_errors(pair[0], pair[1], self.defer))))
         return tried[0][1] if tried else value
-
-
-def _is_optional(subschema: Subschema, step: str | int) -> bool:
-    return step in subschema.properties and step not in subschema.schema.get("required", ())
 
 
 def _with_defaults(subschema: Subschema, value: Any) -> Any:
@@ -271,21 +268,13 @@ def _read_collection(text: str) -> Any:
 
 def _report(error: SchemaError, place: Place) -> None:
     at = place.at + error.at
-    name = "" if error.is_key else _last_key_text(_written_path(at, place.document))
+    # Drop the index that a single value gained when it was converted to a list.
+    path = tuple(step for i, step in enumerate(at) if step != 0 or isinstance(place.document.value_at(at[:i]), list))
+    last_key = max((index for index, step in enumerate(path) if isinstance(step, str)), default=0)
+    name = "" if error.is_key else path_text(path[last_key:])
     message = f"{name}: {error.message}" if name else error.message
     points_at_key = error.is_key or error.code == "missing-key"
     Place(place.document, at, place.found).error(error.code, message, error.hint, key=points_at_key)
-
-
-def _written_path(at: KeyPath, document: Document) -> KeyPath:
-    """Removes from a path the index that a single value gained when it was converted to a list."""
-    return tuple(step for depth, step in enumerate(at) if step != 0 or isinstance(document.value_at(at[:depth]), list))
-
-
-def _last_key_text(at: KeyPath) -> str:
-    """Returns the last key of a path, with the indexes after it."""
-    last_key = max((index for index, step in enumerate(at) if isinstance(step, str)), default=0)
-    return path_text(at[last_key:])
 
 
 def _error_text(error: SchemaError) -> str:

@@ -75,13 +75,7 @@ def every_schema(schema: Any) -> Iterator[tuple[KeyPath, Mapping[str, Any]]]:
         at, each = waiting.pop()
         if isinstance(each, Mapping):
             yield at, each
-            waiting += [(at + steps, inner) for steps, inner in _subschemas(each)]
-
-
-def _subschemas(schema: Mapping[str, Any]) -> list[tuple[KeyPath, Any]]:
-    found: list[tuple[KeyPath, Any]] = []
-    map_subschemas(schema, lambda inner, steps: found.append((steps, inner)))
-    return found
+            map_subschemas(each, lambda inner, steps: waiting.append((at + steps, inner)))  # noqa: B023
 
 
 def resolve(root: Any, reference: str) -> JsonSchema:
@@ -250,17 +244,13 @@ class Subschema:
         return self.own_kinds.intersection(*(part.kinds for part in self.parts), *of_choices)
 
     @cached_property
-    def free_kinds(self) -> frozenset[str]:
-        """The types of which every value is valid, so that no validator is needed."""
+    def free_types(self) -> frozenset[type]:
+        """The Python types of which every value is valid, so that no validator is needed."""
         used = self.schema.keys() - ({"format"} if self.schema.get("format") == "path" else set())
         if not FOR_ANY_KIND.isdisjoint(used):
             return frozenset()
-        return frozenset(each for each in self.own_kinds & ALL_KINDS if FOR_KIND[each].isdisjoint(used))
-
-    @cached_property
-    def free_types(self) -> frozenset[type]:
-        """The Python types of `free_kinds`."""
-        return frozenset(each for each, name in KIND_OF_TYPE.items() if name in self.free_kinds)
+        free = {name for name in self.own_kinds & ALL_KINDS if FOR_KIND[name].isdisjoint(used)}
+        return frozenset(each for each, name in KIND_OF_TYPE.items() if name in free)
 
     @cached_property
     def parts(self) -> list["Subschema"]:
