@@ -136,10 +136,8 @@ class _LimitChecker:
     def _check_call(self, name: str, given: Mapping[str, Any]) -> Iterator[Violation]:
         tool = self._tools[name] = tool_of(given) or self._tools.get(name, "")
         if tool and not self._allowed.allows(tool):
-            yield (
-                f"{tool} is not in planner.tools",
-                f"a model may call: {', '.join(self._allowed.callees()) or 'nothing'}",
-            )
+            allowed = ", ".join(self._allowed.callees()) or "nothing"
+            yield f"{tool} is not in planner.tools", f"a model may call: {allowed}"
         elif forbidden := [each for each in MODEL_FORBIDDEN_ARGS.get(tool, ()) if each in given.get("args", {})]:
             yield f"a model can't set {listing(forbidden)} of {tool}", None
 
@@ -190,9 +188,8 @@ def _keeps_stale_idempotent(node: Node) -> bool:
 
 def _waited_for(name: str, workflow: CompiledWorkflow, joins: Collection[str] | None) -> set[str]:
     nodes = workflow.main.nodes
-    return reachable([name], lambda each: nodes[each].needs if joins is None or nodes[each].join in joins else ()) - {
-        name
-    }
+    found = reachable([name], lambda each: nodes[each].needs if joins is None or nodes[each].join in joins else ())
+    return found - {name}
 
 
 def _reaches_secret(reference: Reference, workflow: CompiledWorkflow) -> bool:

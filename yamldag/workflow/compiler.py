@@ -1,7 +1,7 @@
 """Compiles one workflow: validates its document into a draft, then builds the nodes and their graph."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -19,6 +19,7 @@ from yamldag.language.schemas.schema import format_schema
 from yamldag.workflow import fields
 from yamldag.workflow.catalogue import with_named_tools
 from yamldag.workflow.checks import check_workflow
+from yamldag.workflow.enforcement import Enforcer
 from yamldag.workflow.fields import compile_declarations, names_in
 from yamldag.workflow.model import (
     Catalogue,
@@ -27,18 +28,11 @@ from yamldag.workflow.model import (
     Output,
     PlannerSettings,
     Pool,
-    Rule,
     Section,
     SourceEntry,
     as_list,
 )
-from yamldag.workflow.nodes import (
-    NodeContext,
-    compile_agent_tool,
-    compile_agent_tools,
-    compile_node,
-    report_unknown_pool,
-)
+from yamldag.workflow.nodes import NodeContext, compile_agent, compile_node, report_unknown_pool
 from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext, Names
 from yamldag.workflow.sensitivity import is_sensitive_output, mark_sections
 
@@ -54,8 +48,6 @@ UNKNOWN_NAME_CODES = {
     "nodes": "unknown-node",
 }
 DEFAULT_CONCURRENCY = 16
-# Applies the rules to `nodes` and `finally`, and returns `CompiledWorkflow.awaited`.
-Enforce = Callable[[Mapping[str, Node], Mapping[str, Node]], Mapping[Rule, Node | None]]
 
 
 class WorkflowDraft(NamedTuple):
@@ -205,7 +197,7 @@ class Inheritance(NamedTuple):
 
 
 def compile_workflow(
-    draft: WorkflowDraft, inherited: Inheritance, file_context: FileContext, enforce: Enforce
+    draft: WorkflowDraft, inherited: Inheritance, file_context: FileContext, enforcer: Enforcer
 ) -> CompiledWorkflow:
     """Compiles a draft. Problems go to the draft's diagnostics; if any is an error, the result must not run."""
     source, place = draft.source, draft.place
@@ -228,13 +220,13 @@ def compile_workflow(
     main_nodes, final_nodes = _compile_nodes(draft.nodes, context), _compile_finally(draft, context)
     for node in (*main_nodes.values(), *final_nodes.values()):
         if node.base.callee.tool.role == "agent":
-            node.agent_tools = compile_agent_tools(node, context, [*draft.nodes.values(), *draft.final.values()])
-            node.turn = compile_agent_tool(node, context.catalogue.known["llm"], [], context)
-    awaited = enforce(main_nodes, final_nodes)
+            compile_agent(node, context, [*draft.nodes.values(), *draft.final.values()])
+    awaited = enforcer.apply(main_nodes, final_nodes)
     main, final = _connect(main_nodes), _connect(final_nodes)
     nodes = {**main.nodes, **final.nodes}
     mark_sections((main, final), nodes)
     top = CompileScope(file_context, names)
+    planner_scope = CompileScope(file_context, {"inputs": inputs, "run": RUN_FACTS})
     workflow = CompiledWorkflow(
         name=source.get("name") or (draft.path.stem if draft.path else "workflow"),
         identity=source.get("name") or _identity(draft.path, inherited.root),
@@ -255,12 +247,7 @@ def compile_workflow(
         outputs=_outputs(source, place, CompileScope(file_context, names, _readable(nodes)), nodes),
         references=top.references,
         size=len(main.nodes) + len(final.nodes),
-        planner=_planner(
-            source.get("planner", {}),
-            place / "planner",
-            CompileScope(file_context, {"inputs": inputs, "run": RUN_FACTS}),
-            context.catalogue,
-        ),
+        planner=_planner(source.get("planner", {}), place / "planner", planner_scope, context.catalogue),
         awaited=awaited,
         retired=draft.retired,
     )

@@ -160,7 +160,7 @@ class Enforcer:
         self._candidates: dict[Any, tuple[list[Candidate], list[Candidate]]] = {}
         self._some_id_matches = glob_matcher([glob for rule in rules for glob in rule.match.short_id_globs])
 
-    def __call__(self, main: Mapping[str, Node], final: Mapping[str, Node]) -> dict[Rule, Node | None]:
+    def apply(self, main: Mapping[str, Node], final: Mapping[str, Node]) -> dict[Rule, Node | None]:
         """Returns each `after` rule that applies here or in a child, with a node for which it is unmet, or None."""
         awaited: dict[Rule, Node | None] = {}
         everything = {**main, **final}

@@ -13,7 +13,7 @@ from yamldag.record.events import Patched
 from yamldag.workflow.compiler import WorkflowDraft, compile_workflow, read_draft
 from yamldag.workflow.enforcement import Enforcer, report_unmet
 from yamldag.workflow.fields import names_in, pools
-from yamldag.workflow.model import CompiledWorkflow, Pool, Rule, as_list
+from yamldag.workflow.model import CompiledWorkflow, Pool, Rule
 from yamldag.workflow.patches import Patch, apply_patch
 from yamldag.workflow.project import Project, ProjectCache, merge_rule_sets
 from yamldag.workflow.requirements import Requirements, requirements_of
@@ -25,7 +25,7 @@ from yamldag.workflow.sources import shown_path
 RulesOf = Callable[[Sequence[Path]], tuple[Rule, ...]]
 
 
-class Caller(NamedTuple):
+class _Caller(NamedTuple):
     path: Path | None
     folder: Path
     project: Project
@@ -33,7 +33,7 @@ class Caller(NamedTuple):
     pools: Mapping[str, Pool]
 
 
-class Loader:
+class _Loader:
     """Compiles a workflow and its children, each under the rules of its folder and its callers' folders."""
 
     def __init__(
@@ -46,7 +46,7 @@ class Loader:
         self._children: dict[object, CompiledWorkflow | None] = {}
         self._depth_below: dict[CompiledWorkflow, int] = {}
         # The workflows being compiled, outermost first.
-        self._open: list[Caller] = []
+        self._open: list[_Caller] = []
         # The rules in force for any of the workflows compiled so far.
         self.rules: set[Rule] = set()
 
@@ -57,12 +57,11 @@ class Loader:
         enforcer = Enforcer(rules, is_top=not self._open, reports_denials=self._reports_denials)
         above = self._open[-1].pools if self._open else {}
         own = pools(draft.source.get("pools", {}), draft.place.reporting_to([]))
-        self._open.append(Caller(draft.path, folder, project, {**above, **own}))
+        self._open.append(_Caller(draft.path, folder, project, {**above, **own}))
+        file_context = FileContext(folder, self._projects.sources, self._load_child)
+        inherited = project.inheritance._replace(callers_pools=above)
         try:
-            file_context = FileContext(folder, self._projects.sources, self._load_child)
-            workflow = compile_workflow(
-                draft, project.inheritance._replace(callers_pools=above), file_context, enforcer
-            )
+            workflow = compile_workflow(draft, inherited, file_context, enforcer)
         finally:
             self._open.pop()
         if rules and self._reports_denials:
@@ -121,8 +120,7 @@ def _check_tags(workflow: CompiledWorkflow, rules: Sequence[Rule]) -> None:
     for node in workflow.nodes.values():
         for tag in (tag for tag in node.tags if "," in tag):
             for rule in rules:
-                written = rule.place.document.value_at((*rule.place.at, "match", "tags"))
-                selects = glob_matcher([*map(str, as_list(written))])
+                selects = glob_matcher(rule.match.globs.get("tags", []))
                 if any(selects(part.strip()) for part in tag.split(",")) and not any(map(selects, node.tags)):
                     message = f"'{tag}' is one tag, so {rule} would not guard {node.id}"
                     (node.entry.place / "tags").error("wrong-type", message, "a list takes brackets: [a, b]")
@@ -213,23 +211,19 @@ def _compile(
     new_patch: Patch | None,
     found: list[Diagnostic],
 ) -> tuple[CompiledWorkflow, list[Patched]]:
-    if request.path:
-        place = projects.place_of(request.path, found)
-    else:
-        place = Place(Document.from_value(request.mapping, "<workflow>"), (), found)
+    def place_of(path: Path | None, value: Any, name: str) -> Place:
+        return projects.place_of(path, found) if path else Place(Document.from_value(value, name), (), found)
+
+    place = place_of(request.path, request.mapping, "<workflow>")
     template = draft = read_draft(place, request.path)
     patches = []
     for patch in request.patches:
-        at = (
-            projects.place_of(patch.path, found)
-            if patch.path
-            else Place(Document.from_value(patch.value, "<patch>"), (), found)
-        )
+        at = place_of(patch.path, patch.value, "<patch>")
         draft, as_read = apply_patch(draft, patch, at, template, is_stored=bool(rule_caches) and patch is not new_patch)
         patches.append(as_read)
     # On a resume, a new rule must not reject calls already made. Later calls are checked at run time.
     is_new = not (rule_caches or projects.sources.are_stored)
-    loader = Loader(projects, _rules_of(request, rule_caches or [projects], is_new), found, reports_denials=is_new)
+    loader = _Loader(projects, _rules_of(request, rule_caches or [projects], is_new), found, reports_denials=is_new)
     workflow = loader.compile(draft, request.folder, project)
     if is_new:
         report_unmet(workflow.awaited)

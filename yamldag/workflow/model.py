@@ -343,7 +343,7 @@ class Rule:
     max_calls: int | None
     references: Sequence[Reference]
     # Equal for two rules that behave the same.
-    meaning: str
+    fingerprint: str
 
     @property
     def asks_a_person(self) -> bool:

@@ -247,12 +247,12 @@ def tags_of_callers(tool: str | None, entries: Iterable[SourceEntry]) -> list[st
     return [tag for entry in entries if tool_of(entry.source) == tool for tag in as_list(entry.source.get("tags"))]
 
 
-def compile_agent_tools(agent: Node, context: NodeContext, entries: Iterable[SourceEntry]) -> dict[str, Node]:
-    """Returns a node with unknown arguments for each of an agent's tools, so that rules can match it."""
+def compile_agent(agent: Node, context: NodeContext, entries: Iterable[SourceEntry]) -> None:
+    """Gives an agent a node with unknown arguments for each tool and for its turn, so that rules can match them."""
     names, place = agent.base.static.get("tools"), agent.entry.place / "args" / "tools"
     if names is UNKNOWN:
         place.error("not-literal", "an agent's tools can't come from a reference", "write their names out")
-    nodes = {}
+    agent.agent_tools = nodes = {}
     for index, name in enumerate(names if isinstance(names, list) else ()):
         callee = context.catalogue.get(name) if isinstance(name, str) else None
         if callee is None:
@@ -263,11 +263,11 @@ def compile_agent_tools(agent: Node, context: NodeContext, entries: Iterable[Sou
                 "key-not-allowed", f"an agent can't call {name}", "list tools that make one call each"
             )
         else:
-            nodes[name] = compile_agent_tool(agent, callee, tags_of_callers(name, entries), context)
-    return nodes
+            nodes[name] = _agent_tool(agent, callee, tags_of_callers(name, entries), context)
+    agent.turn = _agent_tool(agent, context.catalogue.known["llm"], [], context)
 
 
-def compile_agent_tool(agent: Node, callee: Callee, tags: list[str], context: NodeContext) -> Node:
+def _agent_tool(agent: Node, callee: Callee, tags: list[str], context: NodeContext) -> Node:
     source = {"tool": callee.tool.name, "tags": tags}
     node = compile_node(
         agent.id, SourceEntry(source, agent.entry.place, "model", False, model_wrote=MODEL_CHOSE_TOOL), context

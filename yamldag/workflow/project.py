@@ -149,9 +149,9 @@ def merge_rule_sets(rule_sets: Sequence[Sequence[Rule]]) -> tuple[Rule, ...]:
     joined: dict[tuple[str, str], Rule] = {}
     for rule_set in rule_sets:
         for rule in rule_set:
-            if (rule.id, rule.meaning) not in joined:
+            if (rule.id, rule.fingerprint) not in joined:
                 versions = sum(rule_id == rule.id for rule_id, _ in joined) if rule_set is not rule_sets[0] else 0
-                joined[rule.id, rule.meaning] = (
+                joined[rule.id, rule.fingerprint] = (
                     replace(rule, label=rule.id + ".stored" * versions) if versions else rule
                 )
     return tuple(joined.values())

@@ -59,7 +59,7 @@ def read_rule(place: Place, path: Path, project: Inheritance, file_context: File
         settings=_settings(source.get("set", {}), place / "set", project),
         max_calls=int(source["max_calls"]) if "max_calls" in source else None,
         references=[*compile_scope.references, *([*check.references, *check.tool_references()] if check else ())],
-        meaning=repr([{key: value for key, value in source.items() if key != "description"}, bodies]),
+        fingerprint=repr([{key: value for key, value in source.items() if key != "description"}, bodies]),
     )
 
 

@@ -8,34 +8,20 @@ from yamldag.workflow.model import CompiledWorkflow
 
 def check_workflow(workflow: CompiledWorkflow) -> None:
     """Runs the checks that need the whole workflow. The others run while it is compiled."""
-    for check in (
-        flow.check_default_retry,
-        arguments.check_lone_item,
-        references.check_loop_results,
-        model_calls.check_model_calls,
-        flow.check_unreached_failure,
-    ):
-        check(workflow)
-    _check_references(workflow)
-    _check_unused(workflow)
-    check_credentials(workflow.place)
-
-
-def _check_references(workflow: CompiledWorkflow) -> None:
-    inference = TypeInference(workflow)
+    flow.check_default_retry(workflow)
+    arguments.check_lone_item(workflow)
+    references.check_loop_results(workflow)
+    model_calls.check_model_calls(workflow)
+    flow.check_unreached_failure(workflow)
     references.check_reference_paths(workflow)
-    for check in (
-        references.check_reference_types,
-        arguments.check_command_list,
-        flow.check_fallback_gap,
-        flow.check_status_names,
-        flow.check_text_order,
-    ):
-        check(inference)
-
-
-def _check_unused(workflow: CompiledWorkflow) -> None:
-    """Reports unreachable nodes and unused inputs, unless an earlier error could be their cause."""
+    inference = TypeInference(workflow)
+    references.check_reference_types(inference)
+    arguments.check_command_list(inference)
+    flow.check_fallback_gap(inference)
+    flow.check_status_names(inference)
+    flow.check_text_order(inference)
+    # After an error in a reference, a node or an input may only seem unreachable or unused.
     if not any(each.severity == "error" or each.code == "reference-spelling" for each in workflow.place.found):
         flow.check_never_runs(workflow)
         spelling.check_unused_inputs(workflow)
+    check_credentials(workflow.place)

@@ -140,17 +140,13 @@ def check_unreached_failure(workflow: CompiledWorkflow) -> None:
     """Warns about a node that reads another's `.status` or `.error` but does not run after its failure."""
     for section in (workflow.main, workflow.final):
         for node in section.nodes.values():
-            if node.references and _stops_at_failure(node):
-                for read, place, _ in node.references:
-                    other = section.nodes.get(str(read.path[0]))
-                    if other and read.path[1:2] in (("status",), ("error",)) and other.on_failure != "degrade":
-                        place.warn(
-                            "unreached-failure",
-                            f"{node.id} reads {other.id}.{read.path[1]}, but does not run once {other.id} has failed",
-                            f"add `join: any_failed` or `join: always` to {node.id}",
-                            highlight=f"{other.id}.{read.path[1]}",
-                            offset=read.offset,
-                        )
+            for read, place, _ in node.references if _stops_at_failure(node) else ():
+                other = section.nodes.get(str(read.path[0]))
+                if other and read.path[1:2] in (("status",), ("error",)) and other.on_failure != "degrade":
+                    name = f"{other.id}.{read.path[1]}"
+                    message = f"{node.id} reads {name}, but does not run once {other.id} has failed"
+                    hint = f"add `join: any_failed` or `join: always` to {node.id}"
+                    place.warn("unreached-failure", message, hint, highlight=name, offset=read.offset)
 
 
 def _stops_at_failure(node: Node) -> bool:
