@@ -1,6 +1,6 @@
 """Converts type hints to JSON Schema, and JSON values to the hinted types.
 
-pydantic's `TypeAdapter` does this too, but importing it would add about a fifth to the time of a short run.
+pydantic's `TypeAdapter` does this too, but importing it would add about a third to the time of a short run.
 """
 
 import collections.abc
