@@ -108,7 +108,7 @@ def test_a_log_arrives_while_its_call_runs(run, project):
     assert lines == ["one", "two"]
 
 
-def test_what_a_function_of_the_program_gives_comes_back(run):
+def test_a_python_functions_result_comes_back(run):
     offset = 40
 
     @yamldag.tool
@@ -151,7 +151,7 @@ def test_a_call_canceled_in_the_queue_never_starts_and_is_not_in_doubt(project, 
     assert in_doubt == sorted(project.lines("ledger")) == ["0", "1", "2", "3"]
 
 
-def test_runs_at_once_keep_apart_and_leave_nothing_of_their_calls_in_the_logs(project, cluster, monkeypatch):
+def test_concurrent_runs_are_isolated_and_leave_nothing_of_their_calls_in_the_logs(project, cluster, monkeypatch):
     monkeypatch.setenv("TOKEN", "s3cr3t-t0ken")
     workflow = project.load(
         "secrets: [TOKEN]\ninputs: {n: 0}\nnodes:\n  a: {run: sleep 0.6; echo $<inputs.n>; true $<secrets.TOKEN> xyzzy}"

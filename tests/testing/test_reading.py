@@ -51,7 +51,7 @@ def check(path):
         ("now: tomorrow", "tomorrow", "2027-01-04"),
     ],
 )
-def test_a_mistake_is_reported_once_at_its_word(write_case, case, word, hint):
+def test_a_mistake_is_reported_once_at_its_position(write_case, case, word, hint):
     [found] = check(write_case(WORKFLOW, case))
     assert (found.file, found.line, found.severity) == ("w.test.yaml", 4, "error")
     assert found.source_line[found.column - 1 :].lstrip("'").startswith(word)
@@ -71,7 +71,7 @@ def test_inputs_are_checked_without_a_run(write_case, case, code):
     "text",
     ["", "- a", "a: [", "workflow: w.yaml", "cases: {a: {}}", "workflow: w.yaml\ncases: {}", "workflow: [1]\ncases: 3"],
 )
-def test_a_file_that_is_no_test_is_an_error(project, text):
+def test_a_file_that_is_not_a_test_is_an_error(project, text):
     project.write("w.yaml", WORKFLOW)
     assert {found.severity for found in check(project.write("w.test.yaml", text))} == {"error"}
 

@@ -13,7 +13,7 @@ def run(coroutine):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_timers_ring_in_order_at_their_own_time(seed):
+def test_timers_fire_in_order_at_their_own_time(seed):
     chance = random.Random(seed)
     delays = [10 ** chance.uniform(-3, 11) for _ in range(100)]
     rung = []

@@ -39,8 +39,6 @@ from yamldag.runtime.outcome import read_blob
 MACHINE_VARIABLES = frozenset(
     {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "PWD", "OLDPWD", "TMPDIR", "HOSTNAME", "SHLVL", "_"}
 )
-
-
 TASK = f"{worker.__name__}:{worker.attempt.__name__}"
 # How often an attempt is sent, as long as it is lost before it starts.
 MAX_SENDS = 5

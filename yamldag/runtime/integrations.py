@@ -81,7 +81,7 @@ async def open_cluster(
         return None
     if not address.startswith(("tcp://", "tls://")):
         raise Refused(
-            f"'{address}' is no executor; give a Dask scheduler as tcp://HOST:PORT or tls://HOST:PORT, or local"
+            f"'{address}' is not an executor; give a Dask scheduler as tcp://HOST:PORT or tls://HOST:PORT, or local"
         )
     cluster = options.extensions.executor(address, setup.run_id, loaded.project, notify)
     await cluster.open()

@@ -163,7 +163,7 @@ class TaskScheduler:
         """In a blocked run with no open approval, fails the task that waited last. Returns whether it did."""
         if self.awaiting_approval or not self._suspended:
             return False
-        message = "it waits for a once key or a workflow that is held by a node which waits for it in turn"
+        message = "deadlock: it waits for a once key or a workflow that is held by a node which is waiting for it"
         self.wake(next(reversed(self._suspended)), None, CallError("conflict", message))
         return True
 

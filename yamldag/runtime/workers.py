@@ -1,6 +1,6 @@
 """Runs attempts on reusable worker tasks, and blocking functions on reusable threads."""
 
-# For speed. An anyio task and timeout for each attempt, and `anyio.to_thread`, both show in the benchmarks.
+# For speed. An anyio task and timeout for each attempt, and `anyio.to_thread`, measurably slow down large loops.
 import asyncio
 import contextvars
 import math

@@ -30,7 +30,7 @@ SHOWN_ENTRIES = 10
 NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-class Verdict(NamedTuple):
+class CaseVerdict(NamedTuple):
     case: Case
     # Why the case failed; it passed if there are none.
     failures: Sequence[str]
@@ -193,7 +193,7 @@ def _first_few(lines: list[str]) -> list[str]:
     return [*lines[:SHOWN_ENTRIES], f"and {left_out:,} more"] if left_out > 0 else lines
 
 
-def junit_xml(verdicts: Mapping[str, Sequence[Verdict]]) -> bytes:
+def junit_xml(verdicts: Mapping[str, Sequence[CaseVerdict]]) -> bytes:
     """Returns JUnit XML, which CI systems read. `verdicts` is keyed by test file."""
     root = Element("testsuites", _totals("yamldag", [verdict for each in verdicts.values() for verdict in each]))
     for file, of_file in verdicts.items():
@@ -204,7 +204,7 @@ def junit_xml(verdicts: Mapping[str, Sequence[Verdict]]) -> bytes:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'.encode()
 
 
-def _totals(name: str, verdicts: Sequence[Verdict]) -> dict[str, str]:
+def _totals(name: str, verdicts: Sequence[CaseVerdict]) -> dict[str, str]:
     return {
         "name": name,
         "tests": str(len(verdicts)),
@@ -214,7 +214,7 @@ def _totals(name: str, verdicts: Sequence[Verdict]) -> dict[str, str]:
     }
 
 
-def _test_case(file: str, verdict: Verdict) -> Element:
+def _test_case(file: str, verdict: CaseVerdict) -> Element:
     element = Element("testcase", name=verdict.case.name, classname=file, file=file, time=f"{verdict.seconds:.3f}")
     if verdict.failures:
         SubElement(element, "failure", message=" ".join(verdict.failures[0].split())).text = verdict.details

@@ -290,7 +290,7 @@ def _parse_time(text: str, place: Place) -> datetime | None:
         moment = datetime.fromisoformat(text)
         return moment if moment.tzinfo else moment.astimezone()
     except (ValueError, OverflowError):
-        place.error("bad-value", f"{preview(text)} is no time", "write it as 2027-01-04T07:00:00Z or 2027-01-04")
+        place.error("bad-value", f"{preview(text)} is not a time", "write it as 2027-01-04T07:00:00Z or 2027-01-04")
         return None
 
 

@@ -14,7 +14,7 @@ from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options
 from yamldag.secrets.keys import VARIABLE as KEY_VARIABLE
 from yamldag.service.runs import EXTENSIONS
-from yamldag.testing.judging import Verdict, failures, observe, run_errors
+from yamldag.testing.judging import CaseVerdict, failures, observe, run_errors
 from yamldag.testing.mocks import Mocks, scripted_planner
 from yamldag.testing.reading import Case
 from yamldag.testing.virtual_time import VirtualTimeLoop
@@ -24,7 +24,7 @@ MAX_ATTEMPTS_AT_ONE_INSTANT = 5000
 MAX_ATTEMPTS = 200_000
 
 
-def run_case(loaded: LoadedWorkflow, case: Case) -> Verdict:
+def run_case(loaded: LoadedWorkflow, case: Case) -> CaseVerdict:
     began = time.perf_counter()
     # Each case has a state folder of its own, so no `cache` or `once` reaches it from a real run or another case.
     with tempfile.TemporaryDirectory(prefix="yamldag-test-") as home:
@@ -32,7 +32,7 @@ def run_case(loaded: LoadedWorkflow, case: Case) -> Verdict:
             found, errors = _run_and_judge(loaded, case, home)
         except Refused as refusal:
             found, errors = [f"the run was refused: {refusal}"], []
-    return Verdict(case, found, errors if found else [], time.perf_counter() - began)
+    return CaseVerdict(case, found, errors if found else [], time.perf_counter() - began)
 
 
 def _run_and_judge(loaded: LoadedWorkflow, case: Case, home: str) -> tuple[list[str], list[str]]:

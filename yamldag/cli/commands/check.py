@@ -16,7 +16,7 @@ from yamldag.service.validation import Validation
 from yamldag.workflow.project import ProjectCache
 
 if TYPE_CHECKING:
-    from yamldag.testing import Suite, Verdict
+    from yamldag.testing import CaseVerdict, Suite
 
 FORMATS = ("text", "json", "github", "sarif")
 
@@ -83,7 +83,7 @@ def test_command(paths: tuple[Path, ...], junit: Path | None) -> int:
     return int(any(failed))
 
 
-def _run_suite(suite: "Suite") -> "list[Verdict]":
+def _run_suite(suite: "Suite") -> "list[CaseVerdict]":
     from yamldag.testing import run_case
 
     paint, verdicts = Paint(sys.stdout), []
@@ -95,7 +95,7 @@ def _run_suite(suite: "Suite") -> "list[Verdict]":
     return verdicts
 
 
-def _render(verdict: "Verdict", suite: "Suite", paint: Paint) -> str:
+def _render(verdict: "CaseVerdict", suite: "Suite", paint: Paint) -> str:
     import textwrap
 
     name = printable(verdict.case.name)
