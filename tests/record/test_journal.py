@@ -94,7 +94,7 @@ def test_logs_follow_a_live_run_to_its_end(project):
 
 
 def test_earlier_durations_put_the_longest_path_first(project):
-    workflow = project.load("nodes:\n  quick: {tool: sleep, args: {for: 0}}\n  slow: {tool: sleep, args: {for: 0.2}}")
+    workflow = project.load("nodes:\n  quick: {tool: sleep, args: {for: 1}}\n  slow: {tool: sleep, args: {for: 60}}")
     first, second = (run_on_virtual_clock(workflow, concurrency=1).nodes for _ in range(2))
     assert first["quick"].start < first["slow"].start and second["slow"].start < second["quick"].start
 
