@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import time
 
 import pytest
 
@@ -44,13 +43,13 @@ def test_items_that_wait_for_a_thread_do_not_all_begin_before_a_stop(project, ba
     assert bank.paid == []
 
 
-def test_a_command_that_ends_while_the_loop_is_held_up_has_not_timed_out(project):
-    @yamldag.tool(idempotent=True)
-    async def block():
-        while not (project.root / "began").exists():
-            await asyncio.sleep(0.005)
-        (project.root / "go").touch()
-        time.sleep(1.2)
+def test_a_call_that_ends_while_the_loop_is_blocked_has_not_timed_out(run):
+    async def call():
+        await asyncio.sleep(0.5)
+        await asyncio.sleep(0)  # Reading a result takes more than one iteration of the loop.
 
-    text = "nodes:\n  a: {run: 'touch began; until [ -e go ]; do sleep 0.01; done', timeout: 1s}\n  b: {tool: block}"
-    assert project.run(text, tools=[block]).status == "succeeded"
+    async def block():
+        await asyncio.sleep(0.1)
+        asyncio.get_running_loop()._now += 2
+
+    assert run("nodes: {a: {tool: call, timeout: 1s}, b: {tool: block}}", tools=[call, block]).status == "succeeded"
