@@ -1,4 +1,4 @@
-"""Who may ask, and what a request can reach."""
+"""Authentication, and what a request can reach."""
 
 import socket
 
@@ -42,7 +42,7 @@ def test_all_but_healthz_needs_the_token(project, server):
     assert server.get("/api/runs").json["runs"] == []
 
 
-def test_the_link_trades_the_token_for_a_cookie(server):
+def test_the_link_exchanges_the_token_for_a_cookie(server):
     cookie = cookie_of(server)
     assert ("HttpOnly" in cookie, "SameSite=Strict" in cookie, server.token in cookie) == (True, True, False)
     browser = NO_TOKEN | {"Cookie": cookie.split(";")[0]}
@@ -122,7 +122,7 @@ def test_another_projects_run_is_not_resumed(project, serve, tmp_path_factory):
     assert "another project" in serve(env=home).post(f"/api/runs/{run_id}/resume").json["error"]
 
 
-def test_every_answer_has_a_strict_policy(server):
+def test_every_response_has_a_strict_policy(server):
     for reply in (server.get("/"), server.get("/nowhere"), server.get("/", NO_TOKEN), server.get("/api/runs")):
         policy = reply.headers["Content-Security-Policy"]
         assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy

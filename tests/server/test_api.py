@@ -77,7 +77,7 @@ def test_history_is_paged_and_filtered(project, serve):
     assert "workflow=w&amp;status=&amp;page=2" in server.get("/runs?workflow=w").text
 
 
-def test_an_approved_run_goes_on_and_records_the_web(project, serve):
+def test_an_approved_run_resumes_and_records_web_as_the_actor(project, serve):
     project.write("w.yaml", ASKS)
     server = serve()
     run_id = server.start()
@@ -207,7 +207,7 @@ def test_what_a_function_prints_goes_to_its_log(project, serve):
     assert server.stop().out == ""
 
 
-def test_each_run_reads_its_python_afresh(project, serve):
+def test_each_run_reloads_its_python(project, serve):
     project.write("w.yaml", "nodes: {a: {tool: python, args: {call: 'edited:number'}}}")
     server = serve()
     for number in (1, 2):
@@ -253,3 +253,10 @@ def test_metrics_count_by_bounded_labels(project, serve):
         "yamldag_live_runs 0.0",
     } <= set(lines)
     assert not [line for line in lines if run_id in line or "[" in line or "_created" in line]
+
+
+def test_a_long_list_of_approvals_says_how_many_more_wait(project, serve):
+    run_id = project.run("nodes: {ask: {tool: approval, foreach: $<range(60)>}}").run_id
+    server = serve()
+    assert "ask[11] and 48 more" in server.post(f"/api/runs/{run_id}/approve", {"node": "other"}).json["error"]
+    assert "10 more wait" in server.get(f"/runs/{run_id}").text

@@ -1,4 +1,4 @@
-"""What the editor opens, shows and writes, asked of a real server."""
+"""The editor's routes, against a real server."""
 
 import codecs
 import html
@@ -86,7 +86,7 @@ def fields_in(form):
         ({"op": "remove", "node": "keep"}, "  keep:\n    tool: value\n    args:\n      value: 1\n", ""),
     ],
 )
-def test_an_edit_changes_its_own_place_alone(served, edit, old, new):
+def test_an_edit_changes_only_its_own_lines(served, edit, old, new):
     page = Page(served)
     assert page.save(edit).status == 200
     assert page.path.read_text() == FLOW.replace(old, new)
@@ -155,13 +155,13 @@ def test_mixed_line_ends_stay_on_their_lines(served):
         {"edits": [{"op": "add", "node": "keep", "text": "shell"}]},
     ],
 )
-def test_what_is_no_valid_workflow_is_not_saved(served, work):
+def test_an_invalid_workflow_is_not_saved(served, work):
     page = Page(served)
     assert page.save(**work).status == 400
     assert page.path.read_text() == FLOW
 
 
-def test_of_saves_from_one_version_only_the_first_is_written(served):
+def test_only_the_first_save_of_a_version_is_written(served):
     page = Page(served)
     with ThreadPoolExecutor(4) as pool:
         statuses = list(pool.map(lambda number: page.save(text=f"{FLOW}# {number}\n").status, range(4)))
@@ -185,7 +185,7 @@ def test_only_the_projects_workflows_can_be_opened_or_written(served):
 
 
 @pytest.mark.parametrize("call", ["template, args: {file: .env}", "workflow, args: {file: ../outside.yaml}"])
-def test_a_text_can_not_have_a_private_file_quoted(served, call):
+def test_unsaved_text_cannot_reveal_a_private_file(served, call):
     answer = Page(served).review(text=f"nodes:\n  peek: {{tool: {call}}}\n")
     assert "give" in answer["parts"]["problems"] and not answer["is_valid"]
     assert "hunter2" not in json.dumps(answer) and "oops" not in json.dumps(answer)

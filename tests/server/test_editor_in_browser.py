@@ -105,7 +105,7 @@ def test_an_edit_made_meanwhile_is_kept_and_so_is_ours(browser, file):
     assert file.read_text() == FLOW + "# theirs\n" and "echo mine" in yaml_in(browser)
 
 
-def test_an_error_stops_the_save_and_leads_to_its_word(browser, file):
+def test_an_error_stops_the_save_and_links_to_its_position(browser, file):
     choose(browser, "shout")
     retype(browser, "args.run", "echo $<gret.output>")
     browser.click("#save")
@@ -117,13 +117,13 @@ def test_an_error_stops_the_save_and_leads_to_its_word(browser, file):
     assert yaml_in(browser) == file.read_text() == FLOW
 
 
-def test_a_field_that_can_not_be_read_keeps_its_text_until_it_is_taken_back(browser, file):
+def test_a_field_that_can_not_be_read_keeps_its_text_until_it_is_undone(browser, file):
     choose(browser, "greet")
     retype(browser, "args.expect", "[0, 1")
     choose(browser, "shout")
     choose(browser, "greet")
     assert browser.one("[name='args.expect'][aria-invalid='true']").get_property("value") == "[0, 1"
-    browser.click("[data-take-back]")
+    browser.click("[data-undo]")
     browser.wait_for_text("None", "#problems")
     assert not browser.execute_script(WARNS_ON_LEAVING)
 
@@ -138,7 +138,7 @@ def test_the_keyboard_alone_edits_and_saves(browser, file):
     assert file.read_text() == FLOW.replace("output>", "output> again")
 
 
-def test_a_slow_answer_replaces_no_newer_typing(browser, file):
+def test_a_slow_response_does_not_replace_newer_typing(browser, file):
     choose(browser, "greet")
     browser.execute_script(SLOW_NETWORK)
     browser.one("[name='args.run']").send_keys(" there")

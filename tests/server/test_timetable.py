@@ -36,8 +36,8 @@ class WaitableTasks:
 
 
 def serve(workflows, start, hours, servers=1, step=timedelta(seconds=50)):
-    """Tick through the hours on a fake clock, and give the complaints."""
-    complaints = []
+    """Tick through the hours on a fake clock, and return the logged messages."""
+    messages = []
 
     def launch(loaded, options):
         return RunService().start(loaded, options).run()
@@ -45,7 +45,7 @@ def serve(workflows, start, hours, servers=1, step=timedelta(seconds=50)):
     async def ticking():
         async with anyio.create_task_group() as tasks:
             waitable = WaitableTasks(tasks)
-            tables = [Timetable(waitable, launch, complaints.append) for _ in range(servers)]
+            tables = [Timetable(waitable, launch, messages.append) for _ in range(servers)]
             now = datetime.fromisoformat(start)
             for _ in range(int(timedelta(hours=hours) / step) + 1):
                 for table in tables:
@@ -54,7 +54,7 @@ def serve(workflows, start, hours, servers=1, step=timedelta(seconds=50)):
                 now += step
 
     anyio.run(ticking)
-    return complaints
+    return messages
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,7 @@ def test_a_file_that_breaks_while_it_catches_up_loses_no_time(project):
     assert anyio.run(HeldRuns.run, breaking) == [10, 20, 30]
 
 
-def test_a_backlog_that_falls_out_of_reach_leaves_new_times_to_overlap(project):
+def test_a_backlog_that_is_too_far_behind_takes_no_new_times(project):
     workflow = scheduled(project, "{cron: '* * * * *', timezone: UTC, catchup: 2m}")
 
     async def lagging(runs):
@@ -168,7 +168,7 @@ def test_a_backlog_that_falls_out_of_reach_leaves_new_times_to_overlap(project):
     assert anyio.run(HeldRuns.run, lagging) == [(10, True), (13, False), (11, True), (12, True)]
 
 
-def test_a_refused_run_is_a_complaint(project):
+def test_a_refused_run_is_logged(project):
     workflow = scheduled(
         project, "'* * * * *'", "secrets: [UNSET_HERE]\nnodes:\n  a: {run: echo $<secrets.UNSET_HERE>}"
     )

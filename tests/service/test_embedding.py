@@ -105,21 +105,21 @@ def test_canceled_runs_leave_no_child_thread_or_descriptor_behind(project):
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(workflow.arun(), seconds)
 
-    node_run = psutil.Process()
+    process = psutil.Process()
     asyncio.run(cancel_after(0.1))
-    threads, descriptors, children = threading.active_count(), node_run.num_fds(), node_run.children()
+    threads, descriptors, children = threading.active_count(), process.num_fds(), process.children()
     for seconds in (0.001, 0.005, 0.02, 0.05):
         asyncio.run(cancel_after(seconds))
-    wait_until(lambda: threading.active_count() <= threads and node_run.num_fds() <= descriptors)
-    assert set(node_run.children()) <= set(children)
+    wait_until(lambda: threading.active_count() <= threads and process.num_fds() <= descriptors)
+    assert set(process.children()) <= set(children)
 
 
 def test_a_program_answers_its_own_approvals(project):
     workflow = project.load("nodes: {ask: {tool: approval}}")
     liked, disliked = workflow.run().run_id, workflow.run().run_id
-    workflow.approve(liked, "ask", by="the on-call desk", comment="fine")
+    workflow.approve(liked, "ask", by="the on-call team", comment="fine")
     workflow.reject(disliked, "ask")
-    assert workflow.resume(liked).nodes["ask"].output == {"approved": True, "by": "the on-call desk", "comment": "fine"}
+    assert workflow.resume(liked).nodes["ask"].output == {"approved": True, "by": "the on-call team", "comment": "fine"}
     assert workflow.resume(disliked).nodes["ask"].error["kind"] == "policy"
     with pytest.raises(yamldag.Refused, match="already settled"):
         workflow.approve(liked, "ask")
@@ -143,7 +143,7 @@ def test_whatever_a_tool_raises_fails_only_its_node(project, raised):
     assert (report.status, report.nodes["a"].error["kind"]) == ("partial_success", "tool")
 
 
-def test_a_fault_in_on_event_does_not_stop_the_run(project):
+def test_an_exception_in_on_event_does_not_stop_the_run(project):
     assert project.run(DOUBLE, inputs={"n": 1}, on_event=lambda event: 1 / 0).outputs == {"n": 2}
 
 

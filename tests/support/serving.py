@@ -85,4 +85,4 @@ def serve(project):
     yield start
     for server in started:
         if server.process.returncode is None:
-            assert "the server met a fault" not in server.stop().err
+            assert "internal error" not in server.stop().err

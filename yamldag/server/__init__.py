@@ -1,1 +1,1 @@
-"""`yamldag serve`: a project's pages, its JSON API and its schedules, in one process."""
+"""`yamldag serve` (a project's pages, JSON API and schedules, in one process) and `yamldag mcp`."""

@@ -1,33 +1,32 @@
-"""Who may ask. The server runs commands, so every request passes here first."""
+"""Checks the token, host and origin of every request. The server runs commands, so this comes before all routes."""
 
 import hmac
 import ipaddress
 import re
 import secrets
 from collections.abc import Collection, MutableMapping
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from yamldag.core.errors import Refused
-from yamldag.server.forms import read_form
 
 TOKEN_VARIABLE = "YAMLDAG_TOKEN"
-SHORTEST_PUBLIC_TOKEN = 16
-LARGEST_BODY = 1 << 20
-OPEN_PATH, SIGN_IN_PATH = "/healthz", "/sign-in"
+MIN_PUBLIC_TOKEN_LENGTH = 16
+MAX_BODY_BYTES = 1 << 20
+HEALTH_PATH, SIGN_IN_PATH = "/healthz", "/sign-in"
 HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{1,5})?")
-EVERY_ADDRESS = ("0.0.0.0", "::")
+WILDCARD_HOSTS = ("0.0.0.0", "::")
 
 
 def take_token(environ: MutableMapping[str, str], host: str) -> str | None:
-    """It leaves the environment, so that no node inherits it. Raises Refused."""
+    """Returns the token and removes it from the environment, so that no node inherits it. Raises Refused."""
     token = environ.pop(TOKEN_VARIABLE, "").strip()
     if not re.fullmatch(r"[!-~]*", token):
         raise Refused(f"{TOKEN_VARIABLE} must fit in a header: ASCII letters, digits and punctuation, with no space")
-    if 0 < len(token) < SHORTEST_PUBLIC_TOKEN and not is_loopback(host):
-        raise Refused(f"{TOKEN_VARIABLE} is too short for {host}; give it {SHORTEST_PUBLIC_TOKEN} characters or more")
+    if 0 < len(token) < MIN_PUBLIC_TOKEN_LENGTH and not is_loopback(host):
+        raise Refused(f"{TOKEN_VARIABLE} is too short for {host}; give it {MIN_PUBLIC_TOKEN_LENGTH} characters or more")
     return token or None
 
 
@@ -44,14 +43,14 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 
 
 class AccessControl:
-    """`names` are what the server may be called, beyond `host` and loopback."""
+    """Authenticates requests. `names` are the host names to accept in addition to `host` and loopback."""
 
     def __init__(self, token: str | None, host: str, names: Collection[str] = ()) -> None:
         self._token = token or secrets.token_urlsafe(32)
-        # A browser sends a cookie to every port of its host, so the cookie does not give the token away.
+        # Browsers send a cookie to every port of its host, so the cookie must not reveal the token.
         self._cookie = hmac.new(self._token.encode(), b"cookie", "sha256").hexdigest()
         self._names = {name.lower() for name in (host, *names)}
-        self._takes_any_address = host in EVERY_ADDRESS
+        self._is_wildcard = host in WILDCARD_HOSTS
 
     @property
     def sign_in_link(self) -> str:
@@ -60,15 +59,15 @@ class AccessControl:
     @web.middleware
     async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         self._check_host(request)
-        _check_site(request)
-        if (request.content_length or 0) > LARGEST_BODY:
-            raise web.HTTPRequestEntityTooLarge(LARGEST_BODY, request.content_length or 0)
-        if request.path not in (OPEN_PATH, SIGN_IN_PATH):
+        _check_origin(request)
+        if (request.content_length or 0) > MAX_BODY_BYTES:
+            raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, request.content_length or 0)
+        if request.path not in (HEALTH_PATH, SIGN_IN_PATH):
             self._check_token(request)
         return await handler(request)
 
     async def sign_in(self, request: web.Request) -> web.Response:
-        """Trades the token for a cookie, and takes it out of the address bar."""
+        """Exchanges the token for a cookie, and redirects so that the token leaves the address bar."""
         fields = await read_form(request) if request.method == "POST" else request.query
         if not _same(fields.get("token", "").strip(), self._token):
             raise _unauthorized("that is not this server's token")
@@ -78,11 +77,11 @@ class AccessControl:
         return response
 
     def _check_host(self, request: web.Request) -> None:
-        """Another site can point a name of its own at this address, and its pages would then count as ours."""
+        """Refuses unknown host names, which prevents DNS rebinding."""
         written = HOST.fullmatch(request.headers.get("Host", "").lower())
         name = (written[1] or written[2]) if written else ""
-        if not (name in self._names or is_loopback(name) or (self._takes_any_address and _address(name))):
-            raise web.HTTPForbidden(text="this server does not go by that name; start it with --allow-host NAME")
+        if not (name in self._names or is_loopback(name) or (self._is_wildcard and _address(name))):
+            raise web.HTTPForbidden(text="this server does not accept that host name; start it with --allow-host NAME")
 
     def _check_token(self, request: web.Request) -> None:
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
@@ -93,12 +92,12 @@ class AccessControl:
             raise _unauthorized("this needs the server's token; a program sends it as `Authorization: Bearer TOKEN`")
         elif request.method not in ("GET", "HEAD") and "Origin" not in request.headers:
             raise web.HTTPForbidden(
-                text="a change made with the cookie must name its Origin; a program sends the token"
+                text="a change made with the cookie needs an Origin header; a program should send the token"
             )
 
 
-def _check_site(request: web.Request) -> None:
-    """To a browser's cookies another port of localhost is the same site, so only the very same origin passes."""
+def _check_origin(request: web.Request) -> None:
+    """Refuses other origins. SameSite cookies are not enough: other ports of localhost count as the same site."""
     host, origin = request.headers["Host"].lower(), request.headers.get("Origin")
     is_foreign = origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}")
     if is_foreign or request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
@@ -106,7 +105,7 @@ def _check_site(request: web.Request) -> None:
 
 
 def _cookie_name(request: web.Request) -> str:
-    """Two servers on one host must not overwrite each other's."""
+    """Includes the port, so that two servers on one host don't overwrite each other's cookie."""
     return "yamldag-" + re.sub(r"\W", "-", request.headers["Host"].lower())
 
 
@@ -116,3 +115,9 @@ def _same(given: str, expected: str) -> bool:
 
 def _unauthorized(why: str) -> web.HTTPUnauthorized:
     return web.HTTPUnauthorized(text=why, headers={"WWW-Authenticate": "Bearer"})
+
+
+async def read_form(request: web.Request) -> dict[str, str]:
+    """Returns the fields of a posted form, with the browser's CRLF line breaks as LF."""
+    fields = parse_qsl((await request.read()).decode(), errors="strict")
+    return {name: value.replace("\r\n", "\n") for name, value in fields}

@@ -1,4 +1,4 @@
-"""The JSON API, and what monitors ask for."""
+"""The routes of the JSON API and of monitoring, and the queries that the pages share with them."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
@@ -19,19 +19,29 @@ from yamldag.record.reader import RunRow
 from yamldag.report.report import Report
 from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.replay.resumption import read_record
-from yamldag.server.access import OPEN_PATH
+from yamldag.server.access import HEALTH_PATH
 from yamldag.server.context import CONTEXT, AppContext
-from yamldag.server.history import approvals_in, doubts_in
+from yamldag.server.history import calls_in_doubt, pending_approvals
 from yamldag.server.responses import in_thread, json_response, text_response
 from yamldag.server.runs import QUEUED
 from yamldag.server.workflows import WorkflowEntry
 
-# What the pages and the API both read. It blocks, so it belongs in a thread.
-
-
 STATUSES: tuple[str, ...] = get_args(RunStatus)
 PAGE_SIZE = 50
-LONGEST_NUMBER = 18
+MAX_DIGITS = 18
+MAX_LOG_BATCHES = 200
+TEXT, MAPPING = {"type": "string"}, {"type": "object"}
+
+
+def _body_schema(*required: str, **properties: Any) -> Schema:
+    return Schema({"type": "object", "properties": properties, "required": [*required], "additionalProperties": False})
+
+
+START_BODY = _body_schema("workflow", workflow=TEXT, inputs=MAPPING)
+ANSWER_BODY = _body_schema("node", node=TEXT, ticket=TEXT, comment=TEXT)
+RESUME_BODY = _body_schema(rerun={"type": "array", "items": TEXT}, done=MAPPING, keep={"type": "array", "items": TEXT})
+
+routes = web.RouteTableDef()
 
 
 class Overview(NamedTuple):
@@ -54,8 +64,8 @@ class LogLine(NamedTuple):
     text: str
 
 
-def addressed_entry(request: web.Request) -> WorkflowEntry:
-    """The workflow named after the address's first part. It is read raw, since a file's name may not be UTF-8."""
+def requested_workflow(request: web.Request) -> WorkflowEntry:
+    """Returns the workflow that the URL names. The raw path is used, since a file's name may not be UTF-8."""
     file = unquote(request.rel_url.raw_path.split("/", 2)[2], errors="surrogateescape")
     return request.app[CONTEXT].workflows.find(file)
 
@@ -67,17 +77,17 @@ def overviews(context: AppContext) -> list[Overview]:
 
 
 def runs_page(context: AppContext, query: Mapping[str, str]) -> RunsPage:
-    status, number = query.get("status") or None, whole_number(query, "page", least=1, most=1_000_000)
+    status, number = query.get("status") or None, _whole_number(query, "page", minimum=1, maximum=1_000_000)
     if status and status not in STATUSES:
         raise Refused(f"there is no status '{status}'; {suggest(status, STATUSES, 'statuses')}")
     runs = context.history.runs(query.get("workflow") or None, status, (number - 1) * PAGE_SIZE, PAGE_SIZE + 1)
     return RunsPage(runs[:PAGE_SIZE], number, len(runs) > PAGE_SIZE)
 
 
-def whole_number(query: Mapping[str, str], name: str, least: int, most: int = 10**LONGEST_NUMBER) -> int:
-    text = query.get(name) or str(least)
-    if not (text.isdecimal() and len(text) <= LONGEST_NUMBER and least <= int(text) <= most):
-        raise Refused(f"{name} must be a whole number from {least} to {most:,}")
+def _whole_number(query: Mapping[str, str], name: str, minimum: int, maximum: int = 10**MAX_DIGITS) -> int:
+    text = query.get(name) or str(minimum)
+    if not (text.isdecimal() and len(text) <= MAX_DIGITS and minimum <= int(text) <= maximum):
+        raise Refused(f"{name} must be a whole number from {minimum} to {maximum:,}")
     return int(text)
 
 
@@ -86,22 +96,7 @@ def log_lines(events: Iterable[Event]) -> Iterator[LogLine]:
         yield from (LogLine(time, node, data["attempt"], data["stream"], line) for line in data["lines"])
 
 
-LOG_BATCHES = 200
-TEXT, MAPPING = {"type": "string"}, {"type": "object"}
-
-
-def _body_of(*required: str, **properties: Any) -> Schema:
-    return Schema({"type": "object", "properties": properties, "required": [*required], "additionalProperties": False})
-
-
-START = _body_of("workflow", workflow=TEXT, inputs=MAPPING)
-ANSWER = _body_of("node", node=TEXT, ticket=TEXT, comment=TEXT)
-RESUME = _body_of(rerun={"type": "array", "items": TEXT}, done=MAPPING, keep={"type": "array", "items": TEXT})
-
-routes = web.RouteTableDef()
-
-
-@routes.get(OPEN_PATH)
+@routes.get(HEALTH_PATH)
 async def health(request: web.Request) -> web.Response:
     return json_response({"status": "ok"})
 
@@ -117,12 +112,12 @@ def metrics(request: web.Request) -> web.Response:
 @routes.get("/api/workflows")
 @in_thread
 def workflows(request: web.Request) -> web.Response:
-    return json_response({"workflows": list(map(_workflow_entry, overviews(request.app[CONTEXT])))})
+    return json_response({"workflows": list(map(_workflow_json, overviews(request.app[CONTEXT])))})
 
 
 @routes.post("/api/runs")
 async def start(request: web.Request) -> web.Response:
-    context, body = request.app[CONTEXT], await read_body(request, START)
+    context, body = request.app[CONTEXT], await read_body(request, START_BODY)
     entry = await anyio.to_thread.run_sync(context.workflows.find, body["workflow"])
     run_id = await context.call(context.runs.start, entry.path, body.get("inputs", {}))
     unrecorded = context.runs.unrecorded.get(run_id)
@@ -145,19 +140,19 @@ def run(request: web.Request) -> web.Response:
     if unrecorded := context.runs.unrecorded.get(run_id):
         return json_response(unrecorded._asdict())
     with context.history.open(run_id) as (reader, row):
-        # Asked first, so that the report of a run that is not live is its last.
+        # Check liveness first, so that a run that is reported as not live has its final report.
         is_live, record = reader.is_live(row), read_record(reader, row)
-        approvals = [each._asdict() for each in approvals_in(record, reader.answers(row))]
-    more = {"live": is_live, "approvals": approvals, "in_doubt": [node.id for node in doubts_in(record)]}
+        approvals = [each._asdict() for each in pending_approvals(record, reader.answers(row))]
+    more = {"live": is_live, "approvals": approvals, "in_doubt": [node.id for node in calls_in_doubt(record)]}
     return json_response(Report(record).to_dict() | more)
 
 
 @routes.get("/api/runs/{id}/logs")
 @in_thread
 def logs(request: web.Request) -> web.Response:
-    after = whole_number(request.query, "after", least=0)
+    after = _whole_number(request.query, "after", minimum=0)
     with request.app[CONTEXT].history.open(request.match_info["id"]) as (reader, row):
-        batches = list(islice(reader.batches("logs", row, after), LOG_BATCHES))
+        batches = list(islice(reader.batches("logs", row, after), MAX_LOG_BATCHES))
     lines = [line._asdict() for _, batch in batches for line in log_lines(batch)]
     return json_response({"lines": lines, "after": batches[-1][0] if batches else after})
 
@@ -170,7 +165,7 @@ def approvals(request: web.Request) -> web.Response:
 
 @routes.post("/api/runs/{id}/{verb:approve|reject}")
 async def answer(request: web.Request) -> web.Response:
-    context, run_id, body = request.app[CONTEXT], request.match_info["id"], await read_body(request, ANSWER)
+    context, run_id, body = request.app[CONTEXT], request.match_info["id"], await read_body(request, ANSWER_BODY)
     approved, comment = request.match_info["verb"] == "approve", body.get("comment")
     await context.call(context.runs.answer, run_id, body["node"], body.get("ticket"), approved, comment)
     return _accepted(run_id)
@@ -185,17 +180,17 @@ async def cancel(request: web.Request) -> web.Response:
 
 @routes.post("/api/runs/{id}/resume")
 async def resume(request: web.Request) -> web.Response:
-    context, run_id, body = request.app[CONTEXT], request.match_info["id"], await read_body(request, RESUME)
+    context, run_id, body = request.app[CONTEXT], request.match_info["id"], await read_body(request, RESUME_BODY)
     options = ResumeOptions(body.get("rerun", ()), body.get("done", {}), body.get("keep", ()))
     await context.call(context.runs.resume, run_id, options)
     return _accepted(run_id)
 
 
-async def read_body(request: web.Request, shape: Schema) -> Any:
+async def read_body(request: web.Request, schema: Schema) -> Any:
     text = (await request.read()).decode("utf-8-sig")
     try:
         body = read_json(text) if text.strip() else {}
-        shape.check(body)
+        schema.check(body)
     except ValueError as problem:
         raise Refused(f"the request's JSON body: {problem}") from None
     return body
@@ -207,7 +202,7 @@ def _accepted(run_id: str) -> web.Response:
     return response
 
 
-def _workflow_entry(overview: Overview) -> dict[str, Any]:
+def _workflow_json(overview: Overview) -> dict[str, Any]:
     entry, last_run, next_time = overview
     inputs = entry.loaded.workflow.inputs if entry.loaded else {}
     return {

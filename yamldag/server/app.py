@@ -1,4 +1,4 @@
-"""The routes, behind the guard."""
+"""Builds the aiohttp application and listens on a port."""
 
 import errno
 import logging
@@ -11,43 +11,39 @@ from aiohttp import web
 
 from yamldag.core.errors import Refused
 from yamldag.server import api, editor, pages
-from yamldag.server.access import EVERY_ADDRESS, LARGEST_BODY, SIGN_IN_PATH, AccessControl
+from yamldag.server.access import MAX_BODY_BYTES, SIGN_IN_PATH, WILDCARD_HOSTS, AccessControl
 from yamldag.server.context import CONTEXT, AppContext
-from yamldag.server.responses import SAFETY_HEADERS, explain_failures
+from yamldag.server.responses import SECURITY_HEADERS, error_middleware
+
+SHUTDOWN_SECONDS = 1
 
 
-def make_app(context: AppContext, access: AccessControl) -> web.Application:
-    app = web.Application(middlewares=[explain_failures, access.check], client_max_size=LARGEST_BODY)
+def _make_app(context: AppContext, access: AccessControl) -> web.Application:
+    app = web.Application(middlewares=[error_middleware, access.check], client_max_size=MAX_BODY_BYTES)
     app[CONTEXT] = context
-    app.on_response_prepare.append(_add_safety_headers)
+    app.on_response_prepare.append(_add_security_headers)
     app.add_routes([web.get(SIGN_IN_PATH, access.sign_in), web.post(SIGN_IN_PATH, access.sign_in)])
     app.add_routes([*pages.routes, *api.routes, *editor.routes])
     return app
 
 
-async def _add_safety_headers(request: web.Request, response: web.StreamResponse) -> None:
-    response.headers.update(SAFETY_HEADERS, Server="yamldag")
-
-
-# Listening, and ending cleanly.
-
-
-LAST_REQUESTS_SECONDS = 1
+async def _add_security_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(SECURITY_HEADERS, Server="yamldag")
 
 
 @asynccontextmanager
 async def listening(context: AppContext, access: AccessControl, host: str, port: int) -> AsyncIterator[str]:
-    """Gives the address. Raises Refused."""
-    # Aiohttp's logs quote requests, and one of those holds the token.
-    unheard = logging.Logger("unheard")
-    unheard.disabled = True
+    """Serves requests inside the block, and yields the server's URL. Raises Refused."""
+    # aiohttp's logs quote requests, and the sign-in request holds the token.
+    disabled_logger = logging.Logger("disabled")
+    disabled_logger.disabled = True
     runner = web.AppRunner(
-        make_app(context, access), access_log=None, logger=unheard, shutdown_timeout=LAST_REQUESTS_SECONDS
+        _make_app(context, access), access_log=None, logger=disabled_logger, shutdown_timeout=SHUTDOWN_SECONDS
     )
     await runner.setup()
     try:
         await _bind(runner, host, port)
-        shown = "localhost" if host in EVERY_ADDRESS else f"[{host}]" if ":" in host else host
+        shown = "localhost" if host in WILDCARD_HOSTS else f"[{host}]" if ":" in host else host
         yield f"http://{shown}:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()
@@ -58,7 +54,7 @@ async def _bind(runner: web.AppRunner, host: str, port: int) -> None:
         await web.TCPSite(runner, host, port).start()
     except (socket.gaierror, UnicodeError):
         raise Refused(
-            f"--host: '{host}' is no known name or address; give one such as 127.0.0.1, with no port"
+            f"--host: '{host}' is not a known name or address; give one such as 127.0.0.1, with no port"
         ) from None
     except OSError as problem:
         if problem.errno == errno.EADDRINUSE:

@@ -1,4 +1,4 @@
-"""The project's stored runs, whoever owns them. All here reads the journal, so it belongs in a thread."""
+"""Reads the project's stored runs, whichever process ran them. All of it blocks, so call it in a thread."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -23,7 +23,7 @@ class PendingApproval(NamedTuple):
     run_id: str
     workflow: str
     node: str
-    # Changes when the arguments do.
+    # Identifies the request. It changes when the arguments do.
     ticket: str
     message: str
     about: Mapping[str, Any]
@@ -34,13 +34,13 @@ class RunHistory:
         self._workflows = workflows
 
     def runs(self, workflow: str | None, status: str | None, offset: int, count: int) -> list[RunRow]:
-        """The newest first."""
+        """Returns one page of runs, the newest first."""
         lists = [reader.matching(workflow, status, offset + count) for reader in self._readers()]
         newest_first = merge(*lists, key=lambda run: datetime.fromisoformat(run.started), reverse=True)
         return list(islice(newest_first, offset, offset + count))
 
     def last_runs(self, entries: list[WorkflowEntry]) -> dict[str, RunRow | None]:
-        """By file."""
+        """Returns each workflow's latest run, by the workflow's file."""
         valid = {entry.file: entry.loaded for entry in entries if entry.loaded}
         return {
             file: reader.latest(loaded.workflow.identity)
@@ -53,7 +53,7 @@ class RunHistory:
     def open(self, run_id: str) -> Iterator[tuple[Reader, RunRow]]:
         for state in self._states():
             with Reader(state) as reader:
-                if run := _exactly(reader, run_id):
+                if run := _find_by_full_id(reader, run_id):
                     yield reader, run
                     return
         raise NotFound(f"there is no run '{run_id}' in this project")
@@ -63,11 +63,11 @@ class RunHistory:
             approval
             for reader in self._readers()
             for run in (*reader.matching(None, "running"), *reader.matching(None, "waiting"))
-            for approval in approvals_in(read_record(reader, run), reader.answers(run))
+            for approval in pending_approvals(read_record(reader, run), reader.answers(run))
         ]
 
     def _states(self) -> list[StateFolder]:
-        """With no yamldag.yaml or .git, each workflow's own folder is its root, and has a state folder."""
+        """Returns all state folders. Without yamldag.yaml or .git, each workflow's folder has its own."""
         roots = {entry.root for entry in self._workflows.current()}
         states = (StateFolder(root, os.environ) for root in sorted({self._workflows.root, *roots}))
         return list({state.path: state for state in states}.values())
@@ -78,8 +78,8 @@ class RunHistory:
                 yield reader
 
 
-def _exactly(reader: Reader, run_id: str) -> RunRow | None:
-    """`last` or a prefix may mean another run by the time that a button is pressed."""
+def _find_by_full_id(reader: Reader, run_id: str) -> RunRow | None:
+    """Accepts only a full id, since `last` or a prefix may mean another run by the time a button is pressed."""
     try:
         run = reader.find(run_id)
     except JournalError:
@@ -89,7 +89,7 @@ def _exactly(reader: Reader, run_id: str) -> RunRow | None:
     return run if run.id == run_id else None
 
 
-def approvals_in(record: RunRecord, answers: Mapping[str, object]) -> list[PendingApproval]:
+def pending_approvals(record: RunRecord, answers: Mapping[str, object]) -> list[PendingApproval]:
     run_id, workflow = record.head["run_id"], record.head["workflow"]
     return [
         PendingApproval(run_id, workflow, node.id, question["ticket"], question["message"], subject_of(question))
@@ -98,6 +98,6 @@ def approvals_in(record: RunRecord, answers: Mapping[str, object]) -> list[Pendi
     ]
 
 
-def doubts_in(record: RunRecord) -> list[NodeRecord]:
-    """The calls themselves, without the loops and children that are in doubt through them."""
+def calls_in_doubt(record: RunRecord) -> list[NodeRecord]:
+    """Returns the calls in doubt, without the loops and child workflows that contain them."""
     return [node for node in record.nodes.values() if node.needs_settling]

@@ -1,29 +1,47 @@
-"""The pages of workflows, of the history and of the approvals."""
+"""The routes of the HTML pages, and the reading of their forms."""
 
 from collections import deque
 from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import anyio
 from aiohttp import web
 
 from yamldag.core.errors import Refused
+from yamldag.core.json_text import read_json, write_json
 from yamldag.record.events import Event
 from yamldag.record.reader import Reader, RunRow
 from yamldag.report.html import SCRIPT, graph_view, node_detail, run_view
 from yamldag.report.plan import Plan
+from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.replay.resumption import read_record
-from yamldag.server.api import STATUSES, LogLine, addressed_entry, log_lines, overviews, runs_page
+from yamldag.server.access import read_form
+from yamldag.server.api import STATUSES, LogLine, log_lines, overviews, requested_workflow, runs_page
 from yamldag.server.context import CONTEXT
-from yamldag.server.forms import fields_of, inputs_from, read_form, word_from
-from yamldag.server.history import approvals_in, doubts_in
+from yamldag.server.history import calls_in_doubt, pending_approvals
 from yamldag.server.responses import HERE, in_thread, message_of, page, see_other, status_of, text_response
 from yamldag.server.workflows import NotFound, WorkflowEntry
+from yamldag.workflow.model import CompiledWorkflow, Declaration, as_list
 
 PAGES_SCRIPT = SCRIPT + (HERE / "static" / "live.js").read_text("utf-8")
 RECENT_RUNS = 5
-LISTED_APPROVALS = 200
+MAX_SHOWN_APPROVALS = 200
+LOG_TAIL = 300
+MAX_SHOWN_ON_RUN = 50
+COLLECTIONS = {"array", "object"}
 
 routes = web.RouteTableDef()
+
+
+class InputField(NamedTuple):
+    name: str
+    # `select`, `date`, `line`, `text` or `yaml`.
+    control: str
+    kind: str
+    description: str
+    # As text; None if the input is required.
+    default: str | None
+    choices: list[str]
 
 
 @routes.get("/static/pages.js")
@@ -40,14 +58,14 @@ def workflows(request: web.Request) -> web.Response:
 @routes.get("/workflows/{file:.+}")
 @in_thread
 def workflow(request: web.Request) -> web.Response:
-    return _workflow_page(request, addressed_entry(request), form={}, problems={})
+    return _workflow_page(request, requested_workflow(request), form={}, problems={})
 
 
 @routes.post("/workflows/{file:.+}")
 async def start(request: web.Request) -> web.Response:
     context, form = request.app[CONTEXT], await read_form(request)
-    entry = await anyio.to_thread.run_sync(addressed_entry, request)
-    inputs, problems = inputs_from(entry.loaded.workflow, form) if entry.loaded else ({}, {})
+    entry = await anyio.to_thread.run_sync(requested_workflow, request)
+    inputs, problems = _read_inputs(entry.loaded.workflow, form) if entry.loaded else ({}, {})
     refusal = None
     if not problems:
         try:
@@ -70,7 +88,7 @@ def history(request: web.Request) -> web.Response:
 @in_thread
 def approvals(request: web.Request) -> web.Response:
     waiting = request.app[CONTEXT].history.approvals()
-    return page(request, "approvals.html", approvals=waiting[:LISTED_APPROVALS], count=len(waiting))
+    return page(request, "approvals.html", approvals=waiting[:MAX_SHOWN_APPROVALS], count=len(waiting))
 
 
 def _workflow_page(
@@ -88,7 +106,7 @@ def _workflow_page(
         entry=entry,
         next_time=context.next_time(entry),
         graph=workflow and graph_view(Plan(workflow)),
-        fields=workflow and fields_of(workflow),
+        fields=workflow and _input_fields(workflow),
         runs=context.history.runs(entry.name, None, 0, RECENT_RUNS),
         form=form,
         problems=problems,
@@ -96,17 +114,10 @@ def _workflow_page(
     )
 
 
-# A run's page, and its buttons.
-
-
-LOG_TAIL = 300
-LISTED = 50
-
-
 @routes.get("/runs/{id}")
 @in_thread
 def run(request: web.Request) -> web.Response:
-    """The page asks again with the version that it has `seen`, which costs little while nothing changes."""
+    """A run's page. It polls with the version that it has `seen`, and gets 204 while nothing has changed."""
     context, run_id = request.app[CONTEXT], request.match_info["id"]
     if unrecorded := context.runs.unrecorded.get(run_id):
         return page(request, "unrecorded.html", run=unrecorded)
@@ -124,8 +135,9 @@ def run(request: web.Request) -> web.Response:
             is_live=is_live,
             version=version,
             view=record.nodes and run_view(record, (), detail_url=f"/runs/{row.id}/node?id="),
-            approvals=approvals_in(record, reader.answers(row))[:LISTED],
-            doubts=doubts_in(record)[:LISTED],
+            approvals=pending_approvals(record, reader.answers(row)),
+            doubts=calls_in_doubt(record),
+            max_shown=MAX_SHOWN_ON_RUN,
             log=_log_tail(reader, row, progress.last_log),
             log_tail=LOG_TAIL,
         )
@@ -160,7 +172,7 @@ async def cancel(request: web.Request) -> web.Response:
 @routes.post("/runs/{id}/resume")
 async def resume(request: web.Request) -> web.Response:
     context, run_id = request.app[CONTEXT], request.match_info["id"]
-    await context.call(context.runs.resume, run_id, word_from(await read_form(request)))
+    await context.call(context.runs.resume, run_id, _resume_choices(await read_form(request)))
     return see_other(f"/runs/{run_id}")
 
 
@@ -170,5 +182,68 @@ def _logs(reader: Reader, row: RunRow, after: int = 0) -> Iterator[Event]:
 
 
 def _log_tail(reader: Reader, row: RunRow, last_batch: int) -> deque[LogLine]:
-    """Each batch holds a line at least, so earlier ones need no reading."""
+    """Returns the last log lines. Each batch has at least one line, so earlier batches need not be read."""
     return deque(log_lines(_logs(reader, row, last_batch - LOG_TAIL)), LOG_TAIL)
+
+
+def _input_fields(workflow: CompiledWorkflow) -> list[InputField]:
+    return [_field(name, declared) for name, declared in workflow.inputs.items()]
+
+
+def _field(name: str, declared: Declaration) -> InputField:
+    schema = declared.schema
+    kind = schema.get("format") or " or ".join(as_list(schema.get("type")))
+    default = None if declared.default is None else _form_text(schema.get("default"))
+    return InputField(name, _control(declared), kind, schema.get("description", ""), default, list(_choices(declared)))
+
+
+def _control(declared: Declaration) -> str:
+    kinds, form = declared.validator.kinds - {"null"}, declared.schema.get("format")
+    if _choices(declared):
+        return "select"
+    if "string" in kinds:
+        # A one-line control would drop the line breaks of pasted text.
+        return "date" if form == "date" else "line" if form else "text"
+    return "yaml" if kinds & COLLECTIONS else "line"
+
+
+def _choices(declared: Declaration) -> dict[str, Any]:
+    is_flag = declared.validator.kinds - {"null"} == {"boolean"}
+    return {_form_text(value): value for value in declared.schema.get("enum", (True, False) if is_flag else ())}
+
+
+def _form_text(value: Any) -> str:
+    return value if isinstance(value, str) and value else write_json(value)
+
+
+def _read_inputs(workflow: CompiledWorkflow, form: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Returns the inputs and each field's error. Text is read as `-i` reads it, and an empty field is left out."""
+    inputs, problems = {}, {}
+    for name, declared in workflow.inputs.items():
+        text, choices = form.get(f"input.{name}", ""), _choices(declared)
+        try:
+            if text:
+                inputs[name] = choices[text] if text in choices else declared.validator.from_text(text)
+            elif declared.default is None:
+                problems[name] = "this input is required"
+        except ValueError as problem:
+            problems[name] = str(problem)
+    return inputs, problems
+
+
+def _resume_choices(form: Mapping[str, str]) -> ResumeOptions:
+    """Reads the resume form. Each call in doubt has the fields `settle.ID#ATTEMPT` and `output.ID#ATTEMPT`."""
+    chosen = {name.removeprefix("settle."): how for name, how in form.items() if name.startswith("settle.")}
+    done = {node: _parse_output(node, form.get(f"output.{node}", "")) for node, how in chosen.items() if how == "done"}
+    return ResumeOptions(
+        [*(node for node, how in chosen.items() if how == "rerun"), *form.get("rerun", "").split()],
+        done,
+        form.get("keep", "").split(),
+    )
+
+
+def _parse_output(node: str, text: str) -> Any:
+    try:
+        return read_json(text) if text.strip() else None
+    except ValueError as problem:
+        raise Refused(f"""the output of {node}: {problem}; put text in JSON's quotes, as in "text\"""") from None

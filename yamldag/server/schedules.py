@@ -1,4 +1,4 @@
-"""A project's schedules, kept as its files change."""
+"""Fires a project's schedules, catches up on missed times, and makes sure that each time runs only once."""
 
 import os
 from collections import deque
@@ -19,37 +19,37 @@ from yamldag.runtime.setup import Options
 from yamldag.service.runs import run_options
 from yamldag.workflow.loader import LoadedWorkflow
 
-# Who runs a scheduled time.
+# Runs a workflow to its end. It may raise Refused.
+Launch = Callable[[LoadedWorkflow, Options], Awaitable[object]]
+# A time that is noticed up to this late, as on a busy machine, does not count as missed.
+GRACE_PERIOD = timedelta(seconds=60)
 
 
 @contextmanager
 def claimed(loaded: LoadedWorkflow, time: datetime, even_if_skipped: bool = False) -> Iterator[bool]:
-    """Whether the caller is to run this time. The run enters it in the record, so a crash before that loses none."""
+    """Locks a scheduled time, and yields whether the caller should run it.
+
+    The run itself records the time in the journal, so a crash before then does not lose it.
+    """
     state, identity = StateFolder(loaded.project.root, os.environ), loaded.workflow.identity
     moment = int(time.timestamp())
     lock = Lock(state, f"time-{digest(identity, str(moment))}")
     with journal_errors(state):
-        is_ours = lock.take()
+        is_locked = lock.take()
     try:
-        yield is_ours and scheduled_state(state, identity, moment) in (None, "skipped" if even_if_skipped else None)
+        yield is_locked and scheduled_state(state, identity, moment) in (None, "skipped" if even_if_skipped else None)
     finally:
         lock.release()
 
 
 def options_for(loaded: LoadedWorkflow, time: datetime, is_late: bool) -> Options:
-    """A time that is made up for later waits for a live run to end, since being skipped would defeat its purpose."""
+    """Returns a scheduled run's options. A catch-up run queues behind a live run instead of being skipped."""
     assert loaded.workflow.schedule
     return run_options(loaded.workflow.schedule.inputs, time=time, is_scheduled=True, waits_its_turn=is_late)
 
 
-# Runs a workflow to its end. It may raise Refused.
-Launch = Callable[[LoadedWorkflow, Options], Awaitable[object]]
-# A time that is met this late, as on a busy machine, was not missed.
-ON_TIME = timedelta(seconds=60)
-
-
 class Timetable:
-    """Its owner calls `tick` about once a second, with the project's valid workflows as they are then."""
+    """Starts scheduled runs in `tasks`. Call `tick` about once a second with the project's valid workflows."""
 
     def __init__(self, tasks: TaskGroup, launch: Launch, log: Callable[[str], None]) -> None:
         self._tasks = tasks
@@ -57,25 +57,27 @@ class Timetable:
         self._log = log
         # For each file, the schedule that was last seen, and its next time.
         self._next: dict[Path, tuple[object, datetime | None]] = {}
-        self._latest: dict[Path, LoadedWorkflow] = {}
-        # The times that a workflow still has to make up for, one after another.
+        self._scheduled: dict[Path, LoadedWorkflow] = {}
+        # For each file, the missed times that still have to run, one after another.
         self._backlog: dict[Path, deque[datetime]] = {}
         self._is_stopped = False
 
     def next_time(self, path: Path) -> datetime | None:
-        return self._next[path][1] if path in self._latest and path in self._next else None
+        return self._next[path][1] if path in self._scheduled and path in self._next else None
 
     def tick(self, workflows: Sequence[LoadedWorkflow], now: datetime) -> None:
         if self._is_stopped:
             return
-        self._latest = {each.workflow.path: each for each in workflows if each.workflow.path and each.workflow.schedule}
-        for path, loaded in self._latest.items():
+        self._scheduled = {
+            each.workflow.path: each for each in workflows if each.workflow.path and each.workflow.schedule
+        }
+        for path, loaded in self._scheduled.items():
             if due := self._due(path, loaded, now):
-                self._take_on(path, loaded, due, now)
+                self._dispatch(path, loaded, due, now)
 
     def stop(self) -> None:
-        """Start nothing more."""
-        self._is_stopped, self._latest = True, {}
+        """Starts no more runs."""
+        self._is_stopped, self._scheduled = True, {}
 
     def _due(self, path: Path, loaded: LoadedWorkflow, now: datetime) -> list[datetime]:
         schedule, now = loaded.workflow.schedule, now.astimezone(UTC)
@@ -83,9 +85,9 @@ class Timetable:
         seen, time = self._next.get(path, (None, None))
         if seen != schedule[:3]:
             time = next(schedule.times_after(now - timedelta(seconds=schedule.catchup)), None)
-        elif time and now - time > _reach(loaded):
+        elif time and now - time > _max_delay(loaded):
             # The machine slept, or the file was broken for a while.
-            time = next(schedule.times_after(now - _reach(loaded)), None)
+            time = next(schedule.times_after(now - _max_delay(loaded)), None)
         due = []
         if time and time <= now:
             following = schedule.times_after(time)
@@ -95,10 +97,10 @@ class Timetable:
         self._next[path] = schedule[:3], time
         return due
 
-    def _take_on(self, path: Path, loaded: LoadedWorkflow, due: list[datetime], now: datetime) -> None:
-        """Runs that outlast their interval never catch up, so no time joins a backlog that has fallen out of reach."""
-        backlog, is_on_time = self._backlog.get(path), len(due) == 1 and now - due[0] <= ON_TIME
-        if is_on_time and (backlog is None or (backlog and now - backlog[0] > _reach(loaded))):
+    def _dispatch(self, path: Path, loaded: LoadedWorkflow, due: list[datetime], now: datetime) -> None:
+        """Starts or queues the due times. A backlog that is too far behind takes no more, or it would never end."""
+        backlog, is_on_time = self._backlog.get(path), len(due) == 1 and now - due[0] <= GRACE_PERIOD
+        if is_on_time and (backlog is None or (backlog and now - backlog[0] > _max_delay(loaded))):
             self._tasks.start_soon(self._run, path, due[0], False)
         elif backlog is None:
             self._backlog[path] = deque(due)
@@ -108,7 +110,7 @@ class Timetable:
 
     async def _catch_up(self, path: Path) -> None:
         try:
-            while self._backlog[path] and path in self._latest:
+            while self._backlog[path] and path in self._scheduled:
                 await self._run(path, self._backlog[path].popleft(), is_late=True)
         finally:
             if left := self._backlog.pop(path):
@@ -116,7 +118,7 @@ class Timetable:
                 self._next[path] = self._next[path][0], left[0]
 
     async def _run(self, path: Path, time: datetime, is_late: bool) -> None:
-        if not (loaded := self._latest.get(path)):
+        if not (loaded := self._scheduled.get(path)):
             return
         try:
             with ExitStack() as stack:
@@ -127,7 +129,7 @@ class Timetable:
             self._log(f"{loaded.workflow.name} did not run for {time.isoformat()}: {cause}")
 
 
-def _reach(loaded: LoadedWorkflow) -> timedelta:
-    """How long after its time a run may still start."""
+def _max_delay(loaded: LoadedWorkflow) -> timedelta:
+    """Returns how long after its scheduled time a run may still start."""
     assert loaded.workflow.schedule
-    return max(timedelta(seconds=loaded.workflow.schedule.catchup), ON_TIME)
+    return max(timedelta(seconds=loaded.workflow.schedule.catchup), GRACE_PERIOD)

@@ -1,4 +1,4 @@
-"""The project's workflows, kept up to date with its files."""
+"""Caches the project's loaded workflows, and reloads them when their files change."""
 
 import os
 import threading
@@ -14,12 +14,12 @@ from yamldag.service.loading import kind_of_file, load_each, load_source, toolbo
 from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.project import ProjectCache, find_root
 
-# In a project so large that looking for changes takes this many seconds, it gets a tenth of the time at most.
-SLOW_LOOK, REST_FACTOR = 0.1, 10
-# What a broken workflow lacks may be no YAML file, so that nothing tells when it has come.
+# If a scan for changes takes longer than this, scans are spaced out to use at most a tenth of the time.
+SLOW_SCAN_SECONDS, SCAN_INTERVAL_FACTOR = 0.1, 10
+# A broken workflow may lack a file that is not YAML, whose arrival no scan would notice.
 RETRY_BROKEN_SECONDS = 10
 
-Stamps = dict[Path, tuple[int, ...] | None]
+FileVersions = dict[Path, tuple[int, ...] | None]
 
 
 class NotFound(Refused):
@@ -28,7 +28,7 @@ class NotFound(Refused):
 
 class WorkflowEntry(NamedTuple):
     path: Path
-    # From the project's root; it names the workflow in addresses.
+    # Relative to the project's root. It names the workflow in URLs.
     file: str
     # None if it is broken.
     loaded: LoadedWorkflow | None
@@ -52,7 +52,7 @@ class WorkflowEntry(NamedTuple):
 
 
 class Workflows:
-    """Its methods read the disk, so they belong in a thread. `complain` is told of each new problem once."""
+    """Its methods read the disk, so call them in a thread. Each new error is passed to `log` once."""
 
     def __init__(self, root: Path, log: Callable[[str], None]) -> None:
         self.root = root
@@ -60,19 +60,19 @@ class Workflows:
         self._lock = threading.Lock()
         self._outcomes: dict[Path, LoadedWorkflow | InvalidWorkflow] = {}
         self._entries: list[WorkflowEntry] = []
-        # Of the project's YAML files, and of all else that its workflows were made from.
-        self._yaml_stamps: Stamps = {}
-        self._source_stamps: Stamps = {}
-        self._next_look = self._next_retry = 0.0
+        # The versions of the project's YAML files, and of every other file that its workflows were loaded from.
+        self._yaml_versions: FileVersions = {}
+        self._source_versions: FileVersions = {}
+        self._next_scan = self._next_retry = 0.0
 
     def current(self) -> list[WorkflowEntry]:
         with self._lock:
-            if time.monotonic() >= self._next_look:
-                self._look()
+            if time.monotonic() >= self._next_scan:
+                self._scan()
             return self._entries
 
     def find(self, name: str) -> WorkflowEntry:
-        """By its file, else by its name."""
+        """Returns the workflow with this file, or else with this name. Raises Refused."""
         entries = self.current()
         found = [each for each in entries if each.file == name] or [each for each in entries if each.name == name]
         if not found:
@@ -83,37 +83,37 @@ class Workflows:
         return found[0]
 
     def reload(self, path: Path) -> LoadedWorkflow:
-        """For a run, which starts under the rules as they are on disk. Raises Refused."""
+        """Loads a workflow without the cache, so that a run starts under the rules now on disk. Raises Refused."""
         if not self._is_inside(path):
-            raise NotFound(f"{path.name} leads outside the project")
+            raise NotFound(f"{path.name} is a link to a file outside the project")
         return load_source(path, ProjectCache(toolbox()))
 
     def _is_inside(self, path: Path) -> bool:
         return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.root))
 
-    def _look(self) -> None:
+    def _scan(self) -> None:
         began = time.monotonic()
         found = yaml_files(self.root, follow_links=False)
-        stamps = _stamps(path for path in found if not os.path.islink(path) or self._is_inside(path))
-        has_changed = stamps != self._yaml_stamps or _stamps(self._source_stamps) != self._source_stamps
+        versions = _versions(path for path in found if not os.path.islink(path) or self._is_inside(path))
+        has_changed = versions != self._yaml_versions or _versions(self._source_versions) != self._source_versions
         took = time.monotonic() - began
-        self._next_look = began + took * REST_FACTOR if took > SLOW_LOOK else 0.0
+        self._next_scan = began + took * SCAN_INTERVAL_FACTOR if took > SLOW_SCAN_SECONDS else 0.0
         if has_changed:
-            self._yaml_stamps, self._outcomes = stamps, {}
-            self._read([path for path in stamps if kind_of_file(path) == "workflow"])
+            self._yaml_versions, self._outcomes = versions, {}
+            self._load([path for path in versions if kind_of_file(path) == "workflow"])
         elif began >= self._next_retry:
-            self._read([path for path, outcome in self._outcomes.items() if isinstance(outcome, InvalidWorkflow)])
+            self._load([path for path, outcome in self._outcomes.items() if isinstance(outcome, InvalidWorkflow)])
 
-    def _read(self, paths: Sequence[Path]) -> None:
+    def _load(self, paths: Sequence[Path]) -> None:
         self._outcomes |= load_each(paths, self.root)
         self._next_retry = time.monotonic() + RETRY_BROKEN_SECONDS
         valid = [each for each in self._outcomes.values() if isinstance(each, LoadedWorkflow)]
         sources = {each.projects.sources for each in valid}
-        self._source_stamps = _stamps(path for each in sources for path in (*each.texts, *each.listings))
+        self._source_versions = _versions(path for each in sources for path in (*each.texts, *each.listings))
         # A child may need its caller's tools or rules, and is not broken for that.
         children = {child.path for each in valid for child in each.workflow.with_descendants()[1:]}
         entries = [self._entry(path, outcome) for path, outcome in self._outcomes.items()]
-        self._publish(_with_clashes([each for each in entries if each.loaded or each.path not in children]))
+        self._publish(_with_name_conflicts([each for each in entries if each.loaded or each.path not in children]))
 
     def _entry(self, path: Path, outcome: LoadedWorkflow | InvalidWorkflow) -> WorkflowEntry:
         file = path.relative_to(self.root).as_posix()
@@ -128,29 +128,32 @@ class Workflows:
         self._entries = sorted(entries, key=lambda entry: (entry.name.casefold(), entry.file))
 
 
-def _stamps(paths: Iterable[Path]) -> Stamps:
-    return {path: _stamp(path) for path in paths}
+def _versions(paths: Iterable[Path]) -> FileVersions:
+    return {path: _version(path) for path in paths}
 
 
-def _stamp(path: Path) -> tuple[int, ...] | None:
+def _version(path: Path) -> tuple[int, ...] | None:
     try:
-        facts = path.stat()
+        stat = path.stat()
     except OSError:
         return None
-    return facts.st_mtime_ns, facts.st_ctime_ns, facts.st_size, facts.st_ino
+    return stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size, stat.st_ino
 
 
-def _with_clashes(entries: list[WorkflowEntry]) -> list[WorkflowEntry]:
-    """Scheduled times are recorded by name, so one file alone can have each: first the file that is called after it."""
-    holders: dict[str, WorkflowEntry] = {}
+def _with_name_conflicts(entries: list[WorkflowEntry]) -> list[WorkflowEntry]:
+    """Adds an error where scheduled files share a name, since times are recorded by name.
+
+    The file that is named after the workflow keeps its schedule.
+    """
+    owners: dict[str, WorkflowEntry] = {}
     checked = []
     for entry in sorted(entries, key=lambda entry: (entry.path.stem != entry.name, entry.file)):
         workflow = entry.loaded.workflow if entry.loaded else None
         if workflow and workflow.schedule and "name" in workflow.source:
-            holder = holders.setdefault(workflow.identity, entry)
-            if holder is not entry:
+            owner = owners.setdefault(workflow.identity, entry)
+            if owner is not entry:
                 found = list(entry.diagnostics)
-                message = f"{holder.file} is scheduled under the name '{workflow.name}' too, so this schedule is off"
+                message = f"{owner.file} is scheduled under the name '{workflow.name}' too, so this schedule is off"
                 Place(workflow.place.document, ("name",), found).error("duplicate-name", message, "rename one of them")
                 entry = entry._replace(diagnostics=found)
         checked.append(entry)

@@ -1,1 +1,1 @@
-"""The Python API. It only wires the packages below it together."""
+"""The Python API, and the operations that the command line and the servers share."""

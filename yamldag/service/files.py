@@ -1,4 +1,4 @@
-"""Writing a person's files: whole or not at all, and never over work that the writer has not seen."""
+"""Safe access to the user's files: atomic saves, saving patches, and keeping untrusted paths inside the project."""
 
 import codecs
 import os
@@ -21,14 +21,16 @@ from yamldag.workflow.project import ProjectCache
 from yamldag.workflow.sources import shown_path
 
 ENCODINGS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be", b"": "utf-8"}
+# These hold secrets and the journal.
+PRIVATE = (".env", ".yamldag", ".git")
 
 
 class EditedMeanwhile(Refused):
-    """The file is no longer the one that the change was made to."""
+    """The file changed after it was read."""
 
 
 def check_target(path: Path, may_exist: bool) -> None:
-    """Asked first, so that a model's answer is not paid for and then lost."""
+    """Raises Refused if the path can't be written. Call it first, so that a model's answer is not paid for and lost."""
     if os.path.lexists(path) and not (may_exist and path.is_file()):
         raise Refused(f"{shown_path(path)} already exists; choose another name")
     if not path.parent.is_dir():
@@ -42,12 +44,12 @@ def save(path: Path, text: str) -> None:
 
 def create(path: Path, text: str) -> None:
     with _staged(path, text.encode()) as staged:
-        # Unlike a rename, a link fails if the name has been taken meanwhile.
+        # Unlike a rename, a link fails if the file has been created meanwhile.
         path.hardlink_to(staged)
 
 
 def rewrite(path: Path, old_text: str, new_text: str) -> None:
-    """The file keeps its encoding and permissions, and a link to it stays a link."""
+    """Replaces the text if it is still `old_text`. Keeps the file's encoding and permissions, and symbolic links."""
     with _refuse_os_errors(path):
         seen = path.read_bytes()
     bom = next(each for each in ENCODINGS if seen.startswith(each))
@@ -73,15 +75,8 @@ def _refuse_os_errors(path: Path) -> Iterator[None]:
         raise Refused(f"{shown_path(path)} can't be written: {(problem.strerror or str(problem)).lower()}") from None
 
 
-# Paths that come from outside, as from a model or a web request, stay inside the project.
-
-
-# They hold secrets and the journal.
-PRIVATE = (".env", ".yamldag", ".git")
-
-
 def confined_path(path: str, root: Path) -> Path:
-    """The real path, with links followed. Raises Refused."""
+    """Returns the path with links resolved. Raises Refused if it is outside the project or private."""
     if "\0" in path:
         raise Refused("a path can't hold a NUL character")
     top = Path(os.path.realpath(root))
@@ -96,7 +91,7 @@ def confined_path(path: str, root: Path) -> Path:
 
 
 def confined_inputs(workflow: CompiledWorkflow, given: Mapping[str, Any], root: Path) -> dict[str, Any]:
-    """Each `format: path`, at any depth, starts from the project's root and stays inside it. Raises Refused."""
+    """Resolves each `format: path` value, at any depth, from the project's root. Raises Refused if one escapes."""
     inputs = dict(given)
     for name, declared in workflow.inputs.items():
         if name in given:
@@ -107,7 +102,7 @@ def confined_inputs(workflow: CompiledWorkflow, given: Mapping[str, Any], root: 
 
 
 def _confined(value: Any, subschemas: list[Subschema], name: str, root: Path) -> Any:
-    subschemas = [each for subschema in subschemas for each in _describing(value, subschema)]
+    subschemas = [each for subschema in subschemas for each in _applicable(value, subschema)]
 
     def entry(step: str | int) -> Any:
         return _confined(
@@ -119,28 +114,25 @@ def _confined(value: Any, subschemas: list[Subschema], name: str, root: Path) ->
     if isinstance(value, list):
         return [entry(index) for index in range(len(value))]
     is_path = isinstance(value, str) and any(subschema.schema.get("format") == "path" for subschema in subschemas)
-    return _inside(value, name, root) if is_path and value else value
+    return _confined_input(value, name, root) if is_path and value else value
 
 
-def _describing(value: Any, subschema: Subschema) -> Iterator[Subschema]:
+def _applicable(value: Any, subschema: Subschema) -> Iterator[Subschema]:
     yield subschema
     branches = [branch for choice in subschema.choices for branch in choice if branch.fits(value)]
     for part in (*subschema.parts_for(value), *branches):
-        yield from _describing(value, part)
+        yield from _applicable(value, part)
 
 
-def _inside(path: str, name: str, root: Path) -> str:
+def _confined_input(path: str, name: str, root: Path) -> str:
     try:
         return str(confined_path(path, root))
     except Refused as refusal:
         raise Refused(f"input '{name}': {refusal}") from None
 
 
-# An admitted patch, in the forms that outlast the command: a person's patch, or the workflow's own text.
-
-
 def standalone_patch(before: LoadedWorkflow, after: LoadedWorkflow) -> dict[str, Any]:
-    """The last patch, with the tags that admission gave its nodes. Without them a rule could miss those nodes."""
+    """Returns the last patch with the tags that the loader gave its nodes, without which a rule could miss them."""
     patch, old, new = after.patches[-1], written_nodes(before.workflow), written_nodes(after.workflow)
 
     def with_tags(op: dict[str, Any]) -> dict[str, Any]:
@@ -152,7 +144,7 @@ def standalone_patch(before: LoadedWorkflow, after: LoadedWorkflow) -> dict[str,
 
 
 def patched_text(before: LoadedWorkflow, after: LoadedWorkflow) -> str:
-    """The text of `before`'s file with the last patch in it, which is admitted once more as proof. Raises Refused."""
+    """Returns the file's text with the last patch applied, and checks it by loading it. Raises Refused."""
     path, projects = before.request.path, ProjectCache(before.projects.toolbox)
     assert path
     text = apply_ops(before.projects.sources.read(path), standalone_patch(before, after)["ops"], merge_node)

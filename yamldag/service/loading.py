@@ -1,4 +1,4 @@
-"""From what a caller names to an admitted workflow."""
+"""Finds a project's YAML files, tells which kind each one is, and loads workflows from them."""
 
 import os
 import re
@@ -44,17 +44,17 @@ def _installed_tools() -> Iterable[Tool]:
     return installed_tools()
 
 
-def toolbox(own: Sequence[Tool] = ()) -> Toolbox:
+def toolbox(extra: Sequence[Tool] = ()) -> Toolbox:
     taken = {tool.name for tool in BUILT_IN}
-    for tool in own:
+    for tool in extra:
         if tool.name in taken:
             raise Refused(f"there already is a tool '{tool.name}'; give yours another name, as with tool(name=...)")
         taken.add(tool.name)
-    return Toolbox([*BUILT_IN, *own], _installed_tools)
+    return Toolbox([*BUILT_IN, *extra], _installed_tools)
 
 
 def find_workflow(name: StrPath) -> Path:
-    """A file as given, else in the project's `templates/`."""
+    """Returns the file as given, or else from the project's `templates/`. Raises InvalidWorkflow."""
     path = absolute(name)
     if path.is_file() or path.is_fifo():
         return path
@@ -81,17 +81,17 @@ def load_source(
     else:
         path = find_workflow(source)
         request = LoadRequest(path.parent, path)
-    more_rules = rules_beyond_project(rule_paths)
+    more_rules = _extra_rule_paths(rule_paths)
     return load_workflow(request._replace(rule_paths=more_rules, patches=tuple(map(patch_from, patches))), projects)
 
 
-def rules_beyond_project(rule_paths: Iterable[StrPath]) -> tuple[Path, ...]:
-    """Those that the caller names, and those that the environment does."""
+def _extra_rule_paths(rule_paths: Iterable[StrPath]) -> tuple[Path, ...]:
+    """Returns the rule paths that the caller names, and those in YAMLDAG_RULES."""
     return (*map(absolute, rule_paths), *rule_paths_in(os.environ))
 
 
 def patch_from(source: StrPath | Mapping[str, Any]) -> Patch:
-    """A person's patch."""
+    """Returns a user's patch from a file or a mapping."""
     return (
         Patch(None, Document.from_value(source, "<patch>").value)
         if isinstance(source, Mapping)
@@ -99,16 +99,14 @@ def patch_from(source: StrPath | Mapping[str, Any]) -> Patch:
     )
 
 
-# Where a model's plan starts: a workflow with no nodes, under the project's rules.
-
-
 def empty_plan(folder: Path, projects: ProjectCache, rule_paths: Iterable[StrPath] = (), **keys: Any) -> LoadedWorkflow:
+    """Returns the workflow that a model's plan patches: one with no nodes, under the project's rules."""
     mapping = {"name": "plan", **keys, "nodes": {}}
-    return load_workflow(LoadRequest(folder, mapping=mapping, rule_paths=rules_beyond_project(rule_paths)), projects)
+    return load_workflow(LoadRequest(folder, mapping=mapping, rule_paths=_extra_rule_paths(rule_paths)), projects)
 
 
 def require_tools(empty: LoadedWorkflow, named: Sequence[str]) -> None:
-    """`named` are the names and globs given with `--tool`. Raises Refused."""
+    """Raises Refused if a name that was given with `--tool` is neither a tool nor a glob."""
     catalogue = empty.workflow.catalogue
     for name in named:
         if not (has_wildcard(name) or catalogue.get(name)):
@@ -116,22 +114,19 @@ def require_tools(empty: LoadedWorkflow, named: Sequence[str]) -> None:
 
 
 def allowed_tools(empty: LoadedWorkflow, named: Sequence[str]) -> list[str]:
-    """The named tools add to those that a model may always call."""
+    """Returns the tools that a model may always call, and the `named` ones."""
     return list(dict.fromkeys([*AllowedTools(empty.workflow).callees(), *named]))
 
 
-# A project's workflows, for a process that serves them all.
-
-
 def load_each(paths: Iterable[Path], root: Path) -> Iterator[tuple[Path, LoadedWorkflow | InvalidWorkflow]]:
-    """One broken file stops no other. Those of a project inside this one are passed over."""
+    """Yields each file's workflow or its errors. Skips the workflows of a project nested inside this one."""
     projects = ProjectCache(toolbox())
     for path in paths:
         try:
             loaded = load_source(path, projects)
         except InvalidWorkflow as problem:
             yield path, problem
-            # Problems on a shelf count against all that is admitted from it later.
+            # A cache's errors would also fail every workflow that is loaded through it later.
             projects = ProjectCache(toolbox()) if projects.found else projects
         else:
             if not loaded.project.place or loaded.project.root == root:

@@ -1,4 +1,4 @@
-"""A workflow as a git commit has it, with that commit's own settings, rules, children and templates."""
+"""Loads a workflow from a git commit, with that commit's settings, rules, child workflows and templates."""
 
 import os
 import subprocess
@@ -15,11 +15,11 @@ from yamldag.workflow.project import ProjectCache, Toolbox, find_root, rule_path
 from yamldag.workflow.sources import YAML_SUFFIXES, Sources, absolute, shown_path
 
 LINK_MODE = "120000"
-MOST_LINKS = 40
+MAX_LINKS = 40
 
 
 def load_revision(name: str, toolbox: Toolbox) -> LoadedWorkflow:
-    """`name` is a file, or else `GITREF:path`. Raises Refused."""
+    """Loads `name`, which is a file or else `GITREF:path`. Raises Refused."""
     ref, colon, file = name.partition(":")
     if not colon or os.path.lexists(name):
         return load_source(name, ProjectCache(toolbox))
@@ -37,7 +37,7 @@ def load_revision(name: str, toolbox: Toolbox) -> LoadedWorkflow:
 
 
 class GitSources(Sources):
-    """Paths inside the repository are read from the commit, and any others from the disk."""
+    """Reads paths inside the repository from a commit, and other paths from the disk."""
 
     def __init__(self, ref: str) -> None:
         super().__init__()
@@ -48,10 +48,10 @@ class GitSources(Sources):
         self._names: dict[Path, set[str]] = {}
         listing = _git(ref, "ls-tree", "-r", "-z", "--full-tree", "--end-of-options", ref)
         for line in filter(None, os.fsdecode(listing).split("\0")):
-            facts, _, name = line.partition("\t")
-            self._take(self.top / name, *facts.split())
+            fields, _, name = line.partition("\t")
+            self._add_entry(self.top / name, *fields.split())
 
-    def _take(self, path: Path, mode: str, kind: str, blob: str) -> None:
+    def _add_entry(self, path: Path, mode: str, kind: str, blob: str) -> None:
         if kind != "blob":
             return
         self._blobs[path] = blob
@@ -93,22 +93,22 @@ class GitSources(Sources):
                     yield path
 
     def _resolved(self, path: Path) -> Path:
-        for _ in range(MOST_LINKS):
+        for _ in range(MAX_LINKS):
             link = next((each for each in (*path.parents, path) if each in self._links), None)
             if link is None:
                 return path
             path = absolute(link.parent / os.fsdecode(self._content(link)) / path.relative_to(link))
-        raise Refused(f"the links at {shown_path(path)} in {self._ref} go round in a circle")
+        raise Refused(f"the links at {shown_path(path)} in {self._ref} form a cycle")
 
     def _content(self, path: Path) -> bytes:
         return _git(self._ref, "cat-file", "blob", self._blobs[path])
 
 
-def _git(ref: str, *words: str) -> bytes:
+def _git(ref: str, *arguments: str) -> bytes:
     try:
-        done = subprocess.run(["git", *words], stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        done = subprocess.run(["git", *arguments], stdin=subprocess.DEVNULL, capture_output=True, check=False)
     except OSError as problem:
-        raise Refused(f"reading '{ref}' takes git, which can't be started: {problem.strerror}") from None
+        raise Refused(f"reading '{ref}' needs git, which can't be started: {problem.strerror}") from None
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().partition("\n")[0].removeprefix("fatal: ")
         raise Refused(f"git can't read '{ref}': {cause}")

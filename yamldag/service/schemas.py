@@ -1,7 +1,7 @@
-"""JSON Schemas for editors, worked out from those in `schemas/` and from the built-in tools.
+"""Generates JSON Schemas for editors from those in `schemas/` and from the built-in tools.
 
 The files in `schemas/` describe a value after yamldag has converted it, so that `yes` is already a boolean. An editor
-sees it before, so each type here is widened to all that converts to it.
+sees it before, so each type here is widened to everything that converts to it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -19,34 +19,34 @@ from yamldag.tools.builtin import BUILT_IN
 JsonSchema = dict[str, Any]
 FORMS = ("workflow", "rule", "patch", "config", "test")
 MAY_BE_EMPTY = ("rule", "config")
-# The draft that every editor reads. Nothing here means anything else in a later one.
+# The draft that all editors support. The keywords used here mean the same in later drafts.
 DRAFT = "http://json-schema.org/draft-07/schema#"
-# `format` is left out because JSON Schema's `duration` is not ours.
+# `format` is left out because JSON Schema's `duration` differs from yamldag's.
 NOT_FOR_EDITORS = ("x-", "$schema", "$defs", "format")
 ANY_TYPE = ["string", "number", "boolean", "null", "array", "object"]
 REFERENCE = r"\$<"
 # JSON Schema's patterns have no flag to ignore case.
 BOOLEAN = "|".join("".join(f"[{letter}{letter.upper()}]" for letter in word) for word in BOOLEAN_TEXT)
-SPELLINGS = {"boolean": BOOLEAN, "integer": NUMERIC_TEXT.pattern, "number": NUMERIC_TEXT.pattern}
-WORDING = {"boolean": "true or false", "integer": "a whole number", "number": "a number"}
+TEXT_PATTERNS = {"boolean": BOOLEAN, "integer": NUMERIC_TEXT.pattern, "number": NUMERIC_TEXT.pattern}
+TYPE_NAMES = {"boolean": "true or false", "integer": "a whole number", "number": "a number"}
 
 
-def schema_text(form: str) -> str:
-    return write_json(_Widener(form).whole(), indent=2, ensure_ascii=True) + "\n"
+def schema_text(kind: str) -> str:
+    return write_json(_Widener(kind).build(), indent=2, ensure_ascii=True) + "\n"
 
 
 class _Widener:
-    def __init__(self, form: str) -> None:
-        self._form = form
-        self._source: Any = format_schema(form).schema
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+        self._source: Any = format_schema(kind).schema
         self._definitions: JsonSchema = {}
 
-    def whole(self) -> JsonSchema:
+    def build(self) -> JsonSchema:
         schema = self._widen(self._source)
         return {
             "$schema": DRAFT,
-            "$comment": f"Printed by `yamldag schema {self._form}`, version {__version__}.",
-            **(_or_null(schema) if self._form in MAY_BE_EMPTY else schema),
+            "$comment": f"Printed by `yamldag schema {self._kind}`, version {__version__}.",
+            **(_or_null(schema) if self._kind in MAY_BE_EMPTY else schema),
             "$defs": self._definitions,
         }
 
@@ -67,13 +67,13 @@ class _Widener:
         if {"tool", "args"} <= schema.get("properties", {}).keys():
             schema["properties"]["tool"] |= {"type": ["string", "null"], "examples": [tool.name for tool in BUILT_IN]}
             schema["allOf"] = [*schema.get("allOf", ()), *self._argument_rules()]
-        return _as_typed(schema, takes_references)
+        return _widen_type(schema, takes_references)
 
     def _inlined(self, source: Any) -> Any:
-        """A key's schema with its definition written out, so that it has a description and can allow null."""
+        """Returns a key's schema with its `$ref` inlined, so that it has a description and can allow null."""
         if not isinstance(source, Mapping) or "$ref" not in source:
             return source
-        own = {keyword: held for keyword, held in source.items() if keyword != "$ref"}
+        own = {keyword: value for keyword, value in source.items() if keyword != "$ref"}
         return {**self._inlined(resolve(self._source, source["$ref"])), **own}
 
     def _define(self, name: str, source: Any) -> JsonSchema:
@@ -92,9 +92,9 @@ class _Widener:
             yield {"if": condition, "then": {"properties": {"args": arguments}, **needed}}
 
     def _arguments(self, tool: Tool) -> JsonSchema:
-        # A patch gives only the arguments that change, and shell's `run` may stand beside `args`.
-        may_lack = self._form == "patch" or tool.name == "shell"
-        required = [name for name, param in tool.params.items() if param.required and not may_lack]
+        # A patch gives only the arguments that change, and shell's `run` may be written outside `args`.
+        all_optional = self._kind == "patch" or tool.name == "shell"
+        required = [name for name, param in tool.params.items() if param.required and not all_optional]
         source = {"properties": {name: param.schema for name, param in tool.params.items()}, "required": required}
         return {
             "description": f"The arguments of {tool.name}. {tool.description}",
@@ -105,7 +105,7 @@ class _Widener:
 
 
 def _for_editors(source: Mapping[str, Any]) -> JsonSchema:
-    return {keyword: held for keyword, held in source.items() if not keyword.startswith(NOT_FOR_EDITORS)}
+    return {keyword: value for keyword, value in source.items() if not keyword.startswith(NOT_FOR_EDITORS)}
 
 
 def _types(schema: JsonSchema) -> list[str]:
@@ -113,29 +113,29 @@ def _types(schema: JsonSchema) -> list[str]:
     return [named] if isinstance(named, str) else list(named)
 
 
-def _as_typed(schema: JsonSchema, takes_references: bool) -> JsonSchema:
+def _widen_type(schema: JsonSchema, takes_references: bool) -> JsonSchema:
     types = _types(schema)
     if "enum" in schema:
-        spelled = [str(each) for each in schema["enum"] if type(each) is int]
-        if spelled:
-            schema = {**schema, "enum": [*schema["enum"], *spelled], "type": [*types, "string"]}
+        as_text = [str(each) for each in schema["enum"] if type(each) is int]
+        if as_text:
+            schema = {**schema, "enum": [*schema["enum"], *as_text], "type": [*types, "string"]}
         return _either(schema, {"type": "string", "pattern": REFERENCE}) if takes_references else schema
     if schema.keys() <= {"description", "default"}:
         return {**schema, "type": ANY_TYPE}  # Without a type, an editor completes the key without its colon.
     if "string" in types:
-        # Any scalar is the text as typed, `null` too where nothing but text will do.
+        # Any scalar is read as text here, and so is `null` if text is the only allowed type.
         more = ["number", "boolean", *(["null"] if types == ["string"] else [])]
         return {**schema, "type": list(dict.fromkeys([*types, *more]))}
     if "array" in types:
         return _either(schema, schema.get("items", {}))
-    return _or_spelled_out(schema, takes_references) if types else schema
+    return _or_text_form(schema, takes_references) if types else schema
 
 
-def _or_spelled_out(schema: JsonSchema, takes_references: bool) -> JsonSchema:
-    """Also the text that reads as one of its types, such as `yes` or `"5"`."""
+def _or_text_form(schema: JsonSchema, takes_references: bool) -> JsonSchema:
+    """Also allows text that converts to one of the schema's types, such as `yes` or `"5"`."""
     types = _types(schema)
-    patterns = [rf"^\s*(?:{SPELLINGS[each]})\s*$" for each in types if each in SPELLINGS]
-    wanted = [WORDING.get(each, "a mapping") for each in types if each != "null"]
+    patterns = [rf"^\s*(?:{TEXT_PATTERNS[each]})\s*$" for each in types if each in TEXT_PATTERNS]
+    wanted = [TYPE_NAMES.get(each, "a mapping") for each in types if each != "null"]
     if takes_references:
         patterns.append(REFERENCE)
         wanted.append("a reference")
@@ -147,13 +147,13 @@ def _or_spelled_out(schema: JsonSchema, takes_references: bool) -> JsonSchema:
 
 def _either(schema: JsonSchema, other: JsonSchema) -> JsonSchema:
     notes: JsonSchema = {keyword: schema[keyword] for keyword in ("description", "default") if keyword in schema}
-    return {**notes, "anyOf": [{key: held for key, held in schema.items() if key not in notes}, other]}
+    return {**notes, "anyOf": [{key: value for key, value in schema.items() if key not in notes}, other]}
 
 
 def _or_null(schema: Any) -> Any:
-    """An optional key that is left empty counts as not given."""
+    """Also allows null, since an optional key that is left empty counts as not given."""
     if not isinstance(schema, dict):
         return schema
     more = {"type": "null", "enum": None, "anyOf": {"type": "null"}}
-    held = {**schema, "type": _types(schema)}
-    return schema | {key: [*held[key], null] for key, null in more.items() if key in schema and null not in held[key]}
+    value = {**schema, "type": _types(schema)}
+    return schema | {key: [*value[key], null] for key, null in more.items() if key in schema and null not in value[key]}

@@ -1,4 +1,4 @@
-"""Checking files and folders. Nothing here runs a node, imports the project's code or opens a connection."""
+"""Validates files and folders, without running a node, importing the project's code or opening a connection."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,14 +18,14 @@ from yamldag.workflow.sources import absolute, shown_path
 Check = Callable[[Path, ProjectCache], list[Diagnostic]]
 
 
-class _Checked(NamedTuple):
+class _FileResult(NamedTuple):
     found: list[Diagnostic]
     # The workflows that were checked as a part of this one.
     children: set[Path]
 
 
-class _WatchedProjectCache(ProjectCache):
-    """Notes the files that it opens, which shows a workflow's children even when it is refused."""
+class _TrackingProjectCache(ProjectCache):
+    """Records the files that it opens, which reveals a workflow's children even when it is invalid."""
 
     def __init__(self) -> None:
         super().__init__(toolbox())
@@ -38,30 +38,38 @@ class _WatchedProjectCache(ProjectCache):
 
 
 class Validation:
+    """Collects the diagnostics and counts of one `yamldag validate`."""
+
     def __init__(self, rule_paths: Sequence[Path], more_checks: Mapping[str, Check]) -> None:
-        """`more_checks` are for the kinds of file that packages above this one read."""
-        self._projects = _WatchedProjectCache()
+        """`more_checks` has a check for each kind of file that a higher package reads, such as tests."""
+        self._projects = _TrackingProjectCache()
         self._rule_paths = rule_paths
-        self._checks = {"workflow": self._workflow, "config": _config, "rule": _rule, "patch": _patch, **more_checks}
+        self._checks = {
+            "workflow": self._check_workflow,
+            "config": _check_config,
+            "rule": _check_rule,
+            "patch": _check_patch,
+            **more_checks,
+        }
         self.diagnostics: list[Diagnostic] = []
-        # How many files of each kind.
+        # The number of files of each kind.
         self.checked: Counter[str] = Counter()
         self.passed_over = 0
-        # File to node to the rules that guard it.
+        # By file and node, the rules that guard the node.
         self.guards: dict[str, dict[str, list[str]]] = {}
         # Each rule in force for a checked workflow, and whether it guards a node of any.
         self._rules: dict[Rule, bool] = {}
 
     @property
     def unused_rules(self) -> list[Rule]:
-        """The rules that guard nothing. Empty after an error, since a refused workflow's guards are unknown."""
+        """The rules that guard nothing. Empty after an error, since an invalid workflow's guards are unknown."""
         if any(each.severity == "error" for each in self.diagnostics):
             return []
         return [rule for rule, is_used in self._rules.items() if not is_used]
 
     def check(self, paths: Sequence[Path]) -> None:
         kinds = {file: kind_of_file(file) for path in paths if path.is_dir() for file in yaml_files(path)}
-        kinds |= {file: kind_of_file(file, named=True) for file in self._named(paths)}
+        kinds |= {file: kind_of_file(file, named=True) for file in self._named_files(paths)}
         for path, kind in kinds.items():
             if kind in ("workflow", "config"):
                 self._read_rules_of(path.parent)
@@ -72,12 +80,12 @@ class Validation:
                 self.checked["workflow"] += 1
             elif kind:
                 self.checked[kind] += 1
-                self.diagnostics += self._file(path, kind).found
+                self.diagnostics += self._check_file(path, kind).found
             else:
                 self.passed_over += 1
         self.diagnostics = in_reading_order([*self.diagnostics, *self._projects.found])
 
-    def _named(self, paths: Sequence[Path]) -> Iterable[Path]:
+    def _named_files(self, paths: Sequence[Path]) -> Iterable[Path]:
         for path in paths:
             try:
                 if not path.is_dir():
@@ -86,13 +94,16 @@ class Validation:
                 self.diagnostics += problem.diagnostics
 
     def _read_rules_of(self, folder: Path) -> None:
-        """A file that is in force as a rule is one, whatever it holds."""
-        with suppress(InvalidWorkflow):  # The file's own check meets the same problem, and reports it.
+        """Loads the folder's rules, because a file that is loaded as a rule is one whatever it contains."""
+        with suppress(InvalidWorkflow):  # Checking the file reports the same problem.
             self._projects.rules_of([folder], tuple(map(absolute, self._rule_paths)), paths_must_exist=False)
 
     def _check_workflows(self, paths: Sequence[Path]) -> set[Path]:
-        """Gives them and their children. A child is judged under its callers, whose tools and rules it may need."""
-        results = {path: self._file(path, "workflow") for path in paths}
+        """Checks workflows, and returns them with their children.
+
+        A child is checked under its callers, whose tools and rules it may need.
+        """
+        results = {path: self._check_file(path, "workflow") for path in paths}
         called = {child for result in results.values() for child in result.children}
         reached: set[Path] = set()
         for path in sorted(paths, key=called.__contains__):
@@ -101,16 +112,16 @@ class Validation:
                 reached |= {path, *results[path].children}
         return reached
 
-    def _file(self, path: Path, kind: str) -> _Checked:
+    def _check_file(self, path: Path, kind: str) -> _FileResult:
         self._projects.opened = set()
         try:
             found = self._checks[kind](path, self._projects)
         except InvalidWorkflow as problem:
             found = problem.diagnostics
-        return _Checked(found, self._projects.opened - {path})
+        return _FileResult(found, self._projects.opened - {path})
 
-    def _workflow(self, path: Path, projects: ProjectCache) -> list[Diagnostic]:
-        projects.sources.read(path)  # Says why a file or a folder that the search came upon can't be read.
+    def _check_workflow(self, path: Path, projects: ProjectCache) -> list[Diagnostic]:
+        projects.sources.read(path)  # Reports a file or folder that the search found but can't read.
         loaded = load_source(path, projects, self._rule_paths)
         if guards := guards_of(loaded.workflow):
             self.guards[shown_path(path)] = guards
@@ -122,17 +133,17 @@ class Validation:
         return loaded.warnings
 
 
-def _config(path: Path, projects: ProjectCache) -> list[Diagnostic]:
+def _check_config(path: Path, projects: ProjectCache) -> list[Diagnostic]:
     projects.rules_of([path.parent], (), paths_must_exist=False)
     return []
 
 
-def _rule(path: Path, projects: ProjectCache) -> list[Diagnostic]:
+def _check_rule(path: Path, projects: ProjectCache) -> list[Diagnostic]:
     list(projects.rule_files.at(path, projects.project_of(path.parent)))
     return []
 
 
-def _patch(path: Path, projects: ProjectCache) -> list[Diagnostic]:
+def _check_patch(path: Path, projects: ProjectCache) -> list[Diagnostic]:
     place = projects.place_of(path, [])
     read_patch(place)
     return place.found

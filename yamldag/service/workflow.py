@@ -1,4 +1,4 @@
-"""`load`, and the workflow that it gives."""
+"""The public Python API: `load` and `Workflow`."""
 
 # anyio has no access to the loop's exception handler, to which errors in `on_event` are reported.
 import asyncio
@@ -37,9 +37,9 @@ if TYPE_CHECKING:
 class RunSettings(TypedDict, total=False):
     concurrency: int | None
     journal: bool
-    # A person's patch, as a file or a mapping.
+    # A patch, as a file or a mapping.
     patch: StrPath | Mapping[str, Any] | None
-    # An order for the model, or for the planner that stands in for it.
+    # An instruction for the model, or for `planner` if that is given.
     ask: str | None
     planner: "Planner | None"
     model: str | None
@@ -50,11 +50,11 @@ class RunSettings(TypedDict, total=False):
 
 class ResumeSettings(TypedDict, total=False):
     rerun: Sequence[str]
-    # Id to the output of a call in doubt that did take effect.
+    # By node id, the output of each call in doubt that did take effect.
     done: Mapping[str, Any]
-    # Nodes whose side effects stand, though an edit or a rerun would otherwise have to repeat them.
+    # Nodes that must not run again, even though an edit or a rerun would otherwise repeat them.
     keep: Sequence[str]
-    # Take this workflow in place of the one that is stored with the run.
+    # Use this workflow instead of the one that is stored with the run.
     reload: bool
     planner: "Planner | None"
     model: str | None
@@ -72,7 +72,7 @@ class Workflow:
         self.warnings: list[Diagnostic] = loaded.warnings
 
     async def arun(self, inputs: Mapping[str, Any] | None = None, **settings: Unpack[RunSettings]) -> Report:
-        """Run it on the current event loop, and give a report for any outcome. Cancelling this cancels the run.
+        """Runs it on the current event loop, and returns a report for any outcome. Cancelling this cancels the run.
 
         Raises InvalidWorkflow, with nothing run, if an input or a secret is wrong or missing.
         """
@@ -83,7 +83,7 @@ class Workflow:
         return _with_floats(_run_in_thread(self._session(inputs, **settings)))
 
     async def aresume(self, run_id: str, **settings: Unpack[ResumeSettings]) -> Report:
-        """Go on with a stored run, as `yamldag resume` does, with this workflow's Python tools. Raises Refused."""
+        """Resumes a stored run as `yamldag resume` does, with this workflow's Python tools. Raises Refused."""
         session = await anyio.to_thread.run_sync(lambda: self._resumed_session(run_id, **settings))
         return _with_floats(await session.run())
 
@@ -92,14 +92,14 @@ class Workflow:
         return _with_floats(_run_in_thread(self._resumed_session(run_id, **settings)))
 
     def approve(self, run_id: str, node: str, *, by: str | None = None, comment: str | None = None) -> None:
-        """Say yes to what waits at a node, which may be a glob. A live run acts on it; resume any other."""
-        self._decide(run_id, node, True, comment, by)
+        """Approves what waits at `node`, which may be a glob. A live run acts on it; a waiting run needs `resume`."""
+        self._answer(run_id, node, True, comment, by)
 
     def reject(self, run_id: str, node: str, *, by: str | None = None, comment: str | None = None) -> None:
-        """The opposite of `approve`. Both raise Refused if nothing waits there."""
-        self._decide(run_id, node, False, comment, by)
+        """Rejects what waits at `node`. Like `approve`, it raises Refused if nothing waits there."""
+        self._answer(run_id, node, False, comment, by)
 
-    def _decide(self, run_id: str, node: str, approved: bool, comment: str | None, by: str | None) -> None:
+    def _answer(self, run_id: str, node: str, approved: bool, comment: str | None, by: str | None) -> None:
         with self._stored_run(run_id) as (reader, run):
             RunService(by).answer(reader, run, node, approved, comment)
 
@@ -108,7 +108,7 @@ class Workflow:
         with Reader(StateFolder(self._loaded.project.root, os.environ)) as reader:
             run = reader.find(run_id)
             if run.workflow != self.name:
-                raise Refused(f"run {run.id} is one of {run.workflow}, not of {self.name}")
+                raise Refused(f"run {run.id} belongs to {run.workflow}, not to {self.name}")
             yield reader, run
 
     def _resumed_session(
@@ -126,8 +126,8 @@ class Workflow:
         on_event: Listener | None = None,
     ) -> Session:
         loaded = self._loaded
-        word = ResumeOptions(_ids(rerun), normalize(done or {}), _ids(keep))
-        listeners, planner = [_guarded(on_event)] if on_event else [], planner and _given_floats(planner)
+        choices = ResumeOptions(_ids(rerun), normalize(done or {}), _ids(keep))
+        listeners, planner = [_safe_listener(on_event)] if on_event else [], planner and _planner_with_floats(planner)
         options = run_options(
             concurrency=concurrency, planner=planner, model=model, executor=executor, listeners=listeners
         )
@@ -137,7 +137,7 @@ class Workflow:
 
         with self._stored_run(run_id) as (reader, run):
             service = RunService(tools=loaded.projects.toolbox)
-            return service.resume(reader, run, options, word, as_loaded if reload else None)
+            return service.resume(reader, run, options, choices, as_loaded if reload else None)
 
     def _session(
         self,
@@ -152,8 +152,8 @@ class Workflow:
         executor: str | None = None,
         on_event: Listener | None = None,
     ) -> Session:
-        given = {name: _plain(value) for name, value in (inputs or {}).items()}
-        listeners, planner = [_guarded(on_event)] if on_event else [], planner and _given_floats(planner)
+        given = {name: _normalized(value) for name, value in (inputs or {}).items()}
+        listeners, planner = [_safe_listener(on_event)] if on_event else [], planner and _planner_with_floats(planner)
         loaded = self._loaded if patch is None else self._loaded.patched(patch_from(patch))
         options = run_options(
             given, concurrency, (), listeners, journal, ask=ask, planner=planner, model=model, executor=executor
@@ -170,7 +170,7 @@ def load(
     tools: Iterable[Tool | Callable[..., Any]] = (),
     rules: StrPath | Iterable[StrPath] = (),
 ) -> Workflow:
-    """Check and compile a workflow file, or a mapping of the same form. Raises InvalidWorkflow.
+    """Checks and compiles a workflow file, or a mapping of the same form. Raises InvalidWorkflow.
 
     `rules` names files or folders of rules, which add to the project's.
     """
@@ -182,7 +182,7 @@ def _ids(given: Sequence[str]) -> Sequence[str]:
     return [given] if isinstance(given, str) else given
 
 
-def _plain(value: Any) -> Any:
+def _normalized(value: Any) -> Any:
     with suppress(ValueError):  # The input's own check refuses it, and names the place.
         return normalize(value)
     return value
@@ -192,7 +192,7 @@ def _with_floats(report: Report) -> Report:
     return Report(report.record, floats=True)
 
 
-def _given_floats(planner: "Planner") -> "Planner":
+def _planner_with_floats(planner: "Planner") -> "Planner":
     def plan(request: Any) -> Any:
         return planner(
             replace(request, **{each.name: to_floats(getattr(request, each.name)) for each in fields(request)})
@@ -201,19 +201,19 @@ def _given_floats(planner: "Planner") -> "Planner":
     return plan
 
 
-def _guarded(listener: Listener) -> Listener:
-    """A fault in an observer must not strand a run in the middle of its side effects."""
+def _safe_listener(listener: Listener) -> Listener:
+    """Wraps `on_event`, so that an exception in it can't stop a run in the middle of its side effects."""
     if inspect.iscoroutinefunction(listener):
         raise TypeError("on_event must be a plain function; to await something, put the event on a queue")
 
-    def tell(event: Event) -> None:
+    def notify(event: Event) -> None:
         try:
             listener(event._replace(data=to_floats(event.data)))
         except Exception as problem:
             message = f"on_event raised {describe_exception(problem)}"
             asyncio.get_running_loop().call_exception_handler({"message": message, "exception": problem})
 
-    return tell
+    return notify
 
 
 def _run_in_thread(session: Session) -> Report:

@@ -1,82 +1,82 @@
-// The page's work is a text and the form's edits on top of it. The server makes the edits, always from that text, so
+// The page's state is a base text and a list of form edits. The server always applies the edits to that text, so
 // a field that is emptied and filled again keeps its place and its comment.
 (() => {
   "use strict";
 
-  const PAUSE_MS = 250;
+  const DEBOUNCE_MS = 250;
   const $ = (id) => document.getElementById(id);
   const [yaml, form] = [$("yaml"), $("form")];
   const saved = { text: yaml.value, version: $("editor").dataset.version };
-  const work = { text: yaml.value, edits: [], chosen: "" };
-  // The edits that the YAML tab already shows, and those that the server could not make.
-  let [made, refused] = [[], []];
-  // An answer is shown only if nothing has happened since its question.
-  let [steps, answeredSteps] = [0, 0];
-  let [isFormOld, fieldToFocus] = [true, null];
-  let [pause, lastRequest] = [null, Promise.resolve()];
+  const pending = { text: yaml.value, edits: [], chosen: "" };
+  // The edits that the YAML tab already shows, and those that the server refused.
+  let [applied, refused] = [[], []];
+  // A response is shown only if nothing has changed since its request.
+  let [changeCount, checkedCount] = [0, 0];
+  let [isFormStale, fieldToFocus] = [true, null];
+  let [timer, lastRequest] = [null, Promise.resolve()];
   let hasSaved = false;
   const shownParts = new Map();
 
-  const isUnsaved = () => yaml.value !== saved.text || work.edits.some((edit) => !made.includes(edit));
+  const isUnsaved = () => yaml.value !== saved.text || pending.edits.some((edit) => !applied.includes(edit));
 
-  // Asking the server
+  // Requests
 
-  async function ask(method) {
-    const body = JSON.stringify({ ...work, version: saved.version });
+  async function send(method) {
+    const body = JSON.stringify({ ...pending, version: saved.version });
     const headers = { "Content-Type": "application/json" };
     const response = await fetch(location.pathname, { method, headers, body }).catch(() => null);
-    const answer = await response?.json().catch(() => null);
-    if (response?.ok && answer) return answer;
-    throw new Error(answer?.error ?? "the server does not answer");
+    const result = await response?.json().catch(() => null);
+    if (response?.ok && result) return result;
+    throw new Error(result?.error ?? "the server does not answer");
   }
 
-  // One at a time, so that no review is made against the version from before a save.
-  function inTurn(request, failure) {
+  // One at a time, so that no check runs against the version from before a save.
+  function enqueue(request, failure) {
     lastRequest = lastRequest.then(request).catch((error) => showFailure(failure, error.message));
   }
 
-  function stepped(delay = 0) {
-    steps += 1;
+  function scheduleCheck(delay = 0) {
+    changeCount += 1;
     showState();
-    clearTimeout(pause);
-    pause = setTimeout(inTurn, delay, review, "Not checked");
+    clearTimeout(timer);
+    timer = setTimeout(enqueue, delay, review, "Not checked");
   }
 
   async function review() {
-    const asked = steps;
-    if (asked === answeredSteps) return;
-    const answer = await ask("POST");
-    if (asked !== steps) return;
-    answeredSteps = asked;
-    refused = answer.refused.map((index) => work.edits[index]);
-    made = work.edits.filter((edit) => !refused.includes(edit));
-    show(answer);
+    const sentCount = changeCount;
+    if (sentCount === checkedCount) return;
+    const result = await send("POST");
+    if (sentCount !== changeCount) return;
+    checkedCount = sentCount;
+    refused = result.refused.map((index) => pending.edits[index]);
+    applied = pending.edits.filter((edit) => !refused.includes(edit));
+    show(result);
   }
 
   async function save() {
     try {
-      Object.assign(saved, await ask("PUT"));
+      Object.assign(saved, await send("PUT"));
       hasSaved = true;
       $("failure").hidden = true;
     } finally {
-      stepped();
+      scheduleCheck();
     }
   }
 
-  // Showing its answer
+  // Showing a response
 
-  function show(answer) {
-    if (yaml.value !== answer.text) yaml.value = answer.text;
+  function show(result) {
+    if (yaml.value !== result.text) yaml.value = result.text;
     numberLines();
-    // While there are errors, which nodes the rules guard is not known, so what was last known stays.
-    if (!answer.is_valid && shownParts.has("rules")) delete answer.parts.rules;
-    for (const [id, html] of Object.entries(answer.parts)) fill(id, html);
-    if (isFormOld) showForm(answer.form);
+    // While there are errors, the guarded nodes are unknown, so keep the last rules panel.
+    if (!result.is_valid && shownParts.has("rules")) delete result.parts.rules;
+    for (const [id, html] of Object.entries(result.parts)) fill(id, html);
+    if (isFormStale) showForm(result.form);
     $("node").value = editedNode() ?? "";
     $("remove").disabled = editedNode() === undefined;
-    $("undrawn").hidden = answer.is_valid;
-    $("outdated").hidden = !answer.is_outdated;
-    if (answeredSteps > Number($("failure").dataset.until)) $("failure").hidden = true;
+    $("graph-outdated").hidden = result.is_valid;
+    $("outdated").hidden = !result.is_outdated;
+    if (checkedCount > Number($("failure").dataset.until)) $("failure").hidden = true;
     markRefusedFields();
     markInGraph();
     showState();
@@ -91,15 +91,15 @@
     const focused = form.contains(document.activeElement) ? document.activeElement : null;
     const [before, wasOpen] = [editedNode(), form.querySelector("details")?.open];
     form.innerHTML = html;
-    isFormOld = false;
+    isFormStale = false;
     if (editedNode() !== before) {
       form.scrollTop = 0;
-      // Only now, or the list of edits would grow for as long as the page is open.
+      // Fold the applied edits into the base text, or their list would grow for as long as the page is open.
       startFromYaml();
     } else if (wasOpen) form.querySelector("details").open = true;
-    const twin = focused && $(focused.id);
-    (fieldToFocus ? form.querySelector(fieldToFocus) : twin)?.focus();
-    if (twin && focused.selectionEnd) twin.setSelectionRange(focused.selectionStart, focused.selectionEnd);
+    const sameField = focused && $(focused.id);
+    (fieldToFocus ? form.querySelector(fieldToFocus) : sameField)?.focus();
+    if (sameField && focused.selectionEnd) sameField.setSelectionRange(focused.selectionStart, focused.selectionEnd);
     fieldToFocus = null;
   }
 
@@ -111,7 +111,7 @@
 
   // The graph's own script marks the node that was clicked.
   function markInGraph() {
-    const node = $("graph").querySelector(`[data-node="${CSS.escape(work.chosen)}"]:not(.chosen)`);
+    const node = $("graph").querySelector(`[data-node="${CSS.escape(pending.chosen)}"]:not(.chosen)`);
     node?.dispatchEvent(new MouseEvent("click"));
   }
 
@@ -119,14 +119,14 @@
     const state = isUnsaved() ? "Unsaved changes" : hasSaved ? "✓ Saved" : "";
     if ($("state").textContent !== state) $("state").textContent = state;
     $("discard").hidden = !isUnsaved();
-    $("editor").ariaBusy = steps !== answeredSteps;
+    $("editor").ariaBusy = changeCount !== checkedCount;
   }
 
-  // It stays until the person has done something more and that has been answered.
+  // The message stays until the user's next change has been checked.
   function showFailure(title, message) {
     const [heading, text] = $("failure").children;
     [heading.textContent, text.textContent] = [`${title}. Your text is kept on this page`, message];
-    $("failure").dataset.until = steps;
+    $("failure").dataset.until = changeCount;
     $("failure").hidden = false;
   }
 
@@ -135,33 +135,33 @@
     $("numbers").scrollTop = yaml.scrollTop;
   }
 
-  // What the person does
+  // User actions
 
   const editedNode = () => form.querySelector("[data-edited]")?.dataset.edited;
 
   function replaceEdits(isOld, ...newer) {
-    work.edits = [...work.edits.filter((edit) => !isOld(edit)), ...newer];
+    pending.edits = [...pending.edits.filter((edit) => !isOld(edit)), ...newer];
   }
 
   function startFromYaml() {
-    work.text = yaml.value;
-    replaceEdits((edit) => made.includes(edit));
+    pending.text = yaml.value;
+    replaceEdits((edit) => applied.includes(edit));
   }
 
   function setField(field) {
     const edit = { op: "set", node: editedNode(), key: field.name, text: field.value, reading: field.dataset.reading };
     const isTool = edit.key === "tool";
-    // The arguments that were typed for an earlier tool need that tool in their place in the list.
-    const mayGo = (each) => !isTool || each === work.edits.at(-1);
-    replaceEdits((each) => each.node === edit.node && each.key === edit.key && mayGo(each), edit);
-    isFormOld ||= isTool;
-    stepped(isTool ? 0 : PAUSE_MS);
+    // Keep an earlier tool's edit if later edits set that tool's arguments.
+    const isReplaceable = (each) => !isTool || each === pending.edits.at(-1);
+    replaceEdits((each) => each.node === edit.node && each.key === edit.key && isReplaceable(each), edit);
+    isFormStale ||= isTool;
+    scheduleCheck(isTool ? 0 : DEBOUNCE_MS);
   }
 
   function choose(node, focus = null) {
-    work.chosen = node;
-    [isFormOld, fieldToFocus] = [true, focus];
-    stepped();
+    pending.chosen = node;
+    [isFormStale, fieldToFocus] = [true, focus];
+    scheduleCheck();
   }
 
   function showTab(name) {
@@ -198,8 +198,8 @@
   yaml.addEventListener("input", () => {
     startFromYaml();
     numberLines();
-    isFormOld = true;
-    stepped(PAUSE_MS);
+    isFormStale = true;
+    scheduleCheck(DEBOUNCE_MS);
   });
   yaml.addEventListener("scroll", () => ($("numbers").scrollTop = yaml.scrollTop));
 
@@ -223,15 +223,15 @@
 
   $("problems").addEventListener("click", ({ target }) => {
     if (target.dataset.line) goToLine(target.dataset);
-    if (!target.dataset.takeBack) return;
-    replaceEdits((edit) => edit === refused[target.dataset.takeBack]);
-    choose(work.chosen, "[name]");
+    if (!target.dataset.undo) return;
+    replaceEdits((edit) => edit === refused[target.dataset.undo]);
+    choose(pending.chosen, "[name]");
   });
 
   $("adding").addEventListener("submit", (event) => {
     event.preventDefault();
     const node = $("new-id").value.trim();
-    work.edits.push({ op: "add", node, text: $("new-tool").value });
+    pending.edits.push({ op: "add", node, text: $("new-tool").value });
     $("new-id").value = "";
     showAdding(false);
     choose(node, "textarea");
@@ -247,7 +247,7 @@
 
   $("new").addEventListener("click", () => showAdding($("adding").hidden));
   $("node").addEventListener("change", () => choose($("node").value));
-  $("save").addEventListener("click", () => inTurn(save, "Not saved"));
+  $("save").addEventListener("click", () => enqueue(save, "Not saved"));
   for (const name of ["node", "yaml"]) $(`${name}-tab`).addEventListener("click", () => showTab(name));
 
   document.addEventListener("keydown", (event) => {
@@ -258,5 +258,5 @@
   window.addEventListener("beforeunload", (event) => isUnsaved() && event.preventDefault());
 
   numberLines();
-  stepped();
+  scheduleCheck();
 })();

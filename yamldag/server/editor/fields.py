@@ -1,4 +1,4 @@
-"""A node's form, made from schemas, and the value that a field's text stands for."""
+"""Builds a node's form from schemas, and applies the form's edits to the workflow's text."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -14,22 +14,22 @@ from yamldag.language.schemas.subschema import Subschema
 from yamldag.server.editor.files import nodes_in
 from yamldag.workflow.model import Callee, Catalogue
 
-# `text` is kept as typed, a `scalar` may also be a number or a boolean, and `yaml` any value.
-Reading = Literal["text", "scalar", "yaml"]
+# How a field is parsed: `text` stays text, a `scalar` may be a number or a boolean, and `yaml` is any value.
+FieldSyntax = Literal["text", "scalar", "yaml"]
 ARGUMENT = "args."
 COLLECTIONS = {"array", "object"}
 CALL_KEYS = ("tool", "run", "args")
-# They take text too, but people mostly give them lists and mappings.
-MOSTLY_DATA = ("needs", "tags", "foreach", "matrix", "args.json")
+# These accept text too, but are usually given lists and mappings.
+USUALLY_YAML = ("needs", "tags", "foreach", "matrix", "args.json")
 ANYTHING = Schema({})
 
 
-class Field(NamedTuple):
+class NodeField(NamedTuple):
     # A node's key, or `args.NAME`.
     key: str
     text: str
-    reading: Reading
-    # Whether the person chooses between text and YAML.
+    reading: FieldSyntax
+    # Whether the user can switch between text and YAML.
     has_choice: bool
     description: str
     is_required: bool
@@ -41,16 +41,16 @@ class Field(NamedTuple):
         return self.key.removeprefix(ARGUMENT)
 
 
-def arguments_of(node: Mapping[str, Any]) -> dict[str, Any]:
+def _arguments_of(node: Mapping[str, Any]) -> dict[str, Any]:
     written = node["args"] if isinstance(node.get("args"), dict) else {}
     return {**written, **({"run": node["run"]} if "run" in node else {})}
 
 
-def argument_fields(node: Mapping[str, Any], callee: Callee | None) -> list[Field]:
-    """With any argument that the tool does not take, so that it can be cleared."""
+def argument_fields(node: Mapping[str, Any], callee: Callee | None) -> list[NodeField]:
+    """Returns a field for each of the tool's arguments, and for each unknown one so that it can be cleared."""
     if callee is None or callee.tool.open_ended:
         return [_key_field("args", node)]
-    values = {ARGUMENT + name: value for name, value in arguments_of(node).items()}
+    values = {ARGUMENT + name: value for name, value in _arguments_of(node).items()}
     fields = {
         ARGUMENT + name: _field(ARGUMENT + name, values, callee.validators[name], param.schema, param.required)
         for name, param in callee.tool.params.items()
@@ -58,7 +58,7 @@ def argument_fields(node: Mapping[str, Any], callee: Callee | None) -> list[Fiel
     return [*fields.values(), *(_field(key, values, ANYTHING, {}) for key in values if key not in fields)]
 
 
-def key_fields(node: Mapping[str, Any]) -> list[Field]:
+def key_fields(node: Mapping[str, Any]) -> list[NodeField]:
     return [_key_field(key, node) for key in {**_node_subschema().properties, **node} if key not in CALL_KEYS]
 
 
@@ -66,7 +66,7 @@ def _node_subschema() -> Subschema:
     return Subschema(format_schema("workflow#/$defs/node").schema, format_schema("workflow").schema)
 
 
-def _key_field(key: str, node: Mapping[str, Any]) -> Field:
+def _key_field(key: str, node: Mapping[str, Any]) -> NodeField:
     subschema = _node_subschema().properties.get(key)
     if subschema is None:
         return _field(key, node, ANYTHING, {})
@@ -75,13 +75,13 @@ def _key_field(key: str, node: Mapping[str, Any]) -> Field:
 
 
 def _field(
-    key: str, values: Mapping[str, Any], shape: Schema, schema: Mapping[str, Any], is_required: bool = False
-) -> Field:
-    kinds = shape.kinds - {"null"}
-    reading = _reading(key, values, kinds)
+    key: str, values: Mapping[str, Any], validator: Schema, schema: Mapping[str, Any], is_required: bool = False
+) -> NodeField:
+    kinds = validator.kinds - {"null"}
+    reading = _syntax_of(key, values, kinds)
     listed = [choice for each in (schema, *schema.get("anyOf", ())) for choice in _choices_of(each)]
     choices = listed or ((True, False) if kinds == {"boolean"} else ())
-    return Field(
+    return NodeField(
         key,
         _text_of(values[key], reading) if key in values else "",
         reading,
@@ -97,25 +97,25 @@ def _choices_of(schema: Any) -> list[Any]:
     return list(schema.get("enum", ())) if isinstance(schema, Mapping) else []
 
 
-def _reading(key: str, values: Mapping[str, Any], kinds: frozenset[str]) -> Reading:
+def _syntax_of(key: str, values: Mapping[str, Any], kinds: frozenset[str]) -> FieldSyntax:
     if isinstance(values.get(key), list | dict):
         return "yaml"
     if not kinds & COLLECTIONS:
         return "text" if kinds == {"string"} else "scalar"
-    is_text = key not in MOSTLY_DATA and isinstance(values.get(key, ""), str)
+    is_text = key not in USUALLY_YAML and isinstance(values.get(key, ""), str)
     return "text" if "string" in kinds and is_text else "yaml"
 
 
-def _text_of(value: Any, reading: Reading) -> str:
+def _text_of(value: Any, reading: FieldSyntax) -> str:
     if reading != "yaml":
         return value if isinstance(value, str) else inline(value)
-    # Without its last line end, a block of text would read back as another text.
+    # A block scalar needs its final line break to read back as the same text.
     written = dump(value)
     return written if "\n" in written[:-1] and "|" in written else written.removesuffix("\n")
 
 
-def value_of(text: str, reading: Reading) -> Any:
-    """Raises Refused."""
+def _value_of(text: str, reading: FieldSyntax) -> Any:
+    """Parses a field's text. Raises Refused."""
     if reading == "scalar":
         value = plain_scalar(text.strip())
         return text if value is None or isinstance(value, str) else value
@@ -134,24 +134,18 @@ def _parsed(text: str) -> Any:
     return value
 
 
-# What a person does in the form, applied to the workflow's text.
-
-
-UNREADABLE = "the YAML can't be read; mend it first"
-
-
-class Edit(NamedTuple):
+class FormEdit(NamedTuple):
     # `add`, `remove` or `set`.
     op: str
     node: str
     key: str = ""
-    # What the field holds; of a new node, its tool.
+    # The field's text, or for `add` the new node's tool.
     text: str = ""
-    reading: Reading = "text"
+    reading: FieldSyntax = "text"
 
 
-def apply_edits(text: str, edits: Sequence[Edit], catalogue: Catalogue) -> tuple[str, dict[int, str]]:
-    """The new text, and by its index the reason for each edit that could not be made."""
+def apply_edits(text: str, edits: Sequence[FormEdit], catalogue: Catalogue) -> tuple[str, dict[int, str]]:
+    """Returns the new text, and the reason for each refused edit by the edit's index."""
     refusals = {}
     for index, edit in enumerate(edits):
         try:
@@ -165,9 +159,9 @@ def tool_name(node: Mapping[str, Any]) -> str:
     return str(node.get("tool") or ("shell" if "run" in node else ""))
 
 
-def _op(edit: Edit, nodes: Mapping[str, dict[str, Any]] | None, catalogue: Catalogue) -> dict[str, Any]:
+def _op(edit: FormEdit, nodes: Mapping[str, dict[str, Any]] | None, catalogue: Catalogue) -> dict[str, Any]:
     if nodes is None:
-        raise Refused(UNREADABLE)
+        raise Refused("the YAML can't be read; fix it first")
     if edit.op == "add":
         if edit.node in nodes:
             raise Refused(f"there already is a node '{edit.node}'; give the new one another id")
@@ -179,28 +173,30 @@ def _op(edit: Edit, nodes: Mapping[str, dict[str, Any]] | None, catalogue: Catal
     return {"op": "update", "id": edit.node, "node": _changed(nodes[edit.node], edit, catalogue)}
 
 
-def _changed(node: dict[str, Any], edit: Edit, catalogue: Catalogue) -> dict[str, Any]:
+def _changed(node: dict[str, Any], edit: FormEdit, catalogue: Catalogue) -> dict[str, Any]:
     if edit.key == "tool":
-        return node if edit.text == tool_name(node) else _retooled(node, edit.text, catalogue)
+        return node if edit.text == tool_name(node) else _with_tool(node, edit.text, catalogue)
     if not edit.key.startswith(ARGUMENT):
-        return _with(node, edit.key, edit)
-    return _with_arguments(node, tool_name(node), _with(arguments_of(node), edit.key.removeprefix(ARGUMENT), edit))
+        return _with_edit(node, edit.key, edit)
+    return _with_arguments(
+        node, tool_name(node), _with_edit(_arguments_of(node), edit.key.removeprefix(ARGUMENT), edit)
+    )
 
 
-def _with(mapping: Mapping[str, Any], key: str, edit: Edit) -> dict[str, Any]:
+def _with_edit(mapping: Mapping[str, Any], key: str, edit: FormEdit) -> dict[str, Any]:
     is_cleared = not (edit.text if edit.reading == "text" else edit.text.strip())
-    return _without(mapping, key) if is_cleared else {**mapping, key: value_of(edit.text, edit.reading)}
+    return _without(mapping, key) if is_cleared else {**mapping, key: _value_of(edit.text, edit.reading)}
 
 
-def _retooled(node: Mapping[str, Any], tool: str, catalogue: Catalogue) -> dict[str, Any]:
-    """It keeps the arguments that the new tool takes too."""
+def _with_tool(node: Mapping[str, Any], tool: str, catalogue: Catalogue) -> dict[str, Any]:
+    """Changes the node's tool, and keeps the arguments that the new tool also takes."""
     callee = catalogue.get(tool)
-    kept = {name: value for name, value in arguments_of(node).items() if callee and name in callee.tool.params}
+    kept = {name: value for name, value in _arguments_of(node).items() if callee and name in callee.tool.params}
     return _with_arguments(_without(node, "run"), tool, kept)
 
 
 def _with_arguments(node: Mapping[str, Any], tool: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The short form `run:` stays for as long as it holds something."""
+    """Replaces the node's arguments. The short form `run:` is kept unless it was cleared."""
     if "run" in node and "run" in arguments:
         changed, arguments = {**node, "run": arguments["run"]}, _without(arguments, "run")
     else:

@@ -1,4 +1,4 @@
-"""Which files the editor may open, and how it writes one."""
+"""Opens and saves a workflow's file for the editor, and validates unsaved text."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from yamldag.core.errors import Refused
 from yamldag.language.document.reader import parse_document, read_text
 from yamldag.language.document.source import tidy
 from yamldag.report.plan import guards_of
-from yamldag.server.access import LARGEST_BODY
+from yamldag.server.access import MAX_BODY_BYTES
 from yamldag.server.workflows import WorkflowEntry
 from yamldag.service.files import EditedMeanwhile, confined_path, rewrite
 from yamldag.service.loading import kind_of_file, load_source, toolbox
@@ -26,31 +26,31 @@ from yamldag.workflow.project import ProjectCache, rule_paths_in
 from yamldag.workflow.scope import FileContext
 from yamldag.workflow.sources import Sources, shown_path
 
-# Its text has to fit in a request, as JSON and with room to grow.
-LARGEST_FILE = LARGEST_BODY // 2
+# The text must fit in a request as JSON, with room to grow.
+MAX_FILE_BYTES = MAX_BODY_BYTES // 2
 LINE_END = re.compile(r"(\r\n|\n|\r)")
-SAVING = threading.Lock()
+SAVE_LOCK = threading.Lock()
 
 
 class SavedFile(NamedTuple):
     root: Path
     path: Path
-    # From the project's root.
+    # Relative to the project's root.
     name: str
-    # With its own line ends.
+    # The text with its original line endings.
     written: str
 
     @property
     def text(self) -> str:
-        """With plain line ends, which are all that a browser's text box can hold."""
+        """The text with LF line endings, which are the only ones that a browser's text box can hold."""
         return tidy(self.written)
 
     @property
     def version(self) -> str:
         return sha256(self.written.encode()).hexdigest()
 
-    def replaced(self, text: str, version: str) -> "SavedFile":
-        """Writes the text, if the file is still at that version. Raises Refused."""
+    def save(self, text: str, version: str) -> "SavedFile":
+        """Writes the text if the file still has that version. Raises Refused."""
         conflict = Conflict(f"{self.name} was changed by someone else since you opened it, so it is left as it is")
         if version != self.version:
             raise conflict
@@ -58,7 +58,7 @@ class SavedFile(NamedTuple):
             raise Refused(f"with this text {self.name} would no longer count as a workflow; give it a node")
         written = _with_line_ends_of(self.written, text)
         try:
-            with SAVING:
+            with SAVE_LOCK:
                 rewrite(self.path, self.written, written)
         except EditedMeanwhile:
             raise conflict from None
@@ -66,27 +66,27 @@ class SavedFile(NamedTuple):
 
 
 def open_file(entry: WorkflowEntry, root: Path) -> SavedFile:
-    """Raises Refused."""
+    """Reads a workflow's file. Raises Refused if it may not be edited."""
     real = confined_path(str(entry.path), root)
     if not real.is_file() or kind_of_file(real) != "workflow" or real in _rule_files(entry.path.parent, real.parent):
-        raise Refused(f"{entry.file} is a rule or another file that is no workflow; only workflows can be edited here")
-    if real.stat().st_size > LARGEST_FILE:
-        raise Refused(f"{entry.file} is larger than {LARGEST_FILE >> 10} KiB; change it in a text editor")
+        raise Refused(f"{entry.file} is not a workflow; only workflows can be edited here")
+    if real.stat().st_size > MAX_FILE_BYTES:
+        raise Refused(f"{entry.file} is larger than {MAX_FILE_BYTES >> 10} KiB; change it in a text editor")
     return SavedFile(root, entry.path, entry.file, read_text(real))
 
 
 def _rule_files(*folders: Path) -> set[Path]:
-    """A file that is in force as a rule is one, whatever it holds."""
+    """Returns the files that are loaded as rules. They count as rules whatever they contain."""
     projects = ProjectCache(toolbox())
     try:
         projects.rules_of(folders, rule_paths_in(os.environ), paths_must_exist=False)
     except InvalidWorkflow as problem:
-        raise Refused(f"the project's rules can't be told from its workflows until this is mended: {problem}") from None
+        raise Refused(f"the project's rules can't be told from its workflows until this is fixed: {problem}") from None
     return {Path(os.path.realpath(file)) for files in projects.sources.listings.values() for file in files or ()}
 
 
 def _with_line_ends_of(old: str, text: str) -> str:
-    """A line that was there keeps its end, and a new one gets the most common."""
+    """Returns `text` with each unchanged line's old ending, and the most common ending on new lines."""
     pieces = LINE_END.split(old)
     lines = list(zip(pieces[::2], pieces[1::2], strict=False))
     usual = next((end for end, _ in Counter(end for _, end in lines).most_common(1)), "\n")
@@ -97,11 +97,8 @@ def _with_line_ends_of(old: str, text: str) -> str:
     return "".join(line + (ends[line].popleft() if ends[line] else usual) for line in ended) + last
 
 
-# A text for a workflow's file, judged as if it were saved.
-
-
-class _ProjectSources(Sources):
-    """Diagnostics and changes quote the files that a text names, so it may name none outside the project."""
+class _ConfinedSources(Sources):
+    """Refuses files outside the project, because diagnostics and diffs would quote their content."""
 
     root: Path | None = None
 
@@ -115,14 +112,18 @@ class _ProjectSources(Sources):
         return super().read(path)
 
 
-class Revision:
+class Draft:
+    """Unsaved text for a workflow's file, validated as if it had been saved."""
+
     def __init__(self, file: SavedFile, text: str) -> None:
         self.text = text
         self._path = file.path
-        sources = _ProjectSources()
+        sources = _ConfinedSources()
         self._projects = ProjectCache(toolbox(), sources)
-        # The project's own settings may keep its rules anywhere.
-        self._in_force = self._projects.rules_of([file.path.parent], rule_paths_in(os.environ), paths_must_exist=False)
+        # Read before `root` is set, because yamldag.yaml may name rules outside the project.
+        self._project_rules = self._projects.rules_of(
+            [file.path.parent], rule_paths_in(os.environ), paths_must_exist=False
+        )
         sources.root, sources.texts[file.path] = file.root, text
 
     @property
@@ -144,26 +145,26 @@ class Revision:
 
     @cached_property
     def catalogue(self) -> Catalogue:
-        """The tools in reach, also while the text has errors."""
+        """The tools that nodes may use. Available even while the text has errors."""
         given = self._projects.project_of(self._path.parent).inheritance
         try:
-            draft = read_draft(self._projects.place_of(self._path, []), self._path)
+            parsed = read_draft(self._projects.place_of(self._path, []), self._path)
         except InvalidWorkflow:
             return given.catalogue
-        around = FileContext(self._path.parent, self._projects.sources, lambda path, asker: None)
-        return with_named_tools(given.catalogue, draft.tools, around, given.secrets, in_project=False)
+        file_context = FileContext(self._path.parent, self._projects.sources, lambda path, asker: None)
+        return with_named_tools(given.catalogue, parsed.tools, file_context, given.secrets, in_project=False)
 
     def rules(self) -> list[tuple[Rule, list[str]]]:
-        """Each rule in force with the nodes that it guards, those that guard any first."""
+        """Returns each rule in force with the nodes that it guards. Rules that guard a node come first."""
         members = self.workflow.with_descendants() if self.workflow else []
-        met = [guard.rule for member in members for node in member.nodes.values() for guard in node.guards]
+        applied = [guard.rule for member in members for node in member.nodes.values() for guard in node.guards]
         guards = guards_of(self.workflow) if self.workflow else {}
-        rules = {rule.label: rule for rule in (*met, *self._in_force)}
+        rules = {rule.label: rule for rule in (*applied, *self._project_rules)}
         return [(rule, [node for node in guards if label in guards[node]]) for label, rule in rules.items()]
 
 
 def nodes_in(text: str) -> dict[str, dict[str, Any]] | None:
-    """As they are written, right or wrong. None if the text can't be read as far as that."""
+    """Returns the nodes as written, without validating them, or None if the text can't be parsed."""
     found: list[Diagnostic] = []
     try:
         workflow = parse_document(text, "", found).value

@@ -1,16 +1,16 @@
 
-// Keeps a page with a [data-live] part up to date. Of that part's children only those that changed are replaced, so
-// that a half-written comment stays.
+// Polls the server to update the page's [data-live] element. Only the children that changed are replaced, so that a
+// half-written comment is kept.
 (() => {
   "use strict";
 
   const live = document.querySelector("[data-live]");
   if (!live) return;
-  const asSent = new Map();
+  const serverHtml = new Map();
   const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 8;
 
   function remember(part) {
-    asSent.set(part.id, part.outerHTML);
+    serverHtml.set(part.id, part.outerHTML);
   }
 
   function replace(old, part) {
@@ -27,7 +27,7 @@
     let previous = null;
     for (const part of parts) {
       const old = document.getElementById(part.id);
-      const isSame = old && asSent.get(part.id) === part.outerHTML;
+      const isSame = old && serverHtml.get(part.id) === part.outerHTML;
       remember(part);
       if (!old) previous ? previous.after(part) : live.prepend(part);
       else if (!isSame) replace(old, part);
@@ -47,15 +47,15 @@
     update(page.querySelector("[data-live]"));
   }
 
-  async function keepUp() {
+  async function poll() {
     const began = performance.now();
     if (!document.hidden) document.getElementById("stale").hidden = await refresh().then(() => true, () => false);
-    // A large run is asked for less often, so that watching it does not slow it.
-    setTimeout(keepUp, Math.max(Number(live.dataset.live), 4 * (performance.now() - began)));
+    // A large run is polled less often, so that watching it does not slow it.
+    setTimeout(poll, Math.max(Number(live.dataset.live), 4 * (performance.now() - began)));
   }
 
-  // As the server wrote them: a view's own script may already have changed its copy, which is then replaced once.
+  // A view's script may already have changed its element, which is then replaced once.
   [...live.children].forEach(remember);
   for (const log of live.querySelectorAll(".log-lines")) log.scrollTop = log.scrollHeight;
-  setTimeout(keepUp, Number(live.dataset.live));
+  setTimeout(poll, Number(live.dataset.live));
 })();
