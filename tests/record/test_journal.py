@@ -10,7 +10,6 @@ from urllib.parse import quote
 
 import pytest
 from support.project import COMMAND, finish, wait_until
-from support.virtual_clock import run_on_virtual_clock
 
 ONE = "nodes:\n  a: {run: echo a >> calls}\n"
 SECRET = "s3cr3t/t0ken+value"
@@ -94,8 +93,8 @@ def test_logs_follow_a_live_run_to_its_end(project):
 
 
 def test_earlier_durations_put_the_longest_path_first(project):
-    workflow = project.load("nodes:\n  quick: {tool: sleep, args: {for: 1}}\n  slow: {tool: sleep, args: {for: 60}}")
-    first, second = (run_on_virtual_clock(workflow, concurrency=1).nodes for _ in range(2))
+    workflow = project.load("nodes:\n  quick: {tool: sleep, args: {for: 0}}\n  slow: {tool: sleep, args: {for: 0.2}}")
+    first, second = (workflow.run(concurrency=1).nodes for _ in range(2))
     assert first["quick"].start < first["slow"].start and second["slow"].start < second["quick"].start
 
 
