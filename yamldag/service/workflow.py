@@ -1,17 +1,19 @@
 """The public Python API: `load` and `Workflow`."""
 
-# anyio has no access to the loop's exception handler, to which errors in `on_event` are reported.
+# For the loop that `run` starts, since anyio's blocking portal doubles the time of a short run, and for the loop's
+# exception handler, to which errors in `on_event` are reported.
 import asyncio
+import contextvars
 import inspect
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import wait
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import anyio
-from anyio.from_thread import start_blocking_portal
 
 from yamldag.core.diagnostics import Diagnostic
 from yamldag.core.errors import Refused, describe_exception
@@ -218,11 +220,23 @@ def _safe_listener(listener: Listener) -> Listener:
 
 def _run_in_thread(session: Session) -> Report:
     """Runs a session on a loop in another thread, so that KeyboardInterrupt can't be raised inside the run."""
-    with start_blocking_portal(name="yamldag-run") as portal:
-        result = portal.start_task_soon(session.run)
+    result: Future[Report] = Future()
+    loop = asyncio.new_event_loop()
+
+    def run_loop() -> None:
         try:
-            return result.result()
-        finally:
-            if not result.done():
-                portal.call(session.cancel, "the run was interrupted")
-                wait([result])
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                report = runner.run(session.run())
+            result.set_result(report)
+        except BaseException as problem:
+            result.set_exception(problem)
+
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(run_loop,), name="yamldag-run")
+    thread.start()
+    try:
+        return result.result()
+    finally:
+        if not result.done():
+            with suppress(RuntimeError):  # The loop has just closed.
+                loop.call_soon_threadsafe(session.cancel, "the run was interrupted")
+        thread.join()
