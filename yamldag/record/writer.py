@@ -11,7 +11,6 @@ from contextlib import closing, suppress
 from typing import Any, Literal, NoReturn
 
 import anyio
-import anyio.lowlevel
 
 from yamldag.core.errors import CallError
 from yamldag.core.json_text import read_json
@@ -49,7 +48,7 @@ class Committer:
     synced, or that would wait for another process, is made in a thread.
     """
 
-    _write_done: anyio.Event
+    _write_done: "anyio.Event"
 
     def __init__(
         self, state: StateFolder, connection: sqlite3.Connection, run_number: int, in_thread: InThread
@@ -86,7 +85,7 @@ class Committer:
         """Waits until everything added so far is written. Raises JournalError after any failed write."""
         target = self._added
         if yield_first:
-            await anyio.lowlevel.checkpoint()
+            await anyio.sleep(0)
         while self.failure or (self._synced if durable else self._written) < target:
             if self.failure:
                 raise self.failure
