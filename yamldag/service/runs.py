@@ -26,7 +26,6 @@ from yamldag.runtime.replay.origin import root_of
 from yamldag.runtime.replay.resumption import Reload, abandon, read_record, resume_session
 from yamldag.runtime.session import Session
 from yamldag.runtime.setup import Options, open_vault
-from yamldag.service.files import confined_inputs
 from yamldag.service.loading import toolbox
 from yamldag.workflow.loader import LoadedWorkflow
 from yamldag.workflow.project import Project, Toolbox, find_root
@@ -54,8 +53,11 @@ class RunService:
 
     def start(self, loaded: LoadedWorkflow, options: Options) -> Session:
         """Returns the session of a new run."""
-        inputs = confined_inputs(loaded.workflow, options.inputs, self._root) if self._root else options.inputs
-        return Session(loaded, replace(options, inputs=inputs))
+        if self._root:
+            from yamldag.service.files import confined_inputs  # It imports the YAML editor, which slows start-up.
+
+            options = replace(options, inputs=confined_inputs(loaded.workflow, options.inputs, self._root))
+        return Session(loaded, options)
 
     def resume(
         self, reader: Reader, run: RunRow, options: Options, choices: ResumeOptions, reload: Reload | None = None
