@@ -128,7 +128,7 @@ class Ledger:
         elif event.kind == "waiting":
             name = run.name_of(event.node)
             run.shown.append(("waiting", name, self._real_arguments(name, event.data)))
-        elif event.kind == "ended":
+        elif event.kind in ("started", "ended"):
             self.allow_finally(run.name_of(event.node))
         self._pass_moment()
 
@@ -146,11 +146,11 @@ class Ledger:
         account = self.run.reads[f"{name.rpartition('/')[0]}/{args['source']}"]["account"] if args["source"] else ""
         return (args["amount"], args["note"], account, args["secret"] and os.environ[SECRET])
 
-    def allow_finally(self, ended):
-        """`finally` runs again once one of `nodes` has ended, except for handlers and calls in doubt or kept."""
-        if self.nodes_in(ended)[-1].section != "nodes":
+    def allow_finally(self, name):
+        """`finally` runs again once one of `nodes` has run, except for handlers and calls in doubt or kept."""
+        if self.nodes_in(name)[-1].section != "nodes":
             return
-        scope = ended[: ended.rindex("/n")]
+        scope = name[: name.rindex("/n")]
         for key in self.paid.keys() - self.kept - self.doubts:
             if key[1].startswith(f"{scope}/") and key == self.scoped(key[1]):
                 nodes = self.nodes_in(key[1].removeprefix(scope))
