@@ -51,6 +51,7 @@ def summary_lines(report: Report, paint: Paint) -> Iterator[str]:
     for source in dict.fromkeys(filter(None, (node.reused for node in record.nodes.values()))):
         ids = [node.id for node in record.nodes.values() if node.reused == source]
         yield f"  reused from {source}, with no call: {listing(ids)}"
+    yield from _rollback_lines(record, paint)
     if record.model_calls:
         models = listing(dict.fromkeys(call["model"] for call in record.model_calls))
         yield paint(f"  {record.tokens:,} tokens with {printable(models)}", dim=True)
@@ -61,6 +62,25 @@ def summary_lines(report: Report, paint: Paint) -> Iterator[str]:
         yield paint(f"  critical path, {format_duration(span)}: {path_text(path)}", dim=True)
 
 
+def _rollback_lines(record: RunRecord, paint: Paint) -> Iterator[str]:
+    """Says which calls a rollback has undone, and which are still in effect."""
+    undos = [node for node in record.nodes.values() if node.part == "undo"]
+    if undone := [str(node.parent) for node in undos if node.status == "success"]:
+        yield f"  undone: {listing(undone)}"
+    standing: dict[str, list[str]] = {}
+    for node in (node for node in undos if node.status != "success"):
+        why = "its undo is in doubt" if node.in_doubt else "its undo failed" if node.error else node.reason
+        standing.setdefault(why or "its undo has not run yet", []).append(str(node.parent))
+    if undos:
+        with_undo = {node.parent for node in undos}
+        done = (each.node for each in record.ledger.effects.values() if each.state == "done")
+        for node in filter(None, map(record.nodes.get, done)):
+            if not any(each.id in with_undo or each.part in ("undo", "finally") for each in record.lineage(node)):
+                standing.setdefault("it has no undo", []).append(node.id)
+    for why, ids in standing.items():
+        yield paint.state("degraded", f"  still in effect: {', '.join(ids)} ({printable(why)})")
+
+
 def _causes(record: RunRecord) -> list[NodeRecord]:
     """Returns the nodes with an error of their own, and not one repeated from an inner node or a check."""
     with_error = [
@@ -68,7 +88,7 @@ def _causes(record: RunRecord) -> list[NodeRecord]:
         for node in record.nodes.values()
         if node.error and (node.status != "canceled" or node.in_doubt or node.error["kind"] == "policy")
     ]
-    repeating = {node.id if node.part == "checks" else node.parent for node in with_error}
+    repeating = {node.id if node.part == "checks" else node.parent for node in with_error if node.part != "undo"}
     return sorted((node for node in with_error if node.id not in repeating), key=lambda node: not node.in_doubt)
 
 
@@ -131,8 +151,13 @@ def next_steps(
         yield f"Every node is done, so fix `outputs` in the file, then:\n{command('resume', '--reload')}"
         return
     again = (word for name in _nodes_failing_after(record) for word in ("--rerun", name))
-    lead = "Then continue" if waiting else "To run the other nodes and decide later" if doubts else "To continue"
+    lead = "To run the other nodes and decide later" if doubts else "To continue"
+    lead = "Then continue" if waiting else "To finish the rollback" if record.rollbacks else lead
     yield f"{lead}:\n{command('resume', *again)}"
+    failed_undos = [node.id for node in record.nodes.values() if node.part == "undo" and node.status == "failed"]
+    if failed_undos and not doubts:
+        by_hand = (word for name in failed_undos[:LISTED_NODES] for word in ("--done", name))
+        yield f"If you have undone that by hand:\n{command('resume', *by_hand)}"
     refused = [node for node in record.nodes.values() if node.status == "failed" and node.site in record.refusals]
     if refused and not waiting:
         asked = (word for node in refused[:LISTED_NODES] for word in ("--rerun", node.id))

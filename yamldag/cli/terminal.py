@@ -17,6 +17,7 @@ STATE_STYLES = {
     "success": ("✓", "green"),
     "succeeded": ("✓", "green"),
     "degraded": ("~", "yellow"),
+    "undone": ("↩", "yellow"),
     "partial_success": ("~", "yellow"),
     "failed": ("✗", "red"),
     "canceled": ("⊘", "magenta"),

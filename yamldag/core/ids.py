@@ -19,6 +19,10 @@ def check_id(target_id: str, rule_id: str) -> str:
     return f"{target_id}@{rule_id}"
 
 
+def undo_id(node_id: str) -> str:
+    return f"{node_id}@undo"
+
+
 def is_within(node_id: str, outer_id: str) -> bool:
     """Whether `node_id` is `outer_id`, or one of its items, children or checks."""
     return node_id == outer_id or node_id.startswith((f"{outer_id}[", child_prefix(outer_id), check_id(outer_id, "")))

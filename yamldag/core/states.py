@@ -2,10 +2,12 @@
 
 from typing import Literal
 
-State = Literal["pending", "ready", "running", "waiting", "success", "degraded", "failed", "skipped", "canceled"]
+State = Literal[
+    "pending", "ready", "running", "waiting", "success", "degraded", "failed", "skipped", "canceled", "undone"
+]
 RunStatus = Literal["running", "waiting", "succeeded", "partial_success", "failed", "canceled", "skipped"]
 
 GOOD = frozenset({"success", "degraded"})
 BAD = frozenset({"failed", "canceled"})
-ENDED = GOOD | BAD | {"skipped"}
+ENDED = GOOD | BAD | {"skipped", "undone"}
 UNENDED_RUN = frozenset({"running", "waiting"})

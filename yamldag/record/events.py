@@ -9,7 +9,7 @@ from yamldag.core.states import RunStatus, State
 # A stored value, as `[shown, recipe]`: see `secrets/store.py`.
 Stored = Sequence[Any]
 # A node's role in its parent.
-Part = Literal["nodes", "finally", "items", "steps", "turns", "checks"]
+Part = Literal["nodes", "finally", "items", "steps", "turns", "checks", "undo"]
 
 
 class Failure(TypedDict):
@@ -191,6 +191,19 @@ class Ended(TypedDict, total=False):
     refusal: Refusal
 
 
+class RollbackStarted(TypedDict):
+    """The event's node is the caller of the workflow that rolls back, or None at the top level."""
+
+    cause: str
+    is_canceled: bool
+
+
+class Undone(TypedDict):
+    """The node's call is undone, and with it these nodes inside it."""
+
+    inner: list[str]
+
+
 class Log(TypedDict):
     attempt: int
     stream: str
@@ -271,6 +284,9 @@ WAITING = Kind[Question]("waiting")
 VERDICT = Kind[Verdict]("verdict")
 COUNTED = Kind[Counted]("counted")
 ENDED = Kind[Ended]("ended")
+ROLLBACK_STARTED = Kind[RollbackStarted]("rollback_started")
+UNDONE = Kind[Undone]("undone")
+ROLLBACK_COMPLETED = Kind[Empty]("rollback_completed")
 LOG = Kind[Log]("log")
 MASKED = Kind[Masked]("masked")
 REPLANNING = Kind[Empty]("replanning")
@@ -287,6 +303,7 @@ FREE_TEXT: dict[str, tuple[str, ...]] = {
     WAITING: ("message",),
     VERDICT: ("why",),
     ENDED: ("reason",),
+    ROLLBACK_STARTED: ("cause",),
     PROPOSAL: ("problems",),
     PATCHED: ("reason", "ops"),
     TOKENS: ("model",),

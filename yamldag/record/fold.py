@@ -1,17 +1,18 @@
 """Folds a run's events into its current state, which the display, reports and resume all read."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from yamldag.core.errors import DIED, doubt_message, plain_cause
 from yamldag.core.ids import child_prefix, item_id, without_positions
-from yamldag.core.states import ENDED, RunStatus, State
+from yamldag.core.states import ENDED, GOOD, RunStatus, State
 from yamldag.record import events
 from yamldag.record.events import Event, Failure, Part, Question, Refusal, Stored
 from yamldag.record.ledger import Effect, Ledger
 
 SETTLED_BY_HAND = "--done"
+ATTACHED_PARTS = ("checks", "undo")
 
 
 class NodeRecord:
@@ -40,9 +41,9 @@ class NodeRecord:
     is_out_of_steps = False
     question: Question | None = None
     effect: Effect | None = None
-    # Whether it has started a side effect since it was last reset, and whether one ever succeeded inside it.
+    # Whether it has started a side effect since its last reset, and how many inside it are done and not undone.
     has_started_effect = False
-    has_acted_inside = False
+    effects_inside = 0
     # The `once` keys that it holds or that blocked it, each with the token of the claim.
     once: Mapping[str, str | None] = {}
     verdicts: Sequence[events.Verdict] = ()
@@ -70,6 +71,15 @@ class NodeRecord:
         self.part = part
 
     @property
+    def is_attached(self) -> bool:
+        """Whether it is a call about its parent, such as a check, and not a part of its parent's work."""
+        return self.part in ATTACHED_PARTS
+
+    @property
+    def has_acted_inside(self) -> bool:
+        return self.effects_inside > 0
+
+    @property
     def in_doubt(self) -> bool:
         return bool(self.error and self.error["in_doubt"])
 
@@ -82,7 +92,7 @@ class NodeRecord:
         """Returns a pending copy, with the fields that are still needed if the resumed run crashes too."""
         fresh = NodeRecord(self.id, self.site, self.tool, self.origin, self.needs, self.parent, self.part)
         fresh.attempts, fresh.retried, fresh.verdicts = self.attempts, self.retried, self.verdicts
-        fresh.has_acted_inside, fresh.denied_attempt = self.has_acted_inside, self.denied_attempt
+        fresh.effects_inside, fresh.denied_attempt = self.effects_inside, self.denied_attempt
         fresh.has_inner_nodes = self.has_inner_nodes
         fresh.is_named = self.is_named and self.status not in ENDED
         if is_begun:
@@ -105,6 +115,9 @@ class RunRecord:
         self.refusals: dict[str, Refusal] = {}
         # By site: every list that a loop has had.
         self.lists: dict[str, list[events.Expanded]] = {}
+        # The unfinished rollbacks, by their caller's site or None; and how often the call at each site was undone.
+        self.rollbacks: dict[str | None, events.RollbackStarted] = {}
+        self.undo_counts: Counter[str] = Counter()
         self.aliases: dict[str, str] = {}
         # The sites of new and changed nodes, without positions, each with the ledger's count at the edit.
         self.edited: dict[str, int] = {}
@@ -140,6 +153,12 @@ class RunRecord:
     @property
     def tokens(self) -> int:
         return sum(call["input"] + call["output"] for call in self.model_calls)
+
+    def lineage(self, node: NodeRecord) -> Iterator[NodeRecord]:
+        """Yields a record, then its ancestors."""
+        yield node
+        while node.parent:
+            yield (node := self.nodes[node.parent])
 
     def mark_crashed(self) -> None:
         """Marks a run whose process died as failed, along with the nodes that were running."""
@@ -182,6 +201,7 @@ class RunRecord:
 
     def _drop(self, node_id: str, loses_site: bool = False) -> None:
         node = self.nodes.pop(node_id)
+        self.rollbacks.pop(node.site, None)
         self.ended_count -= node.status in ENDED
         if node.effect:
             self.ledger.orphan(node.effect, loses_site)
@@ -291,7 +311,7 @@ class RunRecord:
     def _on_planned(self, parent_id: str | None, data: events.Planned) -> None:
         nodes, part = self.nodes, data["part"]
         parent = nodes[parent_id] if parent_id else None
-        if parent and part != "checks":
+        if parent and part not in ATTACHED_PARTS:
             parent.has_inner_nodes = True
         has_own_sites = self.aliases or (parent and parent.site != parent.id)
         for node_id, tool, origin, needs in data["nodes"]:
@@ -389,12 +409,31 @@ class RunRecord:
             self.ledger.move(node.effect, node_id, node.site)
         elif node.effect and (node.status == "success" or "delivered" in data):
             node.effect.state, node.effect.output = "done", (node.output, node.recipe)
-            while node.parent and not (node := self.nodes[node.parent]).has_acted_inside:
-                node.has_acted_inside = True
+            self._count_effect(node, 1)
         elif node.effect and node.in_doubt:
             node.effect.state = "doubt"
         elif node.effect:
             self._forget_effect(node)
+
+    def _count_effect(self, node: NodeRecord, change: int) -> None:
+        while node.parent and node.part != "undo":
+            node = self.nodes[node.parent]
+            node.effects_inside += change
+
+    def _on_rollback_started(self, caller: str | None, data: events.RollbackStarted) -> None:
+        self.rollbacks[caller and self.nodes[caller].site] = data
+
+    def _on_rollback_completed(self, caller: str | None, _: events.Empty) -> None:
+        del self.rollbacks[caller and self.nodes[caller].site]
+
+    def _on_undone(self, node_id: str, data: events.Undone) -> None:
+        for node in map(self.nodes.__getitem__, (node_id, *data["inner"])):
+            if node.status in GOOD:
+                node.status = "undone"
+                self.undo_counts[node.site] += node.item_count is None
+                if node.effect:
+                    self._forget_effect(node)
+                    self._count_effect(node, -1)
 
     def _drop_inner_nodes(self, node: NodeRecord) -> None:
         """Drops the nodes of a child that reused a stored result, which would otherwise stay pending."""

@@ -63,6 +63,11 @@ class StateStore(Protocol):
     def release_key(self, key: str, token: str, state: Literal["open", "taken"] | None) -> None:
         """Releases a claim, and leaves the key in this state, or free for None."""
 
+    def free_undone_key(self, key: str, token: str | None) -> None: ...
+
+    def undo_count(self, key: str) -> int:
+        """Returns how often a call with this `once` key has been undone. Raises CallError."""
+
     def read_cache(self, key: str) -> tuple[float, Stored] | None:
         """Returns a cache entry's age in seconds and its output."""
 

@@ -105,6 +105,7 @@ FORMAT_2: Migration = (
     "CREATE INDEX once_by_name ON once (name)",
     "CREATE INDEX keyed_once_by_owner ON once (owner, key_id) WHERE key_id IS NOT NULL",
     "CREATE INDEX keyed_once_by_tool ON once (tool, key_id) WHERE key_id IS NOT NULL",
+    "CREATE TABLE undone_keys (key TEXT PRIMARY KEY, count INTEGER NOT NULL)",
     _upgrade_events,
 )
 

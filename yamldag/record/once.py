@@ -126,3 +126,14 @@ def finish(
     connection.execute("INSERT OR IGNORE INTO once (key, state, run_id, node) VALUES (?, 'done', '', '')", (key,))
     query = "UPDATE once SET state = 'done', token = ?, output = ?, is_raw = ? WHERE key = ?"
     connection.execute(query, (token, kept, is_raw, key))
+
+
+def free_undone(connection: sqlite3.Connection, key: str, token: str | None) -> None:
+    """Frees the key of a call that was undone, and counts that, so that the next call gets another `this.key`."""
+    if connection.execute("DELETE FROM once WHERE key = ? AND token IS ?", (key, token)).rowcount:
+        connection.execute("INSERT INTO undone_keys VALUES (?, 1) ON CONFLICT DO UPDATE SET count = count + 1", (key,))
+
+
+def undo_count(connection: sqlite3.Connection, key: str) -> int:
+    row = one(connection, "SELECT count FROM undone_keys WHERE key = ?", key)
+    return row[0] if row else 0

@@ -360,6 +360,15 @@ class Writer:
         self._set_key_state(key, token, state)
         self._release_token(token)
 
+    def free_undone_key(self, key: str, token: str | None) -> None:
+        self.commits.add_change(lambda connection: once.free_undone(connection, key, token))
+
+    def undo_count(self, key: str) -> int:
+        try:
+            return once.undo_count(self._read_connection, key)
+        except sqlite3.Error as problem:
+            raise CallError("interrupted", f"not started: {problem}", maybe_done=False, retryable=False) from None
+
     def _release_token(self, token: str | None) -> None:
         """Queues the release of a token, so that a claim queued earlier still finds the key in flight."""
         self.commits.add_change(lambda _: self._tokens.discard(token or ""))

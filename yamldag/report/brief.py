@@ -13,7 +13,18 @@ RESERVED_FOR_COUNTS = 300
 MESSAGE_CHARACTERS = 400
 OUTPUT_CHARACTERS = 240
 ID_CHARACTERS = 120
-STATE_ORDER = ("failed", "degraded", "waiting", "running", "canceled", "success", "pending", "ready", "skipped")
+STATE_ORDER = (
+    "failed",
+    "degraded",
+    "waiting",
+    "running",
+    "canceled",
+    "undone",
+    "success",
+    "pending",
+    "ready",
+    "skipped",
+)
 EMPTY_VAULT = Vault({})
 
 

@@ -127,6 +127,7 @@ def _gather(node_run: NodeRun, items: list[Any], origin: Provenance, by_index: d
     except CallError as problem:
         outcome = Outcome("failed", error=node_run.failure(problem))
     outcome.items = [(item, by_index[index]) for index, item in enumerate(items)]
+    outcome.item_origin = origin
     outcome.results = [result_of(item, each) for item, each in kept]
     # A loop that failed has no output, but its `results` hold those of its items.
     is_exposed = (

@@ -8,12 +8,13 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from yamldag.core.errors import CallError
-from yamldag.core.ids import check_id, child_prefix, item_id
+from yamldag.core.ids import check_id, child_prefix, item_id, undo_id
 from yamldag.core.tool import ToolFunction
 from yamldag.core.values import RunScope, Scope, time_of
 from yamldag.language.expressions import Read
 from yamldag.record import events
 from yamldag.record.events import Failure
+from yamldag.record.fold import NodeRecord
 from yamldag.runtime.outcome import Outcome, Stopped
 from yamldag.runtime.run import Run
 from yamldag.runtime.tasks import Task
@@ -49,6 +50,8 @@ class Frame(Task):
 
     # In `finally`: the outcomes of `nodes`.
     earlier: Mapping[str, Outcome] = {}
+    # Set when a resume only finishes this workflow's rollback, which may need fresh credentials.
+    resumes_rollback = False
     # Set at the top level of a run with a planner. It asks for a patch for a failed node.
     replan: Callable[["NodeRun"], Awaitable[None]] | None = None
 
@@ -90,6 +93,10 @@ class Frame(Task):
         node = self.section.nodes.get(name) or self.workflow.main.nodes.get(name)
         label = CREDENTIAL if node and node.refresh else None
         return Provenance([outcome.vault] if outcome.vault else (), outcome.is_sensitive, label)
+
+    def stop_reason(self, node: Node) -> str | None:
+        """Returns why this node may not start."""
+        return None if self.resumes_rollback and node.holds_credential else self.stopped
 
     def stop(self, mode: str, cause: str) -> None:
         """Apply `stop` or `fail_fast`."""
@@ -161,7 +168,20 @@ class NodeRun(Task):
 
     @property
     def key(self) -> str:
-        return digest(self.run.id, self.record.site)
+        """`this.key`. It changes when the call is undone, so that a service does not take the next one for a repeat."""
+        count = self.undo_count
+        return digest(self.run.id, self.record.site, *([str(count)] if count else ()))
+
+    @property
+    def undo_count(self) -> int:
+        """How often its call, or that of a node around it, has been undone in this run."""
+        counts = self.run.record.undo_counts
+        return sum(counts[each.site] for each in self.run.record.lineage(self.record)) if counts else 0
+
+    def this(self, previous: Any) -> dict[str, Any]:
+        """The value of `this` in its expressions."""
+        this = {"key": self.key, "previous": previous}
+        return this if self.index is None else {**this, "index": self.index}
 
     @property
     def is_sensitive(self) -> bool:
@@ -196,7 +216,7 @@ class NodeRun(Task):
 
     def raise_if_stopped(self) -> None:
         """Raise Stopped if the run stopped while this node waited to begin."""
-        cause = (None if self.is_agent_call else self.frame.stopped) or self.run.state.journal_error
+        cause = (None if self.is_agent_call else self.frame.stop_reason(self.node)) or self.run.state.journal_error
         if cause and not self.record.is_begun:
             raise Stopped(cause)
 
@@ -273,6 +293,32 @@ class CheckRun(NodeRun):
 
     def origin_of(self, read: Read) -> Provenance:
         return Provenance([self.guarded.node_run.vault]) if read.path[0] == "target" else super().origin_of(read)
+
+
+class UndoRun(NodeRun):
+    """The undo of a node's or an item's call."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        node: Node,
+        made: NodeRecord,
+        outcome: Outcome,
+        scope: Scope,
+        index: int | None,
+        item_origin: Provenance,
+    ) -> None:
+        assert node.undo
+        super().__init__(frame, frame, node.undo, undo_id(made.id), frame.rank, frame.rank)
+        self.scope, self.index, self._outcome, self._item_origin = scope, index, outcome, item_origin
+
+    def this(self, previous: Any) -> dict[str, Any]:
+        return {**super().this(previous), "output": self._outcome.output}
+
+    def origin_of(self, read: Read) -> Provenance:
+        if read.path[0] == "this" and read.path[1:2] in ((), ("output",)):
+            return Provenance([self._outcome.vault or self.vault, self.vault], self._outcome.is_sensitive)
+        return self._item_origin if read.path[0] == "item" else super().origin_of(read)
 
 
 class AgentCallRun(NodeRun):

@@ -8,6 +8,7 @@ from yamldag.core.states import GOOD, State
 from yamldag.core.values import Absent, Blob
 from yamldag.record.events import Failure
 from yamldag.secrets import StoredValue, Vault
+from yamldag.workflow.sensitivity import Provenance
 
 
 class Withheld(CallError):
@@ -32,6 +33,7 @@ class Outcome:
     results: list[dict[str, Any]] | None = None
     items: list[tuple[Any, "Outcome"]] | None = None
     has_sensitive_items = False
+    item_origin: Provenance | None = None
     # What masks the output, if anything in it is sensitive, and whether all of it is.
     vault: Vault | None = None
     is_sensitive = False

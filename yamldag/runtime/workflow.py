@@ -89,6 +89,8 @@ def run_workflow(
     frame = Frame(owner, run, workflow, workflow.main, *opened)
     main, ending = GraphPass(frame), WorkflowResult()
     frame.outcomes.update({name: retired_outcome(workflow, name) for name in workflow.retired})
+    if unfinished := run.record.rollbacks.get(frame.caller.record.site if frame.caller else None):
+        frame.stopped, frame.resumes_rollback = unfinished["cause"], True
     if run.state.replan and not frame.caller:
         live_patch, replan = LivePatch(main), run.state.replan
         frame.replan = lambda node_run: replan(node_run, live_patch.has_started, live_patch.adopt)
@@ -106,9 +108,39 @@ def run_workflow(
         yield Await(lambda: run.services.threads.run(set_status))
     else:
         set_status()
+    if unfinished or _must_roll_back(frame, ending):
+        yield from _roll_back(owner, frame, ending, unfinished)
     if frame.workflow.final.nodes:
         yield from _run_finally(owner, main, ending)
     return ending
+
+
+def _must_roll_back(frame: Frame, ending: WorkflowResult) -> bool:
+    if (ending.status == "succeeded" and not frame.run.record.undo_counts) or not any(
+        node.undo for node in frame.section.nodes.values()
+    ):
+        return False
+    # A child whose output can't be computed has failed too, so its caller will not undo it.
+    has_failed = ending.status == "canceled" or frame.stopped or (frame.caller and ending.status == "failed")
+    records = (frame.run.record.nodes[frame.prefix + name] for name in frame.outcomes)
+    return bool(has_failed) or any(record.status in (*BAD, "undone") for record in records)
+
+
+def _roll_back(
+    owner: Task, frame: Frame, ending: WorkflowResult, unfinished: events.RollbackStarted | None
+) -> TaskBody[None]:
+    from yamldag.runtime.rollback import Rollback
+
+    rollback = Rollback(owner, frame)
+    if unfinished or rollback.has_calls:
+        cause = unfinished or {"cause": ending.error or "a node failed", "is_canceled": ending.status == "canceled"}
+        yield from rollback.run(cause)
+        ending.outcomes = {**ending.outcomes, **rollback.outcomes}
+        ending.error = cause["cause"]
+        ending.status = "canceled" if owner.cancel_reason or (cause["is_canceled"] and not frame.caller) else "failed"
+    # Also after a complete rollback, when the run continues from an approval under `finally`.
+    if rollback.show_undone() and ending.status != "canceled":
+        ending.status = "failed"
 
 
 def _time_out(frame: Frame, limit: float, ending: WorkflowResult) -> None:

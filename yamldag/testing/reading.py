@@ -95,12 +95,13 @@ class _KeyChecker:
         return INDEX.sub("", key.partition("@")[0]) in self.scripted
 
     def _is_node(self, key: str) -> bool:
-        target, is_check, _ = key.partition("@")
+        target, is_check, label = key.partition("@")
         if INDEX.sub("", target) not in self._nodes:
             return False
         parts = self._parts(target)
         indexes_fit = all(part == node.id or (node.loop and _is_item(part, node)) for part, node in parts)
-        return indexes_fit and (not is_check or bool(parts[-1][1].guards))
+        node = parts[-1][1]
+        return indexes_fit and (not is_check or bool(node.guards or (node.undo and label.partition("@")[0] == "undo")))
 
     def _parts(self, key: str) -> list[tuple[str, Node]]:
         """Returns each part of an id such as `deploy[1]/install`, with its node."""
@@ -127,7 +128,7 @@ def _every_node(workflow: CompiledWorkflow) -> Iterator[tuple[str, Node]]:
 
 
 def _tools_of(workflow: CompiledWorkflow) -> Iterator[str]:
-    nodes = workflow.nodes.values()
+    nodes = [call for node in workflow.nodes.values() for call in node.calls()]
     yield from (tool_call.callee.tool.name for node in nodes for tool_call in node.tool_call.chain())
     yield from (name for name, callee in workflow.catalogue.known.items() if callee.body)
     if any(node.guards for node in nodes):  # A rule's check may call any tool.

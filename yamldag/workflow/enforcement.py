@@ -170,6 +170,9 @@ class Enforcer:
                 if self._rules:
                     for call in node.calls():
                         self._guard(call)
+                if node.undo:
+                    _add_waits(node.undo, prerequisites, awaited)
+                    _refuse_rule_named_undo(node)
                 if node.guards or node.child or node.agent_tools:
                     _add_waits(node, prerequisites, awaited)
         return awaited
@@ -208,6 +211,13 @@ class Enforcer:
         return guard
 
 
+def _refuse_rule_named_undo(node: Node) -> None:
+    for guard in node.guards:
+        if guard.rule.check and guard.rule.label == "undo":
+            message = f"the check of {guard.rule} and the undo of {node.id} would both be {node.id}@undo"
+            node.entry.place.error("rule-conflict", message, "give the rule another id", key=True)
+
+
 def _always_applies(guard: Guard) -> bool:
     """Returns whether the rule applies to every call of the node."""
     return not (guard.rule.when or guard.may_be_excepted or guard.rule.match.needs_full_id)
@@ -215,9 +225,10 @@ def _always_applies(guard: Guard) -> bool:
 
 def _add_waits(node: Node, prerequisites: _Prerequisites, awaited: dict[Rule, Node | None]) -> None:
     """Sets `node.waits`. A workflow node or an agent also waits on behalf of the calls inside it."""
+    own_calls = [call for call in node.calls() if call is not node.undo]
     needed_by = {
         **(node.child.awaited if node.child else {}),
-        **{each.rule: node for call in node.calls() for each in call.guards if each.rule.after},
+        **{each.rule: node for call in own_calls for each in call.guards if each.rule.after},
     }
     waits = {}
     for rule, referrer in needed_by.items():

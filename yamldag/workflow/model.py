@@ -231,6 +231,7 @@ class Node:
     agent_tools: Mapping[str, "Node"] = field(default_factory=dict)
     # For an agent: the `llm` call that rules see in each turn.
     turn: "Node | None" = None
+    undo: "Node | None" = None
     # Added by rules. `waits` comes from `after`; it only orders the node, and `join` ignores it.
     guards: Sequence["Guard"] = ()
     waits: Mapping["Rule", Sequence[str]] | None = None
@@ -261,7 +262,8 @@ class Node:
 
     def calls(self) -> list["Node"]:
         """Returns all that rules can match: this node, and an agent's tools and turn."""
-        return [self, *self.agent_tools.values(), self.turn] if self.turn else [self]
+        calls = [self, *self.agent_tools.values(), self.turn] if self.turn else [self]
+        return [*calls, *self.undo.calls()] if self.undo else calls
 
     def tool_references(self) -> list[Reference]:
         """Returns the references in the named tools that it calls."""
@@ -439,7 +441,7 @@ class CompiledWorkflow:
         """Returns this workflow and, once each, all that it calls at any depth."""
         members, seen = [self], {self}
         for member in members:
-            for node in member.nodes.values():
+            for node in (call for each in member.nodes.values() for call in each.calls()):
                 if (child := node.child) and child not in seen:
                     seen.add(child)
                     members.append(child)

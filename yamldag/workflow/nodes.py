@@ -7,6 +7,7 @@ from typing import Any
 
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
 from yamldag.core.errors import CallError
+from yamldag.core.ids import undo_id
 from yamldag.core.values import UNKNOWN, kind_of
 from yamldag.language.document.document import Document, Place
 from yamldag.language.expressions import Expression
@@ -56,6 +57,8 @@ def compile_node(node_id: str, entry: SourceEntry, context: NodeContext) -> Node
         node.child = load_child(node.base, context.file_context, place.found)
     if not is_plain:
         _compile_options(node, outer, compile_scope)
+        if "undo" in source:
+            node.undo = _compile_undo(node, compile_scope, context)
     named = [str(reference.read.path[0]) for reference in outer.references]
     node.references, node.texts = outer.references, outer.texts or ()
     linked = dict.fromkeys([*outer.needs, *named])
@@ -63,6 +66,30 @@ def compile_node(node_id: str, entry: SourceEntry, context: NodeContext) -> Node
     node.reads_this = "this" in named or tool_call.callee.body is not None
     _check_options(node, context.pools)
     return node
+
+
+def _compile_undo(node: Node, compile_scope: CompileScope, context: NodeContext) -> Node:
+    """Compiles `undo` as a node. Its references are added to the node's, so that what it reads has run before."""
+    written, place = node.entry.source["undo"], node.entry.place / "undo"
+    source = written if isinstance(written, dict) else {"run": written}
+    this = [name for name in compile_scope.names["this"] or () if name != "previous"]
+    names = {**compile_scope.names, "this": [*this, "output"]}
+    entry = SourceEntry(source, place, node.entry.origin, node.entry.is_valid)
+    undo = compile_node(undo_id(node.id), entry, replace(context, names=names))
+    undo.on_failure = "fail_safe"
+    mark_node(undo, {})
+    for reference in undo.references:
+        if reference.read.path[0] == node.id:
+            message = f"an undo can't read its own node by the name {node.id}"
+            reference.place.error("unknown-name", message, "write this.output", offset=reference.read.offset)
+        else:
+            compile_scope.references.append(reference)
+    if node.id in context.file_context.final_ids or node.entry.place.at[:1] == ("finally",):
+        hint = "move the node under nodes, or remove its undo"
+        place.error("key-not-allowed", "a rollback comes before finally, so this undo would never run", hint, key=True)
+    elif undo.base.callee.tool.role == "agent":
+        place.error("key-not-allowed", "an undo can't be an agent", "call a tool or a workflow", key=True)
+    return undo
 
 
 def _explicit_needs(source: Mapping[str, Any], place: Place, context: NodeContext) -> list[str]:

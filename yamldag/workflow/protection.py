@@ -79,6 +79,8 @@ def _lock_roots(nodes: Collection[Node], allowed: AllowedTools) -> Iterator[tupl
         checking = next((guard.rule for guard in node.guards if guard.rule.check), None)
         if checking and not allowed.lists(node.tool):
             yield node.id, f"the rule {checking.label} checks it"
+        if node.undo:
+            yield node.id, "it has an undo"
         if node.locked:
             yield node.id, "it is marked locked"
 

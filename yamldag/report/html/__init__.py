@@ -78,10 +78,10 @@ class NodeSelection:
 
     def inside(self, node: NodeRecord) -> list[NodeRecord]:
         """Returns its items, steps or child workflow's nodes."""
-        return [part for part in self._parts.get(node.id, ()) if part.part != "checks"]
+        return [part for part in self._parts.get(node.id, ()) if not part.is_attached]
 
     def checks(self, node: NodeRecord) -> list[NodeRecord]:
-        return [part for part in self._parts.get(node.id, ()) if part.part == "checks"]
+        return [part for part in self._parts.get(node.id, ()) if part.is_attached]
 
     def with_checks(self, nodes: Iterable[NodeRecord]) -> list[NodeRecord]:
         return [each for node in nodes for each in (*self.checks(node), node)]

@@ -24,6 +24,7 @@ SIGNS = {
     "success": "✓",
     "succeeded": "✓",
     "degraded": "◐",
+    "undone": "↩",
     "partial_success": "◐",
     "failed": "✕",
     "canceled": "⊘",

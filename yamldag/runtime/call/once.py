@@ -107,6 +107,9 @@ def _result_of(call: Call, once: OnceKey, holder: Holder) -> TaskBody[Outcome]:
             message = f"its once key is taken by {where}, which has not finished; use `yamldag resume {holder.run_id}`"
             raise CallError("conflict", message)
         return in_doubt(node_run, f"the call for this once key is in doubt as {where}")
+    if (holder.run_id, holder.site) == (node_run.run.id, node_run.record.site):
+        # It made this call itself, so a rollback must undo it.
+        node_run.add_end_fields({"once": {holder.key: holder.token}})
     outcome = reused(node_run, holder.output, "once")
     if holder.is_raw and call.refines_from(once.layer) and not isinstance(outcome.output, Absent):
         outcome = yield from keep(node_run, refine(call, outcome.output, once.layer))
@@ -134,6 +137,9 @@ def with_keys(
     call.tokens = tokens
     node_run.run.state.once_tokens.update(tokens.values())
     try:
+        if any(state_store.undo_count(once.stored) != once.undo_count for once in call.once):
+            message = "a call with its once key was undone while it waited, so it needs a new this.key; resume the run"
+            raise CallError("conflict", message)
         outcome = yield from make()
     except (CallError, TaskCancelled):
         _give_up(node_run, tokens, state_store, is_in_doubt=False)

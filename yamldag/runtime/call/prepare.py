@@ -15,6 +15,7 @@ from yamldag.language.schemas.subschema import Mismatch
 from yamldag.runtime.node_run import InnerScope, NodeRun, digest
 from yamldag.runtime.tasks import Await, TaskBody
 from yamldag.secrets import MissingKey
+from yamldag.secrets.keys import Digest
 from yamldag.workflow.model import Declaration, Once, Reference, ToolBody, ToolCall
 from yamldag.workflow.sensitivity import CREDENTIAL_HINT, Exposure, Tracker, holds_credential
 
@@ -44,6 +45,9 @@ class OnceKey(NamedTuple):
     is_sensitive: bool
     # `this.key`.
     key: str
+    # The key as the journal stores it, and how often a call with it had been undone when `key` was made.
+    stored: str
+    undo_count: int
 
 
 class Call:
@@ -103,12 +107,7 @@ class Call:
 
 def node_scope(node_run: NodeRun, previous: Any = None) -> Scope:
     """The names that a node's own values see, before its `env` and `once` are known."""
-    if not node_run.node.reads_this:
-        return node_run.scope
-    this: dict[str, Any] = {"key": node_run.key, "previous": previous}
-    if node_run.index is not None:
-        this["index"] = node_run.index
-    return InnerScope(node_run.scope, this=this)
+    return InnerScope(node_run.scope, this=node_run.this(previous)) if node_run.node.reads_this else node_run.scope
 
 
 def evaluate(node_run: NodeRun, work: Callable[[], T]) -> TaskBody[T]:
@@ -281,9 +280,15 @@ def _once_key(
         raise CallError("args", "the key under once is empty; it must name the business event, such as an order id")
     # 7, 7.0 and "7" are one order, whether it came from JSON or from a CSV file.
     text = canonical_json(value) if isinstance(value, dict | list | Decimal) else to_text(value)
-    key, keyring = digest(*first_owner, text), node_run.run.store.keyring
+    keyring, state_store = node_run.run.store.keyring, node_run.run.state_store
     try:
+        plain = Digest(digest(*owner, text), is_sensitive)
+        stored = plain.stored(keyring) if keyring else plain.plain
+        undo_count = state_store.undo_count(stored) if state_store else 0
+        # The run's own count covers a key whose node was renamed after the undo.
+        count = max(undo_count, node_run.undo_count)
+        key = digest(*first_owner, text, *([str(count)] if count else ()))
         key = keyring.keyed(key).partition(":")[2] if is_sensitive and keyring else key
     except MissingKey as problem:
         raise CallError("args", str(problem)) from None
-    return OnceKey(owner, layer, text, [to_text(value)], once.compare, is_sensitive, key)
+    return OnceKey(owner, layer, text, [to_text(value)], once.compare, is_sensitive, key, stored, undo_count)

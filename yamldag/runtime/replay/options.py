@@ -82,7 +82,10 @@ def _refuse_repeated_rerun(node: NodeRecord) -> None:
 
 
 def _require_doubt(node: NodeRecord, record: RunRecord) -> None:
-    if not (node.needs_settling or node.reused == SETTLED_BY_HAND):
+    # An undo that can't be made to work may have been done by hand.
+    if not (
+        node.needs_settling or (node.part == "undo" and node.status != "success") or node.reused == SETTLED_BY_HAND
+    ):
         doubts = [each.id for each in record.nodes.values() if each.needs_settling and is_within(each.id, node.id)]
         inside = f"; name each of {listing(doubts)}" if doubts else ""
         settled = ": it is already settled" if node.denied_attempt is not None else ""

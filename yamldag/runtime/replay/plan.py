@@ -110,7 +110,7 @@ class ResumePlan:
     def _decide_workflow(self, workflow: CompiledWorkflow, caller: str | None, context: Inherited) -> Action:
         prefix, nodes = child_prefix(caller) if caller else "", workflow.nodes
         for record in self.children.get(caller, ()):
-            if record.part != "checks" and record.id.removeprefix(prefix) not in nodes and record.id not in self.kept:
+            if not record.is_attached and record.id.removeprefix(prefix) not in nodes and record.id not in self.kept:
                 self._remove(record, context, REMOVED)
         handlers = [
             handler
@@ -120,11 +120,7 @@ class ResumePlan:
         ]
         handler_ids = {record.id for record in handlers}
         action = self._decide_section(workflow.main, prefix, context, handler_ids)
-        # While `nodes` has not ended, `finally` has not run since it was last reset, so continuing does not reset it.
-        may_be_outdated = self._retries or all(
-            each.status in ENDED for each in self.children.get(caller, ()) if each.part == "nodes"
-        )
-        is_new_pass = action > Action.STARTS or (action == Action.STARTS and may_be_outdated)
+        is_new_pass = self._begins_new_pass(caller, action)
         final = context._replace(is_new_pass=True, upstream_action=Action.RERUN) if is_new_pass else context
         final_action = self._decide_section(workflow.final, prefix, final, handler_ids)
         # A handler may have undone work that the run counts as done. Continuing after an approval is safe.
@@ -133,6 +129,13 @@ class ResumePlan:
             if not (context.repeats or context.keeps):
                 self.obstacles |= {record.id: HANDLER for record in handlers if record.id not in named}
         return max(action, final_action) if action < Action.STARTS else action
+
+    def _begins_new_pass(self, caller: str | None, action: Action) -> bool:
+        # While `nodes` has not ended, `finally` has not run since it was last reset, so continuing does not reset it.
+        may_be_outdated = self._retries or all(
+            each.status in ENDED for each in self.children.get(caller, ()) if each.part == "nodes"
+        )
+        return action > Action.STARTS or (action == Action.STARTS and may_be_outdated)
 
     def _decide_section(self, section: Section, prefix: str, context: Inherited, handlers: Collection[str]) -> Action:
         actions: dict[str, Action] = {}
@@ -162,13 +165,18 @@ class ResumePlan:
 
     def _has_parts(self, record: NodeRecord) -> bool:
         """Whether it has begun as a loop, a child workflow or an agent."""
-        return any(child.part != "checks" for child in self.children.get(record.id, ()))
+        return any(not child.is_attached for child in self.children.get(record.id, ()))
 
     def _has_acted(self, record: NodeRecord) -> bool:
         return any(each.effect for each in self.subtree(record))
 
     def _decide(self, node: Node, record: NodeRecord, context: Inherited) -> Action:
         self.nodes[record.id] = node
+        if record.status == "undone" and record.item_count is None:
+            return self._redo(record) if self._retries else self._keep(record)
+        # The call whose result it reused may have been undone.
+        if self._retries and record.reused == "once" and self.record.undo_counts and not record.once:
+            return Action.STARTS
         if (record.status == "success" or record.effect) and record.attempts and record.item_count is None:
             limited = {guard.rule.id for guard in node.guards if guard.rule.max_calls is not None}
             self.uncounted.update(limited - self.record.call_counts.keys())
@@ -198,6 +206,12 @@ class ResumePlan:
         # Fetching a credential or a lost output again does not undo what others did with the old one.
         is_fetched = node.refresh or (is_rerun and record.status == "success" and not _is_restorable(record))
         return Action.STARTS if action == Action.RERUN and is_fetched and not is_edited else action
+
+    def _redo(self, record: NodeRecord) -> Action:
+        """An undone call starts afresh, without its undo or any record inside it."""
+        self.invalidated.add(record.id)
+        self.released.update(each.effect.serial for each in self.subtree(record) if each.effect)
+        return Action.RERUN
 
     def _decide_call(self, record: NodeRecord, context: Inherited) -> Action:
         effect, upstream_action, is_refused = record.effect, context.upstream_action, self._is_refused(record)
@@ -242,7 +256,7 @@ class ResumePlan:
     def _decide_composite(self, node: Node, record: NodeRecord, context: Inherited) -> Action:
         family, is_rerun = without_positions(record.id), record.id in self._rerun
         is_loop = node.loop is not None and record.part != "items"
-        parts = [each for each in self.children[record.id] if each.part != "checks"]
+        parts = [each for each in self.children[record.id] if not each.is_attached]
         if self._stays_ended(record, parts, context):
             return self._keep(record, Action.KEPT_BAD if record.status in BAD else Action.KEPT)
         has_acted = self._has_acted(record)
@@ -299,7 +313,7 @@ class ResumePlan:
         if restarts:
             return Action.RERUN if record.status in ENDED else Action.STARTS
         stays_failed = record.status in BAD and not (self._retries or is_rerun)
-        if action <= Action.KEPT_BAD and (record.status in GOOD or stays_failed):
+        if action <= Action.KEPT_BAD and (record.status in (*GOOD, "undone") or stays_failed):
             return self._keep(record, Action.KEPT_BAD if stays_failed else Action.KEPT)
         self.begun.add(record.id)
         if action in (Action.KEPT, Action.STARTS):

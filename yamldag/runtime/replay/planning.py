@@ -15,6 +15,7 @@ from yamldag.runtime.replay.changes import Changes, compare
 from yamldag.runtime.replay.options import ResumeOptions, checked
 from yamldag.runtime.replay.plan import HANDLER, ResumePlan
 from yamldag.runtime.replay.replay import Replay
+from yamldag.runtime.replay.rollback_plan import RollbackPlan
 from yamldag.secrets import Lost, MissingKey, Store, StoredValue
 from yamldag.workflow.compiler import awaited_by
 from yamldag.workflow.model import CompiledWorkflow, Node, Reference
@@ -54,12 +55,14 @@ class OutputNeeds:
                 node, record = section.nodes[name], self._plan.record.nodes.get(prefix + name)
                 if record:
                     self._visit(node, record, name in needed)
+                if node.undo and self._plan.record.rollbacks:
+                    needed.update(_outputs_read(node.undo.references))
                 if prefix + name not in self._plan.kept:
                     needed.update(_outputs_read(node.references), awaited_by(node))
 
     def _visit(self, node: Node, record: NodeRecord, is_needed: bool) -> None:
         plan = self._plan
-        parts = [each for each in plan.children.get(record.id, ()) if each.part != "checks"]
+        parts = [each for each in plan.children.get(record.id, ()) if not each.is_attached]
         if record.id in plan.kept:
             is_needed = is_needed and record.status in GOOD and record.id not in self._settled
             if not (is_needed and self._must_run(node, record, bool(parts))):
@@ -130,7 +133,10 @@ def plan_resume(
     if stored:
         record.rename(renamed)
     options, replay = checked(given, record, renamed["ids"]), Replay(record, store)
-    plan = ResumePlan(record, options, changes, replay, retries=record.status != "waiting" and not options.cancel)
+    retries = record.status != "waiting" and not options.cancel
+    if not (retries or record.rollbacks) and (options.rerun or options.done):
+        _refuse_on_undone_work(record)
+    plan = (RollbackPlan if record.rollbacks else ResumePlan)(record, options, changes, replay, retries)
     plan.decide(workflow)
     settled = {
         name: _settle(record.nodes[name], output, plan, workflow, store) for name, output in options.done.items()
@@ -143,7 +149,20 @@ def plan_resume(
     event = _event(plan, options, settled, answers)
     if stored:
         event["renamed"] = renamed
-    return Resumption(event, list(_settled_keys(plan, settled)), plan.kept)
+    return Resumption(
+        event,
+        list(_settled_keys(plan, settled)),
+        {name for name in plan.kept if not (name in plan.nodes and plan.nodes[name].undo)},
+    )
+
+
+def _refuse_on_undone_work(record: RunRecord) -> None:
+    """A run that only continues keeps its undone nodes undone, so no node may be started after them."""
+    if undone := [node.id for node in record.nodes.values() if node.status == "undone"]:
+        raise Refused(
+            f"the run has undone {listing(undone)} and waits for an approval; "
+            "answer that or cancel the run, and then resume with --rerun or --done"
+        )
 
 
 def _refuse_obstacles(plan: ResumePlan, given: ResumeOptions, changes: Changes) -> None:
@@ -234,7 +253,11 @@ def _event(
     dropped = []
     for node in (node for node in nodes.values() if node.id not in plan.kept):
         has_place = node.parent is None or node.parent in plan.begun or node.id in holding or node.id in plan.begun
-        if node.id in plan.nodes and (has_place or (node.id in plan.named and node.parent in reset)):
+        if node.id in plan.nodes and (
+            has_place
+            or (node.part == "undo" and node.parent in plan.kept)
+            or (node.id in plan.named and node.parent in reset)
+        ):
             reset[node.id] = None
         else:
             dropped.append(node.id)

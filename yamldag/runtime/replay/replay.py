@@ -14,6 +14,7 @@ from yamldag.record.ledger import Effect
 from yamldag.runtime.outcome import Outcome, result_of
 from yamldag.secrets import MASK, Lost, Store, StoredValue
 from yamldag.secrets.keys import digest_of
+from yamldag.workflow.sensitivity import Provenance
 
 
 class Replay:
@@ -57,19 +58,22 @@ class Replay:
         """Rebuild the outcome of a node whose end is in the record."""
         if outcome := self._outcomes.pop(node.site, None):
             return outcome
-        if node.status in GOOD:
+        # To the nodes after it, a call that was undone later had succeeded.
+        status = "success" if node.status == "undone" else node.status
+        if status in GOOD:
             outcome = self.restored((node.output, node.recipe))
         else:
             outcome = Outcome(node.status)
             outcome.cause = node.reason if node.status == "canceled" else None
         outcome.status, outcome.error, outcome.reason, outcome.reused = (
-            node.status,
+            status,
             node.error,
             node.reason,
             node.reused,
         )
         if node.item_count is not None:
             listed = self.restored(node.items or (MASK, {"lost": True}))
+            outcome.item_origin = Provenance([listed.vault] if listed.vault else (), listed.is_sensitive)
             items = [MASK] * node.item_count if isinstance(listed.output, Absent) else listed.output
             ends = (self.outcome(self._record.nodes[item_id(node.id, index)]) for index in range(node.item_count))
             outcome.items = list(zip(items, ends, strict=True))

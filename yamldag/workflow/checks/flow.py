@@ -13,7 +13,7 @@ STOPS_THE_RUN = ("stop", "fail_fast")
 # Limits for large graphs: conditions per node, and compared pairs in total.
 TRACKED_CONDITIONS = 32
 COMPARED_CONDITIONS = 1000
-NODE_STATUSES = ("success", "degraded", "failed", "skipped", "canceled")
+NODE_STATUSES = ("success", "degraded", "failed", "skipped", "canceled", "undone")
 RUN_STATUSES = ("succeeded", "partial_success", "failed", "canceled")
 STATUS_COMPARISON = r"""(?<![\w.-]){}\.status>?\s*[=!]=\s*['"](\w+)['"]"""
 ORDER_COMPARISON = r"(?:^|\b(?:and|or|not) )\(?{}\s*[<>]=?\s*-?[0-9]"

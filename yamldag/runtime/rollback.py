@@ -1,0 +1,187 @@
+"""Rolls a workflow back: makes the `undo` of each successful call, after those of the nodes that depend on it."""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from yamldag.core.ids import child_prefix, is_within, item_id, undo_id
+from yamldag.core.states import BAD, ENDED, GOOD
+from yamldag.core.values import Scope
+from yamldag.record import events
+from yamldag.record.fold import NodeRecord
+from yamldag.runtime.node import spawn_node
+from yamldag.runtime.node_run import Frame, InnerScope, UndoRun
+from yamldag.runtime.outcome import Outcome, not_run
+from yamldag.runtime.tasks import NEXT_CHILD, Task, TaskBody
+from yamldag.workflow.model import Node
+from yamldag.workflow.sensitivity import Provenance
+
+
+class MadeCall(NamedTuple):
+    """A successful call that has an `undo`."""
+
+    record: NodeRecord
+    outcome: Outcome
+    scope: Scope
+    position: int | None
+
+
+class Rollback:
+    def __init__(self, owner: Task, main: Frame) -> None:
+        """`main` is the frame of `nodes`, which has ended."""
+        self._main = main
+        self._run = main.run
+        self._nodes = main.section.nodes
+        self._frame = Frame(owner, main.run, main.workflow, main.section, main.scope, main.variables, main.vault)
+        self._frame.earlier = main.outcomes
+        # A cancel is a reason to roll back, so it does not interrupt the rollback.
+        self._frame.on_cancel = lambda reason: None
+        self._calls = {name: list(self._made_calls(node)) for name, node in self._nodes.items() if node.undo}
+        # By node: why the nodes that it depends on must not be undone.
+        self._blockers: dict[str, str] = {}
+        # The outcomes of the undo calls, by id.
+        self.outcomes: dict[str, Outcome] = {}
+
+    @property
+    def has_calls(self) -> bool:
+        return any(self._calls.values())
+
+    def show_undone(self) -> bool:
+        """Sets the status that `finally` reads of each undone node. Returns whether any call is undone."""
+        for name in self._calls:
+            if self._record(name).status == "undone":
+                self._main.scope[name] = {**self._main.scope[name], "status": "undone"}
+        return any(
+            each.status == "undone"
+            for name in self._calls
+            for each in (self._record(name), *self._records_inside(self._nodes[name], self._record(name)))
+        )
+
+    def run(self, cause: events.RollbackStarted) -> TaskBody[None]:
+        caller = self._main.caller.id if self._main.caller else None
+        self._run.emit(caller, events.ROLLBACK_STARTED(cause))
+        for name, calls in self._calls.items():
+            undo = self._nodes[name].undo
+            assert undo
+            for call in calls:
+                planned = [(undo_id(call.record.id), undo.tool, undo.entry.origin, ())]
+                self._run.emit(call.record.id, events.PLANNED({"part": "undo", "nodes": planned}))
+        self._run.scheduler.spawn(self._frame, self._undo_all())
+        yield NEXT_CHILD
+        if all(outcome.status == "success" for outcome in self.outcomes.values()):
+            self._run.emit(caller, events.ROLLBACK_COMPLETED({}))
+
+    def _record(self, name: str) -> NodeRecord:
+        return self._run.record.nodes[self._main.prefix + name]
+
+    def _made_calls(self, node: Node) -> Iterator[MadeCall]:
+        record, outcome, scope = self._record(node.id), self._main.outcomes[node.id], self._main.scope
+        if not node.loop:
+            calls = [MadeCall(record, outcome, scope, None)]
+        else:
+            calls = [
+                MadeCall(self._run.record.nodes[item_id(record.id, index)], each, InnerScope(scope, item=item), index)
+                for index, (item, each) in enumerate(outcome.items or ())
+            ]
+        return (call for call in calls if self._took_effect(node, call.record))
+
+    def _took_effect(self, node: Node, record: NodeRecord) -> bool:
+        """Whether this run made the call, and it succeeded. A result of another run or of a fallback does not count."""
+        if record.status not in GOOD or record.in_doubt:
+            return False
+        if record.reused and not (record.effect or (record.reused == "once" and record.once)):
+            return False
+        if record.status == "success":
+            return True
+        # A degraded child has delivered its outputs unless one of its nodes failed, and then it has rolled back.
+        if node.child and record.has_inner_nodes:
+            names = (child_prefix(record.id) + name for name in node.child.nodes)
+            return not any(self._run.record.nodes[name].status in BAD for name in names)
+        return bool(record.effect)
+
+    def _undo_all(self) -> TaskBody[None]:
+        """Walks the graph backwards. A node is finished when its own undo calls and all its dependants are."""
+        graph = self._main.section.graph
+        waiting = Counter({name: len(graph.successors[name]) for name in self._nodes})
+        ready = deque(name for name in reversed(graph.order) if not waiting[name])
+        running: dict[UndoRun, tuple[str, MadeCall]] = {}
+        open_calls: Counter[str] = Counter()
+
+        def finish(name: str) -> None:
+            self._finish(name)
+            for predecessor in graph.needs[name]:
+                if name in self._blockers:
+                    self._blockers.setdefault(predecessor, self._blockers[name])
+                waiting[predecessor] -= 1
+                if not waiting[predecessor]:
+                    ready.append(predecessor)
+
+        while ready or running:
+            if ready:
+                name = ready.popleft()
+                for call in self._calls.get(name, ()):
+                    if undo_run := self._start(name, call, self._blockers.get(name)):
+                        running[undo_run] = name, call
+                        open_calls[name] += 1
+            else:
+                ended = yield NEXT_CHILD
+                name, call = running.pop(ended)
+                self._apply(name, call, ended.result)
+                open_calls[name] -= 1
+            if not open_calls[name]:
+                finish(name)
+
+    def _start(self, name: str, call: MadeCall, blocker: str | None) -> UndoRun | None:
+        """Starts a call's undo, unless its end is in the record or it is held back."""
+        record = self._run.record.nodes[undo_id(call.record.id)]
+        if record.status in ENDED:
+            self._apply(name, call, self._run.replay.outcome(record))
+        elif blocker:
+            reason = f"held back, since {blocker}"
+            self._run.emit(record.id, events.ENDED({"status": "canceled", "reason": reason}))
+            self._apply(name, call, not_run("canceled", reason))
+        else:
+            item_origin = self._main.outcomes[name].item_origin or Provenance()
+            undo_run = UndoRun(self._frame, self._nodes[name], *call, item_origin)
+            spawn_node(undo_run)
+            return undo_run
+        return None
+
+    def _apply(self, name: str, call: MadeCall, outcome: Outcome) -> None:
+        self.outcomes[undo_id(call.record.id)] = outcome
+        if outcome.status != "success":
+            return
+        records = [call.record, *self._records_inside(self._nodes[name], call.record)]
+        if state_store := self._run.state_store:
+            for record in records:
+                if record.status in GOOD and not record.in_doubt and (record.reused in (None, "once") or record.effect):
+                    for key, token in record.once.items():
+                        state_store.free_undone_key(key, token)
+        self._run.emit(call.record.id, events.UNDONE({"inner": [record.id for record in records[1:]]}))
+
+    def _records_inside(self, node: Node, record: NodeRecord) -> Iterator[NodeRecord]:
+        """Yields the records of a loop's items, a child's nodes or an agent's calls, at any depth."""
+        prefix = child_prefix(record.id)
+        if record.item_count is not None:
+            inner = [(item_id(record.id, index), node) for index in range(record.item_count)]
+        elif node.child:
+            inner = [(prefix + name, each) for name, each in node.child.main.nodes.items()]
+        else:
+            inner = [(f"{prefix}{number + 1}", node) for number in range(len(record.moves))]
+        for node_id, inner_node in inner:
+            if found := self._run.record.nodes.get(node_id):
+                yield found
+                yield from self._records_inside(inner_node, found)
+
+    def _finish(self, name: str) -> None:
+        """Notes whether the node holds back what it depends on, and marks a loop whose items are all undone."""
+        record, calls = self._record(name), self._calls.get(name, ())
+        failed = (undo_id(each.record.id) for each in calls if each.record.status != "undone")
+        if undo := next(failed, None):
+            self._blockers.setdefault(name, f"{undo} did not succeed")
+        elif self._main.outcomes[name].in_doubt:
+            self._blockers.setdefault(name, f"{record.id} is in doubt")
+        elif any(site and is_within(site, record.site) for site in self._run.record.rollbacks):
+            self._blockers.setdefault(name, f"the rollback of {record.id} is unfinished")
+        elif calls and record.item_count is not None and record.status in GOOD:
+            self._run.emit(record.id, events.UNDONE({"inner": []}))
