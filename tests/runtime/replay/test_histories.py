@@ -215,3 +215,20 @@ def test_a_node_added_to_a_waiting_run_does_not_repeat_a_handler_under_finally(p
         free.resume(run_id, reload=True)
     free.resume(run_id, reload=True, keep=["undo"])
     assert bank.paid == ["work", "undo", "b"]
+
+
+@pytest.mark.parametrize("faults", [[], ["timeout"]])
+def test_a_node_removed_from_a_child_that_has_ended_is_named_only_once(project, bank, faults):
+    bank.fail("second", *faults)
+    project.write("child.yaml", CHILD)
+    text = """
+    nodes:
+      close: {foreach: [a], tool: workflow, args: {file: child.yaml}}
+      ask: {tool: approval, args: {message: Go on}}
+    """
+    run_id = project.run(text, tools=bank.tools).run_id
+    project.write("child.yaml", CHILD.partition("  second")[0])
+    edited = project.load(text, tools=bank.tools)
+    assert "close[0]/second" not in edited.resume(run_id, reload=True, keep=["close[0]/second"]).nodes
+    edited.approve(run_id, "ask")
+    assert (edited.resume(run_id).status, bank.paid) == ("succeeded", ["first", "second"])

@@ -74,6 +74,7 @@ class ResumePlan:
         for node in record.nodes.values():
             self.children[node.parent].append(node)
         self.kept: set[str] = set()
+        self._removed: set[str] = set()
         # Loops, children and agents that continue from where they were.
         self.begun: set[str] = set()
         # The recorded ids that the workflow still has, each with its node.
@@ -312,7 +313,9 @@ class ResumePlan:
             return Action.KEPT_BAD
         if restarts:
             return Action.RERUN if record.status in ENDED else Action.STARTS
-        stays_failed = record.status in BAD and not (self._retries or is_rerun)
+        # The node that made it fail may be gone, so its result is computed again.
+        has_lost_nodes = bool(self._removed) and any(each.id in self._removed for each in self.subtree(record))
+        stays_failed = record.status in BAD and not (self._retries or is_rerun or has_lost_nodes)
         if action <= Action.KEPT_BAD and (record.status in (*GOOD, "undone") or stays_failed):
             return self._keep(record, Action.KEPT_BAD if stays_failed else Action.KEPT)
         self.begun.add(record.id)
@@ -413,6 +416,7 @@ class ResumePlan:
         """Drop a record and those below it. Each side effect among them is released, accepted, or an obstacle."""
         repeats, keeps = context.repeats or top.id in self._rerun, context.keeps or top.id in self._keeps
         self.invalidated.add(top.id)
+        self._removed.add(top.id)
         if effect := top.effect:
             is_due = context.is_new_pass and not context.obstacle and why != REMOVED and effect.state == "done"
             if top.id not in self._done and (top.id in self._rerun or (repeats and not keeps) or is_due):
@@ -428,7 +432,7 @@ class ResumePlan:
             )
 
     def _keep(self, record: NodeRecord, action: Action = Action.KEPT) -> Action:
-        self.kept.update(each.id for each in self.subtree(record))
+        self.kept.update(each.id for each in self.subtree(record) if each.id not in self._removed)
         return action
 
 
