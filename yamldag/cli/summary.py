@@ -151,7 +151,9 @@ def next_steps(
         yield f"Every node is done, so fix `outputs` in the file, then:\n{command('resume', '--reload')}"
         return
     again = (word for name in _nodes_failing_after(record) for word in ("--rerun", name))
-    lead = "To run the other nodes and decide later" if doubts else "To continue"
+    has_undone = any(node.status == "undone" for node in record.nodes.values())
+    lead = "To run the undone nodes again and continue" if has_undone else "To continue"
+    lead = "To run the other nodes and decide later" if doubts and not has_undone else lead
     lead = "Then continue" if waiting else "To finish the rollback" if record.rollbacks else lead
     yield f"{lead}:\n{command('resume', *again)}"
     failed_undos = [node.id for node in record.nodes.values() if node.part == "undo" and node.status == "failed"]

@@ -151,6 +151,10 @@ class RunRecord:
         return any(effect.state == "doubt" for effect in self.ledger.effects.values())
 
     @property
+    def is_unsettled(self) -> bool:
+        return bool(self.rollbacks) or self.has_doubt
+
+    @property
     def tokens(self) -> int:
         return sum(call["input"] + call["output"] for call in self.model_calls)
 

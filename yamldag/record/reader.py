@@ -14,7 +14,7 @@ from yamldag.core.numbers import to_floats
 from yamldag.core.states import UNENDED_RUN
 from yamldag.record import once
 from yamldag.record.database import connect, from_json, journal_errors, one, rows_of, storable, to_json, transaction
-from yamldag.record.events import Event
+from yamldag.record.events import ROLLBACK_STARTED, Event
 from yamldag.record.folder import Lock, StateFolder, is_live
 
 COLUMNS = "number, id, workflow, status, started, touched, wall, error, in_doubt"
@@ -127,6 +127,12 @@ class Reader:
         for _, batch in self.batches("events", run):
             yield from batch
 
+    def has_rolled_back(self, run: RunRow) -> bool:
+        """Returns whether a run may have begun a rollback, without decoding its events."""
+        query = "SELECT 1 FROM events WHERE id BETWEEN ? AND ? AND instr(batch, ?) LIMIT 1"
+        with journal_errors(self.state):
+            return bool(one(self.connection, query, *rows_of(run.number), f'"{ROLLBACK_STARTED}"'))
+
     def batches(self, table: str, run: RunRow, after: int = 0) -> Iterator[tuple[int, list[Event]]]:
         """Yields the batches of `events` or `logs`, each with the id to pass as `after` to continue from there."""
         first, last = rows_of(run.number)
@@ -192,12 +198,19 @@ class Pruned(NamedTuple):
     in_doubt: list[str]
 
 
-def prune(reader: Reader, older_than: float, died_in_doubt: Callable[[RunRow], bool]) -> Pruned:
-    """Deletes old runs and expired cache entries. `once` keys are never deleted."""
+def prune(reader: Reader, older_than: float, is_unsettled: Callable[[RunRow], bool]) -> Pruned:
+    """Deletes old runs and expired cache entries. `once` keys are never deleted.
+
+    `is_unsettled` reads a run's record, to say whether it has a call in doubt or an unfinished rollback.
+    """
     cutoff = time.time() - older_than
     runs = reader.runs()
     old = [run for run in runs if run.touched <= cutoff and run.status not in UNENDED_RUN]
-    in_doubt = {run.id: None for run in old if (died_in_doubt(run) if run.error == DIED else run.in_doubt)}
+    in_doubt = {
+        run.id: None
+        for run in old
+        if (is_unsettled(run) if run.error == DIED or reader.has_rolled_back(run) else run.in_doubt)
+    }
     with journal_errors(reader.state):
         # An unfinished key can be finished only by the run that holds it.
         query = "SELECT DISTINCT run_id FROM once WHERE state IN ('open', 'taken')"

@@ -114,7 +114,7 @@ def _checks(node: Node, needs: list[str], in_finally: bool) -> Iterator[PlannedN
 
 def _notes(node: Node) -> list[str]:
     source = node.entry.source
-    flags = [key for key in ("foreach", "matrix", "poll", "cache", "once", "locked") if key in source]
+    flags = [key for key in ("foreach", "matrix", "poll", "cache", "once", "undo", "locked") if key in source]
     return flags + [f"{key}: {source[key]}" for key in ("when", "join", "on_failure") if key in source]
 
 

@@ -219,9 +219,11 @@ def test_a_signal_rolls_back_and_the_summary_says_what_is_still_in_effect(projec
         "effect: mail (it has no undo)",
     ):
         assert line in text
+    assert "deleted 0 runs" in project.cli("prune", "--older-than", "0s").text
     project.write("fixed", "")
     assert project.cli("resume", "last", "--json").json["status"] == "canceled"
     assert project.lines("log") == ["undo-other", "undo-a"]
+    assert "deleted 1 run" in project.cli("prune", "--older-than", "0s").text
 
 
 def test_an_edit_can_fix_an_undo(project, bank):

@@ -214,13 +214,13 @@ def _print(label: str, lines: list[str]) -> None:
 @click.command("prune")
 @click.option("--older-than", "age", required=True, metavar="DURATION", help="Time since the run ended, such as 30d.")
 def prune_command(age: str) -> int:
-    """Delete ended runs, with their logs and files. Runs in doubt and `once` keys stay."""
+    """Delete ended runs, with their logs and files. Runs in doubt, unfinished rollbacks and `once` keys stay."""
     try:
         seconds = parse_duration(age)
     except ValueError as problem:
         raise Refused(f"--older-than: {problem}; {DURATION_HINT}") from None
     with Reader(state_at(Path.cwd())) as reader:
-        pruned = prune(reader, seconds, lambda run: read_record(reader, run).has_doubt)
+        pruned = prune(reader, seconds, lambda run: read_record(reader, run).is_unsettled)
     kept = f"; kept in doubt: {listing(pruned.in_doubt)}" if pruned.in_doubt else ""
     sys.stdout.write(f"deleted {counted(pruned.deleted, 'run')}{kept}\n")
     return 0
