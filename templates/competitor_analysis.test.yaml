@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../schemas/test.schema.json
 workflow: competitor_analysis.yaml
 
-# A mock goes by a node's id, else by a tool's name.
+# A mock is matched by a node's id, else by a tool's name.
 x-mocks: &usual
   search_news:
     output:

@@ -14,7 +14,7 @@ inputs:
 
 secrets: [WIKI_TOKEN]
 
-# A key that starts with x- is ignored, which makes it a home for anchors.
+# A key that starts with x- is ignored, so it can hold anchors.
 x-quarters: &quarters
   type: array
   items:
@@ -69,7 +69,7 @@ tools:
     idempotent: true               # The same page twice does no harm, so a passing fault is retried.
 
 nodes:
-  # The sources refer to no other node, so they are fetched at once. Where one fails, its fallback stands in.
+  # The sources refer to no other node, so they are fetched at once. Where one fails, its fallback is used.
   news:
     tool: search_news
     args:

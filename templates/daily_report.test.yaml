@@ -2,7 +2,7 @@
 # Run these with `yamldag test`. Reading a file is allowed; a command, a write or a request needs a mock.
 workflow: daily_report.yaml
 
-# A key that starts with x- is ignored, which makes it a home for what the cases share.
+# A key that starts with x- is ignored, so it can hold what the cases share.
 x-mocks: &usual
   disk: {output: 41}
   machine: {output: Linux reports-1}

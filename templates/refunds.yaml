@@ -2,7 +2,7 @@
 name: refunds
 description: Refund each order in a CSV file once, and write a ledger of what became of each.
 
-# Each row gets its own risk check, and a large one waits for approval while the others go on.
+# Each row gets its own risk check, and a large one waits for approval while the others continue.
 rules: [risk-check-before-payment, approval-above-amount, payment-cap]
 
 inputs:

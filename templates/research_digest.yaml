@@ -23,7 +23,7 @@ nodes:
     tool: load_report
     args: {name: notes.md}
 
-  # This file has since been renamed. The read fails, a model mends it, and the other two are not read again.
+  # This file has since been renamed. The read fails, a model fixes it, and the other two are not read again.
   benchmarks:
     tool: load_report
     args: {name: benchmarks.csv}

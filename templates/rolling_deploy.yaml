@@ -57,6 +57,6 @@ finally:
       text: $<summary.output>
 
 outputs:
-  # `results` can be read whatever became of the loop, where `output` needs every item to succeed.
+  # `results` can be read however the loop ended, whereas `output` needs every item to succeed.
   deployed: $<deploy.results | selectattr('status', 'eq', 'success') | map(attribute='item')>
   failed: $<deploy.results | selectattr('status', 'eq', 'failed') | map(attribute='item')>
