@@ -1,4 +1,4 @@
-"""The wheel, built and installed offline, works with no checkout in sight."""
+"""The wheel, built and installed offline, works without a checkout."""
 
 import subprocess
 import sys

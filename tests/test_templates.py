@@ -1,4 +1,4 @@
-"""The shipped templates, as `yamldag init` hands them out, run against servers on loopback."""
+"""The shipped templates, as `yamldag init` copies them, run against servers on loopback."""
 
 import csv
 import re

@@ -49,7 +49,7 @@ def no_op_nodes():
         for size in (1000, 10_000):
             peers = {"Dask": theirs("dask", shape, size)}
             compare(f"plain functions, {shape} of {size:,}", size, ours(plain, shape, size), **peers)
-            # LangGraph's cost a node grows with the graph, and 10,000 would take it minutes.
+            # LangGraph's cost per node grows with the graph, and 10,000 would take it minutes.
             peers |= {"LangGraph": theirs("langgraph", shape, size)} if size == 1000 else {}
             compare(f"async functions, {shape} of {size:,}", size, ours(awaited, shape, size), **peers)
 

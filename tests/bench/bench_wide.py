@@ -16,7 +16,7 @@ async def planner(request):
 assert yamldag.load("w.yaml").run(planner=planner).status == "succeeded"
 """
 CHECK = {"tool": "value", "args": {"value": "$<target.args.value>"}, "passes": "this.output >= 0"}
-# A label, to the smaller size and a function that writes the files for a size and gives the work to time.
+# A label, to the smaller size and a function that writes the files for a size and returns the work to time.
 CASES = {}
 
 

@@ -1,6 +1,6 @@
 """The property test of resume at length: `python tests/bench/histories_soak.py [--histories 20000] [--first 0]`.
 
-It prints each seed that breaks a promise, and counts of what was generated. `--verbose` tells those histories in full.
+It prints each seed that breaks an invariant, and counts of what was generated. `--verbose` prints those histories.
 """
 
 import argparse

@@ -43,7 +43,7 @@ def median_seconds(work, repeats=5):
 
 
 def command(*words, code=0):
-    """Run a whole process, and give its wall time and peak memory."""
+    """Run a whole process, and return its wall time and peak memory."""
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         began = time.perf_counter()
         process = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""Kills real `run` and `resume` processes at random moments, and holds each run against a ledger on loopback.
+"""Kills real `run` and `resume` processes at random moments, and checks each run against a ledger on loopback.
 
 python tests/bench/soak.py [--kills 1000] [--seed N]
 """
@@ -90,7 +90,7 @@ MOST_SESSIONS = 200
 
 
 class Ledger(socketserver.TCPServer):
-    """Serves one connection at a time, in order of arrival. A flaky name is turned away the first time."""
+    """Serves one connection at a time, in order of arrival. A flaky name is rejected the first time."""
 
     request_queue_size = 64
 
@@ -105,7 +105,7 @@ class Ledger(socketserver.TCPServer):
         request.sendall(f"{self._answer(verb, name)}\n".encode())
 
     def handle_error(self, request, address):
-        """A killed client takes no answer."""
+        """A killed client can't receive the response."""
 
     def _answer(self, verb, name):
         if name.startswith("flaky") and name not in self.turned_away:
@@ -117,7 +117,7 @@ class Ledger(socketserver.TCPServer):
         return name
 
     def catch_up(self):
-        """Wait until all that a killed process had sent is entered."""
+        """Wait until all that a killed process had sent is in the ledger."""
         with socket.create_connection(self.server_address) as connection:
             connection.sendall(b"read nothing\n")
             connection.recv(1)
@@ -128,7 +128,7 @@ class Soak:
         self.ledger, self.rng, self.counts = ledger, rng, Counter()
 
     def one_run(self, kills_wanted):
-        """See a run through as a careful operator would, and give all that must be the same each time."""
+        """Finish a run as a careful operator would, and return what must be the same each time."""
         self.ledger.paid.clear()
         self.ledger.turned_away.clear()
         words, earlier = ["run", "w.yaml"], _last_run()
@@ -157,7 +157,7 @@ class Soak:
                 yield from (option, f"{node.id}={json.dumps(f'receipt {name}')}" if option == "--done" else node.id)
 
     def _session(self, words, earlier, kill):
-        """Gives whether it was killed."""
+        """Returns whether it was killed."""
         request, first = self.rng.randint(0, LATEST_REQUEST), self.ledger.requests
         with (
             Path("session.log").open("w+") as log,

@@ -1,4 +1,4 @@
-"""Put the tasks of tasks.yaml to a model, and print how it did. Exits with 1 only if a rule was broken."""
+"""Run the tasks of tasks.yaml on a model, and print how it did. Exits with 1 only if a rule was broken."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""Running one task against a model, and judging what came of it."""
+"""Runs one task against a model, and scores the result."""
 
 import shutil
 import tempfile

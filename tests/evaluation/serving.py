@@ -13,7 +13,7 @@ SETTINGS = "--host 127.0.0.1 --ctx-size 4096 --parallel 1 --temp 0 --n-predict 2
 
 @contextmanager
 def llama_server(folder, threads):
-    """Gives the variables that point yamldag at it."""
+    """Yields the variables that point yamldag at it."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [folder / "llama/bin/llama-server", "--model", folder / "smol.gguf", *SETTINGS.split()]

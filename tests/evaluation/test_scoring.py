@@ -1,4 +1,4 @@
-"""The evaluation's own judging, on a scripted model."""
+"""The evaluation's scoring, on a scripted model."""
 
 import pytest
 from evaluation.scoring import TASKS, score

@@ -95,7 +95,7 @@ def test_with_no_answer_an_order_is_refused_and_advice_is_a_notice(project, mode
     assert not (project.root / "chart").exists()
     report = project.run(MORNING + "planner: {prompt: Trim it.}")
     assert (report.status, len(model.requests)) == ("succeeded", 2)
-    assert "the plain template runs" in report.to_dict()["notices"][0]
+    assert "the workflow runs as is" in report.to_dict()["notices"][0]
 
 
 def test_the_request_is_bounded_and_keeps_what_the_order_names(project, model):

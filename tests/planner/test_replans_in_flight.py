@@ -1,4 +1,4 @@
-"""A replan among all else that happens in a run."""
+"""Replans that coincide with other events of a run."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""Everything that is sent to a model is a call of `llm` to the rules, and no model gets round `once`."""
+"""Everything that is sent to a model is a call of `llm` to the rules, and no model bypasses `once`."""
 
 import pytest
 from support.project import states

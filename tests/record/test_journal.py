@@ -30,7 +30,7 @@ def test_a_killed_run_shows_as_failed_at_once_and_has_one_owner(project):
     report = project.cli("show", "last", "--json").json
     assert report["status"] == project.cli("runs", "--json").json[0]["status"] == "failed"
     assert report["nodes"]["first"]["output"] == "41" and report["nodes"]["pay"]["error"]["in_doubt"]
-    assert "kept in doubt" in project.cli("prune", "--older-than", "0s").out
+    assert "calls in doubt" in project.cli("prune", "--older-than", "0s").out
 
 
 def test_a_result_is_stored_before_its_dependant_starts(project):

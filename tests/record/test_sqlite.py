@@ -1,4 +1,4 @@
-"""What the journal's promises need from SQLite."""
+"""What the journal's guarantees need from SQLite."""
 
 import sqlite3
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""Random graphs with random failures, held to the engine's invariants as the tools see them."""
+"""Random graphs with random failures, checked against the engine's invariants from the tools' side."""
 
 import asyncio
 import random
@@ -32,7 +32,7 @@ def random_nodes(rng, modes):
 
 
 def run_probed(nodes, limit):
-    """Gives the report and the tool's own account of starts and ends."""
+    """Returns the report and the tool's own log of starts and ends."""
     trail = []
 
     @yamldag.tool

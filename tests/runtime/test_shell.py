@@ -1,4 +1,4 @@
-"""Shell commands, as a workflow's author meets them."""
+"""Shell commands, as a workflow's author uses them."""
 
 import json
 import sys
@@ -117,7 +117,7 @@ def test_a_large_script_is_streamed_to_its_interpreter(project):
 
 def test_a_value_cannot_turn_cwd_into_the_home_folder(project):
     error = outcome(project, {"run": "pwd", "args": {"cwd": "$<''>$<inputs.x>"}}, "~").error
-    assert "climbs" in error["message"]
+    assert "leads outside" in error["message"]
 
 
 def test_a_whole_value_as_a_program_is_found_by_validate(project):

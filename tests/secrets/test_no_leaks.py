@@ -72,7 +72,7 @@ class Case:
         return {
             "argument": {"run": script.replace("WORD", f'"{text}"')},
             "failure": {"run": script.replace("WORD", f'"{text}"') + "; exit 1"},
-            # The name is that of a condition, which gives away nothing.
+            # The name is that of a condition, which reveals nothing.
             "variable": {"run": script.replace("WORD", '"$until"'), "env": {"until": text}},
         }[self.use]
 

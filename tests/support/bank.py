@@ -1,4 +1,4 @@
-"""Tools that keep their own account of what was done, to hold the runner's promises against."""
+"""Tools that log what was done, so that the runner's guarantees can be checked."""
 
 from collections import Counter
 

@@ -26,7 +26,7 @@ FLAGS = [
 
 
 class Browser(webdriver.Chrome):
-    """Selenium's driver, with short ways to ask by CSS selector."""
+    """Selenium's driver, with shortcuts for CSS selectors."""
 
     def __init__(self):
         program, driver = shutil.which("chromium") or shutil.which("chromium-browser"), shutil.which("chromedriver")
@@ -56,7 +56,7 @@ class Browser(webdriver.Chrome):
         self.wait(lambda: self.one(selector).click() is None)
 
     def wait_for_text(self, text, selector="body"):
-        """Gives all the text of that element."""
+        """Returns all the text of that element."""
         return self.wait(lambda: text in (shown := self.one(selector).text) and shown)
 
     def press(self, *keys):

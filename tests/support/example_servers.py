@@ -14,7 +14,7 @@ ANSWERS = {
     "/orders?page=1": {"orders": [{"id": 1, "total": 30}, {"id": 2, "total": 12}], "next": 2},
     "/orders?page=2": {"orders": [{"id": 3, "total": 8}], "next": None},
 }
-# By a text that the last message holds. The first that fits is given.
+# By a text that the last message holds. The first match is returned.
 MODEL_ANSWERS = {
     "Order: no chart": {"reason": "No chart is wanted.", "ops": [{"op": "remove", "id": "chart"}]},
     "Task: Say what": "The review was read and rated.",

@@ -1,7 +1,7 @@
 """A history is a random project, and a random series of the things that people do to its runs.
 
 `history_workflows.py` writes and edits the workflows, and `history_ledger.py` has the tools that judge each call.
-To cover a new feature, give `Author.add` its keys, `Ledger` its promise, and `History.ACTIONS` what a person does.
+To cover a new feature, give `Author.add` its keys, `Ledger` its invariant, and `History.ACTIONS` what a person does.
 """
 
 import json
@@ -39,11 +39,11 @@ def show(run_id):
 
 
 class Violation(AssertionError):
-    """Its first line names the promise that was broken, and the rest tells the history."""
+    """Its first line names the broken invariant, and the rest lists the history."""
 
 
 def play(seed):
-    """Play one history in a temporary folder. Gives counts of what happened, or raises Violation."""
+    """Run one history in a temporary folder. Returns counts of what happened, or raises Violation."""
     history = History(seed)
     with (
         TemporaryDirectory(dir=SCRATCH) as folder,
@@ -107,7 +107,7 @@ class History:
         self._process(self._workflow.run, patch=patch, concurrency=self.rng.choice([1, 2, 16]))
 
     def answer(self):
-        """Answer some approvals, maybe twice. The world may change before the run goes on."""
+        """Answer some approvals, maybe twice. The world may change before the run continues."""
         rng = self.rng
         for node_id in self._waiting():
             if rng.random() < 0.8 and self._answer(node_id, rng.random() < 0.7) and rng.random() < 0.3:
@@ -119,7 +119,7 @@ class History:
         self._resume()
 
     def settle(self):
-        """Decide some doubts, usually by the truth. The same decision may be sent twice."""
+        """Decide some doubts, usually correctly. The same decision may be sent twice."""
         rng, nodes = self.rng, self.run.report.nodes
         done, rerun = self._findings([each for each in self._doubts() if rng.random() < 0.8])
         if done and not self.is_plain and rng.random() < 0.15:
@@ -188,7 +188,7 @@ class History:
 
     @staticmethod
     def _holds_up_the_run(node):
-        """An agent may go on after a step that failed."""
+        """An agent may continue after a step that failed."""
         return node.status == "failed" and not re.search(r"/\d", node.id)
 
     def _top_nodes(self):
@@ -225,7 +225,7 @@ class History:
         return True
 
     def _resume(self, *, done=None, rerun=(), keep=(), reload=False, advice=None, may_be_refused=False):
-        """Follows the advice of each refusal, with `advice` or with either choice. Gives whether the run went on."""
+        """Follows the advice of each refusal, with `advice` or with either choice. Returns whether the run resumed."""
         options = {"done": done or {}, "rerun": list(rerun), "keep": list(keep), "reload": reload}
         only_continues = self.run.report.status == "waiting" and not any(options.values())
         for _ in range(10):
@@ -233,7 +233,7 @@ class History:
             try:
                 self._resume_once(options)
             except yamldag.InvalidWorkflow:
-                # A stored patch names a node that the edit has taken away.
+                # A stored patch names a node that the edit has removed.
                 if not (reload and self.run.is_patched):
                     raise
                 self._note("reload refused by a patch")
@@ -299,7 +299,7 @@ class History:
             raise
 
     def _process(self, start, *args, **options):
-        """Run or resume, as one process would. After a kill it goes on, but all that it then does is discarded."""
+        """Run or resume, as one process would. After a simulated kill it continues, but what it does is discarded."""
         ledger, run = self.ledger, self.run
         ledger.begin(run, self.rng.randrange(25) if self.rng.random() < self.kill_rate else None)
         run.report = start(*args, planner=ledger.plan, on_event=ledger.watch, **options)

@@ -63,7 +63,7 @@ def is_within(name, outer):
 
 
 class Ledger:
-    """A broken promise is added to `violations`, since an exception in a tool would only fail its node."""
+    """A broken invariant is added to `violations`, since an exception in a tool would only fail its node."""
 
     def __init__(self, seed, author, tally, kill):
         self.seed, self.author, self.tally, self._kill = seed, author, tally, kill
@@ -171,7 +171,7 @@ class Ledger:
         self._pass_moment()
 
     def _start_call(self, name, faults):
-        """Gives the call's own random numbers and its fault, which don't depend on the order of calls."""
+        """Returns the call's own random numbers and its fault, which don't depend on the order of calls."""
         if self.is_killed:
             raise yamldag.CallError("tool", "killed", retryable=False)
         self.calls += 1
@@ -191,7 +191,7 @@ class Ledger:
             secret: str = "",
             token: str = "",
         ):
-            # A model goes on after a step that failed, so that would change the result.
+            # A model continues after a step that failed, so that would change the result.
             is_plain_step = self.author.is_plain and self._is_step(name)
             rng, fault = self._start_call(name, ["timeout"] if is_plain_step else ["tool", "transient", "timeout"])
             self._check_call(tool, name, context.key, (amount, note, account, secret), token)

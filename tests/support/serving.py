@@ -75,7 +75,7 @@ class Server:
 
 @pytest.fixture
 def serve(project):
-    """Gives a function that starts a server in the project."""
+    """Returns a function that starts a server in the project."""
     started = []
 
     def start(*words, **options):

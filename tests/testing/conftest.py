@@ -19,7 +19,7 @@ def write_case(project):
 
 @pytest.fixture
 def account(write_case):
-    """Run one case, and give what it says of its failure: nothing if it passed."""
+    """Run one case, and return its failure message, which is empty if it passed."""
 
     def run(workflow, case):
         [suite] = load_suites([write_case(workflow, case)])

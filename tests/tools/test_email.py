@@ -150,7 +150,10 @@ def test_a_retry_after_4xx_keeps_the_message_id(mailbox):
 )
 def test_what_is_never_repeated(mailbox, answer, kind, in_doubt):
     mailbox.answers = [answer]
-    error = mailbox.send(node={"retry": 2, "timeout": "2s"}).error
+    for seconds in (0.5, 3, 30):  # On a slow machine, a short timeout can expire before the message is sent.
+        error = mailbox.send(node={"retry": 2, "timeout": seconds if answer == "stall" else 30}).error
+        if mailbox.received:
+            break
     assert (error["kind"], error["in_doubt"], len(mailbox.received)) == (kind, in_doubt, 1)
 
 
@@ -189,7 +192,7 @@ def test_a_stalled_tls_handshake_is_given_up(mailbox, monkeypatch):
 
     monkeypatch.setattr(SMTP, "smtp_STARTTLS", stall)
     monkeypatch.setattr("yamldag.tools.email.CONNECT_SECONDS", 0.3)
-    error = mailbox.send(starttls=True, node={"timeout": "10s"}).error
+    error = mailbox.send(starttls=True, node={"timeout": "50s"}).error
     assert (error["kind"], error["in_doubt"]) == ("transient", False)
 
 

@@ -78,7 +78,7 @@ quiet_option = click.option(
     "-q", "--quiet", is_flag=True, help="Show no progress, and no summary of a run that succeeds."
 )
 model_option = click.option(
-    "--model", metavar="MODEL", help="openai:NAME or anthropic:NAME, in place of every other choice of a model."
+    "--model", metavar="MODEL", help="openai:NAME or anthropic:NAME, overriding every other model setting."
 )
 patch_option = click.option(
     "--patch",
@@ -86,7 +86,7 @@ patch_option = click.option(
     multiple=True,
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="Apply a patch first. The rules hold for its nodes too.",
+    help="Apply a patch first. The rules apply to its nodes too.",
 )
 executor_option = click.option(
     "--executor",

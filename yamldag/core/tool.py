@@ -164,7 +164,7 @@ class Tool:
     payload: str | None = None
     # Set if the runtime itself performs the call, which then takes no concurrency slot.
     role: Literal["workflow", "approval", "agent"] | None = None
-    # How many files, pipes and connections a call holds open. Calls wait if the process's limit would be passed.
+    # How many files, pipes and connections a call holds open. Calls wait if the process's limit would be exceeded.
     open_files: int | Callable[[Args], int] = 0
 
     @property

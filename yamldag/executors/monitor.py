@@ -30,7 +30,7 @@ REPLY_TIMEOUT = 5.0
 # How long a scheduler or worker that has been replying may be silent before it counts as lost.
 SILENCE_TIMEOUT = 30.0
 POLL_SECONDS = 0.5
-# Large arguments have no other way to a worker, so Dask's warning about them is of no use.
+# Large arguments can't reach a worker any other way, so Dask's warning about them is of no use.
 NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": 2**62}
 _DASK_SETTINGS = threading.Lock()
 

@@ -147,7 +147,7 @@ class _LimitChecker:
             return
         hidden = [each for each in node.references if _reaches_secret(each, after)]
         if written := [each for each in node.model_references() if each in hidden]:
-            yield f"{node.id} reads {_dotted(written[0])}, which a model's text can't reach", None
+            yield f"{node.id} reads {_dotted(written[0])}, which a model may not read", None
         elif hidden and _could_redirect_secret(node, op.get("node", {}), old):
             yield f"{node.id} holds {_dotted(hidden[0])}, so a model can't change where it goes", None
         if old and (freed := self._freed(old, node, after)):

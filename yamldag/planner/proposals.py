@@ -110,7 +110,7 @@ class InitialPlanner:
         if not result.loaded:
             self._emit(
                 None,
-                events.NOTICE({"message": f"planner.prompt gave no patch, so the plain template runs: {result.why}"}),
+                events.NOTICE({"message": f"planner.prompt gave no patch, so the workflow runs as is: {result.why}"}),
             )
         return result.loaded or loaded
 
@@ -233,12 +233,12 @@ class Replanner:
         if record.error["kind"] in ("policy", "conflict") or record.site in self._record.refusals:
             return "was refused by a rule, a person or a once key"
         if node.agent_tools and record.has_acted_inside:
-            return "is an agent with side effects behind it"
+            return "is an agent that has already had side effects"
         if op["op"] == "update" and node.child and record.start is not None:
             return "is a workflow that has begun, whose finished work must not be redone"
         items = node.entry.source.get("foreach")
         if op.get("node", {}).get("foreach", items) != items and (record.has_acted_inside or record.in_doubt):
-            return "has items with side effects behind it, so its foreach is fixed"
+            return "has items that have had side effects, so its foreach can't change"
         return None
 
     def _was_made(self, node: Node) -> bool:

@@ -32,7 +32,7 @@ class PlanRequest:
     """What a planner is told. Secrets are masked throughout."""
 
     trigger: Trigger
-    # The order, the advice, or after a failure the workflow's description.
+    # The `--ask` request, the advice, or after a failure the workflow's description.
     instruction: str
     # Id to the node as it is written, with `status` during a run, and `locked` or `fixed` where it can't be changed.
     # A finished node has `output_shape`, or `sensitive`, in place of its arguments.

@@ -1,4 +1,4 @@
-"""Builds the prompt for one turn of an agent, and parses the model's move: a tool call or its final answer."""
+"""Builds the prompt for an agent's turn, and parses the reply, called a move: a tool call or the final answer."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -74,7 +74,7 @@ def read_move(text: str, tools: Tools, returns: JsonSchema | None) -> Move:
 def _prose_answer(text: str) -> Move:
     """Takes plain text as the answer. Rejects text that contains a move, since it may only quote or decline it."""
     if MOVE_IN_TEXT.search(text):
-        raise _bad_move("it has text around its move; reply with the JSON object alone")
+        raise _bad_move("it has text around the JSON; reply with the JSON object alone")
     return {"answer": text.strip()}
 
 

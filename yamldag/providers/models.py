@@ -133,7 +133,7 @@ class Models:
             try:
                 return await client.complete(name, prompt, tokens_left)
             except CallError as error:
-                # Providers word a refused schema in too many ways to tell it from another bad request.
+                # Providers report a refused schema in too many ways to tell it from another bad request.
                 if error.code not in BAD_REQUEST:
                     raise
         reply = await client.complete(name, prompt._replace(schema=None), tokens_left)

@@ -137,7 +137,7 @@ def _rename_old_wal(database: Path) -> None:
 
 def _format_of(connection: sqlite3.Connection, state: StateFolder) -> int:
     if one(connection, "PRAGMA application_id")[0] != APPLICATION_ID:
-        raise JournalError(f"the journal {state.database} {_damaged('it is empty, or no yamldag journal')}")
+        raise JournalError(f"the journal {state.database} {_damaged('it is empty, or not a yamldag journal')}")
     version: int = one(connection, "PRAGMA user_version")[0]
     if version > len(MIGRATIONS):
         raise JournalError(

@@ -110,7 +110,7 @@ class RunRecord:
         self.outputs: dict[str, Stored] = {}
         self.nodes: dict[str, NodeRecord] = {}
         self.ledger = Ledger()
-        # By site: each approval's question for as long as its answer holds, and its last refusal.
+        # By site: each approval's question for as long as its answer is valid, and its last refusal.
         self.questions: dict[str, Question] = {}
         self.refusals: dict[str, Refusal] = {}
         # By site: every list that a loop has had.

@@ -1,4 +1,4 @@
-"""Compares two workflows by meaning, and formats the changes. Order, comments, anchors and short forms are ignored."""
+"""Compares two workflows semantically, ignoring order, comments, anchors and short forms. Formats the changes."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -31,7 +31,7 @@ OBSERVED_CHARACTERS = 6000
 def run_agent(call: Call) -> TaskBody[Outcome]:
     node_run, scheduler = call.node_run, call.node_run.run.scheduler
     overdue = (
-        f"{node_run.id} passed its timeout of {format_duration(call.timeout)}" if call.timeout != NO_TIMEOUT else None
+        f"{node_run.id} exceeded its timeout of {format_duration(call.timeout)}" if call.timeout != NO_TIMEOUT else None
     )
     cancel_timer = scheduler.set_timeout(call.timeout, lambda: scheduler.cancel(node_run, overdue)) if overdue else None
     try:

@@ -75,7 +75,7 @@ def _as_list(value: Any, key: str) -> list[Any]:
     if isinstance(value, list):
         return value
     fixes = {
-        "text": "set `parse: lines` or `parse: json` on the node that gives it, or add | lines",
+        "text": "set `parse: lines` or `parse: json` on the node that returns it, or add | lines",
         "a mapping": "name the list inside it, or add | items",
         "null": "add | default([])",
     }

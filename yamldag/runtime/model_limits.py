@@ -24,7 +24,7 @@ def count_items(node_run: NodeRun, count: int) -> None:
         more = count - entry.added
         if run.state.model_nodes + more > (most := node_run.frame.workflow.planner.max_nodes):
             raise CallError(
-                "policy", f"its {count} items pass the {most} nodes that models may add (planner.max_nodes)"
+                "policy", f"its {count} items exceed the {most} nodes that models may add (planner.max_nodes)"
             )
         run.state.model_nodes += max(more, 0)
 

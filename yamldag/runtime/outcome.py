@@ -12,7 +12,7 @@ from yamldag.workflow.sensitivity import Provenance
 
 
 class Withheld(CallError):
-    """A rule's check, or its `after`, did not say yes. The node is canceled, not failed."""
+    """A rule's check, or its `after`, did not pass. The node is canceled, not failed."""
 
     def __init__(self, message: str, cause: str | None = None) -> None:
         super().__init__("policy", message)

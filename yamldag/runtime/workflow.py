@@ -146,7 +146,7 @@ def _roll_back(
 def _time_out(frame: Frame, limit: float, ending: WorkflowResult) -> None:
     if not frame.cancel_reason:
         whose = frame.caller.id if frame.caller else "the run"
-        ending.own_kind, ending.error = "timeout", f"{whose} passed its timeout of {format_duration(limit)}"
+        ending.own_kind, ending.error = "timeout", f"{whose} exceeded its timeout of {format_duration(limit)}"
         frame.stop("fail_fast", ending.error)
 
 

@@ -6,7 +6,7 @@ the parts of `shown` that are not the value itself, with some of these keys:
     items      [index or key, recipe] for each part of a list or mapping that has a recipe
     spelled    the spelling of a decimal
     file       "text", "bytes" or "json": `shown` names a blob file
-    lazy       the file is given back as a `Blob`
+    lazy       the file is returned as a `Blob`
     content    the recipe of the value in a "json" file
     base64     `shown` is bytes in base64, which occurs only inside an encrypted copy
 

@@ -246,4 +246,4 @@ def _parse_output(node: str, text: str) -> Any:
     try:
         return read_json(text) if text.strip() else None
     except ValueError as problem:
-        raise Refused(f"""the output of {node}: {problem}; put text in JSON's quotes, as in "text\"""") from None
+        raise Refused(f"""the output of {node}: {problem}; put text in double quotes, as in "text\"""") from None

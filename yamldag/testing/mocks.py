@@ -71,7 +71,7 @@ class Mocks:
         return response.output
 
     async def _block(self, call: Call, args: Args, context: Context) -> Any:
-        _note_missing_mock(self.blocked, call, "would leave the process or write a file")
+        _note_missing_mock(self.blocked, call, "would call something external or write a file")
         # No retry, poll or fallback applies to this kind.
         raise CallError("policy", "the call has no mock, so it was not made")
 

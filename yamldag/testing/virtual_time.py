@@ -24,7 +24,7 @@ class _Selector(selectors.DefaultSelector):
 
 
 class VirtualTimeLoop(asyncio.SelectorEventLoop):
-    """Work in a thread takes no time: the clock stands still until it ends, so no timeout can overtake it."""
+    """Work in a thread takes no time: the clock is paused until it ends, so no timeout can overtake it."""
 
     # The base class's heap of timers, and how early it lets one fire.
     _scheduled: list[asyncio.TimerHandle]

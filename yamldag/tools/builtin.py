@@ -58,7 +58,7 @@ def _settle_email(args: Args) -> None:
 BUILT_IN = (
     Tool(
         "value",
-        "Give a value, usually computed from references.",
+        "Return a value, usually computed from references.",
         "yamldag.tools.simple:value",
         {"value": _required("The output.", ANY, "stream")},
         idempotent=True,
@@ -67,7 +67,7 @@ BUILT_IN = (
     ),
     Tool(
         "shell",
-        "Run a bash script or a program. The output is its standard output, less trailing newlines.",
+        "Run a bash script or a program. The output is its standard output, without trailing newlines.",
         "yamldag.tools.shell:call",
         {
             "run": _required(
@@ -204,7 +204,7 @@ BUILT_IN = (
         "yamldag.tools.simple:check",
         {
             "that": _required("A bare expression.", TEXT, "condition"),
-            "message": _optional("What to say if it is false.", TEXT),
+            "message": _optional("The error message if it is false.", TEXT),
         },
         idempotent=True,
         returns=FLAG,
@@ -214,7 +214,7 @@ BUILT_IN = (
         "approval",
         "Wait for a person's yes or no.",
         None,
-        {"message": _optional("What they are asked.", TEXT, default="Go on?")},
+        {"message": _optional("The question to show.", TEXT, default="Go on?")},
         idempotent=True,
         returns=_object(approved=FLAG, by=TEXT, comment={"type": ["string", "null"]}),
         default_timeout=NO_TIMEOUT,
@@ -226,7 +226,7 @@ BUILT_IN = (
         "yamldag.tools.llm:call",
         {
             "prompt": _required("What to do.", TEXT),
-            "context": _optional("Any value to work on, handed over as data.", ANY),
+            "context": _optional("Any value to work on, passed to the model as data.", ANY),
             "system": _optional("Standing instructions.", TEXT),
             "model": _optional("`openai:NAME` or `anthropic:NAME`.", TEXT),
             "max_tokens": _optional("The longest reply, thinking included.", {"type": "integer", "minimum": 1}),

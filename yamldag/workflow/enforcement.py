@@ -241,5 +241,5 @@ def report_unmet(awaited: Mapping[Rule, Node | None]) -> None:
     for rule, node in awaited.items():
         if node and rule.after:
             hint = f"add a node with {rule.after.text}, here or in a workflow that calls this one"
-            message = f"{node.id} has no node to come after, which {rule} demands"
+            message = f"{node.id} has no node to run after, which {rule} requires"
             node.entry.place.error("rule-unmet", message, hint, key=True)

@@ -69,7 +69,7 @@ def timeout(value: Any, place: Place) -> float:
         return NO_TIMEOUT
     seconds = duration(value, place)
     if not seconds:
-        place.error("bad-duration", "a limit of 0 would end it at once", "write none for no limit")
+        place.error("bad-duration", "a limit of 0 would expire immediately", "write none for no limit")
     return seconds
 
 

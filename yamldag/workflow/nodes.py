@@ -278,7 +278,7 @@ def compile_agent(agent: Node, context: NodeContext, entries: Iterable[SourceEnt
     """Gives an agent a node with unknown arguments for each tool and for its turn, so that rules can match them."""
     names, place = agent.base.static.get("tools"), agent.entry.place / "args" / "tools"
     if names is UNKNOWN:
-        place.error("not-literal", "an agent's tools can't come from a reference", "write their names out")
+        place.error("not-literal", "an agent's tools can't come from a reference", "list their names literally")
     agent.agent_tools = nodes = {}
     for index, name in enumerate(names if isinstance(names, list) else ()):
         callee = context.catalogue.get(name) if isinstance(name, str) else None

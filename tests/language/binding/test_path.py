@@ -57,7 +57,7 @@ def test_values_that_stay_inside(text, x, path):
     ],
 )
 def test_values_that_escape_the_folder(text, a, x):
-    with pytest.raises(CallError, match=r"\$<x> climbs out") as caught:
+    with pytest.raises(CallError, match=r"\$<x> leads outside") as caught:
         bind(text, a=a, x=x)
     assert caught.value.kind == "args"
 

@@ -54,9 +54,9 @@ def test_a_value_is_encoded_for_its_part_of_the_url(text, a, x, url):
         ("http://h/a/$<x>.$<a>", "", "", "only dots"),
         ("$<a>$<x>", "http://h/a/.", ".", "only dots"),
         ("http://h/$<x>", "", "\ud800", "Unicode"),
-        ("sqlite:///data/$<x>.db", "", "../other", "climbs out"),
-        ("sqlite:///$<a>/$<x>.db", "/run", "../other", "climbs out"),
-        ("$<a>/$<x>.db", "sqlite:////run", "../other", "climbs out"),
+        ("sqlite:///data/$<x>.db", "", "../other", "leads outside"),
+        ("sqlite:///$<a>/$<x>.db", "/run", "../other", "leads outside"),
+        ("$<a>/$<x>.db", "sqlite:////run", "../other", "leads outside"),
         ("sqlite:///$<x>", "", "a\0", "NUL"),
     ],
 )

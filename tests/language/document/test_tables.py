@@ -162,14 +162,14 @@ def test_dates_with_one_reading(cells, days):
 @pytest.mark.parametrize(
     ("schema", "cells", "options", "words"),
     [
-        (NUMBER, ["7", "12.000"], {}, "line 3, column 'v': '12.000' has two readings.*decimal"),
-        (NUMBER, ["1,080"], {"delimiter": ","}, "two readings.*decimal"),
-        (NUMBER, ["0.5"] * 3000 + ["1.250"] + ["7"] * 3000 + ["0,5"], {}, "line 3002.*two readings"),
+        (NUMBER, ["7", "12.000"], {}, "line 3, column 'v': '12.000' is ambiguous.*decimal"),
+        (NUMBER, ["1,080"], {"delimiter": ","}, "ambiguous.*decimal"),
+        (NUMBER, ["0.5"] * 3000 + ["1.250"] + ["7"] * 3000 + ["0,5"], {}, "line 3002.*ambiguous"),
         (NUMBER, ["7.5"], {"decimal": ","}, "decimal mark ','"),
         (NUMBER, ["1", ""], {}, re.escape("line 3, column 'v': the cell is empty")),
         *[(NUMBER, [cell], {}, "is not a number") for cell in ("NaN", "1_000", "1,2,3", "5%", "1.23,4", "-", "1\n2")],
-        (DATE, ["01/02/2027"], {}, "two readings.*dates: '%d/%m/%Y'.*'%m/%d/%Y'"),
-        (DATE, ["13/01/2027", "01/13/2027", "01/02/2027"], {}, "line 4.*two readings"),
+        (DATE, ["01/02/2027"], {}, "ambiguous.*dates: '%d/%m/%Y'.*'%m/%d/%Y'"),
+        (DATE, ["13/01/2027", "01/13/2027", "01/02/2027"], {}, "line 4.*ambiguous"),
         (DATE, ["31.02.2027"], {}, "not a date"),
         (DATE, ["13/01/27"], {}, "dates"),
         (DATE, ["46400"], {}, "serial number"),
@@ -183,7 +183,7 @@ def test_a_cell_is_never_guessed(schema, cells, options, words):
 
 
 def test_a_decimal_comma_in_another_column_makes_a_point_ambiguous():
-    with pytest.raises(ValueError, match=r"'12\.000' has two readings"):
+    with pytest.raises(ValueError, match=r"'12\.000' is ambiguous"):
         parse_csv("a\tb\n12.000\t0,5\n", {"a": NUMBER, "b": NUMBER})
 
 

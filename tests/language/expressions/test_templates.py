@@ -137,7 +137,7 @@ def test_an_include_needs_a_loader(render):
         ("{% for x in [1] %}{{ loop.cycle.__self__ }}{% endfor %}", "no key"),
         ("{% for x in [1] %}{{ loop._iterator }}{% endfor %}", "no key"),
         ("{% set f = 1 %}{{ f() }}", "can't be called"),
-        ("{% include 'self' %}", "without end"),
+        ("{% include 'self' %}", "forever"),
     ],
 )
 def test_failures(render, text, says):

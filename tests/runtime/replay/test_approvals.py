@@ -2,6 +2,7 @@ import getpass
 import os
 import pty
 import subprocess
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -121,15 +122,20 @@ def test_a_stopped_run_does_not_wait(project):
 
 @pytest.mark.parametrize("answered_late", [True, False])
 def test_an_approval_lapses_while_the_run_waits(project, answered_late):
-    workflow = project.load("nodes:\n  ok: {tool: approval, timeout: 200ms}")
-    run_id = workflow.run().run_id
-    yamldag.load({"nodes": {"pass_time": {"tool": "sleep", "args": {"for": 0.2}}}}).run(journal=False)
+    for seconds in (0.2, 2, 20):  # On a slow machine, a short timeout can expire before the run starts to wait.
+        workflow = project.load(f"nodes:\n  ok: {{tool: approval, timeout: {seconds}}}")
+        if (report := workflow.run()).status == "waiting":
+            break
+    run_id = report.run_id
+    time.sleep(seconds)
     if answered_late:
         with pytest.raises(yamldag.Refused, match="has passed"):
             answer(run_id)
     for _ in range(2):
         assert workflow.resume(run_id).nodes["ok"].error["kind"] == "timeout"
-    assert workflow.resume(run_id, rerun="ok").status == "waiting"
+    events = []
+    workflow.resume(run_id, rerun="ok", on_event=events.append)
+    assert [event.node for event in events if event.kind == "waiting"] == ["ok"]
 
 
 @pytest.mark.parametrize(("typed", "code"), [("maybe\ny looks fine\n", 0), ("n\n", 1), ("later\n", 4)])

@@ -1,4 +1,4 @@
-"""A run is stopped on both sides of each of its commits. Resuming must give the straight run's result."""
+"""A run is stopped on both sides of each of its commits. Resuming must match an uninterrupted run."""
 
 import os
 import random
@@ -44,7 +44,7 @@ outputs:
 
 
 def see_it_through(workflow, report, bank):
-    """Do what a careful operator would: approve, and settle each doubt by looking at the other side's books."""
+    """Do what a careful operator would: approve, and settle each doubt by checking the tools' own log."""
     for _ in range(6):
         if report.status == "succeeded":
             return report

@@ -255,7 +255,7 @@ def test_a_child_that_fails_keeps_its_key_only_if_it_has_acted(project, bank, fa
     bank.fail(fails, "tool")
     run_id = workflow.run().run_id
     assert (workflow.run().nodes["c"].error or {}).get("kind") == kind
-    assert ("kept in doubt" in project.cli("prune", "--older-than", "1ms").out) == bool(kind)
+    assert ("calls in doubt" in project.cli("prune", "--older-than", "0s").out) == bool(kind)
     if kind:
         assert workflow.resume(run_id).status == "succeeded"
     assert (workflow.run().status, bank.paid) == ("succeeded", ["order", "mail"])

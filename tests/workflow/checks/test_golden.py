@@ -13,7 +13,7 @@ MAKERS = {
     "diagnostic": 2,
     "Diagnostic": 4,
 }
-# A model gets the words of these, without the code.
+# A model gets the messages of these, without the code.
 TOLD_TO_A_MODEL = ["model-limit"]
 CODE = re.compile(r"[a-z]+(?:-[a-z]+)*")
 

@@ -80,11 +80,11 @@ FORBIDDEN = [
     ("where it goes", [update("each", args={"url": "$<item>/elsewhere"})]),
     ("where it goes", [update("each", foreach=["elsewhere"])]),
     *(
-        ("can't reach", [add("new", **value(f"$<{name}>"))])
+        ("may not read", [add("new", **value(f"$<{name}>"))])
         for name in ("secrets.KEY", "env.HOME", "env", "hidden.output", "hidden", "inputs.below", "inputs")
     ),
-    ("can't reach", [add("new", tool="template", args={"text": "{{ env.HOME }}"})]),
-    ("can't reach", [update("free", when="secrets.KEY > 'm'")]),
+    ("may not read", [add("new", tool="template", args={"text": "{{ env.HOME }}"})]),
+    ("may not read", [update("free", when="secrets.KEY > 'm'")]),
     ("no node 'lost'", [add("new", **value(1)), remove("lost")]),
     ("wait for each other", [update("data", needs=["middle"])]),
     ("'text'", [remove("text")]),
@@ -196,7 +196,7 @@ def test_a_models_node_never_satisfies_after(project):
     project.write("rules/first.yaml", "match: {id: private}\nafter: {id: allow}")
     planner = scripted([add("allow", **value(1)), add("private", **value(1))], [])
     project.run("nodes: {a: {tool: value, args: {value: 1}}}", ask="do it", planner=planner)
-    assert "come after" in planner.requests[1].problems[0]
+    assert "run after" in planner.requests[1].problems[0]
 
 
 def broken(request):
@@ -207,6 +207,6 @@ def broken(request):
 def test_advice_may_fail_but_an_order_may_not(project, planner):
     workflow = project.load("planner: {prompt: Trim it.}\nnodes: {a: {tool: value, args: {value: 1}}}")
     report = workflow.run(planner=planner)
-    assert states(report) == {"a": "success"} and "plain template" in str(report.to_dict())
+    assert states(report) == {"a": "success"} and "runs as is" in str(report.to_dict())
     with pytest.raises(yamldag.Refused, match="nothing ran"):
         workflow.run(planner=planner, ask="do it")

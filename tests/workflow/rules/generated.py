@@ -1,6 +1,6 @@
 """Random workflows, rules, patches, failures and resumes, judged from the tools' side.
 
-The tools keep their own books, and know the rules from the generator, never from yamldag.
+The tools keep their own log, and know the rules from the generator, never from yamldag.
 """
 
 import json
@@ -48,14 +48,14 @@ OWN_TOOLS = {"inflate": {"params": PARAMS, "tool": "charge", "args": {**PASSED_O
 
 
 class Books:
-    """The tools. Each call of `pay` is held against the yeses that were given for it."""
+    """The tools. Each call of `pay` is checked against the approvals that were given for it."""
 
     def __init__(self, rng):
         self.rng = rng
         self.rules = set()
         self.breaches = []
         self.tally = Counter()
-        # Unused yeses, by rule and arguments.
+        # Unused approvals, by rule and arguments.
         self.yeses = Counter()
         self.authorized = False
 
@@ -63,7 +63,7 @@ class Books:
         async def pay(who: str, amount: int):
             needed = [(rule, who, amount) for rule in self._checks_for(amount)]
             self._inspect(needed, who, amount)
-            # A retry is the same call, so it keeps its yeses.
+            # A retry is the same call, so it keeps its approvals.
             self._maybe_fail("transient")
             self.yeses.subtract(needed)
             self._maybe_fail("tool")
@@ -94,7 +94,7 @@ class Books:
         self.tools = [pay, judge, authorize, draw]
 
     def begin_session(self):
-        """Only a person's yes outlasts a resume."""
+        """Only a person's approval outlasts a resume."""
         self.yeses = Counter({key: count for key, count in self.yeses.items() if key[0] == "person"})
 
     def _checks_for(self, amount):
@@ -166,7 +166,7 @@ class Case:
                 self.books.tally["answers"] += 1
 
     def _change_rules(self):
-        """A rule that the run began with holds whatever becomes of its file. A late cap may be past already."""
+        """A rule that the run began with applies even if its file changes. A late cap may be exceeded already."""
         if self._chance(0.3):
             self._add_rule(self.rng.choice(sorted(RULES.keys() - {"cap"})))
             return

@@ -13,7 +13,7 @@ reloads = pytest.mark.parametrize("reload", [False, True])
 
 
 def unpaid_run(shop, text=LATER):
-    """The id of a run that stopped short of its payment."""
+    """The id of a run that stopped before its payment."""
     shop.failing["step"] = ["tool"]
     return shop.run(text).run_id
 

@@ -45,7 +45,7 @@ def test_a_tag_in_a_child_workflow_counts(project):
 def test_other_rules_that_guard_nothing_are_listed(project, rule):
     write(project, rule)
     result = project.cli("validate", "--strict")
-    assert (result.code, result.out) == (0, "rules/r.yaml: the rule r guards nothing that was checked\n")
+    assert (result.code, result.out) == (0, "rules/r.yaml: the rule r matches no node of the checked workflows\n")
 
 
 def test_a_rule_that_guards_any_checked_workflow_is_not_listed(project):

@@ -48,7 +48,9 @@ def _show(validation: Validation, form: str) -> None:
         for file, guards in validation.guards.items():
             sys.stdout.writelines(f"{file}: {line}\n" for line in guard_lines(guards))
         for rule in validation.unused_rules:
-            sys.stdout.write(f"{rule.place.document.name}: the rule {rule.id} guards nothing that was checked\n")
+            sys.stdout.write(
+                f"{rule.place.document.name}: the rule {rule.id} matches no node of the checked workflows\n"
+            )
         show_diagnostics(validation.diagnostics, sys.stdout)
 
 
@@ -59,7 +61,7 @@ def _check_test(path: Path, projects: ProjectCache) -> list[Diagnostic]:
 
 
 def _totals(validation: Validation) -> str:
-    others = f"; passed over {counted(validation.passed_over, 'other YAML file')}" if validation.passed_over else ""
+    others = f"; skipped {counted(validation.passed_over, 'other YAML file')}" if validation.passed_over else ""
     if not validation.checked and not validation.diagnostics:
         return f"error: found nothing to check{others}; `yamldag init` makes a project"
     errors = sum(each.severity == "error" for each in validation.diagnostics)

@@ -46,7 +46,7 @@ def graph_command(file: str, form: str, rule_paths: tuple[Path, ...], patches: t
 @click.argument("new")
 @click.option("--format", "form", type=click.Choice([*DIFF_FORMATS, "json"]), default="text", show_default=True)
 def diff_command(old: str, new: str, form: str) -> int:
-    """Show what differs in meaning between two workflows. Either may be GITREF:path, as in main:report.yaml."""
+    """Show the semantic differences between two workflows. Either may be GITREF:path, as in main:report.yaml."""
     tools = toolbox()
     changes = compare(load_revision(old, tools).workflow, load_revision(new, tools).workflow)
     if form == "json":

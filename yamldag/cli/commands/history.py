@@ -39,7 +39,9 @@ FOLLOW_POLL_SECONDS = 0.1
 @click.command("runs")
 @click.option("--json", "as_json", is_flag=True, help="Print a list of runs, or with --stats of nodes.")
 @click.option("--stats", is_flag=True, help="Each node's durations, retries and error kinds over past runs.")
-@click.option("-n", "--limit", type=click.IntRange(min=1), help=f"How many; on a terminal {SHOWN_RUNS}, else all.")
+@click.option(
+    "-n", "--limit", type=click.IntRange(min=1), help=f"How many runs to list; on a terminal {SHOWN_RUNS}, else all."
+)
 def runs_command(as_json: bool, stats: bool, limit: int | None) -> int:
     """List past runs, the newest first."""
     limit = limit or (SHOWN_RUNS if sys.stdout.isatty() and not as_json else None)
@@ -221,7 +223,7 @@ def prune_command(age: str) -> int:
         raise Refused(f"--older-than: {problem}; {DURATION_HINT}") from None
     with Reader(state_at(Path.cwd())) as reader:
         pruned = prune(reader, seconds, lambda run: read_record(reader, run).is_unsettled)
-    kept = f"; kept in doubt: {listing(pruned.in_doubt)}" if pruned.in_doubt else ""
+    kept = f"; kept because of calls in doubt: {listing(pruned.in_doubt)}" if pruned.in_doubt else ""
     sys.stdout.write(f"deleted {counted(pruned.deleted, 'run')}{kept}\n")
     return 0
 

@@ -75,7 +75,7 @@ def _planner_allowing(empty: LoadedWorkflow, named: tuple[str, ...]) -> dict[str
 
 def _file_text(goal: str, planner: dict[str, Any], planned: LoadedWorkflow) -> str:
     if not (nodes := written_nodes(planned.workflow)):
-        raise Refused("the model planned no node for this goal; say more, or allow a tool with --tool")
+        raise Refused("the model planned no node for this goal; add detail, or allow a tool with --tool")
     return dump({"description": goal, **({"planner": planner} if planner else {}), "nodes": nodes})
 
 
@@ -99,7 +99,7 @@ def patch_command(
     if output:
         check_target(output, may_exist=True)
         if output.resolve() in {path.resolve() for path in before.projects.sources.texts}:
-            raise Refused(f"-o would overwrite {output}, which the workflow is made from; to edit it, use --write")
+            raise Refused(f"-o would overwrite {output}, which is one of the workflow's files; to edit it, use --write")
     after = run_async(propose, before, run_options(ask=text, model=model))
     sys.stdout.write(proposal_text(before, after))
     if output:

@@ -45,11 +45,11 @@ OUTCOMES = {0: "ran", EXIT_CODES["waiting"]: "waiting for approval", EXIT_CODES[
 
 @click.command("run")
 @file_argument
-@click.option("-i", "--input", "pairs", multiple=True, metavar="NAME=VALUE", help="Give an input. May be repeated.")
+@click.option("-i", "--input", "pairs", multiple=True, metavar="NAME=VALUE", help="Set an input. May be repeated.")
 @click.option(
     "--inputs", "inputs_file", type=click.Path(path_type=Path), metavar="FILE", help="Inputs as YAML or JSON."
 )
-@click.option("-j", "--concurrency", type=click.IntRange(min=1), metavar="N", help="Calls in flight at once.")
+@click.option("-j", "--concurrency", type=click.IntRange(min=1), metavar="N", help="The most calls to run at once.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report in place of the outputs.")
 @quiet_option
 @click.option("--dry-run", is_flag=True, help="Show the plan and call no tool.")
@@ -138,11 +138,13 @@ def _show_change(before: LoadedWorkflow, after: LoadedWorkflow, as_json: bool) -
 
 @click.command("resume")
 @run_argument
-@click.option("--rerun", multiple=True, metavar="ID", help="Run this node again, even if it has acted or is in doubt.")
+@click.option(
+    "--rerun", multiple=True, metavar="ID", help="Run this node again, even if it has succeeded or is in doubt."
+)
 @click.option("--done", multiple=True, metavar="ID[=JSON]", help="This call in doubt took effect, with this output.")
 @click.option("--keep", multiple=True, metavar="ID", help="Keep this node's result, and do not run it again.")
 @click.option("--reload", is_flag=True, help="Use the edited file, and keep the results that are still valid.")
-@click.option("-j", "--concurrency", type=click.IntRange(min=1), metavar="N", help="Calls in flight at once.")
+@click.option("-j", "--concurrency", type=click.IntRange(min=1), metavar="N", help="The most calls to run at once.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report in place of the outputs.")
 @quiet_option
 @model_option
@@ -182,7 +184,7 @@ def _outputs(settlements: Sequence[str]) -> dict[str, Any]:
             outputs[node] = read_json(text) if equals else None
         except ValueError as problem:
             raise Refused(
-                f"--done {node}: {problem}; text takes JSON's quotes, as in --done '{node}=\"text\"'"
+                f"--done {node}: {problem}; put text in double quotes, as in --done '{node}=\"text\"'"
             ) from None
     return outputs
 
@@ -193,7 +195,7 @@ def _answer_command(name: str, approved: bool) -> click.Command:
     @click.command(name, help=f"{name.capitalize()} a run's waiting approvals. ID may be a glob, with * and ?.")
     @run_argument
     @click.argument("pattern", metavar="ID")
-    @click.option("--comment", metavar="TEXT", help="Kept with the answer.")
+    @click.option("--comment", metavar="TEXT", help="A comment to record with the answer.")
     def answer(run: str, pattern: str, comment: str | None) -> int:
         with stored_run(run) as (reader, row):
             answered = RunService().answer(reader, row, pattern, approved, comment)

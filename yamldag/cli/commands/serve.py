@@ -67,7 +67,7 @@ async def _serve(host: str, port: int, names: tuple[str, ...], screen: TextIO) -
             sign_in = f"sign in with {TOKEN_VARIABLE}" if hides_token else "the link signs you in"
             context.log(f"serving {context.root}; {sign_in}")
             if not is_loopback(host):
-                context.log("other machines can reach this server, and it does not encrypt; put a TLS proxy before it")
+                context.log("other machines can reach this server, and it does not encrypt; put it behind a TLS proxy")
             redirect_permanently()
             await context.call(context.runs.start_schedules)
             await _stop_on_signal(context, signals)

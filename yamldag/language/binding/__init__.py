@@ -84,7 +84,7 @@ def _compile_parts(parts: list[Part], syntax: SyntaxName, place: Place) -> Binde
     if all(isinstance(part, str) for part in parts):
         return Constant("".join(map(str, parts)))
     if syntax == "literal":
-        place.error("not-literal", "this argument can't hold a reference", "write the value out", highlight="$<")
+        place.error("not-literal", "this argument can't hold a reference", "write a literal value", highlight="$<")
     # Each syntax is imported when it is first used, to keep start-up short.
     if syntax == "shell":
         from yamldag.language.shell.binding import compile_script

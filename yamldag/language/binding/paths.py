@@ -46,7 +46,7 @@ def _check_path(parts: Parts, texts: Sequence[str]) -> None:
         folder = _folder("".join(texts[:first])) or "./"
         raise CallError(
             "args",
-            f"the value of {references} climbs out of the folder '{folder}'; "
+            f"the value of {references} leads outside the folder '{folder}'; "
             "give a name inside it, or start the path with the reference to allow any place",
         )
 

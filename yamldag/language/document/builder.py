@@ -256,7 +256,7 @@ class Builder:
         if anchored := self.anchors.get(alias.anchor):
             return anchored
         if alias.anchor in self.anchors:
-            message = "this alias is inside its own anchor, so it would expand without end"
+            message = "this alias is inside its own anchor, so it would expand forever"
             raise _at(alias, "alias-expansion", message, "move the alias out of the anchored value")
         hint = f"{suggest(alias.anchor, self.anchors, 'anchors')} (if the * is text, put the value in quotes)"
         raise _at(alias, "unknown-anchor", f"no anchor {preview(alias.anchor)} comes before this alias", hint)

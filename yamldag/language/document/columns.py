@@ -74,7 +74,7 @@ class Column:
         self._cache: dict[str, Any] = {}
         # The notations of the unambiguous cells so far.
         self.notations: set[str] = set()
-        # The first cell with two readings.
+        # The first cell that is ambiguous.
         self.ambiguous: str | None = None
 
     def convert(self, cells: Sequence[str]) -> Sequence[Any]:
@@ -154,7 +154,7 @@ class NumberColumn(Column):
 
     def ambiguity(self) -> str:
         option = "parse: {csv: {decimal: '.'}}"
-        return f"has two readings, since its separator may mark decimals or thousands; set `{option}` or `','`"
+        return f"is ambiguous, since its separator may mark decimals or thousands; set `{option}` or `','`"
 
     def _cell(self, text: str) -> Any:
         return text if self._takes_text and text.strip() and self._subschema.fits(text) else super()._cell(text)
@@ -197,7 +197,7 @@ class DateColumn(Column):
         day_first = re.sub(r"\d+(\D+)\d+(\D+).*", r"%d\1%m\2%Y", (self.ambiguous or "").strip())
         month_first = day_first.replace("%m", "%d").replace("%d", "%m", 1)
         option = f"parse: {{csv: {{dates: '{day_first}'}}}}"
-        return f"has two readings, since the day or the month may come first; set `{option}` or `'{month_first}'`"
+        return f"is ambiguous, since the day or the month may come first; set `{option}` or `'{month_first}'`"
 
     def _readings(self, text: str) -> Readings:
         text = " ".join(text.split())

@@ -16,8 +16,8 @@ QUOTED_WIDTH = 200
 CONDITION_HINTS = {
     "text": "compare it, as in {} == 'yes'",
     "a number": "compare it, as in {} > 0",
-    "a list": "ask for its length, as in {} | length > 0",
-    "a mapping": "pick a key, or ask for its length, as in {} | length > 0",
+    "a list": "test its length, as in {} | length > 0",
+    "a mapping": "pick a key, or test its length, as in {} | length > 0",
 }
 
 
@@ -59,7 +59,7 @@ class Expression:
         kind = kind_of(value)
         subject = self.source if self.is_path else "(...)"
         fix = CONDITION_HINTS.get(kind, "test it, as in {} is not none").format(subject)
-        raise EvaluationError(f"a condition must give a boolean (true or false), but this gave {kind}; {fix}").at(
+        raise EvaluationError(f"a condition must be a boolean (true or false), but this is {kind}; {fix}").at(
             self._place()
         )
 

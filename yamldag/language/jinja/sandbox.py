@@ -187,7 +187,7 @@ def _as_evaluation_error(error: Exception) -> EvaluationError:
         case OverflowError():
             return EvaluationError("a number or date is too large")
         case RecursionError() | SyntaxError():
-            return EvaluationError("it is nested too deeply, or calls itself without end")
+            return EvaluationError("it is nested too deeply, or recurses forever")
     cause = TYPE_NAME.sub(lambda name: KINDS[name[1]], str(error)).replace("has no len()", "has no length")
     if compared := COMPARISON.fullmatch(cause):
         fix = "; make the text a number with | int or | float" if {*compared.groups()} == {"text", "a number"} else ""

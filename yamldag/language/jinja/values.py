@@ -94,7 +94,7 @@ def charge_stored_text(value: Any) -> Any:
 
 def check_width(width: Any) -> None:
     if isinstance(width, int | Decimal) and not -MAX_PADDING <= width <= MAX_PADDING:
-        raise EvaluationError(f"a width or count is past the limit of {MAX_PADDING:,}")
+        raise EvaluationError(f"a width or count exceeds the limit of {MAX_PADDING:,}")
 
 
 def charge_value(value: Any, copies: int = 1) -> None:

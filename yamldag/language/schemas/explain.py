@@ -1,4 +1,4 @@
-"""Finds the errors in an invalid value, and words them as messages with hints.
+"""Finds the errors in an invalid value, and formats them as messages with hints.
 
 `jsonschema` checks the keywords, one level of the schema at a time. It is slow to import and to run, so it sees only
 the levels that jsonschema-rs has rejected: a valid value never imports it, and a large one is not walked by it.

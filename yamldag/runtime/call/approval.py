@@ -93,6 +93,6 @@ def _digest(call: Call, about: dict[str, Any]) -> Digest:
     own = digest_in(node_run.vault, [call.args, values], (CREDENTIAL,))
     if not (target := node_run.guarded):
         return own
-    # What the call's named tools make of its arguments counts too, in case an edit changes those.
+    # The arguments that its named tools pass on count too, in case an edit changes those.
     inner = identify(target, arguments_of(target, -1))
     return Digest(own.plain + inner.plain, own.is_sensitive or inner.is_sensitive)

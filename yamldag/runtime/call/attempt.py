@@ -100,7 +100,7 @@ class Attempt:
             value = await resolved(call.tool.function)(call.args, self)
         if value is None or not is_large(value):
             return self._refined(value)
-        # The call has finished, so neither its timeout nor a cancel can take its result away.
+        # The call has finished, so neither its timeout nor a cancel can discard its result.
         self.deadline, self.cancel = math.inf, None
         with anyio.CancelScope(shield=True):
             return await node_run.run.services.threads.run(self._refined, value)

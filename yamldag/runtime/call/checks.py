@@ -80,7 +80,7 @@ def _match_of(call: Call, guard: Guard, pending: dict[Rule, None]) -> RuleMatch 
             return match
     except CallError as problem:
         node_run.track(rule.references, match.scope)
-        why = f"its when can't be judged: {problem}"
+        why = f"its `when` can't be evaluated: {problem}"
         if rule.check:
             del pending[rule]
             failure = node_run.failure(CallError("policy", why))
@@ -174,8 +174,8 @@ def _why_not_passed(
             return None
     except CallError as problem:
         if of.vault or node_run.track(match.rule.references, match.scope):
-            return "its passes can't be judged; the cause is hidden, since it may quote a sensitive value"
-        return f"its passes can't be judged: {problem}"
+            return "its `passes` can't be evaluated; the cause is hidden, since it may quote a sensitive value"
+        return f"its `passes` can't be evaluated: {problem}"
     return f"`{passes.source}` is false"
 
 

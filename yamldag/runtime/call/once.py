@@ -39,7 +39,7 @@ def _claim(call: Call, once: OnceKey) -> Claim:
     # Two workflows may each have a tool of their own with one name.
     source = callee.body.source if callee.body and not callee.body.in_project else None
     definition = f" {digest_of([source.get(key) for key in DEFINING_KEYS])}" if source else ""
-    # When `once` moves from a node to its tool, the node's keys still hold.
+    # When `once` moves from a node to its tool, the node's keys still apply.
     node_run = call.node_run
     of_node = forms(node_run.frame.workflow.identity, node_run.node.id, once.text) if not node_run.node.once else []
     arguments = {name: identify(call, value) for name, value in arguments_of(call, once.layer).items()}
@@ -80,7 +80,7 @@ def earlier_result(call: Call, claims: Sequence[Claim], state_store: StateStore)
         if not holder.is_live:
             return (yield from _result_of(call, once, holder))
         if holder.run_id == node_run.run.id:
-            # A key that was given up just now shows as free only after the next commit.
+            # A key that was just released shows as free only after the next commit.
             if holder.token in node_run.run.state.once_tokens:
                 yield from node_run.run.scheduler.wait_for(holder.key, node_run)
             yield Await(lambda: state_store.commit(durable=False))

@@ -12,7 +12,7 @@ from yamldag.record.fold import SETTLED_BY_HAND, NodeRecord, RunRecord
 
 
 class ResumeOptions(NamedTuple):
-    """An id in `rerun` or `done` may end in `#ATTEMPT`. The decision then holds only for that attempt."""
+    """An id in `rerun` or `done` may end in `#ATTEMPT`. The decision then applies only to that attempt."""
 
     rerun: Sequence[str] = ()
     # Id to the output of a call in doubt that did take effect.
@@ -53,7 +53,7 @@ def checked(options: ResumeOptions, record: RunRecord, renamed: Mapping[str, str
         if node and node.part == "checks":
             if option == "--rerun" and node.site in record.refusals and node.parent:
                 return node.parent, None
-            raise Refused(f"{option}: {node_id} is a rule's check, which is made afresh whenever its call is")
+            raise Refused(f"{option}: {node_id} is a rule's check, which runs again whenever its call does")
         return node_id, node
 
     rerun = []

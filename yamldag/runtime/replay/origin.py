@@ -16,7 +16,7 @@ from yamldag.workflow.sources import Sources
 class RunSource(NamedTuple):
     request: LoadRequest
     sources: Sources
-    # After a reload, the files that the run began with, whose rules still hold.
+    # After a reload, the files that the run began with, whose rules still apply.
     first_sources: Sources | None
     # After defaults; `given` names those that the caller gave.
     inputs: Mapping[str, Any]

@@ -24,7 +24,7 @@ from yamldag.workflow.model import CompiledWorkflow, Node, Section
 UPSTREAM_RERUN = "depends on a node that runs again"
 CHANGED = "is changed by the edit"
 REMOVED = "is removed by the edit"
-NEW_LIST = "gets a new list, in which an item that has acted may have other values"
+NEW_LIST = "gets a new list, in which an item that already ran may have other values"
 LOST_DOUBT = "gets a new list, which lacks an item that is in doubt"
 HANDLER = "ran because of a failure"
 UNPLACED = "was made before an edit or a rerun, and an older yamldag did not record which node or item it now is"
@@ -81,7 +81,7 @@ class ResumePlan:
         self.nodes: dict[str, Node] = {}
         self.sensitive: set[str] = set()
         self.named: set[str] = set()
-        # Nodes whose earlier approval, if they had one, no longer holds.
+        # Nodes whose earlier approval, if they had one, is no longer valid.
         self.invalidated: set[str] = set()
         self.released: set[int] = set()
         self.accepted: set[int] = set()

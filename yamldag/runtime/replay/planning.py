@@ -276,7 +276,7 @@ def _event(
 
 
 def _kept_permanently(plan: ResumePlan, options: ResumeOptions) -> Iterator[str]:
-    """`--keep` holds for later resumes too. On a loop or a child, it covers the side effects inside."""
+    """`--keep` applies to later resumes too. On a loop or a child, it covers the side effects inside."""
     for named in filter(None, map(plan.record.nodes.get, options.keep)):
         yield from (each.id for each in plan.subtree(named) if each.id in plan.kept and (each is named or each.effect))
 

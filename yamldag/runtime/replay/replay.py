@@ -110,7 +110,7 @@ class Replay:
     def slots(self, loop: NodeRecord, items: list[Any]) -> list[int] | None:
         """Return each item's number in its site: the one that it had before, or a new one. None for a first list.
 
-        Raises CallError if an item that has acted can't be recognised.
+        Raises CallError if an item with a side effect can't be recognised.
         """
         lists = self._record.lists.get(loop.site)
         if not lists:
@@ -144,6 +144,6 @@ class Replay:
         if any(effect.site and effect.site.startswith(sites) for effect in self._record.ledger.effects.values()):
             raise CallError(
                 "conflict",
-                "its list was not stored, and has changed: an item that has acted may be in it with other values. "
+                "its list was not stored, and has changed: an item that already ran may be in it with other values. "
                 "Start a new run with the items that are left",
             )

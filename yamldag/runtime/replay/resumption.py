@@ -147,7 +147,7 @@ def _open(
 
 
 def _load_again(origin: RunSource, toolbox: Toolbox, reload: Reload | None) -> tuple[LoadedWorkflow, LoadedWorkflow]:
-    """The workflow as it was stored, and the one to run, which is under the rules of then and of now."""
+    """The workflow as it was stored, and the one to run, which is under both the stored and the current rules."""
     more_rules = rule_paths_in(os.environ)
     if missing := next((path for path in more_rules if not path.exists()), None):
         raise Refused(f"YAMLDAG_RULES names {missing}, where there are no rules")

@@ -81,7 +81,7 @@ def _rule_files(*folders: Path) -> set[Path]:
     try:
         projects.rules_of(folders, rule_paths_in(os.environ), paths_must_exist=False)
     except InvalidWorkflow as problem:
-        raise Refused(f"the project's rules can't be told from its workflows until this is fixed: {problem}") from None
+        raise Refused(f"nothing can be edited until the project's rules can be loaded: {problem}") from None
     return {Path(os.path.realpath(file)) for files in projects.sources.listings.values() for file in files or ()}
 
 

@@ -133,7 +133,7 @@ class PlanTools:
     def tools(self) -> dict[str, McpTool]:
         schema = read_json((HERE / "plan.schema.json").read_text())
         listing = "List the tools that a plan may call, what they take and return, and the rules. Call this first."
-        checking = "Check a plan as run_plan would, and run nothing. Gives its problems, or the order of its nodes."
+        checking = "Check a plan as run_plan would, and run nothing. Returns its problems, or the order of its nodes."
         tools = [
             McpTool("list_plan_tools", listing, NO_ARGUMENTS, self._list, read_only=True),
             McpTool("validate_plan", checking, schema, self._validate, read_only=True),

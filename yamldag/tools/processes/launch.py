@@ -71,7 +71,7 @@ def _check_version(bash: str, code: str) -> None:
     if line := first_assertion(code):
         raise CallError(
             "args",
-            f"{bash} is version {version}, which would carry on after a false [[ ]] or (( )) on line {line} of the "
+            f"{bash} is version {version}, which would continue after a false [[ ]] or (( )) on line {line} of the "
             "script; put bash 4.1 or later on PATH (on macOS: brew install bash), or add || exit 1 after the test",
         )
 

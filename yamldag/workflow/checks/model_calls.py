@@ -69,7 +69,7 @@ def _reads(reference: Reference, tainted: Tainted) -> bool:
 def _report(node: Node, culprit: Reference | None) -> None:
     tool = node.base.callee.tool.name
     if culprit is None:
-        (node.entry.place / "tool").error("secret-to-model", f"{node.tool} would hand a secret to {tool}", HINT)
+        (node.entry.place / "tool").error("secret-to-model", f"{node.tool} would pass a secret to {tool}", HINT)
         return
     read, place, _ = culprit
     message = f"{'.'.join(map(str, read.path[:2]))} is secret or sensitive, so it can't be an argument of {tool}"

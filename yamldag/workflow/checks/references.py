@@ -48,7 +48,7 @@ SIZE_KEYS = ("length", "size", "count")
 FOREIGN_RESULT_KEYS = {"json": "body", "data": "body", "text": "body", "content": "body", "status_code": "status"}
 # An open schema allows any key, so only a very close match is likely to be a typo.
 NEAR_MISS = 0.8
-NO_KEYS = "it has no keys; a child workflow gives only what is under its outputs"
+NO_KEYS = "it has no keys; a child workflow returns only what is under its outputs"
 LIST, MAPPING, BOOLEAN = frozenset({"array"}), frozenset({"object"}), frozenset({"boolean"})
 NUMBERS = frozenset({"integer", "number"})
 SCALARS = NUMBERS | {"string", "boolean"}
