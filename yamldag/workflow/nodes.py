@@ -81,7 +81,7 @@ def _compile_undo(node: Node, compile_scope: CompileScope, context: NodeContext)
     for reference in undo.references:
         if reference.read.path[0] == node.id:
             message = f"an undo can't read its own node by the name {node.id}"
-            reference.place.error("unknown-name", message, "write this.output", offset=reference.read.offset)
+            reference.place.error("unknown-node", message, "write this.output", offset=reference.read.offset)
         else:
             compile_scope.references.append(reference)
     if node.id in context.file_context.final_ids or node.entry.place.at[:1] == ("finally",):

@@ -262,7 +262,7 @@ def test_an_undo_gets_a_sensitive_output_and_a_fresh_credential_and_shows_neithe
     ("workflow", "code"),
     [
         ("nodes: {a: {run: x}}\nfinally: {b: {run: x, undo: y}}", "key-not-allowed"),
-        ("nodes: {a: {run: x, undo: echo $<a.output>}}", "unknown-name"),
+        ("nodes: {a: {run: x, undo: echo $<a.output>}}", "unknown-node"),
         ("nodes: {a: {run: x, undo: echo $<nothing.output>}}", "unknown-node"),
         ("nodes: {a: {run: x, undo: {tool: nothing}}}", "unknown-tool"),
         ("nodes: {a: {run: x, undo: {run: y, when: z}}}", "unknown-key"),
