@@ -31,6 +31,7 @@ COMMANDS = {
     "reject": "run",
     "cancel": "history",
     "prune": "history",
+    "state": "state",
     "serve": "serve",
     "backfill": "run",
     "mcp": "serve",

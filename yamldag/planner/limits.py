@@ -197,14 +197,23 @@ def _reaches_secret(reference: Reference, workflow: CompiledWorkflow) -> bool:
     if root == "inputs":
         tainted = _tainted_inputs(workflow)
         return bool(tainted.intersection(keys[:1]) if keys else tainted)
+    if root == "state" and workflow.state:
+        return _has_sensitive_state(workflow)
     return root in ("secrets", "env") or reads_sensitive(reference, workflow.main.nodes)
+
+
+def _has_sensitive_state(workflow: CompiledWorkflow) -> bool:
+    """Returns whether any `next` reads a secret. It may pass that on to any other value in the following run."""
+    references = (each for value in workflow.next_state.values() for each in value.references)
+    return any(each.read.path[0] != "state" and _reaches_secret(each, workflow) for each in references)
 
 
 def _tainted_inputs(workflow: CompiledWorkflow) -> set[str]:
     """Returns the inputs whose default reads a secret or a variable, directly or through another input."""
     reads = [(str(place.at[1]), read.path) for read, place, _ in workflow.references if place.at[0] == "inputs"]
+    has_secret_state = any(each.sensitive for each in workflow.next_state.values())
     return reachable(
-        [name for name, path in reads if path[0] in ("secrets", "env")],
+        [name for name, path in reads if path[0] in ("secrets", "env") or (path[0] == "state" and has_secret_state)],
         lambda tainted: [name for name, path in reads if path[:2] in (("inputs",), ("inputs", tainted))],
     )
 

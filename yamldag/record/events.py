@@ -68,6 +68,8 @@ class RunEnded(TypedDict):
     outputs: dict[str, Stored]
     # The seconds that count toward the run's timeout.
     active: float
+    # The values of the workflow's `state` that are saved with this event.
+    state: NotRequired[Mapping[str, Stored]]
 
 
 class RunAbandoned(TypedDict):

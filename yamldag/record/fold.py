@@ -108,6 +108,7 @@ class RunRecord:
         self.status: RunStatus = "running"
         self.error: str | None = None
         self.outputs: dict[str, Stored] = {}
+        self.saved_state: Mapping[str, Stored] = {}
         self.nodes: dict[str, NodeRecord] = {}
         self.ledger = Ledger()
         # By site: each approval's question for as long as its answer is valid, and its last refusal.
@@ -257,6 +258,7 @@ class RunRecord:
     def _on_run_ended(self, _: None, data: events.RunEnded) -> None:
         self.status, self.error = data["status"], data["error"]
         self.outputs, self.active = data["outputs"], data["active"]
+        self.saved_state = data.get("state", self.saved_state)
 
     def _on_run_abandoned(self, _: None, data: events.RunAbandoned) -> None:
         self.status, self.error = "canceled", data["error"]

@@ -106,6 +106,11 @@ FORMAT_2: Migration = (
     "CREATE INDEX keyed_once_by_owner ON once (owner, key_id) WHERE key_id IS NOT NULL",
     "CREATE INDEX keyed_once_by_tool ON once (tool, key_id) WHERE key_id IS NOT NULL",
     "CREATE TABLE undone_keys (key TEXT PRIMARY KEY, count INTEGER NOT NULL)",
+    # `run` is the number of the run that saved a value, or NULL if a person set it.
+    """CREATE TABLE state (
+        identity TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, version INTEGER NOT NULL, run INTEGER,
+        PRIMARY KEY (identity, name)
+    )""",
     _upgrade_events,
 )
 

@@ -15,7 +15,7 @@ import anyio
 from yamldag.core.errors import CallError
 from yamldag.core.json_text import read_json
 from yamldag.core.numbers import to_floats
-from yamldag.record import once
+from yamldag.record import once, saved_state
 from yamldag.record.database import (
     BUSY_TIMEOUT_SECONDS,
     CANCEL,
@@ -280,6 +280,20 @@ class Writer:
 
         self.commits.add_change(change)
         await self.commits.final_commit()
+
+    def is_state_superseded(self, identity: str, version: int) -> bool:
+        with suppress(sqlite3.Error):  # The transaction of `save_state` decides.
+            return saved_state.is_superseded(self._read_connection, identity, self._number, version)
+        return False
+
+    def save_state(self, identity: str, values: Mapping[str, Stored], version: int) -> None:
+        """Queues the workflow's next `state`, which is dropped if the state that the run read is superseded."""
+
+        def change(connection: sqlite3.Connection) -> None:
+            if not saved_state.is_superseded(connection, identity, self._number, version):
+                saved_state.write(connection, identity, values, self._number)
+
+        self.commits.add_change(change)
 
     def recent_summaries(self) -> list[Any]:
         query = "SELECT nodes FROM runs JOIN summaries ON run = number WHERE identity = ? ORDER BY number DESC LIMIT ?"

@@ -16,7 +16,7 @@ Action = Literal["added", "removed", "changed"]
 NODE_DEFAULTS = {"join": "all_succeeded", "on_failure": "fail_safe", "locked": False, "tags": [], "sensitive": False}
 TOP_DEFAULTS = {"version": 1, "concurrency": 16}
 # Keys whose mappings are compared entry by entry.
-GROUPS = ("args", "env", "inputs", "outputs", "pools", "defaults", "planner", "tools")
+GROUPS = ("args", "env", "inputs", "outputs", "state", "pools", "defaults", "planner", "tools")
 DURATIONS = ("timeout", "cache", "estimate", "defaults.timeout")
 UNORDERED = ("tags", "secrets", "rules", "planner.tools")
 NO_CHANGE = "no changes"

@@ -128,6 +128,11 @@ class Report:
     def outputs(self) -> dict[str, Any]:
         return {name: self._convert(peek(StoredValue(*stored))) for name, stored in self.record.outputs.items()}
 
+    @property
+    def state(self) -> dict[str, Any]:
+        """The values of the workflow's `state` that this run saved."""
+        return {name: self._convert(peek(StoredValue(*stored))) for name, stored in self.record.saved_state.items()}
+
     @cached_property
     def nodes(self) -> dict[str, NodeReport]:
         return {node_id: NodeReport(node, self._convert) for node_id, node in self.record.nodes.items()}
@@ -150,6 +155,7 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """Returns the report as JSON values, as `--json` prints it."""
         wall, work, span, path = self.timing
+        state = {name: self._convert(shown) for name, (shown, _) in self.record.saved_state.items()}
         seconds = {"wall": round(wall, DIGITS), "work": round(work, DIGITS), "span": round(span, DIGITS)}
         return {
             "run_id": self.run_id,
@@ -157,6 +163,7 @@ class Report:
             "status": self.status,
             "error": self.error,
             "outputs": {name: self._convert(shown) for name, (shown, _) in self.record.outputs.items()},
+            **({"state": state} if state else {}),
             "nodes": {node_id: node.to_dict() for node_id, node in self.nodes.items()},
             "patches": self.patches,
             "proposals": self._convert(self.record.proposals),

@@ -109,6 +109,9 @@ class Session:
                 if report.status == "skipped":
                     await storage.record_skip(report.record.head, report.error or "")
                 return report
+            if not resumed and self.setup.snapshot:
+                self.setup = await storage.threads.run(self.setup.with_current_state, self.loaded, self.options)
+                storage.setup = self.setup
             if not resumed and (self.options.ask is not None or self.loaded.workflow.planner.prompt):
                 with self._phase_scope():
                     self.loaded = await self.options.extensions.planning().patch_before_run(
@@ -137,6 +140,8 @@ class Session:
 
     async def _execute(self, storage: RunStorage, services: RunServices, head: events.RunStarted) -> None:
         used = self.record.active if self.record.status == "waiting" else 0.0
+        # Resuming a run that has succeeded, with no node to run again, must not save its state a second time.
+        is_finished = self.record.status == "succeeded" and not self._has_nodes_to_run()
         async with anyio.create_task_group() as task_group:
             scheduler = TaskScheduler(task_group, self.options.concurrency or self.loaded.workflow.concurrency)
             run = self._start_run(scheduler, storage, services, head)
@@ -149,8 +154,13 @@ class Session:
                 ending = await self._run_nodes(run, scheduler, broker, used)
                 ended = _ended_event(run, ending, used + scheduler.timeouts.active_seconds)
                 await self._closing_answer(run, ended)
+        if ending.next_state and ended["status"] == "succeeded" and not is_finished:
+            storage.save_state(run, ending.next_state, ended)
         run.emit(None, events.RUN_ENDED(ended))
         await storage.end(run.state, self.record)
+
+    def _has_nodes_to_run(self) -> bool:
+        return not (self._resumed and self._resumed.resumption.kept.issuperset(self.loaded.workflow.main.nodes))
 
     def _start_run(
         self, scheduler: TaskScheduler, storage: RunStorage, services: RunServices, head: events.RunStarted
@@ -303,6 +313,7 @@ class Session:
             setup.time.isoformat(),
             options.model,
             options.executor,
+            setup.snapshot,
         )
 
     def _new_head(self) -> events.RunStarted:

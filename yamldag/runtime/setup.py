@@ -13,12 +13,15 @@ from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
 from yamldag.core.errors import CallError, Refused
 from yamldag.core.graph import reachable
 from yamldag.core.tool import MODEL_HINT, PROVIDER_KEYS, is_model_name
-from yamldag.core.values import Memo, RunScope, RunTime
+from yamldag.core.values import Memo, RunScope, RunTime, extend_scope
 from yamldag.language.document.document import Place
+from yamldag.record import saved_state
 from yamldag.record.events import Listener, Stored
 from yamldag.record.folder import StateFolder
+from yamldag.record.saved_state import Snapshot
 from yamldag.runtime.inputs import BadInputs
 from yamldag.runtime.run import StandIn
+from yamldag.runtime.state import restore_state
 from yamldag.runtime.workflow import WorkflowScope, open_scope
 from yamldag.secrets import (
     Keyring,
@@ -74,9 +77,10 @@ class Options:
     # Whether `time` is a scheduled one, and whether the run queues even if its `overlap` is `skip`.
     is_scheduled: bool = False
     waits_its_turn: bool = False
-    # For workflow tests: what replaces a call's tool, and the value of every secret.
+    # For workflow tests: what replaces a call's tool, the value of every secret, and the `state` to begin with.
     stand_in: StandIn | None = None
     secrets: Mapping[str, str] | None = None
+    state: Mapping[str, Any] = field(default_factory=dict)
     is_test: bool = False
     # The calls that already count toward the rules' `max_calls`.
     call_counts: Mapping[str, int] = field(default_factory=Counter)
@@ -96,10 +100,19 @@ class Setup(NamedTuple):
     # The names that tools and rules can read.
     names: RunScope
     opened: WorkflowScope
+    # The saved values behind `state`, if the workflow has any.
+    snapshot: Snapshot | None
 
     @property
     def scope(self) -> dict[str, Any]:
         return self.opened.scope
+
+    def with_current_state(self, loaded: LoadedWorkflow, options: Options) -> "Setup":
+        """Reads `state` again, since another run may have saved it while this one queued. Raises Refused."""
+        snapshot = saved_state.read(self.state, loaded.workflow.identity)
+        return self._replace(
+            snapshot=snapshot, opened=_open_scope(loaded, options, self.names, self.store, snapshot, [])
+        )
 
     def require_secrets(self, loaded: LoadedWorkflow, skipping: Collection[str] = ()) -> None:
         """Raises InvalidWorkflow if a node that is not in `skipping` lacks a secret. For patched and resumed runs."""
@@ -141,13 +154,16 @@ def set_up(
     need_secrets: bool = True,
     masks: Sequence[Stored] = (),
     create_key: bool = True,
+    snapshot: Snapshot | None = None,
 ) -> Setup:
-    """Raises Refused. A resume passes its stored `masks`, and leaves the key to `Setup.ensure_key`."""
+    """Raises Refused. A resume passes its stored `masks` and `snapshot`, and leaves the key to `Setup.ensure_key`."""
     workflow, root = loaded.workflow, loaded.project.root
     environ = dict(os.environ if options.environ is None else options.environ)
     only = _selected_nodes(workflow, options.only)
     requirements = requirements_of(workflow, only) if only else loaded.requirements
     _check_options(options, requirements)
+    if workflow.state and not options.journal:
+        raise Refused(f"{workflow.name} has `state`, which lives in the journal; run it with the journal on")
     secrets, vault = open_vault([*loaded.requirements.declared_secrets, *more_secrets], root, environ, options.secrets)
     folder, time = state or StateFolder(root, environ), _run_time(workflow, options)
     facts = {
@@ -168,8 +184,10 @@ def set_up(
     if create_key or not store.keyring or store.keyring.existing():
         _conceal_literals(loaded, store)
     found = _missing_secrets(requirements, names, loaded) if need_secrets else []
-    opened = _open_scope(loaded, options.inputs, names, vault, found)
-    setup = Setup(run_id, time, folder, requirements, only, vault, store, names, opened)
+    if workflow.state and not snapshot:
+        snapshot = saved_state.read(folder, workflow.identity)
+    opened = _open_scope(loaded, options, names, store, snapshot, found)
+    setup = Setup(run_id, time, folder, requirements, only, vault, store, names, opened, snapshot)
     if create_key:
         setup.ensure_key(loaded)
     return setup
@@ -199,12 +217,20 @@ def _check_options(options: Options, requirements: Requirements) -> None:
 
 
 def _open_scope(
-    loaded: LoadedWorkflow, given: Mapping[str, Any], names: dict[str, Any], vault: Vault, found: list[Diagnostic]
+    loaded: LoadedWorkflow,
+    options: Options,
+    names: RunScope,
+    store: Store,
+    snapshot: Snapshot | None,
+    found: list[Diagnostic],
 ) -> WorkflowScope:
     """Raises InvalidWorkflow with the diagnostics in `found` and those of the inputs."""
-    workflow = loaded.workflow
+    workflow, vault = loaded.workflow, store.vault
+    if workflow.state and snapshot:
+        values, vault = restore_state(workflow, snapshot["values"], store)
+        names = extend_scope(names, {"state": {**values, **options.state}})
     try:
-        opened = open_scope(workflow, names, given, {}, vault, Memo())
+        opened = open_scope(workflow, names, options.inputs, {}, vault, Memo())
         if not found:
             return opened
     except BadInputs as bad:

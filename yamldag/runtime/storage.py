@@ -1,6 +1,6 @@
 """Manages a session's files in the state folder: its locks, its scratch folder and its journal."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -8,14 +8,14 @@ import anyio
 
 from yamldag.core.errors import CallError
 from yamldag.record.database import JournalError, journal_errors
-from yamldag.record.events import RunStarted
+from yamldag.record.events import NOTICE, RunEnded, RunStarted, Stored
 from yamldag.record.fold import RunRecord
 from yamldag.record.folder import Lock, commands_lock
 from yamldag.record.writer import Writer, record_skip
 from yamldag.report.statistics import summarize, usual_durations
 from yamldag.runtime.node_run import digest
 from yamldag.runtime.replay.origin import RunSource, stored_form
-from yamldag.runtime.run import RunState
+from yamldag.runtime.run import Run, RunState
 from yamldag.runtime.setup import Options, Setup
 from yamldag.runtime.workers import Threads
 from yamldag.workflow.loader import LoadedWorkflow
@@ -32,7 +32,7 @@ class RunStorage:
     def __init__(self, loaded: LoadedWorkflow, options: Options, setup: Setup, owner_lock: Lock | None) -> None:
         self._loaded = loaded
         self._options = options
-        self._setup = setup
+        self.setup = setup
         self._is_resume = owner_lock is not None
         self._owner_lock = owner_lock or Lock(setup.state, setup.run_id)
         self._commands_lock = commands_lock(setup.state, setup.run_id)
@@ -45,7 +45,7 @@ class RunStorage:
     async def take_overlap_lock(self, is_canceled: Callable[[], bool], notify: Callable[[str], None]) -> bool:
         """Applies `overlap`, and returns whether the run may start."""
         overlap, identity = self._loaded.workflow.overlap, self._loaded.workflow.identity
-        with journal_errors(self._setup.state):
+        with journal_errors(self.setup.state):
             # Ending a waiting run adds no work that could overlap.
             if overlap == "allow" or (self._is_resume and is_canceled()) or self.try_lock(identity):
                 return True
@@ -60,7 +60,7 @@ class RunStorage:
 
     def try_lock(self, identity: str) -> Callable[[], None] | None:
         """Returns a function that releases the lock, or None if it is taken. Raises OSError."""
-        lock = Lock(self._setup.state, f"workflow-{digest(identity)}")
+        lock = Lock(self.setup.state, f"workflow-{digest(identity)}")
         if not lock.take():
             return None
         self._overlap_locks.add(lock)
@@ -88,10 +88,10 @@ class RunStorage:
 
     async def record_skip(self, head: RunStarted, reason: str) -> None:
         if self._options.is_scheduled:
-            await self.threads.run(record_skip, self._setup.state, self._entry(head), reason)
+            await self.threads.run(record_skip, self.setup.state, self._entry(head), reason)
 
     def _entry(self, head: RunStarted) -> dict[str, str]:
-        scheduled = {"scheduled": str(int(self._setup.time.timestamp()))} if self._options.is_scheduled else {}
+        scheduled = {"scheduled": str(int(self.setup.time.timestamp()))} if self._options.is_scheduled else {}
         facts = {"run_id": head["run_id"], "workflow": head["workflow"], "started": head["started"]}
         return {**facts, **scheduled, "identity": self._loaded.workflow.identity}
 
@@ -99,7 +99,7 @@ class RunStorage:
         return self._loaded.requirements.scratch_folder or bool(self._loaded.workflow.planner.replan)
 
     def _stored_origin(self) -> dict[str, Any]:
-        loaded, setup = self._loaded, self._setup
+        loaded, setup = self._loaded, self.setup
         try:
             origin = self._origin._replace(request=loaded.request)
             return stored_form(origin, loaded, setup.state, partial(setup.store.pack, vault=setup.opened.vault))
@@ -107,7 +107,7 @@ class RunStorage:
             raise JournalError("the inputs are too large to store; put the data in a file, and pass its path") from None
 
     def _open(self, head: RunStarted) -> None:
-        workflow, options, setup = self._loaded.workflow, self._options, self._setup
+        workflow, options, setup = self._loaded.workflow, self._options, self.setup
         with journal_errors(setup.state):
             if not self._is_resume:
                 self._owner_lock.take(timeout=1)
@@ -138,6 +138,17 @@ class RunStorage:
                     journal.finish(key, token, output, is_raw=False)
                 else:
                     journal.release_key(key, token, None)
+
+    def save_state(self, run: Run, values: Mapping[str, Stored], ended: RunEnded) -> None:
+        """Queues the workflow's next `state`. Emit `ended` before any `await`, so that both share a transaction."""
+        assert self.journal and self._origin.state
+        identity, version = self._loaded.workflow.identity, self._origin.state["version"]
+        if self.journal.is_state_superseded(identity, version):
+            message = "this run's state was not saved, since a later run or `yamldag state --set` has changed it"
+            run.emit(None, NOTICE({"message": message}))
+        else:
+            self.journal.save_state(identity, values, version)
+            ended["state"] = values
 
     async def end(self, state: RunState, record: RunRecord) -> None:
         if self.journal:

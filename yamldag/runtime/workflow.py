@@ -20,6 +20,7 @@ from yamldag.runtime.inputs import resolve_inputs
 from yamldag.runtime.node_run import Frame, NodeRun
 from yamldag.runtime.outcome import Outcome, Stopped, combined_failure, describe, not_run
 from yamldag.runtime.run import Run
+from yamldag.runtime.state import next_state
 from yamldag.runtime.tasks import NEXT_CHILD, Await, Delay, Task, TaskBody, TaskCancelled
 from yamldag.secrets import MASK, Vault, with_dotenv_hint
 from yamldag.workflow.model import CompiledWorkflow
@@ -37,6 +38,8 @@ class WorkflowResult:
     # What masks the outputs, and those that are sensitive as a whole.
     vault: Vault | None = None
     sensitive: set[str] = field(default_factory=set)
+    # The `state` to save if the run succeeds.
+    next_state: Mapping[str, events.Stored] = field(default_factory=dict)
     # The first cause, masked.
     error: str | None = None
     # Set when the cause is not a node's failure, but the timeout or an output.
@@ -104,7 +107,7 @@ def run_workflow(
     if cancel_timer:
         cancel_timer()
     set_status = partial(_set_status, frame, ending, canceled_for=owner.cancel_reason)
-    if run.state.has_large_value and workflow.outputs:
+    if run.state.has_large_value and workflow.results:
         yield Await(lambda: run.services.threads.run(set_status))
     else:
         set_status()
@@ -171,6 +174,11 @@ def _set_status(frame: Frame, ending: WorkflowResult, canceled_for: str | None) 
         ending.status = "failed"
     elif with_errors:
         ending.status, ending.error = "partial_success", ending.error or describe(*with_errors[0])
+    elif frame.workflow.state and frame.run.config.only is None:
+        try:
+            ending.next_state = next_state(frame)
+        except CallError as problem:
+            ending.status, ending.error = "failed", problem.message
 
 
 def _compute_outputs(frame: Frame, ending: WorkflowResult, after_finally: bool) -> str | None:

@@ -97,6 +97,17 @@ class Store:
         shown, recipe = (MASK, None) if sensitive else _Serializer(self.folder).whole(vault.mask_value(value))
         return StoredValue(shown, {**(recipe or {}), **self._encrypted(value, masks), "sensitive": sensitive})
 
+    def pack_inline(self, value: Any, vault: Vault, sensitive: bool) -> StoredValue:
+        """Like `pack`, with no blob file, for a value that outlives its run. Raises CallError and MissingKey."""
+        _Serializer(None).measure(value)
+        exact_value, masks = _Serializer(None).part(value), vault.masks_in(value)
+        if not (masks or sensitive):
+            return StoredValue(*exact_value)
+        assert self.keyring
+        key_id, data = self.keyring.encrypt(_json_bytes([*exact_value, *masks]))
+        shown, recipe = (MASK, None) if sensitive else _Serializer(None).part(vault.mask_value(value))
+        return StoredValue(shown, {**(recipe or {}), "encrypted": [key_id, _base64(data)], "sensitive": sensitive})
+
     def _encrypted(self, value: Any, masks: Masks) -> Recipe:
         if self.keyring:
             try:

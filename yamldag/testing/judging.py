@@ -19,7 +19,7 @@ from yamldag.runtime.outcome import Outcome, read_blob, view_of
 from yamldag.runtime.setup import Setup
 from yamldag.runtime.tasks import Task
 from yamldag.runtime.workflow import WorkflowResult
-from yamldag.secrets import Vault
+from yamldag.secrets import StoredValue, Vault
 from yamldag.testing.mocks import Mocks
 from yamldag.testing.reading import Case, Expected
 
@@ -48,6 +48,8 @@ class Observed(NamedTuple):
 
     report: Report
     outputs: dict[str, Any]
+    # What the next run would begin with.
+    state: dict[str, Any]
     # What `expect.that` reads.
     scope: Scope
     mocks: Mocks
@@ -66,8 +68,10 @@ def observe(report: Report, setup: Setup, mocks: Mocks) -> Observed:
             live |= task.result.outcomes
     nodes = {node_id: _view(report, node_id, live.get(node_id)) for node_id in report.nodes}
     run = {**setup.names["run"], "status": report.status, "error": report.error}
-    scope = extend_scope(setup.scope, {"nodes": nodes, "outputs": outputs, **nodes, "run": run})
-    return Observed(report, outputs, scope, mocks, setup.vault)
+    saved = {name: setup.store.unpack(StoredValue(*each))[0] for name, each in report.record.saved_state.items()}
+    state = {**setup.scope.get("state", {}), **saved}
+    scope = extend_scope(setup.scope, {"nodes": nodes, "outputs": outputs, "state": state, **nodes, "run": run})
+    return Observed(report, outputs, state, scope, mocks, setup.vault)
 
 
 def _with_ancestors(tasks: Iterable[Task]) -> Iterator[Task]:
@@ -97,6 +101,8 @@ def failures(expected: Expected, observed: Observed) -> Iterator[str]:
         yield from _node_failures(node_id, status, observed)
     for name, value in expected.outputs.items():
         yield from _differences(f"outputs.{name}", value, observed.outputs.get(name, NOTHING), observed)
+    for name, value in expected.state.items():
+        yield from _differences(f"state.{name}", value, observed.state[name], observed)
     for key, calls in expected.calls.items():
         yield from _call_failures(key, calls, observed)
     for condition in expected.that:

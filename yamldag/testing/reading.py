@@ -41,6 +41,7 @@ class Expected(NamedTuple):
     status: str | None
     nodes: Mapping[str, str]
     outputs: Mapping[str, Any]
+    state: Mapping[str, Any]
     calls: Mapping[str, Sequence[Args]]
     that: Sequence[Expression]
 
@@ -49,6 +50,7 @@ class Case(NamedTuple):
     name: str
     place: Place
     inputs: Mapping[str, Any]
+    state: Mapping[str, Any]
     now: datetime | None
     # None unsets a name.
     env: Mapping[str, str | None]
@@ -204,6 +206,7 @@ class _CaseReader:
     def case(self, name: str, written: Any, place: Place) -> Case:
         source = fields.fitting_keys(format_schema("test#/$defs/case"), written)
         _check_keys(source.get("secrets", {}), self._secrets, "secret", place / "secrets")
+        _check_keys(source.get("state", {}), self._workflow.state, "state", place / "state")
         # If an invalid key was dropped, it may have held the inputs that seem to be missing.
         inputs_are_known = "inputs" in source or source == written
         patches = [each for each, _ in _listed(source.get("planner", []), place)]
@@ -212,6 +215,7 @@ class _CaseReader:
             name,
             place,
             self._inputs(source.get("inputs", {}), place / "inputs") if inputs_are_known else {},
+            source.get("state", {}),
             _parse_time(source["now"], place / "now") if "now" in source else None,
             _variables(source.get("env", {})),
             _variables(source.get("secrets", {})),
@@ -245,9 +249,11 @@ class _CaseReader:
         for key in calls:
             self._keys.check_call(key, place / "calls" / key)
         _check_keys(outputs, self._workflow.outputs, "output", place / "outputs")
+        state = source.get("state", {})
+        _check_keys(state, self._workflow.state, "state", place / "state")
         that = [self._condition(each, where) for each, where in _listed(source.get("that", []), place / "that")]
         calls = {key: each if isinstance(each, list) else [each] for key, each in calls.items()}
-        return Expected(source.get("status"), nodes, outputs, calls, that)
+        return Expected(source.get("status"), nodes, outputs, state, calls, that)
 
     def _condition(self, written: str, place: Place) -> Expression:
         workflow = self._workflow
@@ -256,6 +262,7 @@ class _CaseReader:
             "inputs": workflow.inputs,
             "outputs": workflow.outputs,
             "secrets": self._secrets,
+            "state": workflow.state,
             "run": (*RUN_FACTS, "status", "error"),
             "env": None,
             "nodes": None,

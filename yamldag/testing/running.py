@@ -44,6 +44,7 @@ def _run_and_judge(loaded: LoadedWorkflow, case: Case, home: str) -> tuple[list[
     environ[KEY_VARIABLE] = os.urandom(32).hex()
     options = Options(
         inputs=case.inputs,
+        state=case.state,
         listeners=[mocks.listen, endless.listen],
         environ=_without_unset(environ),
         time=case.now,

@@ -35,6 +35,7 @@ from yamldag.workflow.model import (
 from yamldag.workflow.nodes import NodeContext, compile_agent, compile_node, report_unknown_pool
 from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext, Names
 from yamldag.workflow.sensitivity import is_sensitive_output, mark_sections
+from yamldag.workflow.state import compile_state
 
 # The keys that hold entries, each with the schema definition for an entry.
 ENTRY_KEYS = {"nodes": "node", "finally": "node", "tools": "tool"}
@@ -43,6 +44,7 @@ SHOWN_CYCLE_NODES = 40
 UNKNOWN_NAME_CODES = {
     "inputs": "unknown-input",
     "secrets": "unknown-secret",
+    "state": "unknown-state",
     "pools": "unknown-pool",
     "tools": "unknown-tool",
     "nodes": "unknown-node",
@@ -207,6 +209,9 @@ def compile_workflow(
     file_context = replace(file_context, final_ids=draft.final)
     inputs = source.get("inputs", {})
     names: Names = {"inputs": inputs, "secrets": secrets, "env": None, "run": RUN_FACTS}
+    # Without the key, `state` is free as a node's id.
+    if state := source.get("state", {}):
+        names = {**names, "state": state}
     pools = _pools(source, place, inherited)
     context = NodeContext(
         file_context,
@@ -240,11 +245,12 @@ def compile_workflow(
         concurrency=int(source.get("concurrency", DEFAULT_CONCURRENCY)),
         pools=pools,
         timeout=fields.timeout(source["timeout"], place / "timeout") if "timeout" in source else NO_TIMEOUT,
-        overlap=source.get("overlap", "skip" if "schedule" in source else "allow"),
+        overlap=source.get("overlap", "queue" if state else "skip" if "schedule" in source else "allow"),
         catalogue=context.catalogue,
         main=main,
         final=final,
         outputs=_outputs(source, place, CompileScope(file_context, names, _readable(nodes)), nodes),
+        state=compile_state(state, place / "state", CompileScope(file_context, names, _readable(main.nodes)), nodes),
         references=top.references,
         size=len(main.nodes) + len(final.nodes),
         planner=_planner(source.get("planner", {}), place / "planner", planner_scope, context.catalogue),

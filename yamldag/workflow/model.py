@@ -402,6 +402,13 @@ class Output(NamedTuple):
     sensitive: bool
 
 
+class StateValue(NamedTuple):
+    """One entry under `state`."""
+
+    default: Any
+    next: Output | None
+
+
 @dataclass(slots=True, eq=False)
 class CompiledWorkflow:
     name: str
@@ -422,6 +429,7 @@ class CompiledWorkflow:
     main: Section
     final: Section
     outputs: Mapping[str, Output]
+    state: Mapping[str, StateValue]
     # The references in `inputs` and `env`.
     references: Sequence[Reference]
     # The number of nodes, including its children's.
@@ -436,6 +444,15 @@ class CompiledWorkflow:
     @property
     def nodes(self) -> dict[str, Node]:
         return {**self.main.nodes, **self.final.nodes}
+
+    @property
+    def next_state(self) -> dict[str, Output]:
+        return {name: each.next for name, each in self.state.items() if each.next}
+
+    @property
+    def results(self) -> list[Output]:
+        """What is computed once its nodes have ended: its outputs, and the next values of its state."""
+        return [*self.outputs.values(), *self.next_state.values()]
 
     def with_descendants(self) -> list["CompiledWorkflow"]:
         """Returns this workflow and, once each, all that it calls at any depth."""

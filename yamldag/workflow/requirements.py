@@ -34,7 +34,7 @@ def requirements_of(workflow: CompiledWorkflow, only: Collection[str] | None = N
     for member in members:
         declared.update(dict.fromkeys(member.secrets))
         rules: dict[Rule, None] = {}
-        groups = [member.references, *(output.references for output in member.outputs.values())]
+        groups = [member.references, *(output.references for output in member.results)]
         for node in _nodes_that_may_run(member, only if member is workflow else None):
             once = once or (node if (node.once or node.tool_call is not node.base) and node.has_once else None)
             sensitive = sensitive or node.secret

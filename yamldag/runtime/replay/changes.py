@@ -172,14 +172,16 @@ def _list(node: Node, workflow: CompiledWorkflow, earlier: Mapping[str, str]) ->
 
 
 def _settings_read(written: Any, paths: list[tuple[Any, ...]], workflow: CompiledWorkflow) -> list[Any]:
-    """The defaults of the inputs, and the workflow's variables, that a node names."""
+    """The defaults of the inputs and the state, and the workflow's variables, that a node names."""
     inputs = [path[1:2] for path in paths if path[0] == "inputs"]
     names = workflow.inputs if () in inputs else sorted(str(path[0]) for path in inputs)
+    state = [path[1:2] for path in paths if path[0] == "state"]
     variables = workflow.source.get("env", {})
     # A script reads a variable by naming it, with no reference.
     words = set(re.findall(r"\w+", repr(written))) if variables else ()
     return [
         {name: repr(each.schema.get("default")) for name in names if (each := workflow.inputs.get(name))},
+        {name: repr(each.default) for name, each in sorted(workflow.state.items()) if () in state or (name,) in state},
         {name: repr(value) for name, value in sorted(variables.items()) if name in words},
     ]
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from yamldag.core.errors import Refused
 from yamldag.record.folder import StateFolder
+from yamldag.record.saved_state import Snapshot
 from yamldag.secrets import Lost, Store, StoredValue
 from yamldag.workflow.loader import LoadedWorkflow, LoadRequest
 from yamldag.workflow.patches import Patch
@@ -26,6 +27,8 @@ class RunSource(NamedTuple):
     time: str
     model: str | None = None
     executor: str | None = None
+    # The workflow's `state` when the run began.
+    state: Snapshot | None = None
 
 
 def stored_form(

@@ -50,6 +50,7 @@ class OutputNeeds:
         # The run's own outputs are only shown; a child's are data for its caller.
         references = (each for output in workflow.outputs.values() for each in output.references) if caller else ()
         needed = set(_outputs_read(references))
+        needed.update(_outputs_read(each for value in workflow.next_state.values() for each in value.references))
         for section in (workflow.final, workflow.main):
             for name in reversed(section.graph.order):
                 node, record = section.nodes[name], self._plan.record.nodes.get(prefix + name)
@@ -217,7 +218,7 @@ def _reads_inside(record: NodeRecord, workflow: CompiledWorkflow) -> Iterator[Re
     depth = 3 if record.part == "items" else 2
     for references in [
         *(each.references for each in workflow.nodes.values()),
-        *(each.references for each in workflow.outputs.values()),
+        *(each.references for each in workflow.results),
     ]:
         for each in references:
             # A filter such as `map` may reach into each of a loop's outputs.

@@ -130,12 +130,14 @@ def _open(
         need_secrets=False,
         masks=record.masks,
         create_key=False,
+        snapshot=origin.state,
     )
     before = stored.workflow if reload else None
     resumption = plan_resume(record, loaded.workflow, before, resume_options, reader.answers(run), setup.store)
     setup.require_secrets(loaded, skipping=resumption.kept)
     first_sources = origin.first_sources or (origin.sources if reload else None)
     origin = origin._replace(sources=loaded.projects.sources, first_sources=first_sources, inputs=setup.scope["inputs"])
+    origin = origin._replace(state=setup.snapshot)
     session = Session(
         loaded,
         options,

@@ -41,6 +41,7 @@ FOREIGN_MEMBERS = {
 UNKNOWN_MEMBER = {
     "inputs": ("unknown-input", "input", "declare it under inputs"),
     "secrets": ("unknown-secret", "secret", "list it under secrets"),
+    "state": ("unknown-state", "state value", "declare it under state"),
     "params": ("unknown-param", "parameter", "declare it under params"),
 }
 SIZE_KEYS = ("length", "size", "count")
@@ -82,6 +83,9 @@ def _report_root(
     code, message = "unknown-node", f"there is no node '{root}'"
     if root in ONLY_IN:
         code, message, hint = "misplaced-name", f"'{root}' has no meaning here", ONLY_IN[root]
+    elif root == "state" and not closest(root, node_ids):
+        code, message = "unknown-state", "there is no state here"
+        hint = "declare it under the workflow's `state`; a named tool takes it as a parameter"
     elif root in FOREIGN_ROOTS and len(read.path) > 1:
         name = str(read.path[1])
         hint = f"{name}.output" if name in node_ids else suggest(name, node_ids, "nodes")
@@ -128,7 +132,7 @@ def check_reference_paths(workflow: CompiledWorkflow) -> None:
             if (len(path) > 2 or path[0] == "item") and _first_unknown_key(path, node, inference):
                 _PathChecker(node.references, node, inference).check()
                 break
-    for references in (workflow.references, *(output.references for output in workflow.outputs.values())):
+    for references in (workflow.references, *(output.references for output in workflow.results)):
         _PathChecker(references, None, inference).check()
     tool_calls = {node.tool_call.callee: node.tool_call for node in inference.nodes.values()}.values()
     for callee in dict.fromkeys(inner.callee for tool_call in tool_calls for inner in tool_call.chain()):
@@ -307,7 +311,7 @@ def _type_hint(source: str, static_type: StaticType, wanted: frozenset[str], key
 def check_loop_results(workflow: CompiledWorkflow) -> None:
     """Reports `.results` of a node that is not a loop."""
     nodes = workflow.nodes
-    readers: list[Node | Output] = [*nodes.values(), *workflow.outputs.values()]
+    readers: list[Node | Output] = [*nodes.values(), *workflow.results]
     for reader in readers:
         for read, place, _ in reader.references:
             node = nodes.get(str(read.path[0])) if read.path[1:2] == ("results",) else None

@@ -85,7 +85,7 @@ def check_unused_inputs(workflow: CompiledWorkflow) -> None:
     if not workflow.inputs or "planner" in workflow.source or not workflow.main.nodes:
         return
     unused = dict(workflow.inputs)
-    readers: list[Node | Output | CompiledWorkflow] = [*workflow.nodes.values(), *workflow.outputs.values(), workflow]
+    readers: list[Node | Output | CompiledWorkflow] = [*workflow.nodes.values(), *workflow.results, workflow]
     for reader in readers:
         for read, _, _ in reader.references:
             if read.path[0] == "inputs":
