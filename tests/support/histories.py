@@ -42,9 +42,9 @@ class Violation(AssertionError):
     """Its first line names the broken invariant, and the rest lists the history."""
 
 
-def play(seed):
+def play(seed, kind=None):
     """Run one history in a temporary folder. Returns counts of what happened, or raises Violation."""
-    history = History(seed)
+    history = (kind or History)(seed)
     with (
         TemporaryDirectory(dir=SCRATCH) as folder,
         chdir(folder),
@@ -72,12 +72,13 @@ class History:
         "change_secret": (1, 1),
         "run_again": (1, 0),
     }
+    AUTHOR, LEDGER, PLAIN_SHARE = Author, Ledger, 0.25
 
     def __init__(self, seed):
         self.seed, self.rng, self.tally = seed, random.Random(seed), Counter()
-        self.is_plain = self.rng.random() < 0.25
-        self.author = Author(self.rng, self.tally, self.is_plain)
-        self.ledger = Ledger(seed, self.author, self.tally, self._copy_journal)
+        self.is_plain = self.rng.random() < self.PLAIN_SHARE
+        self.author = self.AUTHOR(self.rng, self.tally, self.is_plain)
+        self.ledger = self.LEDGER(seed, self.author, self.tally, self._copy_journal)
         self.runs, self.run = [], None
         self.kill_rate = 0.3
         self._workflow = self._journal_at_kill = None
@@ -180,7 +181,7 @@ class History:
             done, rerun = self._findings(doubts)
             # A rejection is final, and so is a refusal to repeat a model's call.
             stuck = [each for each in failed if each not in doubts and not waiting and tried[each]]
-            rerun += {each.partition("@")[0] for each in stuck} - {*rerun, *done}
+            rerun += {re.sub("@(?!undo).*", "", each) for each in stuck} - {*rerun, *done}
             tried.update(failed)
             self._resume(done=done, rerun=sorted(rerun), advice="--keep")
         left = {each.id: each.error["message"] for each in self._innermost(lambda node: node.error)}
@@ -242,7 +243,7 @@ class History:
                 self._note("refusal", refusal)
                 self._require(not self.ledger.calls, "refused after a call", refusal)
                 self._require(not only_continues, "continuing was refused", refusal)
-                if exact := re.search("all the same, use --rerun '(.*)(#.*)'", str(refusal)):
+                if exact := re.search("once more anyway, use --rerun '(.*)(#.*)'", str(refusal)):
                     named = next(each for each in options["rerun"] if self._is_same_node(each, exact[1]))
                     options["rerun"][options["rerun"].index(named)] += exact[2]
                     continue

@@ -55,6 +55,7 @@ class Run:
             name += f"/{label}"
             if index:
                 name += f"[{self.last_shown('expanded', name)[int(index)]}]"
+            name += "@undo" * ("@undo" in part)
         return name
 
 

@@ -58,8 +58,12 @@ class Node:
     def id(self):
         return f"{self.label}_{self.renames}" if self.renames else self.label
 
+    @property
+    def written_name(self):
+        return f"$<inputs.at>/{self.label}" + ("[$<item>]" if self.items else "")
+
     def written(self, has_approvals):
-        name = f"$<inputs.at>/{self.label}" + ("[$<item>]" if self.items else "")
+        name = self.written_name
         node = {"tool": self.tool, "args": self._arguments(name), **self.keys}
         if self.tool == "approval" and not has_approvals:
             node |= {"tool": "value", "args": {"value": name}}
@@ -92,6 +96,9 @@ class Node:
 
 class Author:
     """With `is_plain`, no failure changes which calls are made, so the result can be compared with an unbroken run."""
+
+    EDITS = ("YAML comment", "note", "note", "amount", "rename", "rename", "add", "remove")
+    LIST_EDITS = ("reorder a list", "change a list") * 2
 
     def __init__(self, rng, tally, is_plain):
         self.rng, self.tally, self.is_plain = rng, tally, is_plain
@@ -139,6 +146,7 @@ class Author:
         features = [tool, section, *reads, node.keys.get("join"), "loop" * bool(items), "secret" * node.has_secret]
         features += [f"once on {tool}" * node.has_once, "sensitive" * ("sensitive" in node.keys)]
         self.tally.update(f"node: {each}" for each in features if each)
+        return node
 
     def _choose_inputs(self, file, section, tool, earlier):
         rng, reads, items = self.rng, {}, None
@@ -172,8 +180,7 @@ class Author:
         nodes = self.section(file, "nodes") + self.section(file, "finally")
         [node] = rng.choices(nodes, [4 if each.tool in PAYMENT_TOOLS else 1 for each in nodes])
         lists = [each for each in nodes if isinstance(each.items, list)]
-        kinds = ["YAML comment", "note", "note", "amount", "rename", "rename", "add", "remove"]
-        kind = rng.choice(kinds + ["reorder a list", "change a list"] * 2 * bool(lists))
+        kind = rng.choice(self.EDITS + self.LIST_EDITS * bool(lists))
         match kind:
             case "YAML comment":
                 self.comments += 1

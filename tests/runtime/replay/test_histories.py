@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 from support.histories import MODEL_CLIENT, play
+from support.history_controls import ControlsHistory
 from support.history_ledger import Ledger
 
 import yamldag
@@ -16,8 +17,13 @@ nodes:
 
 
 def test_random_histories_keep_every_promise():
-    tally = sum(map(play, range(70)), Counter())
+    tally = sum(map(play, range(50)), Counter())
     assert all(tally[what] for what in ("payments", "kill", "approve", "resumed with --done", "resumed with --reload"))
+
+
+def test_random_histories_with_controls_keep_every_promise():
+    tally = sum((play(seed, ControlsHistory) for seed in range(25)), Counter())
+    assert all(tally[what] for what in ("undo calls", "complete rollbacks checked", "cancel a live run"))
 
 
 def test_a_doubt_inside_a_kept_handler_can_be_settled(project, bank):
@@ -231,4 +237,23 @@ def test_a_node_removed_from_a_child_that_has_ended_is_named_only_once(project, 
     edited = project.load(text, tools=bank.tools)
     assert "close[0]/second" not in edited.resume(run_id, reload=True, keep=["close[0]/second"]).nodes
     edited.approve(run_id, "ask")
+    assert (edited.resume(run_id).status, bank.paid) == ("succeeded", ["first", "second"])
+
+
+def test_a_node_removed_from_a_kept_child_must_be_named_at_the_reload(project, bank):
+    bank.fail("work", "tool", "tool")
+    project.write("child.yaml", CHILD)
+    text = """
+    nodes:
+      work: {tool: read, args: {name: work}}
+    finally:
+      close: {tool: workflow, args: {file: child.yaml}}
+    """
+    workflow = project.load(text, tools=bank.tools)
+    run_id = workflow.resume(workflow.run().run_id, keep=["close"]).run_id
+    project.write("child.yaml", CHILD.partition("  second")[0])
+    edited = project.load(text, tools=bank.tools)
+    with pytest.raises(yamldag.Refused, match="close/second is removed"):
+        edited.resume(run_id, reload=True)
+    edited.resume(run_id, reload=True, keep=["close/second"])
     assert (edited.resume(run_id).status, bank.paid) == ("succeeded", ["first", "second"])

@@ -107,6 +107,16 @@ class ResumePlan:
                 else:
                     self.obstacles[effect.node] = UNPLACED
         self._decide_workflow(workflow, None, Inherited())
+        if self._changes.removed:
+            self._remove_from_kept()
+
+    def _remove_from_kept(self) -> None:
+        """Apply the edit's removals inside the loops and children that were kept without a look inside."""
+        for record in self.record.nodes.values():
+            if record.parent and record.id in self.kept and without_positions(record.id) in self._changes.removed:
+                keeps = any(each.id in self._keeps for each in self.record.lineage(record))
+                self._remove(record, Inherited(keeps=keeps), REMOVED)
+        self.kept -= self._removed
 
     def _decide_workflow(self, workflow: CompiledWorkflow, caller: str | None, context: Inherited) -> Action:
         prefix, nodes = child_prefix(caller) if caller else "", workflow.nodes
