@@ -25,10 +25,10 @@ MEMO_SIZE = 32
 class RunTime:
     """A run's time, as expressions need it: `run.time` with its zone, and the current time."""
 
-    def __init__(self, start: "datetime") -> None:
+    def __init__(self, start: "datetime", now: Callable[[], "datetime"]) -> None:
         self.start = start
         # The run replaces this with its own clock, which is virtual in tests.
-        self.now: Callable[[], datetime] = lambda: start
+        self.now = now
 
 
 class RunScope(dict[str, Any]):

@@ -174,6 +174,12 @@ class Counted(TypedDict):
     rules: list[str]
 
 
+class Reserved(TypedDict):
+    """The reservations that a call holds under the rules' limits."""
+
+    ids: list[str]
+
+
 class Ended(TypedDict, total=False):
     status: State
     output: Any
@@ -285,6 +291,7 @@ RETRYING = Kind[Retrying]("retrying")
 WAITING = Kind[Question]("waiting")
 VERDICT = Kind[Verdict]("verdict")
 COUNTED = Kind[Counted]("counted")
+RESERVED = Kind[Reserved]("reserved")
 ENDED = Kind[Ended]("ended")
 ROLLBACK_STARTED = Kind[RollbackStarted]("rollback_started")
 UNDONE = Kind[Undone]("undone")

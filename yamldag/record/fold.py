@@ -49,6 +49,7 @@ class NodeRecord:
     verdicts: Sequence[events.Verdict] = ()
     # The rules whose `max_calls` its calls count for.
     counted: Sequence[str] = ()
+    reservations: Sequence[str] = ()
     # Set by the last resume or patch: see `begun`, `named` and `kept` in `events.RunResumed`.
     is_begun = False
     is_named = False
@@ -97,7 +98,7 @@ class NodeRecord:
         fresh.is_named = self.is_named and self.status not in ENDED
         if is_begun:
             fresh.is_begun, fresh.start, fresh.moves, fresh.counted = True, self.start, self.moves, self.counted
-            fresh.item_count, fresh.items = self.item_count, self.items
+            fresh.item_count, fresh.items, fresh.reservations = self.item_count, self.items, self.reservations
             fresh.is_out_of_steps = self.is_out_of_steps or bool(self.error and self.error["kind"] == "tool")
         return fresh
 
@@ -136,6 +137,8 @@ class RunRecord:
         # What counts toward the run's timeout.
         self.active = 0.0
         self.ended_count = 0
+        # Frees the reservations of a call that had no effect or was undone. Whoever writes the journal sets it.
+        self.release_reservations: Callable[[Sequence[str]], None] = lambda ids: None
         for event in stored:
             self.apply(event)
 
@@ -252,6 +255,9 @@ class RunRecord:
     def _release(self, serials: Iterable[int]) -> None:
         for effect in map(self.ledger.effects.__getitem__, serials):
             self.ledger.remove(effect)
+            # A call that is done and is made again has two effects, and both count.
+            if effect.state != "done":
+                self.release_reservations(effect.reservations)
             if (node := self.nodes.get(effect.node)) and node.effect is effect:
                 node.effect, node.denied_attempt = None, node.attempts if effect.state == "doubt" else None
 
@@ -276,6 +282,9 @@ class RunRecord:
         self.call_counts.update(data["rules"])
         if node_id:
             self.nodes[node_id].counted = data["rules"]
+
+    def _on_reserved(self, node_id: str, data: events.Reserved) -> None:
+        self.nodes[node_id].reservations = data["ids"]
 
     def _on_masked(self, _: None, data: events.Masked) -> None:
         self.masks.append(data["texts"])
@@ -380,7 +389,7 @@ class RunRecord:
             node.once = data["once"]
         if "effect" in data:
             node.effect = self.ledger.begin(node_id, node.site, node.tool, data["effect"], data.get("call"))
-            node.has_started_effect = True
+            node.has_started_effect, node.effect.reservations = True, node.reservations
         return node
 
     def _on_waiting(self, node_id: str, data: Question) -> None:
@@ -436,6 +445,7 @@ class RunRecord:
         for node in map(self.nodes.__getitem__, (node_id, *data["inner"])):
             if node.status in GOOD:
                 node.status = "undone"
+                self.release_reservations(node.reservations)
                 self.undo_counts[node.site] += node.item_count is None
                 if node.effect:
                     self._forget_effect(node)
@@ -451,6 +461,7 @@ class RunRecord:
         """Removes the ledger entry of a call that is known to have had no effect."""
         if node.effect:
             self.ledger.remove(node.effect)
+            self.release_reservations(node.effect.reservations)
             node.effect = None
 
 

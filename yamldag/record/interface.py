@@ -1,9 +1,10 @@
 """What a run needs from the journal: commits, `once` keys, the cache, and locks."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Literal, NamedTuple, Protocol
 
+from yamldag.core.numbers import Number
 from yamldag.record.events import Stored
 
 
@@ -45,7 +46,53 @@ class Holder(NamedTuple):
     is_live: bool = False
 
 
+class Reservation(NamedTuple):
+    """An amount that a call wants under a rule's limit."""
+
+    id: str
+    rule: str
+    # The digest of its `per` group in all its possible forms, the one to store first.
+    groups: Sequence[str]
+    amount: Number
+    stored_amount: str
+    window: float
+    maximum: Number
+
+
+class Usage(NamedTuple):
+    """How a limit stands for a reservation."""
+
+    fits: bool
+    # What other calls have reserved, unless some of that is sensitive.
+    total: Number | None = None
+    # Whether an earlier attempt has started with this reservation, and may have used it.
+    is_started: bool = False
+    # Why the total can't be read.
+    problem: str | None = None
+
+
+class ReservationStore(Protocol):
+    """The totals of the rules' limits. Times are in seconds since 1970."""
+
+    def usage(self, wanted: Reservation, now: float) -> Usage | None:
+        """Reads how a limit stands, and reserves nothing. Returns None if it can't be read now."""
+
+    async def reserve(self, wanted: Sequence[Reservation], approved: Collection[int], now: float) -> list[Usage]:
+        """Reserves all or none. Those at the `approved` positions need not fit. Raises CallError."""
+
+    def start(self, ids: Sequence[str], now: float, once_token: str | None) -> None:
+        """Makes reservations outlast this process, since their call starts."""
+
+    def release(self, ids: Sequence[str]) -> None:
+        """Frees reservations. Those of a call that may be retried are kept for it until `close`."""
+
+    def close(self, ids: Sequence[str]) -> None:
+        """Frees the reservations that are not started, since their call makes no further attempt."""
+
+
 class StateStore(Protocol):
+    def reservations(self) -> ReservationStore: ...
+
     async def commit(self, durable: bool, yield_first: bool = False) -> None:
         """Writes all events so far, and syncs them to disk if `durable`. Raises CallError on failure.
 

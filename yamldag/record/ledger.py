@@ -5,6 +5,7 @@ item moves in a list. A call is never made at a site that has an entry here. Onl
 pass through `finally` removes one.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -28,6 +29,8 @@ class Effect:
     output: Stored = (None, None)
     # Its node is gone, and the user accepted it with `--keep`.
     is_accepted: bool = False
+    # What it has reserved under the rules' limits.
+    reservations: Sequence[str] = ()
 
 
 class Ledger:

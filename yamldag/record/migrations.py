@@ -111,6 +111,15 @@ FORMAT_2: Migration = (
         identity TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, version INTEGER NOT NULL, run INTEGER,
         PRIMARY KEY (identity, name)
     )""",
+    """CREATE TABLE reservations (
+        id TEXT PRIMARY KEY, rule TEXT NOT NULL, per TEXT NOT NULL, key_id TEXT, amount TEXT NOT NULL,
+        time REAL NOT NULL, seconds REAL NOT NULL, run_id TEXT NOT NULL, is_started INTEGER NOT NULL DEFAULT 0,
+        once_token TEXT
+    )""",
+    "CREATE INDEX reservations_by_group ON reservations (rule, per, time)",
+    "CREATE INDEX unstarted_reservations ON reservations (run_id) WHERE NOT is_started",
+    "CREATE INDEX keyed_reservations ON reservations (rule, key_id) WHERE key_id IS NOT NULL",
+    "CREATE INDEX reservations_by_token ON reservations (once_token) WHERE once_token IS NOT NULL",
     _upgrade_events,
 )
 

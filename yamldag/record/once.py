@@ -115,6 +115,15 @@ def set_state(connection: sqlite3.Connection, key: str, token: str | None, state
     connection.execute(query, {"key": key, "token": token, "state": state})
 
 
+def release_reservations(connection: sqlite3.Connection, key: str, token: str | None) -> None:
+    """Frees what a key's call has reserved, as it is found not to have happened. That may be another run's call."""
+    connection.execute(
+        "DELETE FROM reservations WHERE once_token = :token "
+        "AND EXISTS (SELECT 1 FROM once WHERE key = :key AND token = :token AND state = 'open')",
+        {"key": key, "token": token},
+    )
+
+
 def finish(
     connection: sqlite3.Connection, state: StateFolder, key: str, token: str | None, output: Stored, is_raw: bool
 ) -> None:

@@ -199,7 +199,7 @@ class Pruned(NamedTuple):
 
 
 def prune(reader: Reader, older_than: float, is_unsettled: Callable[[RunRow], bool]) -> Pruned:
-    """Deletes old runs and expired cache entries. `once` keys are never deleted.
+    """Deletes old runs, and expired cache entries and reservations. `once` keys are never deleted.
 
     `is_unsettled` reads a run's record, to say whether it has a call in doubt or an unfinished rollback.
     """
@@ -221,6 +221,9 @@ def prune(reader: Reader, older_than: float, is_unsettled: Callable[[RunRow], bo
         deleted = sum(_delete(reader, to_delete[start : start + RUNS_PER_TRANSACTION]) for start in starts)
         if reader.state.database.exists():
             _delete_expired_cache(reader, cutoff)
+            # The window is that of the rule when the call was made.
+            expired = "DELETE FROM reservations WHERE time <= ? AND time + seconds <= ?"
+            reader.connection.execute(expired, (cutoff, time.time()))
         _delete_unrecorded_folders(reader, {run.id for run in runs}, cutoff)
     return Pruned(deleted, list(in_doubt))
 

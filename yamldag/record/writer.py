@@ -30,7 +30,7 @@ from yamldag.record.database import (
 )
 from yamldag.record.events import RETRYING, STARTED, Event, Stored
 from yamldag.record.folder import StateFolder, is_live
-from yamldag.record.interface import Claim, Holder
+from yamldag.record.interface import Claim, Holder, ReservationStore
 from yamldag.secrets import Keyring
 
 Change = Callable[[sqlite3.Connection], object]
@@ -199,6 +199,7 @@ class Writer:
         self._tokens: set[str] = set()
         self._started: dict[str | None, Mapping[str, str | None]] = {}
         self._last_request = 0
+        self._reservations: ReservationStore | None = None
         self._connections: list[sqlite3.Connection] = []
         try:
             with journal_errors(state):
@@ -232,6 +233,7 @@ class Writer:
             number: int = one(connection, "SELECT number FROM runs WHERE id = ?", self._run_id)[0]
             connection.execute("INSERT OR IGNORE INTO origins VALUES (?, ?)", (number, to_json(origin)))
             connection.execute("DELETE FROM requests WHERE run = ? AND ticket = ?", (number, CANCEL))
+            connection.execute("DELETE FROM reservations WHERE run_id = ? AND NOT is_started", (self._run_id,))
             if "scheduled" in head:
                 _mark_scheduled(connection, head, "started")
         return number
@@ -371,6 +373,8 @@ class Writer:
         self._release_token(token)
 
     def release_key(self, key: str, token: str | None, state: Literal["open", "taken"] | None) -> None:
+        if state is None:
+            self.commits.add_change(lambda connection: once.release_reservations(connection, key, token))
         self._set_key_state(key, token, state)
         self._release_token(token)
 
@@ -399,6 +403,17 @@ class Writer:
 
     def _set_key_state(self, key: str, token: str | None, state: str | None) -> None:
         self.commits.add_change(lambda connection: once.set_state(connection, key, token, state))
+
+    def reservations(self) -> ReservationStore:
+        if not self._reservations:
+            from yamldag.record.reservations import ReservationTable
+
+            self._reservations = ReservationTable(self, self._read_connection, self._state, self._run_id, self._keyring)
+        return self._reservations
+
+    def release_reservations(self, ids: Sequence[str]) -> None:
+        if ids:
+            self.reservations().release(ids)
 
     def read_cache(self, key: str) -> tuple[float, Stored] | None:
         with suppress(sqlite3.Error):

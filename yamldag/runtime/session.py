@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing, suppress
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
@@ -171,9 +171,11 @@ class Session:
         elapsed = max(record.wall, (datetime.now().astimezone() - started).total_seconds()) if resumed else 0.0
         clock = Clock(scheduler.time, started, elapsed)
         if setup.names.time:
-            setup.names.time.now = clock.wall
+            # A test case chooses the time at which its run starts.
+            zero = setup.time if options.is_test else started
+            setup.names.time.now = lambda: zero.astimezone(UTC) + timedelta(seconds=clock.now())
         state = RunState(self._call_counts, is_large(setup.scope["inputs"]))
-        storage.attach(state, resumed and resumed.resumption)
+        storage.attach(state, record, resumed and resumed.resumption)
         listeners = [*([journal.add] if journal else []), record.apply, *self.listeners]
         self._emitter = Emitter(clock, setup.vault, setup.store, record, listeners, has_journal=journal is not None)
         emit = self._emitter.emit

@@ -173,7 +173,8 @@ def set_up(
         "time": time.isoformat(timespec="seconds"),
         "date": time.date().isoformat(),
     }
-    names = RunScope({"run": facts, "secrets": secrets, "env": environ}, RunTime(time))
+    run_time = RunTime(time, (lambda: time) if options.is_test else lambda: datetime.now().astimezone())
+    names = RunScope({"run": facts, "secrets": secrets, "env": environ}, run_time)
     store = Store(vault, lambda: folder.make("runs", run_id, "blobs"), Keyring(environ) if options.journal else None)
     for stored in masks:
         with suppress(Lost):  # Without the key, nothing that they mask can be read back either.
@@ -214,6 +215,8 @@ def _check_options(options: Options, requirements: Requirements) -> None:
         raise Refused(f"'{options.model}' is not a model's name; {MODEL_HINT}")
     if requirements.once and not options.journal:
         raise Refused(f"{requirements.once.id} uses `once`, whose keys live in the journal; run it with the journal on")
+    if requirements.limit and not options.journal:
+        raise Refused(f"{requirements.limit} has a limit, whose totals live in the journal; run with the journal on")
 
 
 def _open_scope(

@@ -122,7 +122,7 @@ class RunStorage:
         if workflow.size > (options.concurrency or workflow.concurrency) or workflow.pools:
             self.history = usual_durations(self.journal.recent_summaries())
 
-    def attach(self, state: RunState, resumption: "Resumption | None") -> None:
+    def attach(self, state: RunState, record: RunRecord, resumption: "Resumption | None") -> None:
         """Makes a journal failure stop the run, and stores what a resume has decided."""
         if not (journal := self.journal):
             return
@@ -131,6 +131,7 @@ class RunStorage:
             state.journal_error = state.journal_error or str(failure)
 
         journal.commits.on_failure = stop_starting
+        record.release_reservations = journal.release_reservations
         if resumption:
             self.store_patched(self._loaded)
             for key, token, output in resumption.keys:

@@ -17,7 +17,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from yamldag.core.errors import CallError, describe_exception
-from yamldag.runtime.call.attempt import Attempt, timed_out
+from yamldag.runtime.call.attempt import HELD_BACK, Attempt, timed_out
 
 T = TypeVar("T")
 # File descriptors left for the journal, imports, large outputs and a process that is just starting.
@@ -158,6 +158,8 @@ class Workers:
         try:
             if has_descriptors := self._files.acquire(attempt):
                 await has_descriptors.wait()
+            if (last_check := attempt.call.last_check) and not (attempt.cut or await last_check.try_start()):
+                return attempt.cut or HELD_BACK
             if attempt.cut is None:
                 attempt.announce()
                 if state_store := attempt.node_run.run.state_store:

@@ -254,6 +254,8 @@ def run_child(call: Call) -> TaskBody[Outcome]:
     if not unlock:
         return Outcome("skipped", reason=f"another run of {child.name} is live, and its overlap is skip")
     try:
+        if call.last_check:
+            yield from call.last_check.before_composite()
         node_run.emit(events.STARTED({"once": call.tokens} if call.tokens else {}))
         ending = yield from run_workflow(node_run, run, child, opened, min(child.timeout, call.timeout))
     finally:

@@ -28,7 +28,7 @@ SKIPPED_FOLDER = r"node_modules|__pycache__|site-packages|\.(?:git|hg|svn|yamlda
 # Files that macOS and Emacs leave beside another file.
 SKIPPED_PREFIXES = ("._", ".#")
 DATA_FILE_NAME = r"(?:^|[._-])(?:inputs?|params|vars|values)[._-]"
-RULE_EFFECTS = {"check", "after", "deny", "set", "max_calls"}
+RULE_EFFECTS = {"check", "after", "deny", "set", "max_calls", "limit"}
 CALL = r"""\b(?:run|tool)["']? *:"""
 REFERENCE = r"\$<[^\W\d][\w-]*\.\w"
 # A key whose value is a node.

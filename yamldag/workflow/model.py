@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from yamldag.core.graph import Graph
 from yamldag.core.ids import glob_matcher, has_wildcard
+from yamldag.core.numbers import Number
 from yamldag.core.tool import Tool
 from yamldag.core.values import Binder
 from yamldag.language.document.document import Place
@@ -325,6 +326,16 @@ class Selector:
         return not self._id or any(map(self._id, ids))
 
 
+class Limit(NamedTuple):
+    """A cap on the total of a rule's calls in a sliding window, across runs."""
+
+    # Without it, each call counts as 1.
+    sum: Expression | None
+    per: Expression | None
+    window: float
+    maximum: Number
+
+
 @dataclass(slots=True, eq=False)
 class Rule:
     id: str
@@ -343,9 +354,14 @@ class Rule:
     deny: str | None
     settings: Mapping[str, Any]
     max_calls: int | None
+    limit: Limit | None
     references: Sequence[Reference]
     # Equal for two rules that behave the same.
     fingerprint: str
+
+    @property
+    def reads_clock(self) -> bool:
+        return bool(self.when and self.when.reads_clock)
 
     @property
     def asks_a_person(self) -> bool:

@@ -20,6 +20,8 @@ class Requirements(NamedTuple):
     worker_labels: list[str]
     has_sensitive_node: bool
     secret_variables: set[str]
+    # Some rule with a `limit` that guards a node.
+    limit: Rule | None
 
 
 def requirements_of(workflow: CompiledWorkflow, only: Collection[str] | None = None) -> Requirements:
@@ -28,6 +30,7 @@ def requirements_of(workflow: CompiledWorkflow, only: Collection[str] | None = N
     # A planner may be third-party code, and may add a call of any Python tool.
     scratch, once, foreign = False, None, bool(workflow.planner.replan or workflow.planner.prompt)
     has_agent = sensitive = False
+    limit: Rule | None = None
     variables: set[str] = set()
     labels: dict[str, None] = {}
     members, seen = [workflow], {workflow}
@@ -50,6 +53,7 @@ def requirements_of(workflow: CompiledWorkflow, only: Collection[str] | None = N
             if node.child and node.child not in seen:
                 seen.add(node.child)
                 members.append(node.child)
+        limit = limit or next((rule for rule in rules if rule.limit), None)
         groups += [rule.references for rule in rules]
         for references in filter(None, groups):
             scratch = scratch or any(each.read.path[:2] in (("run",), ("run", "dir")) for each in references)
@@ -59,7 +63,9 @@ def requirements_of(workflow: CompiledWorkflow, only: Collection[str] | None = N
         reads = [each.read.path for rule in rules for each in rule.references]
         declared.update({str(path[1]): None for path in reads if path[0] == "secrets" and path[1:]})
         foreign = foreign or any(rule.check.base.callee.tool.foreign for rule in rules if rule.check)
-    return Requirements(list(declared), required, scratch, once, foreign, has_agent, list(labels), sensitive, variables)
+    return Requirements(
+        list(declared), required, scratch, once, foreign, has_agent, list(labels), sensitive, variables, limit
+    )
 
 
 def _nodes_that_may_run(workflow: CompiledWorkflow, only: Collection[str] | None) -> Iterator[Node]:

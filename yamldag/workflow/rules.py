@@ -7,18 +7,19 @@ from typing import Any
 
 from yamldag.core.diagnostics import Diagnostic
 from yamldag.core.ids import glob_matcher
+from yamldag.core.numbers import exact
 from yamldag.language.document.document import Place
 from yamldag.language.expressions import Expression
 from yamldag.language.schemas.schema import format_schema
 from yamldag.workflow import fields
 from yamldag.workflow.compiler import Inheritance
 from yamldag.workflow.fields import names_in
-from yamldag.workflow.model import CompiledWorkflow, Node, Rule, Selector, SourceEntry
+from yamldag.workflow.model import CompiledWorkflow, Limit, Node, Rule, Selector, SourceEntry
 from yamldag.workflow.nodes import NodeContext, compile_node, report_unknown_pool
 from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext, Names
 from yamldag.workflow.sensitivity import mark_node
 
-EFFECTS = ("check", "after", "deny", "set", "max_calls")
+EFFECTS = ("check", "after", "deny", "set", "max_calls", "limit")
 RULE_NAMES: Names = {"target": ("id", "tool", "tags", "args"), "run": RUN_FACTS, "secrets": None, "env": None}
 
 
@@ -58,6 +59,7 @@ def read_rule(place: Place, path: Path, project: Inheritance, file_context: File
         deny=source.get("deny"),
         settings=_settings(source.get("set", {}), place / "set", project),
         max_calls=int(source["max_calls"]) if "max_calls" in source else None,
+        limit=_limit(source["limit"], place / "limit", compile_scope) if "limit" in source else None,
         references=[*compile_scope.references, *([*check.references, *check.tool_references()] if check else ())],
         fingerprint=repr([{key: value for key, value in source.items() if key != "description"}, bodies]),
     )
@@ -80,6 +82,15 @@ def _after(source: Mapping[str, Any], place: Place) -> Selector:
     elif selector.needs_full_id:
         (place / "id").error("bad-id", "after selects whole nodes", "write a node's own id, with no / or [")
     return selector
+
+
+def _limit(source: Mapping[str, Any], place: Place, compile_scope: CompileScope) -> Limit:
+    amount, group = (
+        compile_scope.condition(source[key], place / key) if key in source else None for key in ("sum", "per")
+    )
+    if not (window := fields.duration(source["window"], place / "window")):
+        (place / "window").error("bad-duration", "a window of no length limits nothing", "write one such as 24h")
+    return Limit(amount, group, window, exact(source["max"]))
 
 
 def _settings(source: Mapping[str, Any], place: Place, project: Inheritance) -> dict[str, Any]:

@@ -24,7 +24,7 @@ def test_no_call_is_made_without_a_passed_check_of_the_same_arguments(tmp_path):
 
 
 def test_without_enforcement_every_kind_of_rule_is_seen_to_be_broken(tmp_path, monkeypatch):
-    def open_gate(call, perform):
+    def open_gate(call, perform, guards):
         yield from ()
         return []
 

@@ -24,7 +24,7 @@ EQUIVALENTS = {
     "json": "x | from_json, or x | to_json",
     "bool": "x == 'true', or x | from_json",
     "regex_search": "x | matches('...')",
-    "now": "run.time",
+    "now": "now()",
     "today": "run.date",
     "failure": "`join: any_failed` on the node, in place of this condition",
     "success": "`join: all_succeeded` on the node, or nothing, as that is the default",

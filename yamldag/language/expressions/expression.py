@@ -12,6 +12,7 @@ from yamldag.language.expressions.scanner import reference_end, references_to_br
 
 BRACED = re.compile(r"\$?\{\{(.*)\}\}", re.DOTALL)
 REFERENCE_ROOT = re.compile(r"(?<!\$)\$<([\w-]+)")
+CLOCK_CALL = re.compile(r"\bnow[\s)]*\(")
 QUOTED_WIDTH = 200
 CONDITION_HINTS = {
     "text": "compare it, as in {} == 'yes'",
@@ -34,6 +35,11 @@ class Expression:
 
     def __repr__(self) -> str:
         return f"$<{self.source}>"
+
+    @property
+    def reads_clock(self) -> bool:
+        """Whether it may call `now()`, and so give another value later."""
+        return "now" in self.source and bool(CLOCK_CALL.search(self.source))
 
     def evaluate_lazily(self, scope: Scope) -> Any:
         """Like `evaluate`, but a plain path that ends at a Blob returns the Blob without loading it."""

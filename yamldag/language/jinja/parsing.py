@@ -194,7 +194,11 @@ class _Analyzer:
     def _call(self, node: nodes.Call) -> None:
         match node.node:
             case nodes.Name(name=name):
-                if name not in self.bound and name != "range" and not (self.in_template and name in FUNCTIONS):
+                if (
+                    name not in self.bound
+                    and name not in ("range", "now")
+                    and not (self.in_template and name in FUNCTIONS)
+                ):
                     self.uses.append(NameUse(name, (), False, node.lineno, called=True))
             case nodes.Getattr(node=nodes.Name(name=owner), attr=name) if self._may_have_macro(owner, name):
                 if owner not in self.bound:

@@ -20,7 +20,7 @@ from yamldag.language.expressions.paths import NOTHING
 from yamldag.language.jinja.data_filters import DATA_FILTERS, TESTS
 from yamldag.language.jinja.operations import OPERATIONS, bounded_range, loop_items
 from yamldag.language.jinja.strict import StrictTransformer
-from yamldag.language.jinja.text_filters import TEXT_FILTERS
+from yamldag.language.jinja.text_filters import TEXT_FILTERS, now
 from yamldag.language.jinja.values import (
     CURRENT,
     Evaluation,
@@ -53,13 +53,21 @@ KINDS = {
 TYPE_NAME = re.compile(rf"(?:object of type )?'({'|'.join(KINDS)})'(?: object)?")
 COMPARISON = re.compile(r"'[<>]=?' not supported between instances of (.*) and (.*)")
 SIGNATURE = re.compile(r"^[\w.<>]+\(\) ")
-FUNCTIONS: dict[str, Any] = {"range": bounded_range, "namespace": Namespace, "dict": lambda **kw: new_collection(kw)}
+FUNCTIONS: dict[str, Any] = {
+    "range": bounded_range,
+    "now": now,
+    "namespace": Namespace,
+    "dict": lambda **kw: new_collection(kw),
+}
 
 
 class ScopedContext(Context):
     """Reads the scope one name at a time, where Jinja would copy it."""
 
     def resolve_or_missing(self, key: str) -> Any:
+        # In an expression, a node named `now` is read through its alias.
+        if key == "now" and not CURRENT.get().codes:
+            return now
         value = super().resolve_or_missing(key)
         if value is missing:
             value = CURRENT.get().look_up(key)

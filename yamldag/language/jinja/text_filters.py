@@ -222,7 +222,7 @@ def _attributes(value: Any) -> dict[str, str]:
 
 
 class ZonedTime(str):
-    """`run.time`, or a time computed from it in the same expression. `zone` is None for the machine's zone."""
+    """`run.time`, `now()`, or a time computed from one in the same expression. `zone` is None for the local zone."""
 
     zone: tzinfo | None
 
@@ -239,8 +239,28 @@ def _with_zone(value: Any) -> Any:
     start = run_time.start if run_time else None
     if start is None or start.tzinfo is None or value != start.isoformat(timespec="seconds"):
         return value
+    return _zoned(start.replace(microsecond=0), _zone_of(start))
+
+
+def _zone_of(start: datetime) -> tzinfo | None:
     is_local = isinstance(start.tzinfo, timezone) and start.astimezone().utcoffset() == start.utcoffset()
-    return _zoned(start.replace(microsecond=0), None if is_local else start.tzinfo)
+    return None if is_local else start.tzinfo
+
+
+def now(zone: Any = None) -> ZonedTime:
+    """The present time on the run's clock, in the named zone or else in that of `run.time`."""
+    run_time = time_of(CURRENT.get().scope)
+    if run_time is None:
+        raise EvaluationError("now() has a value only during a run")
+    return _zoned(run_time.now().replace(microsecond=0), _zone_of(run_time.start) if zone is None else _zone(zone))
+
+
+def _zone(name: Any) -> tzinfo:
+    from zoneinfo import ZoneInfo
+
+    with suppress(KeyError, ValueError, OSError, TypeError):
+        return ZoneInfo(name)
+    raise EvaluationError(f"{preview(name)} is not a time zone; name a region and a city, such as Europe/Oslo, or UTC")
 
 
 def _add_in_zone(value: ZonedTime, months: int, days: timedelta, elapsed: timedelta) -> ZonedTime:

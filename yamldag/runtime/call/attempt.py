@@ -26,6 +26,8 @@ T = TypeVar("T")
 # Standard output is kept whole as the node's output, so its log only needs the start.
 LOGGED_CHARACTERS = {"stdout": MIB // 4, "stderr": 16 * MIB}
 TAIL_LINES = 5
+# The result of an attempt that did not start, because the rules must be applied to its call again.
+HELD_BACK = object()
 
 
 class AttemptLog:
@@ -82,6 +84,8 @@ class Attempt:
     def announce(self) -> None:
         node_run = self.node_run
         node_run.attempts += 1
+        if self.call.last_check:
+            self.call.last_check.start()
         data: events.Started = {"attempt": node_run.attempts}
         if node_run.run.config.keeps_args:
             data["args"] = clip(self.call.layers[0].args, node_run.vault)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from yamldag.core.diagnostics import counted
 from yamldag.core.errors import CallError
@@ -21,6 +21,9 @@ from yamldag.secrets import clip
 from yamldag.workflow.enforcement import apply_rule_settings, target_of
 from yamldag.workflow.model import Guard, Rule
 
+if TYPE_CHECKING:
+    from yamldag.runtime.call.limits import CallLimits
+
 Perform = Callable[[NodeRun], TaskBody[Outcome]]
 QUOTED_CHARACTERS = 600
 
@@ -32,27 +35,55 @@ class RuleMatch(NamedTuple):
     scope: Scope
 
 
-def apply_rules(call: Call, perform: Perform) -> TaskBody[list[RuleMatch]]:
+def apply_rules(
+    call: Call, perform: Perform, guards: Sequence[Guard], limits: "CallLimits | None" = None
+) -> TaskBody[list[RuleMatch]]:
     """Raises CallError of kind `policy`, or `Withheld` when a check or `after` fails."""
     node_run = call.node_run
-    pending = dict.fromkeys(guard.rule for guard in node_run.node.guards if guard.rule.check)
+    pending = dict.fromkeys(guard.rule for guard in guards if guard.rule.check)
     announce_checks(node_run, list(pending))
     try:
-        matches = [match for guard in node_run.node.guards if (match := _match_of(call, guard, pending))]
+        matches = [match for guard in guards if (match := _match_of(call, guard, pending))]
         _force(call, matches)
         for match in matches:
             _apply_rule_without_check(node_run, match)
-        # A person may take days, so the other checks come last, and their results are current.
-        for by_person in (True, False):
-            if checking := [each for each in matches if each.rule.check and each.rule.asks_a_person == by_person]:
-                # The checks and the call share one place in the pool, so a check sees what earlier calls have done.
-                if node_run.pool and not (by_person or call.tool.role):
-                    yield POOL_LEASE
-                yield from _run_checks(call, checking, perform, pending)
+            if limits and match.rule.limit:
+                _apply_limit(node_run, match, limits, pending)
+        checking = [match for match in matches if match.rule in pending]
+        yield from run_checks(call, checking, perform, pending)
     except (CallError, Stopped, TaskCancelled):
         skip_checks(node_run, pending, f"{node_run.id} makes no call")
         raise
+    if limits:
+        limits.approved.update(match.rule for match in checking)
     return matches
+
+
+def run_checks(call: Call, matches: list[RuleMatch], perform: Perform, pending: dict[Rule, None]) -> TaskBody[None]:
+    """Runs the checks of these rules, and removes each from `pending` as it starts."""
+    node_run = call.node_run
+    # A person may take days, so the other checks come last, and their results are current.
+    for by_person in (True, False):
+        if checking := [each for each in matches if each.rule.asks_a_person == by_person]:
+            # The checks and the call share one place in the pool, so a check sees what earlier calls have done.
+            if node_run.pool and not (by_person or call.tool.role or node_run.leased_pool):
+                yield POOL_LEASE
+            yield from _run_together(call, checking, perform, pending)
+
+
+def _apply_limit(node_run: NodeRun, match: RuleMatch, limits: "CallLimits", pending: dict[Rule, None]) -> None:
+    """Refuses early, so that nobody is asked about a call that can't be made. `LastCheck` makes the reservation."""
+    rule = match.rule
+    try:
+        usage = limits.add(match)
+    except CallError as problem:
+        raise refusal(node_run, match, f"its limit can't be judged: {problem}") from None
+    if usage and not usage.fits:
+        if usage.problem or not rule.check:
+            raise refusal(node_run, match, limits.why_over(rule, usage))
+    elif rule.check and not limits.was_asked(rule):
+        del pending[rule]
+        skip_checks(node_run, [rule], "the call is within the rule's limit")
 
 
 def count_call(node_run: NodeRun, matches: list[RuleMatch]) -> list[str]:
@@ -65,18 +96,28 @@ def count_call(node_run: NodeRun, matches: list[RuleMatch]) -> list[str]:
     return rule_ids
 
 
+def applies(call: Call, guard: Guard) -> bool:
+    """Returns whether a rule applies to the call at this moment. Raises CallError."""
+    when = guard.rule.when
+    return _is_selected(call.node_run, guard) and (when is None or when.holds(_rule_scope(call, guard)))
+
+
+def _is_selected(node_run: NodeRun, guard: Guard) -> bool:
+    rule, ids = guard.rule, (node_run.node.id, node_run.id, node_run.frame.family + node_run.node.id)
+    return rule.match.names(*ids) and not (guard.may_be_excepted and rule.exception and rule.exception.names(*ids))
+
+
+def _rule_scope(call: Call, guard: Guard) -> Scope:
+    node_run, layer = call.node_run, call.layers[guard.layer]
+    target = target_of(node_run.id, node_run.node, layer.tool_call, layer.args)
+    return InnerScope(node_run.run.config.names, target=target)
+
+
 def _match_of(call: Call, guard: Guard, pending: dict[Rule, None]) -> RuleMatch | None:
-    node_run, rule, layer = call.node_run, guard.rule, call.layers[guard.layer]
-    match = RuleMatch(
-        rule,
-        InnerScope(
-            node_run.run.config.names, target=target_of(node_run.id, node_run.node, layer.tool_call, layer.args)
-        ),
-    )
-    ids = (node_run.node.id, node_run.id, node_run.frame.family + node_run.node.id)
-    applies = rule.match.names(*ids) and not (guard.may_be_excepted and rule.exception and rule.exception.names(*ids))
+    node_run, rule = call.node_run, guard.rule
+    match, is_selected = RuleMatch(rule, _rule_scope(call, guard)), _is_selected(node_run, guard)
     try:
-        if applies and (rule.when is None or rule.when.holds(match.scope)):
+        if is_selected and (rule.when is None or rule.when.holds(match.scope)):
             return match
     except CallError as problem:
         node_run.track(rule.references, match.scope)
@@ -85,10 +126,12 @@ def _match_of(call: Call, guard: Guard, pending: dict[Rule, None]) -> RuleMatch 
             del pending[rule]
             failure = node_run.failure(CallError("policy", why))
             node_run.run.emit(check_id(node_run.id, rule.label), events.ENDED({"status": "failed", "error": failure}))
-        raise _refusal(node_run, match, why, withheld=bool(rule.check)) from None
+        raise refusal(node_run, match, why, withheld=bool(rule.check)) from None
     if rule.check:
         del pending[rule]
-        why = f"the rule's when is false: {rule.when.source}" if applies and rule.when else "the rule does not apply"
+        why = (
+            f"the rule's when is false: {rule.when.source}" if is_selected and rule.when else "the rule does not apply"
+        )
         skip_checks(node_run, [rule], why)
     return None
 
@@ -101,7 +144,7 @@ def _force(call: Call, matches: list[RuleMatch]) -> None:
         try:
             apply_rule_settings(node, [match.rule for match in setting])
         except ValueError as problem:
-            raise _refusal(node_run, setting[0], str(problem)) from None
+            raise refusal(node_run, setting[0], str(problem)) from None
         node_run.node, node_run.pool, node_run.is_secret = (
             node,
             node.pool or node_run.pool,
@@ -113,15 +156,15 @@ def _force(call: Call, matches: list[RuleMatch]) -> None:
 
 def _apply_rule_without_check(node_run: NodeRun, match: RuleMatch) -> None:
     if match.rule.deny:
-        raise _refusal(node_run, match, match.rule.deny)
+        raise refusal(node_run, match, match.rule.deny)
     if match.rule.after:
         awaited = _awaited(node_run, match)
         if unmet := _unmet(node_run, awaited, match):
             # A resume keeps these results, so it would refuse again unless they are rerun.
             kept = [name for name in unmet if awaited[name].status in GOOD and awaited[name].made_its_calls]
-            raise _refusal(node_run, match, next(iter(unmet.values())), withheld=True, rests_on=kept)
+            raise refusal(node_run, match, next(iter(unmet.values())), withheld=True, rests_on=kept)
         if not awaited:
-            raise _refusal(node_run, match, "no node that it must come after has run", withheld=True)
+            raise refusal(node_run, match, "no node that it must come after has run", withheld=True)
         _record_verdict(node_run, match, None)
     # Early, so that nobody is asked to approve a call that can't be made. It is counted when it is made.
     _refuse_past_limit(node_run, match)
@@ -130,7 +173,7 @@ def _apply_rule_without_check(node_run: NodeRun, match: RuleMatch) -> None:
 def _refuse_past_limit(node_run: NodeRun, match: RuleMatch) -> None:
     most = match.rule.max_calls
     if most is not None and node_run.run.state.call_counts[match.rule.id] >= most:
-        raise _refusal(node_run, match, f"it allows {counted(most, 'such call')} a run")
+        raise refusal(node_run, match, f"it allows {counted(most, 'such call')} a run")
 
 
 def _awaited(node_run: NodeRun, match: RuleMatch) -> dict[str, Outcome]:
@@ -143,9 +186,9 @@ def _awaited(node_run: NodeRun, match: RuleMatch) -> dict[str, Outcome]:
 
 def _unmet(node_run: NodeRun, awaited: dict[str, Outcome], match: RuleMatch) -> dict[str, str]:
     passes = match.rule.after_passes
-    # Unless `passes` reads the target, an ended node gets the same answer for every call that comes after it.
-    reads_target = passes and any(read.path[0] == "target" for read in passes.reads)
-    answers = {} if reads_target else node_run.run.state.after_answers.setdefault(match.rule, {})
+    # Unless `passes` reads the target or the clock, an ended node gets the same answer for every call after it.
+    may_vary = passes and (passes.reads_clock or any(read.path[0] == "target" for read in passes.reads))
+    answers = {} if may_vary else node_run.run.state.after_answers.setdefault(match.rule, {})
     answers.update(
         {each: _why_unmet(node_run, name, each, match) for name, each in awaited.items() if each not in answers}
     )
@@ -179,7 +222,7 @@ def _why_not_passed(
     return f"`{passes.source}` is false"
 
 
-def _run_checks(call: Call, matches: list[RuleMatch], perform: Perform, pending: dict[Rule, None]) -> TaskBody[None]:
+def _run_together(call: Call, matches: list[RuleMatch], perform: Perform, pending: dict[Rule, None]) -> TaskBody[None]:
     node_run = call.node_run
     running: dict[NodeRun, RuleMatch] = {}
     for match in matches:
@@ -187,15 +230,15 @@ def _run_checks(call: Call, matches: list[RuleMatch], perform: Perform, pending:
         check = CheckRun(call, match.rule, match.scope)
         running[check] = match
         node_run.run.scheduler.spawn(check, _run_check(check, match, perform))
-    refusal = stop = None
+    refused = stop = None
     while running:
         check = yield NEXT_CHILD
         match, outcome = running.pop(check), check.result
         if outcome.status == "success":
             _record_verdict(node_run, match, None)
         elif outcome.status == "failed":
-            failure = _refusal(node_run, match, outcome.error["message"], withheld=True)
-            refusal = refusal or failure
+            failure = refusal(node_run, match, outcome.error["message"], withheld=True)
+            refused = refused or failure
             for other in running:
                 if running[other].rule.asks_a_person:
                     node_run.run.scheduler.cancel(other, f"{check.id} said no")
@@ -203,8 +246,8 @@ def _run_checks(call: Call, matches: list[RuleMatch], perform: Perform, pending:
             stop = Stopped(outcome.reason)
     if node_run.cancel_reason:
         raise TaskCancelled
-    if refusal:
-        raise refusal
+    if refused:
+        raise refused
     if stop:
         raise stop
 
@@ -243,7 +286,7 @@ def _record_verdict(node_run: NodeRun, match: RuleMatch, why: str | None, rests_
     node_run.emit(events.VERDICT(verdict))
 
 
-def _refusal(
+def refusal(
     node_run: NodeRun, match: RuleMatch, why: str, withheld: bool = False, rests_on: Sequence[str] = ()
 ) -> CallError:
     _record_verdict(node_run, match, why, rests_on)

@@ -85,9 +85,15 @@ def _once(call: Call, state_store: StateStore, run_composite: Composite | None) 
 
 
 def _apply_rules(call: Call) -> TaskBody[list["RuleMatch"]]:
+    guards = call.node_run.node.guards
+    if any(guard.rule.limit or guard.rule.reads_clock for guard in guards):
+        from yamldag.runtime.call.last_check import LastCheck
+
+        call.last_check = LastCheck(call, perform)
+        return call.last_check.apply_rules()
     from yamldag.runtime.call.checks import apply_rules
 
-    return apply_rules(call, perform)
+    return apply_rules(call, perform, guards)
 
 
 def _from_cache_or_make(call: Call, matches: list["RuleMatch"], run_composite: Composite | None) -> TaskBody[Outcome]:
@@ -127,6 +133,11 @@ def from_cache(node_run: NodeRun, lifetime: float) -> Outcome | None:
 
 
 def _make(call: Call, matches: list["RuleMatch"], run_composite: Composite | None) -> TaskBody[Outcome]:
+    body = _body_of(call, matches, run_composite)
+    return call.last_check.around(body) if call.last_check else body
+
+
+def _body_of(call: Call, matches: list["RuleMatch"], run_composite: Composite | None) -> TaskBody[Outcome]:
     node_run = call.node_run
     facts = None if call.idempotent or node_run.is_check else _ledger_fields(call)
     if matches:
@@ -179,7 +190,7 @@ def poll(call: Call, settings: Poll, next_call: Callable[[Any], TaskBody[Call]])
     outputs: list[Any] = []
     while True:
         call.timeout = min(call.timeout, max(deadline - clock.now(), 0))
-        result = yield Attempt(call)
+        result = (yield from call.last_check.attempt()) if call.last_check else (yield Attempt(call))
         error = result if isinstance(result, CallError) else None
         if error and (error.kind not in NOT_YET or error.retryable is False):
             return failed(call, error)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from yamldag.core.errors import CallError
 from yamldag.core.json_text import canonical_json
@@ -18,6 +18,9 @@ from yamldag.secrets import MissingKey
 from yamldag.secrets.keys import Digest
 from yamldag.workflow.model import Declaration, Once, Reference, ToolBody, ToolCall
 from yamldag.workflow.sensitivity import CREDENTIAL_HINT, Exposure, Tracker, holds_credential
+
+if TYPE_CHECKING:
+    from yamldag.runtime.call.last_check import LastCheck
 
 T = TypeVar("T")
 NO_VARIABLES: Mapping[str, str] = {}
@@ -55,6 +58,7 @@ class Call:
 
     __slots__ = (
         "idempotent",
+        "last_check",
         "layers",
         "node_run",
         "once",
@@ -77,6 +81,8 @@ class Call:
         self.tool: Tool = layers[-1].tool_call.callee.tool
         self.timeout = node_run.node.timeout
         self.stand_in: ToolFunction | None = None
+        # Set if a rule has a limit or reads the clock.
+        self.last_check: LastCheck | None = None
         # What is added to the caller's environment.
         self.variables = NO_VARIABLES
         stated, rule = node_run.node.idempotent, self.tool.idempotent

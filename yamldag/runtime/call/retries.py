@@ -23,7 +23,7 @@ JITTER = random.Random()
 def attempt_with_retries(call: Call, facts: events.Started | None = None) -> TaskBody[Outcome]:
     node_run, failures = call.node_run, 0
     while True:
-        result = yield Attempt(call, facts)
+        result = (yield from call.last_check.attempt(facts)) if call.last_check else (yield Attempt(call, facts))
         if not isinstance(result, CallError):
             try:
                 return (yield from keep(node_run, result))

@@ -1,0 +1,131 @@
+"""The table of amounts that calls have reserved under the rules' limits, across runs.
+
+A reservation is made just before its call, and is marked as started in the transaction of the call's `started` event.
+Until then it counts only while its process lives, so a crash leaks nothing.
+"""
+
+import decimal
+import sqlite3
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+from yamldag.core.numbers import Number, exact, number_text
+from yamldag.record.database import one
+from yamldag.record.folder import StateFolder, is_live
+from yamldag.record.interface import Reservation, Usage
+from yamldag.secrets import Keyring, Lost
+
+if TYPE_CHECKING:
+    from yamldag.record.writer import Writer
+
+UNROUNDED = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
+IN_WINDOW = "rule = :rule AND time > :since"
+# An amount that is not started counts however long its call waits to be retried.
+AMOUNTS = f"""
+    SELECT amount, count(*), NULL FROM reservations
+    WHERE {IN_WINDOW} AND per IN (:per, :other_form) AND is_started AND id != :id GROUP BY amount
+    UNION ALL
+    SELECT amount, 1, run_id FROM reservations INDEXED BY unstarted_reservations
+    WHERE NOT is_started AND rule = :rule AND per IN (:per, :other_form) AND id != :id
+"""
+
+
+class ReservationTable:
+    """Implements `ReservationStore` for one run."""
+
+    def __init__(
+        self, writer: "Writer", reader: sqlite3.Connection, state: StateFolder, run_id: str, keyring: Keyring
+    ) -> None:
+        self._writer = writer
+        self._reader = reader
+        self._state = state
+        self._run_id = run_id
+        self._keyring = keyring
+        # The reservations of calls that may still make an attempt.
+        self._held: set[str] = set()
+
+    def usage(self, wanted: Reservation, now: float) -> Usage | None:
+        with suppress(sqlite3.Error):
+            return self._usage(self._reader, wanted, now)
+        return None
+
+    async def reserve(self, wanted: Sequence[Reservation], approved: Collection[int], now: float) -> list[Usage]:
+        found: list[Usage] = []
+        held = self._held.intersection(each.id for each in wanted)
+
+        def change(connection: sqlite3.Connection) -> None:
+            # It runs again if its transaction has to be tried again.
+            found[:] = [self._usage(connection, each, now, each.id in held) for each in wanted]
+            if any(usage.problem or not (usage.fits or at in approved) for at, usage in enumerate(found)):
+                return
+            for each, usage in zip(wanted, found, strict=True):
+                if not usage.is_started:
+                    self._insert(connection, each, now)
+
+        self._writer.commits.add_change(change)
+        await self._writer.commit(durable=False)
+        return found
+
+    def start(self, ids: Sequence[str], now: float, once_token: str | None) -> None:
+        self._held.update(ids)
+        query = "UPDATE reservations SET is_started = 1, time = ?, once_token = ? WHERE id = ?"
+        self._change(query, [(now, once_token, each) for each in ids])
+
+    def release(self, ids: Sequence[str]) -> None:
+        self._change("UPDATE reservations SET is_started = 0 WHERE id = ?", [(each,) for each in ids])
+        self.close([each for each in ids if each not in self._held])
+
+    def close(self, ids: Sequence[str]) -> None:
+        self._held.difference_update(ids)
+        self._change("DELETE FROM reservations WHERE id = ? AND NOT is_started", [(each,) for each in ids])
+
+    def _change(self, query: str, rows: Sequence[Sequence[object]]) -> None:
+        if rows:
+            self._writer.commits.add_change(lambda connection: connection.executemany(query, rows))
+
+    def _usage(self, connection: sqlite3.Connection, wanted: Reservation, now: float, is_held: bool = False) -> Usage:
+        names = {"id": wanted.id, "rule": wanted.rule, "per": wanted.groups[0], "other_form": wanted.groups[-1]}
+        parameters = {**names, "since": now - wanted.window}
+        own = one(connection, "SELECT is_started, time FROM reservations WHERE id = ?", wanted.id)
+        is_started = bool(own and own[0] and own[1] > now - wanted.window)
+        if is_started or (is_held and own and not own[0]):
+            return Usage(fits=True, is_started=is_started)
+        # A sensitive group is stored as a keyed digest, so one that was made with another key could be any group.
+        key_id = key.id if (key := self._keyring.existing()) else ""
+        for sign in "<>":
+            query = f"SELECT 1 FROM reservations WHERE {IN_WINDOW} AND key_id {sign} :key_id AND is_started LIMIT 1"
+            if connection.execute(query, {**parameters, "key_id": key_id}).fetchall():
+                return Usage(fits=False, problem=str(self._keyring.missing()))
+        total, is_sensitive = Decimal(0), False
+        for text, count, waiting_run in connection.execute(AMOUNTS, parameters).fetchall():
+            if waiting_run in (None, self._run_id) or is_live(self._state, waiting_run):
+                try:
+                    total = UNROUNDED.fma(self._read_amount(text), count, total)
+                except Lost as problem:
+                    return Usage(fits=False, problem=str(problem))
+                is_sensitive = is_sensitive or ":" in text
+        fits = UNROUNDED.add(total, wanted.amount) <= wanted.maximum
+        return Usage(fits, total=None if is_sensitive else exact(total))
+
+    def _insert(self, connection: sqlite3.Connection, wanted: Reservation, now: float) -> None:
+        group = wanted.groups[0]
+        key_id = group.partition(":")[0] if ":" in group else None
+        connection.execute(
+            "REPLACE INTO reservations (id, rule, per, key_id, amount, time, seconds, run_id) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (wanted.id, wanted.rule, group, key_id, wanted.stored_amount, now, wanted.window, self._run_id),
+        )
+
+    def _read_amount(self, text: str) -> Decimal:
+        key_id, is_encrypted, data = text.partition(":")
+        return Decimal(self._keyring.decrypt(key_id, bytes.fromhex(data)).decode() if is_encrypted else text)
+
+
+def stored_amount(amount: Number, keyring: Keyring | None) -> str:
+    """Returns an amount as text, which is encrypted if a keyring is given. Raises MissingKey."""
+    if not keyring:
+        return number_text(amount)
+    key_id, data = keyring.encrypt(number_text(amount).encode())
+    return f"{key_id}:{data.hex()}"

@@ -1,0 +1,128 @@
+"""Applies, just before each attempt, the rules whose verdict can change while a call waits.
+
+Those are the rules with a `limit`, and those whose `when` reads the clock. All else that a rule reads is fixed.
+"""
+
+from typing import Any
+
+from yamldag.core.errors import CallError
+from yamldag.core.states import GOOD
+from yamldag.record import events
+from yamldag.record.interface import Usage
+from yamldag.runtime.call.attempt import HELD_BACK, Attempt
+from yamldag.runtime.call.checks import Perform, RuleMatch, applies, apply_rules, count_call, refusal, run_checks
+from yamldag.runtime.call.limits import CallLimits
+from yamldag.runtime.call.prepare import Call
+from yamldag.runtime.outcome import Outcome, Stopped
+from yamldag.runtime.tasks import Await, TaskBody, TaskCancelled
+from yamldag.workflow.model import Guard, Rule
+
+
+class LastCheck:
+    def __init__(self, call: Call, perform: Perform) -> None:
+        self._call = call
+        self._node_run = call.node_run
+        self._perform = perform
+        self._limits = CallLimits(call)
+        self._matches: dict[Rule, RuleMatch] = {}
+        # Why the last attempt was held back: rules that have come to apply, or limits with no room.
+        self._new_guards: list[Guard] = []
+        self._full: dict[Rule, Usage] = {}
+
+    def apply_rules(self) -> TaskBody[list[RuleMatch]]:
+        """Applies all the rules for the first time."""
+        matches = yield from apply_rules(self._call, self._perform, self._node_run.node.guards, self._limits)
+        self._matches = {match.rule: match for match in matches}
+        return matches
+
+    async def try_start(self) -> bool:
+        """Reserves the call's amounts, and returns whether it may start. If so, it must start with no further wait."""
+        self._full = {}
+        if self._finds_new_rules():
+            return False
+        limited = self._limited_rules()
+        self._full = await self._limits.reserve(limited)
+        # Reserving may have waited for another process.
+        return not (self._full or self._finds_new_rules() or self._limited_rules() != limited)
+
+    def start(self) -> None:
+        self._limits.start()
+
+    def attempt(self, facts: events.Started | None = None) -> TaskBody[Any]:
+        """Like yielding an `Attempt`, but raises CallError if a rule refuses it."""
+        try:
+            while (result := (yield Attempt(self._call, facts))) is HELD_BACK:
+                yield from self._apply_again()
+            if isinstance(result, CallError):
+                self._limits.note_failure(result)
+            return result
+        finally:
+            # Each round of a poll is a call of its own.
+            if self._node_run.node.poll:
+                self._limits.close()
+
+    def before_composite(self) -> TaskBody[None]:
+        """Starts a child workflow, an agent or an approval, none of which makes an attempt."""
+        while not (yield Await(self.try_start)):
+            yield from self._apply_again()
+        if self._node_run.cancel_reason and not self._node_run.record.is_begun:
+            raise TaskCancelled
+        self.start()
+
+    def around(self, body: TaskBody[Outcome]) -> TaskBody[Outcome]:
+        """Makes the call, and then frees what it has reserved and not used."""
+        try:
+            if self._call.tool.role not in (None, "workflow") and not self._call.stand_in:
+                yield from self.before_composite()
+            outcome = yield from body
+        except (CallError, Stopped, TaskCancelled):
+            self._finish(may_have_acted=False)
+            raise
+        self._finish(outcome.status in GOOD or outcome.in_doubt)
+        return outcome
+
+    def _finish(self, may_have_acted: bool) -> None:
+        self._limits.close()
+        if self._call.tool.role and not (may_have_acted or self._node_run.record.has_acted_inside):
+            self._limits.release_composite()
+
+    def _finds_new_rules(self) -> bool:
+        waiting = (guard for guard in self._node_run.node.guards if guard.rule not in self._matches)
+        self._new_guards = [guard for guard in waiting if guard.rule.reads_clock and self._may_apply(guard)]
+        return bool(self._new_guards)
+
+    def _limited_rules(self) -> list[Rule]:
+        limited = (guard for guard in self._node_run.node.guards if guard.rule.limit and guard.rule in self._matches)
+        return [guard.rule for guard in limited if not guard.rule.reads_clock or self._may_apply(guard)]
+
+    def _may_apply(self, guard: Guard) -> bool:
+        try:
+            return applies(self._call, guard)
+        except CallError:  # `apply_rules` refuses the call, and says why.
+            return True
+
+    def _apply_again(self) -> TaskBody[None]:
+        call, node_run = self._call, self._node_run
+        for rule, usage in self._full.items():
+            if usage.problem or not rule.check:
+                raise refusal(node_run, self._matches[rule], self._limits.why_over(rule, usage))
+        # No place in the pool is held while a person is asked.
+        node_run.run.scheduler.release_lease(node_run)
+        earlier = [match for rule, match in self._matches.items() if rule.check and not rule.limit]
+        if self._full:
+            added = [self._matches[rule] for rule in self._full]
+            yield from run_checks(call, added, self._perform, dict.fromkeys(self._full))
+            self._limits.approved.update(self._full)
+        else:
+            was_idempotent = call.idempotent
+            added = yield from apply_rules(call, self._perform, self._new_guards, self._limits)
+            if call.idempotent != was_idempotent:
+                why = "it came to apply while the call waited, and changes idempotent; resume the run"
+                raise refusal(node_run, next(each for each in added if "idempotent" in each.rule.settings), why)
+            self._matches.update({match.rule: match for match in added})
+            if counted := count_call(node_run, added):
+                node_run.emit(events.COUNTED({"rules": counted}))
+        # A person may take days, so the results of the other checks are renewed.
+        if any(match.rule.asks_a_person for match in added):
+            renewed = [match for match in earlier if not match.rule.asks_a_person]
+            yield from run_checks(call, renewed, self._perform, dict.fromkeys(match.rule for match in renewed))
