@@ -20,7 +20,7 @@ cases:
     expect:
       status: succeeded
       outputs: {deployed: [a, b, c, d, e], failed: []}
-      calls: {deploy/rollback: [], announce: [{}]}
+      calls: {deploy/reset: [], deploy/recovery: [], announce: [{}]}
 
   a host that is slow to start is waited for:
     inputs: {version: "2.0", hosts: [a]}
@@ -44,6 +44,7 @@ cases:
     expect:
       status: failed
       nodes:
+        deploy[0]/install: undone
         deploy[0]/recovery: success
       calls:
         set_version:
@@ -62,7 +63,7 @@ cases:
         deploy[3]: canceled
         deploy[4]: canceled
       calls:
-        deploy/rollback:
+        deploy/reset:
           - {host: b, version: "1.9"}
         announce:
           - text: |-

@@ -14,6 +14,9 @@ inputs:
 
 secrets: [CHAT_WEBHOOK]
 
+# One deploy to this service at a time. The next waits until this one has ended, rollback included.
+lock: deploy-$<inputs.api_url>
+
 tools:
   announce:
     description: Post a line to the team's chat.

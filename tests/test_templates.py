@@ -2,6 +2,7 @@
 
 import csv
 import re
+from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import pytest
@@ -148,6 +149,15 @@ def test_a_bad_release_is_rolled_back_and_goes_no_further(server, deploy):
     assert set(fleet.versions.values()) == {"1.9"}
     assert not server.requests_to("/hosts/d")
     assert "c: failed\nd: canceled" in server.requests_to("/hook")[0].json["text"]
+
+
+def test_two_deploys_take_turns(server, deploy):
+    Fleet(server, "abcd")
+    with ThreadPoolExecutor() as threads:
+        reports = list(threads.map(deploy, ["ab", "cd"]))
+    assert [report.status for report in reports] == ["succeeded"] * 2
+    turns = [request.path.split("/")[2] in "ab" for request in server.requests if request.path.startswith("/hosts")]
+    assert turns in (sorted(turns), sorted(turns, reverse=True))
 
 
 def test_the_export_follows_the_cursor_through_a_refusal(started, server, monkeypatch):

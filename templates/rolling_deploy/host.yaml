@@ -60,6 +60,19 @@ nodes:
     args:
       host: $<inputs.host>
       version: $<inputs.version>
+    undo:                          # Runs if the host stays unhealthy, and after Ctrl-C too.
+      tool: set_version
+      args: &old-version
+        host: $<inputs.host>
+        version: $<before.output.version>
+
+  # Only a call that succeeded is undone, but an install that failed may have got halfway.
+  reset:
+    needs: install
+    join: any_failed
+    when: install.status == 'failed'
+    tool: set_version
+    args: *old-version
 
   health:
     needs: install
@@ -73,17 +86,9 @@ nodes:
       every: 5s
       for: 2m
 
-  rollback:
-    needs: health
-    join: any_failed
-    when: install.status in ['success', 'failed']   # Otherwise the host was never touched.
-    tool: set_version
-    args:
-      host: $<inputs.host>
-      version: $<before.output.version>
-
+finally:
   recovery:
-    needs: rollback
+    when: install.status == 'undone' or reset.status == 'success'
     tool: host_state
     args:
       host: $<inputs.host>

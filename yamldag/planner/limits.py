@@ -15,6 +15,7 @@ from yamldag.workflow.protection import (
     AllowedTools,
     destination_args,
     destination_references,
+    lock_bypassed,
     locked_nodes,
     once_bypassed,
 )
@@ -155,6 +156,9 @@ class _LimitChecker:
         is_new_call = node.entry.added_by_model or not (old and old.tool == node.tool)
         if is_new_call and (protector := once_bypassed(node, self._original)):
             message = f"{protector.id} protects {protector.tool} with once, which another call of it would bypass"
+            yield message, f"leave that call to {protector.id}"
+        if is_new_call and (protector := lock_bypassed(node, self._original)):
+            message = f"{protector.id} calls {protector.tool} under a lock or a shared pool, which this would bypass"
             yield message, f"leave that call to {protector.id}"
         if old and old.tool != node.tool and _keeps_stale_idempotent(node):
             yield f"{node.id} is marked idempotent, which {node.tool} is not", "remove it, and add a new node"

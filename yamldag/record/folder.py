@@ -47,6 +47,8 @@ class Lock:
 
         Wait briefly for a lock that others test with `is_held`, since that test holds it for a moment.
         """
+        if self.descriptor is not None:
+            return True
         self._state.make("locks")
         deadline = time.monotonic() + timeout
         while True:

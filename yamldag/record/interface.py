@@ -121,9 +121,6 @@ class StateStore(Protocol):
     def write_cache(self, key: str, output: Stored, seconds: float) -> None: ...
 
 
-# Tries to take the `overlap` lock of the workflow with this identity, and returns a function that releases it.
-TryLock = Callable[[str], Callable[[], None] | None]
-
 # Returns the open descriptors of the current run's file locks. A watchdog inherits them, so the locks of a runner that
 # was killed stay held until its commands are gone. Set it in the run's own task, before that starts any other.
 RUN_LOCKS: ContextVar[Callable[[], Sequence[int]]] = ContextVar("run_locks", default=tuple)

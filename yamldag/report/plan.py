@@ -33,6 +33,7 @@ class Plan:
     def __init__(self, workflow: CompiledWorkflow, only: Collection[str] | None = None) -> None:
         self.name = workflow.name
         self.concurrency = workflow.concurrency
+        self.lock: str | None = workflow.source.get("lock")
         main = list(_planned(workflow.main, only, in_finally=False))
         final = list(_planned(workflow.final, None, in_finally=True))
         self.nodes = {node.id: node for node in (*main, *final)}
@@ -116,7 +117,7 @@ def _checks(node: Node, needs: list[str], in_finally: bool) -> Iterator[PlannedN
 def _notes(node: Node) -> list[str]:
     source = node.entry.source
     flags = [key for key in ("foreach", "matrix", "poll", "cache", "once", "undo", "locked") if key in source]
-    return flags + [f"{key}: {source[key]}" for key in ("when", "join", "on_failure") if key in source]
+    return flags + [f"{key}: {source[key]}" for key in ("when", "join", "on_failure", "lock") if key in source]
 
 
 def path_text(path: list[str]) -> str:
@@ -130,6 +131,7 @@ def as_text(plan: Plan) -> str:
     id_width = min(MAX_COLUMN_WIDTH, max(map(len, plan.nodes), default=0))
     tool_width = min(MAX_COLUMN_WIDTH, max((len(node.tool) for node in plan.nodes.values()), default=0))
     lines = [f"{plan.name}: {len(plan.nodes)} nodes in {len(plan.waves)} waves"]
+    lines += [f"lock: {plan.lock}"] if plan.lock else []
     for title, waves in (("wave", plan.waves), ("finally, wave", plan.final_waves)):
         for number, wave in enumerate(waves, 1):
             lines.append(f"{title} {number}")

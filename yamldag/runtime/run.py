@@ -15,7 +15,7 @@ from yamldag.core.tool import ToolFunction
 from yamldag.core.values import Memo
 from yamldag.record.events import FREE_TEXT, MASKED, RUN_STARTED, Event, Listener, Message
 from yamldag.record.fold import RunRecord
-from yamldag.record.interface import StateStore, TryLock
+from yamldag.record.interface import StateStore
 from yamldag.runtime.replay.replay import Replay
 from yamldag.runtime.tasks import Scheduler
 from yamldag.secrets import Store, Vault
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from yamldag.providers.models import Models
     from yamldag.runtime.call.attempt import Attempt
     from yamldag.runtime.call.prepare import Call
+    from yamldag.runtime.locks import Locks
     from yamldag.runtime.node_run import NodeRun
     from yamldag.runtime.outcome import Outcome
     from yamldag.runtime.workers import Threads
@@ -99,7 +100,7 @@ class RunServices:
 
     threads: "Threads"
     resources: Resources
-    try_lock: TryLock
+    locks: "Locks"
     # Opens the model providers on first use.
     models: Callable[[], "Models"]
     # Runs an attempt on another machine.
@@ -120,8 +121,6 @@ class RunState:
     journal_error: str | None = None
     # The tokens of the `once` keys whose calls are in flight.
     once_tokens: set[str] = field(default_factory=set)
-    # The identities of the workflows whose `overlap` lock this run holds.
-    held_locks: set[str] = field(default_factory=set)
     # For each rule with `after`: why each ended node does not satisfy it, or None if it does.
     after_answers: dict["Rule", dict["Outcome", str | None]] = field(default_factory=dict)
     memo: Memo = field(default_factory=Memo)

@@ -6,13 +6,15 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 from anyio.abc import TaskGroup
 
 from yamldag.core.errors import CallError
 from yamldag.runtime.call.attempt import Attempt
+from yamldag.runtime.outcome import Stopped
+from yamldag.runtime.shared_pools import SharedPools
 from yamldag.runtime.slots import LEASED_RANK, Slots
 from yamldag.runtime.tasks import (
     NEXT_CHILD,
@@ -27,6 +29,9 @@ from yamldag.runtime.tasks import (
     WaitFor,
 )
 from yamldag.runtime.workers import Workers
+
+if TYPE_CHECKING:
+    from yamldag.record.queues import Queues
 
 _FIRST_SLOT = WaitFor.FIRST_SLOT
 
@@ -75,11 +80,13 @@ class PausableTimeouts:
 class TaskScheduler:
     """Implements `Scheduler`. Timers and anyio tasks only mark a task as runnable; `advance` alone steps it."""
 
-    def __init__(self, task_group: TaskGroup, concurrency: int) -> None:
+    def __init__(self, task_group: TaskGroup, concurrency: int, queues: Callable[[], "Queues"] | None = None) -> None:
+        """Without `queues`, a shared pool limits only this run."""
         self._task_group = task_group
         self._loop = asyncio.get_running_loop()
         self.time = self._loop.time
         self._slots: Slots[Task] = Slots(concurrency)
+        self._shared = queues and SharedPools(queues, lambda delay, call: self._loop.call_later(delay, call).cancel)
         self._workers = Workers(task_group, self._on_result)
         self._sequence = itertools.count()
         # Each task, the value or the error to resume it with, and whether it has been granted a slot.
@@ -89,6 +96,8 @@ class TaskScheduler:
         # The tasks in `wait_for`: all of them, and by name.
         self._suspended: dict[Task, None] = {}
         self._wait_queues: dict[str, deque[Task]] = {}
+        # The tasks that queue again because other runs fill their shared pool.
+        self._postponed: set[Task] = set()
         self._rate_timer: asyncio.TimerHandle | None = None
         self._advance_requested: anyio.Event | None = None
         self.timeouts = PausableTimeouts(self._loop)
@@ -141,6 +150,8 @@ class TaskScheduler:
     def release_lease(self, task: Task) -> None:
         if task.leased_pool:
             self._slots.release_lease(task.leased_pool)
+            if self._shared:
+                self._shared.release(task, is_lease=True)
             task.leased_pool, task.under_lease = None, False
 
     def set_timeout(self, seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
@@ -163,7 +174,9 @@ class TaskScheduler:
         """In a blocked run with no open approval, fails the task that waited last. Returns whether it did."""
         if self.awaiting_approval or not self._suspended:
             return False
-        message = "deadlock: it waits for a once key or a workflow that is held by a node which is waiting for it"
+        message = (
+            "deadlock: it waits for a once key, a lock or a workflow that is held by a node which is waiting for it"
+        )
         self.wake(next(reversed(self._suspended)), None, CallError("conflict", message))
         return True
 
@@ -196,6 +209,8 @@ class TaskScheduler:
 
     def close(self) -> None:
         self._workers.close()
+        if self._shared:
+            self._shared.close()
         self.timeouts.pause()
         for cancel in (*self._pending.values(), self._rate_timer and self._rate_timer.cancel):
             if cancel:
@@ -226,7 +241,7 @@ class TaskScheduler:
             if has_slot:
                 self._use_slot(task, self.time())
             else:
-                self._slots.request(task, task.pool, LEASED_RANK if task.under_lease else task.rank, task.sequence)
+                self._request_slot(task)
         elif type(wait) is Await:
             self._pending[task] = None
             keeps_slot = has_slot and wait.keeps_slot
@@ -262,8 +277,42 @@ class TaskScheduler:
         else:
             parent.ended.append(task)
 
+    def _request_slot(self, task: Task) -> None:
+        self._slots.request(task, task.pool, LEASED_RANK if task.under_lease else task.rank, task.sequence)
+
+    def _has_shared_place(self, task: Task, now: float) -> bool:
+        """Takes the task's place in a shared pool. If other runs fill it, the task queues again, with no slot."""
+        if not (task.pool and self._shared):
+            return True
+        if task in self._postponed and self._cancel_if_stopped(task):
+            return False
+        try:
+            if not (delay := self._shared.take(task, task.pool, is_lease=task.wait is POOL_LEASE)):
+                return True
+        except CallError as problem:
+            self.wake(task, None, problem)
+            return False
+        self._slots.postpone(task.pool, now + delay)
+        self._request_slot(task)
+        self._postponed.add(task)
+        return False
+
+    def _cancel_if_stopped(self, task: Task) -> bool:
+        """Cancels a first attempt that was postponed, if its graph has stopped meanwhile. Returns whether it did."""
+        self._postponed.discard(task)
+        try:
+            if isinstance(task.wait, Attempt) and not task.wait.node_run.attempts:
+                task.wait.node_run.raise_if_stopped()
+        except Stopped as stop:
+            task.cancel_reason = str(stop)
+            self.wake(task, None, TaskCancelled())
+            return True
+        return False
+
     def _use_slot(self, task: Task, now: float) -> None:
         """Starts the attempt, or takes the lease, for which the task was granted a slot."""
+        if task.pool and task.pool.is_shared and not self._has_shared_place(task, now):
+            return
         if type(task.wait) is Attempt:
             self._slots.take(task.pool, now, task.under_lease)
             self._workers.launch(task.wait)
@@ -276,6 +325,8 @@ class TaskScheduler:
     def _on_result(self, attempt: Attempt, result: Any) -> None:
         task = attempt.node_run
         self._slots.release(task.pool, task.under_lease)
+        if task.pool and self._shared:
+            self._shared.release(task, is_lease=False)
         task.wait = None
         self._runnable.append((task, result, None, False))
         self.advance()

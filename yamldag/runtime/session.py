@@ -132,9 +132,7 @@ class Session:
             resources = Resources()
             stack.push_async_callback(resources.close)
             executor, trace_variables = cluster.call if cluster else None, tracing.variables if tracing else None
-            services = RunServices(
-                storage.threads, resources, storage.try_lock, self._models, executor, trace_variables
-            )
+            services = RunServices(storage.threads, resources, storage.locks, self._models, executor, trace_variables)
             await self._execute(storage, services, head)
         return Report(self.record)
 
@@ -143,7 +141,9 @@ class Session:
         # Resuming a run that has succeeded, with no node to run again, must not save its state a second time.
         is_finished = self.record.status == "succeeded" and not self._has_nodes_to_run()
         async with anyio.create_task_group() as task_group:
-            scheduler = TaskScheduler(task_group, self.options.concurrency or self.loaded.workflow.concurrency)
+            concurrency = self.options.concurrency or self.loaded.workflow.concurrency
+            # A test is the only run of its project, and its clock is virtual.
+            scheduler = TaskScheduler(task_group, concurrency, None if self.options.is_test else storage.queues)
             run = self._start_run(scheduler, storage, services, head)
             self._attach_planner(run, storage)
             if self._resumed and run.state_store:

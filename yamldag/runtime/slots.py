@@ -103,6 +103,10 @@ class Slots(Generic[T]):
             state.free += not under_lease
             self._unblock_one(state)
 
+    def postpone(self, pool: Pool, until: float) -> None:
+        """Grants no request of the pool before this time."""
+        self._pools[pool].opens_at = max(until, self._pools[pool].opens_at)
+
     def take_lease(self, pool: Pool) -> None:
         self._pools[pool].free -= 1
 

@@ -13,7 +13,7 @@ from yamldag.record.fold import RunRecord
 from yamldag.record.folder import Lock, commands_lock
 from yamldag.record.writer import Writer, record_skip
 from yamldag.report.statistics import summarize, usual_durations
-from yamldag.runtime.node_run import digest
+from yamldag.runtime.locks import POLL_SECONDS, Locks, overlap_name
 from yamldag.runtime.replay.origin import RunSource, stored_form
 from yamldag.runtime.run import Run, RunState
 from yamldag.runtime.setup import Options, Setup
@@ -21,9 +21,8 @@ from yamldag.runtime.workers import Threads
 from yamldag.workflow.loader import LoadedWorkflow
 
 if TYPE_CHECKING:
+    from yamldag.record.queues import Queues
     from yamldag.runtime.replay.planning import Resumption
-
-QUEUE_POLL_SECONDS = 0.05
 
 
 class RunStorage:
@@ -36,48 +35,48 @@ class RunStorage:
         self._is_resume = owner_lock is not None
         self._owner_lock = owner_lock or Lock(setup.state, setup.run_id)
         self._commands_lock = commands_lock(setup.state, setup.run_id)
-        # The `overlap` locks of the run's workflow and of its child workflows.
-        self._overlap_locks: set[Lock] = set()
+        self._queues: Queues | None = None
+        self.locks = Locks(self.queues)
         self.history: dict[str, float] = {}
         self.threads = Threads()
         self.journal: Writer | None = None
 
     async def take_overlap_lock(self, is_canceled: Callable[[], bool], notify: Callable[[str], None]) -> bool:
         """Applies `overlap`, and returns whether the run may start."""
-        overlap, identity = self._loaded.workflow.overlap, self._loaded.workflow.identity
-        with journal_errors(self.setup.state):
-            # Ending a waiting run adds no work that could overlap.
-            if overlap == "allow" or (self._is_resume and is_canceled()) or self.try_lock(identity):
-                return True
-            if overlap == "skip" and not self._options.waits_its_turn:
+        workflow = self._loaded.workflow
+        # Ending a waiting run adds no work that could overlap.
+        if workflow.overlap == "allow" or (self._is_resume and is_canceled()):
+            return True
+        queues, queue = self.queues(), overlap_name(workflow).key
+        skips = workflow.overlap == "skip" and not self._options.waits_its_turn
+        try:
+            if (ticket := queues.enter_unless_held(queue) if skips else queues.enter(queue)) is None:
                 return False
-            notify(f"waiting for the live run of {self._loaded.workflow.name} to end")
-            while not is_canceled():
-                await anyio.sleep(QUEUE_POLL_SECONDS)
-                if self.try_lock(identity):
-                    return True
-        return False
+            if holder := queues.holder(queue, before=ticket):
+                notify(f"waiting for the live run of {workflow.name} to end (run {holder})")
+            while queues.holder(queue, before=ticket):
+                await anyio.sleep(POLL_SECONDS)
+                if is_canceled():
+                    return False
+        except CallError as problem:
+            raise JournalError(problem.message) from None
+        self.locks.outermost = queue
+        return True
 
-    def try_lock(self, identity: str) -> Callable[[], None] | None:
-        """Returns a function that releases the lock, or None if it is taken. Raises OSError."""
-        lock = Lock(self.setup.state, f"workflow-{digest(identity)}")
-        if not lock.take():
-            return None
-        self._overlap_locks.add(lock)
+    def queues(self) -> "Queues":
+        if not self._queues:
+            from yamldag.record.queues import Queues
 
-        def release() -> None:
-            self._overlap_locks.discard(lock)
-            lock.release()
-
-        return release
+            self._queues = Queues(self.setup.state, self.setup.run_id, self._commands_lock)
+        return self._queues
 
     def locks_for_commands(self) -> list[int]:
-        """Returns the descriptors that commands inherit, so that the locks outlive this process if it is killed."""
-        return [lock.descriptor for lock in (self._commands_lock, *self._overlap_locks) if lock.descriptor is not None]
+        """Returns the descriptors that commands inherit, so that the run's locks outlive a kill of this process."""
+        return [] if self._commands_lock.descriptor is None else [self._commands_lock.descriptor]
 
     async def open(self, head: RunStarted, loaded: LoadedWorkflow, origin: RunSource) -> None:
         self._loaded, self._origin = loaded, origin
-        if self._options.journal or self._needs_scratch_folder():
+        if self._options.journal or self._needs_scratch_folder() or self._may_take_locks():
             await self.threads.run(self._open, head)
 
     def store_patched(self, loaded: LoadedWorkflow) -> None:
@@ -98,6 +97,15 @@ class RunStorage:
     def _needs_scratch_folder(self) -> bool:
         return self._loaded.requirements.scratch_folder or bool(self._loaded.workflow.planner.replan)
 
+    def _may_take_locks(self) -> bool:
+        return any(
+            each.lock
+            or each.overlap != "allow"
+            or any(pool.is_shared for pool in each.pools.values())
+            or any(node.lock for node in each.nodes.values())
+            for each in self._loaded.workflow.with_descendants()
+        )
+
     def _stored_origin(self) -> dict[str, Any]:
         loaded, setup = self._loaded, self.setup
         try:
@@ -112,6 +120,8 @@ class RunStorage:
             if not self._is_resume:
                 self._owner_lock.take(timeout=1)
             self._commands_lock.take(timeout=1)
+            if self._is_resume:
+                self.queues().drop_earlier_tickets()
             if self._needs_scratch_folder():
                 setup.state.make("runs", setup.run_id, "scratch")
             if not options.journal:
@@ -165,5 +175,7 @@ class RunStorage:
                 await self.threads.run(self.journal.close)
         finally:
             self.threads.close()
-            for lock in (*self._overlap_locks, self._commands_lock, self._owner_lock):
+            if self._queues:
+                self._queues.close()
+            for lock in (self._commands_lock, self._owner_lock):
                 lock.release()

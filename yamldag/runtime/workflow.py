@@ -17,18 +17,17 @@ from yamldag.runtime.call.prepare import Call, bind_variables
 from yamldag.runtime.call.results import keep, plain, refine
 from yamldag.runtime.graph import GraphPass, LivePatch, retired_outcome
 from yamldag.runtime.inputs import resolve_inputs
+from yamldag.runtime.locks import has_clean_up, lock_name, overlap_name
 from yamldag.runtime.node_run import Frame, NodeRun
 from yamldag.runtime.outcome import Outcome, Stopped, combined_failure, describe, not_run
 from yamldag.runtime.run import Run
 from yamldag.runtime.state import next_state
-from yamldag.runtime.tasks import NEXT_CHILD, Await, Delay, Task, TaskBody, TaskCancelled
+from yamldag.runtime.tasks import NEXT_CHILD, Await, Task, TaskBody, TaskCancelled
 from yamldag.secrets import MASK, Vault, with_dotenv_hint
 from yamldag.workflow.model import CompiledWorkflow
 from yamldag.workflow.sensitivity import Exposure, Provenance, Tracker
 
 GRACE_FOR_FINALLY = 60.0
-# The interval between tries for a workflow's lock that another run holds.
-POLL_SECONDS = 0.05
 
 
 @dataclass(slots=True)
@@ -97,15 +96,60 @@ def run_workflow(
     if run.state.replan and not frame.caller:
         live_patch, replan = LivePatch(main), run.state.replan
         frame.replan = lambda node_run: replan(node_run, live_patch.has_started, live_patch.adopt)
-    cancel_timer = (
-        run.scheduler.set_timeout(limit - used, lambda: _time_out(frame, limit, ending))
-        if limit != NO_TIMEOUT
-        else None
-    )
-    run.scheduler.spawn(frame, main.steps())
+    cancel_timer = _set_timeout(frame, limit, used, ending) if limit != NO_TIMEOUT else None
+    run.scheduler.spawn(frame, _lock_then_run(owner, main, ending) if workflow.lock else main.steps())
     yield NEXT_CHILD
     if cancel_timer:
         cancel_timer()
+    if isinstance(frame.result, Stopped):
+        raise frame.result
+    if frame.result:
+        # Without its lock it may make no call, so there is no rollback and no `finally`.
+        ending.status = "canceled" if owner.cancel_reason else "failed"
+        ending.error = ending.error or frame.cancel_reason
+        return ending
+    try:
+        yield from _conclude(owner, main, ending, unfinished)
+    finally:
+        if workflow.lock:
+            run.services.locks.release(run, owner)
+    return ending
+
+
+def _set_timeout(frame: Frame, limit: float, used: float, ending: WorkflowResult) -> Callable[[], None]:
+    """A wait for a lock counts toward the run's timeout, but not toward that of a node."""
+    run, time_out = frame.run, partial(_time_out, frame, limit, ending)
+    if frame.caller:
+        return run.services.locks.set_timeout(run, frame, limit - used, time_out)
+    return run.scheduler.set_timeout(limit - used, time_out)
+
+
+def _lock_then_run(owner: Task, main: GraphPass, ending: WorkflowResult) -> TaskBody[Exception | None]:
+    """Takes the workflow's lock for `owner`, and runs `nodes`. Returns why it did not get the lock, if so."""
+    frame, run, locks = main.frame, main.frame.run, main.frame.run.services.locks
+    assert frame.workflow.lock
+    records = (run.record.nodes[frame.prefix + name] for name in frame.section.nodes)
+    must_clean_up = any(each.attempts or each.start is not None for each in records) and has_clean_up(frame.workflow)
+    try:
+        name = lock_name(frame.workflow.lock, frame.scope, Tracker(frame.vault, frame.origin_of, run.state.memo))
+        yield from (locks.acquire_despite_cancel if must_clean_up else locks.acquire)(run, owner, frame, name)
+    except (CallError, Stopped, TaskCancelled) as problem:
+        if isinstance(problem, CallError):
+            ending.own_kind, ending.error = problem.kind, frame.vault.mask(problem.message)
+        frame.stop("fail_fast", frame.cancel_reason or ending.error or str(problem))
+        # This only records the nodes as canceled, unless a resumed child has a clean-up to run.
+        if not must_clean_up:
+            yield from main.steps()
+        return problem
+    yield from main.steps()
+    return None
+
+
+def _conclude(
+    owner: Task, main: GraphPass, ending: WorkflowResult, unfinished: events.RollbackStarted | None
+) -> TaskBody[None]:
+    """Sets the status once `nodes` has ended, rolls back if need be, and runs `finally`."""
+    frame, run, workflow = main.frame, main.frame.run, main.frame.workflow
     set_status = partial(_set_status, frame, ending, canceled_for=owner.cancel_reason)
     if run.state.has_large_value and workflow.results:
         yield Await(lambda: run.services.threads.run(set_status))
@@ -115,7 +159,6 @@ def run_workflow(
         yield from _roll_back(owner, frame, ending, unfinished)
     if frame.workflow.final.nodes:
         yield from _run_finally(owner, main, ending)
-    return ending
 
 
 def _must_roll_back(frame: Frame, ending: WorkflowResult) -> bool:
@@ -250,8 +293,15 @@ def run_child(call: Call) -> TaskBody[Outcome]:
     if call.folder != child.folder:
         anchor_paths(given, {name: declared.schema for name, declared in child.inputs.items()}, call.folder)
     opened = open_scope(child, run.config.names, given, call.variables, _vault_for_child(call), run.state.memo)
-    unlock = yield from _lock_child(node_run, child)
-    if not unlock:
+    callers = (each.frame.workflow for each in node_run.lineage())
+    is_exclusive = child.overlap != "allow" and not any(
+        each.identity == child.identity and each.overlap != "allow" for each in callers
+    )
+    # Calls from one run queue up even with `skip`, since skipping one would drop a part of its work.
+    skips, locks = child.overlap == "skip" and not node_run.record.is_begun, run.services.locks
+    if is_exclusive and not (
+        yield from locks.acquire(run, node_run, node_run, overlap_name(child), skip_if_held=skips)
+    ):
         return Outcome("skipped", reason=f"another run of {child.name} is live, and its overlap is skip")
     try:
         if call.last_check:
@@ -259,7 +309,8 @@ def run_child(call: Call) -> TaskBody[Outcome]:
         node_run.emit(events.STARTED({"once": call.tokens} if call.tokens else {}))
         ending = yield from run_workflow(node_run, run, child, opened, min(child.timeout, call.timeout))
     finally:
-        unlock()
+        if is_exclusive:
+            locks.release(run, node_run)
     if failure := _failure_if_any(node_run, ending):
         return failure
     if ending.vault:
@@ -280,36 +331,6 @@ def _vault_for_child(call: Call) -> Vault:
     for each in (node_run.vault, node_run.frame.vault):
         vault.add(each.masks_in([call.args["inputs"], dict(call.variables)]))
     return vault
-
-
-def _lock_child(node_run: NodeRun, child: CompiledWorkflow) -> TaskBody[Callable[[], None] | None]:
-    """Apply the child's `overlap`. Returns a function that releases its lock, or None if it is skipped."""
-    run, name = node_run.run, child.identity
-    callers = (each.frame.workflow for each in node_run.lineage())
-    if child.overlap == "allow" or any(each.identity == name and each.overlap != "allow" for each in callers):
-        return lambda: None
-    try:
-        while name in run.state.held_locks or not (release := run.services.try_lock(name)):
-            # Calls from one run queue up, since skipping one would drop a part of its work.
-            if name in run.state.held_locks:
-                yield from run.scheduler.wait_for(name, node_run)
-            elif child.overlap == "skip" and not node_run.record.is_begun:
-                run.scheduler.notify(name, to_all=False)
-                return None
-            else:
-                yield Delay(POLL_SECONDS)
-            node_run.raise_if_stopped()
-    except (TaskCancelled, Stopped):
-        run.scheduler.notify(name, to_all=False)
-        raise
-    run.state.held_locks.add(name)
-
-    def unlock() -> None:
-        release()
-        run.state.held_locks.discard(name)
-        run.scheduler.notify(name, to_all=False)
-
-    return unlock
 
 
 def _failure_if_any(node_run: NodeRun, ending: WorkflowResult) -> Outcome | None:

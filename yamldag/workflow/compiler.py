@@ -246,6 +246,7 @@ def compile_workflow(
         pools=pools,
         timeout=fields.timeout(source["timeout"], place / "timeout") if "timeout" in source else NO_TIMEOUT,
         overlap=source.get("overlap", "queue" if state else "skip" if "schedule" in source else "allow"),
+        lock=fields.lock(source, place, top),
         catalogue=context.catalogue,
         main=main,
         final=final,
@@ -275,7 +276,10 @@ def _identity(path: Path | None, root: Path) -> str:
 def _pools(source: Mapping[str, Any], place: Place, inherited: Inheritance) -> dict[str, Pool]:
     own = fields.pools(source.get("pools", {}), place / "pools")
     for name, pool in own.items():
-        if inherited.pools.get(name, pool) != pool:
+        if pool.is_shared:
+            message, hint = "a workflow's own pool can't be shared", "move the pool to yamldag.yaml"
+            (place / "pools" / name / "shared").error("key-not-allowed", message, hint, key=True)
+        elif inherited.pools.get(name, pool)._replace(is_shared=False) != pool:
             message = f"the project already has a pool '{name}', with other limits"
             (place / "pools" / name).error("pool-redefined", message, "give yours another name", key=True)
     return {**inherited.callers_pools, **own, **inherited.pools}

@@ -15,7 +15,7 @@ from yamldag.language.schemas.schema import LIST_HINT, Schema, may_be_several_it
 from yamldag.language.schemas.subschema import Mismatch
 from yamldag.language.schemas.user_schema import check_schema
 from yamldag.workflow.checks.spelling import check_env_variables, check_path_variables
-from yamldag.workflow.model import Declaration, Once, OutputSpec, Pool, Retry
+from yamldag.workflow.model import Declaration, LockSpec, Once, OutputSpec, Pool, Retry
 from yamldag.workflow.schedule import Schedule, read_cron, read_zone
 from yamldag.workflow.scope import CompileScope, has_reference
 
@@ -98,10 +98,10 @@ def settings(source: Mapping[str, Any], place: Place) -> dict[str, Any]:
 def pools(source: Mapping[str, Any], place: Place) -> dict[str, Pool]:
     limits = {}
     for name, pool in source.items():
-        if not pool:
+        if not ("concurrency" in pool or "rate" in pool):
             (place / name).error("empty-pool", f"pool '{name}' limits nothing", "give it concurrency or rate", key=True)
         interval = _interval(pool["rate"], place / name / "rate") if "rate" in pool else 0.0
-        limits[name] = Pool(name, pool.get("concurrency", math.inf), interval)
+        limits[name] = Pool(name, pool.get("concurrency", math.inf), interval, pool.get("shared", False))
     return limits
 
 
@@ -147,6 +147,17 @@ def once(source: Mapping[str, Any], place: Place, compile_scope: CompileScope) -
     if isinstance(written, dict):
         return Once(compile_scope.value(written["key"], place / "key"), written.get("compare", True))
     return Once(compile_scope.value(written, place))
+
+
+def lock(source: Mapping[str, Any], place: Place, compile_scope: CompileScope) -> LockSpec | None:
+    if "lock" not in source:
+        return None
+    if isinstance(place.document.value_at((*place.at, "lock")), bool):
+        hint = "write a name, such as `lock: deploy`; `locked: true` keeps a model from changing a node"
+        (place / "lock").error("wrong-type", "lock takes a name, not true or false", hint)
+    earlier = len(compile_scope.references)
+    name = compile_scope.value(source["lock"], place / "lock")
+    return LockSpec(name, compile_scope.references[earlier:])
 
 
 def output_spec(source: Mapping[str, Any], place: Place, output: Binder | None = None) -> OutputSpec | None:

@@ -30,6 +30,8 @@ class Pool(NamedTuple):
     concurrency: float = math.inf
     # Seconds between starts.
     interval: float = 0.0
+    # Whether the limits hold across runs.
+    is_shared: bool = False
 
 
 class Reference(NamedTuple):
@@ -90,6 +92,13 @@ class Once(NamedTuple):
     key: Binder
     # Whether a key that was used with other arguments is a conflict.
     compare: bool = True
+
+
+class LockSpec(NamedTuple):
+    """The `lock` of a node or a workflow."""
+
+    name: Binder
+    references: Sequence[Reference]
 
 
 class Loop(NamedTuple):
@@ -217,6 +226,7 @@ class Node:
     estimate: float | None = None
     cache: float | None = None
     once: Once | None = None
+    lock: LockSpec | None = None
     locked: bool = False
     # `secret` is as the author wrote it; `sensitive` also follows from what the node reads.
     secret: bool = False
@@ -441,6 +451,7 @@ class CompiledWorkflow:
     pools: Mapping[str, Pool]
     timeout: float
     overlap: str
+    lock: LockSpec | None
     catalogue: Catalogue
     main: Section
     final: Section

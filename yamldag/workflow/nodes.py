@@ -76,7 +76,8 @@ def _compile_undo(node: Node, compile_scope: CompileScope, context: NodeContext)
     names = {**compile_scope.names, "this": [*this, "output"]}
     entry = SourceEntry(source, place, node.entry.origin, node.entry.is_valid)
     undo = compile_node(undo_id(node.id), entry, replace(context, names=names))
-    undo.on_failure = "fail_safe"
+    undo.on_failure, undo.lock = "fail_safe", node.lock
+    undo.reads_this |= bool(node.lock)
     mark_node(undo, {})
     for reference in undo.references:
         if reference.read.path[0] == node.id:
@@ -186,6 +187,7 @@ def _compile_options(node: Node, outer: CompileScope, compile_scope: CompileScop
     if "fallback" in source:
         node.fallback = compile_scope.value(source["fallback"], place / "fallback")
     node.once = fields.once(source, place, compile_scope)
+    node.lock = fields.lock(source, place, compile_scope)
     node.refresh = node.holds_credential = source.get("refresh", False)
     if "cache" in source:
         node.cache = fields.duration(source["cache"], place / "cache")

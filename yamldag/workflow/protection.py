@@ -53,6 +53,17 @@ def once_bypassed(call: Node, workflow: CompiledWorkflow) -> Node | None:
     return next((node for node in nodes if node.once and node.tool in tools), None)
 
 
+def lock_bypassed(call: Node, workflow: CompiledWorkflow) -> Node | None:
+    """Returns the node whose lock or shared pool, or whose child workflow's lock, a model's call would bypass."""
+    tools = {tool_call.callee.tool.name for tool_call in call.tool_call.chain()}.difference(HARMLESS_BUILT_INS)
+    for member in workflow.with_descendants():
+        for node in member.nodes.values():
+            has_lock = node.lock or (member.lock and member is not workflow)
+            if node.tool in tools and (has_lock or (node.pool and node.pool.is_shared and node.pool != call.pool)):
+                return node
+    return None
+
+
 def locked_nodes(workflow: CompiledWorkflow, allowed: AllowedTools) -> dict[str, str]:
     """Returns the reason for each node that a model may not change."""
     nodes = workflow.nodes
@@ -81,6 +92,8 @@ def _lock_roots(nodes: Collection[Node], allowed: AllowedTools) -> Iterator[tupl
             yield node.id, f"the rule {checking.label} checks it"
         if node.undo:
             yield node.id, "it has an undo"
+        if node.lock:
+            yield node.id, "it has a lock"
         if node.locked:
             yield node.id, "it is marked locked"
 

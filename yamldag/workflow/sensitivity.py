@@ -69,7 +69,7 @@ def mark_node(node: Node, nodes: Mapping[str, Node]) -> None:
         node.holds_credential |= any(reads_credential(each, child.nodes) for each in read)
     for reference in credentials:
         name, key = str(reference.read.path[0]), node.key_path(reference)[0]
-        if key in ("foreach", "matrix", "once") and nodes[name].refresh:
+        if key in ("foreach", "matrix", "once", "lock") and nodes[name].refresh:
             message = f"{name} has `refresh: true`, so it can't feed {key}"
             reference.place.error(
                 "unstable-credential", message, CREDENTIAL_HINT, highlight=name, offset=reference.read.offset

@@ -15,7 +15,7 @@ from yamldag.runtime.call.prepare import Call, OnceKey
 from yamldag.runtime.call.results import keep, pack, refine, reused
 from yamldag.runtime.call.retries import in_doubt
 from yamldag.runtime.node_run import NodeRun, digest
-from yamldag.runtime.outcome import Outcome
+from yamldag.runtime.outcome import Outcome, Stopped
 from yamldag.runtime.tasks import Await, Delay, TaskBody, TaskCancelled
 from yamldag.secrets.keys import Digest, digest_of
 
@@ -141,7 +141,7 @@ def with_keys(
             message = "a call with its once key was undone while it waited, so it needs a new this.key; resume the run"
             raise CallError("conflict", message)
         outcome = yield from make()
-    except (CallError, TaskCancelled):
+    except (CallError, Stopped, TaskCancelled):
         _give_up(node_run, tokens, state_store, is_in_doubt=False)
         raise
     if outcome.status in GOOD and outcome.packed:
