@@ -200,3 +200,19 @@ def test_a_test_case_gives_and_checks_the_state(project):
     output = CliRunner().invoke(run_tests, ["w.test.yaml"], catch_exceptions=False).output
     assert "3 passed, 1 failed" in output and "state.since:" in output
     assert state() == {"since": 500}
+
+
+@pytest.mark.parametrize(("name", "is_refused"), [("$<secrets.API_TOKEN>", True), ("open", False)])
+def test_a_model_may_not_read_state_that_holds_a_secret(project, monkeypatch, name, is_refused):
+    monkeypatch.setenv("API_TOKEN", "tok-env-5521")
+
+    async def planner(request):
+        return {"ops": [{"op": "add", "id": "b", "node": {"tool": "value", "args": {"value": "$<state.a>"}}}]}
+
+    workflow = project.load(f"secrets: API_TOKEN\nstate: {{a: {{next: {name}}}}}\nnodes: {{n: {{run: 'true'}}}}")
+    try:
+        added = "b" in workflow.run(ask="add a node", planner=planner).nodes
+    except yamldag.Refused as refusal:
+        added = False
+        assert "state.a" in str(refusal)
+    assert added != is_refused

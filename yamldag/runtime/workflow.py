@@ -91,7 +91,7 @@ def run_workflow(
     frame = Frame(owner, run, workflow, workflow.main, *opened)
     main, ending = GraphPass(frame), WorkflowResult()
     frame.outcomes.update({name: retired_outcome(workflow, name) for name in workflow.retired})
-    if unfinished := run.record.rollbacks.get(frame.caller.record.site if frame.caller else None):
+    if unfinished := _unfinished_rollback(frame):
         frame.stopped, frame.resumes_rollback = unfinished["cause"], True
     if run.state.replan and not frame.caller:
         live_patch, replan = LivePatch(main), run.state.replan
@@ -114,6 +114,25 @@ def run_workflow(
         if workflow.lock:
             run.services.locks.release(run, owner)
     return ending
+
+
+def _unfinished_rollback(frame: Frame) -> events.RollbackStarted | None:
+    """Returns the rollback that this workflow must finish: its own, or one of a caller that it has held back.
+
+    Such a child must not go on to succeed, since nothing would then undo its calls. It may if its caller has an `undo`.
+    """
+    rollbacks = frame.run.record.rollbacks
+    while rollbacks:
+        caller = frame.caller
+        if found := rollbacks.get(caller.record.site if caller else None):
+            return found
+        if not caller or caller.node.undo or caller.node.holds_credential:
+            break
+        # A check, an undo, an agent's call or a node under `finally` is no part of what is rolled back.
+        if caller.frame.workflow.main.nodes.get(caller.node.id) is not caller.node:
+            break
+        frame = caller.frame
+    return None
 
 
 def _set_timeout(frame: Frame, limit: float, used: float, ending: WorkflowResult) -> Callable[[], None]:

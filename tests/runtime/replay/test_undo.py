@@ -270,3 +270,13 @@ def test_an_undo_gets_a_sensitive_output_and_a_fresh_credential_and_shows_neithe
 )
 def test_a_mistake_in_an_undo_is_found_before_the_run(project, workflow, code):
     assert [each.code for each in project.problems(workflow)] == [code]
+
+
+def test_a_child_whose_doubt_held_a_rollback_back_joins_it_once_settled(project, bank):
+    project.write("child.yaml", CHILD)
+    workflow = project.load(DEPLOY.partition("    undo: {tool: pay, args: {name: withdraw")[0], tools=bank.tools)
+    bank.fail("install y", "timeout")
+    report = workflow.run()
+    assert since(bank) == ["base", "install x", "install y"]
+    report = workflow.resume(report.run_id, done={"deploy[1]/install": "receipt"})
+    assert (report.status, since(bank), bank.reads["check y"]) == ("failed", ["remove y", "undo base"], 0)
