@@ -38,3 +38,42 @@ cases:
     expect:
       calls:
         refund_order: [{order: "7"}]
+
+  a refund that is split to stay under 1,000 needs approval:
+    mocks:
+      <<: *service
+      orders:
+        output:
+          - {order: "7", customer: C-0007, amount: 900}
+          - {order: "8", customer: C-0007, amount: 900}
+          - {order: "9", customer: C-0009, amount: 900}
+    expect:
+      status: succeeded
+      calls:
+        approval: [{message: "Move another 900 for C-0007, which makes more than 1,000 in 24 hours?"}]
+
+  the refund that would pass the daily cap is refused:
+    mocks:
+      <<: *service
+      orders:
+        output:
+          - {order: "1", customer: C-0001, amount: 10000}
+          - {order: "2", customer: C-0002, amount: 10000}
+          - {order: "3", customer: C-0003, amount: 10000}
+          - {order: "4", customer: C-0004, amount: 10000}
+          - {order: "5", customer: C-0005, amount: 10000}
+          - {order: "6", customer: C-0006, amount: 10000}
+    expect:
+      status: failed
+      that:
+        - refund.results | selectattr('status', 'eq', 'success') | list | length == 5
+
+  a refund that is approved during the freeze is not made:
+    now: 2027-12-31T22:45:00Z
+    mocks:
+      <<: *service
+      approval: {output: {approved: true, by: finance, comment: null}, after: 30m}
+    expect:
+      status: failed
+      outputs:
+        refunded: ["1001", "1002", "1004"]

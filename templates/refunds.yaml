@@ -3,7 +3,7 @@ name: refunds
 description: Refund each order in a CSV file once, and write a ledger of what became of each.
 
 # Each row gets its own risk check, and a large one waits for approval while the others continue.
-rules: [risk-check-before-payment, approval-above-amount, payment-cap]
+rules: [risk-check-before-payment, approval-above-amount, payment-cap, daily-cap, no-split-payments, year-end-freeze]
 
 inputs:
   file: {type: string, format: path, default: refunds/orders.csv, description: "Columns: order, customer, amount."}
@@ -15,7 +15,7 @@ pools:
 tools:
   refund_order:
     description: Give an order's money back.
-    tags: [payment]
+    tags: [payment, daily-limits, year-end-freeze]
     pool: payment_service
     # Run the same file again, or another that repeats an order, and that order is not refunded twice.
     once: $<params.order>

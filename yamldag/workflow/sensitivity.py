@@ -6,12 +6,14 @@ the values of a run and tells the vault what to mask. Nothing here looks at an e
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
 from enum import IntEnum
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from yamldag.core.errors import CallError
-from yamldag.core.values import Memo, Scope
+from yamldag.core.values import Memo, RunScope, RunTime, Scope, time_of
 from yamldag.language.expressions import NOTHING, Expression, Read, value_at
 from yamldag.secrets import Vault
 from yamldag.secrets.keys import digest_in
@@ -217,6 +219,8 @@ class Tracker:
         copied = [self._memo.result("parts", each, _parts) for each in open_values]
         unless = frozenset(text for text, _ in parts_of(value) if any(text in parts for parts in copied))
         is_derived = self.vault.conceal(value, self._label(expression, sources), unless)
+        if expression.reads_clock:
+            self.vault.conceal(_one_second_later(expression, scope), self._label(expression, sources), unless)
         for vault in (vault for source in sources for vault in source.origin.vaults):
             self.vault.add(vault.masks_in(value))
         return Exposure.WHOLE if is_derived or is_whole else Exposure.EMBEDDED
@@ -267,3 +271,12 @@ def _is_secret(origin: Provenance) -> bool:
 
 def _parts(value: Any) -> frozenset[str]:
     return frozenset(text for text, _ in parts_of(value))
+
+
+def _one_second_later(expression: Expression, scope: Scope) -> Any:
+    """Returns the value that an expression with `now()` has if the clock ticks before it is evaluated for use."""
+    if time := time_of(scope):
+        with suppress(CallError, KeyError):
+            names = {str(read.path[0]): scope[str(read.path[0])] for read in expression.reads}
+            return expression.evaluate(RunScope(names, RunTime(time.start, lambda: time.now() + timedelta(seconds=1))))
+    return None

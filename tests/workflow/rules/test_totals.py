@@ -1,6 +1,8 @@
 """A rule's `limit`, and rules that read the clock."""
 
+import sqlite3
 import time
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
@@ -149,6 +151,26 @@ def test_a_sensitive_amount_and_group_are_not_stored_in_clear(capped, monkeypatc
     assert b"73519846" not in stored
 
 
+def test_a_rejection_stands_though_there_is_room_by_the_resume(capped):
+    cap(capped, more=ASK)
+    assert pay(capped, 60, script="sleep 9", timeout="20ms").status == "failed"
+    waiting = pay(capped, 60)
+    assert capped.cli("reject", waiting.run_id, "pay@cap").code == 0
+    with closing(sqlite3.connect(capped.root / ".yamldag/journal.db")) as journal, journal:
+        journal.execute("UPDATE reservations SET time = time - 90000")
+    assert capped.cli("resume", waiting.run_id).code == 1
+    assert pay(capped, 100).status == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("limit", "code"),
+    [("window: 0s, max: 1", "bad-duration"), ("window: 1h, max: 1, sum: taget.args.amount", "unknown-name")],
+)
+def test_a_faulty_limit_is_reported(capped, limit, code):
+    cap(capped, limit)
+    assert [each.code for each in capped.problems(PAY % "")] == [code]
+
+
 def test_a_limit_needs_the_journal(capped):
     result = capped.cli("run", "w.yaml", "-i", "amount=1", "--no-journal")
     assert (result.code, capped.lines("paid")) == (2, [])
@@ -163,6 +185,7 @@ def test_parallel_processes_pass_no_limit(capped):
 
 def test_a_freeze_holds_after_any_wait(capped):
     cap(capped, "window: 1h, max: 1", "when: target.args.customer == 'bob'")
+    capped.write("rules/late.yaml", f"match: {{id: late}}\nwhen: now() | strftime('%H') == '13'\n{ASK}")
     capped.write("rules/ask.yaml", f"match: {{id: approved}}\n{ASK}")
     capped.write(
         "rules/freeze.yaml", "match: {tags: payment}\nwhen: now('Europe/Berlin') | strftime('%u') > '5'\ndeny: closed"
@@ -177,6 +200,7 @@ def test_a_freeze_holds_after_any_wait(capped):
           retried: {tool: charge, args: {amount: 2}, retry: {times: 1, delay: 1h, max_delay: 1h}}
           queued: {foreach: [3, 4], pool: one, tool: charge, args: {amount: $<item>}}
           counted: {foreach: [1, 2, 3], concurrency: 1, tool: charge, args: {amount: 5, customer: bob}}
+          late: {tool: charge, args: {amount: 6}, retry: {times: 1, delay: 1h, max_delay: 1h}}
           later: {needs: approved, join: always, tool: value, args: {value: "$<[now(), now.output]>"}}
         """,
     )
@@ -190,6 +214,7 @@ def test_a_freeze_holds_after_any_wait(capped):
             mocks: &mocks
               approval: {output: {approved: true, by: ann, comment: null}, after: 1h}
               retried: [{error: transient}, {output: ok}]
+              late: [{error: transient}, {output: ok}]
               charge: {output: ok, after: 40m}
             expect:
               status: partial_success
@@ -202,7 +227,7 @@ def test_a_freeze_holds_after_any_wait(capped):
             mocks: *mocks
             expect:
               status: partial_success
-              nodes: {approved: success, retried: success, queued: success, "counted[1]": failed}
+              nodes: {approved: success, retried: success, queued: success, "counted[1]": failed, late@late: success}
         """,
     )
     result = capped.cli("test", "w.test.yaml")

@@ -61,7 +61,8 @@ class CallLimits:
     def was_asked(self, rule: Rule) -> bool:
         """Whether a person was asked before a resume. Their answer decides, even if there is room by now."""
         record = self._node_run.run.record
-        return record.nodes[check_id(self._node_run.id, rule.label)].site in record.questions
+        site = record.nodes[check_id(self._node_run.id, rule.label)].site
+        return self._node_run.record.start is None and site in record.questions
 
     def why_over(self, rule: Rule, usage: Usage) -> str:
         if usage.problem:
