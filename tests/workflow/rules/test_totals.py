@@ -124,6 +124,30 @@ def test_a_crash_keeps_the_amount_until_the_call_is_settled_as_not_done(capped):
     assert room_is(capped, 40)
 
 
+def test_a_resume_of_an_idempotent_call_reserves_nothing_twice(capped):
+    capped.write("w.yaml", PAY % "idempotent: true")
+    process = capped.start("run", "w.yaml", "-i", "amount=60", "-i", "script=test -e go || sleep 9")
+    wait_until(lambda: capped.lines("paid"))
+    process.kill()
+    finish(process)
+    capped.write("go", "")
+    assert capped.cli("resume", "last").code == 0
+    assert room_is(capped, 40)
+
+
+@pytest.mark.parametrize("stop", ["kill", "terminate"])
+def test_an_amount_is_held_for_a_retry_only_while_its_run_lives(capped, stop):
+    capped.write("w.yaml", PAY % "retry: {times: 1, delay: 20s}")
+    process = capped.start("run", "w.yaml", "-i", "amount=60", "-i", "script=exit 1")
+    wait_until(lambda: capped.lines("paid"))
+    with closing(sqlite3.connect(capped.root / ".yamldag/journal.db")) as journal:
+        wait_until(lambda: journal.execute("SELECT 1 FROM reservations WHERE NOT is_started").fetchall())
+    assert pay(capped, 41).status == "failed"
+    getattr(process, stop)()
+    finish(process)
+    assert room_is(capped, 100)
+
+
 def test_only_going_over_asks_and_the_approved_amount_counts(capped):
     cap(capped, more=ASK)
     report = capped.run("nodes: {pay: {foreach: [60, 60], tool: charge, args: {amount: $<item>}}}")
@@ -164,7 +188,7 @@ def test_a_rejection_stands_though_there_is_room_by_the_resume(capped):
 
 @pytest.mark.parametrize(
     ("limit", "code"),
-    [("window: 0s, max: 1", "bad-duration"), ("window: 1h, max: 1, sum: taget.args.amount", "unknown-name")],
+    [("window: 0s, max: 1", "bad-duration"), ("window: 1h, max: 1, sum: taget.args.amount", "unknown-node")],
 )
 def test_a_faulty_limit_is_reported(capped, limit, code):
     cap(capped, limit)
@@ -201,6 +225,7 @@ def test_a_freeze_holds_after_any_wait(capped):
           queued: {foreach: [3, 4], pool: one, tool: charge, args: {amount: $<item>}}
           counted: {foreach: [1, 2, 3], concurrency: 1, tool: charge, args: {amount: 5, customer: bob}}
           late: {tool: charge, args: {amount: 6}, retry: {times: 1, delay: 1h, max_delay: 1h}}
+          locked: {foreach: [7, 8], lock: bank, tool: charge, args: {amount: $<item>}}
           later: {needs: approved, join: always, tool: value, args: {value: "$<[now(), now.output]>"}}
         """,
     )
@@ -220,6 +245,7 @@ def test_a_freeze_holds_after_any_wait(capped):
               status: partial_success
               nodes: {approved: failed, retried: failed, "queued[0]": success, "queued[1]": failed}
               that:
+                - locked.results | map(attribute='status') | list == ['success', 'failed']
                 - approved.error.kind == 'policy' and retried.error.kind == 'policy'
                 - later.output == ['2027-03-05T23:30:00+00:00', '2027-03-06T07:30:00+09:00']
           monday:
