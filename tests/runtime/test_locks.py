@@ -127,6 +127,47 @@ def test_a_deadlock_between_runs_fails_one_waiter(start):
     assert f"is held by run {winner.run_id}, which waits" in loser.nodes["b"].error["message"]
 
 
+def test_a_deadlock_through_a_once_key_fails_one_waiter(project, start):
+    child = crossed("p", "x").replace("lock: p\n", "")
+    project.write("child.yaml", child)
+    call = "{once: k, tool: workflow, args: {file: child.yaml}"
+    other = crossed("x", "p").replace("{needs: a, lock: p, run: 'true'", call + ", needs: a")
+    futures = [start("p.yaml", f"name: w\nnodes: {{b: {call}}}}}"), start("q.yaml", f"name: w\n{other}")]
+    assert [("deadlock" in (each.result().error or "")) for each in futures].count(True) == 1
+
+
+def test_a_killed_run_holds_a_lock_until_its_commands_are_gone(project):
+    linger = "trap 'sleep 0.3; echo gone >> log; exit' TERM; echo in >> log; until test -e go; do sleep 0.01; done"
+    project.write(
+        "k.yaml", f'nodes: {{a: {{run: "true"}}, b: {{needs: a, lock: x, idempotent: true, run: "{linger}"}}}}'
+    )
+    killed = project.start("run", "k.yaml")
+    wait_until(lambda: project.lines("log"))
+    killed.kill()
+    project.run("lock: x\nnodes: {a: {run: echo next >> log; touch go}}")
+    assert project.lines("log") == ["in", "gone", "next"]
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        {"op": "remove", "id": "bill"},
+        {"op": "update", "id": "bill", "node": {"lock": "y"}},
+        {"op": "add", "id": "copy", "node": {"tool": "pay", "args": {"name": "other"}}},
+    ],
+)
+def test_a_model_cannot_get_round_a_lock(project, bank, op):
+    problems = []
+
+    async def planner(request):
+        problems.extend(request.problems)
+        return None if problems else {"ops": [op]}
+
+    text = "planner: {tools: [pay], prompt: Go.}\nnodes: {bill: {tool: pay, lock: x, args: {name: acme}}}"
+    project.run(text, tools=bank.tools, planner=planner)
+    assert "lock" in problems[0] and bank.paid == ["acme"]
+
+
 def test_a_deadlock_within_a_run_fails_one_waiter(project):
     project.write("p.yaml", crossed("p", "q"))
     project.write("q.yaml", crossed("q", "p"))

@@ -137,6 +137,8 @@ class Queues:
             yield self._connection
         except (OSError, sqlite3.Error) as problem:
             message = f"the locks in {self._path} can't be used: {problem}"
+            if type(problem) is sqlite3.DatabaseError:
+                message += "; delete that file while no run is live"
             raise CallError("tool", message, retryable=False) from None
 
     def _connect(self) -> sqlite3.Connection:

@@ -1,7 +1,8 @@
 """Takes and releases the `lock` of a node or a workflow, and the `overlap` lock of a child workflow."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from decimal import Decimal
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -95,22 +96,13 @@ class Locks:
 
         Raises CallError for a deadlock, and Stopped or TaskCancelled if the wait is ended.
         """
-        from yamldag.record.queues import Deadlock
-
-        around = list(self._held_around(holder))
         # What takes a lock again queues inside its holder's turn, so parallel nodes there still exclude each other.
-        queue = next((f"{each.key}/{each.ticket}" for each in around if each.key == name.key), name.key)
-        enter = self._queues().enter_unless_held if skip_if_held else self._queues().enter
-        try:
-            ticket = enter(queue, around[0].queue if around else self.outermost)
-        except Deadlock as deadlock:
-            whose = "another node of this run" if deadlock.holder == run.id else f"run {deadlock.holder}"
-            message = f"deadlock: {name.label} is held by {whose}, which waits for a lock that is held here"
-            raise CallError("conflict", f"{message}; take locks in the same order everywhere") from None
+        again = (f"{each.key}/{each.ticket}" for each in self._held_around(holder) if each.key == name.key)
+        queue = next(again, name.key)
+        ticket = self._enter(run, holder, queue, name.label, skip_if_held)
         if ticket is None:
             return False
         held = _Held(name.key, queue, ticket)
-        self._tickets.setdefault(queue, OrderedDict())[ticket] = None
         try:
             yield from self._wait_for_turn(run, holder, waiter, held, name.label)
         except (CallError, Stopped, TaskCancelled):
@@ -144,6 +136,21 @@ class Locks:
             del self._held[holder]
         self._leave(run, held)
 
+    @contextmanager
+    def using_once_keys(self, node_run: NodeRun, keys: Iterable[str]) -> Iterator[None]:
+        """Notes the `once` keys that a node holds or waits for, so that a deadlock through them is found too."""
+        with ExitStack() as stack:
+            for key in keys:
+                ticket = self._enter(node_run.run, node_run, key, "its once key")
+                assert ticket
+                self._held.setdefault(node_run, []).append(_Held(key, key, ticket))
+                stack.callback(self.release, node_run.run, node_run)
+            yield
+
+    def holds_any(self, task: Task) -> bool:
+        """Returns whether the task runs under a lock, so that others may be waiting for it."""
+        return bool(self.outermost or next(self._held_around(task), None))
+
     def set_timeout(self, run: Run, task: Task, seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
         """Like the scheduler's, but leaves out the time for which the task only waits for other tasks' locks."""
 
@@ -163,6 +170,20 @@ class Locks:
         self._waited[task] = 0.0
         cancel_timer: Callable[[], None] = run.scheduler.set_timeout(seconds, expire)
         return cancel
+
+    def _enter(self, run: Run, task: Task, queue: str, label: str, skip_if_held: bool = False) -> int | None:
+        from yamldag.record.queues import Deadlock
+
+        enter = self._queues().enter_unless_held if skip_if_held else self._queues().enter
+        try:
+            ticket = enter(queue, next((each.queue for each in self._held_around(task)), self.outermost))
+        except Deadlock as deadlock:
+            whose = "another node of this run" if deadlock.holder == run.id else f"run {deadlock.holder}"
+            message = f"deadlock: {label} is held by {whose}, which waits for a lock or a once key that is held here"
+            raise CallError("conflict", f"{message}; take them in the same order everywhere") from None
+        if ticket:
+            self._tickets.setdefault(queue, OrderedDict())[ticket] = None
+        return ticket
 
     def _held_around(self, task: Task | None) -> Iterator[_Held]:
         """Yields the locks of a task and its ancestors, the innermost first."""

@@ -79,14 +79,20 @@ def earlier_result(call: Call, claims: Sequence[Claim], state_store: StateStore)
         assert holder
         if not holder.is_live:
             return (yield from _result_of(call, once, holder))
-        if holder.run_id == node_run.run.id:
-            # A key that was just released shows as free only after the next commit.
-            if holder.token in node_run.run.state.once_tokens:
-                yield from node_run.run.scheduler.wait_for(holder.key, node_run)
-            yield Await(lambda: state_store.commit(durable=False))
-        else:
-            yield Delay(POLL_SECONDS)
+        locks = node_run.run.services.locks
+        with locks.using_once_keys(node_run, [holder.key] if locks.holds_any(node_run) else ()):
+            yield from _wait_for_holder(node_run, holder, state_store)
         node_run.raise_if_stopped()
+
+
+def _wait_for_holder(node_run: NodeRun, holder: Holder, state_store: StateStore) -> TaskBody[None]:
+    if holder.run_id == node_run.run.id:
+        # A key that was given up just now shows as free only after the next commit.
+        if holder.token in node_run.run.state.once_tokens:
+            yield from node_run.run.scheduler.wait_for(holder.key, node_run)
+        yield Await(lambda: state_store.commit(durable=False))
+    else:
+        yield Delay(POLL_SECONDS)
 
 
 def _result_of(call: Call, once: OnceKey, holder: Holder) -> TaskBody[Outcome]:
@@ -140,7 +146,9 @@ def with_keys(
         if any(state_store.undo_count(once.stored) != once.undo_count for once in call.once):
             message = "a call with its once key was undone while it waited, so it needs a new this.key; resume the run"
             raise CallError("conflict", message)
-        outcome = yield from make()
+        # Only a child workflow can wait for a lock while it holds a key.
+        with node_run.run.services.locks.using_once_keys(node_run, tokens if node_run.node.child else ()):
+            outcome = yield from make()
     except (CallError, Stopped, TaskCancelled):
         _give_up(node_run, tokens, state_store, is_in_doubt=False)
         raise
