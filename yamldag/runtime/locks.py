@@ -153,6 +153,7 @@ class Locks:
 
     def set_timeout(self, run: Run, task: Task, seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
         """Like the scheduler's, but leaves out the time for which the task only waits for other tasks' locks."""
+        cancel_timer: Callable[[], None]
 
         def expire() -> None:
             nonlocal cancel_timer
@@ -168,7 +169,7 @@ class Locks:
             self._waited.pop(task, None)
 
         self._waited[task] = 0.0
-        cancel_timer: Callable[[], None] = run.scheduler.set_timeout(seconds, expire)
+        cancel_timer = run.scheduler.set_timeout(seconds, expire)
         return cancel
 
     def _enter(self, run: Run, task: Task, queue: str, label: str, skip_if_held: bool = False) -> int | None:
