@@ -86,8 +86,15 @@ def open_scope(
 
 
 def run_workflow(
-    owner: Task, run: Run, workflow: CompiledWorkflow, opened: WorkflowScope, limit: float, used: float = 0.0
+    owner: Task,
+    run: Run,
+    workflow: CompiledWorkflow,
+    opened: WorkflowScope,
+    limit: float,
+    used: float = 0.0,
+    call: Call | None = None,
 ) -> TaskBody[WorkflowResult]:
+    """`call` is that of the node which runs the workflow as its child."""
     frame = Frame(owner, run, workflow, workflow.main, *opened)
     main, ending = GraphPass(frame), WorkflowResult()
     frame.outcomes.update({name: retired_outcome(workflow, name) for name in workflow.retired})
@@ -97,7 +104,7 @@ def run_workflow(
         live_patch, replan = LivePatch(main), run.state.replan
         frame.replan = lambda node_run: replan(node_run, live_patch.has_started, live_patch.adopt)
     cancel_timer = _set_timeout(frame, limit, used, ending) if limit != NO_TIMEOUT else None
-    run.scheduler.spawn(frame, _lock_then_run(owner, main, ending) if workflow.lock else main.steps())
+    run.scheduler.spawn(frame, _lock_then_run(owner, main, ending, call) if workflow.lock else main.steps())
     yield NEXT_CHILD
     if cancel_timer:
         cancel_timer()
@@ -143,7 +150,9 @@ def _set_timeout(frame: Frame, limit: float, used: float, ending: WorkflowResult
     return run.scheduler.set_timeout(limit - used, time_out)
 
 
-def _lock_then_run(owner: Task, main: GraphPass, ending: WorkflowResult) -> TaskBody[Exception | None]:
+def _lock_then_run(
+    owner: Task, main: GraphPass, ending: WorkflowResult, call: Call | None
+) -> TaskBody[Exception | None]:
     """Takes the workflow's lock for `owner`, and runs `nodes`. Returns why it did not get the lock, if so."""
     frame, run, locks = main.frame, main.frame.run, main.frame.run.services.locks
     assert frame.workflow.lock
@@ -152,6 +161,12 @@ def _lock_then_run(owner: Task, main: GraphPass, ending: WorkflowResult) -> Task
     try:
         name = lock_name(frame.workflow.lock, frame.scope, Tracker(frame.vault, frame.origin_of, run.state.memo))
         yield from (locks.acquire_despite_cancel if must_clean_up else locks.acquire)(run, owner, frame, name)
+        if call and call.last_check and not must_clean_up:
+            try:
+                call.last_check.refuse_if_changed()
+            except CallError:
+                locks.release(run, owner)
+                raise
     except (CallError, Stopped, TaskCancelled) as problem:
         if isinstance(problem, CallError):
             ending.own_kind, ending.error = problem.kind, frame.vault.mask(problem.message)
@@ -326,7 +341,7 @@ def run_child(call: Call) -> TaskBody[Outcome]:
         if call.last_check:
             yield from call.last_check.before_composite()
         node_run.emit(events.STARTED({"once": call.tokens} if call.tokens else {}))
-        ending = yield from run_workflow(node_run, run, child, opened, min(child.timeout, call.timeout))
+        ending = yield from run_workflow(node_run, run, child, opened, min(child.timeout, call.timeout), call=call)
     finally:
         if is_exclusive:
             locks.release(run, node_run)

@@ -208,8 +208,9 @@ def test_parallel_processes_pass_no_limit(capped):
 
 
 def test_a_freeze_holds_after_any_wait(capped):
-    cap(capped, "window: 1h, max: 1", "when: target.args.customer == 'bob'")
+    cap(capped, "window: 1h, max: 1", "when: target.args.customer | default('') == 'bob'")
     capped.write("rules/late.yaml", f"match: {{id: late}}\nwhen: now() | strftime('%H') == '13'\n{ASK}")
+    capped.write("child.yaml", "{lock: child, nodes: {wait: {tool: sleep, args: {for: 1h}}}}")
     capped.write("rules/ask.yaml", f"match: {{id: approved}}\n{ASK}")
     capped.write(
         "rules/freeze.yaml", "match: {tags: payment}\nwhen: now('Europe/Berlin') | strftime('%u') > '5'\ndeny: closed"
@@ -226,6 +227,7 @@ def test_a_freeze_holds_after_any_wait(capped):
           counted: {foreach: [1, 2, 3], concurrency: 1, tool: charge, args: {amount: 5, customer: bob}}
           late: {tool: charge, args: {amount: 6}, retry: {times: 1, delay: 1h, max_delay: 1h}}
           locked: {foreach: [7, 8], lock: bank, tool: charge, args: {amount: $<item>}}
+          children: {foreach: [1, 2, 3], tags: [payment], tool: workflow, args: {file: child.yaml}}
           later: {needs: approved, join: always, tool: value, args: {value: "$<[now(), now.output]>"}}
         """,
     )
@@ -245,6 +247,7 @@ def test_a_freeze_holds_after_any_wait(capped):
               status: partial_success
               nodes: {approved: failed, retried: failed, "queued[0]": success, "queued[1]": failed}
               that:
+                - children.results | map(attribute='status') | list == ['success', 'failed', 'failed']
                 - locked.results | map(attribute='status') | list == ['success', 'failed']
                 - approved.error.kind == 'policy' and retried.error.kind == 'policy'
                 - later.output == ['2027-03-05T23:30:00+00:00', '2027-03-06T07:30:00+09:00']
