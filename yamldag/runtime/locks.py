@@ -55,10 +55,9 @@ def has_clean_up(workflow: CompiledWorkflow | None) -> bool:
     return any(each.final.nodes or any(node.undo for node in each.nodes.values()) for each in members)
 
 
-def holding_lock(node_run: NodeRun, lock: LockSpec, scope: Scope, body: TaskBody[T]) -> TaskBody[T]:
-    """Runs the body while the node holds its lock."""
+def holding_lock(node_run: NodeRun, name: LockName, body: TaskBody[T]) -> TaskBody[T]:
+    """Runs the body while the node holds a lock: its own, or that of its child workflow."""
     run, locks = node_run.run, node_run.run.services.locks
-    name = lock_name(lock, scope, Tracker(node_run.vault, node_run.origin_of, run.state.memo))
     must_clean_up = node_run.record.is_begun and has_clean_up(node_run.node.child)
     yield from (locks.acquire_despite_cancel if must_clean_up else locks.acquire)(run, node_run, node_run, name)
     try:

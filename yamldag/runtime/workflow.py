@@ -17,9 +17,9 @@ from yamldag.runtime.call.prepare import Call, bind_variables
 from yamldag.runtime.call.results import keep, plain, refine
 from yamldag.runtime.graph import GraphPass, LivePatch, retired_outcome
 from yamldag.runtime.inputs import resolve_inputs
-from yamldag.runtime.locks import has_clean_up, lock_name, overlap_name
+from yamldag.runtime.locks import LockName, has_clean_up, holding_lock, lock_name, overlap_name
 from yamldag.runtime.node_run import Frame, NodeRun
-from yamldag.runtime.outcome import Outcome, Stopped, combined_failure, describe, not_run
+from yamldag.runtime.outcome import Outcome, combined_failure, describe, not_run
 from yamldag.runtime.run import Run
 from yamldag.runtime.state import next_state
 from yamldag.runtime.tasks import NEXT_CHILD, Await, Task, TaskBody, TaskCancelled
@@ -86,15 +86,8 @@ def open_scope(
 
 
 def run_workflow(
-    owner: Task,
-    run: Run,
-    workflow: CompiledWorkflow,
-    opened: WorkflowScope,
-    limit: float,
-    used: float = 0.0,
-    call: Call | None = None,
+    owner: Task, run: Run, workflow: CompiledWorkflow, opened: WorkflowScope, limit: float, used: float = 0.0
 ) -> TaskBody[WorkflowResult]:
-    """`call` is that of the node which runs the workflow as its child."""
     frame = Frame(owner, run, workflow, workflow.main, *opened)
     main, ending = GraphPass(frame), WorkflowResult()
     frame.outcomes.update({name: retired_outcome(workflow, name) for name in workflow.retired})
@@ -104,22 +97,20 @@ def run_workflow(
         live_patch, replan = LivePatch(main), run.state.replan
         frame.replan = lambda node_run: replan(node_run, live_patch.has_started, live_patch.adopt)
     cancel_timer = _set_timeout(frame, limit, used, ending) if limit != NO_TIMEOUT else None
-    run.scheduler.spawn(frame, _lock_then_run(owner, main, ending, call) if workflow.lock else main.steps())
+    # A child's lock is taken by its caller, before the rules are judged for the last time.
+    takes_lock = workflow.lock and not frame.caller
+    run.scheduler.spawn(frame, _lock_then_run(owner, main, opened, ending) if takes_lock else main.steps())
     yield NEXT_CHILD
     if cancel_timer:
         cancel_timer()
-    if isinstance(frame.result, Stopped):
-        raise frame.result
-    if frame.result:
+    if takes_lock and not frame.result:
         # Without its lock it may make no call, so there is no rollback and no `finally`.
         ending.status = "canceled" if owner.cancel_reason else "failed"
         ending.error = ending.error or frame.cancel_reason
         return ending
-    try:
-        yield from _conclude(owner, main, ending, unfinished)
-    finally:
-        if workflow.lock:
-            run.services.locks.release(run, owner)
+    yield from _conclude(owner, main, ending, unfinished)
+    if takes_lock:
+        run.services.locks.release(run, owner)
     return ending
 
 
@@ -150,33 +141,30 @@ def _set_timeout(frame: Frame, limit: float, used: float, ending: WorkflowResult
     return run.scheduler.set_timeout(limit - used, time_out)
 
 
-def _lock_then_run(
-    owner: Task, main: GraphPass, ending: WorkflowResult, call: Call | None
-) -> TaskBody[Exception | None]:
-    """Takes the workflow's lock for `owner`, and runs `nodes`. Returns why it did not get the lock, if so."""
+def _lock_name(run: Run, workflow: CompiledWorkflow, opened: WorkflowScope) -> LockName:
+    assert workflow.lock
+    tracker = Tracker(opened.vault, lambda read: Provenance([opened.vault]), run.state.memo)
+    return lock_name(workflow.lock, opened.scope, tracker)
+
+
+def _lock_then_run(owner: Task, main: GraphPass, opened: WorkflowScope, ending: WorkflowResult) -> TaskBody[bool]:
+    """Takes the run's lock for `owner`, and runs `nodes`. Returns whether it got the lock."""
     frame, run, locks = main.frame, main.frame.run, main.frame.run.services.locks
-    assert frame.workflow.lock
-    records = (run.record.nodes[frame.prefix + name] for name in frame.section.nodes)
-    must_clean_up = any(each.attempts or each.start is not None for each in records) and has_clean_up(frame.workflow)
+    has_begun = any(each.attempts or each.start is not None for each in run.record.nodes.values())
+    must_clean_up = has_begun and has_clean_up(frame.workflow)
     try:
-        name = lock_name(frame.workflow.lock, frame.scope, Tracker(frame.vault, frame.origin_of, run.state.memo))
+        name = _lock_name(run, frame.workflow, opened)
         yield from (locks.acquire_despite_cancel if must_clean_up else locks.acquire)(run, owner, frame, name)
-        if call and call.last_check and not must_clean_up:
-            try:
-                call.last_check.refuse_if_changed()
-            except CallError:
-                locks.release(run, owner)
-                raise
-    except (CallError, Stopped, TaskCancelled) as problem:
+    except (CallError, TaskCancelled) as problem:
         if isinstance(problem, CallError):
-            ending.own_kind, ending.error = problem.kind, frame.vault.mask(problem.message)
-        frame.stop("fail_fast", frame.cancel_reason or ending.error or str(problem))
+            ending.own_kind, ending.error = problem.kind, problem.message
+            frame.stop("fail_fast", problem.message)
         # This only records the nodes as canceled, unless a resumed child has a clean-up to run.
         if not must_clean_up:
             yield from main.steps()
-        return problem
+        return False
     yield from main.steps()
-    return None
+    return True
 
 
 def _conclude(
@@ -338,10 +326,8 @@ def run_child(call: Call) -> TaskBody[Outcome]:
     ):
         return Outcome("skipped", reason=f"another run of {child.name} is live, and its overlap is skip")
     try:
-        if call.last_check:
-            yield from call.last_check.before_composite()
-        node_run.emit(events.STARTED({"once": call.tokens} if call.tokens else {}))
-        ending = yield from run_workflow(node_run, run, child, opened, min(child.timeout, call.timeout), call=call)
+        body = _start_child(call, child, opened)
+        ending = yield from (holding_lock(node_run, _lock_name(run, child, opened), body) if child.lock else body)
     finally:
         if is_exclusive:
             locks.release(run, node_run)
@@ -354,6 +340,14 @@ def run_child(call: Call) -> TaskBody[Outcome]:
     outcome = yield from keep(node_run, refine(call, ending.outputs), "degraded" if error else "success")
     outcome.error = error
     return outcome
+
+
+def _start_child(call: Call, child: CompiledWorkflow, opened: WorkflowScope) -> TaskBody[WorkflowResult]:
+    node_run = call.node_run
+    if call.last_check:
+        yield from call.last_check.before_composite()
+    node_run.emit(events.STARTED({"once": call.tokens} if call.tokens else {}))
+    return (yield from run_workflow(node_run, node_run.run, child, opened, min(child.timeout, call.timeout)))
 
 
 def _vault_for_child(call: Call) -> Vault:

@@ -99,7 +99,7 @@ def count_call(node_run: NodeRun, matches: list[RuleMatch]) -> list[str]:
 def applies(call: Call, guard: Guard) -> bool:
     """Returns whether a rule applies to the call at this moment. Raises CallError."""
     when = guard.rule.when
-    return _is_selected(call.node_run, guard) and (when is None or when.holds(rule_match(call, guard).scope))
+    return _is_selected(call.node_run, guard) and (when is None or when.holds(_rule_match(call, guard).scope))
 
 
 def _is_selected(node_run: NodeRun, guard: Guard) -> bool:
@@ -107,7 +107,7 @@ def _is_selected(node_run: NodeRun, guard: Guard) -> bool:
     return rule.match.names(*ids) and not (guard.may_be_excepted and rule.exception and rule.exception.names(*ids))
 
 
-def rule_match(call: Call, guard: Guard) -> RuleMatch:
+def _rule_match(call: Call, guard: Guard) -> RuleMatch:
     node_run, layer = call.node_run, call.layers[guard.layer]
     target = target_of(node_run.id, node_run.node, layer.tool_call, layer.args)
     return RuleMatch(guard.rule, InnerScope(node_run.run.config.names, target=target))
@@ -115,7 +115,7 @@ def rule_match(call: Call, guard: Guard) -> RuleMatch:
 
 def _match_of(call: Call, guard: Guard, pending: dict[Rule, None]) -> RuleMatch | None:
     node_run, rule = call.node_run, guard.rule
-    match, is_selected = rule_match(call, guard), _is_selected(node_run, guard)
+    match, is_selected = _rule_match(call, guard), _is_selected(node_run, guard)
     try:
         if is_selected and (rule.when is None or rule.when.holds(match.scope)):
             return match

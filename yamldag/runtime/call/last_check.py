@@ -10,16 +10,7 @@ from yamldag.core.states import GOOD
 from yamldag.record import events
 from yamldag.record.interface import Usage
 from yamldag.runtime.call.attempt import HELD_BACK, Attempt
-from yamldag.runtime.call.checks import (
-    Perform,
-    RuleMatch,
-    applies,
-    apply_rules,
-    count_call,
-    refusal,
-    rule_match,
-    run_checks,
-)
+from yamldag.runtime.call.checks import Perform, RuleMatch, applies, apply_rules, count_call, refusal, run_checks
 from yamldag.runtime.call.limits import CallLimits
 from yamldag.runtime.call.prepare import Call
 from yamldag.runtime.outcome import Outcome, Stopped
@@ -77,16 +68,6 @@ class LastCheck:
         if self._node_run.cancel_reason and not self._node_run.record.is_begun:
             raise TaskCancelled
         self.start()
-
-    def refuse_if_changed(self) -> None:
-        """Refuses a child workflow if a rule has come to apply while it waited for its own lock.
-
-        It has started by then, so it is too late to run a check or to force a setting.
-        """
-        if self._finds_new_rules():
-            match = rule_match(self._call, self._new_guards[0])
-            why = match.rule.deny or "it came to apply while the call waited for a lock; resume the run"
-            raise refusal(self._node_run, match, why)
 
     def around(self, body: TaskBody[Outcome]) -> TaskBody[Outcome]:
         """Makes the call, and then frees what it has reserved and not used."""
