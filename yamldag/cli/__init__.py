@@ -27,6 +27,7 @@ COMMANDS = {
     "show": "history",
     "logs": "history",
     "resume": "run",
+    "settle": "run",
     "approve": "run",
     "reject": "run",
     "cancel": "history",

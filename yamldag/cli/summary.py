@@ -13,7 +13,7 @@ from yamldag.core.diagnostics import listing
 from yamldag.core.errors import plain_cause
 from yamldag.core.json_text import write_json
 from yamldag.core.time import format_duration
-from yamldag.record.events import subject_of
+from yamldag.record.events import describe_settlement, subject_of
 from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.record.folder import StateFolder
 from yamldag.report.plan import path_text
@@ -33,7 +33,7 @@ def summary_lines(report: Report, paint: Paint) -> Iterator[str]:
         assert node.error
         kind = f"{node.error['kind']}{', in doubt' * node.in_doubt}"
         cause = plain_cause(node.error["message"]) + (
-            f"\n{node.reason}" if node.reason and node.status == "failed" else ""
+            f"\n{node.reason}" if node.reason and (node.status == "failed" or node.in_doubt) else ""
         )
         groups.setdefault((node.status, kind, cause), []).append(node.id)
     for (status, kind, cause), ids in islice(groups.items(), LISTED_FAILURES):
@@ -51,6 +51,7 @@ def summary_lines(report: Report, paint: Paint) -> Iterator[str]:
     for source in dict.fromkeys(filter(None, (node.reused for node in record.nodes.values()))):
         ids = [node.id for node in record.nodes.values() if node.reused == source]
         yield f"  reused from {source}, with no call: {listing(ids)}"
+    yield from _settlement_lines(record)
     yield from _rollback_lines(record, paint)
     if record.model_calls:
         models = listing(dict.fromkeys(call["model"] for call in record.model_calls))
@@ -60,6 +61,15 @@ def summary_lines(report: Report, paint: Paint) -> Iterator[str]:
         gain = f", {work / wall:.1f}x" if work > wall > 0 else ""
         yield paint(f"  {format_duration(wall)} wall for {format_duration(work)} of serial work{gain}", dim=True)
         yield paint(f"  critical path, {format_duration(span)}: {path_text(path)}", dim=True)
+
+
+def _settlement_lines(record: RunRecord) -> Iterator[str]:
+    """Says how each doubt was settled."""
+    groups: dict[str, dict[str, None]] = {}
+    for node in record.nodes.values():
+        for settlement in node.settlements:
+            groups.setdefault(describe_settlement(settlement), {})[node.id] = None
+    yield from (f"  {printable(how)}: {listing(ids)}" for how, ids in groups.items())
 
 
 def _rollback_lines(record: RunRecord, paint: Paint) -> Iterator[str]:
@@ -87,6 +97,7 @@ def _causes(record: RunRecord) -> list[NodeRecord]:
         node
         for node in record.nodes.values()
         if node.error and (node.status != "canceled" or node.in_doubt or node.error["kind"] == "policy")
+        if node.part != "confirm"
     ]
     repeating = {node.id if node.part == "checks" else node.parent for node in with_error if node.part != "undo"}
     return sorted((node for node in with_error if node.id not in repeating), key=lambda node: not node.in_doubt)
@@ -142,11 +153,13 @@ def next_steps(
         return
     if doubts:
         yield "A call in doubt may have taken effect, so nothing repeats it."
+        yield from (f"  {node.id} has the idempotency key {node.key}" for node in doubts[:listed] if node.key)
         yield "If repeating it is harmless, set `idempotent: true`."
         for option, lead in (("--done", "Find out whether it did. If it did:"), ("--rerun", "If it did not:")):
             yield lead
             yield command("resume", *(word for node in doubts[:LISTED_NODES] for word in (option, node.id)))
         yield "--done ID gives later nodes null as the call's output; --done 'ID=JSON' gives them the real one."
+        yield f"To record the finding and run nothing:\n{command('settle', doubts[0].id, '--done')}   # or --not-done"
     elif record.status == "failed" and _only_outputs_failed(record):
         yield f"Every node is done, so fix `outputs` in the file, then:\n{command('resume', '--reload')}"
         return

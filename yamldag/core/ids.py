@@ -23,6 +23,10 @@ def undo_id(node_id: str) -> str:
     return f"{node_id}@undo"
 
 
+def confirm_id(node_id: str) -> str:
+    return f"{node_id}@confirm"
+
+
 def is_within(node_id: str, outer_id: str) -> bool:
     """Whether `node_id` is `outer_id`, or one of its items, children or checks."""
     return node_id == outer_id or node_id.startswith((f"{outer_id}[", child_prefix(outer_id), check_id(outer_id, "")))

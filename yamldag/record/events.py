@@ -9,7 +9,8 @@ from yamldag.core.states import RunStatus, State
 # A stored value, as `[shown, recipe]`: see `secrets/store.py`.
 Stored = Sequence[Any]
 # A node's role in its parent.
-Part = Literal["nodes", "finally", "items", "steps", "turns", "checks", "undo"]
+Part = Literal["nodes", "finally", "items", "steps", "turns", "checks", "undo", "confirm"]
+BY_CONFIRM = "confirm"
 
 
 class Failure(TypedDict):
@@ -44,6 +45,10 @@ class RunResumed(TypedDict):
     renamed: NotRequired[Renamed]
     # Calls in doubt that did take effect, with their outputs.
     settled: Mapping[str, Stored]
+    # Who settled those, and the calls in doubt that `named` holds.
+    by: NotRequired[str]
+    # Calls in doubt whose `confirm` is to be made.
+    confirming: NotRequired[list[str]]
     # Serial numbers of the side effects that may be made again, and of those with no node that the user accepted.
     released: list[int]
     accepted: list[int]
@@ -108,6 +113,8 @@ class Moved(TypedDict):
 class Started(TypedDict, total=False):
     attempt: int
     args: Any
+    # Its idempotency key, which is `this.key`.
+    key: str
     # Of a side effect: the digest of its arguments and variables.
     effect: str
     # Where models may add calls: the digest of its arguments alone, and whether a model chose it.
@@ -197,6 +204,33 @@ class Ended(TypedDict, total=False):
     # Its call succeeded, though it counts as degraded.
     delivered: bool
     refusal: Refusal
+
+
+class Settled(TypedDict):
+    """Whether a call in doubt took effect, according to a person or to `BY_CONFIRM`."""
+
+    took_effect: bool
+    by: str
+    # The node starts afresh, since a resume makes its call again.
+    repeats: NotRequired[bool]
+
+
+class SettledByHand(Settled):
+    """A finding that was recorded while no session ran."""
+
+    output: Stored | None
+
+
+class Settlement(TypedDict):
+    """How the doubt about one attempt was settled."""
+
+    attempt: int
+    took_effect: bool
+    by: str
+
+
+def describe_settlement(settlement: Settlement) -> str:
+    return f"{'took' if settlement['took_effect'] else 'did not take'} effect, settled by {settlement['by']}"
 
 
 class RollbackStarted(TypedDict):
@@ -293,6 +327,8 @@ VERDICT = Kind[Verdict]("verdict")
 COUNTED = Kind[Counted]("counted")
 RESERVED = Kind[Reserved]("reserved")
 ENDED = Kind[Ended]("ended")
+SETTLED = Kind[Settled]("settled")
+SETTLED_BY_HAND = Kind[SettledByHand]("settled_by_hand")
 ROLLBACK_STARTED = Kind[RollbackStarted]("rollback_started")
 UNDONE = Kind[Undone]("undone")
 ROLLBACK_COMPLETED = Kind[Empty]("rollback_completed")

@@ -12,7 +12,7 @@ from yamldag.record.events import Event, Failure, Part, Question, Refusal, Store
 from yamldag.record.ledger import Effect, Ledger
 
 SETTLED_BY_HAND = "--done"
-ATTACHED_PARTS = ("checks", "undo")
+ATTACHED_PARTS = ("checks", "undo", "confirm")
 
 
 class NodeRecord:
@@ -58,6 +58,11 @@ class NodeRecord:
     has_inner_nodes = False
     # The attempt in doubt that the user declared did not take effect.
     denied_attempt: int | None = None
+    # The idempotency key of its last call, and how each doubt about it was settled.
+    key: str | None = None
+    settlements: Sequence[events.Settlement] = ()
+    # It is in doubt, and the last resume is to make its `confirm`.
+    awaits_confirm = False
 
     def __init__(
         self, node_id: str, site: str, tool: str, origin: str, needs: Sequence[str], parent: str | None, part: Part
@@ -89,12 +94,20 @@ class NodeRecord:
         """Whether the user must settle it: it is a call in doubt, and not only a loop or a child around one."""
         return self.in_doubt and bool(self.effect or self.once) and self.item_count is None
 
+    @property
+    def has_result(self) -> bool:
+        """Whether its end is in the record, and stands."""
+        return self.status in ENDED and not self.awaits_confirm
+
+    def add_settlement(self, took_effect: bool, by: str) -> None:
+        self.settlements = [*self.settlements, {"attempt": self.attempts, "took_effect": took_effect, "by": by}]
+
     def reopened(self, is_begun: bool) -> "NodeRecord":
         """Returns a pending copy, with the fields that are still needed if the resumed run crashes too."""
         fresh = NodeRecord(self.id, self.site, self.tool, self.origin, self.needs, self.parent, self.part)
         fresh.attempts, fresh.retried, fresh.verdicts = self.attempts, self.retried, self.verdicts
         fresh.effects_inside, fresh.denied_attempt = self.effects_inside, self.denied_attempt
-        fresh.has_inner_nodes = self.has_inner_nodes
+        fresh.has_inner_nodes, fresh.key, fresh.settlements = self.has_inner_nodes, self.key, self.settlements
         fresh.is_named = self.is_named and self.status not in ENDED
         if is_begun:
             fresh.is_begun, fresh.start, fresh.moves, fresh.counted = True, self.start, self.moves, self.counted
@@ -120,6 +133,8 @@ class RunRecord:
         # The unfinished rollbacks, by their caller's site or None; and how often the call at each site was undone.
         self.rollbacks: dict[str | None, events.RollbackStarted] = {}
         self.undo_counts: Counter[str] = Counter()
+        # The sites that `yamldag settle` has made a success since the last resume.
+        self.newly_done: set[str] = set()
         self.aliases: dict[str, str] = {}
         # The sites of new and changed nodes, without positions, each with the ledger's count at the edit.
         self.edited: dict[str, int] = {}
@@ -144,7 +159,7 @@ class RunRecord:
 
     def apply(self, event: Event) -> None:
         kind, node, time, data = event
-        if kind == events.RUN_RESUMED:
+        if kind == events.RUN_RESUMED or kind == events.SETTLED_BY_HAND:
             self.mark_crashed()
         self.wall = time
         if fold := _HANDLERS.get(kind):
@@ -229,10 +244,13 @@ class RunRecord:
         self.resumes += 1
         if "renamed" in data:
             self.rename(data["renamed"])
-        for node_id, (output, recipe) in data["settled"].items():
-            self._on_ended(
-                node_id, {"status": "success", "output": output, "recipe": recipe, "reused": SETTLED_BY_HAND}
-            )
+        self.newly_done = set()
+        if "by" in data:
+            denied = [node_id for node_id in data["named"] if self.nodes[node_id].needs_settling]
+            for node_id in (*data["settled"], *denied):
+                self.nodes[node_id].add_settlement(node_id in data["settled"], data["by"])
+        for node_id, output in data["settled"].items():
+            self._end_by_hand(node_id, output)
         self._release(data["released"])
         for serial in data["accepted"]:
             self.ledger.effects[serial].is_accepted = True
@@ -247,10 +265,41 @@ class RunRecord:
             self.nodes[node_id].is_named = True
         for node_id in data["kept"]:
             self.nodes[node_id].is_kept = True
-        for node in self.nodes.values():
-            if node.status == "canceled" and node.effect:
+        confirming = set(data.get("confirming", ()))
+        for node in (node for node in self.nodes.values() if node.effect):
+            node.awaits_confirm = node.id in confirming
+            if node.status == "canceled":
                 node.status = "failed"
         self.call_counts.update(data["counts"])
+
+    def _end_by_hand(self, node_id: str, stored: Stored) -> None:
+        output, recipe = stored
+        self._on_ended(node_id, {"status": "success", "output": output, "recipe": recipe, "reused": SETTLED_BY_HAND})
+
+    def _on_settled(self, node_id: str, data: events.Settled) -> None:
+        node = self.nodes[node_id]
+        node.add_settlement(data["took_effect"], data["by"])
+        if not data["took_effect"]:
+            self._forget_effect(node)
+        if data.get("repeats"):
+            self.call_counts.subtract(node.counted)
+            self._reset(node_id, is_begun=False)
+
+    def _on_settled_by_hand(self, node_id: str, data: events.SettledByHand) -> None:
+        node = self.nodes[node_id]
+        self._on_settled(node_id, data)
+        if data["output"]:
+            self._end_by_hand(node_id, data["output"])
+            self.newly_done.add(node.site)
+        else:
+            node.denied_attempt, node.reason, node.awaits_confirm = node.attempts, None, False
+        # The loops and workflow nodes around it may have been in doubt through it alone.
+        for each in self.lineage(node):
+            if any(other.parent == each.id and other.in_doubt for other in self.nodes.values()):
+                return
+            if each.error and each.in_doubt and not each.effect:
+                each.error = {**each.error, "message": plain_cause(each.error["message"]), "in_doubt": False}
+        self.error = self.error and plain_cause(self.error)
 
     def _release(self, serials: Iterable[int]) -> None:
         for effect in map(self.ledger.effects.__getitem__, serials):
@@ -315,7 +364,7 @@ class RunRecord:
                 reset.add(node.id)
             is_outdated = node.parent in reset and node.parent not in removed and node.part in ("items", "steps")
             is_outdated = is_outdated and not (node.part == "items" and node.parent in keeping_items)
-            is_asked_again = node.parent in reset and node.part in ("checks", "turns")
+            is_asked_again = node.parent in reset and node.part in ("checks", "turns", "confirm")
             if node.id in gone or node.parent in gone or is_outdated or is_asked_again:
                 gone.add(node.id)
                 self._drop(node.id)
@@ -387,9 +436,12 @@ class RunRecord:
             node.args = data["args"]
         if "once" in data:
             node.once = data["once"]
+        if "key" in data:
+            node.key = data["key"]
         if "effect" in data:
             node.effect = self.ledger.begin(node_id, node.site, node.tool, data["effect"], data.get("call"))
             node.has_started_effect, node.effect.reservations = True, node.reservations
+            node.effect.key = node.key
         return node
 
     def _on_waiting(self, node_id: str, data: Question) -> None:
@@ -408,6 +460,8 @@ class RunRecord:
         node = self.nodes[node_id]
         self.ended_count += node.status not in ENDED
         node.status = data["status"]
+        if node.awaits_confirm:
+            node.awaits_confirm = False
         node.output, node.recipe, node.error = data.get("output"), data.get("recipe"), data.get("error")
         node.reason, node.reused = data.get("reason"), data.get("reused")
         node.seconds += data.get("busy", 0)
@@ -421,6 +475,7 @@ class RunRecord:
             self.refusals[node.site] = data["refusal"]
         if "serial" in data:
             node.effect = self.ledger.effects[data["serial"]]
+            node.key = node.effect.key
             self.ledger.move(node.effect, node_id, node.site)
         elif node.effect and (node.status == "success" or "delivered" in data):
             node.effect.state, node.effect.output = "done", (node.output, node.recipe)

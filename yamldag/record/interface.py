@@ -105,9 +105,9 @@ class StateStore(Protocol):
     async def claim(self, claims: Sequence[Claim], node: str, site: str, is_named: bool) -> dict[str, str] | None:
         """Takes all the keys or none. Returns each key with its token."""
 
-    def finish(self, key: str, token: str, output: Stored, is_raw: bool) -> None: ...
+    def finish(self, key: str, token: str | None, output: Stored, is_raw: bool) -> None: ...
 
-    def release_key(self, key: str, token: str, state: Literal["open", "taken"] | None) -> None:
+    def release_key(self, key: str, token: str | None, state: Literal["open", "taken"] | None) -> None:
         """Releases a claim, and leaves the key in this state, or free for None."""
 
     def free_undone_key(self, key: str, token: str | None) -> None: ...

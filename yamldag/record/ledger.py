@@ -27,6 +27,8 @@ class Effect:
     call: tuple[str, bool] | None
     state: Literal["open", "done", "doubt"] = "open"
     output: Stored = (None, None)
+    # Its idempotency key; None if an older yamldag did not record it.
+    key: str | None = None
     # Its node is gone, and the user accepted it with `--keep`.
     is_accepted: bool = False
     # What it has reserved under the rules' limits.

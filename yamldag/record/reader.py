@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from yamldag.core.diagnostics import listing
 from yamldag.core.errors import DIED, Refused
@@ -14,7 +14,8 @@ from yamldag.core.numbers import to_floats
 from yamldag.core.states import UNENDED_RUN
 from yamldag.record import once
 from yamldag.record.database import connect, from_json, journal_errors, one, rows_of, storable, to_json, transaction
-from yamldag.record.events import ROLLBACK_STARTED, Event
+from yamldag.record.events import ROLLBACK_STARTED, Event, Stored
+from yamldag.record.fold import RunRecord
 from yamldag.record.folder import Lock, StateFolder, is_live
 
 COLUMNS = "number, id, workflow, status, started, touched, wall, error, in_doubt"
@@ -43,6 +44,15 @@ class RunVersion(NamedTuple):
     last_event: int
     last_log: int
     answers: int
+
+
+class KeyChange(NamedTuple):
+    """A `once` key's new state, or None to free it. A key that is `done` has an output."""
+
+    key: str
+    token: str | None
+    state: Literal["done", "taken"] | None
+    output: Stored | None
 
 
 def _event(kind: Any, node: str | None, seconds: Any, data: dict[str, Any]) -> Event:
@@ -170,12 +180,27 @@ class Reader:
 
     def close_run(self, run: RunRow, event: Event, status: str) -> None:
         """Adds a last event to a run whose lock the caller holds."""
-        first, last = rows_of(run.number)
         with journal_errors(self.state), transaction(self.connection):
-            query = "INSERT INTO events SELECT max(id) + 1, ? FROM events WHERE id BETWEEN ? AND ?"
-            self.connection.execute(query, (to_json([event]), first, last))
+            self._append(run, [event])
             values = (status, event.data["error"], time.time(), run.number)
             self.connection.execute("UPDATE runs SET status = ?, error = ?, touched = ? WHERE number = ?", values)
+
+    def record_settlement(self, run: RunRow, added: list[Event], record: RunRecord, keys: list[KeyChange]) -> None:
+        """Adds a person's finding to a run whose lock the caller holds. `record` already has these events."""
+        connection = self.connection
+        with journal_errors(self.state), transaction(connection):
+            self._append(run, added)
+            values = (record.status, storable(record.error), record.has_doubt, run.number)
+            connection.execute("UPDATE runs SET status = ?, error = ?, in_doubt = ? WHERE number = ?", values)
+            for key, token, state, output in keys:
+                if output:
+                    once.finish(connection, self.state, key, token, output, is_raw=False)
+                else:
+                    once.set_state(connection, key, token, state)
+
+    def _append(self, run: RunRow, added: list[Event]) -> None:
+        query = "INSERT INTO events SELECT max(id) + 1, ? FROM events WHERE id BETWEEN ? AND ?"
+        self.connection.execute(query, (to_json(added), *rows_of(run.number)))
 
     def _rows(self, condition: str, *parameters: Any) -> list[RunRow]:
         with journal_errors(self.state):

@@ -76,7 +76,7 @@ def guards_of(workflow: CompiledWorkflow, only: Collection[str] | None = None) -
                     guards[prefix + name] = [guard.rule.label for guard in node.guards]
                 for step in node.calls()[1:]:
                     if step.guards:
-                        label = step.id if step is node.undo else f"{child_prefix(name)}({step.tool})"
+                        label = step.id if "@" in step.id else f"{child_prefix(name)}({step.tool})"
                         guards[prefix + label] = [guard.rule.label for guard in step.guards]
                 if node.child:
                     members.append((child_prefix(prefix + name), node.child))

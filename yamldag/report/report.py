@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from yamldag.core.graph import Graph
 from yamldag.core.numbers import to_floats
 from yamldag.core.states import BAD, RunStatus, State
-from yamldag.record.events import Failure, subject_of
+from yamldag.record.events import Failure, Settlement, subject_of
 from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.secrets import StoredValue, peek
 
@@ -85,6 +85,16 @@ class NodeReport:
         return self._record.reused
 
     @property
+    def idempotency_key(self) -> str | None:
+        """The `this.key` of its last call, if that is a side effect or may have read the key."""
+        return self._record.key
+
+    @property
+    def settled(self) -> list[Settlement]:
+        """How each doubt about its call was settled: `{attempt, took_effect, by}`, by a person or by `confirm`."""
+        return list(self._record.settlements)
+
+    @property
     def output(self) -> Any:
         return self._convert(peek(StoredValue(self._record.output, self._record.recipe)))
 
@@ -100,6 +110,8 @@ class NodeReport:
             "origin": self.origin,
             **self._question(),
             **({"reused": self.reused} if self.reused else {}),
+            **({"idempotency_key": self.idempotency_key} if self.idempotency_key else {}),
+            **({"settled": self.settled} if self.settled else {}),
             **({"verdicts": self.verdicts} if self.verdicts else {}),
         }
 

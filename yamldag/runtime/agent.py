@@ -5,7 +5,7 @@ from typing import Any
 
 from yamldag.core.errors import CallError
 from yamldag.core.ids import child_prefix
-from yamldag.core.states import ENDED, GOOD
+from yamldag.core.states import GOOD
 from yamldag.core.time import format_duration
 from yamldag.core.tool import NO_TIMEOUT, Args, Context, Prompt, ToolFunction
 from yamldag.core.values import Absent
@@ -128,7 +128,7 @@ class _Agent:
             node_run.emit(events.MOVED({"move": pack(node_run, {"tool": tool, "args": args})}))
         node_run.emit(events.PLANNED({"part": "steps", "nodes": [(step_id, node_run.vault.mask(tool), "model", [])]}))
         record = run.record.nodes[step_id]
-        outcome = run.replay.outcome(record) if record.status in ENDED else (yield from self._make(step_id, tool, args))
+        outcome = run.replay.outcome(record) if record.has_result else (yield from self._make(step_id, tool, args))
         if node_run.cancel_reason or outcome.in_doubt or (outcome.status == "canceled" and not outcome.refused):
             error = combined_failure([(step_id, outcome)]) if outcome.in_doubt else None
             if outcome.status == "failed" and not node_run.cancel_reason:

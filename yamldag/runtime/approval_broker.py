@@ -128,11 +128,14 @@ def _stop_reason(node_run: NodeRun) -> str | None:
     return next((each.frame.stopped for each in node_run.lineage() if each.frame.stopped), None)
 
 
-def answer_of(approved: bool, comment: str | None = None, by: str | None = None) -> Answer:
+def local_user() -> str:
     import getpass
 
     try:
-        by = by or getpass.getuser()
+        return getpass.getuser()
     except (KeyError, OSError):  # A container's user may have no name.
-        by = f"uid {os.getuid()}"
-    return {"approved": approved, "by": by, "comment": comment, "at": time.time()}
+        return f"uid {os.getuid()}"
+
+
+def answer_of(approved: bool, comment: str | None = None, by: str | None = None) -> Answer:
+    return {"approved": approved, "by": by or local_user(), "comment": comment, "at": time.time()}

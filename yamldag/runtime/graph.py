@@ -154,9 +154,10 @@ class GraphPass:
         rank = frame.rank + self._ranks[name]
         tail = rank - self._seconds(name) if node.child else rank
         node_run = NodeRun(frame, frame, node, frame.prefix + name, rank, tail)
-        if node_run.record.status in ENDED:
+        record = node_run.record
+        if record.status in ENDED and (not record.awaits_confirm or self.readiness.decide(name)):
             self._finish(node_run, replay_outcome(node_run))
-        elif not node_run.record.is_begun and (outcome := self._reason_not_to_run(node)):
+        elif not (record.is_begun or record.awaits_confirm) and (outcome := self._reason_not_to_run(node)):
             self.never_ran.add(name)
             self._finish(node_run, record_end(node_run, outcome))
         else:

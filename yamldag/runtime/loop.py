@@ -6,7 +6,7 @@ from typing import Any
 from yamldag.core import limits
 from yamldag.core.errors import CallError
 from yamldag.core.ids import item_id
-from yamldag.core.states import BAD, ENDED
+from yamldag.core.states import BAD
 from yamldag.core.values import Absent, Blob, too_large
 from yamldag.record import events
 from yamldag.runtime.call.prepare import evaluate, node_scope
@@ -95,7 +95,7 @@ class _ItemQueue:
     def _begin(self, item: NodeRun) -> TaskBody[Outcome]:
         self._one_is_queued = False
         self.offer()
-        if item.record.status in ENDED:
+        if item.record.has_result:
             return replay_outcome(item)
         return (yield from run_node(item))
 

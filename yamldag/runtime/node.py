@@ -30,6 +30,12 @@ def run_node(node_run: NodeRun) -> TaskBody[Outcome]:
     if node_run.phase is Phase.REPLACED:
         return not_run("canceled", node_run.cancel_reason or "")
     node, is_begun, node_run.phase = node_run.node, node_run.record.is_begun, Phase.RUNNING
+    if node_run.record.awaits_confirm:
+        from yamldag.runtime.call.confirm import confirm_recorded
+
+        if outcome := (yield from confirm_recorded(node_run, perform)):
+            return (yield from _handle_failure(node_run, outcome)) if outcome.error else record_end(node_run, outcome)
+        is_begun = False
     try:
         if node_run.cancel_reason and not is_begun:
             raise TaskCancelled

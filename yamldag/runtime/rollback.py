@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from yamldag.core.ids import child_prefix, is_within, item_id, undo_id
-from yamldag.core.states import BAD, ENDED, GOOD
+from yamldag.core.states import BAD, GOOD
 from yamldag.core.values import Scope
 from yamldag.record import events
 from yamldag.record.fold import NodeRecord
@@ -134,7 +134,7 @@ class Rollback:
     def _start(self, name: str, call: MadeCall, blocker: str | None) -> UndoRun | None:
         """Starts a call's undo, unless its end is in the record or it is held back."""
         record = self._run.record.nodes[undo_id(call.record.id)]
-        if record.status in ENDED:
+        if record.has_result:
             self._apply(name, call, self._run.replay.outcome(record))
         elif blocker:
             reason = f"held back, since {blocker}"

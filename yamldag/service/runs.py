@@ -1,4 +1,4 @@
-"""The run service: starts, resumes, answers and cancels runs for the command line, the server, MCP and the Python API.
+"""The run service: starts, resumes, answers, settles and cancels runs for every interface.
 
 It returns sessions without running them, because each caller has its own event loop and display. All of it blocks.
 """
@@ -10,16 +10,18 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from yamldag.core.diagnostics import listing
 from yamldag.core.errors import AlreadySettled, Refused, missing_extra
 from yamldag.core.ids import glob_matcher
 from yamldag.core.states import UNENDED_RUN
 from yamldag.record.database import CANCEL
+from yamldag.record.events import Settled
 from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.record.folder import NAME, StateFolder
 from yamldag.record.reader import Reader, RunRow
-from yamldag.runtime.approval_broker import answer_of
+from yamldag.runtime.approval_broker import answer_of, local_user
 from yamldag.runtime.integrations import Executor, Extensions, Planning
 from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.replay.origin import root_of
@@ -63,11 +65,23 @@ class RunService:
         self, reader: Reader, run: RunRow, options: Options, choices: ResumeOptions, reload: Reload | None = None
     ) -> Session:
         """Returns a session that continues a stored run. It holds the run's lock, so the caller must run it."""
+        self._require_own_project(reader, run)
+        choices = choices._replace(by=self._actor or local_user())
+        return resume_session(reader, run, self._tools or toolbox(), options, choices, reload)
+
+    def settle(self, reader: Reader, run: RunRow, node: str, took_effect: bool, output: Any = None) -> RunRecord:
+        """Records whether a call in doubt took effect, and with what output. It runs nothing."""
+        from yamldag.runtime.replay.settling import settle
+
+        self._require_own_project(reader, run)
+        finding: Settled = {"took_effect": took_effect, "by": self._actor or local_user()}
+        return settle(reader, run, node, finding, output, self._tools or toolbox(), run_options())
+
+    def _require_own_project(self, reader: Reader, run: RunRow) -> None:
         if self._root and run.status != "skipped":  # YAMLDAG_HOME may hold the runs of several projects.
             project = Path(os.path.normpath(reader.state.path / reader.origin(run)["root"]))
             if not project.is_relative_to(self._root):
                 raise Conflict(f"run {run.id} belongs to another project; use `yamldag resume {run.id}` there")
-        return resume_session(reader, run, self._tools or toolbox(), options, choices, reload)
 
     def answer(
         self,

@@ -103,7 +103,8 @@ class _KeyChecker:
         parts = self._parts(target)
         indexes_fit = all(part == node.id or (node.loop and _is_item(part, node)) for part, node in parts)
         node = parts[-1][1]
-        return indexes_fit and (not is_check or bool(node.guards or (node.undo and label.partition("@")[0] == "undo")))
+        is_attached = any(call.id == f"{node.id}@{label.partition('@')[0]}" for call in node.calls())
+        return indexes_fit and (not is_check or bool(node.guards) or is_attached)
 
     def _parts(self, key: str) -> list[tuple[str, Node]]:
         """Returns each part of an id such as `deploy[1]/install`, with its node."""

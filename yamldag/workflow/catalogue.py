@@ -15,9 +15,9 @@ from yamldag.language.schemas.schema import Schema
 from yamldag.secrets import Vault
 from yamldag.workflow import fields
 from yamldag.workflow.fields import compile_declarations
-from yamldag.workflow.model import Callee, Catalogue, SourceEntry, ToolBody, ToolCall, as_list
-from yamldag.workflow.nodes import MODEL_FORBIDDEN_ARGS
-from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext
+from yamldag.workflow.model import Callee, Catalogue, Pool, SourceEntry, ToolBody, ToolCall, as_list
+from yamldag.workflow.nodes import MODEL_FORBIDDEN_ARGS, NodeContext, compile_confirm
+from yamldag.workflow.scope import RUN_FACTS, CompileScope, FileContext, Names
 from yamldag.workflow.tool_calls import NO_TOOL, compile_tool_call
 
 TOOL_NAME = re.compile(r"[^\W\d][\w.-]*")
@@ -62,7 +62,24 @@ def with_named_tools(
                 own[name].place.error("limit", f"tools are wrapped more than {depth} deep", key=True)
             else:
                 catalogue.known[name] = _named_tool(name, own[name], catalogue, file_context, secrets, in_project)
+    # Last, since a confirm may call a tool that is defined after its own.
+    for name, entry in own.items():
+        if "confirm" in entry.source and (body := catalogue.known[name].body):
+            # Each node that calls the tool looks the pool up in its own workflow.
+            wanted = [each.get("pool") for each in (entry.source["confirm"], *_settings_in(catalogue))]
+            pools = {each: Pool(each) for each in wanted if each}
+            context = NodeContext(file_context, catalogue, _names_in_tool(entry, secrets), (), (), {}, pools)
+            body.confirm = compile_confirm(name, entry, body.tool_call, context)
     return catalogue
+
+
+def _settings_in(catalogue: Catalogue) -> list[Mapping[str, Any]]:
+    return [callee.settings for callee in catalogue.known.values()]
+
+
+def _names_in_tool(entry: SourceEntry, secrets: Collection[str]) -> Names:
+    params = entry.source.get("params", {}) if entry.is_valid else None
+    return {"params": params, "secrets": secrets, "env": None, "run": RUN_FACTS, "this": THIS_IN_TOOL}
 
 
 def _may_define(name: str, place: Place, base: Catalogue) -> bool:
@@ -86,8 +103,7 @@ def _named_tool(
 ) -> Callee:
     source, place = entry.source, entry.place
     written_params = source.get("params", {})
-    names = {"params": written_params if entry.is_valid else None, "secrets": secrets, "env": None, "run": RUN_FACTS}
-    compile_scope = CompileScope(file_context, {**names, "this": THIS_IN_TOOL})
+    compile_scope = CompileScope(file_context, _names_in_tool(entry, secrets))
     params = compile_declarations(written_params, place / "params", compile_scope, "params")
     tool_call = compile_tool_call(source, place, compile_scope, catalogue, entry.is_valid)
     reshaping = compile_scope.widened(this=(*THIS_IN_TOOL, "output"))

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from yamldag.core.errors import CallError
-from yamldag.core.ids import glob_matcher
+from yamldag.core.ids import check_id, glob_matcher
 from yamldag.core.values import UNKNOWN, ParameterizedText
 from yamldag.language.expressions import Expression, Read
 from yamldag.language.schemas.subschema import Mismatch
@@ -172,8 +172,9 @@ class Enforcer:
                         self._guard(call)
                 if node.undo:
                     _add_waits(node.undo, prerequisites, awaited)
-                    _refuse_rule_named_undo(node)
-                if node.guards or node.child or node.agent_tools:
+                if node.undo or node.confirm:
+                    _refuse_clashing_rule_ids(node)
+                if node.guards or node.child or node.agent_tools or node.confirm:
                     _add_waits(node, prerequisites, awaited)
         return awaited
 
@@ -211,10 +212,11 @@ class Enforcer:
         return guard
 
 
-def _refuse_rule_named_undo(node: Node) -> None:
-    for guard in node.guards:
-        if guard.rule.check and guard.rule.label == "undo":
-            message = f"the check of {guard.rule} and the undo of {node.id} would both be {node.id}@undo"
+def _refuse_clashing_rule_ids(node: Node) -> None:
+    ids = {call.id for call in node.calls()}
+    for call, guard in ((each, guard) for each in node.calls() for guard in each.guards):
+        if guard.rule.check and (both := check_id(call.id, guard.rule.label)) in ids:
+            message = f"the check of {guard.rule} and the {guard.rule.label} of {call.id} would both be {both}"
             node.entry.place.error("rule-conflict", message, "give the rule another id", key=True)
 
 
@@ -225,7 +227,7 @@ def _always_applies(guard: Guard) -> bool:
 
 def _add_waits(node: Node, prerequisites: _Prerequisites, awaited: dict[Rule, Node | None]) -> None:
     """Sets `node.waits`. A workflow node or an agent also waits on behalf of the calls inside it."""
-    own_calls = [call for call in node.calls() if call is not node.undo]
+    own_calls = [call for call in node.calls() if not (node.undo and call in node.undo.calls())]
     needed_by = {
         **(node.child.awaited if node.child else {}),
         **{each.rule: node for call in own_calls for each in call.guards if each.rule.after},

@@ -101,6 +101,18 @@ class LockSpec(NamedTuple):
     references: Sequence[Reference]
 
 
+class Confirm(NamedTuple):
+    """The idempotent call that finds out whether a call in doubt took effect."""
+
+    # Its references include those of `took_effect` and `output`.
+    node: "Node"
+    took_effect: Expression
+    output: Binder | None
+    delay: float
+    # The index, in the node's chain of tools, of the named tool that has it. None if the node has it.
+    layer: int | None = None
+
+
 class Loop(NamedTuple):
     source: Binder
     is_matrix: bool
@@ -196,6 +208,7 @@ class ToolBody:
     references: Sequence[Reference]
     # Whether it only adds an MCP server's connection settings, and passes its arguments on unchanged.
     is_mcp: bool = False
+    confirm: Confirm | None = None
     once: Once | None = None
 
 
@@ -243,6 +256,7 @@ class Node:
     # For an agent: the `llm` call that rules see in each turn.
     turn: "Node | None" = None
     undo: "Node | None" = None
+    confirm: Confirm | None = None
     # Added by rules. `waits` comes from `after`; it only orders the node, and `join` ignores it.
     guards: Sequence["Guard"] = ()
     waits: Mapping["Rule", Sequence[str]] | None = None
@@ -272,8 +286,9 @@ class Node:
         return ("args", "run") if path[:1] == ("run",) else path[:2] if path[:1] == ("args",) else path[:1]
 
     def calls(self) -> list["Node"]:
-        """Returns all that rules can match: this node, and an agent's tools and turn."""
+        """Returns all that rules can match: this node, an agent's tools and turn, and its confirm and undo."""
         calls = [self, *self.agent_tools.values(), self.turn] if self.turn else [self]
+        calls += [each.confirm.node for each in calls if each.confirm]
         return [*calls, *self.undo.calls()] if self.undo else calls
 
     def tool_references(self) -> list[Reference]:

@@ -7,13 +7,25 @@ from typing import Any
 
 from yamldag.core.diagnostics import Diagnostic, InvalidWorkflow, suggest
 from yamldag.core.errors import CallError
-from yamldag.core.ids import undo_id
+from yamldag.core.ids import confirm_id, undo_id
 from yamldag.core.values import UNKNOWN, kind_of
 from yamldag.language.document.document import Document, Place
 from yamldag.language.expressions import Expression
 from yamldag.workflow import fields
 from yamldag.workflow.checks.references import report_final_node
-from yamldag.workflow.model import Callee, Catalogue, Loop, Node, Poll, Pool, SourceEntry, ToolCall, as_list
+from yamldag.workflow.model import (
+    Callee,
+    Catalogue,
+    Confirm,
+    Loop,
+    Node,
+    Poll,
+    Pool,
+    Reference,
+    SourceEntry,
+    ToolCall,
+    as_list,
+)
 from yamldag.workflow.scope import CompileScope, FileContext, Names, has_reference
 from yamldag.workflow.sensitivity import mark_node
 from yamldag.workflow.sources import Sources
@@ -21,6 +33,7 @@ from yamldag.workflow.tool_calls import NO_TOOL, compile_tool_call, load_child, 
 
 POLL_EVERY = 5.0
 POLL_FOR = 600.0
+CONFIRM_DELAY = 2.0
 PLAIN_KEYS = frozenset({"tool", "args", "run", "needs", "description", "join", *fields.SETTINGS})
 # The arguments that a model may not set, by tool.
 MODEL_FORBIDDEN_ARGS = {
@@ -57,8 +70,12 @@ def compile_node(node_id: str, entry: SourceEntry, context: NodeContext) -> Node
         node.child = load_child(node.base, context.file_context, place.found)
     if not is_plain:
         _compile_options(node, outer, compile_scope)
+        if "confirm" in source:
+            node.confirm = _own_confirm(node, compile_scope, context)
         if "undo" in source:
             node.undo = _compile_undo(node, compile_scope, context)
+    if tool_call is not node.base and not node.confirm:
+        node.confirm = _confirm_of_tool(node, context.pools)
     named = [str(reference.read.path[0]) for reference in outer.references]
     node.references, node.texts = outer.references, outer.texts or ()
     linked = dict.fromkeys([*outer.needs, *named])
@@ -79,18 +96,75 @@ def _compile_undo(node: Node, compile_scope: CompileScope, context: NodeContext)
     undo.on_failure, undo.lock = "fail_safe", node.lock
     undo.reads_this |= bool(node.lock)
     mark_node(undo, {})
-    for reference in undo.references:
-        if reference.read.path[0] == node.id:
-            message = f"an undo can't read its own node by the name {node.id}"
-            reference.place.error("unknown-node", message, "write this.output", offset=reference.read.offset)
-        else:
-            compile_scope.references.append(reference)
+    _add_references(undo.references, node, compile_scope, "an undo", "write this.output")
     if node.id in context.file_context.final_ids or node.entry.place.at[:1] == ("finally",):
         hint = "move the node under nodes, or remove its undo"
         place.error("key-not-allowed", "a rollback comes before finally, so this undo would never run", hint, key=True)
     elif undo.base.callee.tool.role == "agent":
         place.error("key-not-allowed", "an undo can't be an agent", "call a tool or a workflow", key=True)
     return undo
+
+
+def _add_references(
+    references: Iterable[Reference], node: Node, compile_scope: CompileScope, noun: str, hint: str
+) -> None:
+    """Adds the references of an undo or a confirm to those of its node."""
+    for reference in references:
+        if reference.read.path[0] == node.id:
+            message = f"{noun} can't read its own node by the name {node.id}"
+            reference.place.error("unknown-node", message, hint, offset=reference.read.offset)
+        else:
+            compile_scope.references.append(reference)
+
+
+def compile_confirm(owner_id: str, owner: SourceEntry, tool_call: ToolCall, context: NodeContext) -> Confirm:
+    """Compiles the `confirm` of a node or a named tool, whose own call is `tool_call`."""
+    source, place = {**owner.source["confirm"], "idempotent": True}, owner.place / "confirm"
+    node = compile_node(confirm_id(owner_id), SourceEntry(source, place, owner.origin, owner.is_valid), context)
+    node.on_failure, node.confirm = "fail_safe", None
+    mark_node(node, {})
+    names = {**context.names, "this": [*(context.names["this"] or ()), "output"]}
+    answered = CompileScope(context.file_context, names, context.readable)
+    took_effect = answered.condition(source["took_effect"], place / "took_effect")
+    output = answered.value(source["output"], place / "output") if "output" in source else None
+    node.references = [*node.references, *answered.references]
+    callees = [each.callee for each in node.tool_call.chain()]
+    if role := tool_call.callee.tool.role:
+        hint = "set it on the calls inside" if role != "approval" else "remove it"
+        place.error("key-not-allowed", f"{role} nodes take no confirm", hint, key=True)
+    elif role := node.base.callee.tool.role:
+        place.error("key-not-allowed", f"a confirm can't call {role}", "call a tool that looks the call up", key=True)
+    elif acting := next(
+        (each for each in callees if each.body and {"confirm", "once"} & each.body.source.keys()), None
+    ):
+        message = f"a confirm must be harmless to repeat, but {acting.tool.name} is a side effect"
+        (place / "tool").error("not-idempotent", message, "call a tool that looks the call up")
+    return Confirm(node, took_effect, output, fields.duration(source.get("delay", CONFIRM_DELAY), place / "delay"))
+
+
+def _own_confirm(node: Node, compile_scope: CompileScope, context: NodeContext) -> Confirm:
+    confirm = compile_confirm(node.id, node.entry, node.tool_call, replace(context, names=compile_scope.names))
+    # Its `this` is another one than the node's.
+    references = (each for each in confirm.node.references if each.read.path[0] != "this")
+    _add_references(references, node, compile_scope, "a confirm", "look the call up by this.key")
+    if node.idempotent and not node.base.callee.tool.role:
+        message = "an idempotent call is never in doubt, so this confirm is never made"
+        (node.entry.place / "confirm").warn("unused-key", message, "remove it, or set `idempotent: false`", key=True)
+    return confirm
+
+
+def _confirm_of_tool(node: Node, pools: Mapping[str, Pool]) -> Confirm | None:
+    """Returns the confirm of the outermost named tool that has one. It is copied, since rules are attached to it."""
+    for layer, tool_call in enumerate(node.tool_call.chain()):
+        if confirm := tool_call.callee.body and tool_call.callee.body.confirm:
+            pool = confirm.node.pool
+            if pool and pool.name not in pools:
+                report_unknown_pool(pool.name, pools, node.entry.place / "tool")
+            # What is reported about it belongs to the file of the node.
+            entry = confirm.node.entry._replace(place=confirm.node.entry.place.reporting_to(node.entry.place.found))
+            own = replace(confirm.node, id=confirm_id(node.id), entry=entry, pool=pool and pools.get(pool.name))
+            return confirm._replace(node=own, layer=layer)
+    return None
 
 
 def _explicit_needs(source: Mapping[str, Any], place: Place, context: NodeContext) -> list[str]:

@@ -94,6 +94,8 @@ def _lock_roots(nodes: Collection[Node], allowed: AllowedTools) -> Iterator[tupl
             yield node.id, "it has an undo"
         if node.lock:
             yield node.id, "it has a lock"
+        if "confirm" in node.entry.source:
+            yield node.id, "it has a confirm"
         if node.locked:
             yield node.id, "it is marked locked"
 

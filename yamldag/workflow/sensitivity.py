@@ -21,7 +21,7 @@ from yamldag.secrets.vault import CREDENTIAL, SECRET, SHORTEST_SHARED, Masks, ha
 from yamldag.workflow.model import Node, Reference, Section
 
 SECRET_VARIABLE = re.compile(r"(?:SECRET|TOKEN|PASSWORD|API_KEY|PRIVATE_KEY)(?![A-Z])", re.IGNORECASE)
-CONDITIONS = ("when", "until", "passes", "that")
+CONDITIONS = ("when", "until", "passes", "that", "took_effect")
 # Below these keys the user chooses the names, so an `until` there is no condition.
 USER_MAPPINGS = frozenset(("args", "env", "fallback", "foreach", "inputs", "matrix", "once", "output", "outputs"))
 NAMESPACES = ("secrets", "env")

@@ -140,7 +140,12 @@ def _node_lines(record: RunRecord, answers: Mapping[str, Any], paint: Paint) -> 
         [node.id, paint.state(node.status), _took(node), str(node.attempts or ""), _detail(node, answers)]
         for node in nodes
     ]
-    yield table(["NODE", "STATUS", "TOOK", "ATTEMPTS", "OUTPUT OR CAUSE"], rows)
+    headings = ["NODE", "STATUS", "TOOK", "ATTEMPTS", "OUTPUT OR CAUSE"]
+    if any(node.key for node in nodes):
+        headings.insert(-1, "IDEMPOTENCY KEY")
+        for node, row in zip(nodes, rows, strict=True):
+            row.insert(-1, node.key or "")
+    yield table(headings, rows)
     yield from (f"note: {one_line(notice)}" for notice in record.notices)
 
 

@@ -1,4 +1,4 @@
-"""The commands that start or continue runs: `run`, `resume`, `approve`, `reject` and `backfill`."""
+"""The commands that start or continue runs: `run`, `resume`, `settle`, `approve`, `reject` and `backfill`."""
 
 import os
 import signal
@@ -28,6 +28,7 @@ from yamldag.cli.options import (
 from yamldag.cli.problems import show_diagnostics, show_refusal
 from yamldag.cli.process import run_async
 from yamldag.cli.terminal import print_json
+from yamldag.core.diagnostics import listing
 from yamldag.core.errors import Refused
 from yamldag.core.json_text import read_json
 from yamldag.report.report import EXIT_CODES
@@ -187,6 +188,30 @@ def _outputs(settlements: Sequence[str]) -> dict[str, Any]:
                 f"--done {node}: {problem}; put text in double quotes, as in --done '{node}=\"text\"'"
             ) from None
     return outputs
+
+
+@click.command("settle")
+@run_argument
+@click.argument("node", metavar="ID")
+@click.option("--done", is_flag=False, flag_value="null", metavar="[=JSON]", help="It took effect, with this output.")
+@click.option("--not-done", is_flag=True, help="It did not take effect, so a resume may make it again.")
+def settle_command(run: str, node: str, done: str | None, not_done: bool) -> int:
+    """Record whether a call in doubt took effect. Nothing runs."""
+    if (done is not None) == not_done:
+        raise click.UsageError("give either --done or --not-done")
+    try:
+        output = None if done is None else read_json(done)
+    except ValueError as problem:
+        raise Refused(f"--done: {problem}; text takes JSON's quotes, as in --done='\"text\"'") from None
+    with stored_run(run) as (reader, row):
+        record = RunService().settle(reader, row, node, not not_done, output)
+    sys.stdout.write(f"settled {node}: it {'did not take' if not_done else 'took'} effect\n")
+    sys.stdout.flush()
+    doubts = [each.id for each in record.nodes.values() if each.needs_settling]
+    sys.stderr.write(
+        f"still in doubt: {listing(doubts)}\n" if doubts else f"To continue the run:\n  yamldag resume {row.id}\n"
+    )
+    return 0
 
 
 def _answer_command(name: str, approved: bool) -> click.Command:

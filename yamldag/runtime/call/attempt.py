@@ -89,6 +89,8 @@ class Attempt:
         data: events.Started = {"attempt": node_run.attempts}
         if node_run.run.config.keeps_args:
             data["args"] = clip(self.call.layers[0].args, node_run.vault)
+        if node_run.node.reads_this or not self.call.idempotent:
+            data["key"] = self.call.key
         if self.facts:
             data.update(self.facts)
         node_run.emit(events.STARTED(data))

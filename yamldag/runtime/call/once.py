@@ -1,7 +1,7 @@
 """`once`: one successful call for each key, across all runs of the project."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from shlex import quote
 
@@ -150,21 +150,32 @@ def with_keys(
         with node_run.run.services.locks.using_once_keys(node_run, tokens if node_run.node.child else ()):
             outcome = yield from make()
     except (CallError, Stopped, TaskCancelled):
-        _give_up(node_run, tokens, state_store, is_in_doubt=False)
+        give_up_keys(node_run, tokens, state_store, is_in_doubt=False)
         raise
     if outcome.status in GOOD and outcome.packed:
-        for once, (key, token) in zip(call.once, tokens.items(), strict=True):
-            output, is_raw = outcome.packed, not call.refines_from(once.layer)
-            with suppress(CallError, KeyError):
-                output, is_raw = pack(node_run, call.raw_outputs[once.layer]), True
-            state_store.finish(key, token, output, is_raw)
-            _wake_waiters(node_run, key, token)
+        finish_keys(call, tokens, outcome, state_store)
     else:
-        _give_up(node_run, tokens, state_store, outcome.in_doubt)
+        give_up_keys(node_run, tokens, state_store, outcome.in_doubt)
     return outcome
 
 
-def _give_up(node_run: NodeRun, tokens: dict[str, str], state_store: StateStore, is_in_doubt: bool) -> None:
+def finish_keys(call: Call, tokens: Mapping[str, str | None], outcome: Outcome, state_store: StateStore) -> None:
+    """Stores a successful call's output under its keys."""
+    assert outcome.packed
+    # An edit may have added or removed a `once` since a call in doubt took its keys.
+    layers = [once.layer for once in call.once] if len(call.once) == len(tokens) else [None] * len(tokens)
+    for layer, (key, token) in zip(layers, tokens.items(), strict=True):
+        output, is_raw = outcome.packed, layer is not None and not call.refines_from(layer)
+        if layer in call.raw_outputs:
+            with suppress(CallError):
+                output, is_raw = pack(call.node_run, call.raw_outputs[layer]), True
+        state_store.finish(key, token, output, is_raw)
+        _wake_waiters(call.node_run, key, token)
+
+
+def give_up_keys(
+    node_run: NodeRun, tokens: Mapping[str, str | None], state_store: StateStore, is_in_doubt: bool
+) -> None:
     for key, token in tokens.items():
         state_store.release_key(
             key, token, "open" if is_in_doubt else "taken" if node_run.record.has_acted_inside else None
@@ -172,6 +183,6 @@ def _give_up(node_run: NodeRun, tokens: dict[str, str], state_store: StateStore,
         _wake_waiters(node_run, key, token)
 
 
-def _wake_waiters(node_run: NodeRun, key: str, token: str) -> None:
-    node_run.run.state.once_tokens.discard(token)
+def _wake_waiters(node_run: NodeRun, key: str, token: str | None) -> None:
+    node_run.run.state.once_tokens.discard(token or "")
     node_run.run.scheduler.notify(key)

@@ -152,6 +152,10 @@ def _body_of(call: Call, matches: list["RuleMatch"], run_composite: Composite | 
     import_tool(call)
     if node_run.node.poll:
         return poll(call, node_run.node.poll, partial(_next_round, node_run))
+    if node_run.node.confirm and facts is not None:
+        from yamldag.runtime.call.confirm import confirm_attempt
+
+        return attempt_with_retries(call, facts, partial(confirm_attempt, perform=perform))
     return attempt_with_retries(call, facts)
 
 

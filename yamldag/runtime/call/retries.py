@@ -1,6 +1,7 @@
 """Decides whether a failed call is in doubt, and whether it is retried."""
 
 import random
+from collections.abc import Callable
 
 from yamldag.core.errors import CallError, doubt_message
 from yamldag.core.time import format_duration
@@ -18,9 +19,17 @@ NO_RETRY = Retry(0, asked=False)
 TRANSIENT_KINDS = ("transient", "timeout")
 # A separate generator, so that a program which seeds `random` is not affected.
 JITTER = random.Random()
+# Turns the error of an attempt in doubt into a success or a clean failure. Raises StillInDoubt.
+ConfirmAttempt = Callable[[Call, CallError], TaskBody[Outcome | CallError]]
 
 
-def attempt_with_retries(call: Call, facts: events.Started | None = None) -> TaskBody[Outcome]:
+class StillInDoubt(Exception):
+    """`confirm` could not settle a call. The message says why, and is masked."""
+
+
+def attempt_with_retries(
+    call: Call, facts: events.Started | None = None, confirm: ConfirmAttempt | None = None
+) -> TaskBody[Outcome]:
     node_run, failures = call.node_run, 0
     while True:
         result = (yield from call.last_check.attempt(facts)) if call.last_check else (yield Attempt(call, facts))
@@ -29,6 +38,15 @@ def attempt_with_retries(call: Call, facts: events.Started | None = None) -> Tas
                 return (yield from keep(node_run, result))
             except CallError as refusal:
                 result = refusal
+        if confirm and result.maybe_done:
+            try:
+                result = yield from confirm(call, result)
+            except StillInDoubt as why:
+                outcome = failed(call, result)
+                outcome.reason = str(why)
+                return outcome
+            if isinstance(result, Outcome):
+                return result
         delay = _delay_before_retry(call, result, failures)
         if delay is None:
             return failed(call, result)

@@ -152,7 +152,7 @@ def _call(node: Node, workflow: CompiledWorkflow, earlier: Mapping[str, str]) ->
     bodies = [tool_call.callee.body.source for tool_call in node.tool_call.chain() if tool_call.callee.body]
     written = [_written(source.get(key), earlier) for key in NODE_KEYS]
     written += [_written(body.get(key), {}) for body in bodies for key in CALL_KEYS]
-    references = [each for each in node.references if node.key_path(each)[0] not in (*LIST_KEYS, "undo")]
+    references = [each for each in node.references if node.key_path(each)[0] not in (*LIST_KEYS, "undo", "confirm")]
     linked = {*as_list(source.get("needs")), *(str(each.read.path[0]) for each in references)}
     needs = sorted(earlier.get(name, name) for name in node.needs if name in linked)
     place = [bool(node.loop), node.id in workflow.final.nodes]

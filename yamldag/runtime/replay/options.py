@@ -23,6 +23,8 @@ class ResumeOptions(NamedTuple):
     cancel: bool = False
     # Set after an approval. The run must still be waiting, since resuming any other would retry what failed.
     continues: bool = False
+    # Who decides `done` and `rerun`. The run service sets it.
+    by: str = ""
 
     @property
     def successors(self) -> dict[str, str]:
@@ -50,6 +52,8 @@ def checked(options: ResumeOptions, record: RunRecord, renamed: Mapping[str, str
             raise AlreadySettled(
                 f"attempt {attempt} of {node_id} is already settled; see `yamldag show {record.head['run_id']}`"
             )
+        if node and node.part == "confirm":
+            raise Refused(f"{option}: {node_id} is made afresh by each resume while {node.parent} is in doubt")
         if node and node.part == "checks":
             if option == "--rerun" and node.site in record.refusals and node.parent:
                 return node.parent, None
@@ -69,7 +73,7 @@ def checked(options: ResumeOptions, record: RunRecord, renamed: Mapping[str, str
         raise Refused(f"{node_id} is named with both {other} and --rerun; choose one")
     for node_id in done:
         _require_doubt(record.nodes[node_id], record)
-    return ResumeOptions(rerun, done, keep, options.cancel, options.continues)
+    return options._replace(rerun=rerun, done=done, keep=keep)
 
 
 def _refuse_repeated_rerun(node: NodeRecord) -> None:

@@ -66,7 +66,11 @@ class ResumePlan:
         self, record: RunRecord, options: ResumeOptions, changes: Changes, replay: Replay, retries: bool
     ) -> None:
         self.record = record
-        self._rerun, self._done, self._keeps = set(options.rerun), options.done, set(options.keep)
+        self._rerun, self._done, self._keeps = set(options.rerun), set(options.done), set(options.keep)
+        # A run that only continues starts no node after work that it has undone.
+        if retries or record.rollbacks or not record.undo_counts:
+            self._done |= {node.id for node in record.nodes.values() if node.site in record.newly_done} - self._rerun
+        self._confirms = retries
         self._changes = changes
         self._replay = replay
         self._retries = retries
@@ -74,6 +78,8 @@ class ResumePlan:
         for node in record.nodes.values():
             self.children[node.parent].append(node)
         self.kept: set[str] = set()
+        # The calls in doubt whose `confirm` is to be made. They keep their records, but are not in `kept`.
+        self.confirming: set[str] = set()
         self._removed: set[str] = set()
         # Loops, children and agents that continue from where they were.
         self.begun: set[str] = set()
@@ -136,7 +142,7 @@ class ResumePlan:
         final_action = self._decide_section(workflow.final, prefix, final, handler_ids)
         # A handler may have undone work that the run counts as done. Continuing after an approval is safe.
         if is_new_pass or (self._retries and action > Action.KEPT):
-            named = self._rerun | self._keeps | self._done.keys()
+            named = self._rerun | self._keeps | self._done
             if not (context.repeats or context.keeps):
                 self.obstacles |= {record.id: HANDLER for record in handlers if record.id not in named}
         return max(action, final_action) if action < Action.STARTS else action
@@ -235,6 +241,10 @@ class ResumePlan:
             self.named.add(record.id)
             self.released.update([effect.serial] if effect else ())
             return Action.RERUN
+        if self._confirms and not is_kept and effect and effect.state == "doubt" and self.nodes[record.id].confirm:
+            self.confirming.add(record.id)
+            self.kept.update(each.id for each in self.children.get(record.id, ()) if each.part == "checks")
+            return Action.SETTLED
         if is_kept or (effect and effect.state == "doubt") or (is_refused and upstream_action < Action.RERUN):
             return self._keep(record, kept_action)
         if record.status not in ENDED:

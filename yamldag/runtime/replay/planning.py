@@ -202,7 +202,21 @@ def _settle(record: NodeRecord, output: Any, plan: ResumePlan, workflow: Compile
             f"{'.'.join(map(str, reader.read.path))} is read later, so --done needs the output of {record.id}: "
             f"give it as JSON, as in --done {quote(record.id + '=' + _example_json(reader))}"
         )
-    is_sensitive = record.id in plan.sensitive and output is not None
+    return _pack_output(record.id, output, plan, store)
+
+
+def stored_output(
+    record: RunRecord, workflow: CompiledWorkflow, node_id: str, output: Any, store: Store
+) -> StoredValue:
+    """Returns the stored form of an output that a person gives for a call in doubt."""
+    options, replay = ResumeOptions(done={node_id: output}), Replay(record, store)
+    plan = (RollbackPlan if record.rollbacks else ResumePlan)(record, options, Changes(), replay, True)
+    plan.decide(workflow)
+    return _pack_output(node_id, output, plan, store)
+
+
+def _pack_output(node_id: str, output: Any, plan: ResumePlan, store: Store) -> StoredValue:
+    is_sensitive = node_id in plan.sensitive and output is not None
     if is_sensitive:
         store.vault.conceal(output)
     return store.pack(output, sensitive=is_sensitive)
@@ -248,11 +262,11 @@ def _event(
     # A loop or a child that restarts keeps only the kept nodes inside it.
     holding: set[str | None] = set()
     for node in reversed(nodes.values()):
-        if node.id in plan.kept or node.id in plan.begun or node.id in holding:
+        if node.id in plan.kept or node.id in plan.confirming or node.id in plan.begun or node.id in holding:
             holding.add(node.parent)
     reset: dict[str, None] = {}
     dropped = []
-    for node in (node for node in nodes.values() if node.id not in plan.kept):
+    for node in (node for node in nodes.values() if node.id not in plan.kept and node.id not in plan.confirming):
         has_place = node.parent is None or node.parent in plan.begun or node.id in holding or node.id in plan.begun
         if node.id in plan.nodes and (
             has_place
@@ -264,6 +278,8 @@ def _event(
             dropped.append(node.id)
     return {
         "settled": settled,
+        "by": options.by,
+        "confirming": sorted(plan.confirming),
         "released": sorted(plan.released),
         "accepted": sorted(plan.accepted),
         "withdrawn": [node.site for node in nodes.values() if node.question and _is_withdrawn(node, plan, answers)],
@@ -288,6 +304,8 @@ def _is_withdrawn(approval: NodeRecord, plan: ResumePlan, answers: Mapping[str, 
     asker = plan.record.nodes[approval.parent] if approval.part == "checks" and approval.parent else approval
     answer = answers.get(approval.question["ticket"])
     is_refused = not answer["approved"] if answer else approval.status in ("failed", "degraded")
+    if asker.id in plan.confirming:
+        return True
     if approval.id in plan.kept or asker.id in plan.named:
         return asker.id in plan.named and (is_refused or approval is asker or asker.start is not None)
     if is_refused:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from yamldag.core.errors import Refused
 from yamldag.record.database import journal_errors
@@ -17,7 +18,7 @@ from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.replay.origin import RunSource, read_origin
 from yamldag.runtime.replay.planning import plan_resume
 from yamldag.runtime.session import Resumed, Session
-from yamldag.runtime.setup import Options, open_vault, set_up
+from yamldag.runtime.setup import Options, Setup, open_vault, set_up
 from yamldag.secrets import Keyring, Store
 from yamldag.workflow.loader import LoadedWorkflow, LoadRequest, load_workflow
 from yamldag.workflow.project import ProjectCache, Toolbox, rule_paths_in
@@ -37,6 +38,13 @@ def read_record(reader: Reader, run: RunRow) -> RunRecord:
     record = _fold(reader, run)
     if not (was_live or reader.is_live(run)):
         record.mark_crashed()
+    return record
+
+
+def read_stopped_record(reader: Reader, run: RunRow) -> RunRecord:
+    """Return the record of a run whose lock the caller holds."""
+    record = _fold(reader, run)
+    record.mark_crashed()
     return record
 
 
@@ -60,7 +68,7 @@ def resume_session(
     """Raises Refused, with the stored run unchanged."""
     if run.status == "skipped":
         raise Refused(f"run {run.id} is a scheduled time that was skipped; `yamldag backfill` runs it")
-    lock = _lock_run(reader, run)
+    lock = lock_run(reader, run)
     try:
         return _open(reader, reader.find(run.id), lock, toolbox, options, resume_options, reload)
     except BaseException:
@@ -70,14 +78,14 @@ def resume_session(
 
 def abandon(reader: Reader, run: RunRow) -> None:
     """Cancel a waiting run without loading its workflow."""
-    lock = _lock_run(reader, run)
+    lock = lock_run(reader, run)
     try:
         reader.close_run(run, Event(RUN_ABANDONED, None, run.wall or 0, {"error": CANCELED_WAITING}), "canceled")
     finally:
         lock.release()
 
 
-def _lock_run(reader: Reader, run: RunRow) -> Lock:
+def lock_run(reader: Reader, run: RunRow) -> Lock:
     lock = Lock(reader.state, run.id)
     with journal_errors(reader.state):
         if not lock.take(READER_WAIT_SECONDS):
@@ -90,24 +98,24 @@ def _lock_run(reader: Reader, run: RunRow) -> Lock:
     return lock
 
 
-def _open(
-    reader: Reader,
-    run: RunRow,
-    lock: Lock,
-    toolbox: Toolbox,
-    options: Options,
-    resume_options: ResumeOptions,
-    reload: Reload | None,
-) -> Session:
+class Restored(NamedTuple):
+    """A stored run, loaded again. `stored` is its workflow as it was, and `loaded` the one to run."""
+
+    origin: RunSource
+    stored: LoadedWorkflow
+    loaded: LoadedWorkflow
+    options: Options
+    setup: Setup
+
+
+def restore(
+    reader: Reader, run: RunRow, record: RunRecord, toolbox: Toolbox, options: Options, reload: Reload | None
+) -> Restored:
     def store_for(names: list[str], root: Path) -> Store:
         environ = os.environ if options.environ is None else options.environ
         vault = open_vault(names, root, environ)[1]
         return Store(vault, lambda: reader.state.make("runs", run.id, "blobs"), Keyring(environ))
 
-    record = _fold(reader, run)
-    record.mark_crashed()
-    if resume_options.continues and record.status != "waiting":
-        raise Refused(f"run {run.id} no longer waits: it is {record.status}")
     stored_origin = reader.origin(run)
     origin = read_origin(stored_origin, reader.state, store_for)
     stored, loaded = _load_again(origin, toolbox, reload)
@@ -132,6 +140,22 @@ def _open(
         create_key=False,
         snapshot=origin.state,
     )
+    return Restored(origin, stored, loaded, options, setup)
+
+
+def _open(
+    reader: Reader,
+    run: RunRow,
+    lock: Lock,
+    toolbox: Toolbox,
+    options: Options,
+    resume_options: ResumeOptions,
+    reload: Reload | None,
+) -> Session:
+    record = read_stopped_record(reader, run)
+    if resume_options.continues and record.status != "waiting":
+        raise Refused(f"run {run.id} no longer waits: it is {record.status}")
+    origin, stored, loaded, options, setup = restore(reader, run, record, toolbox, options, reload)
     before = stored.workflow if reload else None
     resumption = plan_resume(record, loaded.workflow, before, resume_options, reader.answers(run), setup.store)
     setup.require_secrets(loaded, skipping=resumption.kept)

@@ -132,6 +132,9 @@ def check_reference_paths(workflow: CompiledWorkflow) -> None:
             if (len(path) > 2 or path[0] == "item") and _first_unknown_key(path, node, inference):
                 _PathChecker(node.references, node, inference).check()
                 break
+        if node.confirm and node.confirm.layer is None:
+            answers = [each for each in node.confirm.node.references if each.read.path[0] == "this"]
+            _PathChecker(answers, node.confirm.node, inference).check()
     for references in (workflow.references, *(output.references for output in workflow.results)):
         _PathChecker(references, None, inference).check()
     tool_calls = {node.tool_call.callee: node.tool_call for node in inference.nodes.values()}.values()
