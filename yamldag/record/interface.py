@@ -40,6 +40,8 @@ class Holder(NamedTuple):
     output: Stored | None
     # Whether the output is the tool's own, before the node's `parse` and `returns`.
     is_raw: bool
+    # The idempotency key of its call, once that has started.
+    call_key: str | None
     # The arguments that differ, or why they can't be compared.
     differing: Sequence[str] = ()
     why_unchecked: str | None = None

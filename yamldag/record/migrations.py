@@ -102,6 +102,7 @@ FORMAT_2: Migration = (
         for column in ("token", "site", "owner", "name", "tool", "arguments", "key_id")
     ),
     "ALTER TABLE once ADD COLUMN is_raw INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE once ADD COLUMN call_key TEXT",
     "CREATE INDEX once_by_name ON once (name)",
     "CREATE INDEX keyed_once_by_owner ON once (owner, key_id) WHERE key_id IS NOT NULL",
     "CREATE INDEX keyed_once_by_tool ON once (tool, key_id) WHERE key_id IS NOT NULL",

@@ -14,7 +14,7 @@ from yamldag.record.folder import StateFolder
 from yamldag.record.interface import Claim, Holder
 from yamldag.secrets import MASK, Keyring, Lost, MissingKey, StoredValue, adopt
 
-COLUMNS = "state, key, token, run_id, node, site, output, is_raw, arguments"
+COLUMNS = "state, key, token, run_id, node, site, output, is_raw, call_key, arguments"
 RESPELLED = "an older yamldag stored a key that differs only in how a number is spelled"
 
 
@@ -53,12 +53,11 @@ def find(
     """Returns the holder of the owner's key, else of the same key for the same call, else an `unchecked` one."""
 
     def holders(condition: str, *parameters: Any) -> Iterator[Holder]:
-        for *columns, output, is_raw, arguments in connection.execute(
+        for *columns, output, is_raw, call_key, arguments in connection.execute(
             f"SELECT {COLUMNS} FROM once WHERE {condition}", parameters
         ).fetchall():
-            holder = Holder._make(
-                [*columns, output and _load_output(state, columns[1], output), bool(is_raw), (), None, False]
-            )
+            stored = output and _load_output(state, columns[1], output)
+            holder = Holder._make([*columns, stored, bool(is_raw), call_key, (), None, False])
             yield _compared(holder, read_json(arguments), claim, keyring) if arguments else holder
 
     if own := next(holders(f"key IN ({_placeholders(claim.keys)})", *claim.keys), None):
@@ -113,6 +112,12 @@ def set_state(connection: sqlite3.Connection, key: str, token: str | None, state
     change = "UPDATE once SET state = :state" if state else "DELETE FROM once"
     query = f"{change} WHERE key = :key AND token IS :token AND state != 'done'"
     connection.execute(query, {"key": key, "token": token, "state": state})
+
+
+def start(connection: sqlite3.Connection, key: str, token: str | None, call_key: str | None) -> None:
+    """Opens a key as its call starts, and keeps the call's idempotency key for another run's `confirm`."""
+    query = "UPDATE once SET state = 'open', call_key = ? WHERE key = ? AND token IS ? AND state != 'done'"
+    connection.execute(query, (call_key, key, token))
 
 
 def release_reservations(connection: sqlite3.Connection, key: str, token: str | None) -> None:

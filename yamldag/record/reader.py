@@ -185,14 +185,22 @@ class Reader:
             values = (status, event.data["error"], time.time(), run.number)
             self.connection.execute("UPDATE runs SET status = ?, error = ?, touched = ? WHERE number = ?", values)
 
-    def record_settlement(self, run: RunRow, added: list[Event], record: RunRecord, keys: list[KeyChange]) -> None:
-        """Adds a person's finding to a run whose lock the caller holds. `record` already has these events."""
+    def record_settlement(
+        self, run: RunRow, added: list[Event], record: RunRecord, keys: list[KeyChange], reservations: list[str]
+    ) -> None:
+        """Adds a person's finding to a run whose lock the caller holds.
+
+        `record` already has these events. `reservations` are those to release.
+        """
         connection = self.connection
         with journal_errors(self.state), transaction(connection):
             self._append(run, added)
             values = (record.status, storable(record.error), record.has_doubt, run.number)
             connection.execute("UPDATE runs SET status = ?, error = ?, in_doubt = ? WHERE number = ?", values)
+            connection.executemany("DELETE FROM reservations WHERE id = ?", [(each,) for each in reservations])
             for key, token, state, output in keys:
+                if state is None:
+                    once.release_reservations(connection, key, token)
                 if output:
                     once.finish(connection, self.state, key, token, output, is_raw=False)
                 else:

@@ -8,6 +8,7 @@ import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any, Literal, NoReturn
 
 import anyio
@@ -396,7 +397,7 @@ class Writer:
         if (started := event.of(STARTED)) and "once" in started:
             self._started[event.node] = started["once"]
             for key, token in started["once"].items():
-                self._set_key_state(key, token, "open")
+                self.commits.add_change(partial(once.start, key=key, token=token, call_key=started.get("key")))
         elif event.kind == RETRYING:
             for key, token in self._started.pop(event.node, {}).items():
                 self._set_key_state(key, token, "claimed")

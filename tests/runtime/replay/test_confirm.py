@@ -7,6 +7,7 @@ from support.bank import answer
 from support.project import finish, states, wait_until
 
 import yamldag
+from yamldag.service.runs import RunService, stored_run
 
 ME = getpass.getuser()
 TOOLS = """
@@ -111,6 +112,7 @@ def test_false_is_a_clean_failure_that_retry_or_a_resume_repeats_with_the_same_k
 
 def test_an_error_leaves_the_doubt_and_each_resume_asks_again(project, keyed):
     project.write("rules/most.yaml", "{match: {tool: charge}, max_calls: 2}")
+    project.write("rules/cap.yaml", "{match: {tool: charge}, limit: {window: 1h, max: 2}}")
     workflow = project.load(PAYOUT, tools=keyed.tools)
     keyed.losing, keyed.is_down = {"a": ["request"], "b": ["answer"]}, True
     run_id = workflow.run().run_id
@@ -121,6 +123,18 @@ def test_an_error_leaves_the_doubt_and_each_resume_asks_again(project, keyed):
     assert (report.outputs, keyed.paid) == ({"ids": ["ch-a", "ch-b"]}, ["b", "a"])
     assert (len(keyed.asked), len(set(keyed.keys + keyed.asked))) == (6, 2)
     assert (workflow.run().outputs, keyed.paid) == (report.outputs, ["b", "a"])
+
+
+@pytest.mark.parametrize("lost", ["answer", "request"])
+def test_a_new_run_confirms_a_once_key_that_another_left_in_doubt(project, keyed, lost):
+    project.write("rules/cap.yaml", "{match: {tool: charge}, limit: {window: 1h, max: 2}}")
+    workflow = project.load(PAYOUT, tools=keyed.tools)
+    keyed.losing, keyed.is_down = {"b": [lost]}, True
+    first = workflow.run().run_id
+    assert workflow.run().nodes["pay[1]"].error["in_doubt"]
+    keyed.is_down = False
+    assert workflow.run().outputs == workflow.resume(first).outputs == {"ids": ["ch-a", "ch-b"]}
+    assert keyed.paid == ["a", "b"]
 
 
 def test_a_reload_may_add_a_confirm_and_rename_the_node(project, keyed):
@@ -218,8 +232,8 @@ def test_what_a_sensitive_confirm_gives_is_masked(project, keyed):
 def test_a_mock_may_answer_for_a_confirm(project):
     project.write("w.yaml", SHELL.replace("delay: 0s", "delay: 1h"))
     mocks = "{base: {output: ''}, pay: {error: {kind: timeout}}, pay@confirm: {output: 1}}"
-    case = f"{{name: lost, mocks: {mocks}, expect: {{status: succeeded, nodes: {{pay@confirm: success}}}}}}"
-    project.write("w.test.yaml", f"workflow: w.yaml\ncases: [{case}]")
+    case = f"{{mocks: {mocks}, expect: {{status: succeeded, nodes: {{pay@confirm: success}}}}}}"
+    project.write("w.test.yaml", f"workflow: w.yaml\ncases: {{lost: {case}}}")
     result = project.cli("test", "w.test.yaml")
     assert result.code == 0, result.text
 
@@ -262,6 +276,17 @@ def test_a_resume_after_settle_replaces_the_fallback(project, bank):
     assert project.cli("settle", run_id, "pay", "--done").code == 0
     report = workflow.resume(run_id)
     assert (report.status, report.nodes["use"].attempts, bank.paid) == ("succeeded", 2, ["a"])
+
+
+def test_settle_releases_the_reservation_of_a_call_that_had_no_effect(project, bank):
+    project.write("rules/cap.yaml", "{match: {tags: payment}, limit: {window: 1h, max: 1}}")
+    workflow = project.load("nodes: {pay: {tags: payment, tool: pay, args: {name: a}}}", tools=bank.tools)
+    bank.fail("a", "timeout")
+    run_id = workflow.run().run_id
+    assert workflow.run().nodes["pay"].error["kind"] == "policy"
+    with stored_run(run_id) as (reader, run):
+        RunService("auditor").settle(reader, run, "pay", took_effect=False)
+    assert workflow.run().status == "succeeded"
 
 
 def test_resume_records_who_settled_a_doubt(project, bank):

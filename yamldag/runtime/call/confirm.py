@@ -1,6 +1,6 @@
 """`confirm`: asks whether a call in doubt took effect, in a live run and at a resume."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from yamldag.core.errors import DIED, CallError, plain_cause
@@ -10,6 +10,7 @@ from yamldag.core.values import Scope
 from yamldag.language.expressions import Read
 from yamldag.record import events
 from yamldag.record.events import BY_CONFIRM, Failure
+from yamldag.record.interface import Claim, StateStore
 from yamldag.runtime.call.identity import arguments_of, identify, stored_forms
 from yamldag.runtime.call.once import finish_keys, give_up_keys
 from yamldag.runtime.call.prepare import Call, node_scope, prepare
@@ -17,7 +18,7 @@ from yamldag.runtime.call.results import fit, keep, plain, refine
 from yamldag.runtime.call.retries import StillInDoubt
 from yamldag.runtime.node_run import InnerScope, NodeRun, Phase, record_end
 from yamldag.runtime.outcome import Outcome, Withheld, not_run
-from yamldag.runtime.tasks import NEXT_CHILD, Delay, TaskBody, TaskCancelled
+from yamldag.runtime.tasks import NEXT_CHILD, Await, Delay, TaskBody, TaskCancelled
 from yamldag.secrets import clip
 from yamldag.workflow.model import Confirm, Reference
 from yamldag.workflow.sensitivity import Exposure, Provenance
@@ -43,7 +44,7 @@ class ConfirmRun(NodeRun):
         self.scope = _scope_of(call, confirm)
         self._this = {**owner.this(None), "key": key}
         # The doubtful call may hold the only place in its pool.
-        self.pool, self.under_lease = confirm.node.pool, owner.under_lease
+        self.pool, self.under_lease = confirm.node.pool, owner.under_lease and confirm.node.pool == owner.pool
         self.is_secret |= owner.is_secret
         if owner.vault is not self.vault:
             self.vault = self.vault.local()
@@ -157,6 +158,45 @@ def confirm_recorded(node_run: NodeRun, perform: Perform) -> TaskBody[Outcome | 
     return None
 
 
+def confirm_held_keys(
+    call: Call, claims: Sequence[Claim], doubt: Outcome, state_store: StateStore, perform: Perform
+) -> TaskBody[Outcome | None]:
+    """Confirms the same call of another run, which left its `once` keys in doubt. Returns None if they are now free."""
+    node_run, confirm = call.node_run, call.node_run.node.confirm
+    assert confirm
+    found = (state_store.holder(claim, node_run.record.site, node_run.record.is_named) for claim in claims)
+    holders = list(filter(None, found))
+    is_same_call = all(
+        each.state == "open" and each.call_key == call.key and each.run_id != node_run.run.id and not each.is_live
+        for each in holders
+    )
+    # The other call had the same `this.key`, and the same arguments as far as the keys compare them.
+    key = _key_of(call, confirm)
+    is_compared = all(once.compare for once in call.once) and (confirm.layer or 0) >= call.once[0].layer
+    may_differ = any(
+        not (is_compared and each.read.path[0] == "params") and _may_differ(call, each)
+        for each in confirm.node.references
+    )
+    if not (holders and is_same_call and key in (once.key for once in call.once)) or may_differ:
+        return doubt
+    try:
+        outcome = yield from _ask(call, key, confirm.delay, perform)
+    except StillInDoubt as why:
+        doubt.reason = str(why)
+        return doubt
+    # Its end need not name the keys that blocked it, since they are settled now.
+    node_run.end_fields = None
+    tokens = {each.key: each.token for each in holders}
+    if outcome:
+        finish_keys(call, tokens, outcome, state_store)
+        outcome.reused = "once"
+        return outcome
+    give_up_keys(node_run, tokens, state_store, is_in_doubt=False)
+    node_run.emit(events.SETTLED({"took_effect": False, "by": BY_CONFIRM}))
+    yield Await(lambda: state_store.commit(durable=False))
+    return None
+
+
 def _ask(call: Call, key: str, delay: float, perform: Perform) -> TaskBody[Outcome | None]:
     """Returns the call's success if it took effect, or None if it did not. Raises StillInDoubt."""
     node_run, scheduler, confirm = call.node_run, call.node_run.run.scheduler, call.node_run.node.confirm
@@ -236,6 +276,8 @@ def _rebuild_call(node_run: NodeRun) -> tuple[Call, str]:
     key = _key_of(call, confirm)
     if record.key is None or (key != call.key and record.key != call.key):
         raise StillInDoubt("confirm was not made, since the call's this.key is not in the record")
+    if record.key != call.key and any(once.undo_count for once in call.once):
+        raise StillInDoubt("confirm was not made, since another run has made this call and undone it")
     if not is_same and (changed := next((each for each in confirm.node.references if _may_differ(call, each)), None)):
         name = ".".join(map(str, changed.read.path[:2]))
         raise StillInDoubt(f"confirm was not made: it reads {name}, and the call's arguments have changed since")

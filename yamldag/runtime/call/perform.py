@@ -73,7 +73,14 @@ def _once(call: Call, state_store: StateStore, run_composite: Composite | None) 
 
     claims = claims_of(call)
     tokens = own_finished_keys(call, claims, state_store)
-    while not (outcome := None if tokens else (yield from earlier_result(call, claims, state_store))):
+    while True:
+        outcome = None if tokens else (yield from earlier_result(call, claims, state_store))
+        if outcome and outcome.in_doubt and call.node_run.node.confirm:
+            from yamldag.runtime.call.confirm import confirm_held_keys
+
+            outcome = yield from confirm_held_keys(call, claims, outcome, state_store, perform)
+        if outcome:
+            break
         try:
             matches = (yield from _apply_rules(call)) if call.node_run.node.guards else []
             make = partial(_from_cache_or_make, call, matches, run_composite)

@@ -38,9 +38,11 @@ def settle(
         data: events.SettledByHand = {**finding, "output": stored}
         added.append(Event(events.SETTLED_BY_HAND, node.id, record.wall, data))
         around = [each for each in list(record.lineage(node))[1:] if each.in_doubt]
+        released: list[str] = []
+        record.release_reservations = released.extend
         for event in added:
             record.apply(event)
-        reader.record_settlement(run, added, record, list(_key_changes(node, stored, around)))
+        reader.record_settlement(run, added, record, list(_key_changes(node, stored, around)), released)
         return record
     finally:
         lock.release()
@@ -52,10 +54,8 @@ def _call_in_doubt(record: RunRecord, name: str, took_effect: bool) -> NodeRecor
         raise Refused(f"this run has no node '{node_id}'; {suggest(node_id, record.nodes, 'nodes')}")
     inside = [each.id for each in record.nodes.values() if each.needs_settling and is_within(each.id, node_id)]
     is_undone_by_hand = took_effect and node.part == "undo" and node.status != "success"
-    if (inside == [node_id] or (node.effect and node_id in inside) or is_undone_by_hand) and attempt in (
-        "",
-        str(node.attempts),
-    ):
+    is_open = inside == [node_id] or (node.effect and node_id in inside) or is_undone_by_hand
+    if is_open and attempt in ("", str(node.attempts)):
         return node
     if others := [each for each in inside if each != node_id]:
         raise Refused(f"{node_id} is not itself a call in doubt; settle each of {listing(others)}")
