@@ -120,7 +120,7 @@ def test_an_error_leaves_the_doubt_and_each_resume_asks_again(project, keyed):
     assert report.nodes["pay[0]"].error["in_doubt"] and "the bank is down" in report.nodes["pay[0]"].reason
     keyed.is_down = False
     report = workflow.resume(run_id)
-    assert (report.outputs, keyed.paid) == ({"ids": ["ch-a", "ch-b"]}, ["b", "a"])
+    assert (report.outputs, keyed.paid) == ({"ids": ["ch-a", "ch-b"]}, ["b", "a"]), report.error
     assert (len(keyed.asked), len(set(keyed.keys + keyed.asked))) == (6, 2)
     assert (workflow.run().outputs, keyed.paid) == (report.outputs, ["b", "a"])
 

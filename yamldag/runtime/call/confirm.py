@@ -1,6 +1,7 @@
 """`confirm`: asks whether a call in doubt took effect, in a live run and at a resume."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from yamldag.core.errors import DIED, CallError, plain_cause
@@ -155,6 +156,9 @@ def confirm_recorded(node_run: NodeRun, perform: Perform) -> TaskBody[Outcome | 
     node_run.run.state.call_counts.subtract(record.counted)
     node_run.emit(events.SETTLED({"took_effect": False, "by": BY_CONFIRM, "repeats": True}))
     node_run.record = node_run.run.record.nodes[node_run.id]
+    # Its keys and reservations show as free only after a commit.
+    with suppress(CallError):  # The call reports it.
+        yield Await(lambda: state_store.commit(durable=False))
     return None
 
 
