@@ -286,3 +286,10 @@ def test_now_is_not_judged_by_validation_and_is_known_everywhere(capped):
     """
     report = capped.run(workflow)
     assert report.status == "succeeded", report.error
+
+
+@pytest.mark.parametrize(("took_effect", "room"), [("true", 40), ("false", 100)])
+def test_confirm_decides_whether_a_doubt_keeps_its_amount(capped, took_effect, room):
+    confirm = {"run": "true", "delay": 0, "took_effect": took_effect}
+    pay(capped, 60, script="sleep 9", timeout="20ms", confirm=confirm)
+    assert room_is(capped, room)
