@@ -124,7 +124,7 @@ def test_slots_serve_the_longest_path_first_and_space_a_rate_evenly():
     slots, slow = Slots(2), Pool("slow", interval=10)
     for number, (ticket, pool, rank) in enumerate([("short", None, 1), ("a", slow, 5), ("b", slow, 5)]):
         slots.request(ticket, pool, rank, number)
-    assert slots.serve(0) == "a"
+    assert slots.pop_next(0) == "a"
     slots.take(slow, 0)
-    assert slots.serve(0) == "short"
-    assert (slots.serve(9.9), slots.next_opening(), slots.serve(10)) == (None, 10, "b")
+    assert slots.pop_next(0) == "short"
+    assert (slots.pop_next(9.9), slots.next_opening(), slots.pop_next(10)) == (None, 10, "b")

@@ -76,7 +76,7 @@ def test_outputs(call, process, name, arguments, output):
         ("tasks:leave", {}, "tool", "SystemExit: 3 (tasks.py:15)"),
         ("tasks:leave_async", {}, "tool", "SystemExit: 3"),
         ("tasks:ask", {}, "tool", "no standard input"),
-        ("tasks:odd", {}, "output", "no JSON value"),
+        ("tasks:odd", {}, "output", "not a JSON value"),
     ],
 )
 def test_errors(call, process, name, arguments, kind, words):

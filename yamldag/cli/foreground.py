@@ -103,7 +103,7 @@ def _print_outputs(report: Report, declared: int) -> None:
     lone = next(iter(outputs.values()), None) if declared == 1 else None
     if isinstance(lone, str):
         sys.stdout.write(lone if lone.endswith("\n") else f"{lone}\n")
-    elif outputs or (not declared and report.record.nodes and not sys.stdout.isatty()):
+    elif outputs:
         print_json({name: _without_bytes(value, report.record.outputs[name][0]) for name, value in outputs.items()})
 
 

@@ -63,7 +63,7 @@ def test_results(evaluate, source, expected):
         ("3.5 | int", "fraction"),
         ("'3.5' | int", "fraction"),
         ("'{' | from_json", "as JSON"),
-        ("'[NaN]' | from_json", "no JSON number"),
+        ("'[NaN]' | from_json", "not a JSON number"),
         ("a.output | from_json", "already a mapping"),
         ("raw.output | to_json", "bytes"),
         ("[{}, []] | to_csv", "one kind"),
