@@ -20,6 +20,26 @@ cases:
       calls:
         approval: [{message: "Move 5000 for C-0001?"}]
 
+  a charge that timed out and was not made is a clean failure:
+    mocks:
+      charge: {error: timeout}
+      pay@confirm: {output: ""}
+    expect:
+      status: failed
+      nodes: {pay: failed, pay@confirm: success}
+      calls: {reverse_charge: []}
+
+  a charge is given back if the run fails after it:
+    mocks:
+      <<: *paid
+      receipt: {error: tool}
+      reverse_charge: {output: null}
+    expect:
+      status: failed
+      nodes: {pay: undone}
+      calls:
+        reverse_charge: [{charge: ch_1}]
+
   a rejection stops the payment:
     inputs: {amount: 5000}
     mocks:

@@ -62,6 +62,34 @@ tools:
         amount: $<params.amount>
     output:
       id: $<this.key>
+    # After a timeout or a crash, this finds out whether the charge was made. For a real service:
+    #
+    #   tool: http
+    #   args:
+    #     url: https://pay.example.com/charges
+    #     query:
+    #       idempotency_key: $<this.key>
+    #   took_effect: this.output.body.charges | length > 0
+    #   output: $<this.output.body.charges[0]>
+    confirm:
+      run: test ! -e ../out/payments.jsonl || cat ../out/payments.jsonl
+      took_effect: this.key in this.output
+      output:
+        id: $<this.key>
+
+  reverse_charge:
+    description: Give a charge back.
+    params:
+      charge: {type: string}
+    tool: file.write
+    args:
+      path: ../out/reversals.jsonl
+      append: true
+      content:
+        charge: $<params.charge>
+    confirm:
+      run: test ! -e ../out/reversals.jsonl || cat ../out/reversals.jsonl
+      took_effect: params.charge in this.output
 
 nodes:
   permission:
@@ -81,6 +109,11 @@ nodes:
       invoice: $<inputs.invoice>
       customer: $<inputs.customer>
       amount: $<inputs.amount>
+    # If the run fails or is canceled after the charge, the customer gets the money back.
+    undo:
+      tool: reverse_charge
+      args:
+        charge: $<this.output.id>
 
   receipt:
     tool: template

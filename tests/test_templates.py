@@ -11,6 +11,7 @@ from support.project import states
 
 import yamldag
 from yamldag.core.files import shipped
+from yamldag.runtime.call.attempt import Attempt
 
 TEMPLATES = sorted(path for path in shipped("templates").glob("*.yaml") if not path.name.endswith(".test.yaml"))
 PRICING = '<h1>Plans</h1><script type="application/ld+json">{"offers": [{"name": "Team", "price": 49}]}</script>'
@@ -172,3 +173,23 @@ def test_the_export_follows_the_cursor_through_a_refusal(started, server, monkey
     assert [request.query.get("cursor") for request in server.requests] == [None, ["x&y"], ["x&y"]]
     with (started.root / "out/tickets-since-2027-01-01.csv").open(newline="") as file:
         assert list(csv.reader(file)) == [["id", "subject"], ["1", 'a, "b"\nc'], ["2", "'=1+1"]]
+
+
+@pytest.mark.parametrize("is_written", [True, False])
+def test_a_payment_in_doubt_is_confirmed_and_charged_once(started, monkeypatch, is_written):
+    carry_out, lost = Attempt.carry_out, []
+
+    async def lose_the_first_charge(attempt):
+        if attempt.node_run.id != "pay" or lost:
+            return await carry_out(attempt)
+        lost.append(is_written and await carry_out(attempt))
+        raise yamldag.CallError("timeout", "no answer")
+
+    monkeypatch.setattr(Attempt, "carry_out", lose_the_first_charge)
+    monkeypatch.setattr("yamldag.workflow.nodes.CONFIRM_DELAY", 0)
+    workflow = yamldag.load("payment.yaml")
+    report = workflow.run()
+    assert [(each["took_effect"], each["by"]) for each in report.nodes["pay"].settled] == [(is_written, "confirm")]
+    report = report if is_written else workflow.resume(report.run_id)
+    [charge] = started.lines("out/payments.jsonl")
+    assert report.status == "succeeded" and report.nodes["pay"].output["id"] in charge
