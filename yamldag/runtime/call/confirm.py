@@ -17,12 +17,13 @@ from yamldag.runtime.call.once import finish_keys, give_up_keys
 from yamldag.runtime.call.prepare import Call, node_scope, prepare
 from yamldag.runtime.call.results import fit, keep, plain, refine
 from yamldag.runtime.call.retries import StillInDoubt
+from yamldag.runtime.locks import holding_lock, lock_name
 from yamldag.runtime.node_run import InnerScope, NodeRun, Phase, record_end
-from yamldag.runtime.outcome import Outcome, Withheld, not_run
+from yamldag.runtime.outcome import Outcome, Stopped, Withheld, not_run
 from yamldag.runtime.tasks import NEXT_CHILD, Await, Delay, TaskBody, TaskCancelled
 from yamldag.secrets import clip
 from yamldag.workflow.model import Confirm, Reference
-from yamldag.workflow.sensitivity import Exposure, Provenance
+from yamldag.workflow.sensitivity import Exposure, Provenance, Tracker
 
 Perform = Callable[[NodeRun], TaskBody[Outcome]]
 # How long a confirm may go on, after its delay, once the run is canceled or has timed out.
@@ -77,16 +78,26 @@ class ConfirmRun(NodeRun):
         try:
             if delay > 0:
                 yield Delay(delay)
-            outcome = yield from perform(self)
+            outcome = yield from self._under_lock(perform(self))
             if outcome.status == "success":
                 self._judge(outcome)
         except TaskCancelled:
             outcome = not_run("canceled", self.cancel_reason or "")
+        except Stopped as stop:
+            outcome = not_run("canceled", str(stop))
         except Withheld as refusal:
             outcome = not_run("canceled", refusal.cause, self.failure(refusal))
         except CallError as error:
             outcome = Outcome("failed", error=self.failure(error))
         return record_end(self, outcome)
+
+    def _under_lock(self, body: TaskBody[Outcome]) -> TaskBody[Outcome]:
+        """Takes the node's lock at a resume. In a live run, the node still holds it."""
+        owner = self._call.node_run
+        if not (owner.node.lock and owner.record.awaits_confirm):
+            return body
+        tracker = Tracker(owner.vault, owner.origin_of, self.run.state.memo)
+        return holding_lock(self, lock_name(owner.node.lock, node_scope(owner), tracker), body)
 
     def _judge(self, answer: Outcome) -> None:
         """Evaluates `took_effect`, and then `output`, on the answer. Raises CallError."""
