@@ -159,7 +159,7 @@ def next_steps(
             yield lead
             yield command("resume", *(word for node in doubts[:LISTED_NODES] for word in (option, node.id)))
         yield "--done ID gives later nodes null as the call's output; --done 'ID=JSON' gives them the real one."
-        yield f"To record the finding and run nothing:\n{command('settle', doubts[0].id, '--done')}   # or --not-done"
+        yield f"To record the finding and run nothing:\n{command('settle', doubts[-1].id, '--done')}   # or --not-done"
     elif record.status == "failed" and _only_outputs_failed(record):
         yield f"Every node is done, so fix `outputs` in the file, then:\n{command('resume', '--reload')}"
         return

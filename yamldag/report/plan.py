@@ -117,6 +117,7 @@ def _checks(node: Node, needs: list[str], in_finally: bool) -> Iterator[PlannedN
 def _notes(node: Node) -> list[str]:
     source = node.entry.source
     flags = [key for key in ("foreach", "matrix", "poll", "cache", "once", "undo", "locked") if key in source]
+    flags += ["confirm"] if node.confirm else []
     return flags + [f"{key}: {source[key]}" for key in ("when", "join", "on_failure", "lock") if key in source]
 
 

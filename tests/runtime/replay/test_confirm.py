@@ -210,6 +210,22 @@ def test_a_resume_confirms_after_a_kill_and_the_reports_say_so(project):
     assert key in page and "took effect, settled by confirm" in page
 
 
+def test_a_resume_confirms_inside_a_child_and_under_its_lock(project, keyed):
+    project.write("child.yaml", TOOLS + "nodes: {pay: {lock: bank, tool: charge, args: {invoice: a}}}")
+    workflow = project.load("nodes: {c: {tool: workflow, once: a, args: {file: child.yaml}}}", tools=keyed.tools)
+    keyed.losing, keyed.is_down = {"a": ["request"]}, True
+    run_id = workflow.run().run_id
+    keyed.is_down = False
+    assert (workflow.resume(run_id).status, workflow.run().status, keyed.paid) == ("succeeded", "succeeded", ["a"])
+
+
+def test_a_person_may_settle_what_confirm_could_not(project, keyed):
+    workflow = project.load(PAYOUT, tools=keyed.tools)
+    keyed.losing, keyed.is_down = {"a": ["answer"]}, True
+    report = workflow.resume(workflow.run().run_id, done={"pay[0]": {"id": "ch-a"}})
+    assert (set(states(report).values()), len(keyed.asked)) == ({"success"}, 1)
+
+
 def test_a_thread_that_may_still_run_keeps_the_doubt(project, keyed):
     release = threading.Event()
 

@@ -10,7 +10,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from yamldag.core.errors import Refused
-from yamldag.core.ids import child_prefix, item_id, without_positions
+from yamldag.core.ids import child_prefix, confirm_id, item_id, without_positions
 from yamldag.core.states import BAD, ENDED, GOOD
 from yamldag.core.values import Constant
 from yamldag.record.fold import NodeRecord, RunRecord
@@ -234,7 +234,11 @@ class ResumePlan:
         effect, upstream_action, is_refused = record.effect, context.upstream_action, self._is_refused(record)
         kept_action = Action.KEPT_BAD if record.status in BAD else Action.KEPT
         if record.id in self._done:
-            return self._keep(record, Action.SETTLED)
+            self._keep(record)
+            # A confirm that failed would stay in the report as a failure.
+            if confirm := self.record.nodes.get(confirm_id(record.id)):
+                self.kept -= {each.id for each in self.subtree(confirm)}
+            return Action.SETTLED
         is_kept = record.status in ENDED and (record.id in self._keeps or (context.keeps and bool(effect)))
         is_unsettled = record.in_doubt or is_refused or record.status == "degraded"
         if record.id in self._rerun or (not is_kept and (context.repeats or (context.is_named and is_unsettled))):
