@@ -174,7 +174,7 @@ class History:
             is_whole = is_whole and self.run.report.status != "failed"
             # Under `stop`, a conflict also cuts off other nodes each time.
             is_final = has_conflict and all(tried[each] > 2 for each in failed)
-            if not (waiting or doubts) and (is_whole or is_final):
+            if not (waiting or doubts) and (is_whole or is_final or self._is_refused_for_good()):
                 return
             for node_id in waiting:
                 self._answer(node_id, True)
@@ -186,6 +186,9 @@ class History:
             self._resume(done=done, rerun=sorted(rerun), advice="--keep")
         left = {each.id: each.error["message"] for each in self._innermost(lambda node: node.error)}
         self._require(False, "can't be ended", left)
+
+    def _is_refused_for_good(self):
+        return False
 
     @staticmethod
     def _holds_up_the_run(node):

@@ -4,18 +4,24 @@ An undo is a payment whose name ends in `@undo`, so all the promises of `history
 """
 
 import asyncio
+import os
 import re
+from collections import Counter, defaultdict
 from functools import partial
+from pathlib import Path
 from typing import ClassVar
 from unittest import mock
 
-from support.histories import History
+from support.histories import History, show
 from support.history_ledger import Ledger, is_within
 from support.history_workflows import PAYMENT_TOOLS, Author, Node
 
 import yamldag
+from yamldag.record import saved_state
+from yamldag.record.folder import StateFolder
 from yamldag.runtime.replay.options import ResumeOptions
 from yamldag.runtime.session import Session
+from yamldag.service.runs import RunService, stored_run
 
 UNDO = "@undo"
 BAD = ("failed", "canceled")
@@ -37,14 +43,37 @@ class ControlsAuthor(Author):
     EDITS = ("YAML comment", "note", "amount")
     LIST_EDITS = ("reorder a list",)
 
+    def __init__(self, rng, tally, is_plain):
+        self.limit = rng.randint(1, 6) if rng.random() < 0.35 else None
+        super().__init__(rng, tally, is_plain)
+        if self.limit:
+            limit = {"sum": "target.args.amount | int", "window": "24h", "max": self.limit}
+            self.rules["cap"] = {"match": {"tags": "capped"}, "limit": limit}
+        if rng.random() < 0.5:
+            self.main_keys = {"name": "main", "state": {"last": {"default": "", "next": "$<run.id>"}}}
+
     def add(self, file, section):
         node, rng = super().add(file, section), self.rng
+        if is_payment(node):
+            for key, share, value in (
+                ("tags", 0.7 * bool(self.limit), ["capped"]),
+                ("lock", 0.25, rng.choice("xy")),
+                ("confirm", 0.3, confirm_of(node.written_name)),
+            ):
+                if rng.random() < share:
+                    node.keys[key] = value
+                    self.tally[f"node: {key}"] += 1
         if section == "nodes" and node.tool != "approval" and rng.random() < 0.65:
             args = {"name": node.written_name + UNDO} | ({"memo": "$<this.output>"} if is_payment(node) else {})
             node.keys["undo"] = {"tool": rng.choice(["pay"] * 5 + ["wire"]), "args": args}
             node.keys["undo"] |= rng.choice([{}, {}, {"retry": {"times": 1, "delay": 0}}])
             self.tally[f"node: undo on {node.tool}"] += 1
         return node
+
+
+def confirm_of(name):
+    call = {"tool": "find", "args": {"name": name, "key": "$<this.key>"}, "delay": 0}
+    return call | {"took_effect": "this.output.found", "output": "$<this.output.receipt>"}
 
 
 def is_payment(node):
@@ -58,13 +87,40 @@ class ControlsLedger(Ledger):
         self.made_by, self.undone_by = {}, {}
         self._used_keys, self._undone_composites = set(), set()
         self.cancel, self.moments_to_cancel = None, None
+        # The receipt for each `this.key`, and by `scoped(name)` the amounts that count toward the limit.
+        self._receipts, self._capped = {}, defaultdict(list)
+        self._named_again = set()
+        self.tools.append(yamldag.tool(idempotent=True, name="find")(self._find))
+
+    async def _find(self, name: str, key: str):
+        """Answers a `confirm` as a bank would, by the key alone."""
+        rng, fault = self._start_call(f"{name}@confirm", ["tool"])
+        await self._pause(rng)
+        if fault or self.is_killed:
+            raise yamldag.CallError("tool", "planned failure", retryable=False)
+        self.tally[f"confirm: {'found' if key in self._receipts else 'not found'}"] += 1
+        if key in self._receipts:
+            self.doubts.discard(self.scoped(name))
+        return {"found": key in self._receipts, "receipt": self._receipts.get(key)}
+
+    def allow_again(self, outer, is_in_doubt):
+        """A call that is named with `--rerun` is no longer undone, and one that a person denies no longer counts."""
+        super().allow_again(outer, is_in_doubt)
+        for key in self.paid_within(outer):
+            self._named_again.add(key)
+            if is_in_doubt(key[1]):
+                del self._capped[key][-1:]
+
+    def _held_by(self, tool, name):
+        node = self.nodes_in(name)[-1]
+        return super()._held_by(tool, name) + Counter([node.keys["lock"]] if "lock" in node.keys else [])
 
     def scoped(self, name):
         return (self.run.number, name) if name.endswith(UNDO) else super().scoped(name)
 
     def in_effect(self, outer):
         """This run's payments that yamldag must undo: no person has denied them, asked for them again or kept them."""
-        found = set(self.paid_within(outer)) - self.permits - self.kept
+        found = set(self.paid_within(outer)) - self._named_again - self.kept
         return sorted(key[1] for key in found if self.made_by.get(key) == self.run.number)
 
     def undoable(self, scope):
@@ -116,6 +172,12 @@ class ControlsLedger(Ledger):
             self.tally["payments: made again after an undo"] += self.undone_by.pop(key, None) is not None
             self.made_by[key] = self.run.number
             self._forget_undo(name)
+            self._named_again.discard(key)
+            self._receipts[self._name_keys[self.run.number, name]] = payment.receipt
+            if "tags" in self.nodes_in(name)[-1].keys:
+                self._capped[key].append(int(payment.amount))
+                total = sum(map(sum, self._capped.values()))
+                self.require(total <= self.author.limit, "limit passed", f"{total} with {name}")
         elif not is_repeat:
             self._undo(name.removesuffix(UNDO), payment.memo)
 
@@ -127,6 +189,7 @@ class ControlsLedger(Ledger):
             self.require(key not in self.paid or self.paid[key].receipt == receipt, "undone with other data", name)
         for key in self.paid_within(name):
             node = self.nodes_in(key[1])[-1]
+            del self._capped[key][-1:]
             # A `once` key stays taken if another run holds it, or if it is under the child's `finally`.
             is_taken = node.has_once and (self.made_by.get(key) != self.run.number or node.section == "finally")
             if not (key[1].endswith(UNDO) or (is_taken and not self._is_step(key[1]))):
@@ -144,8 +207,15 @@ class ControlsLedger(Ledger):
 
 
 class ControlsHistory(History):
-    ACTIONS: ClassVar = History.ACTIONS | {"resume": (6, 0), "edit": (2, 0), "cancel": (2, 0), "run_again": (2, 0)}
+    ACTIONS: ClassVar = History.ACTIONS | {
+        "resume": (6, 0),
+        "edit": (2, 0),
+        "cancel": (2, 0),
+        "record": (2, 0),
+        "run_again": (2, 0),
+    }
     AUTHOR, LEDGER, PLAIN_SHARE = ControlsAuthor, ControlsLedger, 0
+    _latest_success = (-1, "")
 
     def play(self):
         async def run(session):
@@ -164,6 +234,35 @@ class ControlsHistory(History):
             with mock.patch("yamldag.service.workflow.ResumeOptions", partial(ResumeOptions, cancel=True)):
                 self._process(self._workflow.resume, self.run.id)
 
+    def record(self):
+        """Record the truth about a doubt, as `yamldag settle` does."""
+        done, not_done = self._findings(self._doubts()[:1])
+        for node_id in (*done, *not_done):
+            self._note("record a finding", f"{node_id}: {node_id in done}")
+            self.ledger.begin(self.run, None)
+            with stored_run(self.run.id) as (reader, run):
+                service = RunService(tools=self._workflow._loaded.projects.toolbox)
+                try:
+                    service.settle(reader, run, node_id, node_id in done, done.get(node_id))
+                except yamldag.Refused as refusal:
+                    self._note("finding refused", refusal)
+                    return
+            self._require(not self.ledger.calls, "settle made a call", node_id)
+            self.ledger.doubts.discard(self.ledger.scoped(name := self.run.name_of(node_id)))
+            self.ledger.allow_finally(name)
+            self.run.report = show(self.run.id)[0]
+
+    def _is_refused_for_good(self):
+        """The limit has refused a call, and no rollback is left to finish."""
+        nodes = self.run.report.nodes.values()
+        is_over = any(each.error and "rule cap" in each.error["message"] for each in nodes)
+        self.tally["ended at the limit"] += is_over
+        return is_over and all(each.status == "success" for each in nodes if each.id.endswith(UNDO))
+
+    def _resume(self, **options):
+        self._was_put_off = False
+        return super()._resume(**options) and not self._was_put_off
+
     def _resume_once(self, options):
         """Follows the advice to finish a rollback, or to answer an approval, before naming other nodes."""
         try:
@@ -172,6 +271,7 @@ class ControlsHistory(History):
             if not re.search("rollback is unfinished|has undone", str(refusal)):
                 raise
             self._note("resume put off by a rollback")
+            self._was_put_off = True
             is_waiting = "has undone" in str(refusal)
             options["done"] = {} if is_waiting else options["done"]
             named = (each for each in options["rerun"] if not is_waiting)
@@ -184,6 +284,17 @@ class ControlsHistory(History):
         super()._process(start, *args, **options)
         if self.tally["kill"] == kills and self.run.report.status != "waiting":
             self._check_ending()
+        if self.author.main_keys:
+            self._check_state()
+
+    def _check_state(self):
+        """The state names the latest run that has ever succeeded."""
+        if self.run.report.status == "succeeded":
+            self._latest_success = max(self._latest_success, (self.run.number, self.run.id))
+            self.tally["successes with state"] += 1
+        folder, identity = StateFolder(Path.cwd(), os.environ), self._workflow._loaded.workflow.identity
+        saved = saved_state.read(folder, identity)["values"].get("last", [""])[0]
+        self._require(saved == self._latest_success[1], "wrong state", f"{saved!r}, not {self._latest_success}")
 
     def _check_ending(self):
         ledger, run = self.ledger, self.run

@@ -83,7 +83,7 @@ class Ledger:
         """A process starts. It is killed after that many events and pauses in tools, counted from its first call."""
         self.run, self._moments_to_live = run, moments_to_live
         self.is_killed, self.calls = False, 0
-        self._checked, self._tokens, self._in_pool = set(), set(), 0
+        self._checked, self._tokens, self._held = set(), set(), Counter()
 
     def nodes_in(self, name):
         return [self.author.nodes[label] for label in re.findall(r"n\d+", name)]
@@ -196,15 +196,16 @@ class Ledger:
             is_plain_step = self.author.is_plain and self._is_step(name)
             rng, fault = self._start_call(name, ["timeout"] if is_plain_step else ["tool", "transient", "timeout"])
             self._check_call(tool, name, context.key, (amount, note, account, secret), token)
-            payment, is_pooled = Payment(name, amount, account, memo), tool == "charge"
-            self._in_pool += is_pooled
+            payment, held = Payment(name, amount, account, memo), self._held_by(tool, name)
+            self.require(not self._held & held, "pool or lock has two holders", name)
+            self._held += held
             try:
                 await self._pause(rng)
                 if not self.is_killed and (fault is None or (fault == "timeout" and rng.random() < 0.7)):
                     self._pay(payment, note)
                 await self._pause(rng)
             finally:
-                self._in_pool -= is_pooled
+                self._held -= held
             if fault:
                 raise yamldag.CallError(fault, f"planned {fault}")
             if not self.is_killed:
@@ -224,7 +225,10 @@ class Ledger:
             self.require(approved == arguments, "not approved", f"{name} with {arguments}; approved was {approved}")
         if tool == "charge":
             self.require((name, arguments[2]) in self._checked, "not checked", name)
-            self.require(not self._in_pool, "pool exceeded", name)
+
+    def _held_by(self, tool, name):
+        """The pools and locks that admit only this call while it runs."""
+        return Counter(["bank"] * (tool == "charge"))
 
     def _has_new_once_key(self, payment, note):
         """A node's keys belong to its id. After a rename, only the same arguments make it the same effect."""

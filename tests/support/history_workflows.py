@@ -102,7 +102,7 @@ class Author:
 
     def __init__(self, rng, tally, is_plain):
         self.rng, self.tally, self.is_plain = rng, tally, is_plain
-        self.nodes = {}
+        self.nodes, self.rules, self.main_keys = {}, dict(RULES), {}
         self.replans = rng.choice([0, 0, 0, 2])
         self.has_changed_a_node = False
         self.comments = 0
@@ -223,11 +223,11 @@ class Author:
         """Write the project into the current folder. Without approvals, a run needs no resume."""
         Path("rules").mkdir(exist_ok=True)
         Path("yamldag.yaml").write_text(json.dumps(PROJECT_FILE))
-        for name, rule in RULES.items():
+        for name, rule in self.rules.items():
             if has_approvals or name != "person":
                 Path(f"rules/{name}.yaml").write_text(json.dumps(rule))
         for file in (MAIN, CHILD):
-            workflow = {"inputs": {"at": "", "note": 0}}
+            workflow = {"inputs": {"at": "", "note": 0}} | (self.main_keys if file == MAIN else {})
             if file == MAIN and self.replans:
                 workflow["planner"] = {"replan": self.replans, "tools": [*PAYMENT_TOOLS, "tip"]}
             for section in ("nodes", "finally"):
