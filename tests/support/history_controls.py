@@ -120,7 +120,7 @@ class ControlsLedger(Ledger):
 
     def in_effect(self, outer):
         """This run's payments that yamldag must undo: no person has denied them, asked for them again or kept them."""
-        found = set(self.paid_within(outer)) - self._named_again - self.kept
+        found = set(self.paid_within(outer)) - self._named_again - self.permits - self.kept
         return sorted(key[1] for key in found if self.made_by.get(key) == self.run.number)
 
     def undoable(self, scope):

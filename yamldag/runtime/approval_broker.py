@@ -11,7 +11,7 @@ from anyio.abc import TaskGroup
 from yamldag.record.database import CANCEL
 from yamldag.record.writer import Writer
 from yamldag.runtime.call.approval import ApprovalRequest
-from yamldag.runtime.node_run import NodeRun
+from yamldag.runtime.node_run import NodeRun, UndoRun
 from yamldag.runtime.scheduler import TaskScheduler
 from yamldag.runtime.tasks import ApprovalWait, Task
 
@@ -125,7 +125,11 @@ class ApprovalBroker:
 
 def _stop_reason(node_run: NodeRun) -> str | None:
     """Returns why a graph around the node has stopped, if one has. Approving the node could not start it then."""
-    return next((each.frame.stopped for each in node_run.lineage() if each.frame.stopped), None)
+    for each in node_run.lineage():
+        # An undo runs although the graphs around it have stopped.
+        if each.frame.stopped or isinstance(each, UndoRun):
+            return each.frame.stopped
+    return None
 
 
 def local_user() -> str:

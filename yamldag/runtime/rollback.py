@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from yamldag.core.ids import child_prefix, is_within, item_id, undo_id
 from yamldag.core.states import BAD, GOOD
@@ -81,9 +81,21 @@ class Rollback:
         else:
             calls = [
                 MadeCall(self._run.record.nodes[item_id(record.id, index)], each, InnerScope(scope, item=item), index)
-                for index, (item, each) in enumerate(outcome.items or ())
+                for index, item, each in self._items(node.id)
             ]
         return (call for call in calls if self._took_effect(node, call.record))
+
+    def _items(self, name: str) -> Iterator[tuple[int, Any, Outcome]]:
+        """Yields a loop's items. One that did not start this time may have some from before a resume."""
+        loop, outcome, run = self._record(name), self._main.outcomes[name], self._run
+        if outcome.items is not None:
+            yield from ((index, *each) for index, each in enumerate(outcome.items))
+        elif stored := [each["items"] for each in run.record.lists.get(loop.site, ()) if "items" in each]:
+            listed = run.replay.restored(stored[-1])
+            outcome.item_origin = Provenance([listed.vault] if listed.vault else (), listed.is_sensitive)
+            for index, item in enumerate(listed.output if isinstance(listed.output, list) else ()):
+                if record := run.record.nodes.get(item_id(loop.id, index)):
+                    yield index, item, run.replay.outcome(record)
 
     def _took_effect(self, node: Node, record: NodeRecord) -> bool:
         """Whether this run made the call, and it succeeded. A result of another run or of a fallback does not count."""
@@ -179,7 +191,7 @@ class Rollback:
         failed = (undo_id(each.record.id) for each in calls if each.record.status != "undone")
         if undo := next(failed, None):
             self._blockers.setdefault(name, f"{undo} did not succeed")
-        elif self._main.outcomes[name].in_doubt:
+        elif self._main.outcomes[name].in_doubt or any(each.in_doubt for _, _, each in self._items(name)):
             self._blockers.setdefault(name, f"{record.id} is in doubt")
         elif any(site and is_within(site, record.site) for site in self._run.record.rollbacks):
             self._blockers.setdefault(name, f"the rollback of {record.id} is unfinished")

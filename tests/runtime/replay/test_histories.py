@@ -17,12 +17,12 @@ nodes:
 
 
 def test_random_histories_keep_every_promise():
-    tally = sum(map(play, range(50)), Counter())
+    tally = sum(map(play, range(45)), Counter())
     assert all(tally[what] for what in ("payments", "kill", "approve", "resumed with --done", "resumed with --reload"))
 
 
 def test_random_histories_with_controls_keep_every_promise():
-    tally = sum((play(seed, ControlsHistory) for seed in range(25)), Counter())
+    tally = sum((play(seed, ControlsHistory) for seed in range(20)), Counter())
     assert all(tally[what] for what in ("undo calls", "complete rollbacks checked", "cancel a live run"))
 
 

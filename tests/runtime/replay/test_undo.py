@@ -280,3 +280,66 @@ def test_a_child_whose_doubt_held_a_rollback_back_joins_it_once_settled(project,
     assert since(bank) == ["base", "install x", "install y"]
     report = workflow.resume(report.run_id, done={"deploy[1]/install": "receipt"})
     assert (report.status, since(bank), bank.reads["check y"]) == ("failed", ["remove y", "undo base"], 0)
+
+
+@pytest.mark.parametrize(
+    ("finding", "undone"), [({"done": {"b[0]": "receipt"}}, ["undo b"]), ({"rerun": ["b[0]"]}, [])]
+)
+def test_a_doubt_behind_a_fallback_can_be_settled_during_a_rollback(project, bank, finding, undone):
+    bank.fail("b", "timeout")
+    bank.fail("check", "tool")
+    text = """
+    nodes:
+      a: {tool: pay, args: {name: a}, undo: {tool: pay, args: {name: undo a}}}
+      b:
+        needs: a
+        foreach: [b]
+        tool: pay
+        args: {name: $<item>}
+        on_failure: degrade
+        undo: {tool: pay, args: {name: undo b}}
+      check: {needs: b, tool: read, args: {name: check}}
+    """
+    workflow = project.load(text, tools=bank.tools)
+    workflow.resume(workflow.run().run_id, **finding)
+    assert bank.paid == ["a", "b", *undone, "undo a"]
+
+
+def test_an_undo_in_a_child_waits_for_approval_although_its_caller_has_stopped(project, bank):
+    bank.fail("other", "tool")
+    bank.fail("check x", "tool")
+    rule = "match: {tags: careful}\ncheck: {tool: approval, args: {message: Remove it}}"
+    project.write("yamldag.yaml", "{}")
+    project.write("rules/person.yaml", rule)
+    project.write("child.yaml", CHILD.replace("undo: {tool", "undo: {tags: careful, tool"))
+    text = """
+    nodes:
+      deploy: {tool: workflow, args: {file: child.yaml, inputs: {host: x}}}
+      first: {tool: pay, args: {name: first}}
+      other: {needs: first, tool: read, args: {name: other}, on_failure: stop}
+    """
+    workflow = project.load(text, tools=bank.tools)
+    report = workflow.run()
+    assert report.status == "waiting"
+    answer(report.run_id)
+    assert (workflow.resume(report.run_id).status, bank.paid[-1]) == ("failed", "remove x")
+
+
+def test_an_item_from_before_a_resume_is_undone_although_its_loop_does_not_start(project, bank):
+    text = """
+    nodes:
+      source: {tool: read, args: {name: source}}
+      send:
+        needs: source
+        foreach: [a]
+        tool: pay
+        args: {name: $<item>}
+        undo: {tool: pay, args: {name: undo $<item>}}
+    """
+    workflow = project.load(text, tools=bank.tools)
+    run_id = workflow.run().run_id
+    bank.fail("source", "tool")
+    bank.fail("undo a", "tool")
+    workflow.resume(run_id, rerun=["source"], keep=["send"])
+    assert (workflow.resume(run_id).status, bank.paid) == ("failed", ["a", "undo a"])
+    assert (workflow.resume(run_id).status, bank.paid) == ("succeeded", ["a", "undo a", "a"])

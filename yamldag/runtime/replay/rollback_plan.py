@@ -64,7 +64,11 @@ class RollbackPlan(ResumePlan):
         parts = [each for each in self.children.get(record.id, ()) if not each.is_attached]
         goes_on = record.id in self._around_rollback or was_killed or record.status not in ENDED
         if not parts:
-            return self._keep(record) if record.status in (*GOOD, "undone") else self._decide_call(record, Inherited())
+            has_result = record.status in (*GOOD, "undone") and not record.in_doubt
+            return self._keep(record) if has_result else self._decide_call(record, Inherited())
+        if record.start is None:
+            # A loop that was held back may still have items to undo.
+            self.nodes.update((each.id, node) for each in parts if each.part == "items")
         if record.start is None or (node.agent_tools and record.item_count is None):
             return super()._decide(node, record, Inherited())
         if record.item_count is not None:
