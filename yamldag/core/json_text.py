@@ -57,15 +57,18 @@ def write_json(
     compact: bool = False,
     sort_keys: bool = False,
     ensure_ascii: bool = False,
+    float_exponents: bool = False,
     default: Callable[[Any], Any] | None = None,
 ) -> str:
     """Returns JSON in which a decimal has all its digits and no exponent. `compact` leaves out the spaces.
 
+    `float_exponents` lets a measured time keep its exponent, which is faster for text that no person reads.
     A value that JSON can't hold, such as bytes, is passed to `default`, or raises TypeError.
     """
     make = _encoder if default else _shared_encoder
     text = make(number_text, indent, compact, sort_keys, ensure_ascii, default)(value)
-    return TOKEN.sub(_without_exponent, text) if "e-0" in text and SMALL_FLOAT.search(text) else text
+    must_rewrite = not float_exponents and "e-0" in text and SMALL_FLOAT.search(text)
+    return TOKEN.sub(_without_exponent, text) if must_rewrite else text
 
 
 def _without_exponent(token: re.Match[str]) -> str:

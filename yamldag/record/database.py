@@ -21,7 +21,7 @@ RUN_SHIFT = 32
 # The ticket of a request to cancel; any other ticket is an approval's.
 CANCEL = "cancel"
 
-to_json = partial(write_json, compact=True, ensure_ascii=True)
+to_json = partial(write_json, compact=True, ensure_ascii=True, float_exponents=True)
 
 
 class JournalError(Refused):
