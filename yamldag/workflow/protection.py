@@ -128,6 +128,8 @@ def destination_args(tool_call: ToolCall, child: CompiledWorkflow | None) -> Col
         for read, place, _ in body.references
         if read.path[0] == "params" and _affects_destination(place.at[2:], inner)
     ]
+    if body.confirm:
+        paths += [each.read.path for each in destination_references(body.confirm.node) if each.read.path[0] == "params"]
     return {str(path[1]) for path in paths} if all(path[1:] for path in paths) else tool_call.callee.tool.params
 
 

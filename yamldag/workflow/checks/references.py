@@ -139,6 +139,11 @@ def check_reference_paths(workflow: CompiledWorkflow) -> None:
         _PathChecker(references, None, inference).check()
     tool_calls = {node.tool_call.callee: node.tool_call for node in inference.nodes.values()}.values()
     for callee in dict.fromkeys(inner.callee for tool_call in tool_calls for inner in tool_call.chain()):
+        if confirm := callee.body and callee.body.confirm:
+            reads = [
+                each._replace(place=each.place.reporting_to(workflow.place.found)) for each in confirm.node.references
+            ]
+            _PathChecker(reads, confirm.node, TypeInference(workflow, tool=callee.tool)).check()
         if callee.body and any(len(each.read.path) > 2 for each in callee.body.references):
             found = workflow.place.found
             references = [each._replace(place=each.place.reporting_to(found)) for each in callee.body.references]
