@@ -1,6 +1,6 @@
 """Kills real payouts 1,000 times, and checks that `confirm` gets each invoice paid exactly once with no person asked.
 
-Run it as `python tests/bench/payout_soak.py [KILLS]`. The bank can be asked by key, but pays every request that it gets.
+Run it as `python tests/bench/payout_soak.py [KILLS]`. The bank can be asked by key, but pays every request.
 """
 
 import json
