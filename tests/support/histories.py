@@ -232,6 +232,7 @@ class History:
         """Follows the advice of each refusal, with `advice` or with either choice. Returns whether the run resumed."""
         options = {"done": done or {}, "rerun": list(rerun), "keep": list(keep), "reload": reload}
         only_continues = self.run.report.status == "waiting" and not any(options.values())
+        only_continues = only_continues and not self.run.has_new_finding
         for _ in range(10):
             self._note("resume", {name: value for name, value in options.items() if value})
             try:
@@ -255,6 +256,7 @@ class History:
                     return False
                 self._follow_advice(str(refusal), options, advice)
             else:
+                self.run.has_new_finding = False
                 self.tally.update(f"resumed with --{name}" for name, value in options.items() if value)
                 return True
         return self._require(False, "the advice does not help", options)

@@ -142,8 +142,12 @@ class ControlsLedger(Ledger):
         super().watch(event)
 
     def allow_finally(self, name):
-        if not name.endswith(UNDO):
-            super().allow_finally(name)
+        if name.endswith(UNDO):
+            return
+        super().allow_finally(name)
+        if self.nodes_in(name)[-1].section == "nodes" and not scope_of(name):
+            # A child under `finally` does not undo what it did in an earlier pass.
+            self._named_again.update(key for key in self.paid if self.nodes_in(key[1])[0].section == "finally")
 
     def _pass_moment(self):
         super()._pass_moment()
@@ -197,8 +201,10 @@ class ControlsLedger(Ledger):
                 self.undone_by[key] = self.run.number
                 self._used_keys.add(self._name_keys.get((self.run.number, key[1])))
                 self.permits.discard(key)
-        for key in [key for key in self._name_keys if key[0] == self.run.number and is_within(key[1], name)]:
-            del self._name_keys[key]
+        for number, each in [key for key in self._name_keys if is_within(key[1], name)]:
+            # Inside a tool with `once`, `this.key` follows that key, which all runs share.
+            if number == self.run.number or (self.nodes_in(each)[-1].tool == "pay_once" and UNDO not in each):
+                del self._name_keys[number, each]
 
     def _forget_undo(self, name):
         """A call that is made again may be undone again, with a new key."""
@@ -250,6 +256,7 @@ class ControlsHistory(History):
             self._require(not self.ledger.calls, "settle made a call", node_id)
             self.ledger.doubts.discard(self.ledger.scoped(name := self.run.name_of(node_id)))
             self.ledger.allow_finally(name)
+            self.run.has_new_finding = True
             self.run.report = show(self.run.id)[0]
 
     def _is_refused_for_good(self):
@@ -302,7 +309,10 @@ class ControlsHistory(History):
             run.name_of(each.id): each for each in run.report.nodes.values() if not re.search("@(?!undo)", each.id)
         }
         if run.report.status == "succeeded":
+            skipped = [name for name, node in nodes.items() if node.status == "skipped"]
             for name, node in nodes.items():
+                if any(is_within(name, each) for each in skipped):
+                    continue
                 is_undone = node.status == "success" and ledger.undone_by.get(ledger.scoped(name)) == run.number
                 self._require(not (is_undone or node.status == "undone"), "succeeded with a call undone", name)
         failed = {

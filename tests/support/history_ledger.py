@@ -37,7 +37,7 @@ class Run:
         self.number = number
         self.id = None
         self.report = None
-        self.is_patched = False
+        self.is_patched = self.has_new_finding = False
         # The lists of the workflow that it runs, by label.
         self.lists = {}
         # By name: what each source last gave, and the real arguments that a person has approved or rejected.

@@ -68,8 +68,14 @@ class Rollback:
                 self._run.emit(call.record.id, events.PLANNED({"part": "undo", "nodes": planned}))
         self._run.scheduler.spawn(self._frame, self._undo_all())
         yield NEXT_CHILD
-        if all(outcome.status == "success" for outcome in self.outcomes.values()):
+        # A child's caller will not undo it, so its rollback stays open for a call that turns out to have taken effect.
+        is_open = caller and any(self._has_call_in_doubt(name) for name in self._calls)
+        if not is_open and all(outcome.status == "success" for outcome in self.outcomes.values()):
             self._run.emit(caller, events.ROLLBACK_COMPLETED({}))
+
+    def _has_call_in_doubt(self, name: str) -> bool:
+        records = (self._record(name), *self._records_inside(self._nodes[name], self._record(name)))
+        return any(each.in_doubt and each.effect for each in records)
 
     def _record(self, name: str) -> NodeRecord:
         return self._run.record.nodes[self._main.prefix + name]

@@ -5,6 +5,7 @@ from support.bank import answer
 from support.project import finish, states, wait_until
 
 import yamldag
+from yamldag.service.runs import RunService, stored_run
 
 CHAIN = """
 nodes:
@@ -343,3 +344,21 @@ def test_an_item_from_before_a_resume_is_undone_although_its_loop_does_not_start
     workflow.resume(run_id, rerun=["source"], keep=["send"])
     assert (workflow.resume(run_id).status, bank.paid) == ("failed", ["a", "undo a"])
     assert (workflow.resume(run_id).status, bank.paid) == ("succeeded", ["a", "undo a", "a"])
+
+
+@pytest.mark.parametrize(("hosts", "undo"), [("[x, y]", "undo y"), ("[y]", "withdraw")])
+def test_a_call_in_a_child_that_is_settled_as_done_is_undone_before_its_predecessors(project, bank, hosts, undo):
+    bank.fail("y", "timeout")
+    send = f"foreach: {hosts}, tool: pay, args: {{name: $<item>}}, undo: {{tool: pay, args: {{name: undo $<item>}}}}"
+    project.write("child.yaml", f"nodes: {{send: {{{send}}}}}")
+    text = """
+    nodes:
+      base: {tool: pay, args: {name: base}, undo: {tool: pay, args: {name: undo base}}}
+      deploy: {needs: base, tool: workflow, args: {file: child.yaml}, undo: {tool: pay, args: {name: withdraw}}}
+    """
+    workflow = project.load(text, tools=bank.tools)
+    run_id = workflow.run().run_id
+    with stored_run(run_id) as (reader, run):
+        service = RunService(tools=workflow._loaded.projects.toolbox)
+        service.settle(reader, run, f"deploy/send[{hosts.count(',')}]", True, "receipt")
+    assert (workflow.resume(run_id).status, bank.paid[-2:]) == ("failed", [undo, "undo base"])

@@ -64,7 +64,7 @@ class RollbackPlan(ResumePlan):
         parts = [each for each in self.children.get(record.id, ()) if not each.is_attached]
         goes_on = record.id in self._around_rollback or was_killed or record.status not in ENDED
         if not parts:
-            has_result = record.status in (*GOOD, "undone") and not record.in_doubt
+            has_result = record.status in (*GOOD, "undone") and not (record.in_doubt or record.id in self._done)
             return self._keep(record) if has_result else self._decide_call(record, Inherited())
         if record.start is None:
             # A loop that was held back may still have items to undo.
