@@ -202,8 +202,8 @@ class ControlsLedger(Ledger):
                 self._used_keys.add(self._name_keys.get((self.run.number, key[1])))
                 self.permits.discard(key)
         for number, each in [key for key in self._name_keys if is_within(key[1], name)]:
-            # Inside a tool with `once`, `this.key` follows that key, which all runs share.
-            if number == self.run.number or (self.nodes_in(each)[-1].tool == "pay_once" and UNDO not in each):
+            # Under `once`, `this.key` changes with each undo of that key, in any run.
+            if number == self.run.number or (any(node.has_once for node in self.nodes_in(each)) and UNDO not in each):
                 del self._name_keys[number, each]
 
     def _forget_undo(self, name):

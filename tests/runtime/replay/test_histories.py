@@ -26,6 +26,10 @@ def test_random_histories_with_controls_keep_every_promise():
     assert all(tally[what] for what in ("undo calls", "complete rollbacks checked", "cancel a live run"))
 
 
+def test_no_approval_is_left_waiting_in_a_handler_that_is_kept_after_a_crash():
+    assert play(25691)["advice taken: --keep"]
+
+
 def test_a_doubt_inside_a_kept_handler_can_be_settled(project, bank):
     bank.fail("work", "tool")
     bank.fail("b", "timeout")

@@ -174,7 +174,9 @@ class ResumePlan:
         return max(actions.values(), default=Action.KEPT)
 
     def _may_stay_whole(self, record: NodeRecord) -> bool:
-        return record.status in ENDED and not self._names_inside(record)
+        # After a crash, an approval inside it would otherwise be shown as waiting for ever.
+        waits = any(each.status == "waiting" for each in self.subtree(record))
+        return record.status in ENDED and not (waits or self._names_inside(record))
 
     def _is_untouched(self, record: NodeRecord) -> bool:
         """Whether it was canceled because of another node, before it began."""
