@@ -293,3 +293,17 @@ def test_confirm_decides_whether_a_doubt_keeps_its_amount(capped, took_effect, r
     confirm = {"run": "true", "delay": 0, "took_effect": took_effect}
     pay(capped, 60, script="sleep 9", timeout="20ms", confirm=confirm)
     assert room_is(capped, room)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("now('Europe/Berln')", "is not a time zone"),
+        ("now(zone='Berlin')", "is not a time zone"),
+        ("now('UTC', 1)", "now takes only a time zone"),
+    ],
+)
+def test_validate_finds_a_wrong_zone(capped, call, message):
+    capped.write("w.yaml", f'nodes: {{a: {{run: "echo $<{call}>"}}}}')
+    result = capped.cli("validate", "w.yaml")
+    assert result.code == 2 and message in result.text

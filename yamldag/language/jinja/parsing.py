@@ -15,6 +15,7 @@ from yamldag.language.expressions.names import STRING, NameUse
 from yamldag.language.expressions.paths import Key
 from yamldag.language.jinja import strict
 from yamldag.language.jinja.sandbox import FUNCTIONS, PLAIN, expression_tree
+from yamldag.language.jinja.text_filters import named_zone
 
 # Parameters that Jinja itself passes to some filters, before the value.
 INJECTED_PARAMETERS = ("context", "environment", "env", "eval_ctx")
@@ -50,6 +51,20 @@ def _check_arguments(node: nodes.Filter | nodes.Test) -> None:
     except TypeError as problem:
         message = f"the {what} {node.name} can't take these arguments: {problem}"
         raise CodeError("filter-arguments", message, _usage(what, node.name, taken), node.name, node.lineno) from None
+
+
+def _check_zone(call: nodes.Call) -> None:
+    """Checks the arguments of `now`, and the zone if it is written out."""
+    given = [*call.args, *(each.value for each in call.kwargs)]
+    if len(given) > 1 or any(each.key != "zone" for each in call.kwargs):
+        hint = "write now(), or now('Europe/Oslo')"
+        raise CodeError("bad-expression", "now takes only a time zone", hint, "now", call.lineno)
+    if given and isinstance(zone := strict.constant(given[0]), str):
+        try:
+            named_zone(zone)
+        except errors.EvaluationError as problem:
+            message, _, hint = str(problem).rpartition("; ")
+            raise CodeError("bad-expression", message, hint, "now", call.lineno) from None
 
 
 @cache
@@ -200,6 +215,8 @@ class _Analyzer:
                     and not (self.in_template and name in FUNCTIONS)
                 ):
                     self.uses.append(NameUse(name, (), False, node.lineno, called=True))
+                elif name == "now" and name not in self.bound:
+                    _check_zone(node)
             case nodes.Getattr(node=nodes.Name(name=owner), attr=name) if self._may_have_macro(owner, name):
                 if owner not in self.bound:
                     self.uses.append(NameUse(owner, (), False, node.lineno))

@@ -252,10 +252,10 @@ def now(zone: Any = None) -> ZonedTime:
     run_time = time_of(CURRENT.get().scope)
     if run_time is None:
         raise EvaluationError("now() has a value only during a run")
-    return _zoned(run_time.now().replace(microsecond=0), _zone_of(run_time.start) if zone is None else _zone(zone))
+    return _zoned(run_time.now().replace(microsecond=0), _zone_of(run_time.start) if zone is None else named_zone(zone))
 
 
-def _zone(name: Any) -> tzinfo:
+def named_zone(name: Any) -> tzinfo:
     from zoneinfo import ZoneInfo
 
     with suppress(KeyError, ValueError, OSError, TypeError):
