@@ -141,6 +141,18 @@ def test_a_queued_run_reads_the_state_when_its_turn_comes(project):
         yamldag.load("w.yaml").run(journal=False)
 
 
+def test_runs_that_take_turns_at_a_lock_read_each_others_state(project):
+    waits = GATED.replace("echo $SINCE", "until test -e go; do sleep 0.02; touch in; done; echo >>log $SINCE")
+    project.write("w.yaml", waits + "lock: sync\noverlap: allow\n")
+    first = project.start("run", "w.yaml")
+    wait_until((project.root / "in").exists)
+    second = project.start("run", "w.yaml")
+    wait_until(lambda: "wait" in second.stderr.readline())
+    project.write("go", "")
+    assert [finish(each).code for each in (first, second)] == [0, 0]
+    assert state() == {"since": 20}
+
+
 def test_set_keeps_types_and_changes_all_or_nothing(project):
     project.write("w.yaml", "state: {n: {default: 0}, t: {default: a}, l: {default: []}, u: {}}\nnodes: {a: {run: ls}}")
     assert state() == {"n": 0, "t": "a", "l": [], "u": None}

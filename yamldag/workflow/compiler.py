@@ -258,6 +258,9 @@ def compile_workflow(
         awaited=awaited,
         retired=draft.retired,
     )
+    if state and workflow.lock and not workflow.lock.references and workflow.overlap == "allow":
+        # Its runs take turns anyway, and each must read the state when its turn comes.
+        workflow.overlap = "queue"
     if "schedule" in source:
         workflow.schedule = fields.schedule(source["schedule"], place / "schedule", workflow.inputs)
     check_workflow(workflow)
