@@ -157,3 +157,16 @@ def test_cards_never_overlap_and_edges_point_right(seed):
         0 < position.x < layout.width - width and 0 < position.y < layout.height - height
         for position in positions.values()
     )
+
+
+def test_an_undo_and_a_confirm_are_drawn_after_their_node(project):
+    confirm = "{run: 'true', delay: 0, took_effect: 'true'}"
+    report = project.run(f"""
+    nodes:
+      a: {{run: 'true'}}
+      b: {{needs: a, run: sleep 9, timeout: 20ms, confirm: {confirm}, undo: 'true'}}
+      c: {{needs: b, run: 'false'}}
+    """)
+    page = run_page(report.record, ())
+    assert "<h3>After the call</h3>" in page and "<h3>Checks</h3>" not in page
+    assert drawn(page)[:2] == ["a", "b"] and set(drawn(page)[2:]) == {"b@confirm", "b@undo", "c"}

@@ -137,6 +137,8 @@ def run(request: web.Request) -> web.Response:
             view=record.nodes and run_view(record, (), detail_url=f"/runs/{row.id}/node?id="),
             approvals=pending_approvals(record, reader.answers(row)),
             doubts=calls_in_doubt(record),
+            is_rolling_back=None in record.rollbacks,
+            has_undone=any(node.status == "undone" for node in record.nodes.values()),
             max_shown=MAX_SHOWN_ON_RUN,
             log=_log_tail(reader, row, progress.last_log),
             log_tail=LOG_TAIL,

@@ -61,7 +61,7 @@ class NodeSelection:
                 self._notable.update((node.id, node.parent))
         for node in record.nodes.values():
             self._parts[node.parent].append(node)
-        self.top = self.with_checks(self._parts[None])
+        self.top = self.with_attached(self._parts[None])
         self.shown = {node.id: node for node in self._notable_first(self.top)[:MAX_CARDS]}
 
     def unfold(self, parents: Iterable[NodeRecord]) -> None:
@@ -81,10 +81,14 @@ class NodeSelection:
         return [part for part in self._parts.get(node.id, ()) if not part.is_attached]
 
     def checks(self, node: NodeRecord) -> list[NodeRecord]:
-        return [part for part in self._parts.get(node.id, ()) if part.is_attached]
+        return [part for part in self._parts.get(node.id, ()) if part.part == "checks"]
 
-    def with_checks(self, nodes: Iterable[NodeRecord]) -> list[NodeRecord]:
-        return [each for node in nodes for each in (*self.checks(node), node)]
+    def follow_ups(self, node: NodeRecord) -> list[NodeRecord]:
+        """Returns its `confirm` and its `undo`, which run after it."""
+        return [part for part in self._parts.get(node.id, ()) if part.is_attached and part.part != "checks"]
+
+    def with_attached(self, nodes: Iterable[NodeRecord]) -> list[NodeRecord]:
+        return [each for node in nodes for each in (*self.checks(node), node, *self.follow_ups(node))]
 
     def visible(self, nodes: Iterable[NodeRecord]) -> list[NodeRecord]:
         return [node for node in nodes if node.id in self.shown]
@@ -180,6 +184,7 @@ class Detail(NamedTuple):
     node: NodeRecord
     needs: list[NodeRecord]
     checks: list[NodeRecord]
+    follow_ups: list[NodeRecord]
     fold: Fold | None
     log: LogTail
     budget: int
@@ -230,6 +235,7 @@ def _details(selection: NodeSelection, nodes: list[NodeRecord], logs: Iterable[E
             node,
             [selection.shown[each] for each in node.needs if each in selection.shown],
             selection.visible(selection.checks(node)),
+            selection.visible(selection.follow_ups(node)),
             _fold(selection, node, drawn=False),
             tails[node.id],
             budgets[node.id],
@@ -243,7 +249,7 @@ def _fold(selection: NodeSelection, node: NodeRecord, drawn: bool) -> Fold | Non
         return None
     parts = selection.visible(inside)
     is_graph = drawn and parts and inside[0].part in ("nodes", "finally")
-    layout = _layout(selection, selection.visible(selection.with_checks(parts))) if is_graph else None
+    layout = _layout(selection, selection.visible(selection.with_attached(parts))) if is_graph else None
     return Fold(node, _size(inside), _state_counts(inside), parts, len(inside) - len(parts), layout)
 
 
@@ -261,8 +267,11 @@ def _layout(selection: NodeSelection, nodes: list[NodeRecord], critical_path: Se
 
 def _card(selection: NodeSelection, node: NodeRecord) -> Card:
     # A check is drawn between the node that it guards and all that this node needs.
-    guarded = selection.record.nodes[node.parent] if node.parent and node.part == "checks" else None
+    owner = selection.record.nodes[node.parent] if node.parent and node.is_attached else None
+    guarded = owner if node.part == "checks" else None
     needs = [*node.needs, *guarded.needs] if guarded else [check.id for check in selection.checks(node)] or node.needs
+    if owner and not guarded:
+        needs = [owner.id]
     inside = selection.inside(node)
     return Card(
         node.id,
@@ -271,7 +280,7 @@ def _card(selection: NodeSelection, node: NodeRecord) -> Card:
         node.status,
         node.origin,
         needs,
-        in_finally=(guarded or node).part == "finally",
+        in_finally=(owner or node).part == "finally",
         is_folded=bool(inside),
         inside=_state_counts(inside),
         in_doubt=node.in_doubt,
