@@ -261,3 +261,18 @@ def test_a_node_removed_from_a_kept_child_must_be_named_at_the_reload(project, b
         edited.resume(run_id, reload=True)
     edited.resume(run_id, reload=True, keep=["close/second"])
     assert (edited.resume(run_id).status, bank.paid) == ("succeeded", ["first", "second"])
+
+
+def test_keep_is_refused_for_a_finally_node_that_is_already_set_to_run_again(project, bank):
+    bank.fail("work", "tool")
+    text = """
+    nodes:
+      work: {tool: read, args: {name: work}}
+      ask: {needs: work, tool: approval, args: {message: Go on}}
+    finally:
+      tidy: {tool: pay, args: {name: tidy}}
+    """
+    workflow = project.load(text, tools=bank.tools)
+    run_id = workflow.resume(workflow.run().run_id).run_id
+    with pytest.raises(yamldag.Refused, match="tidy has no result to keep"):
+        workflow.resume(run_id, keep=["tidy"])

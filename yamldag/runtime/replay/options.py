@@ -68,12 +68,26 @@ def checked(options: ResumeOptions, record: RunRecord, renamed: Mapping[str, str
         rerun.append(node_id)
     done = {find("--done", name)[0]: output for name, output in options.done.items()}
     keep = [find("--keep", name.partition("=")[0])[0] for name in options.keep]
+    for name, node_id in zip(options.keep, keep, strict=True):
+        if "=" not in name and node_id in record.nodes:
+            _refuse_late_keep(record.nodes[node_id], record)
     for node_id in (node_id for node_id in rerun if node_id in done or node_id in keep):
         other = "--done" if node_id in done else "--keep"
         raise Refused(f"{node_id} is named with both {other} and --rerun; choose one")
     for node_id in done:
         _require_doubt(record.nodes[node_id], record)
     return options._replace(rerun=rerun, done=done, keep=keep)
+
+
+def _refuse_late_keep(node: NodeRecord, record: RunRecord) -> None:
+    """Refuse a `--keep` that could not stop a repeat, since a new pass through `finally` has dropped the result."""
+    is_reset = node.status == "pending" and node.attempts and not node.is_kept
+    is_reset = is_reset and any(each.part == "finally" for each in record.lineage(node))
+    if is_reset and not any(each.effect for each in record.nodes.values() if is_within(each.id, node.id)):
+        raise Refused(
+            f"--keep: {node.id} has no result to keep, since an earlier resume has set it to run again. "
+            "To leave it out, remove it from the workflow and use --reload"
+        )
 
 
 def _refuse_repeated_rerun(node: NodeRecord) -> None:
