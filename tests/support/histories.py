@@ -254,6 +254,8 @@ class History:
                 if "resume with:" not in str(refusal):
                     self._require(may_be_refused, "refused with no advice", refusal)
                     return False
+                if "leave out its --done" in str(refusal):
+                    options["done"] = {k: v for k, v in options["done"].items() if not str(refusal).startswith(f"{k} ")}
                 self._follow_advice(str(refusal), options, advice)
             else:
                 self.run.has_new_finding = False

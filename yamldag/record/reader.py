@@ -137,6 +137,12 @@ class Reader:
         for _, batch in self.batches("events", run):
             yield from batch
 
+    def later_claim(self, key: str, token: str | None) -> str | None:
+        """Returns the id of the run that has claimed a `once` key after the claim with this token, if one has."""
+        with journal_errors(self.state):
+            row = one(self.connection, "SELECT run_id FROM once WHERE key = ? AND token IS NOT ?", key, token)
+        return row and str(row[0])
+
     def has_rolled_back(self, run: RunRow) -> bool:
         """Returns whether a run may have begun a rollback, without decoding its events."""
         query = "SELECT 1 FROM events WHERE id BETWEEN ? AND ? AND instr(batch, ?) LIMIT 1"

@@ -117,7 +117,9 @@ def test_invalid_conditions_show_the_fix(nodes, text, fix):
     assert fix in caught.value.hint
 
 
-@pytest.mark.parametrize(("text", "says"), [("'false'", "gave text"), ("item", "item > 0"), ("null", "gave null")])
+@pytest.mark.parametrize(
+    ("text", "says"), [("'false'", "this is text"), ("item", "item > 0"), ("null", "this is null")]
+)
 def test_a_condition_must_give_a_boolean(nodes, scope, text, says):
     with pytest.raises(CallError, match=says):
         parse_condition(text, nodes).holds(scope)

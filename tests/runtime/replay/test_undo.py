@@ -362,3 +362,14 @@ def test_a_call_in_a_child_that_is_settled_as_done_is_undone_before_its_predeces
         service = RunService(tools=workflow._loaded.projects.toolbox)
         service.settle(reader, run, f"deploy/send[{hosts.count(',')}]", True, "receipt")
     assert (workflow.resume(run_id).status, bank.paid[-2:]) == ("failed", [undo, "undo base"])
+
+
+def test_a_doubt_that_another_run_settled_as_not_done_cannot_be_settled_as_done(project, bank):
+    workflow = project.load("nodes: {a: {tool: pay, once: invoice, args: {name: a}}}", tools=bank.tools)
+    bank.fail("a", "timeout")
+    first, second = workflow.run().run_id, workflow.run().run_id
+    assert workflow.resume(second, rerun=["a"]).status == "succeeded"
+    with pytest.raises(yamldag.Refused, match=f"run {second} has since used its once key"):
+        workflow.resume(first, done={"a": None})
+    assert "has since used its once key" in project.cli("settle", first, "a", "--done").text
+    assert (workflow.resume(first, rerun=["a"]).nodes["a"].output, bank.paid) == ("receipt a", ["a", "a"])

@@ -1,17 +1,18 @@
 """Opens a session that continues a stored run."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
+from shlex import quote
 from typing import NamedTuple
 
-from yamldag.core.errors import Refused
+from yamldag.core.errors import AlreadySettled, Refused
 from yamldag.record.database import journal_errors
 from yamldag.record.events import RUN_ABANDONED, RUN_STARTED, Event
-from yamldag.record.fold import RunRecord
+from yamldag.record.fold import NodeRecord, RunRecord
 from yamldag.record.folder import Lock, commands_lock
 from yamldag.record.reader import Reader, RunRow
 from yamldag.runtime.replay.options import ResumeOptions
@@ -158,6 +159,7 @@ def _open(
     origin, stored, loaded, options, setup = restore(reader, run, record, toolbox, options, reload)
     before = stored.workflow if reload else None
     resumption = plan_resume(record, loaded.workflow, before, resume_options, reader.answers(run), setup.store)
+    refuse_contradiction(reader, [record.nodes[name] for name in resumption.event["settled"]])
     setup.require_secrets(loaded, skipping=resumption.kept)
     first_sources = origin.first_sources or (origin.sources if reload else None)
     origin = origin._replace(sources=loaded.projects.sources, first_sources=first_sources, inputs=setup.scope["inputs"])
@@ -170,6 +172,16 @@ def _open(
     if resume_options.cancel:
         session.cancel(CANCELED_WAITING)
     return session
+
+
+def refuse_contradiction(reader: Reader, nodes: Iterable[NodeRecord]) -> None:
+    """Refuses to settle a call as done if another run has found that it was not, and has used its `once` key."""
+    for node in nodes:
+        for other in filter(None, (reader.later_claim(*claim) for claim in node.once.items())):
+            raise AlreadySettled(
+                f"{node.id} is already settled as not done, and run {other} has since used its once key. "
+                f"To get that run's result, leave out its --done and resume with: --rerun {quote(node.id)}"
+            )
 
 
 def _load_again(origin: RunSource, toolbox: Toolbox, reload: Reload | None) -> tuple[LoadedWorkflow, LoadedWorkflow]:

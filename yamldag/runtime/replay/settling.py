@@ -11,7 +11,7 @@ from yamldag.record.events import Event, describe_settlement
 from yamldag.record.fold import SETTLED_BY_HAND, NodeRecord, RunRecord
 from yamldag.record.reader import KeyChange, Reader, RunRow
 from yamldag.runtime.replay.planning import stored_output
-from yamldag.runtime.replay.resumption import lock_run, read_stopped_record, restore
+from yamldag.runtime.replay.resumption import lock_run, read_stopped_record, refuse_contradiction, restore
 from yamldag.runtime.setup import Options
 from yamldag.secrets import StoredValue
 from yamldag.workflow.project import Toolbox
@@ -25,6 +25,7 @@ def settle(
     try:
         record = read_stopped_record(reader, run)
         node = _call_in_doubt(record, name, finding["took_effect"])
+        refuse_contradiction(reader, [node] if finding["took_effect"] else [])
         added, stored = [], StoredValue(None) if finding["took_effect"] else None
         # Only an output needs the workflow, which says what to mask in it.
         if output is not None:
