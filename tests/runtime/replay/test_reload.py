@@ -184,3 +184,15 @@ def test_a_mapping_that_has_acted_may_be_the_new_item_with_other_values(project,
         reload(project, bank, text, text.replace("a, sum: 5", "a, sum: 6"))
     project.load(text.replace("a, sum: 5", "a, sum: 6"), tools=bank.tools).resume("last", reload=True, keep="refund")
     assert bank.paid == ["a", "b"]
+
+
+def test_rerun_clears_a_degraded_child_whose_doubtful_node_an_edit_has_removed(project, bank):
+    kept = "nodes:\n  a: {tool: read, args: {name: a}}\n"
+    parent = "nodes: {child: {tool: workflow, args: {file: child.yaml}}}"
+    project.write("child.yaml", kept + "  b: {tool: pay, args: {name: b}, on_failure: degrade}")
+    bank.fail("b", "timeout")
+    run_id = project.load(parent, tools=bank.tools).run().run_id
+    project.write("child.yaml", kept)
+    workflow = project.load(parent, tools=bank.tools)
+    workflow.resume(run_id, reload=True, keep=["child/b"])
+    assert (workflow.resume(run_id, rerun=["child"]).status, bank.paid) == ("succeeded", ["b"])

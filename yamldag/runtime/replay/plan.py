@@ -342,7 +342,9 @@ class ResumePlan:
         # The node that made it fail may be gone, so its result is computed again.
         has_lost_nodes = bool(self._removed) and any(each.id in self._removed for each in self.subtree(record))
         stays_failed = record.status in BAD and not (self._retries or is_rerun or has_lost_nodes)
-        if action <= Action.KEPT_BAD and (record.status in (*GOOD, "undone") or stays_failed):
+        # An edit may have removed the node that degraded it, so that `--rerun` finds nothing inside to run.
+        is_reopened = record.status == "degraded" and context.is_named and not (context.keeps or node.agent_tools)
+        if action <= Action.KEPT_BAD and not is_reopened and (record.status in (*GOOD, "undone") or stays_failed):
             return self._keep(record, Action.KEPT_BAD if stays_failed else Action.KEPT)
         self.begun.add(record.id)
         if action in (Action.KEPT, Action.STARTS):
