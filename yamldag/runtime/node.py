@@ -14,7 +14,7 @@ from yamldag.runtime.call.results import keep, plain
 from yamldag.runtime.locks import holding_lock, lock_name
 from yamldag.runtime.model_limits import refuse_sensitive_reads
 from yamldag.runtime.node_run import NodeRun, Phase, record_end
-from yamldag.runtime.outcome import Outcome, Stopped, Withheld, not_run
+from yamldag.runtime.outcome import Outcome, Stopped, not_run
 from yamldag.runtime.tasks import Await, TaskBody, TaskCancelled
 from yamldag.workflow.sensitivity import Exposure, Tracker
 
@@ -55,14 +55,8 @@ def run_node(node_run: NodeRun) -> TaskBody[Outcome]:
             outcome = yield from holding_lock(node_run, name, perform(node_run, _run_composite))
         else:
             outcome = yield from perform(node_run, _run_composite)
-    except TaskCancelled:
-        outcome = not_run("canceled", node_run.cancel_reason or "")
-    except Stopped as stop:
-        outcome = not_run("canceled", str(stop))
-    except Withheld as refusal:
-        outcome = not_run("canceled", refusal.cause, node_run.failure(refusal))
-    except CallError as error:
-        outcome = Outcome("failed", error=node_run.failure(error))
+    except (TaskCancelled, Stopped, CallError) as error:
+        outcome = node_run.outcome_of(error)
     if outcome.status in BAD:
         return (yield from _handle_failure(node_run, outcome))
     if node.entry.replaced_failure and node_run.index is None and outcome.status == "success":

@@ -15,9 +15,9 @@ from yamldag.language.expressions import Read
 from yamldag.record import events
 from yamldag.record.events import Failure
 from yamldag.record.fold import NodeRecord
-from yamldag.runtime.outcome import Outcome, Stopped
+from yamldag.runtime.outcome import Outcome, Stopped, Withheld, not_run
 from yamldag.runtime.run import Run
-from yamldag.runtime.tasks import Task
+from yamldag.runtime.tasks import Task, TaskCancelled
 from yamldag.secrets import Vault, with_dotenv_hint
 from yamldag.secrets.vault import CREDENTIAL
 from yamldag.workflow.model import CompiledWorkflow, Node, Reference, Rule, Section
@@ -227,6 +227,16 @@ class NodeRun(Task):
             if isinstance(task, NodeRun):
                 yield task
             task = task.parent
+
+    def outcome_of(self, error: TaskCancelled | Stopped | CallError) -> Outcome:
+        """Returns the outcome of a node run that ended with this exception."""
+        if isinstance(error, TaskCancelled):
+            return not_run("canceled", self.cancel_reason or "")
+        if isinstance(error, Stopped):
+            return not_run("canceled", str(error))
+        if isinstance(error, Withheld):
+            return not_run("canceled", error.cause, self.failure(error))
+        return Outcome("failed", error=self.failure(error))
 
     def failure(self, error: CallError, in_doubt: bool = False) -> Failure:
         """Convert an error to its recorded form. It is masked here, because other nodes can read it."""

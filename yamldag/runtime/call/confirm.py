@@ -19,7 +19,7 @@ from yamldag.runtime.call.results import fit, keep, plain, refine
 from yamldag.runtime.call.retries import StillInDoubt
 from yamldag.runtime.locks import holding_lock, lock_name
 from yamldag.runtime.node_run import InnerScope, NodeRun, Phase, record_end
-from yamldag.runtime.outcome import Outcome, Stopped, Withheld, not_run
+from yamldag.runtime.outcome import Outcome, Stopped
 from yamldag.runtime.tasks import NEXT_CHILD, Await, Delay, TaskBody, TaskCancelled
 from yamldag.secrets import clip
 from yamldag.workflow.model import Confirm, Reference
@@ -81,14 +81,8 @@ class ConfirmRun(NodeRun):
             outcome = yield from self._under_lock(perform(self))
             if outcome.status == "success":
                 self._judge(outcome)
-        except TaskCancelled:
-            outcome = not_run("canceled", self.cancel_reason or "")
-        except Stopped as stop:
-            outcome = not_run("canceled", str(stop))
-        except Withheld as refusal:
-            outcome = not_run("canceled", refusal.cause, self.failure(refusal))
-        except CallError as error:
-            outcome = Outcome("failed", error=self.failure(error))
+        except (TaskCancelled, Stopped, CallError) as error:
+            outcome = self.outcome_of(error)
         return record_end(self, outcome)
 
     def _under_lock(self, body: TaskBody[Outcome]) -> TaskBody[Outcome]:
