@@ -13,7 +13,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 import yamldag
-from yamldag.record.writer import Committer
+from yamldag.record.committer import Committer
 
 HOME = Path(".yamldag")
 # No two sets of these have the same sum, and the limit leaves room for no more than all of them.

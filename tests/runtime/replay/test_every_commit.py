@@ -10,7 +10,7 @@ import pytest
 from support.bank import answer
 
 import yamldag
-from yamldag.record.writer import Committer
+from yamldag.record.committer import Committer
 
 CHILD = """
 inputs:
